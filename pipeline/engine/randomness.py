@@ -1,0 +1,81 @@
+"""Random numbers as a pure function of a 64-bit key, so that neither threads nor fusing nor resuming can change them.
+
+The generator is SplitMix64: number n (from 1) of a key is `mix(key + n * STEP)`. It needs no set-up per row, and
+gives the same numbers from Python, from NumPy for a whole chunk, and from C.
+"""
+
+import itertools
+import secrets
+
+import numpy as np
+
+from mslaunch.pipeline.engine.settings import settings
+
+MASK = 2**64 - 1
+STEP = 0x9E3779B97F4A7C15
+_SPREAD = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+_UNIT = 2.0**-53
+
+
+def mix(value: int) -> int:
+    value = (value ^ value >> 30) * _SPREAD[0] & MASK
+    value = (value ^ value >> 27) * _SPREAD[1] & MASK
+    return value ^ value >> 31
+
+
+def mix_all(values: np.ndarray) -> np.ndarray:
+    values = (values ^ values >> np.uint64(30)) * np.uint64(_SPREAD[0])
+    values = (values ^ values >> np.uint64(27)) * np.uint64(_SPREAD[1])
+    return values ^ values >> np.uint64(31)
+
+
+def derive(*parts: int) -> int:
+    """One key from several integers, such as a seed, an epoch and a node."""
+    key = 0
+    for part in parts:
+        key = mix((key ^ part) + STEP & MASK)
+    return key
+
+
+class Draws:
+    """The random numbers of one transform for one row."""
+
+    __slots__ = ("_state",)
+
+    def __init__(self, row_key: int, salt: int = 0) -> None:
+        self._state = mix(row_key ^ salt)
+
+    def bits(self) -> int:
+        self._state = self._state + STEP & MASK
+        return mix(self._state)
+
+    def random(self) -> float:
+        """Uniform in [0, 1)."""
+        return (self.bits() >> 11) * _UNIT
+
+    def uniform(self, low: float, high: float) -> float:
+        return low + (high - low) * self.random()
+
+    def integer(self, low: int, high: int) -> int:
+        """Uniform from `low` to `high`, both included."""
+        return low + int(self.random() * (high - low + 1))
+
+    def permutation(self, count: int) -> list[int]:
+        return sorted(range(count), key=lambda _: self.bits())
+
+    def generator(self) -> np.random.Generator:
+        """For drawing whole arrays."""
+        return np.random.default_rng(self.bits())
+
+
+_eager_calls = itertools.count()
+
+
+def eager_draws() -> Draws:
+    """Draws for a transform that is called directly: new on each call, and the same series after each `set_seed`."""
+    return Draws(secrets.randbits(64) if settings.seed is None else derive(settings.seed, next(_eager_calls)))
+
+
+def restart_eager_draws(start: int = 0) -> None:
+    global _eager_calls
+    _eager_calls = itertools.count(start)

@@ -1,0 +1,102 @@
+"""What the engine asks of a built-in transform."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mslaunch.pipeline.engine.randomness import Draws, eager_draws
+
+_T = TypeVar("_T", bound="Transform")
+
+
+class Transform:
+    """A pure function of one row's values. Subclasses are frozen dataclasses with MindSpore's signatures.
+
+    `apply` takes one argument per input column and returns a value, or a tuple for several columns. It must not
+    change its arguments, which may be read-only views of a source or a cache.
+    """
+
+    def apply(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def apply_to_stack(self, stack: np.ndarray) -> np.ndarray | None:
+        """`apply` for many rows at once (axis 0), with the same result; None where the transform has no such twin."""
+        return None
+
+    def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        return as_tuple(self.apply(*values))
+
+    def parts(self) -> Sequence[Any]:
+        """The operations that this one merely runs in turn, so that the engine can fuse them."""
+        return (self,)
+
+    @property
+    def calls_user_code(self) -> bool:
+        """Whether this wraps a Python function, which may hold state."""
+        return False
+
+    @property
+    def is_random(self) -> bool:
+        return False
+
+    def __call__(self, *values: Any) -> Any:
+        results = self.run(tuple(map(as_operand, values)), eager_draws())
+        return results[0] if len(results) == 1 else results
+
+    def device(self: _T, device_target: str = "CPU") -> _T:
+        if device_target != "CPU":
+            raise ValueError(
+                f"{type(self).__name__}.device({device_target!r}): mslaunch transforms run on the CPU. "
+                "Drop the call, or set `engine: mindspore` in job.yaml."
+            )
+        return self
+
+
+class RandomTransform(Transform):
+    """Draws first and computes second: `apply` gets the row's values, then what `draw` returned."""
+
+    def draw(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes the row's `Draws`, then its values."""
+        raise NotImplementedError
+
+    def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        return as_tuple(self.apply(*values, self.draw(draws, *values)))
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+
+class Salted(NamedTuple):
+    """An operation at its place in a pipeline. A row's random numbers for it are `Draws(row_key, salt)`."""
+
+    operation: Any
+    salt: int
+
+
+def as_tuple(result: Any) -> tuple[Any, ...]:
+    return result if isinstance(result, tuple) else (result,)
+
+
+def as_operand(value: Any) -> Any:
+    """A value as built-in transforms take it: an array, or a PIL image left as it is."""
+    if type(value) is np.ndarray or hasattr(value, "getbands"):
+        return value
+    return np.asarray(value.asnumpy() if hasattr(value, "asnumpy") else value)
+
+
+def call(operation: Any, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+    """Run a built-in transform or a user's function on one row's values."""
+    if is_builtin(operation):
+        return operation.run(tuple(map(as_operand, values)), draws)
+    return as_tuple(operation(*values))
+
+
+def is_builtin(operation: Any) -> bool:
+    """False for a user's subclass that overrides `__call__`, which must then be called as any function is."""
+    return isinstance(operation, Transform) and type(operation).__call__ is Transform.__call__
+
+
+def is_pure(operation: Any) -> bool:
+    return is_builtin(operation) and not operation.calls_user_code

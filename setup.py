@@ -1,0 +1,50 @@
+"""What pyproject.toml cannot say: the OpenCV flavour, the package folders and the optional C extension."""
+
+import runpy
+import sysconfig
+from importlib.metadata import distributions
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+LAYERS = ("storage", "pipeline", "launcher")
+OPENCV_FLAVOURS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
+DEPENDENCIES = [
+    "boto3>=1.28",
+    "click>=8.1",
+    "filelock>=3.12",
+    "fsspec>=2023.6",
+    "msgpack>=1.0",
+    "numpy>=1.26",
+    "pathspec>=0.12",
+    "pillow>=9.1",
+    "platformdirs>=3",
+    "psutil>=5.9",
+    "pydantic>=2.5",
+    "pyyaml>=6",
+    "rich>=13",
+]
+
+
+def opencv() -> str:
+    """All flavours unpack into one `cv2` folder, so a second one would overwrite the one that is there."""
+    site = [sysconfig.get_path("platlib"), sysconfig.get_path("platlib", sysconfig.get_preferred_scheme("user"))]
+    present = (name for name in OPENCV_FLAVOURS if any(distributions(name=name, path=site)))
+    return f"{next(present, OPENCV_FLAVOURS[0])}>=4.6"
+
+
+def layout() -> dict:
+    if Path("src/mslaunch/storage").is_dir():
+        return {"package_dir": {"": "src"}, "packages": find_packages("src")}
+    # A checkout without symbolic links, as on Windows.
+    layers = {f"mslaunch.{layer}": layer for layer in LAYERS}
+    inner = [f"mslaunch.{layer}.{name}" for layer in LAYERS for name in find_packages(layer)]
+    return {"package_dir": {"mslaunch": "src/mslaunch", **layers}, "packages": ["mslaunch", *layers, *inner]}
+
+
+setup(
+    install_requires=[*DEPENDENCIES, opencv()],
+    package_data={"": ["py.typed", "*.pyi"]},
+    **layout(),
+    **runpy.run_path("pipeline/native/build.py")["setup_arguments"](),
+)

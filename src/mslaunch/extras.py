@@ -1,0 +1,17 @@
+"""Optional dependencies, loaded on first use."""
+
+from importlib import import_module
+from typing import Any
+
+from mslaunch.errors import MissingExtra
+
+
+def require(module: str, extra: str) -> Any:
+    """Import `module`, or name the extra that installs it."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"This needs the package {error.name!r}, which is not installed. "
+            f"Install mslaunch with its {extra!r} extra: `pip install '.[{extra}]'` in its checkout."
+        ) from error
