@@ -1,0 +1,96 @@
+"""Transforms that run other transforms, or the user's functions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mslaunch.pipeline.checks import check_callable, check_number, check_type
+from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.engine.transform import Transform, call, is_builtin, is_pure
+
+
+def check_operations(name: str, operations: Any) -> None:
+    check_type(name, operations, list, tuple)
+    if not operations:
+        raise ValueError(f"{name} must not be empty")
+    for operation in operations:
+        check_callable(f"{name}: each one", operation)
+        if isinstance(operation, type) and issubclass(operation, Transform):
+            raise TypeError(f"{name} holds the class {operation.__name__}. Write {operation.__name__}(...).")
+
+
+class Container(Transform):
+    """Runs in turn the operations that `choose` picks for a row. They share the row's draws."""
+
+    transforms: Sequence[Any]
+
+    def __post_init__(self) -> None:
+        check_operations(f"{type(self).__name__}: transforms", self.transforms)
+
+    def choose(self, draws: Draws) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        for operation in self.choose(draws):
+            values = call(operation, values, draws)
+        return values
+
+    @property
+    def calls_user_code(self) -> bool:
+        return not all(map(is_pure, self.transforms))
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class Compose(Container):
+    """Run `transforms` in turn."""
+
+    transforms: Sequence[Any]
+
+    def choose(self, draws: Draws) -> Sequence[Any]:
+        return self.transforms
+
+    def parts(self) -> Sequence[Any]:
+        return [part for each in self.transforms for part in (each.parts() if is_builtin(each) else [each])]
+
+    @property
+    def is_random(self) -> bool:
+        return any(is_builtin(each) and each.is_random for each in self.transforms)
+
+
+@dataclass(frozen=True)
+class RandomApply(Container):
+    """Run all of `transforms` with probability `prob`, and otherwise none."""
+
+    transforms: Sequence[Any]
+    prob: float = 0.5
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_number("RandomApply: prob", self.prob, 0, 1)
+
+    def choose(self, draws: Draws) -> Sequence[Any]:
+        return self.transforms if draws.random() < self.prob else ()
+
+
+@dataclass(frozen=True)
+class RandomChoice(Container):
+    """Run one of `transforms`."""
+
+    transforms: Sequence[Any]
+
+    def choose(self, draws: Draws) -> Sequence[Any]:
+        return [self.transforms[draws.integer(0, len(self.transforms) - 1)]]
+
+
+@dataclass(frozen=True)
+class RandomOrder(Container):
+    """Run all of `transforms` in a random order."""
+
+    transforms: Sequence[Any]
+
+    def choose(self, draws: Draws) -> Sequence[Any]:
+        return [self.transforms[index] for index in draws.permutation(len(self.transforms))]

@@ -1,0 +1,156 @@
+"""What transforms of one image share: an image is an array, (H, W) or (H, W, C), or a PIL image."""
+
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.engine.transform import RandomTransform, Transform, as_tuple
+from mslaunch.pipeline.vision.arguments import check_probability
+from mslaunch.pipeline.vision.libraries import Image
+
+Picture = Any  # an array or a PIL image
+
+
+class Takes(Enum):
+    """Which kinds of image a transform's `apply` handles. It is given the other kind converted."""
+
+    ARRAY = auto()
+    PIL = auto()
+    BOTH = auto()
+
+
+def is_pil(image: Picture) -> bool:
+    return not isinstance(image, np.ndarray)
+
+
+def size_of(image: Picture) -> tuple[int, int]:
+    """(height, width)."""
+    return (image.height, image.width) if is_pil(image) else image.shape[:2]
+
+
+def channels_of(image: Picture) -> int:
+    if is_pil(image):
+        return len(image.getbands())
+    return 1 if image.ndim == 2 else image.shape[-1]
+
+
+def to_pil(image: Picture) -> Picture:
+    if is_pil(image):
+        return image
+    return Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+
+
+def suits_opencv(image: np.ndarray) -> bool:
+    """False for what OpenCV refuses or silently narrows, such as an int64 mask."""
+    return image.dtype.char in "BbHhifd" and channels_of(image) <= 4
+
+
+def is_image_stack(stack: np.ndarray) -> bool:
+    return stack.ndim in (3, 4) and stack.dtype.kind in "biuf" and stack.size > 0
+
+
+def like(image: np.ndarray, result: np.ndarray) -> np.ndarray:
+    """Give back the axis of a single channel, which OpenCV and Pillow drop."""
+    return result[..., None] if result.ndim < image.ndim else result
+
+
+def check_image(name: str, image: Picture) -> None:
+    if is_pil(image):
+        return
+    if image.ndim < 2 or image.dtype.kind not in "biuf" or not image.size:
+        encoded = image.dtype.kind == "S" or (image.ndim == 1 and image.dtype == np.uint8)
+        advice = "Put Decode() before it." if encoded else "Check `input_columns`."
+        raise ValueError(f"{name} needs an image, (H, W) or (H, W, C), got {image.dtype} {image.shape}. {advice}")
+
+
+def check_channels(name: str, image: Picture, *counts: int) -> None:
+    if channels_of(image) not in counts:
+        found = f"mode {image.mode}" if is_pil(image) else f"shape {image.shape}"
+        raise ValueError(f"{name} needs an (H, W, C) image with {' or '.join(map(str, counts))} channels, got {found}")
+
+
+def check_uint8(name: str, image: np.ndarray) -> None:
+    if image.dtype != np.uint8:
+        raise TypeError(f"{name} needs a uint8 image, got {image.dtype}. Put it before ToTensor, Rescale or Normalize.")
+
+
+class ImageTransform(Transform):
+    """A transform of one image. An array with more axes, such as a clip, is transformed frame by frame."""
+
+    takes: ClassVar[Takes] = Takes.ARRAY
+
+    def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        return as_tuple(self._apply_to_frames(self._only_image(values)))
+
+    def _keep(self, **checked: Any) -> None:
+        """Store arguments in their checked form, beside the frozen fields that hold them as they were given."""
+        vars(self).update(checked)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, kept: str) -> Any: ...
+
+    def _only_image(self, values: tuple[Any, ...]) -> Picture:
+        if len(values) != 1:
+            raise ValueError(f"{type(self).__name__} takes one column, got {len(values)}. Check `input_columns`.")
+        return self._operand(values[0])
+
+    def _operand(self, image: Picture) -> Picture:
+        check_image(type(self).__name__, image)
+        return np.array(image) if self.takes is Takes.ARRAY and is_pil(image) else image
+
+    def _apply_to_frames(self, image: Picture, *drawn: Any) -> Any:
+        if is_pil(image):
+            return self.apply(image, *drawn)
+        if image.ndim > 3:
+            frames = [self._apply_to_frames(frame, *drawn) for frame in image]
+            return tuple(map(np.stack, zip(*frames, strict=True))) if isinstance(frames[0], tuple) else np.stack(frames)
+        if self.takes is Takes.PIL:
+            check_uint8(type(self).__name__, image)
+            return like(image, np.array(self.apply(to_pil(image), *drawn)))
+        return self.apply(image, *drawn)
+
+
+class RandomImageTransform(ImageTransform, RandomTransform):
+    """One draw serves every frame of a clip and, where `takes_many`, every column: an image and its mask, say."""
+
+    takes_many: ClassVar[bool] = False
+
+    def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        if len(values) < 2 or not self.takes_many:
+            image = self._only_image(values)
+            return (self._apply_to_frames(image, self.draw(draws, _first_frame(image))),)
+        images = [self._operand(value) for value in values]
+        drawn = self.draw(draws, *map(_first_frame, images))
+        return tuple(self._apply_to_frames(image, drawn) for image in images)
+
+
+class Sometimes(RandomImageTransform):
+    """Makes its `change` with probability `prob`."""
+
+    prob: float
+
+    def __post_init__(self) -> None:
+        check_probability(f"{type(self).__name__}: prob", self.prob)
+
+    def change(self, image: Picture) -> Picture:
+        raise NotImplementedError
+
+    def draw(self, draws: Draws, *images: Picture) -> bool:
+        return draws.random() < self.prob
+
+    def apply(self, image: Picture, chosen: bool) -> Picture:
+        return self.change(image) if chosen else image
+
+
+def _first_frame(image: Picture) -> Picture:
+    return image if is_pil(image) or image.ndim <= 3 else image[(0,) * (image.ndim - 3)]
+
+
+def common_size(name: str, images: tuple[Picture, ...]) -> tuple[int, int]:
+    sizes = [size_of(image) for image in images]
+    if sizes.count(sizes[0]) < len(sizes):
+        raise ValueError(f"{name} cuts one box from all its columns, so they must be of one size, got {sizes}")
+    return sizes[0]

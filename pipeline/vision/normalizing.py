@@ -1,0 +1,92 @@
+"""Arithmetic that prepares pixel values for a network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mslaunch.pipeline.checks import check_number, check_positive, check_type
+from mslaunch.pipeline.engine.transform import Transform
+from mslaunch.pipeline.vision.images import ImageTransform, Picture, is_image_stack
+from mslaunch.pipeline.vision.libraries import cv2
+
+
+@dataclass(frozen=True)
+class Normalize(ImageTransform):
+    """`(x - mean) / std` for each channel, in float32. Nothing is divided by 255."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+    is_hwc: bool = True
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        check_type(f"{name}: mean", self.mean, list, tuple)
+        check_type(f"{name}: std", self.std, list, tuple)
+        check_type(f"{name}: is_hwc", self.is_hwc, bool)
+        if not len(self.mean) == len(self.std) > 0:
+            raise ValueError(f"{name}: mean and std need one value for each channel, got {self.mean} and {self.std}")
+        for mean, std in zip(self.mean, self.std, strict=True):
+            check_number(f"{name}: mean", mean, 0, 255)
+            check_number(f"{name}: std", std, 0, 255)
+            check_positive(f"{name}: std", std)
+        self._keep(_moments=np.array([self.mean, self.std], np.float32))
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        return self._normalize(image, image.shape)
+
+    def apply_to_stack(self, stack: np.ndarray) -> np.ndarray | None:
+        return self._normalize(stack, stack.shape[1:]) if is_image_stack(stack) else None
+
+    def _normalize(self, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        channels = 1 if len(shape) == 2 else shape[-1 if self.is_hwc else 0]
+        if len(self.mean) not in (1, channels):
+            raise ValueError(
+                f"{type(self).__name__} has {len(self.mean)} means for an image of shape {shape}. It reads images as "
+                + ("(H, W, C): after ToTensor or HWC2CHW, pass is_hwc=False." if self.is_hwc else "(C, H, W).")
+            )
+        result = rows = pixels.astype(np.float32, order="C")
+        if len(self.mean) == 1:
+            mean, std = self._moments[:, 0]
+        elif self.is_hwc:  # NumPy is slow along an axis of three values, so work on whole rows
+            rows = result.reshape(-1, shape[1] * channels)
+            mean, std = self._moments[:, None].repeat(shape[1], axis=1).reshape(2, -1)
+        else:
+            mean, std = self._moments[:, :, None, None]
+        rows -= mean
+        rows /= std
+        return result
+
+
+@dataclass(frozen=True)
+class Rescale(Transform):
+    """`x * rescale + shift`, rounded once to float32."""
+
+    rescale: float
+    shift: float
+
+    def __post_init__(self) -> None:
+        check_number("Rescale: rescale", self.rescale)
+        check_number("Rescale: shift", self.shift)
+
+    def apply(self, image: Picture) -> np.ndarray:
+        pixels = np.asarray(image)
+        if self.shift == 0 and pixels.dtype.char in "Bf":
+            return np.asarray(np.multiply(pixels, np.float32(self.rescale), dtype=np.float32))
+        if pixels.dtype == np.uint8 and pixels.size > 1024:
+            return cv2.LUT(pixels.reshape(1, -1), self._table).reshape(pixels.shape)
+        return self._exactly(pixels)
+
+    def apply_to_stack(self, stack: np.ndarray) -> np.ndarray:
+        return self.apply(stack)
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return self._exactly(np.arange(256))
+
+    def _exactly(self, pixels: np.ndarray) -> np.ndarray:
+        wide = pixels.astype(np.float64)
+        wide *= np.float32(self.rescale)
+        wide += np.float32(self.shift)
+        return wide.astype(np.float32)

@@ -1,0 +1,101 @@
+"""Changing an image's size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.vision.arguments import Interval, Size, int_pair
+from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, draw_resized_box
+from mslaunch.pipeline.vision.cropping import cut
+from mslaunch.pipeline.vision.enums import Inter
+from mslaunch.pipeline.vision.images import (
+    ImageTransform,
+    Picture,
+    RandomImageTransform,
+    Takes,
+    check_uint8,
+    common_size,
+    is_pil,
+    like,
+    size_of,
+    to_pil,
+)
+from mslaunch.pipeline.vision.libraries import cv2, without_ipp
+
+OPENCV_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 1, Inter.CUBIC: 2, Inter.AREA: 3}
+PILLOW_FILTERS = {
+    Inter.NEAREST: 0,
+    Inter.ANTIALIAS: 1,
+    Inter.LINEAR: 2,
+    Inter.CUBIC: 3,
+    Inter.AREA: 4,
+    Inter.PILCUBIC: 3,
+}
+
+
+def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Picture:
+    """To (height, width)."""
+    if is_pil(image):
+        return image.resize(size[::-1], PILLOW_FILTERS[interpolation])
+    if interpolation not in OPENCV_FILTERS:
+        check_uint8(f"Resizing with Inter.{interpolation.name}", image)
+        return like(image, np.array(resize(to_pil(image), size, interpolation)))
+    if image.dtype.char not in ("BbHhifd" if interpolation == Inter.NEAREST else "BHhfd"):
+        raise TypeError(
+            f"Cannot resize {image.dtype} with Inter.{interpolation.name}. TypeCast it to uint8 or float32."
+        )
+    return like(image, without_ipp(cv2.resize, image, size[::-1], interpolation=OPENCV_FILTERS[interpolation]))
+
+
+def resized_size(height: int, width: int, size: Size) -> tuple[int, int]:
+    """What `Resize(size)` makes of an image: one integer is the short side, and the long side is rounded down."""
+    if isinstance(size, tuple | list):
+        return size[0], size[1]
+    short = min(height, width)
+    return height * size // short, width * size // short  # type: ignore[operator]
+
+
+@dataclass(frozen=True)
+class Resize(ImageTransform):
+    """Resize to (height, width), or so that the short side is `size`."""
+
+    size: Size
+    interpolation: Inter = Inter.LINEAR
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        int_pair(f"{type(self).__name__}: size", self.size)
+        check_type(f"{type(self).__name__}: interpolation", self.interpolation, Inter)
+
+    def apply(self, image: Picture) -> Picture:
+        return resize(image, resized_size(*size_of(image), self.size), self.interpolation)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(RandomImageTransform):
+    """Cut a box of random area (`scale`) and shape (`ratio`), and resize it to `size`."""
+
+    size: Size
+    scale: Interval = (0.08, 1.0)
+    ratio: Interval = (3 / 4, 4 / 3)
+    interpolation: Inter = Inter.BILINEAR
+    max_attempts: int = 10
+
+    takes = Takes.BOTH
+    takes_many = True
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        check_box_ranges(name, self.scale, self.ratio, self.max_attempts)
+        check_type(f"{name}: interpolation", self.interpolation, Inter)
+        self._keep(_size=int_pair(f"{name}: size", self.size))
+
+    def draw(self, draws: Draws, *images: Picture) -> Box:
+        height, width = common_size(type(self).__name__, images)
+        return draw_resized_box(draws, height, width, self.scale, self.ratio, self.max_attempts)
+
+    def apply(self, image: Picture, box: Box) -> Picture:
+        return resize(cut(image, box), self._size, self.interpolation)
