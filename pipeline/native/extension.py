@@ -1,0 +1,35 @@
+"""The C extension, where it was built, and the setting that limits it."""
+
+import functools
+import os
+import warnings
+from importlib import import_module
+from typing import Any
+
+SETTING = "MSLAUNCH_NATIVE"
+_CROP_AWARE, _VECTORISED = 1, 2  # as in src/options.h
+_OPTIONS = {"on": _CROP_AWARE | _VECTORISED, "stock": _VECTORISED, "portable": _CROP_AWARE, "off": None}
+
+
+def options() -> int | None:
+    """What the extension may use, or None where it is turned off or missing."""
+    choice = os.environ.get(SETTING, "").strip().lower() or "on"
+    if choice not in _OPTIONS:
+        raise ValueError(f"{SETTING} must be one of {', '.join(_OPTIONS)}, got {choice!r}")
+    return None if choice == "off" or load() is None else _OPTIONS[choice]
+
+
+@functools.cache
+def load() -> Any:
+    """The extension. The first call without it says what to install."""
+    try:
+        return import_module("mslaunch.pipeline.native._images")
+    except ImportError as error:
+        warnings.warn(
+            f"mslaunch's native image code is not available ({error}), so images load more slowly, through OpenCV. "
+            "Install a C compiler and libjpeg-turbo's headers (`apt install gcc libjpeg-dev`, `dnf install gcc "
+            "libjpeg-turbo-devel` or `brew install jpeg-turbo`), then install mslaunch again with pip's "
+            f"`--force-reinstall --no-deps --no-cache-dir`. {SETTING}=off hides this message.",
+            stacklevel=2,
+        )
+        return None
