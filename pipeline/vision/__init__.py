@@ -1,8 +1,27 @@
 """Image transforms, with the names and signatures of `mindspore.dataset.vision`."""
 
-from mslaunch.pipeline.vision.color import RandomColorAdjust
+from mslaunch.pipeline.vision.color import (
+    AdjustBrightness,
+    AdjustContrast,
+    AdjustHue,
+    AdjustSaturation,
+    RandomColor,
+    RandomColorAdjust,
+    RandomLighting,
+)
+from mslaunch.pipeline.vision.color_spaces import ConvertColor, Grayscale, HsvToRgb, RandomGrayscale, RgbToHsv
 from mslaunch.pipeline.vision.conversion import HWC2CHW, ToNumpy, ToPIL, ToTensor, ToType
-from mslaunch.pipeline.vision.cropping import CenterCrop, RandomCrop
+from mslaunch.pipeline.vision.cropping import CenterCrop, Crop, FiveCrop, RandomCrop, SlicePatches, TenCrop
+from mslaunch.pipeline.vision.decoding import Decode, RandomCropDecodeResize
+from mslaunch.pipeline.vision.detection import (
+    BoundingBoxAugment,
+    RandomCropWithBBox,
+    RandomHorizontalFlipWithBBox,
+    RandomResizedCropWithBBox,
+    RandomResizeWithBBox,
+    RandomVerticalFlipWithBBox,
+    ResizeWithBBox,
+)
 from mslaunch.pipeline.vision.enums import (
     AutoAugmentPolicy,
     Border,
@@ -12,34 +31,126 @@ from mslaunch.pipeline.vision.enums import (
     Inter,
     SliceMode,
 )
+from mslaunch.pipeline.vision.erasing import CutOut, Erase, RandomErasing
+from mslaunch.pipeline.vision.filters import AdjustSharpness, GaussianBlur, RandomAdjustSharpness, RandomSharpness
 from mslaunch.pipeline.vision.flipping import HorizontalFlip, RandomHorizontalFlip, RandomVerticalFlip, VerticalFlip
-from mslaunch.pipeline.vision.normalizing import Normalize, Rescale
-from mslaunch.pipeline.vision.padding import Pad
-from mslaunch.pipeline.vision.resizing import RandomResizedCrop, Resize
+from mslaunch.pipeline.vision.geometry import (
+    Affine,
+    Perspective,
+    RandomAffine,
+    RandomPerspective,
+    RandomRotation,
+    Rotate,
+)
+from mslaunch.pipeline.vision.mixing import CutMixBatch, MixUp, MixUpBatch
+from mslaunch.pipeline.vision.normalizing import LinearTransformation, Normalize, NormalizePad, Rescale
+from mslaunch.pipeline.vision.padding import Pad, PadToSize
+from mslaunch.pipeline.vision.policies import (
+    AutoAugment,
+    RandAugment,
+    RandomSelectSubpolicy,
+    TrivialAugmentWide,
+    UniformAugment,
+)
+from mslaunch.pipeline.vision.resizing import RandomResize, RandomResizedCrop, Resize, ResizedCrop
+from mslaunch.pipeline.vision.tone import (
+    AdjustGamma,
+    AutoContrast,
+    Equalize,
+    Invert,
+    Posterize,
+    RandomAutoContrast,
+    RandomEqualize,
+    RandomInvert,
+    RandomPosterize,
+    RandomSolarize,
+    Solarize,
+)
 
 __all__ = [
     "HWC2CHW",
+    "AdjustBrightness",
+    "AdjustContrast",
+    "AdjustGamma",
+    "AdjustHue",
+    "AdjustSaturation",
+    "AdjustSharpness",
+    "Affine",
+    "AutoAugment",
     "AutoAugmentPolicy",
+    "AutoContrast",
     "Border",
+    "BoundingBoxAugment",
     "CenterCrop",
+    "ConvertColor",
     "ConvertMode",
+    "Crop",
+    "CutMixBatch",
+    "CutOut",
+    "Decode",
+    "Equalize",
+    "Erase",
+    "FiveCrop",
+    "GaussianBlur",
+    "Grayscale",
     "HorizontalFlip",
+    "HsvToRgb",
     "ImageBatchFormat",
     "ImageReadMode",
     "Inter",
+    "Invert",
+    "LinearTransformation",
+    "MixUp",
+    "MixUpBatch",
     "Normalize",
+    "NormalizePad",
     "Pad",
+    "PadToSize",
+    "Perspective",
+    "Posterize",
+    "RandAugment",
+    "RandomAdjustSharpness",
+    "RandomAffine",
+    "RandomAutoContrast",
+    "RandomColor",
     "RandomColorAdjust",
     "RandomCrop",
+    "RandomCropDecodeResize",
+    "RandomCropWithBBox",
+    "RandomEqualize",
+    "RandomErasing",
+    "RandomGrayscale",
     "RandomHorizontalFlip",
+    "RandomHorizontalFlipWithBBox",
+    "RandomInvert",
+    "RandomLighting",
+    "RandomPerspective",
+    "RandomPosterize",
+    "RandomResize",
+    "RandomResizeWithBBox",
     "RandomResizedCrop",
+    "RandomResizedCropWithBBox",
+    "RandomRotation",
+    "RandomSelectSubpolicy",
+    "RandomSharpness",
+    "RandomSolarize",
     "RandomVerticalFlip",
+    "RandomVerticalFlipWithBBox",
     "Rescale",
     "Resize",
+    "ResizeWithBBox",
+    "ResizedCrop",
+    "RgbToHsv",
+    "Rotate",
     "SliceMode",
+    "SlicePatches",
+    "Solarize",
+    "TenCrop",
     "ToNumpy",
     "ToPIL",
     "ToTensor",
     "ToType",
+    "TrivialAugmentWide",
+    "UniformAugment",
     "VerticalFlip",
 ]

@@ -24,6 +24,10 @@ def check_probability(name: str, value: Any) -> None:
     check_number(name, value, 0, 1)
 
 
+def check_factor(name: str, value: Any) -> None:
+    check_number(name, value, 0, MAX_SIDE)
+
+
 def int_pair(name: str, value: Any, low: int = 1) -> tuple[int, int]:
     """A pair such as (height, width), or one integer for both."""
     check_type(name, value, Integral, tuple, list)

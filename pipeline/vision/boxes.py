@@ -42,3 +42,11 @@ def draw_resized_box(
 
 def _pixels(length: float) -> int:
     return max(1, int(length + 0.5))
+
+
+def fixed_box(owner: str, top: int, left: int, height: int, width: int) -> Box:
+    check_int(f"{owner}: top", top)
+    check_int(f"{owner}: left", left)
+    check_int(f"{owner}: height", height, 1)
+    check_int(f"{owner}: width", width, 1)
+    return top, left, height, width

@@ -5,9 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from mslaunch.pipeline.checks import check_number
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.vision.arguments import Interval, spread
+from mslaunch.pipeline.vision.arguments import Interval, check_factor, interval, spread
 from mslaunch.pipeline.vision.images import (
+    ImageTransform,
     Picture,
     RandomImageTransform,
     Takes,
@@ -103,3 +105,110 @@ class RandomColorAdjust(RandomImageTransform):
             if factor != _NO_CHANGE[which] or (is_pil(image) and which == 3):
                 image = _ADJUSTMENTS[which](image, factor)
         return image
+
+
+@dataclass(frozen=True)
+class AdjustBrightness(ImageTransform):
+    """Multiply by `brightness_factor`."""
+
+    brightness_factor: float
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        check_factor("AdjustBrightness: brightness_factor", self.brightness_factor)
+
+    def apply(self, image: Picture) -> Picture:
+        return adjust_brightness(image, self.brightness_factor)
+
+
+@dataclass(frozen=True)
+class AdjustContrast(ImageTransform):
+    """0 gives the image's mean grey, 1 the image itself."""
+
+    contrast_factor: float
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        check_factor("AdjustContrast: contrast_factor", self.contrast_factor)
+
+    def apply(self, image: Picture) -> Picture:
+        return adjust_contrast(image, self.contrast_factor)
+
+
+@dataclass(frozen=True)
+class AdjustSaturation(ImageTransform):
+    """0 gives the image in grey, 1 the image itself."""
+
+    saturation_factor: float
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        check_factor("AdjustSaturation: saturation_factor", self.saturation_factor)
+
+    def apply(self, image: Picture) -> Picture:
+        return adjust_saturation(image, self.saturation_factor)
+
+
+@dataclass(frozen=True)
+class AdjustHue(ImageTransform):
+    """Turn the hue by `hue_factor` of the colour circle."""
+
+    hue_factor: float
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        check_number("AdjustHue: hue_factor", self.hue_factor, -0.5, 0.5)
+
+    def apply(self, image: Picture) -> Picture:
+        return adjust_hue(image, self.hue_factor)
+
+
+@dataclass(frozen=True)
+class RandomColor(RandomImageTransform):
+    """Adjust the saturation by a factor from `degrees`."""
+
+    degrees: Interval = (0.1, 1.9)
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        interval("RandomColor: degrees", self.degrees, 0)
+
+    def draw(self, draws: Draws, image: Picture) -> float:
+        return draws.uniform(*self.degrees)
+
+    def apply(self, image: Picture, factor: float) -> Picture:
+        return adjust_saturation(image, factor)
+
+
+# The principal components of ImageNet's colours, a column each, times their eigenvalues (Krizhevsky et al., 2012).
+_LIGHTS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.5836, -0.6948, 0.4203]]) * (
+    np.array([55.46, 4.794, 1.148])
+)
+
+
+@dataclass(frozen=True)
+class RandomLighting(RandomImageTransform):
+    """Add AlexNet's colour noise, of strength `alpha`, to an RGB image with values from 0 to 255."""
+
+    alpha: float = 0.05
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        check_factor("RandomLighting: alpha", self.alpha)
+
+    def draw(self, draws: Draws, image: Picture) -> list[float]:
+        return (_LIGHTS @ draws.generator().normal(0, self.alpha, 3)).tolist()
+
+    def apply(self, image: Picture, shifts: list[float]) -> Picture:
+        check_channels("RandomLighting", image, 3)
+        if is_pil(image):
+            return Image.fromarray(self.apply(np.asarray(image), shifts))
+        if image.dtype != np.uint8:
+            return (image + shifts).astype(image.dtype)
+        return cv2.add(image, (*map(round, shifts), 0))

@@ -8,7 +8,17 @@ import numpy as np
 from mslaunch.pipeline.dtypes import numpy_dtype
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.transforms.arrays import TypeCast
-from mslaunch.pipeline.vision.images import ImageTransform, Picture, Takes, check_image, is_image_stack, is_pil, to_pil
+from mslaunch.pipeline.vision.images import (
+    ImageTransform,
+    Picture,
+    channels_of,
+    check_channels,
+    check_image,
+    check_uint8,
+    is_image_stack,
+    is_pil,
+    to_pil,
+)
 
 
 @dataclass(frozen=True)
@@ -30,16 +40,10 @@ class ToTensor(ImageTransform):
 
     output_type: Any = np.float32
 
-    takes = Takes.BOTH
-
     def __post_init__(self) -> None:
         self._keep(_dtype=numpy_dtype("ToTensor: output_type", self.output_type))
 
-    def apply(self, image: Picture) -> np.ndarray:
-        if is_pil(image):  # MindSpore divides here and multiplies below, which differs in the last bit
-            planes = np.atleast_3d(image).transpose(2, 0, 1).copy()
-            exact = np.float32 if planes.dtype == np.uint8 and self._dtype == np.float32 else np.float64
-            return np.divide(planes, 255, dtype=exact).astype(self._dtype, copy=False)
+    def apply(self, image: np.ndarray) -> np.ndarray:
         return self._scale(np.atleast_3d(image).transpose(2, 0, 1))
 
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray | None:
@@ -64,6 +68,9 @@ class ToPIL(Transform):
 
     def apply(self, image: Picture) -> Picture:
         check_image("ToPIL", image)
+        if not is_pil(image) and channels_of(image) > 1:
+            check_channels("ToPIL", image, 2, 3, 4)
+            check_uint8("ToPIL", image)
         return to_pil(image)
 
 

@@ -1,12 +1,17 @@
 """Cutting parts out of an image."""
 
+import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mslaunch.pipeline.checks import check_type
+import numpy as np
+
+from mslaunch.pipeline.checks import check_int, check_type
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.vision.arguments import Color, Size, int_pair, margins, rgb
+from mslaunch.pipeline.vision.arguments import Color, Size, check_length, int_pair, margins, rgb
 from mslaunch.pipeline.vision.boxes import Box
-from mslaunch.pipeline.vision.enums import Border
+from mslaunch.pipeline.vision.enums import Border, SliceMode
+from mslaunch.pipeline.vision.flipping import flip_horizontally, flip_vertically
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
     Picture,
@@ -25,6 +30,15 @@ def cut(image: Picture, box: Box) -> Picture:
     if is_pil(image):
         return image.crop((left, top, left + width, top + height))
     return image[top : top + height, left : left + width]
+
+
+def check_inside(name: str, image: Picture, box: Box) -> None:
+    top, left, height, width = box
+    if top + height > size_of(image)[0] or left + width > size_of(image)[1]:
+        raise ValueError(
+            f"{name}: {(height, width)} from {(top, left)} reaches outside an image of {size_of(image)}. "
+            "Resize or pad it first."
+        )
 
 
 def crop(image: Picture, box: Box) -> Picture:
@@ -100,3 +114,81 @@ class RandomCrop(RandomImageTransform):
         for sides in self._borders(*size_of(image)):
             image = pad(image, sides, self._fill, self.padding_mode)
         return crop(image, (*corner, *self._size))
+
+
+@dataclass(frozen=True)
+class Crop(ImageTransform):
+    """Cut `size` from `coordinates`, (top, left)."""
+
+    coordinates: Sequence[int]
+    size: Size
+
+    def __post_init__(self) -> None:
+        check_length("Crop: coordinates", self.coordinates, 2)
+        self._keep(_box=int_pair("Crop: coordinates", self.coordinates, 0) + int_pair("Crop: size", self.size))
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        check_inside("Crop", image, self._box)
+        return crop(image, self._box)
+
+
+@dataclass(frozen=True)
+class FiveCrop(ImageTransform):
+    """Five images of `size`: top left, top right, bottom left, bottom right, centre."""
+
+    size: Size
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        self._keep(_size=int_pair(f"{type(self).__name__}: size", self.size))
+
+    def apply(self, image: Picture) -> tuple[Picture, ...]:
+        check_inside(type(self).__name__, image, (0, 0, *self._size))
+        top, left = size_of(image)[0] - self._size[0], size_of(image)[1] - self._size[1]
+        corners = (0, 0), (0, left), (top, 0), (top, left), (round(top / 2), round(left / 2))
+        return tuple(crop(image, (*corner, *self._size)) for corner in corners)
+
+
+@dataclass(frozen=True)
+class TenCrop(FiveCrop):
+    """`FiveCrop` of the image, then of its mirror image."""
+
+    use_vertical_flip: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_type("TenCrop: use_vertical_flip", self.use_vertical_flip, bool)
+
+    def apply(self, image: Picture) -> tuple[Picture, ...]:
+        flip = flip_vertically if self.use_vertical_flip else flip_horizontally
+        return super().apply(image) + super().apply(flip(image))
+
+
+@dataclass(frozen=True)
+class SlicePatches(ImageTransform):
+    """Cut an image into a grid of equal patches, a column for each, row by row."""
+
+    num_height: int = 1
+    num_width: int = 1
+    slice_mode: SliceMode = SliceMode.PAD
+    fill_value: int = 0
+
+    def __post_init__(self) -> None:
+        check_int("SlicePatches: num_height", self.num_height, 1)
+        check_int("SlicePatches: num_width", self.num_width, 1)
+        check_type("SlicePatches: slice_mode", self.slice_mode, SliceMode)
+        check_int("SlicePatches: fill_value", self.fill_value, 0, 255)
+
+    def apply(self, image: np.ndarray) -> tuple[np.ndarray, ...]:
+        if self.num_height > image.shape[0] or self.num_width > image.shape[1]:
+            raise ValueError(
+                f"SlicePatches: an image of {image.shape[:2]} is too small for "
+                f"{self.num_height} by {self.num_width} patches"
+            )
+        sides = 0, 0, -image.shape[1] % self.num_width, -image.shape[0] % self.num_height
+        if self.slice_mode == SliceMode.PAD and any(sides):
+            image = pad(image, sides, (self.fill_value,) * 3, Border.CONSTANT)
+        height, width = image.shape[0] // self.num_height, image.shape[1] // self.num_width
+        grid = itertools.product(range(self.num_height), range(self.num_width))
+        return tuple(crop(image, (row * height, column * width, height, width)) for row, column in grid)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_number, check_positive, check_type
+from mslaunch.pipeline.checks import check_choice, check_number, check_positive, check_type
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.vision.images import ImageTransform, Picture, is_image_stack
 from mslaunch.pipeline.vision.libraries import cv2
@@ -90,3 +90,49 @@ class Rescale(Transform):
         wide *= np.float32(self.rescale)
         wide += np.float32(self.shift)
         return wide.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class NormalizePad(ImageTransform):
+    """`Normalize`, then one more channel of zeros."""
+
+    mean: Sequence[float]
+    std: Sequence[float]
+    dtype: str = "float32"
+    is_hwc: bool = True
+
+    def __post_init__(self) -> None:
+        check_choice("NormalizePad: dtype", self.dtype, ("float32", "float16"))
+        self._keep(_normalize=Normalize(self.mean, self.std, self.is_hwc))
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        axis = 2 if self.is_hwc else 0
+        normal = self._normalize.apply(np.expand_dims(image, axis) if image.ndim == 2 else image)
+        planes = normal.transpose(2, 0, 1) if self.is_hwc else normal
+        padded = np.zeros([length + (each == axis) for each, length in enumerate(normal.shape)], self.dtype)
+        for target, plane in zip(np.moveaxis(padded, axis, 0), planes, strict=False):
+            target[...] = plane
+        return padded
+
+
+@dataclass(frozen=True, eq=False)
+class LinearTransformation(Transform):
+    """Flatten, subtract `mean_vector`, multiply by the square matrix, and restore the shape: whitening, for one."""
+
+    transformation_matrix: np.ndarray
+    mean_vector: np.ndarray
+
+    def __post_init__(self) -> None:
+        check_type("LinearTransformation: transformation_matrix", self.transformation_matrix, np.ndarray)
+        check_type("LinearTransformation: mean_vector", self.mean_vector, np.ndarray)
+        if self.transformation_matrix.shape != (self.mean_vector.size,) * 2:
+            raise ValueError(
+                "LinearTransformation needs a (D, D) matrix and a mean of D values, "
+                f"got {self.transformation_matrix.shape} and {self.mean_vector.shape}"
+            )
+
+    def apply(self, image: Picture) -> np.ndarray:
+        pixels = np.asarray(image)
+        if pixels.size != self.mean_vector.size:
+            raise ValueError(f"LinearTransformation is for {self.mean_vector.size} values, got shape {pixels.shape}")
+        return np.dot(pixels.reshape(1, -1) - self.mean_vector, self.transformation_matrix).reshape(pixels.shape)

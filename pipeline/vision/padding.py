@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mslaunch.pipeline.checks import check_type
-from mslaunch.pipeline.vision.arguments import Color, Size, margins, rgb
+from mslaunch.pipeline.vision.arguments import Color, Size, int_pair, margins, rgb
 from mslaunch.pipeline.vision.enums import Border
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -62,3 +62,32 @@ class Pad(ImageTransform):
 
     def apply(self, image: Picture) -> Picture:
         return pad(image, self._margins, self._fill, self.padding_mode)
+
+
+@dataclass(frozen=True)
+class PadToSize(ImageTransform):
+    """Pad to `size`, with the image at `offset` (top, left), or in the middle."""
+
+    size: Size
+    offset: Size | None = None
+    fill_value: Color = 0
+    padding_mode: Border = Border.CONSTANT
+
+    def __post_init__(self) -> None:
+        check_type("PadToSize: padding_mode", self.padding_mode, Border)
+        self._keep(
+            _size=int_pair("PadToSize: size", self.size),
+            _offset=None if self.offset in (None, (), []) else int_pair("PadToSize: offset", self.offset, 0),
+            _fill=rgb("PadToSize: fill_value", self.fill_value),
+        )
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        rows, columns = self._size[0] - image.shape[0], self._size[1] - image.shape[1]
+        top, left = self._offset or (rows // 2, columns // 2)
+        sides = left, top, columns - left, rows - top
+        if min(sides) < 0:
+            raise ValueError(
+                f"PadToSize: an image of {image.shape[:2]} does not fit in {self._size} at offset {self.offset}. "
+                "Resize it first."
+            )
+        return pad(image, sides, self._fill, self.padding_mode)

@@ -7,8 +7,8 @@ import numpy as np
 from mslaunch.pipeline.checks import check_type
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import Interval, Size, int_pair
-from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, draw_resized_box
-from mslaunch.pipeline.vision.cropping import cut
+from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, draw_resized_box, fixed_box
+from mslaunch.pipeline.vision.cropping import check_inside, cut
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -99,3 +99,42 @@ class RandomResizedCrop(RandomImageTransform):
 
     def apply(self, image: Picture, box: Box) -> Picture:
         return resize(cut(image, box), self._size, self.interpolation)
+
+
+@dataclass(frozen=True)
+class RandomResize(RandomImageTransform):
+    """`Resize` with one of OpenCV's four interpolations."""
+
+    size: Size
+
+    def __post_init__(self) -> None:
+        int_pair(f"{type(self).__name__}: size", self.size)
+
+    def draw(self, draws: Draws, image: np.ndarray) -> Inter:
+        return list(OPENCV_FILTERS)[draws.integer(0, len(OPENCV_FILTERS) - 1)]
+
+    def apply(self, image: np.ndarray, interpolation: Inter) -> np.ndarray:
+        return resize(image, resized_size(*size_of(image), self.size), interpolation)
+
+
+@dataclass(frozen=True)
+class ResizedCrop(ImageTransform):
+    """Cut a box and resize it to `size`. One integer means a square."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+    size: Size
+    interpolation: Inter = Inter.BILINEAR
+
+    def __post_init__(self) -> None:
+        check_type("ResizedCrop: interpolation", self.interpolation, Inter)
+        self._keep(
+            _box=fixed_box("ResizedCrop", self.top, self.left, self.height, self.width),
+            _size=int_pair("ResizedCrop: size", self.size),
+        )
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        check_inside("ResizedCrop", image, self._box)
+        return resize(cut(image, self._box), self._size, self.interpolation)

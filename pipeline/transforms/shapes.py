@@ -1,0 +1,93 @@
+"""Transforms that lengthen or shorten an array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from types import EllipsisType, NoneType
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.checks import check_choice, check_int, check_type
+from mslaunch.pipeline.engine.transform import Transform
+from mslaunch.pipeline.transforms.arrays import Scalar, cast_like, check_scalar
+
+
+@dataclass(frozen=True)
+class PadEnd(Transform):
+    """Pad or cut each axis at its end, to `pad_shape`. None leaves an axis as it is."""
+
+    pad_shape: Sequence[int | None]
+    pad_value: Scalar | None = None
+
+    def __post_init__(self) -> None:
+        check_type("PadEnd: pad_shape", self.pad_shape, list, tuple)
+        for length in self.pad_shape:
+            if length is not None:
+                check_int("PadEnd: each of pad_shape", length, 1)
+        if self.pad_value is not None:
+            check_scalar("PadEnd: pad_value", self.pad_value)
+
+    def apply(self, value: np.ndarray) -> np.ndarray:
+        if value.ndim == 0:
+            return value
+        if value.ndim != len(self.pad_shape):
+            raise ValueError(f"PadEnd({self.pad_shape}) needs {len(self.pad_shape)} axes, got shape {value.shape}")
+        shape = [wanted or length for wanted, length in zip(self.pad_shape, value.shape, strict=True)]
+        if self.pad_value is None:
+            padded = np.zeros(shape, value.dtype)
+        else:
+            filler = cast_like("PadEnd", self.pad_value, value)
+            padded = np.full(shape, filler, np.promote_types(value.dtype, filler.dtype))
+        shared = tuple(map(slice, map(min, shape, value.shape)))
+        padded[shared] = value[shared]
+        return padded
+
+
+@dataclass(frozen=True, eq=False)
+class Concatenate(Transform):
+    """Join `prepend`, the input columns and `append`, all of one axis and one type."""
+
+    axis: int = 0
+    prepend: np.ndarray | None = None
+    append: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("Concatenate: axis", self.axis, (0, -1))
+        for name, end in ("prepend", self.prepend), ("append", self.append):
+            if end is not None:
+                check_type(f"Concatenate: {name}", end, np.ndarray)
+                if end.ndim != 1:
+                    raise ValueError(f"Concatenate: {name} must have one axis, got shape {end.shape}")
+
+    def apply(self, *values: np.ndarray) -> np.ndarray:
+        parts = [part for part in (self.prepend, *values, self.append) if part is not None]
+        types = {part.dtype.kind if part.dtype.kind in "SU" else part.dtype for part in parts}
+        if len(types) > 1 or any(part.ndim != 1 for part in parts):
+            found = ", ".join(f"{part.dtype} {part.shape}" for part in parts)
+            raise ValueError(f"Concatenate needs arrays of one axis and one type, got {found}")
+        return np.concatenate(parts)
+
+
+@dataclass(frozen=True, init=False)
+class Slice(Transform):
+    """Select along each axis in turn, by an index (the axis stays), a list of them or a slice. None or `...` is all."""
+
+    slices: tuple[Any, ...]
+
+    def __init__(self, *slices: Any) -> None:
+        for each in slices:
+            check_type("Slice: each argument", each, Integral, bool, list, slice, NoneType, EllipsisType)
+            for index in each if isinstance(each, list) else ():
+                check_type("Slice: each index", index, Integral)
+        object.__setattr__(self, "slices", slices)
+
+    def apply(self, value: np.ndarray) -> np.ndarray:
+        if len(self.slices) > value.ndim:
+            raise ValueError(f"Slice has {len(self.slices)} selections for an array of shape {value.shape}")
+        for axis, each in enumerate(self.slices):
+            if isinstance(each, slice):
+                value = value[(slice(None),) * axis + (each,)]
+            elif not isinstance(each, bool | NoneType | EllipsisType):
+                value = value.take(each if isinstance(each, list) else [each], axis)
+        return value.copy()

@@ -1,0 +1,150 @@
+"""Transforms of an image together with its bounding boxes: rows of (x, y, width, height, anything else...)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.checks import check_callable
+from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.engine.transform import RandomTransform, Transform, call, is_pure
+from mslaunch.pipeline.vision.arguments import check_probability
+from mslaunch.pipeline.vision.boxes import Box
+from mslaunch.pipeline.vision.cropping import RandomCrop, cut
+from mslaunch.pipeline.vision.enums import Inter
+from mslaunch.pipeline.vision.flipping import RandomHorizontalFlip, RandomVerticalFlip
+from mslaunch.pipeline.vision.images import check_image
+from mslaunch.pipeline.vision.resizing import RandomResize, RandomResizedCrop, Resize, resize
+
+Shape = tuple[int, ...]
+
+_SLACK = 1e-3  # pixels by which rounding in an earlier transform may have pushed a box over the edge
+
+
+def _image_and_boxes(name: str, values: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes are a float32 copy."""
+    if len(values) != 2:
+        raise ValueError(f"{name} takes two columns, an image and its boxes, got {len(values)}. Check `input_columns`.")
+    image, boxes = np.asarray(values[0]), np.array(values[1], np.float32)
+    check_image(name, image)
+    if image.ndim > 3 or boxes.ndim != 2 or boxes.shape[1] < 4:
+        raise ValueError(f"{name} needs one image and (N, 4 or more) boxes, got {image.shape} and {boxes.shape}")
+    height, width = image.shape[:2]
+    for x, y, box_width, box_height in boxes[:, :4].tolist():
+        if not (
+            min(x, y, box_width, box_height) >= -_SLACK and x + box_width < width + 1 and y + box_height < height + 1
+        ):
+            raise ValueError(
+                f"{name}: the box {[x, y, box_width, box_height]} leaves its image, {width} wide and {height} high. "
+                "Boxes are (x, y, width, height)."
+            )
+    return image, boxes
+
+
+def _scaled(boxes: np.ndarray, before: Shape, after: Shape) -> np.ndarray:
+    boxes[:, :4] *= np.array([after[1] / before[1], after[0] / before[0]] * 2, np.float32)
+    return boxes
+
+
+def _cropped(boxes: np.ndarray, window: Box) -> np.ndarray:
+    """Clip the boxes to the window, and drop those of which nothing is left."""
+    top, left, height, width = window
+    origin, end = np.array([(left, top), (left + width, top + height)], np.float32)
+    starts = np.maximum(boxes[:, :2], origin) - origin
+    boxes[:, 2:4] = np.minimum(boxes[:, :2] + boxes[:, 2:4], end) - origin - starts
+    boxes[:, :2] = starts
+    return boxes[(boxes[:, 2:4] > 0).all(axis=1)]
+
+
+class _WithBoxes(Transform):
+    """Goes before an image transform among the bases, and moves the boxes as that moves the pixels."""
+
+    def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
+        return _scaled(boxes, before, after)
+
+    def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        image, boxes = _image_and_boxes(type(self).__name__, values)
+        drawn = (self.draw(draws, image),) if isinstance(self, RandomTransform) else ()
+        result = self.apply(image, *drawn)
+        return result, self.move(boxes, image.shape, result.shape, *drawn)
+
+
+@dataclass(frozen=True)
+class ResizeWithBBox(_WithBoxes, Resize):
+    """`Resize`, with boxes."""
+
+
+@dataclass(frozen=True)
+class RandomResizeWithBBox(_WithBoxes, RandomResize):
+    """`RandomResize`, with boxes."""
+
+
+@dataclass(frozen=True)
+class RandomHorizontalFlipWithBBox(_WithBoxes, RandomHorizontalFlip):
+    """`RandomHorizontalFlip`, with boxes."""
+
+    def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
+        return _mirrored(boxes, 0, before[1]) if drawn[0] else boxes
+
+
+@dataclass(frozen=True)
+class RandomVerticalFlipWithBBox(_WithBoxes, RandomVerticalFlip):
+    """`RandomVerticalFlip`, with boxes."""
+
+    def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
+        return _mirrored(boxes, 1, before[0]) if drawn[0] else boxes
+
+
+def _mirrored(boxes: np.ndarray, axis: int, side: int) -> np.ndarray:
+    boxes[:, axis] = np.maximum(side - boxes[:, axis] - boxes[:, axis + 2], 0)
+    return boxes
+
+
+@dataclass(frozen=True)
+class RandomCropWithBBox(_WithBoxes, RandomCrop):
+    """`RandomCrop`, with boxes. They are clipped to the crop, and dropped if they are outside it."""
+
+    def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
+        for left, top, _, _ in self._borders(*before[:2]):
+            boxes[:, :2] += (left, top)
+        return _cropped(boxes, drawn[0] + after[:2])
+
+
+@dataclass(frozen=True)
+class RandomResizedCropWithBBox(_WithBoxes, RandomResizedCrop):
+    """`RandomResizedCrop`, with boxes. They are clipped to the crop, and dropped if they are outside it."""
+
+    def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
+        return _scaled(_cropped(boxes, drawn[0]), drawn[0][2:], after)
+
+
+@dataclass(frozen=True)
+class BoundingBoxAugment(Transform):
+    """Run `transform` on the pixels inside each box, with probability `ratio`, and fit the result back in."""
+
+    transform: Any
+    ratio: float = 0.3
+
+    def __post_init__(self) -> None:
+        check_callable("BoundingBoxAugment: transform", self.transform)
+        check_probability("BoundingBoxAugment: ratio", self.ratio)
+
+    @property
+    def calls_user_code(self) -> bool:
+        return not is_pure(self.transform)
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        image, boxes = _image_and_boxes("BoundingBoxAugment", values)
+        image = image.copy()
+        for x, y, width, height in boxes[:, :4].astype(int).tolist():
+            region = cut(image, (y, x, height, width))
+            if draws.random() < self.ratio and region.size:
+                changed = np.asarray(call(self.transform, (region.copy(),), draws)[0])
+                region[...] = (
+                    changed if changed.shape == region.shape else resize(changed, region.shape[:2], Inter.LINEAR)
+                )
+        return image, boxes

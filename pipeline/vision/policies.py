@@ -1,0 +1,186 @@
+"""Augmentation by policy: AutoAugment and its successors, and policies that the user writes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.transforms.containers import Container, check_operations
+from mslaunch.pipeline.vision.arguments import Color, check_length, check_probability, rgb
+from mslaunch.pipeline.vision.color import adjust_brightness, adjust_contrast, adjust_saturation
+from mslaunch.pipeline.vision.enums import AutoAugmentPolicy, Inter
+from mslaunch.pipeline.vision.filters import adjust_sharpness
+from mslaunch.pipeline.vision.images import RandomImageTransform, check_channels, check_uint8
+from mslaunch.pipeline.vision.policy_tables import POLICIES
+from mslaunch.pipeline.vision.tone import auto_contrast, equalize, invert, posterize, solarize
+from mslaunch.pipeline.vision.warping import affine, check_warp_filter, rotate
+
+Step = tuple[str, float]  # an operation and its magnitude
+Ranges = dict[str, tuple[float, float]]  # each operation's weakest and strongest magnitude
+
+_ENHANCEMENTS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
+    "Brightness": adjust_brightness,
+    "Color": adjust_saturation,
+    "Contrast": adjust_contrast,
+    "Sharpness": adjust_sharpness,
+}
+_WITHOUT_MAGNITUDE: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "Identity": lambda image: image,
+    "AutoContrast": auto_contrast,
+    "Equalize": equalize,
+    "Invert": invert,
+}
+_UNSIGNED = ("Posterize", "Solarize")
+
+
+def _ranges(shear: float, across: float, down: float, degrees: float, enhance: float, bits: int) -> Ranges:
+    strongest = {"ShearX": shear, "ShearY": shear, "TranslateX": across, "TranslateY": down, "Rotate": degrees}
+    strongest |= dict.fromkeys(_ENHANCEMENTS, enhance) | dict.fromkeys(["Identity", "AutoContrast", "Equalize"], 0)
+    return {name: (0.0, end) for name, end in strongest.items()} | {"Posterize": (8, bits), "Solarize": (255, 0)}
+
+
+def _usual_ranges(image: np.ndarray) -> Ranges:
+    return _ranges(0.3, 150 / 331 * image.shape[1], 150 / 331 * image.shape[0], 30, 0.9, 4)
+
+
+def _step(draws: Draws, ranges: Ranges, name: str, strength: float) -> Step:
+    """`strength` is from 0 to 1."""
+    weakest, strongest = ranges.get(name, (0, 0))
+    magnitude = weakest + (strongest - weakest) * strength
+    return name, magnitude if name in _UNSIGNED or draws.random() < 0.5 else -magnitude
+
+
+def _any_step(draws: Draws, ranges: Ranges, strength: float) -> Step:
+    return _step(draws, ranges, list(ranges)[draws.integer(0, len(ranges) - 1)], strength)
+
+
+class _Policy(RandomImageTransform):
+    interpolation: Inter
+    fill_value: Color
+
+    def __post_init__(self) -> None:
+        check_warp_filter(f"{type(self).__name__}: interpolation", self.interpolation)
+        self._keep(_fill=rgb(f"{type(self).__name__}: fill_value", self.fill_value))
+
+    def apply(self, image: np.ndarray, steps: list[Step]) -> np.ndarray:
+        check_channels(type(self).__name__, image, 3)
+        check_uint8(type(self).__name__, image)
+        for name, magnitude in steps:
+            image = self._perform(image, name, magnitude)
+        return image
+
+    def _perform(self, image: np.ndarray, name: str, magnitude: float) -> np.ndarray:
+        if name in _WITHOUT_MAGNITUDE:
+            return _WITHOUT_MAGNITUDE[name](image)
+        if name in _ENHANCEMENTS:
+            return _ENHANCEMENTS[name](image, 1 + magnitude)
+        if name == "Posterize":
+            return posterize(image, round(magnitude))
+        if name == "Solarize":
+            return solarize(image, magnitude, magnitude)
+        if name == "Rotate":
+            return rotate(image, magnitude, self.interpolation, False, None, self._fill)
+        x, y = (magnitude, 0.0) if name.endswith("X") else (0.0, magnitude)
+        if name.startswith("Shear"):
+            return affine(image, 0, (0, 0), 1, (math.degrees(x), math.degrees(y)), self.interpolation, self._fill)
+        return affine(image, 0, (int(x), int(y)), 1, (0, 0), self.interpolation, self._fill)
+
+
+@dataclass(frozen=True)
+class AutoAugment(_Policy):
+    """One of the 25 sub-policies learned on a dataset (Cubuk et al., 2019)."""
+
+    policy: AutoAugmentPolicy = AutoAugmentPolicy.IMAGENET
+    interpolation: Inter = Inter.NEAREST
+    fill_value: Color = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_type("AutoAugment: policy", self.policy, AutoAugmentPolicy)
+
+    def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
+        ranges, policy = _usual_ranges(image), POLICIES[self.policy]
+        steps = policy[draws.integer(0, len(policy) - 1)]
+        return [_step(draws, ranges, name, strength / 9) for name, prob, strength in steps if draws.random() < prob]
+
+
+@dataclass(frozen=True)
+class RandAugment(_Policy):
+    """`num_ops` random operations, all at one `magnitude` out of `num_magnitude_bins` (Cubuk et al., 2020)."""
+
+    num_ops: int = 2
+    magnitude: int = 9
+    num_magnitude_bins: int = 31
+    interpolation: Inter = Inter.NEAREST
+    fill_value: Color = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_int("RandAugment: num_ops", self.num_ops)
+        check_int("RandAugment: num_magnitude_bins", self.num_magnitude_bins, 2)
+        check_int("RandAugment: magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
+
+    def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
+        ranges, strength = _usual_ranges(image), self.magnitude / (self.num_magnitude_bins - 1)
+        return [_any_step(draws, ranges, strength) for _ in range(self.num_ops)]
+
+
+_WIDE_RANGES = _ranges(0.99, 32, 32, 135, 0.99, 2)
+
+
+@dataclass(frozen=True)
+class TrivialAugmentWide(_Policy):
+    """One random operation at a random magnitude (Müller and Hutter, 2021)."""
+
+    num_magnitude_bins: int = 31
+    interpolation: Inter = Inter.NEAREST
+    fill_value: Color = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_int("TrivialAugmentWide: num_magnitude_bins", self.num_magnitude_bins, 2)
+
+    def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
+        top = self.num_magnitude_bins - 1
+        return [_any_step(draws, _WIDE_RANGES, draws.integer(0, top) / top)]
+
+
+@dataclass(frozen=True)
+class UniformAugment(Container):
+    """Pick `num_ops` different ones of `transforms`, and run each with probability 0.5."""
+
+    transforms: Sequence[Any]
+    num_ops: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_int("UniformAugment: num_ops", self.num_ops, 1, len(self.transforms))
+
+    def choose(self, draws: Draws) -> Sequence[Any]:
+        picked = draws.permutation(len(self.transforms))[: self.num_ops]
+        return [self.transforms[index] for index in picked if draws.random() < 0.5]
+
+
+@dataclass(frozen=True)
+class RandomSelectSubpolicy(Container):
+    """Pick one list of (transform, probability) from `policy`, and run each with its probability."""
+
+    policy: Sequence[Sequence[tuple[Any, float]]]
+
+    def __post_init__(self) -> None:
+        check_type("RandomSelectSubpolicy: policy", self.policy, list, tuple)
+        for steps in self.policy or [[]]:
+            check_type("RandomSelectSubpolicy: each sub-policy", steps, list, tuple)
+            for step in steps:
+                check_length("RandomSelectSubpolicy: each (transform, probability)", step, 2)
+                check_probability("RandomSelectSubpolicy: each probability", step[1])
+            check_operations("RandomSelectSubpolicy: a sub-policy", [operation for operation, _ in steps])
+        vars(self)["transforms"] = [operation for steps in self.policy for operation, _ in steps]
+
+    def choose(self, draws: Draws) -> Sequence[Any]:
+        steps = self.policy[draws.integer(0, len(self.policy) - 1)]
+        return [operation for operation, prob in steps if draws.random() < prob]
