@@ -6,7 +6,12 @@ import warnings
 from importlib import import_module
 from typing import Any
 
+from mslaunch.pipeline.engine.cpus import usable_cpus
+from mslaunch.pipeline.errors import PipelineWarning
+
 SETTING = "MSLAUNCH_NATIVE"
+CHECKPOINT_BYTES_PER_CPU = 128 << 20  # a rank's share of the CPUs is a fair guide to its share of the memory
+MOST_CHECKPOINT_BYTES = 2 << 30
 _CROP_AWARE, _VECTORISED = 1, 2  # as in src/options.h
 _OPTIONS = {"on": _CROP_AWARE | _VECTORISED, "stock": _VECTORISED, "portable": _CROP_AWARE, "off": None}
 
@@ -23,13 +28,16 @@ def options() -> int | None:
 def load() -> Any:
     """The extension. The first call without it says what to install."""
     try:
-        return import_module("mslaunch.pipeline.native._images")
+        module = import_module("mslaunch.pipeline.native._images")
     except ImportError as error:
         warnings.warn(
             f"mslaunch's native image code is not available ({error}), so images load more slowly, through OpenCV. "
             "Install a C compiler and libjpeg-turbo's headers (`apt install gcc libjpeg-dev`, `dnf install gcc "
             "libjpeg-turbo-devel` or `brew install jpeg-turbo`), then install mslaunch again with pip's "
             f"`--force-reinstall --no-deps --no-cache-dir`. {SETTING}=off hides this message.",
-            stacklevel=2,
+            PipelineWarning,
+            stacklevel=1,
         )
         return None
+    module.limit_checkpoints(min(usable_cpus() * CHECKPOINT_BYTES_PER_CPU, MOST_CHECKPOINT_BYTES))
+    return module

@@ -1,11 +1,232 @@
-"""Rewrites a run of image transforms into one native call per chunk of rows."""
+"""Rewrites a run of image transforms into one native call per chunk of rows. docs/native.md lists what fuses."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum, auto
+from typing import Any
 
+import numpy as np
+
+from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.engine.kernel import Kernel
-from mslaunch.pipeline.engine.transform import Salted
+from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.engine.transform import Salted, is_builtin
+from mslaunch.pipeline.native import extension
+from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, Kind, Source, Step
+from mslaunch.pipeline.vision.arguments import int_pair, margins, rgb
+
+LARGEST_COLOR_FACTOR = 1000
+_OPENCV_VECTORS = (32, 16, 64, 0)
 
 
-def fuse(operations: Sequence[Salted]) -> Kernel | None:
-    """A kernel for the longest prefix of `operations` that can be fused."""
+class _Stage(IntEnum):
+    """The kernel's order of work. A transform that belongs to a stage already passed ends the run."""
+
+    START = auto()
+    PADDED = auto()
+    CUT = auto()
+    RESIZED = auto()
+    COLORED = auto()
+    MAPPED = auto()
+
+
+def _every_byte() -> np.ndarray:
+    return np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3)
+
+
+@dataclass(frozen=True, eq=False)
+class _Run:
+    """The transforms taken so far. `ramp` is what the pointwise ones made of an image that holds every byte."""
+
+    size: tuple[int, int] | None = None
+    source: Source = Source.PIXELS
+    stage: _Stage = _Stage.START
+    steps: tuple[Step, ...] = ()
+    ramp: np.ndarray = field(default_factory=_every_byte)
+    channels_first: bool = False
+
+    def then(self, step: Step, stage: _Stage, size: tuple[int, int] | None) -> "_Run":
+        return replace(self, steps=(*self.steps, step), stage=stage, size=size)
+
+    def kernel(self, length: int, options: int) -> ImageKernel:
+        assert self.size
+        table = self.ramp[:, 0] if self.channels_first else self.ramp[0].T
+        return ImageKernel(length, self.source, self.steps, self.size, table, self.channels_first, options)
+
+
+def fuse(operations: Sequence[Salted], earlier: Sequence[Salted] = ()) -> Kernel | None:
+    """A kernel for the longest prefix of `operations` that can be fused and whose result has a fixed size.
+
+    `earlier` are the operations that ran before on the column. They only suggest the size of the input.
+    """
+    run, longest = _Run(_size_after(earlier)), None
+    for length, (operation, salt) in enumerate(operations, 1):
+        kind = _kind_of(operation)
+        if kind is None or (length > 1 and kind in _DECODERS):
+            break
+        longer = _RULES[kind](run, operation, salt)
+        if longer is None or len(longer.steps) > MAX_STEPS:
+            break
+        run = longer
+        if run.size and (length > 1 or run.stage is _Stage.RESIZED):  # one cheap transform is quicker as it is
+            longest = run, length
+    if longest is None or (options := extension.options()) is None:
+        return None
+    return longest[0].kernel(longest[1], options)
+
+
+def _kind_of(operation: Any) -> type | None:
+    """Its class among the rules. A subclass counts only if it changes nothing but the arguments."""
+    if not is_builtin(operation):
+        return None
+    fields = getattr(operation, "__dataclass_fields__", ())
+    for kind in type(operation).__mro__:
+        if kind in _RULES:
+            return kind
+        if any(not name.startswith("__") and name not in fields for name in vars(kind)):
+            break
     return None
+
+
+def _size_after(operations: Sequence[Salted]) -> tuple[int, int] | None:
+    """A guess, which takes unknown transforms to keep the size. A row of another size is left undone."""
+    size = None
+    for operation, _ in operations:
+        rule = _RULES.get(_kind_of(operation))  # type: ignore[arg-type]
+        if rule is _resize:
+            size = _fixed_size(operation)
+        elif rule in (_resized_crop, _decode_box, _center_crop, _random_crop):
+            size = int_pair("size", operation.size)
+        elif rule in (_pad, _pointwise, _to_planes):
+            size = None
+    return size
+
+
+def _decode(run: _Run, decode: Any, salt: int) -> _Run | None:
+    plain = decode.rgb and not decode.to_pil and not decode.exif_rotate
+    return replace(run, source=Source.WHOLE_FILE, size=None) if plain else None
+
+
+def _decode_box(run: _Run, crop: Any, salt: int) -> _Run | None:
+    return _resized_crop(replace(run, source=Source.BOX_OF_FILE), crop, salt)
+
+
+def _resized_crop(run: _Run, crop: Any, salt: int) -> _Run | None:
+    if run.stage >= _Stage.RESIZED or crop.interpolation != vision.Inter.LINEAR:
+        return None
+    size = int_pair("size", crop.size)
+    step = Step(Kind.RESIZED_CROP, salt, size, crop.max_attempts, (*crop.scale, *crop.ratio))
+    return run.then(step, _Stage.RESIZED, size)
+
+
+def _fixed_size(resize: Any) -> tuple[int, int] | None:
+    return int_pair("size", resize.size) if isinstance(resize.size, tuple | list) else None
+
+
+def _resize(run: _Run, resize: Any, salt: int) -> _Run | None:
+    if run.stage >= _Stage.RESIZED or resize.interpolation != vision.Inter.LINEAR:
+        return None
+    size = _fixed_size(resize)
+    step = Step(Kind.RESIZE if size else Kind.RESIZE_SHORT_SIDE, salt, int_pair("size", resize.size))
+    return run.then(step, _Stage.RESIZED, size)
+
+
+def _pad(run: _Run, pad: Any, salt: int) -> _Run | None:
+    left, top, right, bottom = sides = margins("padding", pad.padding or 0)
+    if not any(sides):
+        return run
+    if run.stage > _Stage.START:
+        return None
+    border, fill = BORDERS.index(pad.padding_mode.value), rgb("fill_value", pad.fill_value)
+    size = (run.size[0] + top + bottom, run.size[1] + left + right) if run.size else None
+    return run.then(Step(Kind.PAD, option=border, values=(*sides, *fill)), _Stage.PADDED, size)
+
+
+def _crop(run: _Run | None, step: Step) -> _Run | None:
+    if run is None or run.stage > _Stage.RESIZED:
+        return None
+    if run.size and (step.size[0] > run.size[0] or step.size[1] > run.size[1]):
+        return None
+    return run.then(step, max(run.stage, _Stage.CUT), step.size)
+
+
+def _center_crop(run: _Run, crop: Any, salt: int) -> _Run | None:
+    return _crop(run, Step(Kind.CENTER_CROP, salt, int_pair("size", crop.size)))
+
+
+def _random_crop(run: _Run, crop: Any, salt: int) -> _Run | None:
+    return _crop(_pad(run, crop, salt), Step(Kind.RANDOM_CROP, salt, int_pair("size", crop.size)))
+
+
+def _flip(kind: Kind, run: _Run, flip: Any, salt: int) -> _Run | None:
+    # The kernel flips before it adjusts colours, and OpenCV rounds the last columns otherwise than the first.
+    vector = max((step.option for step in run.steps if step.kind is Kind.COLOR), default=0)
+    if run.channels_first or (vector and (not run.size or run.size[1] % vector)):
+        return None
+    return run.then(Step(kind, salt, values=(getattr(flip, "prob", 1),)), run.stage, run.size)
+
+
+def _color(run: _Run, adjust: Any, salt: int) -> _Run | None:
+    ends = tuple(end for interval in adjust.intervals for end in interval)
+    if run.stage >= _Stage.COLORED or max(ends) > LARGEST_COLOR_FACTOR or (vector := _opencv_vector()) is None:
+        return None
+    step = Step(Kind.COLOR, salt, option=vector if any(adjust.intervals[3]) else 0, values=ends)
+    return run.then(step, _Stage.COLORED, run.size)
+
+
+def _opencv_vector() -> int | None:
+    options = extension.options()
+    return None if options is None else _matching_vector(options)
+
+
+@functools.cache
+def _matching_vector(options: int) -> int | None:
+    """OpenCV's rounding depends on its build and the CPU, so try which of ours matches. None if none does."""
+    image = np.random.default_rng(0).integers(0, 256, (512, 127, 3), np.uint8)
+    factors = (1.1, 0.9, 0.7, 0.1)  # round numbers, whose ties show how it rounds
+    (expected,) = vision.RandomColorAdjust(*[(factor, factor) for factor in factors]).run((image,), Draws(0))
+    out = np.empty_like(image)
+    for vector in _OPENCV_VECTORS:
+        step = Step(Kind.COLOR, option=vector, values=tuple(np.repeat(factors, 2)))
+        _Run(image.shape[:2], steps=(step,)).kernel(1, options).run([image], np.zeros(1, np.uint64), out)
+        if np.array_equal(out, expected):
+            return vector
+    return None
+
+
+def _pointwise(run: _Run, operation: Any, salt: int) -> _Run | None:
+    """The plain transform computes the table itself, so it is exact."""
+    try:
+        with np.errstate(all="ignore"):
+            (ramp,) = operation.run((run.ramp,), Draws(0))
+    except (TypeError, ValueError):
+        return None  # it will raise this for a row, and the engine will say which
+    suits = ramp.dtype.kind in "biuf" and ramp.dtype.itemsize <= 8
+    return replace(run, ramp=ramp, stage=_Stage.MAPPED) if suits else None
+
+
+def _to_planes(run: _Run, operation: Any, salt: int) -> _Run | None:
+    return None if run.channels_first else _pointwise(replace(run, channels_first=True), operation, salt)
+
+
+_DECODERS = (vision.Decode, vision.RandomCropDecodeResize)
+_RULES: dict[type, Callable[[_Run, Any, int], _Run | None]] = {
+    vision.Decode: _decode,
+    vision.RandomCropDecodeResize: _decode_box,
+    vision.RandomResizedCrop: _resized_crop,
+    vision.Resize: _resize,
+    vision.Pad: _pad,
+    vision.CenterCrop: _center_crop,
+    vision.RandomCrop: _random_crop,
+    vision.RandomHorizontalFlip: functools.partial(_flip, Kind.FLIP_COLUMNS),
+    vision.HorizontalFlip: functools.partial(_flip, Kind.FLIP_COLUMNS),
+    vision.RandomVerticalFlip: functools.partial(_flip, Kind.FLIP_ROWS),
+    vision.VerticalFlip: functools.partial(_flip, Kind.FLIP_ROWS),
+    vision.RandomColorAdjust: _color,
+    vision.Normalize: _pointwise,
+    vision.Rescale: _pointwise,
+    transforms.TypeCast: _pointwise,
+    vision.HWC2CHW: _to_planes,
+    vision.ToTensor: _to_planes,
+}

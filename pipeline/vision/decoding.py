@@ -126,7 +126,7 @@ class ImageFile:
         """Natively, chroma is upsampled from within the box alone, so its sides can differ from a crop of `pixels`."""
         if self._is_native:
             out = np.empty((height, width, 3), np.uint8)
-            if extension.load().decode(self._data, out, top, left, self._options):
+            if extension.load().decode(self._data, (top, left, height, width), self._options, out):
                 return out
             self._inspect()
         image = None if self._is_cmyk else _through_opencv(self._data)

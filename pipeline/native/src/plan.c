@@ -1,0 +1,114 @@
+/* Each draw repeats its plain transform's, in vision/boxes.py, cropping.py, flipping.py and color.py. */
+#include "plan.h"
+
+#include <math.h>
+
+#include "draws.h"
+
+enum { LONGEST_SIDE = 1 << 24 };
+
+static double whole_pixels(double length) { return fmax(1, floor(length + 0.5)); }
+
+static struct box draw_resized_box(struct draws *draws, int height, int width, const struct step *step) {
+    const double *scale = step->values, *ratio = step->values + 2;
+    double log_low = log(ratio[0]), log_high = log(ratio[1]);
+    for (int attempt = 0; attempt < step->option; attempt++) {
+        double share = draw_uniform(draws, scale[0], scale[1]);
+        double aspect = exp(draw_uniform(draws, log_low, log_high));
+        double box_width = whole_pixels(sqrt((double)height * width * share * aspect));
+        double box_height = whole_pixels(box_width / aspect);
+        if (box_height <= height && box_width <= width) {
+            int top = draw_integer(draws, height - (int)box_height);
+            return (struct box){top, draw_integer(draws, width - (int)box_width), box_height, box_width};
+        }
+    }
+    int box_height = height, box_width = width;
+    if ((double)width / height < ratio[0])
+        box_height = whole_pixels(width / ratio[0]);
+    else if ((double)width / height > ratio[1])
+        box_width = whole_pixels(height * ratio[1]);
+    return (struct box){(height - box_height + 1) / 2, (width - box_width + 1) / 2, box_height, box_width};
+}
+
+static void draw_color(struct color_change *color, struct draws *draws, const struct step *step) {
+    uint64_t ranks[ADJUSTMENTS];
+    for (int i = 0; i < ADJUSTMENTS; i++)
+        color->factors[i] = draw_uniform(draws, step->values[2 * i], step->values[2 * i + 1]);
+    for (int i = 0; i < ADJUSTMENTS; i++) ranks[i] = draw_bits(draws); /* they never tie: mixing is one to one */
+    for (int i = 0; i < ADJUSTMENTS; i++) {
+        int place = 0;
+        for (int other = 0; other < ADJUSTMENTS; other++) place += ranks[other] < ranks[i];
+        color->order[place] = i;
+    }
+    color->count = ADJUSTMENTS;
+    color->opencv_vector = step->option;
+}
+
+/* What crops and flips act on: the result once there is a resize, and until then the source. */
+static struct span *current(struct axis *axis) { return axis->resized ? &axis->result : &axis->source; }
+
+static void cut(struct span *span, int offset, int length) {
+    span->start += span->reversed ? span->length - offset - length : offset;
+    span->length = length;
+}
+
+static bool resize(struct axis *axis, int64_t length) {
+    if (axis->resized || length < 1 || length > LONGEST_SIDE) return false;
+    axis->resized = length;
+    axis->result = (struct span){0, length, false};
+    return true;
+}
+
+static bool take_step(struct plan *plan, const struct step *step, struct draws *draws) {
+    struct span *rows = current(&plan->rows), *columns = current(&plan->columns);
+    int height = rows->length, width = columns->length;
+    const double *values = step->values;
+    switch (step->kind) {
+    case PAD:
+        cut(columns, -values[0], width + values[0] + values[2]);
+        cut(rows, -values[1], height + values[1] + values[3]);
+        plan->border = step->option;
+        for (int channel = 0; channel < CHANNELS; channel++) plan->fill[channel] = values[4 + channel];
+        return true;
+    case CENTER_CROP:
+    case RANDOM_CROP: {
+        int spare_rows = height - step->height, spare_columns = width - step->width;
+        if (spare_rows < 0 || spare_columns < 0) return false;
+        bool centred = step->kind == CENTER_CROP;
+        cut(rows, centred ? spare_rows / 2 : draw_integer(draws, spare_rows), step->height);
+        cut(columns, centred ? spare_columns / 2 : draw_integer(draws, spare_columns), step->width);
+        return true;
+    }
+    case RESIZED_CROP: {
+        struct box box = draw_resized_box(draws, height, width, step);
+        cut(rows, box.top, box.height);
+        cut(columns, box.left, box.width);
+    }
+        /* fall through */
+    case RESIZE:
+        return resize(&plan->rows, step->height) && resize(&plan->columns, step->width);
+    case RESIZE_SHORT_SIDE:
+        return resize(&plan->rows, (int64_t)height * step->height / smaller(height, width)) &&
+               resize(&plan->columns, (int64_t)width * step->height / smaller(height, width));
+    case FLIP_COLUMNS:
+    case FLIP_ROWS:
+        (step->kind == FLIP_ROWS ? rows : columns)->reversed ^= draw_fraction(draws) < values[0];
+        return true;
+    case COLOR:
+        draw_color(&plan->color, draws, step);
+        return true;
+    }
+    return false;
+}
+
+bool draw_plan(struct plan *plan, const struct step *steps, int count, uint64_t key, int height, int width) {
+    if (height > LONGEST_SIDE || width > LONGEST_SIDE) return false;
+    *plan = (struct plan){.rows.source.length = height, .columns.source.length = width};
+    for (const struct step *step = steps; step < steps + count; step++) {
+        struct draws draws = draws_for(key, step->salt);
+        if (!take_step(plan, step, &draws)) return false;
+    }
+    /* Resizing to the same size changes no pixel, so that one path serves. */
+    return plan->rows.resized ||
+           (resize(&plan->rows, plan->rows.source.length) && resize(&plan->columns, plan->columns.source.length));
+}

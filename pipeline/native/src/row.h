@@ -1,0 +1,42 @@
+/* One row of a fused run, from a file or an array to its place in the batch. Nothing here needs Python. */
+#pragma once
+
+#include "plan.h"
+
+/* As in steps.py. */
+enum source { PIXELS, WHOLE_FILE, BOX_OF_FILE };
+
+struct program {
+    enum source source;
+    const struct step *steps;
+    int step_count;
+    const void *table; /* the output value for each channel and byte */
+    int item_size, height, width;
+    bool channels_first;
+    int options;
+};
+
+/* RGB bytes as NumPy lays them out: strides between rows, columns and channels, of any sign. */
+struct array {
+    const uint8_t *pixels;
+    int height, width;
+    ptrdiff_t strides[3];
+};
+
+/* One of a path, a file's bytes or an array. With none, the row is left undone. */
+struct input {
+    const char *path;
+    const uint8_t *bytes;
+    size_t size;
+    struct array array;
+};
+
+enum { FILE_BYTES, ENTROPY_TABLES, DECODED, GATHERED, RESIZED, BUFFERS };
+
+struct workspace {
+    struct buffer buffers[BUFFERS];
+};
+
+/* False if the row is left to the plain transforms. */
+bool run_row(const struct program *program, const struct input *input, uint64_t key, struct workspace *workspace,
+             void *out);

@@ -1,0 +1,74 @@
+"""A fused run as the extension takes it. The enumerations and the packing are those of src/plan.h and src/row.h."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mslaunch.pipeline.native import extension
+
+MAX_STEPS = 16
+BORDERS = ("constant", "edge", "symmetric", "reflect")
+_STEP = struct.Struct("=Q4i8d")
+
+
+class Source(IntEnum):
+    PIXELS = 0
+    WHOLE_FILE = 1  # with the pixels of decoding it all, although only what is needed is decoded
+    BOX_OF_FILE = 2
+
+
+class Kind(IntEnum):
+    PAD = 0  # option: the place in BORDERS; values: left, top, right, bottom, then the fill's red, green, blue
+    CENTER_CROP = 1
+    RANDOM_CROP = 2
+    RESIZED_CROP = 3  # option: attempts; values: the ends of scale, then of ratio
+    RESIZE = 4
+    RESIZE_SHORT_SIDE = 5
+    FLIP_COLUMNS = 6  # values: the probability
+    FLIP_ROWS = 7
+    COLOR = 8  # option: see src/color.h; values: the ends of brightness, contrast, saturation and hue
+
+
+class Step(NamedTuple):
+    kind: Kind
+    salt: int = 0
+    size: tuple[int, int] = (0, 0)
+    option: int = 0
+    values: tuple[float, ...] = ()
+
+    def packed(self) -> bytes:
+        return _STEP.pack(self.salt, self.kind, *self.size, self.option, *self.values, *[0] * (8 - len(self.values)))
+
+
+@dataclass(frozen=True, eq=False)
+class ImageKernel:
+    """Cuts, resizes and adjusts RGB bytes by `steps`, then looks each up in `table`, which is (3, 256)."""
+
+    length: int
+    source: Source
+    steps: tuple[Step, ...]
+    size: tuple[int, int]
+    table: np.ndarray
+    channels_first: bool
+    options: int
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return (3, *self.size) if self.channels_first else (*self.size, 3)
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        return self.table.dtype
+
+    def run(self, inputs: Sequence[Any] | np.ndarray, keys: np.ndarray, out: np.ndarray) -> Sequence[int]:
+        return extension.load().run(*self._program, inputs, np.ascontiguousarray(keys), out)
+
+    @cached_property
+    def _program(self) -> tuple[Any, ...]:
+        steps = b"".join(step.packed() for step in self.steps)
+        return int(self.source), steps, self.table.tobytes(), *self.size, self.channels_first, self.options
