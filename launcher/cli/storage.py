@@ -1,0 +1,127 @@
+"""The commands that work on files: ls, cp, sync, rm and cache."""
+
+import json
+import time
+from typing import Any
+
+import click
+
+from mslaunch import storage
+from mslaunch.storage.settings import format_size, parse_size
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+
+
+def _shown(key: str) -> str:
+    """A key is somebody else's text, and must not steer the terminal."""
+    return key if key.isprintable() else ascii(key)
+
+
+def _count(number: int, noun: str = "file") -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+@click.command()
+@click.argument("url")
+@click.option("-r", "--recursive", is_flag=True, help="List every file below the folder.")
+@as_json
+def ls(url: str, recursive: bool, as_json: bool) -> None:
+    """List a folder, on disk or in a bucket."""
+    entries = storage.ls(url, recursive=recursive)
+    if as_json:
+        click.echo(json.dumps([entry._asdict() for entry in entries]))
+        return
+    for key, size, _, modified in entries:
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(modified))
+        click.echo(
+            f"{'':16} {'':>9}  {_shown(key)}" if key[-1] == "/" else f"{when} {format_size(size):>9}  {_shown(key)}"
+        )
+
+
+def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: bool = False) -> None:
+    report = storage.copy(source, destination, delete=delete, dry_run=dry_run)
+    size = sum(file.size for file in report.copied)
+    unverified = [] if dry_run else [file.key for file in report.copied if not file.verified]
+    if as_json:
+        result = {"copied": [file._asdict() for file in report.copied], "unchanged": len(report.unchanged)}
+        click.echo(json.dumps({**result, "deleted": report.deleted, "bytes": size, "dry_run": dry_run}))
+        return
+    if dry_run:
+        for verb, keys in (("copy", [file.key for file in report.copied]), ("delete", report.deleted)):
+            for key in keys:
+                click.echo(f"would {verb} {_shown(key)}")
+    summary = f"{'Would copy' if dry_run else 'Copied'} {_count(len(report.copied))} ({format_size(size)})"
+    summary += f", {len(report.unchanged):,} unchanged" * bool(report.unchanged)
+    summary += f", {len(report.deleted):,} {'to delete' if dry_run else 'deleted'}" * delete
+    click.echo(f"{summary}.")
+    if unverified:
+        click.echo(f"Could not verify {_count(len(unverified))} against a checksum; --json names them.", err=True)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("destination")
+@click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)  # typed from habit
+@dry_run
+@as_json
+def cp(**options: Any) -> None:
+    """Copy a file, or put a folder's contents under DESTINATION.
+
+    What is already there is skipped, so running it again finishes an interrupted copy.
+    """
+    _copy(**options)
+
+
+@click.command()
+@click.argument("source")
+@click.argument("destination")
+@click.option("--delete", is_flag=True, help="Once all is copied, remove what SOURCE does not have.")
+@dry_run
+@as_json
+def sync(**options: Any) -> None:
+    """Bring DESTINATION up to date with SOURCE."""
+    _copy(**options)
+
+
+@click.command()
+@click.argument("url")
+@click.option("-r", "-R", "--recursive", is_flag=True, help="Remove a folder and all that is in it.")
+@dry_run
+@as_json
+def rm(url: str, recursive: bool, dry_run: bool, as_json: bool) -> None:
+    """Remove a file or a folder. The name is literal: * and ? match nothing else."""
+    removed = storage.remove(url, recursive=recursive, dry_run=dry_run)
+    if as_json:
+        click.echo(json.dumps({"removed": removed, "dry_run": dry_run}))
+    elif dry_run:
+        click.echo("\n".join(f"would remove {_shown(name)}" for name in removed))
+    else:
+        click.echo(f"Removed {_count(len(removed), 'item')}.")
+
+
+@click.command()
+@click.argument("action", type=click.Choice(["show", "prune"]), default="show")
+@click.option("--keep", metavar="SIZE", help="With prune: leave this much of what was used last, such as 20GB.")
+@as_json
+def cache(action: str, keep: str | None, as_json: bool) -> None:
+    """Show this machine's cache, or prune it of all that no running job has mounted."""
+    from mslaunch.storage.cache import current
+
+    if keep and action != "prune":
+        raise click.UsageError("--keep goes with `mslaunch cache prune`.")
+    own = current()
+    before = usage = own.usage()
+    if action == "prune":
+        own.prune(parse_size(keep or "0", "--keep"))
+        usage = own.usage()
+    freed = max(0, before.size - usage.size)
+    if as_json:
+        click.echo(json.dumps({"folder": own.folder, "limit": own.limit, **usage._asdict(), "freed": freed}))
+        return
+    if action == "prune":
+        click.echo(f"Freed {format_size(freed)}.")
+    click.echo(
+        f"{own.folder}: {format_size(usage.size)} of {format_size(own.limit)} in {_count(usage.entries)}, "
+        f"{format_size(usage.in_use)} in use."
+    )

@@ -1,0 +1,133 @@
+"""Spans of objects, through the cache. Whoever asks first fetches; other tasks and processes wait for the entry."""
+
+import functools
+import logging
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from mslaunch.storage import cache as caches
+from mslaunch.storage import download
+from mslaunch.storage.cache import Cache, entry_name
+from mslaunch.storage.checksums import MIB, SMALL
+from mslaunch.storage.errors import BadSetting, NotFound, WontFit
+from mslaunch.storage.loop import in_thread, together
+from mslaunch.storage.spans import Version
+from mslaunch.storage.stores import Store
+
+BLOCK = 4 * MIB
+FETCHED_WHOLE = 2 * BLOCK  # up to this size, a read of any part fetches the object, which can then be verified
+
+log = logging.getLogger("mslaunch.storage")
+
+
+class Wanted(NamedTuple):
+    store: Store
+    key: str
+    version: Version
+    part: range
+
+    def entry(self, block: int | None = None) -> str:
+        return entry_name(self.store.identity, self.key, self.version.etag, block)
+
+    def blocks(self) -> list[tuple[int, range, range]]:
+        """The number of each block that is needed, its place in the object, and the wanted part of it."""
+        start, stop = self.part.start, self.part.stop
+        return [
+            (
+                at // BLOCK,
+                range(at, min(at + BLOCK, self.version.size)),
+                range(max(start - at, 0), min(stop - at, BLOCK)),
+            )
+            for at in range(start - start % BLOCK, stop, BLOCK)
+        ]
+
+
+def usable_cache() -> Cache | None:
+    """Reading goes on without a cache that cannot be written."""
+    try:
+        return caches.current()
+    except BadSetting:
+        raise
+    except OSError as error:
+        _warn_uncached(error.strerror or str(error))
+        return None
+
+
+@functools.cache
+def _warn_uncached(reason: str) -> None:
+    log.warning(f"The cache cannot be written ({reason}), so objects are fetched each time. Set MSLAUNCH_CACHE_DIR.")
+
+
+def look_up(cache: Cache | None, wanted: Wanted) -> bytes | None:
+    if not wanted.part:
+        return b""
+    if cache is None:
+        return None
+    data = cache.read(wanted.entry(), wanted.version.size, wanted.part)
+    if data is not None or wanted.version.size <= FETCHED_WHOLE:
+        return data
+    pieces = []
+    for number, block, part in wanted.blocks():
+        if (piece := cache.read(wanted.entry(number), len(block), part)) is None:
+            return None
+        pieces.append(piece)
+    return b"".join(pieces)
+
+
+async def fetch(cache: Cache | None, wanted: Wanted) -> bytes:
+    store, key, version, part = wanted
+
+    async def whole() -> bytes:
+        return (await download.fetch(store, key, version))[0]
+
+    try:
+        if version.size <= FETCHED_WHOLE or len(part) == version.size:
+            return await _once(cache, wanted.entry(), version.size, part, whole)
+        one_block = functools.partial(download.fetch_range, store, key, version)
+        pieces = await together(
+            _once(cache, wanted.entry(number), len(block), piece, functools.partial(one_block, block))
+            for number, block, piece in wanted.blocks()
+        )
+        return b"".join(pieces)
+    except NotFound:
+        raise NotFound(f"{store.name}/{key} was removed after it was listed or opened.") from None
+
+
+async def _once(cache: Cache | None, name: str, size: int, part: range, get: Callable[[], Awaitable[bytes]]) -> bytes:
+    if cache is None or size > cache.limit:
+        return (await get())[part.start : part.stop]
+    async with cache.locks.claim(name, "a download into the cache"):
+        if (found := cache.read(name, size, part)) is not None:
+            return found
+        data = await get()
+        try:
+            await _keep(cache, name, data)
+        except WontFit:
+            pass  # all of it is in use
+        except OSError as error:
+            _warn_uncached(error.strerror or str(error))
+        return data[part.start : part.stop]
+
+
+async def _keep(cache: Cache, name: str, data: bytes, link: str | None = None) -> None:
+    def write() -> None:
+        with cache.writing(name, len(data), link) as file:
+            file.write(data)
+
+    if len(data) <= SMALL:
+        write()
+    else:
+        await in_thread(write)
+
+
+async def place(cache: Cache, store: Store, key: str, version: Version, path: str, progress: download.Progress) -> None:
+    """Make a whole object appear at `path`, as a link to its entry."""
+    name = entry_name(store.identity, key, version.etag)
+    async with cache.locks.claim(name, "a download into the cache"):
+        if cache.link(name, version.size, path):
+            progress(version.size)
+        elif version.size <= download.CHUNK:
+            await _keep(cache, name, (await download.fetch(store, key, version, progress))[0], path)
+        else:
+            with cache.writing(name, version.size, path) as file:
+                await download.fetch_into(store, key, version, file, progress)

@@ -1,0 +1,117 @@
+"""Lists a prefix of any size: folder by folder in parallel where folders are large, and page by page elsewhere."""
+
+import asyncio
+import marshal
+from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import groupby
+
+from mslaunch.storage.errors import StorageError
+from mslaunch.storage.loop import for_each
+from mslaunch.storage.retry import retried
+from mslaunch.storage.stores import Entry, Page, Store
+
+LANES = 16
+MOST_FOLDERS_IN_A_PAGE = 8  # with smaller folders than that, a request for each costs more than it gains
+
+
+class Listing:
+    """Entries in byte order, with keys relative to the prefix. They stay packed, at a quarter of the memory."""
+
+    def __init__(self, packs: list[bytes]) -> None:
+        self._packs = packs
+
+    def __bool__(self) -> bool:
+        return bool(self._packs)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return _unpack(self._packs)
+
+    def drain(self) -> Iterator[Entry]:
+        """Iterate for the last time, freeing memory on the way."""
+        self._packs.reverse()
+        return _unpack(self._packs.pop() for _ in range(len(self._packs)))
+
+
+def _unpack(packs: Iterable[bytes]) -> Iterator[Entry]:
+    for pack in packs:
+        yield from map(Entry._make, marshal.loads(pack))
+
+
+async def pages(store: Store, prefix: str, shallow: bool = False, first: Page | None = None) -> AsyncIterator[Page]:
+    page, markers = first or await retried(store, store.list_page, prefix, "", shallow), {""}
+    while True:
+        for key in [entry.key for entry in page.entries] + page.folders:
+            if not key.startswith(prefix):
+                raise StorageError(f"{store.name}/{prefix}: the store listed {key!r}, which is not in that folder.")
+        yield page
+        if page.next_marker is None:
+            return
+        if page.next_marker in markers:
+            raise StorageError(
+                f"{store.name}/{prefix}: the store's listing does not advance past {page.next_marker!r}."
+            )
+        markers.add(page.next_marker)
+        page = await retried(store, store.list_page, prefix, page.next_marker, shallow)
+
+
+async def list_folder(store: Store, prefix: str) -> list[Entry]:
+    """What is directly in a folder, with whole keys. The folder's own marker is among them, if it has one."""
+    found: dict[str, Entry] = {}
+    async for page in pages(store, prefix, shallow=True):
+        found.update((entry.key, entry) for entry in [*page.entries, *map(Entry, page.folders)])
+    return sorted(found.values())
+
+
+async def has_keys(store: Store, prefix: str) -> bool:
+    async for page in pages(store, prefix, first=await retried(store, store.list_page, prefix, "", False, 1)):
+        if page.entries:
+            return True
+    return False
+
+
+async def list_tree(store: Store, root: str) -> Listing:
+    """Every object below `root`, folder markers included: the root's own has the key ""."""
+    lanes = asyncio.Semaphore(LANES)
+
+    def pack(entries: Iterable[Entry]) -> bytes:
+        return marshal.dumps([(key[len(root) :], size, etag, modified) for key, size, etag, modified in entries])
+
+    async def page_by_page(prefix: str, first: Page) -> list[bytes]:
+        packs, last, ordered = [], None, True
+        async for page in pages(store, prefix, first=first):
+            if entries := sorted(page.entries):
+                ordered &= last is None or last < entries[0].key
+                last = entries[-1].key
+                packs.append(pack(entries))
+        if ordered:
+            return packs
+        unique = {entry.key: tuple(entry) for entry in _unpack(packs)}  # SeaweedFS sorts "a/b" before "a.txt"
+        return [marshal.dumps(sorted(unique.values()))]
+
+    async def tree(prefix: str) -> list[bytes]:
+        async with lanes:
+            first = await retried(store, store.list_page, prefix)
+            if not _has_large_folders(prefix, first):
+                return await page_by_page(prefix, first)
+            del first
+            children = await list_folder(store, prefix)
+        below: dict[str, list[bytes]] = {e.key: [] for e in children if e.key.endswith("/") and e.key != prefix}
+
+        async def descend(folder: str) -> None:
+            below[folder] = await tree(folder)
+
+        await for_each(list(below), descend, LANES)
+        packs = []
+        for are_folders, run in groupby(children, key=lambda entry: entry.key in below):
+            packs += [found for folder in run for found in below[folder.key]] if are_folders else [pack(run)]
+        return packs
+
+    return Listing(await tree(root))
+
+
+def _has_large_folders(prefix: str, first: Page) -> bool:
+    if first.next_marker is None:
+        return False
+    names = [entry.key[len(prefix) :].partition("/") for entry in first.entries]
+    folders = [name for name, slash, _ in names if slash]
+    return 2 * len(folders) > len(names) and len(set(folders)) <= MOST_FOLDERS_IN_A_PAGE

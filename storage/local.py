@@ -1,0 +1,159 @@
+"""Local folders: walking them, and replacing a file in one step."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from mslaunch.storage.errors import IsFolder, NotFound
+
+STAGING_SUFFIX = ".mslaunch-part"
+
+_staging: dict[str, object] = {}  # the files that this process is writing; the system's locks tell only processes apart
+
+
+def walk(folder: str, leftovers: list[str] | None = None, follow_links: bool = True) -> Iterator[str]:
+    """The relative path of every file and folder, in byte order, a folder's ending in a slash. No file is stat-ed.
+
+    A link to a folder is followed unless it leads back to one of its own parents. Half-written files of ours are left
+    out, and added to `leftovers`.
+    """
+
+    def descend(prefix: str, parents: frozenset[tuple[int, int]]) -> Iterator[str]:
+        status = os.stat(f"{folder}/{prefix}")
+        identity = (status.st_dev, status.st_ino)
+        if identity in parents:
+            return
+        names = _names(f"{folder}/{prefix}", follow_links)
+        if prefix:
+            yield prefix
+        for name in names:
+            if name[-1] == "/":
+                with contextlib.suppress(FileNotFoundError):  # removed since its parent was read
+                    yield from descend(prefix + name, parents | {identity})
+            elif not name.endswith(STAGING_SUFFIX):
+                yield prefix + name
+            elif leftovers is not None:
+                leftovers.append(f"{folder}/{prefix}{name}")
+
+    if not os.path.exists(folder):
+        raise NotFound(f"{folder} does not exist.")
+    return descend("", frozenset())
+
+
+def children(folder: str) -> list[str]:
+    return [name for name in _names(folder, True) if not name.endswith(STAGING_SUFFIX)]
+
+
+def _names(folder: str, follow_links: bool) -> list[str]:
+    with os.scandir(folder) as entries:
+        names = [entry.name + "/" if _is_folder(entry, follow_links) else entry.name for entry in entries]
+    return sorted(names, key=None if "".join(names).isascii() else os.fsencode)
+
+
+def _is_folder(entry: os.DirEntry[str], follow_links: bool) -> bool:
+    try:
+        return entry.is_dir(follow_symlinks=follow_links)
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+        return False
+
+
+class Staged:
+    """A hidden file beside `path` that takes its place on `commit`.
+
+    Its name is fixed and it is locked, so a rerun after a crash finds it, and two writers never share it.
+    """
+
+    def __init__(self, path: str, hidden: str, file: BinaryIO, size: int) -> None:
+        self.path, self._hidden, self.file, self.size_found = path, hidden, file, size
+
+    @classmethod
+    def take(cls, path: str, salt: str = "") -> "Staged | None":
+        """None while another writer has it."""
+        folder, _, name = path.rpartition("/")
+        tag = hashlib.sha256(os.fsencode(name + salt)).hexdigest()[:20]
+        return cls._lock(path, f"{folder}/.{tag}{STAGING_SUFFIX}")
+
+    @classmethod
+    def alone(cls, path: str) -> "Staged":
+        """An empty one, without waiting for other writers: the last to commit wins."""
+        attempt = 0
+        while not (staged := cls.take(path, "/" * attempt)):
+            attempt += 1
+        staged.file.truncate(0)
+        return staged
+
+    @classmethod
+    def remove_if_abandoned(cls, hidden: str) -> None:
+        if staged := cls._lock("", hidden):
+            staged.discard()
+
+    @classmethod
+    def _lock(cls, path: str, hidden: str) -> "Staged | None":
+        from mslaunch.storage.locks import try_lock
+
+        mine = object()
+        if _staging.setdefault(hidden, mine) is not mine:
+            return None
+        descriptor = -1
+        try:
+            descriptor = _create(hidden)
+            if try_lock(descriptor):
+                status = os.fstat(descriptor)
+                with contextlib.suppress(FileNotFoundError):  # its last holder may have just renamed it
+                    if os.path.samestat(status, os.stat(hidden)):
+                        staged, descriptor = cls(path, hidden, open(descriptor, "r+b"), status.st_size), -2  # noqa: SIM115
+                        return staged
+            return None
+        finally:
+            if descriptor >= 0:
+                os.close(descriptor)
+            if descriptor != -2:
+                del _staging[hidden]
+
+    def commit(self, mode: int | None = None) -> None:
+        try:
+            self.file.flush()
+            with contextlib.suppress(FileNotFoundError):
+                old = os.stat(self.path)
+                if stat.S_ISDIR(old.st_mode):
+                    raise IsFolder(f"{self.path} is a folder, so a file cannot be written in its place.")
+                mode = old.st_mode if mode is None else mode
+                os.fsync(self.file.fileno())  # a power cut must not leave an empty file where a good one was
+            if mode is not None:
+                os.fchmod(self.file.fileno(), mode & 0o777)
+            os.replace(self._hidden, self.path)
+        except BaseException:
+            self.discard()
+            raise
+        self.close()
+
+    def discard(self) -> None:
+        if not self.file.closed:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._hidden)
+            self.close()
+
+    def close(self) -> None:
+        """Leave what is written for the next try to go on from."""
+        if not self.file.closed:
+            with contextlib.suppress(OSError):  # a full disk, which has been reported
+                self.file.close()
+            del _staging[self._hidden]
+
+
+def _create(path: str) -> int:
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        return os.open(path, flags, 0o666)
+
+
+os.register_at_fork(after_in_child=_staging.clear)

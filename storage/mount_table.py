@@ -1,0 +1,60 @@
+"""Tells a job's processes which paths are mounts, so that they use the job's snapshots and list nothing."""
+
+import functools
+import json
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from mslaunch.storage.urls import below, is_local, normalise
+
+if TYPE_CHECKING:
+    from mslaunch.storage.mounting import Mount
+    from mslaunch.storage.snapshot import Snapshot
+
+VARIABLE = "MSLAUNCH_MOUNTS"
+
+
+def announce(mounts: Mapping[str, "Mount"]) -> dict[str, str]:
+    """The environment for processes that see each mount at the path that is its key."""
+    table = [
+        {
+            "path": normalise(path),
+            "folder": str(mount.folder),
+            "url": mount.url,
+            "on_demand": mount.mode == "fuse",
+            "snapshot": str(mount.snapshot_file),
+        }
+        for path, mount in mounts.items()
+    ]
+    return {VARIABLE: json.dumps(table)}
+
+
+def find(url: str) -> "tuple[Snapshot, str] | None":
+    """The snapshot of the innermost mount that holds a normalised path or URL, and its key in there."""
+    mounts = json.loads(os.environ.get(VARIABLE) or "[]")
+    spellings = {url, os.path.realpath(url)} if mounts and is_local(url) else {url}
+    found = [
+        (key, index, mount[name])
+        for index, mount in enumerate(mounts)
+        for name in ("path", "folder", "url")
+        for spelling in spellings
+        if (key := below(spelling, mount[name])) is not None and (name != "url" or not is_local(mount["url"]))
+    ]
+    if not found:
+        return None
+    key, index, root = min(found, key=lambda match: len(match[0]))
+    mount = mounts[index]
+    if not os.path.exists(mount["snapshot"]):  # the mount has ended, or is out of this process's sight
+        return None
+    listed = _load(mount["snapshot"])
+    if not is_local(url) and listed.url != mount["url"]:  # an archive, or a single file
+        return None
+    return listed if mount["on_demand"] or not is_local(url) else listed.moved_to(root), key
+
+
+@functools.cache
+def _load(path: str) -> "Snapshot":
+    from mslaunch.storage.snapshot import Snapshot
+
+    return Snapshot.load(path)

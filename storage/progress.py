@@ -1,0 +1,27 @@
+"""A progress bar on standard error."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def progress_bar(title: str, total: int, shown: bool | None = None) -> Iterator[Callable[[int], object]]:
+    """Yields a function to call with each number of bytes done. By default the bar shows only on a terminal."""
+    if not total or not (bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown):
+        yield lambda size: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    console = Console(stderr=True)
+    with progress.Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda size: bar.advance(task, size)

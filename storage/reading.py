@@ -1,0 +1,126 @@
+"""Reads spans: local files directly, and objects concurrently through the cache, verified and of one version."""
+
+import os
+import stat
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
+
+from mslaunch.storage import mount_table, stores
+from mslaunch.storage.errors import IsFolder, NotFound, StorageError
+from mslaunch.storage.spans import Span, Version
+from mslaunch.storage.urls import Location, is_local, normalise
+
+if TYPE_CHECKING:
+    from mslaunch.storage.cached import Wanted
+
+__all__ = ["is_local", "locate_file", "read", "start_reading"]
+
+LANES = 64
+
+
+def read(spans: Sequence[Span]) -> list[bytes]:
+    blobs, missing = _read_from_disk(spans)
+    if missing:
+        from mslaunch.storage import loop
+
+        loop.run(_fetch(blobs, missing))
+    return blobs
+
+
+def start_reading(spans: Sequence[Span]) -> Future[list[bytes]]:
+    """Returns at once. Cancelling the future stops its requests."""
+    from mslaunch.storage import loop
+
+    async def work() -> list[bytes]:
+        blobs, missing = await loop.in_thread(_read_from_disk, spans)
+        if missing:
+            await _fetch(blobs, missing)
+        return blobs
+
+    return loop.start(work())
+
+
+def locate_file(url: Location) -> Span:
+    """A whole file, with its version. A file of a mounted dataset is found in the job's snapshot."""
+    url = normalise(url)
+    if mounted := mount_table.find(url):
+        listed, key = mounted
+        if (index := listed.find(key)) is not None:
+            span = listed.spans([index])[0]
+            return span if span.version else span._replace(version=Version(listed.size(index), ""))
+    if is_local(url):
+        try:
+            status = os.stat(url)
+        except (FileNotFoundError, NotADirectoryError):
+            raise NotFound(f"{url} does not exist.") from None
+        if stat.S_ISDIR(status.st_mode):
+            raise IsFolder(f"{url} is a folder, not a file.")
+        return Span(url, version=Version(status.st_size, ""))
+    from mslaunch.storage import files
+
+    return Span(url, version=files.stat(url).version)
+
+
+def _part(span: Span, size: int) -> range:
+    stop = size if span.length is None else span.offset + span.length
+    if not 0 <= span.offset <= stop <= size:
+        wanted = "the rest" if span.length is None else f"{span.length} bytes"
+        raise StorageError(
+            f"{span.url} has {size} bytes, so {wanted} at offset {span.offset} cannot be read. Is it truncated?"
+        )
+    return range(span.offset, stop)
+
+
+def _read_local(span: Span) -> bytes:
+    with open(span.url, "rb", buffering=0) as file:
+        if not span.offset and span.length is None:
+            return file.readall()
+        part = _part(span, os.fstat(file.fileno()).st_size)
+        data = os.pread(file.fileno(), len(part), part.start)
+        while len(data) < len(part):  # one call reads 2 GB at most
+            _part(span._replace(length=len(part)), os.fstat(file.fileno()).st_size)
+            data += os.pread(file.fileno(), len(part) - len(data), part.start + len(data))
+        return data
+
+
+def _read_from_disk(spans: Sequence[Span]) -> tuple[list[bytes], list[tuple[int, "Wanted"]]]:
+    """What is local or cached, and which spans remain."""
+    blobs = [b""] * len(spans)
+    remote = []
+    for index, span in enumerate(spans):
+        if span.url.startswith("/") or is_local(span.url):
+            blobs[index] = _read_local(span)
+        else:
+            remote.append(index)
+    if not remote:
+        return blobs, []
+    from mslaunch.storage import cached
+
+    cache, missing = cached.usable_cache(), []
+    located: dict[str, tuple[stores.Store, str, Version]] = {}
+    for index in remote:
+        span = spans[index]
+        if span.url not in located:
+            whole = span if span.version else locate_file(span.url)
+            assert whole.version
+            located[span.url] = (*stores.locate(span.url if span.version else normalise(span.url)), whole.version)
+        store, key, version = located[span.url]
+        version = span.version or version
+        wanted = cached.Wanted(store, key, version, _part(span, version.size))
+        if (blob := cached.look_up(cache, wanted)) is None:
+            missing.append((index, wanted))
+        else:
+            blobs[index] = blob
+    return blobs, missing
+
+
+async def _fetch(blobs: list[bytes], missing: list[tuple[int, "Wanted"]]) -> None:
+    from mslaunch.storage import cached, loop
+
+    cache = cached.usable_cache()
+
+    async def fetch(item: tuple[int, "Wanted"]) -> None:
+        blobs[item[0]] = await cached.fetch(cache, item[1])
+
+    await loop.for_each(missing, fetch, min(LANES, len(missing)))

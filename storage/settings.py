@@ -1,0 +1,95 @@
+"""Settings, read from the environment at each use so that child processes agree with their parent."""
+
+import functools
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from mslaunch.storage.errors import BadSetting, NoEndpoint
+
+PATIENCE_SECONDS = 90.0
+_OFF = ("0", "false", "no", "off")
+
+
+class Endpoint(NamedTuple):
+    url: str
+    verify_tls: bool = True
+    ca_bundle: str | None = None
+    region: str | None = None
+    addressing: str = "auto"
+
+
+def use_endpoint(url: str) -> None:
+    """Send this process and its children to `url`, for both s3:// and obs://."""
+    os.environ["AWS_ENDPOINT_URL"] = _endpoint_url(url, True)
+    os.environ.pop("AWS_ENDPOINT_URL_S3", None)
+
+
+def endpoint() -> Endpoint:
+    get = os.environ.get
+    address = get("AWS_ENDPOINT_URL_S3") or get("AWS_ENDPOINT_URL") or get("S3_ENDPOINT")
+    if not address:
+        raise NoEndpoint(
+            "No endpoint is set for s3:// and obs:// URLs. Set AWS_ENDPOINT_URL, or `storage.endpoint` in job.yaml, "
+            "to your store's address, such as https://obs.cn-north-4.myhuaweicloud.com."
+        )
+    addressing = (get("MSLAUNCH_S3_ADDRESSING") or "auto").lower()
+    if addressing not in ("auto", "path", "virtual"):
+        raise BadSetting(f"MSLAUNCH_S3_ADDRESSING must be auto, path or virtual, not {addressing!r}.")
+    return Endpoint(
+        _endpoint_url(address, get("S3_USE_HTTPS", "").lower() not in _OFF),
+        get("S3_VERIFY_SSL", "").lower() not in _OFF,
+        get("AWS_CA_BUNDLE"),
+        get("AWS_REGION") or get("AWS_DEFAULT_REGION") or get("S3_REGION"),
+        addressing,
+    )
+
+
+@functools.lru_cache
+def _endpoint_url(address: str, https: bool) -> str:
+    address = address.strip()
+    try:
+        parts = urlsplit(address if "://" in address else f"{'https' if https else 'http'}://{address}")
+        usual_port = parts.port == {"http": 80, "https": 443}[parts.scheme]
+        if not parts.hostname or parts.username or parts.query or " " in address:
+            raise ValueError
+    except (KeyError, ValueError):
+        shown = address.rpartition("@")[2]  # never a password
+        raise BadSetting(f"The endpoint {shown!r} should look like https://host or http://host:9000.") from None
+    host = parts.netloc.rpartition(":")[0] if usual_port else parts.netloc
+    return f"{parts.scheme}://{host.lower()}{parts.path.rstrip('/')}"
+
+
+def patience() -> float | None:
+    """For how many seconds a failing request is tried again, if the user has said."""
+    text = os.environ.get("MSLAUNCH_STORAGE_PATIENCE")
+    if text and not re.fullmatch(r"\d+(\.\d*)?", text):
+        raise BadSetting(f"MSLAUNCH_STORAGE_PATIENCE must be a number of seconds, not {text!r}.")
+    return float(text) if text else None
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("MSLAUNCH_CACHE_DIR"):
+        return Path(os.path.abspath(os.path.expanduser(folder)))
+    from platformdirs import user_cache_path
+
+    return user_cache_path("mslaunch")
+
+
+def cache_limit() -> int | None:
+    text = os.environ.get("MSLAUNCH_CACHE_SIZE")
+    return parse_size(text, "MSLAUNCH_CACHE_SIZE") if text else None
+
+
+def parse_size(text: str, what: str = "A size") -> int:
+    size = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?))?b?", text.strip().lower())
+    if not size:
+        raise BadSetting(f"{what} should look like 50GB, 1.5 TiB or 4096, not {text!r}.")
+    return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgtp".index(size[2] or " "))
+
+
+def format_size(size: int) -> str:
+    power = min((len(str(size)) - 1) // 3, 5)
+    return f"{size / 1000**power:.1f} {' kMGTP'[power]}B" if power else f"{size} B"

@@ -1,0 +1,140 @@
+"""HTTP through libcurl, whose sockets the storage loop watches. One pool of connections per process."""
+
+import asyncio
+import functools
+import io
+import os
+import ssl
+from typing import Any, NamedTuple
+
+import pycurl
+
+from mslaunch.storage.loop import never_finalise
+from mslaunch.storage.settings import Endpoint
+
+CONNECTIONS = 64
+CONNECT_SECONDS = 4
+TIMED_OUT = pycurl.E_OPERATION_TIMEDOUT
+UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: dict[str, str]
+    body: bytes
+
+
+class Broken(Exception):
+    """No whole reply came. `answered` tells whether the start of one did."""
+
+    def __init__(self, code: int, text: str, answered: bool) -> None:
+        super().__init__(text)
+        self.code, self.answered = code, answered
+
+
+@functools.cache
+def _usual_authorities() -> str:
+    """libcurl's wheels look where their build machine kept its certificates."""
+    import certifi
+
+    return ssl.get_default_verify_paths().cafile or certifi.where()
+
+
+class Pool:
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._slots = asyncio.Semaphore(CONNECTIONS)
+        self._idle: list[Any] = []
+        self._running: dict[Any, asyncio.Future[tuple[int, str]]] = {}
+        self._watched: dict[int, int] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._multi: Any = pycurl.CurlMulti()
+        self._multi.setopt(pycurl.M_MAXCONNECTS, CONNECTIONS)
+        self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
+        self._multi.setopt(pycurl.M_TIMERFUNCTION, self._wake_in)
+
+    async def request(
+        self, endpoint: Endpoint, method: str, url: str, headers: list[str], body: bytes | None, idle_seconds: int
+    ) -> Reply:
+        async with self._slots:
+            curl = self._idle.pop() if self._idle else pycurl.Curl()
+            lines: list[bytes] = []
+            received = io.BytesIO()
+            _prepare(curl, endpoint, method, url, headers, body, idle_seconds)
+            curl.setopt(pycurl.HEADERFUNCTION, lines.append)
+            curl.setopt(pycurl.WRITEFUNCTION, received.write)
+            ended = self._running[curl] = self._loop.create_future()
+            self._multi.add_handle(curl)
+            try:
+                code, text = await ended
+                status = curl.getinfo(pycurl.RESPONSE_CODE)
+            finally:
+                del self._running[curl]
+                self._multi.remove_handle(curl)
+                curl.reset()
+                self._idle.append(curl)
+        if code:
+            raise Broken(code, text, answered=status > 0)
+        fields = (line.partition(":") for line in b"".join(lines).decode("latin-1").split("\r\n"))
+        return Reply(status, {name.lower(): value.strip() for name, _, value in fields}, received.getvalue())
+
+    def _watch(self, wanted: int, socket: int, *_: object) -> None:
+        wanted = 0 if wanted == pycurl.POLL_REMOVE else wanted
+        changed = self._watched.get(socket, 0) ^ wanted
+        self._watched[socket] = wanted
+        if changed & wanted & pycurl.POLL_IN:
+            self._loop.add_reader(socket, self._advance, socket, pycurl.CSELECT_IN)
+        elif changed & pycurl.POLL_IN:
+            self._loop.remove_reader(socket)
+        if changed & wanted & pycurl.POLL_OUT:
+            self._loop.add_writer(socket, self._advance, socket, pycurl.CSELECT_OUT)
+        elif changed & pycurl.POLL_OUT:
+            self._loop.remove_writer(socket)
+
+    def _wake_in(self, milliseconds: int) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if milliseconds >= 0:
+            self._timer = self._loop.call_later(milliseconds / 1000, self._advance, pycurl.SOCKET_TIMEOUT, 0)
+
+    def _advance(self, socket: int, event: int) -> None:
+        self._multi.socket_action(socket, event)
+        _, succeeded, failed = self._multi.info_read()
+        for curl, code, text in [*((curl, 0, "") for curl in succeeded), *failed]:
+            if not self._running[curl].cancelled():
+                self._running[curl].set_result((code, text))
+
+
+def _prepare(
+    curl: Any, endpoint: Endpoint, method: str, url: str, headers: list[str], body: bytes | None, idle_seconds: int
+) -> None:
+    option = curl.setopt
+    option(pycurl.URL, url)
+    option(pycurl.HTTPHEADER, headers)
+    option(pycurl.PATH_AS_IS, 1)  # ".." in a key is two dots
+    option(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
+    option(pycurl.NOSIGNAL, 1)
+    option(pycurl.BUFFERSIZE, 256 << 10)
+    option(pycurl.CONNECTTIMEOUT, max(CONNECT_SECONDS, idle_seconds // 2))
+    option(pycurl.LOW_SPEED_LIMIT, 1)
+    option(pycurl.LOW_SPEED_TIME, idle_seconds)
+    if url.startswith("https"):
+        option(pycurl.CAINFO, os.fsencode(endpoint.ca_bundle or _usual_authorities()))
+        option(pycurl.SSL_VERIFYPEER, int(endpoint.verify_tls))
+        option(pycurl.SSL_VERIFYHOST, 2 * endpoint.verify_tls)
+    if method == "HEAD":
+        option(pycurl.NOBODY, 1)
+    elif method != "GET":
+        option(pycurl.CUSTOMREQUEST, method)
+    if body is not None:
+        option(pycurl.POSTFIELDS, body)
+
+
+@functools.cache
+def pool() -> Pool:
+    made = Pool()
+    never_finalise(made)
+    return made
+
+
+os.register_at_fork(after_in_child=pool.cache_clear)

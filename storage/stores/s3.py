@@ -1,0 +1,175 @@
+"""The verbs in the dialect that S3, MinIO and OBS share: V1 listings, Content-MD5, no chunked bodies."""
+
+import base64
+import functools
+import hashlib
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from html import escape
+from urllib.parse import quote
+
+from mslaunch.storage.errors import Changed, Denied, NotFound, Refused, StorageError, Transient
+from mslaunch.storage.spans import Version
+from mslaunch.storage.stores import Details, Entry, Page
+from mslaunch.storage.stores.s3_requests import S3Requests, parse
+
+CHECKSUM, PART_SIZE = "x-amz-meta-mslaunch-checksum", "x-amz-meta-mslaunch-part-size"
+ENCRYPTION = [
+    f"x-{vendor}-server-side-encryption{by}" for vendor in ("amz", "obs") for by in ("", "-customer-algorithm")
+]
+UNLISTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")  # XML cannot carry these, and OBS cannot encode a listing
+
+
+@functools.lru_cache(maxsize=1024)
+def _iso_time(text: str) -> float:
+    return datetime.fromisoformat(f"{text}+00:00").timestamp() if text else 0.0
+
+
+@functools.lru_cache(maxsize=1024)
+def _http_time(text: str) -> float:
+    from email.utils import parsedate_to_datetime
+
+    return parsedate_to_datetime(text).timestamp() if text else 0.0
+
+
+def _details(headers: dict[str, str], size: int) -> Details:
+    return Details(
+        Version(size, headers.get("etag", "").strip('"')),
+        _http_time(headers.get("last-modified", "")),
+        not headers.keys().isdisjoint(ENCRYPTION),
+        headers.get(CHECKSUM, ""),
+        int(headers.get(PART_SIZE, 0)),
+    )
+
+
+def _content_md5(md5: bytes) -> dict[str, str]:
+    return {"content-md5": base64.b64encode(md5).decode()}
+
+
+def _listable(key: str) -> str:
+    if UNLISTABLE.search(key):
+        raise Refused(f"The key {key!r} has a control character, which would break its folder's listing. Rename it.")
+    return key
+
+
+class S3Store(S3Requests):
+    async def list_page(self, prefix: str, marker: str = "", shallow: bool = False, limit: int = 1000) -> Page:
+        query = {"prefix": prefix, "marker": marker, "delimiter": "/" * shallow, "max-keys": str(limit)}
+        reply = await self.send("GET", query={name: value for name, value in query.items() if value})
+        root = parse(reply.body, "ListBucketResult")
+        entries = [
+            Entry(
+                item.findtext("Key", ""),
+                int(item.findtext("Size", "0")),
+                item.findtext("ETag", "").strip('"'),
+                _iso_time(item.findtext("LastModified", "")[:19]),
+            )
+            for item in root.findall("Contents")
+        ]
+        folders = [item.findtext("Prefix", "") for item in root.findall("CommonPrefixes")]
+        if root.findtext("IsTruncated") != "true":
+            return Page(entries, folders, None)
+        last = max([entry.key for entry in entries[-1:]] + folders[-1:], default=marker)
+        return Page(entries, folders, root.findtext("NextMarker") or last)
+
+    async def stat(self, key: str) -> Details:
+        headers = (await self.send("HEAD", key)).headers
+        if headers.get("content-type") == "httpd/unix-directory" and not key.endswith("/"):  # SeaweedFS
+            raise NotFound(f"{self.name}/{key} is a folder.")
+        return _details(headers, int(headers.get("content-length", 0)))
+
+    async def get(self, key: str, etag: str = "", part: range | None = None) -> tuple[bytes, Details]:
+        wanted = {"if-match": f'"{etag}"'} if etag else {}
+        if part:
+            wanted["range"] = f"bytes={part.start}-{part.stop - 1}"
+        _, headers, data = await self.send("GET", key, headers=wanted)
+        span, _, total = headers.get("content-range", "").partition("/")
+        details = _details(headers, int(total) if total.isdigit() else len(data))
+        if etag and details.version.etag not in (etag, ""):  # not every server heeds If-Match
+            raise Changed(f"{self.name}/{key} was replaced while it was read. Start again to read the new one.")
+        if part and (len(data) != len(part) or (span and not span.startswith(f"bytes {part.start}-"))):
+            raise StorageError(f"{self.name}/{key}: asked for {wanted['range']}, and got {span or 'the whole object'}.")
+        return data, details
+
+    async def part_size(self, key: str, number: int) -> int | None:
+        try:
+            reply = await self.send("HEAD", key, {"partNumber": str(number)})
+        except (Transient, NotFound):
+            raise
+        except StorageError:
+            return None
+        tells = reply.status == 206 or "x-amz-mp-parts-count" in reply.headers
+        return int(reply.headers["content-length"]) if tells else None
+
+    async def put(self, key: str, data: bytes, md5: bytes) -> None:
+        await self.send("PUT", _listable(key), headers={**_content_md5(md5), CHECKSUM: md5.hex()}, body=data)
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        if len(keys) == 1:
+            await self.send("DELETE", keys[0])
+            return
+        names = (escape(key).replace("\r", "&#13;") for key in keys)  # a parser reads a bare CR as LF
+        objects = "".join(f"<Object><Key>{name}</Key></Object>" for name in names)
+        body = f"<Delete><Quiet>true</Quiet>{objects}</Delete>".encode()
+        headers = _content_md5(hashlib.md5(body, usedforsecurity=False).digest())
+        reply = await self.send("POST", query={"delete": ""}, headers=headers, body=body, slow=True)
+        for failure in parse(reply.body, "DeleteResult").findall("Error"):
+            code = failure.findtext("Code")
+            if code != "NoSuchKey":
+                kind = Transient if code in ("InternalError", "SlowDown") else Denied
+                raise kind(f"{self.name}/{failure.findtext('Key')} could not be removed ({code}).")
+
+    async def begin_upload(self, key: str, checksum: str, part_size: int) -> str:
+        notes = {PART_SIZE: str(part_size), **({CHECKSUM: checksum} if checksum else {})}
+        reply = await self.send("POST", _listable(key), {"uploads": ""}, notes, b"")
+        return parse(reply.body, "InitiateMultipartUploadResult").findtext("UploadId", "")
+
+    async def put_part(self, key: str, upload: str, number: int, data: bytes, md5: bytes) -> str:
+        reply = await self.send("PUT", key, {"partNumber": str(number), "uploadId": upload}, _content_md5(md5), data)
+        return reply.headers["etag"].strip('"')
+
+    async def list_parts(self, key: str, upload: str) -> dict[int, str]:
+        parts: dict[int, str] = {}
+        while True:
+            after = max(parts, default=0)
+            reply = await self.send("GET", key, {"uploadId": upload, "part-number-marker": str(after)})
+            root = parse(reply.body, "ListPartsResult")
+            for part in root.findall("Part"):
+                parts[int(part.findtext("PartNumber", ""))] = part.findtext("ETag", "").strip('"')
+            if root.findtext("IsTruncated") != "true" or max(parts, default=0) == after:
+                return parts
+
+    async def list_uploads(self, key: str) -> list[str]:
+        root = parse((await self.send("GET", query={"uploads": "", "prefix": key})).body, "ListMultipartUploadsResult")
+        return [item.findtext("UploadId", "") for item in root.findall("Upload") if item.findtext("Key") == key]
+
+    async def finish_upload(self, key: str, upload: str, etags: Sequence[str]) -> None:
+        parts = (
+            f'<Part><PartNumber>{n}</PartNumber><ETag>"{escape(tag)}"</ETag></Part>' for n, tag in enumerate(etags, 1)
+        )
+        body = f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>".encode()
+        reply = await self.send("POST", key, {"uploadId": upload}, body=body, slow=True)
+        parse(reply.body, "CompleteMultipartUploadResult")
+
+    async def abort_upload(self, key: str, upload: str) -> None:
+        await self.send("DELETE", key, {"uploadId": upload})
+
+    async def copy_from(self, source: "S3Store", source_key: str, etag: str, key: str) -> str:
+        """Copy inside the server, and return the copy's ETag."""
+        reply = await self.send("PUT", _listable(key), None, _origin(source, source_key, etag), b"", slow=True)
+        return parse(reply.body, "CopyObjectResult").findtext("ETag", "").strip('"')
+
+    async def copy_part_from(
+        self, source: "S3Store", source_key: str, etag: str, part: range, key: str, upload: str, number: int
+    ) -> str:
+        headers = {
+            **_origin(source, source_key, etag),
+            "x-amz-copy-source-range": f"bytes={part.start}-{part.stop - 1}",
+        }
+        reply = await self.send("PUT", key, {"partNumber": str(number), "uploadId": upload}, headers, b"", slow=True)
+        return parse(reply.body, "CopyPartResult").findtext("ETag", "").strip('"')
+
+
+def _origin(source: S3Store, key: str, etag: str) -> dict[str, str]:
+    return {"x-amz-copy-source": quote(f"/{source.bucket}/{key}"), "x-amz-copy-source-if-match": f'"{etag}"'}

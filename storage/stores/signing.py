@@ -1,0 +1,89 @@
+"""Finding keys, and signing requests with them (AWS Signature Version 4)."""
+
+import functools
+import hashlib
+import hmac
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from mslaunch.storage.errors import NoKeys, Transient
+
+UNSIGNED = "UNSIGNED-PAYLOAD"  # a body is covered by its signed Content-MD5 instead
+
+
+@dataclass(frozen=True)
+class Keys:
+    access: str = field(repr=False)
+    secret: str = field(repr=False)
+    token: str | None = field(repr=False)
+
+
+def current_keys() -> Keys:
+    """The environment's keys, which spare us botocore's import, or else whatever botocore finds and refreshes."""
+    get = os.environ.get
+    access, secret = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY")
+    if access and secret:
+        token = get("AWS_SESSION_TOKEN") or get("AWS_SECURITY_TOKEN")
+        return Keys(access.strip(), secret.strip(), token and token.strip())
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    try:
+        provider = _provider(get("AWS_PROFILE"), get("AWS_SHARED_CREDENTIALS_FILE"), get("AWS_CONFIG_FILE"))
+    except BotoCoreError as error:
+        raise NoKeys(f"The keys for the store could not be loaded: {error}") from None
+    try:
+        found = provider.get_frozen_credentials()
+    except (BotoCoreError, ClientError) as error:
+        raise Transient(f"the keys could not be refreshed: {error}") from None
+    return Keys(found.access_key, found.secret_key, found.token)
+
+
+@functools.lru_cache(maxsize=1)
+def _provider(*_environment: str | None) -> Any:
+    import botocore.session
+
+    if provider := botocore.session.Session().get_credentials():
+        return provider
+    raise NoKeys(
+        "No keys were found for the store. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+        "or AWS_PROFILE to a profile of ~/.aws/credentials."
+    )
+
+
+def were_rotated(refused: Keys) -> bool:
+    """Load the keys afresh, and tell whether they are others by now."""
+    if current_keys() == refused:
+        _provider.cache_clear()
+    return current_keys() != refused
+
+
+@functools.lru_cache(maxsize=8)
+def _signing_key(secret: str, scope: str) -> bytes:
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return key
+
+
+def sign(keys: Keys, region: str, method: str, path: str, query: str, headers: dict[str, str]) -> list[str]:
+    """The header lines to send. `path` and `query` are in canonical form, and the names in `headers` lower-case."""
+    now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    headers = {**headers, "x-amz-content-sha256": UNSIGNED, "x-amz-date": now}
+    if keys.token:
+        headers["x-amz-security-token"] = keys.token
+    names = sorted(headers)
+    lines = [f"{name}:{headers[name]}" for name in names]
+    signed, scope = ";".join(names), f"{now[:8]}/{region}/s3/aws4_request"
+    request = hashlib.sha256("\n".join([method, path, query, *lines, "", signed, UNSIGNED]).encode()).hexdigest()
+    text = f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{request}".encode()
+    signature = hmac.new(_signing_key(keys.secret, scope), text, "sha256").hexdigest()
+    return [
+        *lines,
+        f"Authorization: AWS4-HMAC-SHA256 Credential={keys.access}/{scope}, "
+        f"SignedHeaders={signed}, Signature={signature}",
+    ]
+
+
+os.register_at_fork(after_in_child=_provider.cache_clear)  # it holds locks and connections
