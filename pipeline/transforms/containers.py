@@ -19,6 +19,24 @@ def check_operations(name: str, operations: Any) -> None:
             raise TypeError(f"{name} holds the class {operation.__name__}. Write {operation.__name__}(...).")
 
 
+# What MindSpore has no C++ version of.
+_PYTHON_ONLY = {
+    *("FiveCrop", "Grayscale", "HsvToRgb", "LinearTransformation", "MixUp", "RandomErasing", "RandomGrayscale"),
+    *("RandomOrder", "RandomPerspective", "RgbToHsv", "TenCrop", "ToNumpy", "ToPIL"),
+}
+
+
+def _is_python_only(operation: Any) -> bool:
+    if not is_builtin(operation):
+        return False
+    inner = getattr(operation, "transforms", ())
+    return (
+        type(operation).__name__ in _PYTHON_ONLY
+        or getattr(operation, "to_pil", False)
+        or any(map(_is_python_only, inner))
+    )
+
+
 class Container(Transform):
     """Runs in turn the operations that `choose` picks for a row. They share the row's draws."""
 
@@ -55,6 +73,10 @@ class Compose(Container):
 
     def parts(self) -> Sequence[Any]:
         return [part for each in self.transforms for part in (each.parts() if is_builtin(each) else [each])]
+
+    def returns_tuple(self, values: tuple[Any, ...]) -> bool:
+        """As in MindSpore, a direct call that involves Pillow gives a tuple even of one, and scripts index it."""
+        return any(hasattr(value, "getbands") for value in values) or any(map(_is_python_only, self.transforms))
 
     @property
     def is_random(self) -> bool:

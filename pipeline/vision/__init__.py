@@ -32,6 +32,17 @@ from mslaunch.pipeline.vision.enums import (
     SliceMode,
 )
 from mslaunch.pipeline.vision.erasing import CutOut, Erase, RandomErasing
+from mslaunch.pipeline.vision.files import (
+    encode_jpeg,
+    encode_png,
+    get_image_num_channels,
+    get_image_size,
+    read_file,
+    read_image,
+    write_file,
+    write_jpeg,
+    write_png,
+)
 from mslaunch.pipeline.vision.filters import AdjustSharpness, GaussianBlur, RandomAdjustSharpness, RandomSharpness
 from mslaunch.pipeline.vision.flipping import HorizontalFlip, RandomHorizontalFlip, RandomVerticalFlip, VerticalFlip
 from mslaunch.pipeline.vision.geometry import (
@@ -66,6 +77,7 @@ from mslaunch.pipeline.vision.tone import (
     RandomSolarize,
     Solarize,
 )
+from mslaunch.pipeline.vision.video import DecodeVideo, VideoDecoder, read_video, read_video_timestamps
 
 __all__ = [
     "HWC2CHW",
@@ -88,6 +100,7 @@ __all__ = [
     "CutMixBatch",
     "CutOut",
     "Decode",
+    "DecodeVideo",
     "Equalize",
     "Erase",
     "FiveCrop",
@@ -153,4 +166,16 @@ __all__ = [
     "TrivialAugmentWide",
     "UniformAugment",
     "VerticalFlip",
+    "VideoDecoder",
+    "encode_jpeg",
+    "encode_png",
+    "get_image_num_channels",
+    "get_image_size",
+    "read_file",
+    "read_image",
+    "read_video",
+    "read_video_timestamps",
+    "write_file",
+    "write_jpeg",
+    "write_png",
 ]

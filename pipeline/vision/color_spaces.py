@@ -6,7 +6,15 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_choice, check_type
 from mslaunch.pipeline.vision.enums import ConvertMode
-from mslaunch.pipeline.vision.images import ImageTransform, Picture, Sometimes, Takes, channels_of, check_channels
+from mslaunch.pipeline.vision.images import (
+    ImageTransform,
+    Picture,
+    Sometimes,
+    Takes,
+    channels_of,
+    check_channels,
+    check_three_channels,
+)
 from mslaunch.pipeline.vision.libraries import cv2
 
 
@@ -69,9 +77,7 @@ class _PlaneConversion(ImageTransform):
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         axis = 2 if self.is_hwc else 0
-        if image.ndim != 3 or image.shape[axis] != 3:
-            layout = "(H, W, 3)" if self.is_hwc else "(3, H, W)"
-            raise ValueError(f"{type(self).__name__}(is_hwc={self.is_hwc}) needs shape {layout}, got {image.shape}")
+        check_three_channels(type(self).__name__, image, self.is_hwc)
         return np.stack(self.convert(np.moveaxis(image, axis, 0).astype(np.float64, order="C")), axis)
 
 

@@ -66,20 +66,22 @@ class CutOut(RandomImageTransform):
         check_int("CutOut: num_patches", self.num_patches, 1)
         check_type("CutOut: is_hwc", self.is_hwc, bool)
 
-    def draw(self, draws: Draws, image: np.ndarray) -> list[list[int]]:
-        """The (top, left) of each square."""
+    def draw(self, draws: Draws, image: np.ndarray) -> list[tuple[slice, ...]]:
         size = image.shape[:2] if self.is_hwc else image.shape[-2:]
         if self.length > min(size):
             raise ValueError(
                 f"CutOut: a square of {self.length} does not fit in an image of shape {image.shape}. "
                 f"Check is_hwc={self.is_hwc}."
             )
-        return [[draws.integer(-self.length, side) for side in size] for _ in range(self.num_patches)]
+        return [tuple(self._span(draws, side) for side in size) for _ in range(self.num_patches)]
 
-    def apply(self, image: np.ndarray, corners: list[list[int]]) -> np.ndarray:
+    def _span(self, draws: Draws, side: int) -> slice:
+        start = draws.integer(-self.length, side)
+        return slice(max(start, 0), start + self.length)
+
+    def apply(self, image: np.ndarray, squares: list[tuple[slice, ...]]) -> np.ndarray:
         erased = image.copy()
-        for corner in corners:
-            square = tuple(slice(max(start, 0), start + self.length) for start in corner)
+        for square in squares:
             erased[square if self.is_hwc else (..., *square)] = 0
         return erased
 

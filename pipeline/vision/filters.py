@@ -6,7 +6,6 @@ import numpy as np
 
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import Interval, Size, check_factor, check_length, int_pair, interval
-from mslaunch.pipeline.vision.color import blend
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
     Picture,
@@ -27,7 +26,8 @@ def adjust_sharpness(image: Picture, factor: float) -> Picture:
     smooth = like(image, without_ipp(cv2.filter2D, image, -1, _SMOOTH))
     for edge in np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]:
         smooth[edge] = image[edge]
-    return blend(smooth, image, factor)
+    factor = float(np.float32(factor))
+    return like(image, cv2.addWeighted(image, factor, smooth, 1 - factor, 0))
 
 
 @dataclass(frozen=True)

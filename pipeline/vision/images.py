@@ -71,6 +71,12 @@ def check_channels(name: str, image: Picture, *counts: int) -> None:
         raise ValueError(f"{name} needs an (H, W, C) image with {' or '.join(map(str, counts))} channels, got {found}")
 
 
+def check_three_channels(name: str, image: np.ndarray, is_hwc: bool) -> None:
+    if image.ndim != 3 or image.shape[2 if is_hwc else 0] != 3:
+        layout = "(H, W, 3)" if is_hwc else "(3, H, W)"
+        raise ValueError(f"{name}(is_hwc={is_hwc}) needs shape {layout}, got {image.shape}")
+
+
 def check_uint8(name: str, image: np.ndarray) -> None:
     if image.dtype != np.uint8:
         raise TypeError(f"{name} needs a uint8 image, got {image.dtype}. Put it before ToTensor, Rescale or Normalize.")
@@ -121,9 +127,9 @@ class RandomImageTransform(ImageTransform, RandomTransform):
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
         if len(values) < 2 or not self.takes_many:
             image = self._only_image(values)
-            return (self._apply_to_frames(image, self.draw(draws, _first_frame(image))),)
+            return (self._apply_to_frames(image, self.draw(draws, first_frame(image))),)
         images = [self._operand(value) for value in values]
-        drawn = self.draw(draws, *map(_first_frame, images))
+        drawn = self.draw(draws, *map(first_frame, images))
         return tuple(self._apply_to_frames(image, drawn) for image in images)
 
 
@@ -145,7 +151,7 @@ class Sometimes(RandomImageTransform):
         return self.change(image) if chosen else image
 
 
-def _first_frame(image: Picture) -> Picture:
+def first_frame(image: Picture) -> Picture:
     return image if is_pil(image) or image.ndim <= 3 else image[(0,) * (image.ndim - 3)]
 
 

@@ -47,15 +47,17 @@ def _usual_ranges(image: np.ndarray) -> Ranges:
     return _ranges(0.3, 150 / 331 * image.shape[1], 150 / 331 * image.shape[0], 30, 0.9, 4)
 
 
-def _step(draws: Draws, ranges: Ranges, name: str, strength: float) -> Step:
-    """`strength` is from 0 to 1."""
+def _step(draws: Draws, ranges: Ranges, name: str, level: int, bins: int) -> Step:
+    """Computed in float32, as MindSpore does, so that pixels round the same way."""
     weakest, strongest = ranges.get(name, (0, 0))
-    magnitude = weakest + (strongest - weakest) * strength
+    magnitude = float(
+        np.float32(weakest) + np.float32(level) * (np.float32(strongest - weakest) / np.float32(bins - 1))
+    )
     return name, magnitude if name in _UNSIGNED or draws.random() < 0.5 else -magnitude
 
 
-def _any_step(draws: Draws, ranges: Ranges, strength: float) -> Step:
-    return _step(draws, ranges, list(ranges)[draws.integer(0, len(ranges) - 1)], strength)
+def _any_step(draws: Draws, ranges: Ranges, level: int, bins: int) -> Step:
+    return _step(draws, ranges, list(ranges)[draws.integer(0, len(ranges) - 1)], level, bins)
 
 
 class _Policy(RandomImageTransform):
@@ -103,9 +105,9 @@ class AutoAugment(_Policy):
         check_type("AutoAugment: policy", self.policy, AutoAugmentPolicy)
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
-        ranges, policy = _usual_ranges(image), POLICIES[self.policy]
+        ranges, policy = _usual_ranges(image) | {"Solarize": (256, 0)}, POLICIES[self.policy]
         steps = policy[draws.integer(0, len(policy) - 1)]
-        return [_step(draws, ranges, name, strength / 9) for name, prob, strength in steps if draws.random() < prob]
+        return [_step(draws, ranges, name, level, 10) for name, prob, level in steps if draws.random() < prob]
 
 
 @dataclass(frozen=True)
@@ -125,8 +127,8 @@ class RandAugment(_Policy):
         check_int("RandAugment: magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
-        ranges, strength = _usual_ranges(image), self.magnitude / (self.num_magnitude_bins - 1)
-        return [_any_step(draws, ranges, strength) for _ in range(self.num_ops)]
+        ranges = _usual_ranges(image)
+        return [_any_step(draws, ranges, self.magnitude, self.num_magnitude_bins) for _ in range(self.num_ops)]
 
 
 _WIDE_RANGES = _ranges(0.99, 32, 32, 135, 0.99, 2)
@@ -145,8 +147,8 @@ class TrivialAugmentWide(_Policy):
         check_int("TrivialAugmentWide: num_magnitude_bins", self.num_magnitude_bins, 2)
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
-        top = self.num_magnitude_bins - 1
-        return [_any_step(draws, _WIDE_RANGES, draws.integer(0, top) / top)]
+        level = draws.integer(0, self.num_magnitude_bins - 1)
+        return [_any_step(draws, _WIDE_RANGES, level, self.num_magnitude_bins)]
 
 
 @dataclass(frozen=True)

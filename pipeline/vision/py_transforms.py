@@ -1,13 +1,62 @@
-"""MindSpore 1.x's `vision.py_transforms`: today's transforms, but for those below."""
+"""MindSpore 1.x's `vision.py_transforms`, for PIL images and (C, H, W) arrays: today's, but for those below.
 
+Where only the arguments changed, the old name builds today's transform, which can then be fused and serialized.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from mslaunch.pipeline import vision
+from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision import *  # noqa: F403
+from mslaunch.pipeline.vision.images import ImageTransform, check_three_channels
+
+__all__ = [*vision.__all__, "Cutout", "RgbToBgr"]
+
+
+def Decode() -> vision.Decode:  # type: ignore[no-redef]
+    return vision.Decode(to_pil=True)
+
+
+def Normalize(mean: Sequence[float], std: Sequence[float]) -> vision.Normalize:  # type: ignore[no-redef]
+    return vision.Normalize(mean, std, is_hwc=False)
+
+
+def NormalizePad(  # type: ignore[no-redef]
+    mean: Sequence[float], std: Sequence[float], dtype: str = "float32"
+) -> vision.NormalizePad:
+    return vision.NormalizePad(mean, std, dtype, is_hwc=False)
+
+
+def ToType(output_type: Any) -> vision.ToType:  # type: ignore[no-redef]
+    return vision.ToType(output_type)
 
 
 @dataclass(frozen=True)
-class Normalize(vision.Normalize):  # type: ignore[no-redef]
-    """Takes (C, H, W), as `ToTensor` gives it."""
+class Cutout(vision.CutOut):
+    """Unlike `CutOut`'s, each square has its centre inside the image, and an even side."""
 
     is_hwc: bool = field(default=False, init=False)
+
+    def _span(self, draws: Draws, side: int) -> slice:
+        centre = draws.integer(0, side)
+        return slice(max(centre - self.length // 2, 0), centre + self.length // 2)
+
+
+@dataclass(frozen=True)
+class RgbToBgr(ImageTransform):
+    """Reverse the channels."""
+
+    is_hwc: bool = False
+
+    def __post_init__(self) -> None:
+        check_type("RgbToBgr: is_hwc", self.is_hwc, bool)
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        axis = 2 if self.is_hwc else 0
+        check_three_channels("RgbToBgr", image, self.is_hwc)
+        return np.flip(image, axis).copy()

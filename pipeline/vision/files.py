@@ -1,0 +1,114 @@
+"""Reading, encoding and writing images. A file name may be a URL."""
+
+import os
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.engine.transform import as_operand
+from mslaunch.pipeline.vision.decoding import ImageFile
+from mslaunch.pipeline.vision.enums import ImageReadMode
+from mslaunch.pipeline.vision.images import (
+    Picture,
+    channels_of,
+    check_channels,
+    check_image,
+    check_uint8,
+    first_frame,
+    size_of,
+)
+from mslaunch.pipeline.vision.libraries import cv2
+
+FileName = str | os.PathLike
+
+
+def open_file(owner: str, filename: FileName, mode: str = "rb") -> IO[bytes]:
+    from mslaunch import storage
+
+    check_type(f"{owner}: filename", filename, str, os.PathLike)
+    return storage.open(os.fspath(filename), mode)
+
+
+def read_file(filename: FileName) -> np.ndarray:
+    """A file's bytes, as uint8."""
+    with open_file("read_file", filename) as file:
+        return np.frombuffer(bytearray(file.read()), np.uint8)
+
+
+def write_file(filename: FileName, data: np.ndarray) -> None:
+    """Write uint8 `data`, of one axis."""
+    data = np.asarray(as_operand(data))
+    if data.dtype != np.uint8 or data.ndim != 1:
+        raise TypeError(f"write_file needs uint8 data of one axis, got {data.dtype} {data.shape}")
+    with open_file("write_file", filename, "wb") as file:
+        file.write(data.tobytes())
+
+
+def read_image(filename: FileName, mode: ImageReadMode = ImageReadMode.UNCHANGED) -> np.ndarray:
+    """(H, W, 3) in RGB, or (H, W, 1). UNCHANGED keeps grey as grey and 16 bits as 16, but drops transparency."""
+    check_type("read_image: mode", mode, ImageReadMode)
+    with open_file("read_image", filename) as file:
+        data = file.read()
+    try:
+        ImageFile(data)  # refuses what is truncated, which OpenCV would fill with grey, or too large
+    except ValueError as error:
+        raise ValueError(f"{filename}: {error}") from None
+    flags = cv2.IMREAD_UNCHANGED, cv2.IMREAD_GRAYSCALE, cv2.IMREAD_COLOR
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags[mode])
+    if image is None:
+        raise ValueError(f"{filename} is not a whole JPEG, PNG, BMP or TIFF image")
+    return image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+def _encode(owner: str, image: Picture, suffix: str, options: Sequence[int]) -> np.ndarray:
+    pixels = np.asarray(as_operand(image))
+    check_image(owner, pixels)
+    check_uint8(owner, pixels)
+    check_channels(owner, pixels, 1, 3)
+    if pixels.ndim > 3:
+        raise ValueError(f"{owner} takes one image, got shape {pixels.shape}")
+    done, encoded = cv2.imencode(
+        suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if channels_of(pixels) == 3 else pixels, options
+    )
+    if not done:
+        raise ValueError(f"{owner}: the format cannot hold an image of shape {pixels.shape}")
+    return encoded.ravel()
+
+
+def encode_jpeg(image: Picture, quality: int = 75) -> np.ndarray:
+    """The bytes of a JPEG file for an RGB or grey image."""
+    check_int("encode_jpeg: quality", quality, 1, 100)
+    return _encode("encode_jpeg", image, ".jpg", [cv2.IMWRITE_JPEG_QUALITY, quality])
+
+
+def encode_png(image: Picture, compression_level: int = 6) -> np.ndarray:
+    """The bytes of a PNG file for an RGB or grey image."""
+    check_int("encode_png: compression_level", compression_level, 0, 9)
+    options = [cv2.IMWRITE_PNG_COMPRESSION, compression_level, cv2.IMWRITE_PNG_STRATEGY, cv2.IMWRITE_PNG_STRATEGY_RLE]
+    return _encode("encode_png", image, ".png", options)
+
+
+def write_jpeg(filename: FileName, image: Picture, quality: int = 75) -> None:
+    write_file(filename, encode_jpeg(image, quality))
+
+
+def write_png(filename: FileName, image: Picture, compression_level: int = 6) -> None:
+    write_file(filename, encode_png(image, compression_level))
+
+
+def _checked(owner: str, image: Any) -> Picture:
+    if not isinstance(image, np.ndarray) and not hasattr(image, "getbands"):
+        raise TypeError(f"{owner} needs an array or a PIL image, got {type(image).__name__}")
+    check_image(owner, image)
+    return image
+
+
+def get_image_size(image: Picture) -> list[int]:
+    """[height, width]."""
+    return list(size_of(first_frame(_checked("get_image_size", image))))
+
+
+def get_image_num_channels(image: Picture) -> int:
+    return channels_of(_checked("get_image_num_channels", image))
