@@ -86,7 +86,7 @@ class Cache:
             status = os.stat(self.path(name))
             if (status.st_size, status.st_mtime_ns) != (size, SEALED_NS):
                 return False
-            with self.locks.briefly("ledger", "the cache"):
+            with self._alone():
                 os.link(self.path(name), path)
         except FileNotFoundError:
             return False
@@ -103,7 +103,7 @@ class Cache:
                 os.utime(file.fileno(), ns=(time.time_ns(), SEALED_NS))
                 if link:
                     os.link(path + PARTIAL, link)
-                with self.locks.briefly("ledger", "the cache"):  # a count in progress could miss both names
+                with self._alone():  # a count in progress could miss both names
                     os.rename(path + PARTIAL, path)
             except BaseException:
                 with contextlib.suppress(FileNotFoundError):
@@ -134,9 +134,12 @@ class Cache:
             "or read on demand with `mode: fuse` or the dataset's URL."
         )
 
+    def _alone(self) -> contextlib.AbstractContextManager[None]:
+        return self.locks.hold("ledger", "the cache", briefly=True)
+
     @contextlib.contextmanager
     def _accounts(self) -> Iterator[list[int]]:
-        with self.locks.briefly("ledger", "the cache"):
+        with self._alone():
             recorded = os.pread(self._ledger, LEDGER.size, 0)
             if len(recorded) == LEDGER.size:
                 yield list(LEDGER.unpack(recorded))

@@ -101,7 +101,8 @@ async def likely_layout(store: Store, key: str, details: Details) -> Layout:
         return [range(size)]
     if details.part_size and -(-size // details.part_size) == count:
         return cut(size, details.part_size)
-    steps = [await retried(store, store.part_size, key, 1), *USUAL_PART_SIZES, -(-size // (count * MIB)) * MIB]
+    first = await retried(store, store.part_size, key, 1)
+    steps = [first, *USUAL_PART_SIZES, -(-size // (count * MIB)) * MIB]
     return next((cut(size, step) for step in steps if step and -(-size // step) == count), None)
 
 

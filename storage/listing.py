@@ -19,6 +19,7 @@ class Listing:
 
     def __init__(self, packs: list[bytes]) -> None:
         self._packs = packs
+        self.is_short = len(packs) <= 1
 
     def __bool__(self) -> bool:
         return bool(self._packs)
@@ -103,7 +104,8 @@ async def list_tree(store: Store, root: str) -> Listing:
         await for_each(list(below), descend, LANES)
         packs = []
         for are_folders, run in groupby(children, key=lambda entry: entry.key in below):
-            packs += [found for folder in run for found in below[folder.key]] if are_folders else [pack(run)]
+            entries = list(run)
+            packs += [found for folder in entries for found in below[folder.key]] if are_folders else [pack(entries)]
         return packs
 
     return Listing(await tree(root))

@@ -73,8 +73,9 @@ class Locks:
             self.release(name)
 
     @contextlib.contextmanager
-    def briefly(self, name: str, what: str) -> Iterator[None]:
-        waits = pauses(what, 120, first=0.0001)
+    def hold(self, name: str, what: str, briefly: bool = False) -> Iterator[None]:
+        """As `claim`, but blocking the thread."""
+        waits = pauses(what, 120, first=0.0001) if briefly else pauses(what)
         while not self.take(name):
             time.sleep(next(waits))
         try:

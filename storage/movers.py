@@ -69,9 +69,9 @@ async def shared_checksum(source: Place, version: Version, target: Place, presen
 
 async def _matches(path: str, store: Store, key: str, version: Version) -> str | None:
     count, layout = checksums.part_count(version.etag), checksums.upload_layout(version.size)
-    if count == 0 or count == len(layout or ()):  # most often the listing's ETag is enough
-        if await _file_checksum(path, version.size, layout if count else None) == version.etag:
-            return version.etag
+    cut_as_ours = count in (0, len(layout or ()))  # then the listing's ETag is enough
+    if cut_as_ours and await _file_checksum(path, version.size, layout if count else None) == version.etag:
+        return version.etag
     details = await retried(store, store.stat, key)
     expected = download.expected_checksum(details)
     if not expected or details.version != version:

@@ -1,11 +1,48 @@
-"""Lists a prefix into a snapshot."""
+"""Lists a prefix into a snapshot. Processes that ask while another is listing share its result, and its memory."""
 
-from mslaunch.storage import loop, stores
-from mslaunch.storage.listing import list_tree
+import contextlib
+import mmap
+import os
+import shutil
+import tempfile
+import time
+from typing import IO
+
+from mslaunch.storage import cached, loop, snapshot_format, stores
+from mslaunch.storage.cache import Cache, entry_name
+from mslaunch.storage.listing import Listing, list_tree
 from mslaunch.storage.snapshot import Snapshot
 from mslaunch.storage.urls import as_prefix
 
 
 def list_once(url: str) -> Snapshot:
     store, key = stores.locate(url)
-    return Snapshot.of(url, loop.run(list_tree(store, as_prefix(key))).drain())
+    cache = cached.usable_cache()
+    if cache is None:
+        return Snapshot.of(url, loop.run(list_tree(store, as_prefix(key))).drain())
+    name, asked = entry_name(store.identity, url, "listing"), time.time_ns()
+    with cache.locks.hold(name, f"the listing of {url}"):
+        with contextlib.suppress(FileNotFoundError), open(cache.path(name), "rb") as file:
+            if asked < os.fstat(file.fileno()).st_ctime_ns <= time.time_ns():  # an older one may be out of date
+                return _mapped(file, url)
+        listing = loop.run(list_tree(store, as_prefix(key)))
+        if not listing.is_short:
+            with contextlib.suppress(OSError):  # no room on disk
+                return _shared(cache, name, url, listing)
+        return Snapshot.of(url, listing.drain())
+
+
+def _shared(cache: Cache, name: str, url: str, listing: Listing) -> Snapshot:
+    with tempfile.TemporaryFile(dir=cache.folder) as own:
+        snapshot_format.write(own, url, listing)
+        with contextlib.suppress(OSError):
+            with cache.writing(name, own.tell()) as entry:
+                own.seek(0)
+                shutil.copyfileobj(own, entry)
+            with open(cache.path(name), "rb") as entry:
+                return _mapped(entry, url)
+        return _mapped(own, url)
+
+
+def _mapped(file: IO[bytes], url: str) -> Snapshot:
+    return Snapshot(snapshot_format.read(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), url))

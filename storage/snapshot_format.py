@@ -10,7 +10,7 @@ import mmap
 from array import array
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, islice
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from mslaunch.storage.errors import StorageError
 
@@ -35,7 +35,7 @@ def decode(raw: bytes) -> str:
     return raw.decode("utf-8", "surrogateescape")
 
 
-def write(file: BinaryIO, url: str, entries: Iterable[Sequence[Any]]) -> None:
+def write(file: IO[bytes], url: str, entries: Iterable[Sequence[Any]]) -> None:
     """`entries` start with key, size and ETag, in the byte order of their keys. A folder's key ends in a slash."""
     offsets, sizes, folders = array("q", [file.write(MAGIC)]), array("q"), {""}
     remaining = iter(entries)

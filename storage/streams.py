@@ -1,4 +1,4 @@
-"""File objects: a seekable reader of one version, and writers that replace their file only when closed in good order."""
+"""File objects: a seekable reader of one version, and writers that replace a file only when closed in good order."""
 
 import io
 import logging
