@@ -1,0 +1,267 @@
+"""One node's life: stage, meet the others, run the ranks, store the outputs, and record how it ended."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from pathlib import Path
+from typing import TypeVar
+
+from mslaunch.launcher.agent.log import NodeLog
+from mslaunch.launcher.agent.outputs import Interruption, Outputs
+from mslaunch.launcher.agent.peers import Peers
+from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
+from mslaunch.launcher.agent.staging import Stage
+from mslaunch.launcher.agent.transfers import failed_transfers
+from mslaunch.launcher.agent.workspace import View, Workspace
+from mslaunch.launcher.entries import Heartbeat, Outcome, Phase, Stop
+from mslaunch.launcher.home import work_folder
+from mslaunch.launcher.record import STORE_ERRORS, Attempt
+from mslaunch.launcher.spec import KEY_VARIABLES
+
+_T = TypeVar("_T")
+_GRACE_AFTER_A_DEATH = 5  # the survivors usually hang in a collective, and must be gone within ten seconds
+_MAX_WARNINGS = 50
+
+
+class Node:
+    def __init__(self, attempt: Attempt, index: int, view: View, address: str) -> None:
+        self._attempt, self._index, self._address = attempt, index, address
+        self._job = attempt.record.submission()
+        self._spec = self._job.spec
+        work_folder().mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=f"{self._job.id}-{attempt.number}-{index}-", dir=work_folder()))
+        (folder / "spool").mkdir()
+        secrets = (os.environ.get(name, "") for name in (*KEY_VARIABLES[1:], *self._spec.secrets))
+        self._log = NodeLog(attempt, index, folder / "log.jsonl", secrets)
+        self._workspace = Workspace(self._spec, folder, view)
+        self._ranks = Ranks(self._log)
+        self._peers = Peers(self._spec, attempt, index, self._heartbeat)
+        self._outputs = Outputs(self._spec, attempt, index, folder / "spool", self._warn)
+        self._stage = Stage(self._job, attempt, self._workspace, self._log)
+        self._phases: dict[Phase, float] = {"staging": time.time()}
+        self._warnings: list[str] = []
+        self._script_ended = threading.Event()
+        self._uploader: Future[None] | None = None
+        self._started = False
+        self.recorded = True
+
+    def preempt(self) -> None:
+        if "uploading" not in self._phases:
+            self._peers.report(Stop(cause="preempted", reason=f"Node {self._index} was told to stop by a signal."))
+
+    def run(self) -> Outcome:
+        self._peers.start()
+        self._log.take_over(logging.getLogger("mslaunch"))
+        _in_background(self._ship_logs)
+        interruption = None
+        try:
+            interruption = self._run_script()
+        except Exception as error:
+            if not isinstance(error, STORE_ERRORS):
+                self._log.note(traceback.format_exc())
+            self._peers.report(Stop(cause="setup", reason=self._log.hide_secrets(str(error))))
+            interruption = Interruption(crashed=True)
+        finally:
+            self._script_ended.set()
+            self._ranks.close()
+        outcome, keep = self._store_outputs(interruption) if self._started else (Outcome(stop=self._peers.stop), False)
+        self._stage.release()
+        return self._conclude(outcome, keep)
+
+    def _run_script(self) -> Interruption | None:
+        if self._peers.stop or not _finishes(_in_background(self._prepare), lambda: self._peers.stop is not None):
+            return None
+        self._enter("waiting")
+        meeting = self._peers.meet(self._address)
+        if meeting is None or self._peers.stop:
+            return None
+        self._started = True
+        self._ranks.start(self._stage.commands(self._index, meeting))
+        self._enter("running")
+        self._uploader = _in_background(self._keep_uploading)
+        return self._supervise()
+
+    def _prepare(self) -> None:
+        self._stage.prepare(announce=self._index == 0)
+        self._outputs.folders = [self._workspace.real(output.path) for output in self._spec.outputs]
+        if self._attempt.number > 1:
+            self._log.note(f"Attempt {self._attempt.number}: restored {self._outputs.restore()} output files")
+
+    def _supervise(self) -> Interruption | None:
+        began = all_alive = time.monotonic()
+        while True:
+            codes = self._ranks.exit_codes()
+            if failed := {rank: code for rank, code in codes.items() if code}:
+                rank = max(failed, key=lambda rank: failed[rank] > 128)
+                self._peers.report(_rank_failure(rank, failed[rank], self._job.id))
+                return self._stop_ranks(all_alive)
+            if all(code == 0 for rank, code in codes.items() if rank != SCHEDULER):
+                return self._stop_leftovers()
+            if self._spec.timeout and time.monotonic() > began + self._spec.timeout:
+                self._peers.report(
+                    Stop(cause="timeout", reason=f"The script ran past its timeout of {self._spec.timeout:g}s.")
+                )
+            if self._peers.stop:
+                return self._stop_ranks(time.monotonic())
+            moment = time.monotonic()
+            if self._ranks.watch() and self._ranks.exit_codes() == codes:
+                all_alive = moment
+            time.sleep(0.02 if time.monotonic() < began + 2 else 0.1)
+
+    def _stop_ranks(self, since: float) -> Interruption:
+        """`since` is when the trouble began: processes that were gone before then closed their files in peace."""
+        self._script_ended.set()
+        self._enter("stopping")
+        files = self._outputs.scan()
+        self._ranks.look()
+        disturbed = self._ranks.writing_since(since)
+        still_running = all(code is None for code in self._ranks.exit_codes().values())
+        self._ranks.terminate()
+        after_a_death = self._peers.stop is not None and self._peers.stop.cause in ("script", "lost", "setup")
+        grace = min(self._spec.grace_period, _GRACE_AFTER_A_DEATH) if after_a_death else self._spec.grace_period
+        deadline = time.monotonic() + grace
+        while self._ranks.look() and time.monotonic() < deadline and not self._peers.forced:
+            time.sleep(0.05)
+        killed = self._ranks.kill()
+        codes = [code or 0 for code in self._ranks.exit_codes().values()]
+        return Interruption(
+            cut_off=self._ranks.writing_since(since) if killed or max(codes) > 128 else set(),
+            disturbed=disturbed,
+            earlier=files if still_running else {},
+            crashed=bool(killed or any(codes)),
+        )
+
+    def _stop_leftovers(self) -> Interruption | None:
+        """Helpers such as multiprocessing's, and MindSpore's scheduler, leave by themselves in a moment."""
+        deadline = time.monotonic() + (_GRACE_AFTER_A_DEATH if self._spec.msrun else 1)
+        while (left := self._ranks.look()) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if not left:
+            return None
+        self._warn(
+            f"The command left {len(left)} processes running, which were stopped. To let them finish, end it with `wait`."
+        )
+        return self._stop_ranks(time.monotonic())
+
+    def _keep_uploading(self) -> None:
+        while not self._script_ended.wait(self._spec.upload_interval):
+            with contextlib.suppress(OSError):  # the last upload meets the same error, and reports it
+                self._outputs.sync(self._ranks.writing_now, self._script_ended.wait)
+            if self._outputs.error:
+                self._log.note(f"Some outputs could not be uploaded yet: {self._outputs.error}")
+
+    def _store_outputs(self, interruption: Interruption | None) -> tuple[Outcome, bool]:
+        """How this node ended, and whether its folder holds something that is nowhere else."""
+        # A stop that arrives after every rank has succeeded comes too late to matter here.
+        succeeded = not any(self._ranks.exit_codes().values()) and interruption is None
+        stop = None if succeeded else self._peers.stop
+        self._enter("uploading")
+
+        def upload() -> None:
+            wait([self._uploader] if self._uploader else [])
+            self._outputs.finish(interruption)
+
+        finished = _finishes(_in_background(upload), lambda: self._peers.forced)
+        lost_uploads, failed_downloads = failed_transfers(self._stage.journal, self._outputs.stored)
+        for message in failed_downloads:
+            self._warn(message)
+        unsaved = self._outputs.unsaved()
+        problems = [*lost_uploads, self._outputs.error if finished else "the upload was stopped by force"]
+        kept = f"on {socket.gethostname()} in {', '.join(map(str, self._outputs.folders))}"
+        if unsaved or any(problems):
+            reason = f"Not everything was stored: {'; '.join(filter(None, problems[-4:]))}. The files are kept {kept}"
+            stop = stop or self._peers.stop or Stop(cause="outputs", reason="")
+            stop = stop.model_copy(update={"reason": self._log.hide_secrets(f"{stop.reason} {reason}".strip())})
+        if strays := self._stage.uncollected():
+            self._warn(
+                f"{len(strays)} files were written outside the job's outputs and not uploaded, such as {strays[0]}"
+            )
+        return Outcome(stop=stop, outputs=self._outputs.stored, unsaved=unsaved), bool(
+            unsaved or any(problems) or strays
+        )
+
+    def _conclude(self, outcome: Outcome, keep: bool) -> Outcome:
+        outcome = outcome.model_copy(update={"warnings": self._warnings})
+        self._phases = {**self._phases, "done": time.time()}
+        if not self._log.ship():
+            keep = True
+            outcome.warnings.append(f"The end of the log could not be stored. It is in {self._workspace.folder}.")
+        try:
+            outcome = self._peers.conclude(outcome)
+        except STORE_ERRORS as error:
+            keep = True
+            reason = f"The job's record could not be written: {error}. Its files are kept in {self._workspace.folder}"
+            outcome = Outcome(
+                stop=Stop(cause="outputs", reason=f"{outcome.stop.reason} {reason}" if outcome.stop else reason)
+            )
+            self.recorded = False
+        self._workspace.remove(keep)
+        return outcome
+
+    def _ship_logs(self) -> None:
+        """Each chunk is an object, so they come less often as the job ages."""
+        began, shortest = time.monotonic(), 0.5 if self._attempt.record.in_bucket else 0.1
+        while "done" not in self._phases:
+            time.sleep(min(10, shortest + (time.monotonic() - began) / 120))
+            with contextlib.suppress(FileNotFoundError):
+                self._log.ship()
+
+    def _enter(self, phase: Phase) -> None:
+        self._phases = {**self._phases, phase: time.time()}
+        self._peers.phase_changed()
+
+    def _warn(self, text: str) -> None:
+        if len(self._warnings) < _MAX_WARNINGS:
+            self._warnings.append(self._log.hide_secrets(os.fsencode(text).decode(errors="backslashreplace")))
+
+    def _heartbeat(self) -> Heartbeat:
+        phases = self._phases
+        return Heartbeat(
+            node=self._index,
+            host=socket.gethostname(),
+            folder=str(self._workspace.folder),
+            phase=list(phases)[-1],
+            phases=phases,
+            ranks=self._ranks.exit_codes(),
+            warnings=list(self._warnings),
+        )
+
+
+def _rank_failure(rank: int, code: int, job_id: str) -> Stop:
+    how = f"exited with code {code}"
+    if code - 128 in list(signal.Signals):
+        how = f"was killed by {signal.Signals(code - 128).name} (exit code {code})"
+    if rank == SCHEDULER:
+        return Stop(cause="script", reason=f"MindSpore's scheduler {how}.", exit_code=code)
+    reason = f"The script's rank {rank} {how}. See `mslaunch logs {job_id} --rank {rank}`."
+    return Stop(cause="script", reason=reason, exit_code=code, rank=rank)
+
+
+def _in_background(work: Callable[[], _T]) -> Future[_T]:
+    """On a thread that can be abandoned, which an executor's cannot."""
+    future: Future[_T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _finishes(future: Future[None], abandon: Callable[[], bool]) -> bool:
+    while not wait([future], timeout=0.1).done:
+        if abandon():
+            return False
+    future.result()
+    return True

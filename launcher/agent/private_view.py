@@ -1,0 +1,104 @@
+"""Runs a command in a view of the file system that has extra folders, without changing the host's.
+
+Usage: python -I -S private_view.py PLAN COMMAND...
+
+PLAN is JSON: `root`, an empty folder on disk; `binds`, a list of [source, target, read only], parents first; and
+`cwd`. The view maps paths and is no security boundary. This file runs before each rank, so it imports little.
+"""
+
+import ctypes
+import json
+import os
+import signal
+import sys
+
+CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
+MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_UNBINDABLE, MS_SLAVE = 0x1, 0x20, 0x1000, 0x4000, 0x20000, 0x80000
+MNT_DETACH = 2
+LOCKED_FLAGS = 0x2 | 0x4 | 0x8  # nosuid, nodev, noexec: a user namespace may not clear them
+FAILED = 125
+
+
+def call(function: str, *arguments: object) -> None:
+    encoded = [os.fsencode(argument) if isinstance(argument, str) else argument for argument in arguments]
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*encoded):
+        code = ctypes.get_errno()
+        raise OSError(code, f"{function}: {os.strerror(code)}", *[a for a in arguments if isinstance(a, str)][-1:])
+
+
+def mount(source: str | None, target: str, flags: int) -> None:
+    call("mount", source, target, None, ctypes.c_ulong(flags), None)
+
+
+def unshare() -> None:
+    user, group = os.geteuid(), os.getegid()
+    try:
+        call("unshare", CLONE_NEWNS)
+    except PermissionError:
+        call("unshare", CLONE_NEWNS | CLONE_NEWUSER)
+        for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
+            with open(f"/proc/self/{name}", "w") as file:
+                file.write(text)
+    mount(None, "/", MS_REC | MS_SLAVE)
+
+
+def make_mount_point(path: str, folder: bool) -> None:
+    os.makedirs(path if folder else os.path.dirname(path), exist_ok=True)
+    if not os.path.exists(path):
+        os.close(os.open(path, os.O_CREAT))
+
+
+def mirror(folder: str, root: str, targets: list[str]) -> None:
+    """Bind the host's entries into `root`. Only folders that need a new entry are rebuilt rather than bound."""
+    os.makedirs(root + folder, exist_ok=True)
+    for entry in os.scandir(folder):
+        if entry.path in targets:
+            continue
+        if entry.is_symlink():
+            try:
+                os.symlink(os.readlink(entry.path), root + entry.path)
+            except FileExistsError:  # another rank was first
+                pass
+        elif any(target.startswith(f"{entry.path}/") and not os.path.isdir(target) for target in targets):
+            mirror(entry.path, root, targets)
+        else:
+            make_mount_point(root + entry.path, entry.is_dir())
+            try:
+                mount(entry.path, root + entry.path, MS_BIND | MS_REC)
+            except (FileNotFoundError, PermissionError):  # gone meanwhile, or closed to this user anyway
+                pass
+
+
+def enter(root: str, binds: list[tuple[str, str, bool]], cwd: str) -> None:
+    unshare()
+    mount(root, root, MS_BIND)
+    mount(None, root, MS_UNBINDABLE)  # or the view would contain itself
+    mirror("/", root, [target for _, target, _ in binds])
+    for source, target, read_only in binds:
+        make_mount_point(root + target, os.path.isdir(source))
+        mount(source, root + target, MS_BIND | MS_REC)
+        if read_only:
+            mount(None, root + target, MS_REMOUNT | MS_BIND | MS_RDONLY | os.statvfs(source).f_flag & LOCKED_FLAGS)
+    os.chdir(root)
+    try:
+        call("pivot_root", ".", ".")
+        call("umount2", ".", MNT_DETACH)
+    except (OSError, AttributeError):  # a root that cannot be moved, as on diskless nodes
+        os.chroot(".")
+    os.chdir(cwd)
+
+
+def main() -> None:
+    try:
+        enter(**json.loads(sys.argv[1]))
+    except OSError as error:
+        print(error, file=sys.stderr)
+        sys.exit(FAILED)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        signal.signal(number, signal.SIG_DFL)
+    if command := sys.argv[2:]:
+        os.execv(command[0], command)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,189 @@
+"""A node's ranks and everything that they start: watching them, signalling the right ones, leaving none behind."""
+
+import contextlib
+import os
+import signal
+import stat
+import subprocess
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import psutil
+
+from mslaunch.launcher.agent.log import NodeLog
+from mslaunch.launcher.processes import is_alive
+
+SCHEDULER = -1  # stands where a rank's number would
+# These run the script without passing SIGTERM on.
+_WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "time", "make", "xargs", "conda", "flock"}
+# These read the script's output, and must outlive it or it dies of a broken pipe while saving.
+_FILTERS = {"tee", "cat", "grep", "sed", "awk", "mawk", "gawk", "ts"}
+# Kills the process groups on its last line of input when its input ends, as it does if the agent is killed.
+_WATCHDOG = 'trap "" TERM INT HUP; while read -r line; do all=$line; done; for one in $all; do kill -9 -$one; done'
+
+OpenFile = tuple[int, str]  # inode and base name, which are the same inside and outside a private view
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    env: Mapping[str, str]
+    cwd: str
+
+
+class Ranks:
+    def __init__(self, log: NodeLog) -> None:
+        self._log = log
+        self._ranks: dict[int, subprocess.Popen[bytes]] = {}
+        self._readers: list[threading.Thread] = []
+        self._members: list[psutil.Process] = []
+        self._writing: dict[int, tuple[float, set[OpenFile]]] = {}
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._lock = threading.RLock()
+        self._next_look = 0.0
+
+    def start(self, commands: Mapping[int, Command]) -> None:
+        quiet = subprocess.DEVNULL
+        self._watchdog = subprocess.Popen(
+            ["/bin/sh", "-c", _WATCHDOG],
+            stdin=subprocess.PIPE,
+            stdout=quiet,
+            stderr=quiet,
+            bufsize=0,
+            start_new_session=True,
+        )
+        for rank, command in commands.items():
+            self._ranks[rank] = process = subprocess.Popen(
+                command.argv,
+                env=command.env,
+                cwd=command.cwd,
+                stdin=quiet,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+            self._tell_watchdog(process.pid for process in self._ranks.values())
+            self._readers.append(threading.Thread(target=self._log.read, args=(rank, process.stdout), daemon=True))
+            self._readers[-1].start()
+
+    def exit_codes(self) -> dict[int, int | None]:
+        """As a shell reports them: 128 plus the signal's number for a rank that was killed."""
+        codes = {rank: process.poll() for rank, process in list(self._ranks.items())}
+        return {rank: 128 - code if code and code < 0 else code for rank, code in codes.items()}
+
+    def watch(self) -> bool:
+        """Look as often as a fiftieth of one core allows, and say whether it did."""
+        if time.monotonic() < self._next_look:
+            return False
+        start = time.thread_time()
+        self.look()
+        self._next_look = time.monotonic() + 50 * (time.thread_time() - start)
+        return True
+
+    def look(self) -> list[psutil.Process]:
+        """Find the living processes, even those whose parent is gone, and note which files they are writing."""
+        with self._lock:
+            sessions = {process.pid for process in self._ranks.values()}
+            found = {process.pid: process for process in self._members if process.is_running()}
+            children = defaultdict(list)
+            for pid in psutil.pids():
+                with contextlib.suppress(OSError, psutil.Error):
+                    process = psutil.Process(pid)
+                    children[process.ppid()].append(process)
+                    if os.getsid(pid) in sessions:
+                        found[pid] = process
+            queue = list(found)
+            while queue:
+                new = {child.pid: child for child in children[queue.pop()] if child.pid not in found}
+                found |= new
+                queue += new
+            self._members = [process for process in found.values() if is_alive(process)]
+            now, groups = time.monotonic(), set()
+            self._writing = {pid: seen for pid, seen in self._writing.items() if seen[1]}
+            for process in self._members:
+                with contextlib.suppress(OSError, psutil.Error):
+                    groups.add(os.getpgid(process.pid))
+                    self._writing[process.pid] = now, _open_for_writing(process)
+            self._tell_watchdog(groups)
+            return self._members
+
+    def writing_now(self) -> set[OpenFile]:
+        with self._lock:
+            start = time.monotonic()
+            self.look()
+            return self.writing_since(start)
+
+    def writing_since(self, moment: float) -> set[OpenFile]:
+        """What each process had open when it was last seen, for those seen since `moment`."""
+        with self._lock:
+            return {file for seen, files in self._writing.values() if seen >= moment for file in files}
+
+    def terminate(self) -> None:
+        """SIGTERM for the script, also behind shells, but not for its workers: it needs them to finish its step."""
+        members = {process.pid: process for process in self.look()}
+        parents, names = {}, {}
+        for pid, process in members.items():
+            with contextlib.suppress(psutil.Error):
+                parents[pid], names[pid] = process.ppid(), _program(process)
+
+        def is_outermost(pid: int) -> bool:
+            parent = parents[pid]
+            return parent not in names or (names[parent] in _WRAPPERS and is_outermost(parent))
+
+        chosen = [members[pid] for pid in sorted(names) if names[pid] not in _FILTERS and is_outermost(pid)]
+        _send(chosen, signal.SIGTERM)
+
+    def kill(self) -> bool:
+        """Whether anything was left to kill."""
+        deadline, killed = time.monotonic() + 10, False
+        while (members := self.look()) and time.monotonic() < deadline:
+            _send(members, signal.SIGKILL)
+            killed = True
+            time.sleep(0.02)
+        return killed
+
+    def close(self) -> None:
+        if self._members or None in self.exit_codes().values():
+            self.kill()
+        deadline = time.monotonic() + 5
+        for reader in self._readers:
+            reader.join(max(0, deadline - time.monotonic()))
+        with self._lock:
+            watchdog, self._watchdog = self._watchdog, None
+        if watchdog:
+            watchdog.communicate()
+
+    def _tell_watchdog(self, groups: Iterable[int]) -> None:
+        if self._watchdog and self._watchdog.stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._watchdog.stdin.write(f"{' '.join(map(str, groups))}\n".encode())
+
+
+def _send(processes: Iterable[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
+
+
+def _program(process: psutil.Process) -> str:
+    """A shell script is named after its file, so ask which program runs it."""
+    program = os.path.basename(process.exe())
+    return program if program in _WRAPPERS else process.name()
+
+
+def _open_for_writing(process: psutil.Process) -> set[OpenFile]:
+    if not psutil.LINUX:
+        return {(os.stat(file.path).st_ino, os.path.basename(file.path)) for file in process.open_files()}
+    # psutil drops files whose path does not exist outside the process's own view.
+    links = [f"/proc/{process.pid}/fd/{number}" for number in os.listdir(f"/proc/{process.pid}/fd")]
+    if not links:
+        raise psutil.ZombieProcess(process.pid)
+    files = set()
+    for link in links:
+        with contextlib.suppress(FileNotFoundError):
+            if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((status := os.stat(link)).st_mode):
+                files.add((status.st_ino, os.path.basename(os.readlink(link))))
+    return files

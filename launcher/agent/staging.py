@@ -1,0 +1,112 @@
+"""Everything that a node puts in place before its ranks start: code, datasets, requirements and variables."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from mslaunch import storage
+from mslaunch.launcher.agent import contract
+from mslaunch.launcher.agent.fixed_paths import refuse_fixed_paths
+from mslaunch.launcher.agent.interpreter import choose_python, python_variables, with_requirements
+from mslaunch.launcher.agent.log import NodeLog
+from mslaunch.launcher.agent.ranks import SCHEDULER, Command
+from mslaunch.launcher.agent.workspace import Workspace
+from mslaunch.launcher.entries import Meeting, Submission
+from mslaunch.launcher.home import home
+from mslaunch.launcher.job import require_secrets
+from mslaunch.launcher.packing import unpack_code
+from mslaunch.launcher.record import Attempt
+from mslaunch.storage import files, mount_table
+from mslaunch.storage.mounting import Mount
+from mslaunch.storage.settings import cache_folder, format_size
+from mslaunch.storage.snapshot import Snapshot
+from mslaunch.storage.urls import is_local
+
+_SCHEDULER_SCRIPT = "import mindspore.communication as c; c.init()"
+
+
+class Stage:
+    def __init__(self, job: Submission, attempt: Attempt, workspace: Workspace, log: NodeLog) -> None:
+        self._job, self._spec, self._attempt, self._workspace, self._log = job, job.spec, attempt, workspace, log
+        self._mounts = contextlib.ExitStack()
+        self._env = dict(os.environ)
+        self._pythons: list[str] = []
+        self._packed: set[str] = set()
+        self.journal = workspace.folder / "journal"
+
+    def prepare(self, announce: bool) -> None:
+        spec, workspace = self._spec, self._workspace
+        require_secrets(spec.secrets)
+        workspace.create()
+        archive = workspace.folder / "spool/code.tar.gz"
+        storage.copy(self._attempt.record.code_url(self._job.code_digest), archive)
+        unpack_code(archive, code := workspace.real(workspace.code))
+        self._packed = set(map(str, code.rglob("*")))
+        for path in spec.paths:
+            workspace.reserve(path)
+        for output in spec.outputs:
+            workspace.add(output.path)
+        refuse_fixed_paths(spec, workspace)
+        if announce and workspace.why_no_view:
+            self._log.note(
+                f"Folders are announced in $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, not at their paths: {workspace.why_no_view}"
+            )
+        mounts = {workspace.seen(item.path): self._mount(index, announce) for index, item in enumerate(spec.inputs)}
+        user_env = self._env | spec.env
+        self._pythons = with_requirements(choose_python(user_env), self._job, code, user_env, self._log)
+        self.journal.mkdir()
+        self._env |= {
+            **contract.job_variables(self._job, self._attempt.number, workspace),
+            **contract.prepare_c2net(spec, workspace),
+            **mount_table.announce(mounts),
+            "MSLAUNCH_CACHE_DIR": str(cache_folder()),
+            "MSLAUNCH_JOURNAL": str(self.journal),
+        }
+
+    def _mount(self, index: int, announce: bool) -> Mount:
+        item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
+        # A folder that only the nodes can see was not listed when the job was submitted.
+        snapshot = None if is_local(item.url) and not files.file_entry(listed) else Snapshot.load(listed)
+        mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
+        self._workspace.add(item.path, source=mount.folder)
+        if announce:
+            size = "" if is_local(item.url) else f", {format_size(mount.snapshot.total_size)}"
+            self._log.note(
+                f"{item.url} is at {self._workspace.seen(item.path)} ({len(mount.snapshot):,} files{size}, {mount.mode})"
+            )
+        return mount
+
+    def commands(self, node: int, meeting: Meeting) -> dict[int, Command]:
+        spec, workspace = self._spec, self._workspace
+        own = spec.env | python_variables(self._pythons, workspace.folder / "shims", self._env | spec.env)
+        argv = contract.command_line(spec, workspace)
+        texts = [*os.environ.values(), *own.values(), *argv]
+        mentioned = [path for text in texts for path in re.findall(r"(?<![\w.])/[^\s:=\"';]+", text)]
+        mentioned += [
+            str(home()),
+            str(cache_folder()),
+            spec.code,
+            *(item.url for item in spec.inputs),
+            *(item.url for item in spec.outputs),
+        ]
+        cwd = str(workspace.real(workspace.code))
+
+        def command(words: list[str], local_rank: int, **extra: str) -> Command:
+            env = self._env | contract.rank_variables(spec, node, local_rank, meeting) | own | extra
+            return Command(workspace.wrap(words, mentioned), env, cwd)
+
+        commands = {node * spec.procs_per_node + index: command(argv, index) for index in range(spec.procs_per_node)}
+        if spec.msrun and node == 0:
+            commands[SCHEDULER] = command(
+                [self._pythons[0], "-c", _SCHEDULER_SCRIPT], 0, MS_ROLE="MS_SCHED", MS_NODE_ID=""
+            )
+        return commands
+
+    def uncollected(self) -> list[Path]:
+        covered = list(map(self._workspace.real, self._spec.paths))
+        return self._workspace.uncollected(self._packed, covered)
+
+    def release(self) -> None:
+        with contextlib.suppress(OSError):  # the cache clears what is left once this process is gone
+            self._mounts.close()

@@ -1,0 +1,86 @@
+"""This machine as the engine: one agent per node, each outliving the submitter."""
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import Any, ClassVar
+
+import psutil
+
+from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.errors import LaunchError
+from mslaunch.launcher.home import agent_log
+from mslaunch.launcher.processes import FAREWELL, is_alive, start_detached
+from mslaunch.launcher.spec import Section
+
+
+class LocalOptions(Section):
+    private_view: bool = True
+
+
+class LocalBackend:
+    Options: ClassVar[type[Section]] = LocalOptions
+    shares_files: ClassVar[bool] = True
+
+    def __init__(self, options: LocalOptions) -> None:
+        self._options = options
+
+    def render(self, run: Run) -> list[list[str]]:
+        _check_fit(run)
+        command = [sys.executable, *run.agent_arguments(), "--address", "127.0.0.1"]
+        view = [] if self._options.private_view else ["--view", "none"]
+        return [[*command, *view, "--node", str(node)] for node in range(run.spec.nodes)]
+
+    def start(self, run: Run, request: list[list[str]]) -> list[dict[str, Any]]:
+        agents = []
+        for node, command in enumerate(request):
+            log = agent_log(run.job_id, f"{run.attempt}-{node}")
+            process = start_detached(command, log)
+            agents.append({"pid": process.pid, "created": process.create_time(), "log": str(log)})
+        return agents
+
+    def poll(self, handle: list[dict[str, Any]]) -> Poll:
+        gone = {node: _last_words(agent) for node, agent in enumerate(handle) if not _process(agent)}
+        died = next((node for node, words in gone.items() if FAREWELL not in words), None)
+        if died is None:
+            reason = " ".join(dict.fromkeys(words.rpartition(FAREWELL)[2].strip() for words in gone.values()))
+        else:
+            reason = f"The agent of node {died} died. {gone[died]}".strip()
+        if len(gone) == len(handle):
+            return Poll("ended", reason, died)
+        return Poll("running") if died is None else Poll("failing", reason, died)
+
+    def cancel(self, handle: list[dict[str, Any]]) -> None:
+        for process in filter(None, map(_process, handle)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+
+
+def _check_fit(run: Run) -> None:
+    if os.name != "posix":
+        raise LaunchError("The local back end needs Linux or macOS. Use `--backend docker`, or WSL 2.")
+    asked = run.spec.resources
+    for key, each, total in (
+        ("cpus", asked.cpus, os.cpu_count() or 1),
+        ("memory", asked.memory, psutil.virtual_memory().total),
+    ):
+        if each and each * run.spec.nodes > total:
+            raise LaunchError(
+                f"The job asks for {each * run.spec.nodes:,.0f} of resources.{key} in all, and this machine has {total:,}. "
+                "Ask for less, or use another back end."
+            )
+
+
+def _process(agent: dict[str, Any]) -> psutil.Process | None:
+    try:
+        process = psutil.Process(agent["pid"])
+        # Process ids are reused. The start time tells them apart, though it shifts a little when the clock is set.
+        return process if abs(process.create_time() - agent["created"]) < 60 and is_alive(process) else None
+    except psutil.NoSuchProcess:
+        return None
+
+
+def _last_words(agent: dict[str, Any]) -> str:
+    log = Path(agent["log"])
+    return log.read_text(errors="replace")[-4000:].strip() if log.exists() else ""

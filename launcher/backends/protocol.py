@@ -1,0 +1,90 @@
+"""All that a back end does: render a request, send it, poll it and cancel it. The node agent does the rest."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol
+
+from mslaunch.launcher.endpoint import current_endpoint
+from mslaunch.launcher.spec import KEY_VARIABLES, JobSpec, Section
+
+AGENT_MODULE = "mslaunch.launcher.agent"
+
+_STORE_VARIABLES = (
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "S3_REGION",
+    "S3_VERIFY_SSL",
+    "MSLAUNCH_S3_ADDRESSING",
+    "MSLAUNCH_STORAGE_PATIENCE",
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """One attempt at a job: `spec.nodes` agents, each to be started once."""
+
+    job_id: str
+    attempt: int
+    spec: JobSpec
+    record_url: str
+
+    @property
+    def name(self) -> str:
+        """Unique, and valid as a DNS label with room for a suffix."""
+        return f"{self.job_id}-{self.attempt}"
+
+    def agent_arguments(self) -> list[str]:
+        """What follows the interpreter. Add `--node INDEX`; the agent's `--help` lists the rest."""
+        return ["-m", AGENT_MODULE, self.record_url, "--attempt", str(self.attempt)]
+
+    @property
+    def env(self) -> dict[str, str]:
+        """What an agent needs to find the store. None of it is secret."""
+        found = {name: os.environ.get(name) for name in _STORE_VARIABLES} | {"AWS_ENDPOINT_URL": current_endpoint()}
+        return {name: value for name, value in found.items() if value}
+
+    @property
+    def secret_names(self) -> list[str]:
+        """Variables that the agent needs too. A request names them; only `start` reads their values."""
+        return [*(name for name in KEY_VARIABLES if os.environ.get(name)), *self.spec.secrets]
+
+    @property
+    def local_urls(self) -> list[str]:
+        """The records, inputs and outputs that are on disk. Every node must see them at the same path."""
+        records = self.record_url.rsplit("/", 2)[0]  # the packed code is beside the jobs
+        urls = [records, *(item.url for item in self.spec.inputs), *(item.url for item in self.spec.outputs)]
+        return [url for url in urls if "://" not in url]
+
+
+@dataclass(frozen=True)
+class Poll:
+    """The engine's view. Whether the job succeeded is for the record to say.
+
+    `failing`: a node died or can never start, and others may still be running; `node` names it if known.
+    `ended`: no agent runs or will run, or the engine has forgotten the job.
+    `reason`: the engine's own words. When `ended`, add the agent's last output: it is all there is if the store is down.
+    """
+
+    state: Literal["pending", "running", "failing", "ended"]
+    reason: str = ""
+    node: int | None = None
+
+
+class Backend(Protocol):
+    """Failures are raised as LaunchError, with the engine's reason."""
+
+    Options: ClassVar[type[Section]]
+    shares_files: ClassVar[bool]  # whether the nodes see the submitter's folders, at the same paths
+
+    def __init__(self, options: Any) -> None: ...
+
+    def render(self, run: Run) -> Any:
+        """The exact request, as JSON data without secrets. `--dry-run` prints it, so nothing may be changed yet."""
+
+    def start(self, run: Run, request: Any) -> Any:
+        """Send the request. The result, JSON data, is kept in the record as the handle."""
+
+    def poll(self, handle: Any) -> Poll: ...
+
+    def cancel(self, handle: Any) -> None:
+        """Send SIGTERM to any agent that is left and remove what the engine holds. Also called after a normal end."""

@@ -1,0 +1,98 @@
+"""Jobs as text for people."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from mslaunch.launcher.entries import LogLine, Status
+
+_COLOURS = {"succeeded": "green", "failed": "red", "cancelled": "yellow"}
+_FILES_SHOWN = 20
+
+
+def note(text: str) -> None:
+    click.echo(f"mslaunch: {text}", err=True)
+
+
+def log_line(line: LogLine, show_rank: bool, to_stderr: bool = False) -> None:
+    """The script's output goes to standard output, and the agent's notes to standard error."""
+    if line.rank is None:
+        note((f"node {line.node}: " if line.node else "") + line.text.rstrip("\n"))
+    else:
+        label = "scheduler" if line.rank < 0 else f"rank {line.rank}"
+        click.echo(f"[{label}] {line.text}" if show_rank else line.text, nl=False, err=to_stderr)
+
+
+def as_yaml(data: Any) -> str:
+    import yaml
+
+    return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=1000).rstrip()
+
+
+def ending(status: Status) -> str:
+    lines = [f"Warning: {warning}" for warning in status.warnings]
+    lines += _listed("Not stored:", status.unsaved)
+    if status.outputs:
+        folders = dict.fromkeys(file.url.removesuffix(f"/{file.name}") for file in status.outputs)
+        total = _size(sum(file.size for file in status.outputs))
+        count = f"{len(status.outputs):,} output file{'s' * (len(status.outputs) > 1)}"
+        lines.append(f"Stored {count} ({total}) in {', '.join(list(folders)[:5])}")
+    reason = "" if status.reason == "Cancelled." else status.reason
+    return "\n".join([*lines, f"Job {status.id} {_state(status)}. {reason}".rstrip()])
+
+
+def status_page(status: Status) -> str:
+    rows = [
+        ("Job", f"{status.id} ({status.name})"),
+        ("State", f"{_state(status)}, attempt {status.attempt}, on {status.backend}"),
+        *([("Reason", status.reason)] if status.reason else []),
+        ("Submitted", _clock(status.submitted)),
+        *([("Ended", _clock(status.ended))] if status.ended else []),
+        ("Record", status.record),
+        *(("Warning", warning) for warning in status.warnings),
+    ]
+    for node in status.nodes:
+        ranks = [
+            f"rank {rank} {'running' if code is None else f'exited {code}'}"
+            for rank, code in node.ranks.items()
+            if rank >= 0
+        ]
+        seen = [] if status.done else [f"seen {max(0, time.time() - node.time):.0f}s ago"]
+        rows.append((f"Node {node.node}", ", ".join([f"{node.phase} on {node.host}", *seen, *ranks])))
+    stored = [f"{_size(file.size):>8}  {file.url}" for file in status.outputs]
+    return "\n".join([_table(rows), *_listed("Stored:", stored), *_listed("Not stored:", status.unsaved)])
+
+
+def job_table(statuses: Sequence[Status]) -> str:
+    rows = [(found.id, found.state, found.backend, _clock(found.submitted), found.name) for found in statuses]
+    return _table([("ID", "STATE", "BACKEND", "SUBMITTED", "NAME"), *rows])
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _listed(title: str, items: Sequence[str]) -> list[str]:
+    more = [f"and {len(items) - _FILES_SHOWN:,} more; `status --json` lists all"] if len(items) > _FILES_SHOWN else []
+    return [title, *(f"  {item}" for item in [*items[:_FILES_SHOWN], *more])] if items else []
+
+
+def _state(status: Status) -> str:
+    return status.state if os.environ.get("NO_COLOR") else click.style(status.state, fg=_COLOURS.get(status.state))
+
+
+def _size(size: int) -> str:
+    from pydantic import ByteSize
+
+    return ByteSize(size).human_readable(decimal=True)
+
+
+def _clock(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))

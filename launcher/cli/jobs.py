@@ -1,0 +1,151 @@
+"""submit, jobs, status, logs, cancel and resume."""
+
+from __future__ import annotations
+
+import json
+import signal
+import sys
+import threading
+from importlib import import_module
+
+import click
+
+from mslaunch import launcher
+from mslaunch.errors import MslaunchError
+from mslaunch.launcher.cli import display
+
+_EXIT_CODES = {"failed": 1, "cancelled": 130}
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+_detach = click.option("--detach", "-d", is_flag=True, help="Return once the job has been handed over.")
+_records = click.option("--records", metavar="URL", help="Look in these records, such as s3://runs/.mslaunch.")
+_job_id = click.argument("job_id", metavar="ID")
+
+
+@click.command()
+@click.argument("job_file", type=click.Path(), default="job.yaml")
+@click.option("--backend", metavar="NAME", help="Run on this back end, whatever the file says.")
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a key of the file. Repeatable.")
+@_detach
+@click.option("--dry-run", is_flag=True, help="Print the job and the back end's request. Nothing is written or sent.")
+@_as_json
+def submit(
+    job_file: str, backend: str | None, settings: tuple[str, ...], detach: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Run a job and follow it to its end.
+
+    Ctrl-C cancels the job and still stores its outputs. A second Ctrl-C stops it at once.
+
+    \b
+    Examples:
+      mslaunch submit job.yaml
+      mslaunch submit job.yaml --set datasets.0.url=s3://data/imagenet --set env.EPOCHS=90
+    """
+    overrides = dict(map(import_module("mslaunch.launcher.jobfile").parse_setting, settings))
+    overrides |= {"backend": backend} if backend else {}
+    if dry_run:
+        plan = launcher.dry_run(job_file, overrides)
+        click.echo(json.dumps(plan, ensure_ascii=False) if as_json else display.as_yaml(plan))
+    else:
+        _attend(launcher.submit(job_file, overrides), detach, as_json)
+
+
+@click.command()
+@_job_id
+@_detach
+@_records
+@_as_json
+def resume(job_id: str, detach: bool, records: str | None, as_json: bool) -> None:
+    """Go on with a failed or cancelled job: the same code and dataset snapshots, with its outputs put back."""
+    job = launcher.get_job(job_id, records)
+    job.resume()
+    _attend(job, detach, as_json)
+
+
+@click.command()
+@click.option("--limit", "-n", type=click.IntRange(1), default=20, show_default=True, help="How many to show.")
+@_records
+@_as_json
+def jobs(limit: int, records: str | None, as_json: bool) -> None:
+    """List jobs, the newest first."""
+    statuses = [job.status() for job in launcher.list_jobs(records, limit)]
+    if as_json:
+        click.echo(json.dumps([found.model_dump(exclude={"nodes", "outputs", "unsaved"}) for found in statuses]))
+    else:
+        click.echo(display.job_table(statuses))
+
+
+@click.command()
+@_job_id
+@_records
+@_as_json
+def status(job_id: str, records: str | None, as_json: bool) -> None:
+    """Show where a job stands and what it has stored. ID may be shortened, or be the URL of the job's record."""
+    found = launcher.get_job(job_id, records).status()
+    click.echo(found.model_dump_json() if as_json else display.status_page(found))
+
+
+@click.command()
+@_job_id
+@click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
+@click.option("--rank", type=int, help="Only this rank's output.")
+@_records
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each line.")
+def logs(job_id: str, follow: bool, rank: int | None, records: str | None, as_json: bool) -> None:
+    """Print a job's log, over all its attempts."""
+    job = launcher.get_job(job_id, records)
+    for line in job.logs(rank, follow):
+        if as_json:
+            click.echo(json.dumps(line._asdict()))
+        else:
+            display.log_line(line, show_rank=rank is None and job.ranks > 1)
+
+
+@click.command()
+@_job_id
+@click.option("--force", is_flag=True, help="Do not wait for the script or the upload; list what is unsaved.")
+@click.option("--no-wait", is_flag=True, help="Return without waiting for the job to end.")
+@_records
+@_as_json
+def cancel(job_id: str, force: bool, no_wait: bool, records: str | None, as_json: bool) -> None:
+    """Stop a job. Its script gets SIGTERM and the grace period, and then its outputs are stored."""
+    job = launcher.get_job(job_id, records)
+    job.cancel(force)
+    found = job.status() if no_wait else job.wait()
+    click.echo(found.model_dump_json() if as_json else display.ending(found))
+
+
+def _attend(job: launcher.Job, detach: bool, as_json: bool) -> None:
+    if detach:
+        display.note(f"Job {job.id} is submitted. Follow it with `mslaunch logs -f {job.id}`. Record: {job.record_url}")
+        click.echo(job.status().model_dump_json() if as_json else job.id)
+        return
+    _cancel_on_signals(job)
+    display.note(f"Job {job.id}")
+    final = job.wait(on_log=lambda line: display.log_line(line, show_rank=job.ranks > 1, to_stderr=as_json))
+    click.echo(display.ending(final), err=True)
+    if as_json:
+        click.echo(final.model_dump_json())
+    sys.exit(_EXIT_CODES.get(final.state, 0))
+
+
+def _cancel_on_signals(job: launcher.Job) -> None:
+    """The first cancels, the second forces, and the third leaves the job to finish stopping by itself."""
+    steps = [
+        (False, "Cancelling: the script may finish its step, then outputs are stored. Ctrl-C again stops at once."),
+        (True, "Stopping at once."),
+    ]
+
+    def deliver(force: bool, message: str) -> None:
+        display.note(message)
+        try:
+            job.cancel(force)
+        except (MslaunchError, OSError) as error:
+            display.note(f"Could not cancel: {error}")
+
+    def on_signal(*_: object) -> None:
+        if not steps:
+            raise KeyboardInterrupt
+        threading.Thread(target=deliver, args=steps.pop(0), daemon=True).start()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, on_signal)

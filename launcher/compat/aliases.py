@@ -1,0 +1,55 @@
+"""Which module of ours stands behind each foreign module name."""
+
+_PIPELINE = "mslaunch.pipeline"
+_COMPAT = "mslaunch.launcher.compat"
+_MOX = "mslaunch.storage.mox"
+
+MOXING = {
+    "moxing": _MOX,
+    "moxing.file": f"{_MOX}.file",
+    "moxing.framework": _MOX,
+    "moxing.framework.file": f"{_MOX}.file",
+    "moxing.framework.file.file_io": f"{_MOX}.file",
+}
+
+# MindSpore's public data modules. Its inner ones stay its own, since the rest of MindSpore relies on them.
+DATA = {
+    "mindspore.dataset": _PIPELINE,
+    "mindspore.dataset.engine": _PIPELINE,
+    "mindspore.dataset.callback": _PIPELINE,
+    "mindspore.dataset.config": f"{_PIPELINE}.config",
+    "mindspore.dataset.core.config": f"{_PIPELINE}.config",
+    "mindspore.dataset.debug": f"{_PIPELINE}.debug",
+    "mindspore.dataset.utils": f"{_PIPELINE}.utils",
+    "mindspore.mindrecord": f"{_PIPELINE}.mindrecord",
+    **{
+        f"mindspore.dataset.{package}{inner}": f"{_PIPELINE}.{package}"
+        for package in ("vision", "transforms", "text", "audio")
+        for inner in ("", ".transforms", ".utils")
+    },
+    **{
+        f"mindspore.dataset.{package}.{old}": f"{_PIPELINE}.{package}.{old}"
+        for package in ("vision", "transforms")
+        for old in ("c_transforms", "py_transforms")
+    },
+}
+
+STAND_IN = {
+    **DATA,
+    "mindspore": f"{_COMPAT}.stand_in",
+    "mindspore.common": f"{_COMPAT}.stand_in",
+    "mindspore.common.dtype": f"{_COMPAT}.stand_in",
+    "mindspore.dtype": f"{_COMPAT}.stand_in",
+    "mindspore.dataset.core": _PIPELINE,
+    "mindspore.dataset.dataloader": f"{_PIPELINE}.dataloader",
+    "mindspore.dataset.engine.datasets": _PIPELINE,
+    "mindspore.dataset.engine.samplers": _PIPELINE,
+}
+
+# For MindSpore's own engine. After the colon: the function that builds the module's names.
+OLD_MODULES = {
+    "mindspore.dataset.vision.c_transforms": f"{_COMPAT}.old_spellings:vision_c_transforms",
+    "mindspore.dataset.vision.py_transforms": f"{_COMPAT}.old_spellings:vision_py_transforms",
+    "mindspore.dataset.transforms.c_transforms": "mindspore.dataset.transforms",
+    "mindspore.dataset.transforms.py_transforms": f"{_COMPAT}.old_spellings:py_transforms",
+}

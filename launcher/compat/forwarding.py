@@ -1,0 +1,64 @@
+"""Modules that answer with another module's names, loading it on first use."""
+
+import sys
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+@cache
+def _load(target: str) -> Any:
+    name, _, builder = target.partition(":")
+    module = import_module(name)
+    return getattr(module, builder)() if builder else module
+
+
+class AliasLoader:
+    """Makes an empty package that forwards to its row of `aliases`. The target itself is never changed."""
+
+    def __init__(self, aliases: Mapping[str, str]) -> None:
+        self._aliases = aliases
+
+    def spec(self, name: str) -> ModuleSpec:
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        target = self._aliases[module.__name__]
+
+        def forward(name: str) -> Any:
+            if f"{module.__name__}.{name}" in self._aliases:
+                return import_module(f"{module.__name__}.{name}")
+            if name.startswith("__") and name not in ("__all__", "__version__"):
+                raise AttributeError(name)
+            return getattr(_load(target), name)
+
+        vars(module).update(__getattr__=forward, __dir__=lambda: dir(_load(target)))
+
+
+def rebind(module: ModuleType, aliases: Mapping[str, str], target: str) -> None:
+    """From outside, `module` now shows the public names of `target`. Its own code still sees its own globals."""
+
+    class Rebound(ModuleType):
+        def __getattribute__(self, name: str) -> Any:
+            if name == "__all__":
+                return sorted({*vars(self).get("__all__", ()), *_public_names(target)})
+            if not name.startswith("_"):
+                child = f"{self.__name__}.{name}"
+                if child in aliases:
+                    return vars(self).get(name) or sys.modules.get(child) or import_module(child)
+                if name in _public_names(target):
+                    return getattr(_load(target), name)
+            return super().__getattribute__(name)
+
+    module.__class__ = Rebound
+
+
+@cache
+def _public_names(target: str) -> frozenset[str]:
+    return frozenset(_load(target).__all__)

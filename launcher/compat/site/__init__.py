@@ -1,0 +1,1 @@
+"""On a job's PYTHONPATH, so it holds nothing but `sitecustomize`."""

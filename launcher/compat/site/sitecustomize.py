@@ -1,0 +1,59 @@
+"""Runs at the start of every interpreter in a job, whatever its version: it must stay cheap, in old syntax.
+
+It imports mslaunch only when `mindspore` or `moxing` is asked for, lends mslaunch to an interpreter that lacks it,
+and then runs the `sitecustomize` that it hides.
+"""
+
+import os
+import sys
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+class _ActivateOnDemand:
+    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+        if name not in ("mindspore", "moxing") or _installed():
+            return None
+        if sys.version_info < (3, 10):  # noqa: UP036
+            sys.stderr.write("mslaunch: " + sys.executable + " is older than 3.10, so " + name + " is left as it is.\n")
+            return None
+        from mslaunch.launcher.compat import install
+
+        return install().find_spec(name, path, target)
+
+
+def _installed():  # type: ignore[no-untyped-def]
+    return any(type(finder).__name__ == "CompatFinder" for finder in sys.meta_path)
+
+
+class _Lender:
+    """Asked last. Compiled packages fit only the same Python version, so other versions borrow mslaunch alone."""
+
+    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+        from importlib.machinery import PathFinder
+
+        if name == "mslaunch":
+            return PathFinder.find_spec(name, [os.path.normpath(os.path.join(_HERE, *[os.pardir] * 4))])
+        tag, _, folders = os.environ.get("_MSLAUNCH_LENT", "").partition(os.pathsep)
+        if path is None and name != "mindspore" and tag == sys.implementation.cache_tag:
+            return PathFinder.find_spec(name, folders.split(os.pathsep))
+        return None
+
+
+def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
+    from importlib.machinery import PathFinder
+
+    ours = os.path.join("launcher", "compat", "site")
+    spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if not entry.endswith(ours)])
+    if spec and spec.loader:
+        from importlib.util import module_from_spec
+
+        sys.modules["_mslaunch_sitecustomize"] = sys.modules[__name__]  # keeps this module's globals alive
+        sys.modules["sitecustomize"] = hidden = module_from_spec(spec)
+        spec.loader.exec_module(hidden)
+
+
+if __name__ == "sitecustomize" and sys.version_info >= (3, 5):
+    sys.meta_path.insert(0, _ActivateOnDemand())
+    sys.meta_path.append(_Lender())
+    _run_hidden_sitecustomize()

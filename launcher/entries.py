@@ -1,0 +1,132 @@
+"""The documents in a job's record. Readers ignore fields that they do not know, so fields may be added."""
+
+import time
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from mslaunch.launcher.spec import JobSpec
+
+RECORD_VERSION = 1
+State = Literal["pending", "running", "succeeded", "failed", "cancelled"]
+Phase = Literal["staging", "waiting", "running", "stopping", "uploading", "done"]
+# When nodes end for different causes, the first in this order explains the others.
+Cause = Literal["cancelled", "lost", "preempted", "timeout", "engine", "setup", "script", "outputs"]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Submission(Entry):
+    version: int = RECORD_VERSION
+    id: str
+    time: float = Field(default_factory=time.time)
+    spec: JobSpec
+    code_digest: str
+
+
+class Launch(Entry):
+    """An attempt as it was handed to the engine. Only the machine that did so asks the engine about it."""
+
+    host: str
+    retries_left: int
+    handle: Any = None
+    released: bool = False
+    time: float = Field(default_factory=time.time)
+
+
+class Stop(Entry):
+    """Why an attempt ends early."""
+
+    cause: Cause
+    reason: str
+    exit_code: int | None = None
+    rank: int | None = None
+    lost_node: int | None = None
+    force: bool = False
+    time: float = Field(default_factory=time.time)
+
+
+class Meeting(Entry):
+    """From a node: its own address. From node 0, once all are ready: every address."""
+
+    addresses: list[str]
+    ports: list[int] = []
+
+
+class Heartbeat(Entry):
+    node: int
+    host: str
+    folder: str
+    phase: Phase
+    phases: dict[Phase, float] = Field(description="When each phase began")
+    ranks: dict[int, int | None] = Field(description="Exit codes; None while running")
+    warnings: list[str]
+    time: float = Field(default_factory=time.time)
+
+
+class StoredFile(Entry):
+    output: int
+    name: str
+    url: str
+    size: int
+    sha256: str
+
+
+class Receipt(Entry):
+    """What one node has stored, over all attempts."""
+
+    files: list[StoredFile] = []
+
+
+class Outcome(Entry):
+    """How one node ended, or the whole attempt. Without a `stop`, it succeeded."""
+
+    stop: Stop | None = None
+    warnings: list[str] = []
+    outputs: list[StoredFile] = []
+    unsaved: list[str] = []
+    time: float = Field(default_factory=time.time)
+
+
+class LogLine(NamedTuple):
+    """`rank` is None for the agent's own notes. `text` keeps its line ending."""
+
+    attempt: int
+    node: int
+    rank: int | None
+    time: float
+    text: str
+
+
+class Status(Entry):
+    id: str
+    name: str
+    state: State
+    backend: str
+    attempt: int
+    submitted: float
+    record: str
+    ended: float | None = None
+    cause: Cause | None = None
+    reason: str = ""
+    exit_code: int | None = None
+    rank: int | None = None
+    nodes: list[Heartbeat] = []
+    warnings: list[str] = []
+    outputs: list[StoredFile] = []
+    unsaved: list[str] = []
+
+    @property
+    def done(self) -> bool:
+        return self.state not in ("pending", "running")
+
+
+CANCELLED = Stop(cause="cancelled", reason="Cancelled.", time=0)
+
+
+def lost_node(node: int, spec: JobSpec, last: Heartbeat | None) -> Stop:
+    where = f" What it had not uploaded may be in {last.folder} on {last.host}." if last else ""
+    reason = f"Node {node} vanished: no heartbeat for {spec.heartbeat_timeout:g}s.{where}"
+    return Stop(cause="lost", reason=reason, lost_node=node)

@@ -1,0 +1,175 @@
+"""From job.yaml to a checked JobSpec with absolute URLs. Every error gives the place and the fix."""
+
+import copy
+import os
+import re
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from mslaunch.launcher.backends import BACKENDS, backend_class
+from mslaunch.launcher.document import Document, Location, Quoted, parse_document, read_document
+from mslaunch.launcher.errors import JobFileError
+from mslaunch.launcher.spec import JobSpec, Section
+
+_EXPECTED = {
+    "model_type": "this must be keys with values, each on its own line as `key: value`",
+    "dict_type": "this must be keys with values, each on its own line as `key: value`",
+    "list_type": "this must be a list, with `- ` before each entry",
+    "string_type": "this must be text; put quotes around it",
+}
+
+
+def load_job(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> JobSpec:
+    """`job` is a job file, its folder, or its keys; `overrides` has dotted keys, as `--set` does."""
+    if isinstance(job, Mapping):
+        document, folder = Document("the job", copy.deepcopy(dict(job))), Path.cwd()
+    else:
+        path = Path(job).expanduser()
+        path = path / "job.yaml" if path.is_dir() else path
+        document, folder = read_document(path), path.absolute().parent
+    if not isinstance(document.data, dict):
+        raise JobFileError(f"{document.source} must hold keys such as `name:` and `command:`, one on each line.")
+    for key, value in (overrides or {}).items():
+        document.override(key, value)
+    return _with_absolute_urls(_validated(document), folder, document)
+
+
+def parse_setting(setting: str) -> tuple[str, Any]:
+    """One `--set key=value`. The value is text, unless it is a YAML list or mapping in brackets."""
+    key, separator, value = setting.partition("=")
+    if not separator:
+        raise JobFileError(f"--set takes key=value, such as --set nodes=2; got {setting!r}.")
+    if key.startswith("env."):
+        return key, value
+    if re.fullmatch(r"\[.*\]|\{.*:.*\}|\{\}", value):
+        return key, parse_document(value.encode(errors="surrogateescape"), f"--set {key}").data
+    return key, value or None
+
+
+def _validated(document: Document) -> JobSpec:
+    data = _without_empty(document.data)
+    if data.get("env") == "":
+        del data["env"]
+    if "backend_options" in data:
+        raise JobFileError(f"{document.place(('backend_options',))}: put a back end's options under its own name.")
+    sections = {name: _typed(data.pop(name)) for name in BACKENDS if name in data}
+    spec = _build(JobSpec, data, (), document)
+    if spec.backend not in BACKENDS:
+        raise JobFileError(
+            f"{document.place(('backend',))}: there is no back end {spec.backend!r}. {_advice(spec.backend, [*BACKENDS])}"
+        )
+    # Only the chosen back end's section has to be complete, so one file can serve them all.
+    options = {spec.backend: sections.get(spec.backend, {})}
+    for name, section in (sections | options).items():
+        _build(backend_class(name).Options, section, (name,), document, partial=name != spec.backend)
+    return spec.model_copy(update={"backend_options": options})
+
+
+def _without_empty(value: Any) -> Any:
+    """A key with nothing after it has its default."""
+    if isinstance(value, dict):
+        return {key: _without_empty(item) for key, item in value.items() if item is not None}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return [_without_empty(item) for item in value if item is not None] if isinstance(value, list) else value
+
+
+def _typed(value: Any) -> Any:
+    """Back ends pass some options on untouched, to engines that tell numbers and booleans from text."""
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if isinstance(value, Quoted) or not isinstance(value, str):
+        return value
+    return int(value) if re.fullmatch(r"0|[1-9]\d{0,17}", value) else {"true": True, "false": False}.get(value, value)
+
+
+def _build(model: type[Section], data: Any, at: Location, document: Document, partial: bool = False) -> Any:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = [
+            problem for problem in error.errors() if not (partial and problem["type"] in ("missing", "value_error"))
+        ]
+    # A misspelt key also shows up as a missing one, and a value that fits no member of a union once per member.
+    unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+    messages: dict[Location, str] = {}
+    for problem in unknown or problems:
+        location = _written_part(problem["loc"], data, problem["type"] == "missing")
+        messages.setdefault(location, f"{document.place((*at, *location))}: {_explain(problem, model, at, location)}")
+    if messages:
+        raise JobFileError("\n".join(list(messages.values())[:10]))
+    return None
+
+
+def _written_part(location: Location, data: Any, missing: bool) -> Location:
+    """Leave out the steps that pydantic adds for union members and for a single entry read as a list."""
+    kept: list[str | int] = []
+    for part in location:
+        if (isinstance(data, dict) and part in data) or (isinstance(data, list) and isinstance(part, int)):
+            kept.append(part)
+            data = data[part]  # type: ignore[index]
+    return (*kept, location[-1]) if missing else tuple(kept)
+
+
+def _explain(problem: Any, model: type[Section], at: Location, location: Location) -> str:
+    key = ".".join(map(str, (*at, *location)))
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {str(location[-1])!r}. {_advice(str(location[-1]), _keys_at(model, location[:-1]))}"
+    if problem["type"] == "missing":
+        return f"`{key}` is required. Add it."
+    cause = _EXPECTED.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").replace(
+        "Input should", "must"
+    )
+    value = problem["input"]
+    shown = f" (got {value!r})" if isinstance(value, str | int | float) and key != "storage.endpoint" else ""
+    return f"{key}: {cause}{shown}." if key else f"{cause}."
+
+
+def _keys_at(model: Any, location: Location) -> list[str]:
+    for part in location:
+        if part in model.model_fields:
+            annotation = model.model_fields[part].annotation
+            model = next((kind for kind in (annotation, *get_args(annotation)) if hasattr(kind, "model_fields")), model)
+    return [key for key in model.model_fields if key != "backend_options"] + ([*BACKENDS] if model is JobSpec else [])
+
+
+def _advice(word: str, choices: list[str]) -> str:
+    nearest = get_close_matches(word.lower(), choices, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices) or 'nothing'}."
+
+
+def _with_absolute_urls(spec: JobSpec, folder: Path, document: Document) -> JobSpec:
+    root = absolute_url(spec.storage.root or ".", str(folder))
+    changed: dict[str, Any] = {
+        key: [item.model_copy(update={"url": absolute_url(item.url, root)}) for item in getattr(spec, key)]
+        for key in ("datasets", "models", "outputs")
+    }
+    for index, output in enumerate(spec.outputs):
+        if unknown := set(re.findall(r"\$?\{\w*\}", output.url)) - {"{job_id}", "{name}"}:
+            place = document.place(("outputs", index, "url"))
+            raise JobFileError(
+                f"{place}: {unknown.pop()} means nothing here. An output's URL may hold {{job_id}} and {{name}}."
+            )
+    records = spec.storage.records and absolute_url(spec.storage.records, root)
+    changed["storage"] = spec.storage.model_copy(update={"root": root, "records": records})
+    changed["code"] = absolute_url(spec.code, str(folder))
+    if not os.path.isdir(changed["code"]):
+        raise JobFileError(f"{document.place(('code',))}: `code` must be a local folder, and {changed['code']} is not.")
+    return spec.model_copy(update=changed)
+
+
+def absolute_url(url: str, root: str) -> str:
+    """Lower the scheme, drop a trailing slash, expand `~`, and start a relative path at `root`."""
+    scheme, separator, rest = url.partition("://")
+    if separator and scheme.lower() != "file":
+        return f"{scheme.lower()}://{rest.rstrip('/')}"
+    path = os.path.expanduser(rest if separator else url)
+    if os.path.isabs(path) or "://" not in root:
+        return os.path.normpath(os.path.join(root, path))
+    return root if os.path.normpath(path) == "." else f"{root}/{os.path.normpath(path)}"

@@ -1,0 +1,182 @@
+"""A job's record in the store. This module alone knows its layout:
+
+    RECORDS/code/DIGEST.tar.gz
+    RECORDS/jobs/ID/job.json  cancelled  snapshots/N  receipts/NODE.json  claims/NAME/NODE
+    RECORDS/jobs/ID/attempts/N/launch.json  stop.json  meeting.json  outcome.json
+    RECORDS/jobs/ID/attempts/N/{ready,heartbeats,outcomes}/NODE.json  logs/NODE/CHUNK.jsonl
+
+No write depends on a condition, which OBS does not promise.
+"""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import TypeVar
+
+from mslaunch.errors import MslaunchError
+from mslaunch.launcher import shelf
+from mslaunch.launcher.entries import (
+    RECORD_VERSION,
+    Entry,
+    Heartbeat,
+    Launch,
+    LogLine,
+    Meeting,
+    Outcome,
+    Receipt,
+    Stop,
+    Submission,
+)
+from mslaunch.launcher.errors import JobNotFound, LaunchError
+
+STORE_ERRORS = (OSError, MslaunchError)
+_Entry = TypeVar("_Entry", bound=Entry)
+
+
+def job_ids(records: str) -> list[str]:
+    return list(shelf.names(f"{records}/jobs"))
+
+
+@dataclass(frozen=True)
+class Record:
+    url: str
+
+    @classmethod
+    def of(cls, records: str, job_id: str) -> "Record":
+        return cls(f"{records}/jobs/{job_id}")
+
+    @property
+    def in_bucket(self) -> bool:
+        return "://" in self.url
+
+    def code_url(self, digest: str) -> str:
+        return f"{self.url.rsplit('/', 2)[0]}/code/{digest}.tar.gz"
+
+    def snapshot_url(self, index: int) -> str:
+        return f"{self.url}/snapshots/{index}"
+
+    def submission(self) -> Submission:
+        raw = shelf.get(f"{self.url}/job.json")
+        if raw is None:
+            raise JobNotFound(f"There is no job record at {self.url}.")
+        if json.loads(raw)["version"] > RECORD_VERSION:
+            raise LaunchError(f"The record at {self.url} was written by a newer mslaunch. Upgrade this one.")
+        return Submission.model_validate_json(raw)
+
+    def put_submission(self, submission: Submission) -> None:
+        _put(f"{self.url}/job.json", submission)
+
+    def attempt(self, number: int) -> "Attempt":
+        return Attempt(self, number)
+
+    def latest_attempt(self) -> "Attempt":
+        return self.attempt(max(_numbered(f"{self.url}/attempts"), default=1))
+
+    def is_cancelled(self) -> bool:
+        return bool(shelf.get(f"{self.url}/cancelled"))
+
+    def set_cancelled(self, cancelled: bool) -> None:
+        shelf.put(f"{self.url}/cancelled", b"1" if cancelled else b"")
+
+    def receipt(self, node: int) -> Receipt:
+        return _get(f"{self.url}/receipts/{node}.json", Receipt) or Receipt()
+
+    def receipts(self) -> list[Receipt]:
+        return [self.receipt(node) for node in sorted(_numbered(f"{self.url}/receipts"))]
+
+    def put_receipt(self, node: int, receipt: Receipt) -> None:
+        _put(f"{self.url}/receipts/{node}.json", receipt)
+
+    def claim(self, output_url: str, node: int) -> bool:
+        """Write, then look: of the nodes that want one name, at most one sees itself alone."""
+        folder = f"{self.url}/claims/{hashlib.sha256(output_url.encode()).hexdigest()[:32]}"
+        shelf.put(f"{folder}/{node}", b"")
+        return set(_numbered(folder)) == {node}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    record: Record
+    number: int
+
+    @property
+    def url(self) -> str:
+        return f"{self.record.url}/attempts/{self.number}"
+
+    def launch(self) -> Launch | None:
+        return _get(f"{self.url}/launch.json", Launch)
+
+    def put_launch(self, launch: Launch) -> None:
+        _put(f"{self.url}/launch.json", launch)
+
+    def stop(self) -> Stop | None:
+        return _get(f"{self.url}/stop.json", Stop)
+
+    def put_stop(self, stop: Stop) -> None:
+        _put(f"{self.url}/stop.json", stop)
+
+    def outcome(self) -> Outcome | None:
+        return _get(f"{self.url}/outcome.json", Outcome)
+
+    def put_outcome(self, outcome: Outcome) -> None:
+        _put(f"{self.url}/outcome.json", outcome)
+
+    def meeting(self) -> Meeting | None:
+        return _get(f"{self.url}/meeting.json", Meeting)
+
+    def put_meeting(self, meeting: Meeting) -> None:
+        _put(f"{self.url}/meeting.json", meeting)
+
+    def ready_nodes(self) -> set[int]:
+        return set(_numbered(f"{self.url}/ready"))
+
+    def ready(self, node: int) -> Meeting:
+        return Meeting.model_validate_json(shelf.get(f"{self.url}/ready/{node}.json") or b"")
+
+    def put_ready(self, node: int, own: Meeting) -> None:
+        _put(f"{self.url}/ready/{node}.json", own)
+
+    def heartbeat(self, node: int) -> Heartbeat | None:
+        return _get(f"{self.url}/heartbeats/{node}.json", Heartbeat)
+
+    def heartbeat_versions(self) -> dict[int, str]:
+        """For each node that has started, something that changes with every beat. One listing."""
+        return _numbered(f"{self.url}/heartbeats")
+
+    def put_heartbeat(self, heartbeat: Heartbeat) -> None:
+        _put(f"{self.url}/heartbeats/{heartbeat.node}.json", heartbeat)
+
+    def finished_nodes(self) -> set[int]:
+        return set(_numbered(f"{self.url}/outcomes"))
+
+    def node_outcome(self, node: int) -> Outcome:
+        return Outcome.model_validate_json(shelf.get(f"{self.url}/outcomes/{node}.json") or b"")
+
+    def put_node_outcome(self, node: int, outcome: Outcome) -> None:
+        _put(f"{self.url}/outcomes/{node}.json", outcome)
+
+    def log(self, node: int, chunk: int) -> list[LogLine] | None:
+        """None if that chunk is not there yet."""
+        raw = shelf.get(f"{self.url}/logs/{node}/{chunk}.jsonl")
+        if raw is None:
+            return None
+        rows = map(json.loads, raw.splitlines())
+        return [LogLine(self.number, node, rank, time, text) for rank, time, text in rows]
+
+    def put_log(self, node: int, chunk: int, rows: bytes) -> None:
+        """Each row is a JSON list of rank, time and text."""
+        shelf.put(f"{self.url}/logs/{node}/{chunk}.jsonl", rows)
+
+
+def _get(url: str, kind: type[_Entry]) -> _Entry | None:
+    raw = shelf.get(url)
+    return None if raw is None else kind.model_validate_json(raw)
+
+
+def _put(url: str, entry: Entry) -> None:
+    shelf.put(url, entry.model_dump_json().encode())
+
+
+def _numbered(folder: str) -> dict[int, str]:
+    stems = {name.removesuffix(".json"): version for name, version in shelf.names(folder).items()}
+    return {int(stem): version for stem, version in stems.items() if stem.isdecimal()}

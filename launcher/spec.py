@@ -1,0 +1,190 @@
+"""What a job is: the keys of job.yaml, checked when built."""
+
+import posixpath
+import re
+from itertools import combinations
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    part = r"(\d+(?:\.\d+)?)\s*(s|m|h|d)(?:ec|econd|in|inute|r|our|ay)?s?\s*"
+    if re.fullmatch(f"(?:{part})+", value.lower()):
+        return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(part, value.lower()))
+    if not re.fullmatch(r"\d+(\.\d+)?", value):
+        raise ValueError("write seconds, or a time such as 90s, 15m or 1h30m")
+    return value
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("a variable's name has only letters, digits and _")
+    return name
+
+
+def _no_keys(env: dict[str, str]) -> dict[str, str]:
+    if name := next((name for name in KEY_VARIABLES if name in env), None):
+        raise ValueError(f"{name} would be stored in the job's record; export it in your shell instead")
+    return env
+
+
+def _job_path(path: str) -> str:
+    path = posixpath.normpath(re.sub("^/+", "/", path))
+    if "://" in path or ":/" in path:
+        raise ValueError("this is where the script sees the folder, such as /cache/data; a URL goes under `url`")
+    if path in ("/", "/tmp", "/cache", ".") or path.split("/")[0] in ("..", "~"):
+        raise ValueError("name a folder of its own, such as /cache/output, or one inside the code folder")
+    return path
+
+
+def _endpoint(url: str) -> str:
+    scheme, separator, rest = url.rstrip("/").partition("://")
+    if "@" in url:
+        raise ValueError("keys come from the AWS variables and profiles, never from the job file")
+    if separator and scheme.lower() not in ("http", "https"):
+        raise ValueError("an endpoint starts with https:// or http://")
+    return f"{scheme.lower()}://{rest}" if separator else f"https://{scheme}"
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | dict) else value
+
+
+_lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]
+Text = Annotated[str, Field(min_length=1)]
+VariableName = Annotated[str, AfterValidator(_variable_name)]
+JobPath = Annotated[Text, AfterValidator(_job_path)]
+Argument = Literal[
+    "data_url", "multi_data_url", "train_url", "result_url", "ckpt_url", "checkpoint_url", "pretrain_url"
+]
+
+
+class Section(BaseModel):
+    """A part of job.yaml. Each back end's options are one too."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True, protected_namespaces=()
+    )
+
+
+class Input(Section):
+    url: Text = Field(description="s3://, obs://, a local folder or an archive")
+    path: JobPath = Field(description="Where the script sees it, read-only; by default /cache/dataset/NAME")
+    name: Annotated[str, Field(pattern=r"^[^/.][^/]*$")] | None = Field(None, description="Its name in variables")
+    mode: Annotated[Literal["auto", "copy", "fuse"], _lower] = "auto"
+
+    _default_folder: ClassVar[str] = "/cache/dataset"
+
+    @property
+    def label(self) -> str:
+        return self.name or posixpath.basename(self.path)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_path(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or "path" in given or not isinstance(given.get("url"), str):
+            return given
+        last = re.sub(r"\.(zip|tar|tgz|tar\.\w+)$", "", posixpath.basename(given["url"].rstrip("/")))
+        return {**given, "path": f"{cls._default_folder}/{given.get('name') or last.strip('.') or 'data'}"}
+
+
+class Model(Input):
+    _default_folder: ClassVar[str] = "/cache/pretrainmodel"
+
+
+class Output(Section):
+    url: Text = Field(description="Where the files are stored; may hold {job_id} and {name}")
+    path: JobPath = Field("/cache/output", description="Where the script writes")
+
+    @property
+    def label(self) -> str:
+        return posixpath.basename(self.path)
+
+
+class Storage(Section):
+    endpoint: Annotated[Text, AfterValidator(_endpoint)] | None = Field(None, description="Serves s3:// and obs://")
+    root: Text | None = Field(None, description="Where relative URLs start; by default the job file's folder")
+    records: Text | None = Field(None, description="Where job records and packed code are kept")
+
+
+class Resources(Section):
+    """What each node needs."""
+
+    cpus: float | None = Field(None, gt=0)
+    memory: ByteSize | None = None
+    gpus: int = Field(0, ge=0)
+    npus: int = Field(0, ge=0, description="Ascend devices")
+
+
+class JobSpec(Section):
+    name: Text = Field(max_length=200)
+    command: Text | Annotated[list[str], Field(min_length=1)] = Field(description="A shell line, or a list of words")
+    code: Text = Field(".", description="The folder that is packed and becomes the working folder")
+    backend: Annotated[str, _lower] = "local"
+    engine: Annotated[Literal["mslaunch", "mindspore"], _lower] = "mslaunch"
+    storage: Storage = Storage()
+    datasets: Annotated[list[Input], BeforeValidator(_listed)] = []
+    models: Annotated[list[Model], BeforeValidator(_listed)] = Field([], description="Pretrained models")
+    outputs: Annotated[list[Output], BeforeValidator(_listed)] = []
+    arguments: Annotated[
+        dict[Argument, Literal["path", "url"]],
+        BeforeValidator(
+            lambda value: value if isinstance(value, dict) else dict.fromkeys(map(str, _listed(value)), "path")
+        ),
+    ] = Field({}, description="Platform arguments to append to the command")
+    env: Annotated[dict[VariableName, str], AfterValidator(_no_keys)] = {}
+    secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = Field([], description="Variables passed by name")
+    requirements: Text | list[Text] | None = Field(None, description="A file in the code folder, or a list")
+    nodes: int = Field(1, ge=1, le=4096)
+    procs_per_node: int = Field(1, ge=1, le=256)
+    msrun: bool = Field(False, description="Start MindSpore's scheduler beside the ranks, as msrun does")
+    resources: Resources = Resources()
+    retries: int = Field(0, ge=0, le=1000)
+    timeout: Annotated[Duration, Field(gt=0)] | None = Field(None, description="For the script, in each attempt")
+    grace_period: Duration = Field(30, description="Between SIGTERM and SIGKILL")
+    start_timeout: Annotated[Duration, Field(gt=0)] = Field(3600, description="How long ready nodes wait for the rest")
+    heartbeat_timeout: Annotated[Duration, Field(ge=1)] = Field(120, description="Silence after which a node is lost")
+    upload_interval: Annotated[Duration, Field(gt=0)] = Field(10, description="Between uploads of changed outputs")
+    max_code_size: ByteSize = ByteSize(500_000_000)
+    # Written in job.yaml under each back end's own name, and checked by that back end's model.
+    backend_options: dict[str, dict[str, Any]] = {}
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [*self.datasets, *self.models]
+
+    @property
+    def paths(self) -> list[str]:
+        return [item.path for item in self.inputs] + [item.path for item in self.outputs]
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.procs_per_node
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "JobSpec":
+        for first, second in combinations(sorted(self.paths), 2):
+            if f"{second}/".startswith(f"{first}/"):
+                raise ValueError(f"the paths {first} and {second} overlap; give each dataset and output its own folder")
+        for key, items in (("datasets", self.datasets), ("models", self.models)):
+            labels = [item.label for item in items]
+            if repeated := next((label for label in labels if labels.count(label) > 1), None):
+                raise ValueError(f"two {key} are called {repeated!r}; give one of them a `name`")
+        for argument in self.arguments:
+            if (key := argument_source(argument)) != "outputs" and not getattr(self, key):
+                raise ValueError(f"the argument {argument} needs an entry under `{key}`")
+        return self
+
+
+def argument_source(argument: str) -> str:
+    """The key of job.yaml whose entries give this argument its value."""
+    if argument in ("train_url", "result_url"):
+        return "outputs"
+    return "datasets" if argument.endswith("data_url") else "models"
