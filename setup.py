@@ -10,7 +10,8 @@ from setuptools import find_packages, setup
 LAYERS = ("storage", "pipeline", "launcher")
 OPENCV_FLAVOURS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
 DEPENDENCIES = [
-    "boto3>=1.28",
+    "botocore>=1.31",
+    "certifi",
     "click>=8.1",
     "filelock>=3.12",
     "fsspec>=2023.6",
@@ -20,6 +21,7 @@ DEPENDENCIES = [
     "pillow>=9.1",
     "platformdirs>=3",
     "psutil>=5.9",
+    "pycurl>=7.45.3",
     "pydantic>=2.5",
     "pyyaml>=6",
     "rich>=13",

@@ -9,7 +9,7 @@ import secrets
 
 import numpy as np
 
-from mslaunch.pipeline.engine.settings import settings
+from mslaunch.pipeline.engine.settings import current_seed
 
 MASK = 2**64 - 1
 STEP = 0x9E3779B97F4A7C15
@@ -35,6 +35,11 @@ def derive(*parts: int) -> int:
     for part in parts:
         key = mix((key ^ part) + STEP & MASK)
     return key
+
+
+def keys_at(key: int, positions: np.ndarray) -> np.ndarray:
+    """An independent key for each position."""
+    return mix_all(positions.astype(np.uint64) * np.uint64(STEP) + np.uint64(key))
 
 
 class Draws:
@@ -73,7 +78,8 @@ _eager_calls = itertools.count()
 
 def eager_draws() -> Draws:
     """Draws for a transform that is called directly: new on each call, and the same series after each `set_seed`."""
-    return Draws(secrets.randbits(64) if settings.seed is None else derive(settings.seed, next(_eager_calls)))
+    seed = current_seed()
+    return Draws(secrets.randbits(64) if seed is None else derive(seed, next(_eager_calls)))
 
 
 def restart_eager_draws(start: int = 0) -> None:

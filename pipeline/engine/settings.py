@@ -1,5 +1,6 @@
 """The process-wide settings behind `mslaunch.pipeline.config`. An iterator copies them when it is created."""
 
+import sys
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -8,9 +9,9 @@ from typing import Any
 class ErrorSamplesMode(IntEnum):
     """What `map` does with a row that it cannot process."""
 
-    RETURN = 1
-    REPLACE = 2
-    SKIP = 3
+    RETURN = 0
+    REPLACE = 1
+    SKIP = 2
 
 
 @dataclass
@@ -28,6 +29,32 @@ class Settings:
     debug_hooks: tuple[Any, ...] = ()
     fusing: bool = True
     video_backend: str = "CPU"
+    auto_num_workers: bool = False
+    enable_autotune: bool = False
+    autotune_prefix: str | None = None
+    autotune_interval: int = 0
+    do_copy: bool = False
+    sending_batches: int = 0
+    # These have nothing to act on, and are kept for their getters.
+    auto_offload: bool = False
+    dynamic_shape: bool = False
+    fast_recovery: bool = True
+    monitor_sampling_interval: int = 1000
+    numa_enable: bool = False
+    parallel_convert: bool = False
 
 
 settings = Settings()
+
+
+def loaded_mindspore() -> Any:
+    """The real MindSpore if the program has imported it, else None."""
+    module = sys.modules.get("mindspore")
+    return module if module is not None and "Tensor" in vars(module) else None
+
+
+def current_seed() -> int | None:
+    """`config.set_seed` comes before `mindspore.set_seed`, as it does in MindSpore."""
+    if settings.seed is None and (mindspore := loaded_mindspore()):
+        return mindspore.get_seed()
+    return settings.seed

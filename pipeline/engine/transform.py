@@ -40,9 +40,22 @@ class Transform:
     def is_random(self) -> bool:
         return False
 
+    @property
+    def may_give_pil(self) -> bool:
+        """Whether an array may come out as a PIL image: true for `ToPIL`, `to_pil=True` and containers."""
+        return type(self).__name__ == "ToPIL" or getattr(self, "to_pil", False) or hasattr(self, "transforms")
+
+    @property
+    def works_on_stacks(self) -> bool:
+        return type(self).apply_to_stack is not Transform.apply_to_stack
+
     def __call__(self, *values: Any) -> Any:
         results = self.run(tuple(map(as_operand, values)), eager_draws())
-        return results[0] if len(results) == 1 else results
+        return results[0] if len(results) == 1 and not self.returns_tuple(values) else results
+
+    def returns_tuple(self, values: tuple[Any, ...]) -> bool:
+        """Whether a direct call wraps even a single result in a tuple."""
+        return False
 
     def device(self: _T, device_target: str = "CPU") -> _T:
         if device_target != "CPU":

@@ -1,0 +1,27 @@
+"""Every public name of `mslaunch.pipeline`, by the module that defines it."""
+
+MODULES = (
+    "config",
+    "debug",
+    "transforms",
+    "vision",
+)
+
+_NAMES = {
+    "callbacks": "DSCallback",
+    "config": "ErrorSamplesMode get_seed set_seed",
+    "dataset": "ConcatDataset Dataset",
+    "engine.nodes.batching": "BatchInfo",
+    "errors": "DataError PipelineWarning WorkerDied",
+    "samplers": "DistributedSampler PKSampler RandomSampler Sampler SequentialSampler Shuffle SubsetRandomSampler "
+    "SubsetSampler WeightedRandomSampler",
+    "sources.arrays": "NumpySlicesDataset PaddedDataset",
+    "sources.generator": "GeneratorDataset",
+    "sources.image_folder": "ImageFolderDataset",
+    "waited_callback": "WaitedDSCallback",
+}
+
+HOMES = {name: module for module, names in _NAMES.items() for name in names.split()} | {
+    "ImageFolderDatasetV2": "sources.image_folder:ImageFolderDataset",
+    "zip": "dataset:zip_datasets",
+}

@@ -1,0 +1,393 @@
+"""`Dataset`: MindSpore's mutable handle. Each operation gives a new handle; iterating compiles one to a plan."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from importlib import import_module
+from itertools import count as counter
+from typing import Any
+
+from mslaunch.pipeline import building, queries
+from mslaunch.pipeline.building import Ids
+from mslaunch.pipeline.checks import check_callable, check_int, check_type, column_names
+from mslaunch.pipeline.engine.nodes import batching, combining, flattening, mapping, ordering, waiting
+from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.iterators import DictIterator, TupleIterator
+from mslaunch.pipeline.samplers import DistributedSampler, RandomSampler
+from mslaunch.pipeline.splitting import part_sizes, split_seed
+
+SPLIT_BUFFER = 10_000  # rows held to shuffle a split of rows that have had to be loaded
+INT64_MAX = 2**63 - 1
+
+
+class Dataset:
+    children: Sequence[Dataset] = ()
+    _edits = 0  # how often any handle has been changed, which outdates what all have remembered
+    _init_step = 0
+
+    def _compile(self, ids: Ids) -> Node:
+        raise NotImplementedError(f"{type(self).__name__} has no rows. Wrap your own data in GeneratorDataset.")
+
+    def _plan(self) -> Node:
+        return self._compile(counter())
+
+    def _remembered(self, question: str, answer: Callable[[], Any]) -> Any:
+        key = (question, Dataset._edits)
+        answers = vars(self).setdefault("_answers", {})
+        if key not in answers:
+            answers[key] = answer()
+        return answers[key]
+
+    def _then(self, kind: Callable[..., Node], *arguments: Any) -> Dataset:
+        return Derived([self], lambda ids, child: kind(next(ids), (child,), *arguments))
+
+    def __deepcopy__(self, memo: dict) -> Dataset:
+        """Handles are copied, and the data behind them is shared."""
+        twin = copy.copy(self)
+        twin.children = [copy.deepcopy(child, memo) for child in self.children]
+        vars(twin).pop("_answers", None)
+        return twin
+
+    # Operations
+
+    def map(
+        self,
+        operations: Any,
+        input_columns: Any = None,
+        output_columns: Any = None,
+        num_parallel_workers: int | None = None,
+        **kwargs: Any,
+    ) -> Dataset:
+        """Apply transforms or functions to columns: to the first, unless `input_columns` names others."""
+        return Derived(
+            [self],
+            building.map_(self._plan(), operations, input_columns, output_columns, num_parallel_workers, **kwargs),
+        )
+
+    def batch(
+        self, batch_size: Any, drop_remainder: bool = False, num_parallel_workers: int | None = None, **kwargs: Any
+    ) -> Dataset:
+        batched = Derived(
+            [self], building.batch(self._plan(), batch_size, drop_remainder, num_parallel_workers, **kwargs)
+        )
+        vars(batched).update(batch_size=batch_size, drop_remainder=drop_remainder)
+        return batched
+
+    def padded_batch(
+        self,
+        batch_size: Any,
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        pad_info: Any = None,
+    ) -> Dataset:
+        return self.batch(batch_size, drop_remainder, num_parallel_workers, pad_info=pad_info)
+
+    def bucket_batch_by_length(
+        self,
+        column_names: Any,
+        bucket_boundaries: list[int],
+        bucket_batch_sizes: list[int],
+        element_length_function: Callable[..., Any] | None = None,
+        pad_info: Any = None,
+        pad_to_bucket_boundary: bool = False,
+        drop_remainder: bool = False,
+    ) -> Dataset:
+        lengths = column_names, element_length_function, bucket_boundaries, bucket_batch_sizes
+        return Derived(
+            [self], building.buckets(self._plan(), *lengths, pad_info, pad_to_bucket_boundary, drop_remainder)
+        )
+
+    def filter(
+        self, predicate: Callable[..., Any], input_columns: Any = None, num_parallel_workers: int | None = None
+    ) -> Dataset:
+        check_callable("filter: predicate", predicate)
+        inputs = self._plan().columns if input_columns is None else column_names("filter: input_columns", input_columns)
+        return self._then(mapping.Filter, building.workers("filter", num_parallel_workers), predicate, inputs)
+
+    def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
+        check_callable("flat_map: func", func)
+
+        def expand(row: tuple[Any, ...]) -> Node:
+            dataset = func(*row)
+            check_type("flat_map: what func returns", dataset, Dataset)
+            return dataset._plan()
+
+        first = queries.first_rows(self._plan())
+        return self._then(flattening.FlatMap, (expand(first[0]) if first else self._plan()).columns, expand)
+
+    def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
+        check_callable("apply: apply_func", apply_func)
+        dataset = apply_func(self)
+        check_type("apply: what apply_func returns", dataset, Dataset)
+        return dataset
+
+    def shuffle(self, buffer_size: int) -> Dataset:
+        check_int("shuffle: buffer_size", buffer_size, 2)
+        if self.is_sync():
+            raise DataError(
+                "shuffle cannot follow sync_wait: it would wait for rows that are held back. Shuffle first."
+            )
+        return self._then(ordering.Shuffle, int(buffer_size))
+
+    def repeat(self, count: int | None = None) -> Dataset:
+        """Without a count, or with -1, for ever."""
+        return self._then(ordering.Repeat, _count_or_all("repeat", -1 if count is None else count))
+
+    def skip(self, count: int) -> Dataset:
+        check_int("skip: count", count, 0, INT64_MAX)
+        return self._then(ordering.Skip, int(count))
+
+    def take(self, count: int = -1) -> Dataset:
+        return self._then(ordering.Take, _count_or_all("take", count))
+
+    def project(self, columns: Any) -> Dataset:
+        return self._then(mapping.Project, column_names("project: columns", columns))
+
+    def rename(self, input_columns: Any, output_columns: Any) -> Dataset:
+        old = column_names("rename: input_columns", input_columns)
+        new = column_names("rename: output_columns", output_columns)
+        if len(old) != len(new):
+            raise ValueError(f"rename: {len(old)} input_columns need as many output_columns, got {len(new)}")
+        return self._then(mapping.Rename, old, new)
+
+    def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
+        check_type("zip: datasets", datasets, Dataset, tuple)
+        return zip_datasets((self, *datasets) if isinstance(datasets, tuple) else (self, datasets))
+
+    def concat(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
+        check_type("concat: datasets", datasets, Dataset, list)
+        return ConcatDataset([self, *datasets] if isinstance(datasets, list) else [self, datasets])
+
+    def __add__(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
+        return self.concat(datasets)
+
+    def split(self, sizes: list[int] | list[float], randomize: bool = True) -> tuple[Dataset, ...]:
+        """Parts that never overlap, and that are the same in every epoch, process and run with one seed."""
+        check_type("split: randomize", randomize, bool)
+        if self.is_sharded():
+            raise DataError("split: this dataset is sharded already. Split first, then shard each part.")
+        counts, seed = part_sizes(sizes, self.get_dataset_size()), split_seed()
+        return tuple(self._part(seed, randomize, sum(counts[:number]), rows) for number, rows in enumerate(counts))
+
+    def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
+        buffer = self.get_dataset_size() if self._plan().is_lazy else SPLIT_BUFFER
+        whole = self._then(ordering.Shuffle, max(buffer, 2)) if randomize else self
+        return whole._then(ordering.FixedOrder, seed).skip(start).take(rows)
+
+    def sync_wait(
+        self, condition_name: str, num_batch: int = 1, callback: Callable[[Any], Any] | None = None
+    ) -> Dataset:
+        """Let `num_batch` batches through, then wait for `sync_update`."""
+        check_type("sync_wait: condition_name", condition_name, str)
+        check_int("sync_wait: num_batch", num_batch, 1)
+        if callback is not None:
+            check_callable("sync_wait: callback", callback)
+        if condition_name in self._gates():
+            raise DataError(f"sync_wait: this pipeline waits for {condition_name!r} already. Use another name.")
+        return self._then(waiting.SyncWait, waiting.Gate(condition_name, num_batch, callback))
+
+    def sync_update(self, condition_name: str, num_batch: int | None = None, data: Any = None) -> None:
+        if num_batch is not None:
+            check_int("sync_update: num_batch", num_batch, 1)
+        if condition_name not in (gates := self._gates()):
+            raise DataError(f"sync_update: no sync_wait is named {condition_name!r}; there are {list(gates)}")
+        gates[condition_name].release(num_batch, data)
+
+    def _gates(self) -> dict[str, waiting.Gate]:
+        return self._remembered("gates", lambda: {node.gate.name: node.gate for node in self._nodes(waiting.SyncWait)})
+
+    def get_sync_notifiers(self) -> dict[str, Callable[..., None]]:
+        return {name: gate.release for name, gate in self._gates().items()}
+
+    def disable_sync(self) -> None:
+        for gate in self._gates().values():
+            gate.disable()
+
+    # Iterating
+
+    def create_tuple_iterator(
+        self, columns: Any = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
+    ) -> TupleIterator:
+        dataset = self if columns is None else self.project(columns)
+        return TupleIterator(dataset._plan(), num_epochs, output_numpy, do_copy, self._first_step())
+
+    def create_dict_iterator(
+        self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
+    ) -> DictIterator:
+        return DictIterator(self._plan(), num_epochs, output_numpy, do_copy, self._first_step())
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        return self.create_tuple_iterator(num_epochs=1)
+
+    def set_init_step(self, init_step: int) -> None:
+        """Iterators start at this step, counted over all epochs."""
+        check_int("set_init_step: init_step", init_step, 0, INT64_MAX)
+        self._init_step = init_step
+
+    def get_init_step(self) -> int:
+        return self._init_step or (self.children[0].get_init_step() if len(self.children) == 1 else 0)
+
+    def _first_step(self) -> tuple[int, int]:
+        return divmod(step, max(self.get_dataset_size(), 1)) if (step := self.get_init_step()) else (0, 0)
+
+    def reset(self) -> None:
+        """`Model` calls this between epochs. Iterators move on by themselves, so there is nothing to do."""
+
+    # Questions
+
+    def _nodes(self, kind: type) -> list[Any]:
+        """The plan's nodes of one kind, the last operation first."""
+        return [node for node in self._plan().walk() if isinstance(node, kind)][::-1]
+
+    def get_dataset_size(self) -> int:
+        """Rows or batches in an epoch. After `filter`, or for a generator with no length, finding out takes a pass."""
+        return self._remembered("size", lambda: queries.size(self._plan()))
+
+    def __len__(self) -> int:
+        return self.get_dataset_size()
+
+    def __bool__(self) -> bool:
+        return True  # `if dataset:` must not cost a pass
+
+    def get_col_names(self) -> list[str]:
+        return list(self._plan().columns)
+
+    def _first_rows(self, rows: int) -> list[tuple[Any, ...]]:
+        return queries.first_rows(self._plan(), rows)
+
+    def _first_forms(self) -> tuple[list[Any], list[Any]]:
+        rows = self._first_rows(1)
+        return queries.shapes(rows), [queries.dtype(value) for row in rows for value in row]
+
+    def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
+        """The first row's shapes; with `estimate`, None stands for each size that differs among the first rows."""
+        check_type("output_shapes: estimate", estimate, bool)
+        if estimate:
+            return queries.shapes(self._first_rows(queries.ROWS_TO_ESTIMATE))
+        return copy.deepcopy(self._remembered("forms", self._first_forms)[0])
+
+    def output_types(self) -> list[Any]:
+        return list(self._remembered("forms", self._first_forms)[1])
+
+    def _last_on_first_branch(self, kind: type) -> Any:
+        node = self._plan()
+        while not isinstance(node, kind) and node.children:
+            node = node.child
+        return node if isinstance(node, kind) else None
+
+    def get_batch_size(self) -> int:
+        batch = self._last_on_first_branch(batching.Batch)
+        return 1 if batch is None else batch.size if isinstance(batch.size, int) else -1
+
+    def get_repeat_count(self) -> int:
+        repeat = self._last_on_first_branch(ordering.Repeat)
+        return 1 if repeat is None else repeat.times
+
+    def num_classes(self) -> int | None:
+        return self.children[0].num_classes() if self.children else None
+
+    def get_class_indexing(self) -> dict[str, Any]:
+        return self.children[0].get_class_indexing() if self.children else {}
+
+    def is_shuffled(self) -> bool:
+        return bool(self._nodes(ordering.Shuffle)) or any(child.is_shuffled() for child in self.children)
+
+    def is_sharded(self) -> bool:
+        return any(node.takes_a_share for node in self._plan().walk())
+
+    def is_sync(self) -> bool:
+        return bool(self._gates())
+
+    # Other parts of the package, loaded when they are used
+
+    def to_json(self, filename: str = "") -> dict[str, Any]:
+        return import_module("mslaunch.pipeline.serializing").serialize(self, filename)
+
+    def save(self, file_name: str, num_files: int = 1, file_type: str = "mindrecord") -> None:
+        import_module("mslaunch.pipeline.mindrecord.saving").save(self, file_name, num_files, file_type)
+
+    def build_vocab(self, columns: Any, freq_range: Any, top_k: Any, special_tokens: Any, special_first: bool) -> Any:
+        vocab = import_module("mslaunch.pipeline.text").Vocab
+        return vocab.from_dataset(self, columns, freq_range, top_k, special_tokens, special_first)
+
+    def build_sentencepiece_vocab(
+        self, columns: Any, vocab_size: int, character_coverage: float, model_type: Any, params: dict
+    ) -> Any:
+        vocab = import_module("mslaunch.pipeline.text").SentencePieceVocab
+        return vocab.from_dataset(self, columns, vocab_size, character_coverage, model_type, params)
+
+    def to_mindspore(self) -> Any:
+        """The same rows as a real `mindspore.dataset.GeneratorDataset`, for code that insists on one."""
+        return import_module("mslaunch.pipeline.bridge").wrap(self)
+
+    def device_que(
+        self, send_epoch_end: bool = True, create_data_info_queue: bool = False, queue_name: str = ""
+    ) -> Any:
+        """What `Model` calls to sink data to a device."""
+        bridge = import_module("mslaunch.pipeline.bridge")
+        return bridge.device_queue(self, send_epoch_end, create_data_info_queue, queue_name)
+
+    input_indexs: Any = ()  # `Model` reads and sets it
+
+    def send(self, tensor: Any = None, dst: int = 0, group: Any = None) -> None:
+        raise NotImplementedError(_NO_COLLECTIVES)
+
+    def recv(self, src: int = 0, group: Any = None) -> None:
+        raise NotImplementedError(_NO_COLLECTIVES)
+
+
+_NO_COLLECTIVES = "Datasets do not pass rows between ranks. Shard the dataset, or set `engine: mindspore` in job.yaml."
+
+
+def _count_or_all(who: str, count: int) -> int:
+    check_int(f"{who}: count", count, -1)
+    if count == 0:
+        raise ValueError(f"{who}: count must be -1 or at least 1, got 0")
+    return int(count)
+
+
+class Derived(Dataset):
+    """The result of an operation. `build` takes the ids and each child's plan."""
+
+    def __init__(self, children: Sequence[Dataset], build: Callable[..., Node]) -> None:
+        for child in children:
+            check_type("each dataset", child, Dataset)
+        self.children, self._build = list(children), build
+        self.get_col_names()  # so that a wrong column is an error now
+
+    def _compile(self, ids: Ids) -> Node:
+        return self._build(ids, *[child._compile(ids) for child in self.children])
+
+
+class ConcatDataset(Derived):
+    def __init__(self, children: Sequence[Dataset]) -> None:
+        self._sampler: Any = None
+        super().__init__(children, lambda ids, *plans: combining.Concat(next(ids), plans))
+
+    def use_sampler(self, sampler: Any) -> None:
+        """A DistributedSampler deals out the joined rows with no padding; a RandomSampler mixes the datasets."""
+        check_type("concat: sampler", sampler, DistributedSampler, RandomSampler)
+        if sampler.num_samples is not None or getattr(sampler, "replacement", False):
+            raise ValueError("concat: its sampler takes neither num_samples nor replacement. Use `take` afterwards.")
+        if isinstance(sampler, DistributedSampler) and sampler.is_shuffled():
+            raise ValueError("concat: its DistributedSampler needs shuffle=False. Shuffle each dataset instead.")
+        self._sampler = sampler
+        Dataset._edits += 1
+
+    def _compile(self, ids: Ids) -> Node:
+        plan = super()._compile(ids)
+        assert isinstance(plan, combining.Concat)
+        if isinstance(self._sampler, DistributedSampler):
+            return ordering.Stride(next(ids), (plan,), self._sampler.num_shards, self._sampler.shard_id)
+        return replace(plan, interleave=self._sampler is not None)
+
+
+def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
+    """Rows side by side, as many as the shortest dataset has."""
+    check_type("zip: datasets", datasets, tuple)
+    if len(datasets) < 2:
+        raise ValueError(f"zip needs at least two datasets, got {len(datasets)}")
+    return Derived(datasets, lambda ids, *plans: combining.Zip(next(ids), plans))

@@ -1,0 +1,34 @@
+"""Reuses the memory of large batches, since the first touch of fresh memory is slow."""
+
+import math
+import weakref
+from collections import deque
+
+import numpy as np
+
+WORTH_REUSING = 1 << 20
+SPARE = 2
+
+
+class Buffers:
+    def __init__(self) -> None:
+        self._free: deque[np.ndarray] = deque(maxlen=SPARE)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Like `np.empty`. The memory comes back only when no view of it is left, so a held batch never changes."""
+        size = math.prod(shape) * dtype.itemsize
+        if size < WORTH_REUSING:
+            return np.empty(shape, dtype)
+        try:
+            memory = self._free.pop()
+        except IndexError:
+            memory = None
+        if memory is None or not size <= memory.nbytes <= 2 * size:
+            memory = np.empty(size, np.uint8)
+        # Going through a memoryview makes every later view refer to `lease`, not to `memory`.
+        lease = np.frombuffer(memory.data, dtype, size // dtype.itemsize)
+        weakref.finalize(lease, self._free.append, memory).atexit = False
+        return lease.reshape(shape)
+
+    def clear(self) -> None:
+        self._free = deque(maxlen=0)

@@ -1,0 +1,74 @@
+"""Makes one value of a batch's column."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.source import Column
+from mslaunch.pipeline.engine.tickets import Tickets
+from mslaunch.pipeline.errors import DataError
+
+# A shape in which None means the batch's largest, or None for all of them; and the value to pad with.
+Padding = tuple[Sequence[int | None] | None, Any]
+
+
+@dataclass(frozen=True)
+class Collate:
+    names: tuple[str, ...]
+    padding: Mapping[int, Padding] = field(default_factory=dict)
+    as_lists: frozenset[int] = frozenset()  # columns that a user's function will put together
+
+    def __call__(self, number: int, column: Column, rows: Tickets) -> Any:
+        if number in self.as_lists:
+            return tables.values(column)
+        if number in self.padding:
+            return _padded(self.names[number], tables.values(column), *self.padding[number])
+        return column if isinstance(column, np.ndarray) else stack(self.names[number], column, rows.describe)
+
+
+def stack(name: str, values: Sequence[Any], describe: Callable[[int], str] = "item {}".format) -> Any:
+    first = values[0]
+    if isinstance(first, dict):
+        if any(not isinstance(value, dict) or value.keys() != first.keys() for value in values):
+            raise DataError(f"batch: the dicts in column {name!r} do not all have the keys {list(first)}")
+        return {key: _stack_entries(f"{name}.{key}", [value[key] for value in values], describe) for key in first}
+    expected = tables.form(first)
+    for position, value in enumerate(values):
+        if tables.form(value) != expected:
+            raise DataError(
+                f"batch: column {name!r} is {_shown(first)} in {describe(0)} and {_shown(value)} in "
+                f"{describe(position)}. Resize or cast it in `map`, or use `padded_batch`."
+            )
+    return np.array(values)
+
+
+def _stack_entries(name: str, entries: list[Any], describe: Callable[[int], str]) -> Any:
+    if all(isinstance(entry, (np.ndarray, np.generic, int, float, str, bytes)) for entry in entries):
+        return stack(name, [np.asarray(entry) for entry in entries], describe)
+    return stack(name, entries, describe) if isinstance(entries[0], dict) else entries
+
+
+def _shown(value: Any) -> str:
+    return f"{value.dtype} {list(value.shape)}" if isinstance(value, np.ndarray) else type(value).__name__
+
+
+def _padded(name: str, values: list[Any], shape: Sequence[int | None] | None, fill: Any) -> np.ndarray:
+    ranks = {value.ndim for value in values} | ({len(shape)} if shape else set())
+    if len(ranks) > 1:
+        raise DataError(f"padded_batch: the rows of column {name!r} and its pad_info differ in rank: {sorted(ranks)}")
+    largest = [max(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
+    sizes = [most if size in (None, -1) else size for size, most in zip(shape or largest, largest, strict=True)]
+    is_text = values[0].dtype.kind in "SU"
+    if fill is not None and is_text != isinstance(fill, (str, bytes)):
+        raise DataError(f"padded_batch: column {name!r} is {values[0].dtype}, and cannot be padded with {fill!r}")
+    dtype = np.result_type(*{value.dtype for value in values}, *([np.array(fill).dtype] if is_text and fill else []))
+    batch = np.zeros((len(values), *sizes), dtype)
+    if fill:
+        batch[...] = np.array(fill).astype(dtype)
+    for row, value in enumerate(values):
+        kept = tuple(slice(min(have, want)) for have, want in zip(value.shape, sizes, strict=True))
+        batch[(row, *kept)] = value[kept]
+    return batch

@@ -1,0 +1,133 @@
+"""The one ordered, bounded executor: forces a stream of tickets, with downloads far ahead and work a little ahead."""
+
+import time
+import warnings
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from mslaunch.errors import MslaunchError
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.feed import Feed, result_of
+from mslaunch.pipeline.engine.loading import Load, Pace, Start
+from mslaunch.pipeline.engine.run import Run
+from mslaunch.pipeline.engine.source import Table
+from mslaunch.pipeline.engine.tickets import Stream, Tickets
+from mslaunch.pipeline.errors import PipelineWarning
+
+CHUNKS_PER_WORKER = 2
+SPARE_BYTES = 24 << 20  # finished rows held beyond what keeps the workers busy
+MOST_DOWNLOADS = 512
+MOST_DOWNLOAD_BYTES = 128 << 20
+
+
+class Loaded(NamedTuple):
+    tickets: Tickets
+    table: Table
+
+
+@dataclass
+class _Piece:
+    tickets: Tickets
+    rows: int
+    load: Load
+    start: Start | None
+    table: "Future[Table] | None" = None
+
+    def begin(self) -> "Future[Table]":
+        if self.start:
+            self.table, self.start = self.start(), None
+        assert self.table
+        return self.table
+
+
+class _Lookahead:
+    """Decides how much of the queue is being worked on, and how long the queue may grow."""
+
+    def __init__(self, run: Run, pace: Pace) -> None:
+        self._run, self._pace = run, pace
+
+    def pieces(self, stream: Stream) -> Iterator[_Piece]:
+        for block in stream:
+            each, at = block.rows_each(), 0
+            while at < len(block):
+                tickets = block[at : at + max(1, self._pace.rows // each)]
+                at += len(tickets)
+                load = Load(self._run, self._pace)
+                yield _Piece(tickets, len(tickets) * each, load, load.prepare(tickets))
+
+    def begin_work(self, queue: deque[_Piece]) -> None:
+        busy_rows = CHUNKS_PER_WORKER * self._run.workers * self._pace.rows
+        spare_rows = SPARE_BYTES / self._pace.row_bytes if self._pace.row_bytes else 0
+        rows = 0
+        for count, piece in enumerate(queue):
+            spare = count < self._run.settings.prefetch_size and rows + piece.rows <= spare_rows
+            if rows >= busy_rows and not spare:
+                return
+            piece.begin()
+            rows += piece.rows
+
+    def is_full(self, queue: deque[_Piece]) -> bool:
+        if queue[-1].table:
+            return False
+        return (
+            not queue[-1].load.downloads
+            or sum(piece.load.download_count for piece in queue) >= MOST_DOWNLOADS
+            or sum(piece.load.download_bytes for piece in queue) >= MOST_DOWNLOAD_BYTES
+        )
+
+
+def force(run: Run, stream: Stream, owner: object, skip_errors: bool = False) -> Iterator[Loaded]:
+    """Load a stream in order. `owner` keeps what was learnt about chunk sizes from lap to lap."""
+    pace = run.keep((owner, Pace), Pace)
+    ahead = _Lookahead(run, pace)
+    feed = Feed(run, ahead.pieces(stream), ahead.is_full, ahead.begin_work)
+    try:
+        while taken := feed.take():
+            piece = taken.pop()
+            try:
+                loaded = [Loaded(piece.tickets, _finish(run, piece))]
+            except Exception:
+                if not skip_errors:
+                    raise
+                loaded = list(_survivors(run, pace, piece.tickets))
+            del piece  # so that a batch is free as soon as its receiver drops it
+            while loaded:
+                yield loaded.pop(0)
+    finally:
+        for piece in feed.close():
+            for download in piece.load.downloads:
+                download.cancel()
+
+
+def _finish(run: Run, piece: _Piece) -> Table:
+    table = piece.begin()
+    if piece.load.downloads:
+        began = time.perf_counter()
+        for download in piece.load.downloads:
+            result_of(run, download)
+        run.ledger.add("download", time.perf_counter() - began, piece.rows)
+    return result_of(run, table)
+
+
+def _survivors(run: Run, pace: Pace, tickets: Tickets) -> Iterator[Loaded]:
+    for position in range(len(tickets)):
+        one = tickets[position : position + 1]
+        try:
+            yield Loaded(one, result_of(run, Load(run, pace).prepare(one)()))
+        except Exception as error:
+            if isinstance(error, OSError) and isinstance(error, MslaunchError):
+                raise  # a store that is down is not a bad sample
+            note_bad_row(run, error)
+            yield Loaded(one, [])
+
+
+def note_bad_row(run: Run, error: Exception) -> None:
+    run.ledger.add("bad rows", 0, 1)
+    warnings.warn(f"Left out a row, as error_samples_mode asks: {error}", PipelineWarning, stacklevel=1)
+
+
+def held(loaded: Loaded) -> Tickets:
+    return loaded.tickets.holding(tables.rows(loaded.table))

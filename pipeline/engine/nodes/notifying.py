@@ -1,0 +1,67 @@
+"""Tells a `map`'s callbacks about each epoch and each row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from mslaunch.pipeline.engine.executor import Loaded, force, held
+from mslaunch.pipeline.engine.plan import RowForRow
+from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.tickets import Stream
+
+
+@dataclass
+class Progress:
+    """The `ds_run_context` of a callback. Epochs and steps count from 1, and a step is one row of the `map`."""
+
+    cur_epoch_num: int = 0
+    cur_step_num_in_epoch: int = 0
+    cur_step_num: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Notify(RowForRow):
+    callbacks: tuple[Any, ...]
+
+    @property
+    def is_lazy(self) -> bool:
+        return False
+
+    def _progress(self, run: Run) -> Progress:
+        return run.keep((self.id, Progress), Progress)
+
+    def _tell(self, run: Run, event: str) -> None:
+        progress = self._progress(run)
+        for callback in () if run.measuring else self.callbacks:
+            if "step" not in event or (progress.cur_step_num_in_epoch - 1) % callback.step_size == 0:
+                getattr(callback, event)(replace(progress))
+
+    def open(self, run: Run) -> None:
+        for callback in () if run.measuring else self.callbacks:
+            callback._attach(run)
+
+    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+        progress = self._progress(run)
+        if not progress.cur_epoch_num:
+            self._tell(run, "ds_begin")
+        progress.cur_epoch_num, progress.cur_step_num_in_epoch = epoch + 1, 0
+        self._tell(run, "ds_epoch_begin")
+        super().begin_epoch(run, epoch, batch_rows)
+
+    def end_epoch(self, run: Run) -> None:
+        super().end_epoch(run)
+        self._tell(run, "ds_epoch_end")
+
+    def steps(self, run: Run, lap: Lap, start: int) -> Iterator[Loaded]:
+        """One row at a time: what its receiver does with it falls between the step's beginning and its end."""
+        progress = self._progress(run)
+        for tickets, table in force(run, self.child.stream(run, lap, start), self.id):
+            for at in range(len(tickets)):
+                progress.cur_step_num += 1
+                progress.cur_step_num_in_epoch += 1
+                self._tell(run, "ds_step_begin")
+                yield Loaded(tickets[at : at + 1], [column[at : at + 1] for column in table])
+                self._tell(run, "ds_step_end")
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return map(held, self.steps(run, lap, start))

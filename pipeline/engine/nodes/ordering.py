@@ -1,0 +1,203 @@
+"""Nodes that move the tickets of one stream without reading them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.engine.plan import Count, Node, RowForRow
+from mslaunch.pipeline.engine.randomness import derive, keys_at
+from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets, window
+
+Traced = Iterator[tuple[Node, Lap, np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Skip(Node):
+    rows: int
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return self.child.stream(run, lap, start + self.rows)
+
+    def count(self, run: Run, lap: Lap) -> Count:
+        total = self.child.count(run, lap)
+        return None if total is None else max(total - self.rows, 0)
+
+    def identity(self) -> object:
+        return "skip", self.rows
+
+
+@dataclass(frozen=True, eq=False)
+class Take(Node):
+    rows: int  # -1 for all
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return window(self.child.stream(run, lap, start), 0, math.inf if self.rows < 0 else self.rows - start)
+
+    def count(self, run: Run, lap: Lap) -> Count:
+        if run.measuring and self.rows >= 0 and self.child.count(Run(), lap) is None:
+            return super().count(run, lap)  # the child may never end
+        total = self.child.count(run, lap)
+        return total if total is None or self.rows < 0 else min(total, self.rows)
+
+    def identity(self) -> object:
+        return "take", self.rows
+
+
+@dataclass(frozen=True, eq=False)
+class Stride(Node):
+    """One rank's share of any stream, with no padding."""
+
+    ranks: int
+    rank: int
+
+    @property
+    def takes_a_share(self) -> bool:
+        return self.ranks > 1
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        seen = 0
+        for block in self.child.stream(run, lap, start * self.ranks):
+            share = block[(self.rank - seen) % self.ranks :: self.ranks]
+            seen += len(block)
+            if len(share):
+                yield share
+
+    def count(self, run: Run, lap: Lap) -> Count:
+        total = self.child.count(run, lap)
+        return total if total is None or total == math.inf else len(range(self.rank, int(total), self.ranks))
+
+    def identity(self) -> object:
+        return "stride", self.ranks
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(Node):
+    times: int  # -1 for ever
+
+    def _laps(self, lap: Lap) -> Iterator[Lap]:
+        return map(lap.repetition, count() if self.times < 0 else range(self.times))
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        if self.child.count(run, lap.repetition(0)) is None:
+            yield from self._uncounted(run, lap, start)
+            return
+        for each in self._laps(lap):
+            size = self.child.count(run, each)
+            assert size is not None
+            if start < size:
+                yield from self.child.stream(run, each, start)
+            elif size == 0 and not run.seen:
+                return
+            start = int(max(start - size, 0))
+
+    def _uncounted(self, run: Run, lap: Lap, start: int) -> Stream:
+        if self.times == 1:
+            return self.child.stream(run, lap.repetition(0), start)
+
+        def blocks() -> Stream:
+            for each in self._laps(lap):
+                stream = self.child.stream(run, each)
+                if (first := next(stream, None)) is None and self.times < 0:
+                    return
+                yield from chain([] if first is None else [first], stream)
+
+        return window(blocks(), start)
+
+    def count(self, run: Run, lap: Lap) -> Count:
+        size = self.child.count(run, lap.repetition(0))
+        if size is None or (size == 0 and not run.seen):
+            return size
+        if self.times < 0:
+            return math.inf
+        return sum(self.child.count(run, each) or 0 for each in self._laps(lap)) if run.seen else size * self.times
+
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
+        for each in self._laps(lap):
+            size = self.child.count(run, each)
+            if not len(positions) or size is None:
+                return
+            yield from self.child.trace(run, each, positions[positions < size])
+            positions = (positions[positions >= size] - size).astype(np.int64)
+
+    def identity(self) -> object:
+        return "repeat", self.times
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle(RowForRow):
+    """A sliding buffer: each arrival takes a random slot, and the ticket that was there goes out."""
+
+    size: int
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        # Positions alone tell which tickets had left before `start`, so those need not be made again.
+        total = self.child.count(run, lap) if start else None
+        first = 0
+        if total is not None:
+            if start >= total:
+                return iter(())
+            first = int(self._permutation(lap, int(min(total, start + self.size)))[start:].min())
+        gone = [Tickets.of(_GONE, np.zeros(first, np.int64), np.zeros(first, np.uint64))] if first else []
+        return window(self._slide(lap, chain(gone, self.child.stream(run, lap, first)), Tickets.join), start)
+
+    def _permutation(self, lap: Lap, total: int) -> np.ndarray:
+        return np.concatenate([np.arange(0), *self._slide(lap, iter([np.arange(total)]), np.concatenate)])
+
+    def _slide(self, lap: Lap, blocks: Iterator[Any], join: Callable[[list[Any]], Any]) -> Iterator[Any]:
+        """Works on tickets and on bare positions alike, and gives one order however they are cut into blocks."""
+        # Not the node's id: the same chain must give the same order wherever it stands, for `split` and `zip`.
+        key = derive(lap.order, sum(isinstance(node, Shuffle) for node in self.walk()))
+        filling, filled = [], 0
+        for block in blocks:
+            filling.append(block)
+            if (filled := filled + len(block)) >= self.size:
+                break
+        if not filled:
+            return
+        start = join(filling)
+        buffer, arrived = join([start[: self.size]]), 0
+        blocks = chain([join([start[self.size :]])], blocks)
+        del start, filling
+        for block in filter(len, blocks):
+            slots = (keys_at(key, np.arange(arrived, arrived + len(block))) % np.uint64(self.size)).astype(np.int64)
+            arrived += len(block)
+            leaving = buffer[slots]
+            # Where a block hits a slot twice, the second arrival pushes out the first.
+            by_slot = np.argsort(slots, kind="stable")
+            again = slots[by_slot[1:]] == slots[by_slot[:-1]]
+            leaving[by_slot[1:][again]] = block[by_slot[:-1][again]]
+            staying = by_slot[np.append(~again, True)]
+            buffer[slots[staying]] = block[staying]
+            yield leaving
+        yield buffer[np.random.default_rng(key).permutation(len(buffer))]
+
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
+        total = min(self.child.count(run, lap) or 0, int(positions.max(initial=0)) + 1 + self.size)
+        return self.child.trace(run, lap, self._permutation(lap, int(total))[positions])
+
+    def identity(self) -> object:
+        return "shuffle", self.size
+
+
+_GONE = Recipe(None, str)
+
+
+@dataclass(frozen=True, eq=False)
+class FixedOrder(RowForRow):
+    """Everything below is shuffled the same way on every lap, so that the parts of a `split` never overlap."""
+
+    seed: int
+
+    def _fixed(self, lap: Lap) -> Lap:
+        return lap._replace(order=derive(self.seed), seeded=True)
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return self.child.stream(run, self._fixed(lap), start)
+
+    def identity(self) -> object:
+        return "fixed", self.seed

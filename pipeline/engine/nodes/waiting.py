@@ -1,0 +1,78 @@
+"""`sync_wait`: holds tickets back until the training loop releases them."""
+
+import math
+import threading
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from mslaunch.pipeline.engine.plan import RowForRow
+from mslaunch.pipeline.engine.run import Lap, Run, Stopped
+from mslaunch.pipeline.engine.tickets import Stream
+from mslaunch.pipeline.errors import PipelineWarning
+
+
+class Gate:
+    """Counts the rows that may pass. `batch_rows` is how many of them make one batch further down."""
+
+    def __init__(self, name: str, batches: int, callback: Callable[[Any], object] | None) -> None:
+        self.name, self._callback = name, callback
+        self._batches: float = batches
+        self._batch_rows = 1
+        self._allowed: float = 0
+        self._changed = threading.Condition()
+
+    def begin_epoch(self, batch_rows: int) -> None:
+        with self._changed:
+            self._batch_rows, self._allowed = batch_rows, self._batches * batch_rows
+
+    def release(self, batches: int | None, data: Any) -> None:
+        if self._callback:
+            self._callback(data)
+        self.allow((batches or self._batches) * self._batch_rows)
+
+    def disable(self) -> None:
+        self._batches = math.inf
+        self.allow(math.inf)
+
+    def allow(self, rows: float) -> None:
+        with self._changed:
+            self._allowed += rows
+            self._changed.notify_all()
+
+    def admit(self, run: Run, wanted: int) -> int:
+        timeout = run.settings.callback_timeout
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._allowed > 0 or run.stopped.done(), timeout):
+                self._allowed = math.inf
+                warnings.warn(
+                    f"sync_wait({self.name!r}): no sync_update came within {timeout} s, so this epoch runs on "
+                    "without waiting. Call sync_update after each batch, or raise config.set_callback_timeout.",
+                    PipelineWarning,
+                    stacklevel=1,
+                )
+            if run.stopped.done():
+                raise Stopped
+            admitted = int(min(wanted, self._allowed))
+            self._allowed -= admitted
+            return admitted
+
+
+@dataclass(frozen=True, eq=False)
+class SyncWait(RowForRow):
+    gate: Gate
+
+    def open(self, run: Run) -> None:
+        run.on_close(lambda: self.gate.allow(0))
+
+    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+        self.gate.begin_epoch(batch_rows)
+        super().begin_epoch(run, epoch, batch_rows)
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        for block in self.child.stream(run, lap, start):
+            while len(block):
+                admitted = len(block) if run.measuring else self.gate.admit(run, len(block))
+                yield block[:admitted]
+                block = block[admitted:]

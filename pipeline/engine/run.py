@@ -1,0 +1,132 @@
+"""The running state of one iterator: its seeds, threads and workers."""
+
+import copy
+import os
+import secrets
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from mslaunch.pipeline.engine.buffers import Buffers
+from mslaunch.pipeline.engine.randomness import derive
+from mslaunch.pipeline.engine.settings import current_seed, settings
+from mslaunch.pipeline.engine.timings import Ledger
+
+T = TypeVar("T")
+DEFAULT_SEED = 5489
+JOIN_SECONDS = 5
+
+
+class Stopped(BaseException):
+    """Unwinds a background thread whose run has been closed."""
+
+
+class Lap(NamedTuple):
+    """One pass over a node. `draws` keys its random transforms, and `order` its shuffles."""
+
+    epoch: int
+    draws: int
+    order: int
+    seeded: bool
+
+    def repetition(self, number: int) -> "Lap":
+        return self._replace(draws=derive(self.draws, number), order=derive(self.order, number))
+
+
+class Seeds(NamedTuple):
+    draws: int
+    order: int
+    seeded: bool  # whether the order comes from a seed that other processes share
+
+    @classmethod
+    def choose(cls, sharded: bool) -> "Seeds":
+        if (seed := current_seed()) is not None:
+            return cls(seed, seed, True)
+        seed = secrets.randbits(48)
+        return cls(seed, DEFAULT_SEED if sharded else seed, sharded)  # ranks must deal from one order
+
+    def lap(self, epoch: int) -> Lap:
+        return Lap(epoch, derive(self.draws, epoch, 0), derive(self.order, epoch, 1), self.seeded)
+
+
+class Run:
+    def __init__(self, workers: int = 1, measuring: bool = False) -> None:
+        self.settings = copy.copy(settings)
+        self.workers = workers
+        self.measuring = measuring  # counts that are unknown are then found by reading
+        self.ledger = Ledger()
+        self.buffers = Buffers()
+        self.pool = ThreadPoolExecutor(workers, "mslaunch-load")
+        self.stopped: Future[None] = Future()
+        # For an epoch resumed on other ranks: by source and lap, the positions that were seen before.
+        self.seen: dict[tuple[int, int], np.ndarray] = {}
+        self._kept: dict[Any, Any] = {}
+        self._threads: dict[threading.Thread, Callable[[], object]] = {}
+        self._closers: list[Callable[[], object]] = []
+        self._pools = [self.pool]
+        self._lock = threading.RLock()
+        self._pid = os.getpid()
+
+    def keep(self, key: Any, make: Callable[[], T]) -> T:
+        """What a node holds for the length of the run."""
+        with self._lock:
+            if key not in self._kept:
+                self._kept[key] = make()
+            return self._kept[key]
+
+    def on_close(self, close: Callable[[], object]) -> None:
+        self._closers.append(close)
+
+    def adopt_pool(self, pool: ThreadPoolExecutor) -> None:
+        self._pools.append(pool)
+
+    def adopt(self, thread: threading.Thread, stop: Callable[[], object]) -> None:
+        with self._lock:
+            if self.stopped.done():
+                raise Stopped
+            self._threads = {known: end for known, end in self._threads.items() if known.is_alive()}
+            self._threads[thread] = stop
+            thread.start()
+
+    @contextmanager
+    def inner(self) -> Iterator["Run"]:
+        """A run for a plan within this one's, which ends no later than this one."""
+        inner = Run(self.workers, self.measuring)
+        inner.settings, inner.ledger = self.settings, self.ledger
+        with self._lock:
+            self._closers.append(inner.close)
+        try:
+            yield inner
+        finally:
+            inner.close()
+            with self._lock:
+                self._closers = [close for close in self._closers if close != inner.close]
+
+    def whereabouts(self) -> str:
+        frames = sys._current_frames()
+        ours = [thread.ident for thread in threading.enumerate() if thread.name.startswith("mslaunch")]
+        return "".join(traceback.format_stack(frames[ident], 1)[0] for ident in ours if ident in frames)
+
+    def close(self) -> None:
+        with self._lock:
+            if self.stopped.done() or os.getpid() != self._pid:
+                return
+            self.stopped.set_result(None)
+        for close in (*self._threads.values(), *self._closers):
+            close()
+        for pool in self._pools:
+            pool.shutdown(wait=False, cancel_futures=True)
+        # The garbage collector may call this on a thread of ours, which must not wait for its fellows.
+        if not threading.current_thread().name.startswith("mslaunch"):
+            deadline = time.monotonic() + JOIN_SECONDS
+            for thread in (*self._threads, *(thread for pool in self._pools for thread in pool._threads)):
+                thread.join(max(0, deadline - time.monotonic()))
+        self._threads, self._closers, self._kept = {}, [], {}
+        self.buffers.clear()

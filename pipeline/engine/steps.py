@@ -1,0 +1,181 @@
+"""Pure steps on a table, and their rewriting into fused kernels."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.kernel import Kernel
+from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.engine.source import Column, Table
+from mslaunch.pipeline.engine.transform import Salted, call, is_builtin
+from mslaunch.pipeline.errors import DataError
+
+SMALL_VALUE_BYTES = 16 * 1024  # below this, stacking values costs less than a call for each
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Feeds the `inputs` columns through `operations`; the new table is `layout`, picked from old columns + results."""
+
+    layout: tuple[int, ...]
+    inputs: tuple[int, ...] = ()
+    operations: tuple[Salted, ...] = ()
+    results: int = 0
+    in_place: bool = False  # one column in, and its result in its place
+    may_fuse: bool = True
+    map_ends: frozenset[int] = frozenset()  # salts after which merged `map` calls would have made arrays again
+
+    @cached_property
+    def name(self) -> str:
+        return ", ".join(operation_name(operation) for operation, _ in self.operations) or "project"
+
+    def run(self, table: Table, keys: np.ndarray) -> Table:
+        return self.arrange(table, self.compute([table[column] for column in self.inputs], keys))
+
+    def arrange(self, old: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        both = [*old, *results]
+        return [both[column] for column in self.layout]
+
+    def compute(self, columns: Table, keys: np.ndarray) -> Table:
+        operations = self.operations
+        if self.may_fuse and len(columns) == 1:
+            while operations and (stack := _on_stack(operations[0].operation, columns[0])) is not None:
+                columns, operations = [stack], operations[1:]
+        if not operations:
+            return self._counted(columns)
+        pairs = zip(tables.rows(columns), keys.tolist(), strict=True)
+        return tables.from_rows([self.compute_row(values, key, operations) for values, key in pairs])
+
+    def compute_row(self, values: tables.Row, key: int, operations: Sequence[Salted], copy: bool = False) -> tables.Row:
+        for operation, salt in operations:
+            if is_builtin(operation):
+                values = call(operation, values, Draws(key, salt))
+            else:
+                result = operation(*map(tables.owned, values))
+                values = result if isinstance(result, tuple) else (result,)
+            if salt in self.map_ends:
+                values = tuple(map(tables.as_value, values))
+        return self._counted(tuple([tables.as_value(value, copy) for value in values]))
+
+    def _counted(self, results: Any) -> Any:
+        if len(results) != self.results:
+            raise DataError(
+                f"map: {self.name} gave {len(results)} values for {self.results} output columns. "
+                "Name one column for each in `output_columns`; a tuple is several values, a list is one."
+            )
+        return results
+
+
+@dataclass(frozen=True, eq=False)
+class Fused:
+    """A kernel, with the plain step that it stands for and that does the rows it leaves."""
+
+    kernel: Kernel
+    plain: Step
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.plain.name} (fused)"
+
+    def run(self, table: Table, keys: np.ndarray, out: np.ndarray) -> Table:
+        column = table[self.plain.inputs[0]]
+        if not isinstance(column[0], (np.ndarray, np.generic, str)):
+            return self.plain.run(table, keys)
+        undone = np.array(self.kernel.run(column, keys, out), np.int64)
+        return self.plain.arrange(table, [self._finish(column, keys, out, undone) if len(undone) else out])
+
+    def _finish(self, column: Column, keys: np.ndarray, out: np.ndarray, undone: np.ndarray) -> Column:
+        left = tables.pick(column, undone)
+        if isinstance(left, list):
+            left = [np.fromfile(value, np.uint8) if isinstance(value, str) else value for value in left]
+        finished = dict(zip(undone.tolist(), tables.values(self.plain.compute([left], keys[undone])[0]), strict=True))
+        if any(tables.form(value) != tables.form(out[0, ...]) for value in finished.values()):
+            return [finished.get(row, out[row, ...]) for row in range(len(out))]
+        for row, value in finished.items():
+            out[row] = value
+        return out
+
+
+class Program:
+    """A recipe's steps, rewritten so that each run of fusable transforms on a column is one call per chunk."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.stages = [stage for step in _merged(steps) for stage in _fused(step)]
+
+    @cached_property
+    def reads_files(self) -> bool:
+        """Whether the first thing to touch column 0 is a kernel, which can be given paths."""
+        for stage in self.stages:
+            step = stage.plain if isinstance(stage, Fused) else stage
+            if not step.in_place or step.inputs == (0,):
+                return isinstance(stage, Fused)
+        return False
+
+    def run(
+        self, table: Table, keys: np.ndarray, outs: Mapping[Fused, np.ndarray], finished: Callable[[str], None]
+    ) -> Table:
+        for stage in self.stages:
+            table = stage.run(table, keys, outs[stage]) if isinstance(stage, Fused) else stage.run(table, keys)
+            finished(stage.name)
+        return table
+
+
+def operation_name(operation: Any) -> str:
+    return getattr(operation, "__name__", type(operation).__name__)
+
+
+def _on_stack(operation: Any, column: Column) -> np.ndarray | None:
+    if not is_builtin(operation) or not operation.works_on_stacks:
+        return None
+    if isinstance(column, list):
+        first = column[0]
+        small = isinstance(first, np.ndarray) and first.nbytes <= SMALL_VALUE_BYTES and first.dtype.kind not in "SU"
+        if not small or len(set(map(tables.form, column))) > 1:
+            return None
+        column = np.array(column)
+    return operation.apply_to_stack(column)
+
+
+def _merged(steps: Sequence[Step]) -> list[Step]:
+    """Join in-place steps on one column, across in-place steps on other columns."""
+    merged: list[Step] = []
+    open_steps: dict[tuple[int, ...], int] = {}
+    for step in steps:
+        if not (step.in_place and step.may_fuse):
+            open_steps.clear()
+        elif (at := open_steps.setdefault(step.inputs, len(merged))) < len(merged):
+            earlier = merged[at]
+            ends = earlier.map_ends | {earlier.operations[-1].salt}
+            merged[at] = replace(earlier, operations=earlier.operations + step.operations, map_ends=ends)
+            continue
+        merged.append(step)
+    return merged
+
+
+def _fused(step: Step) -> Iterator[Step | Fused]:
+    if not (step.in_place and step.may_fuse):
+        yield step
+        return
+    from mslaunch.pipeline.native.fusing import fuse  # it imports the transforms, which are slow to load
+
+    operations, plain_from, at = step.operations, 0, 0
+    # A kernel takes arrays, and transforms treat a PIL image differently.
+    while at < len(operations) and not (at and _gives_pil(operations[at - 1].operation)):
+        kernel = fuse(operations[at:], operations[:at])
+        if kernel is None:
+            at += 1
+            continue
+        if plain_from < at:
+            yield replace(step, operations=operations[plain_from:at])
+        yield Fused(kernel, replace(step, operations=operations[at : at + kernel.length]))
+        plain_from = at = at + kernel.length
+    if plain_from < len(operations):
+        yield replace(step, operations=operations[plain_from:])
+
+
+def _gives_pil(operation: Any) -> bool:
+    return not is_builtin(operation) or operation.may_give_pil

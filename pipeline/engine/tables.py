@@ -1,0 +1,78 @@
+"""Rows, and tables of rows side by side."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.engine.source import Column, Table
+from mslaunch.pipeline.errors import DataError
+
+Row = tuple[Any, ...]
+
+
+def as_value(value: Any, copy: bool = False) -> Any:
+    """What a column may hold: an array, or a dict of anything. Copy what a user's code may write to again."""
+    if type(value) is np.ndarray and value.dtype.kind != "O":
+        return value.copy() if copy else value
+    if isinstance(value, dict):
+        return {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in value.items()} if copy else value
+    array = np.array(value.asnumpy() if hasattr(value, "asnumpy") else value)
+    if array.dtype.kind == "O":
+        if array.size and all(isinstance(item, str) for item in array.flat):  # as pandas holds text
+            return array.astype(str)
+        raise DataError(f"A column holds arrays, numbers, text or a dict, not {value!r:.80}")
+    return array
+
+
+def owned(value: Any) -> Any:
+    """A value that its receiver may write to without changing a source or a cache."""
+    if type(value) is np.ndarray and not (value.flags.writeable and value.flags.c_contiguous):
+        return value.copy()
+    return value
+
+
+def values(column: Column) -> list[Any]:
+    if isinstance(column, list):
+        return column
+    return [column[row, ...] for row in range(len(column))]  # the ellipsis keeps a scalar a 0-d array
+
+
+def rows(table: Table) -> list[Row]:
+    return list(zip(*map(values, table), strict=True))
+
+
+def from_rows(table_rows: Sequence[Row]) -> Table:
+    return [list(column) for column in zip(*table_rows, strict=True)]
+
+
+def join(parts: Sequence[Column]) -> Column:
+    if len(parts) == 1:
+        return parts[0]
+    forms = {(part.shape[1:], part.dtype) if isinstance(part, np.ndarray) else None for part in parts}
+    if len(forms) == 1 and None not in forms:
+        return np.concatenate(parts)
+    return list(chain.from_iterable(map(values, parts)))
+
+
+def pick(column: Column, positions: np.ndarray) -> Column:
+    return column[positions] if isinstance(column, np.ndarray) else [column[row] for row in positions.tolist()]
+
+
+def form(value: Any) -> Any:
+    """What must agree for values to be stacked. Text of any length is one type."""
+    if not isinstance(value, np.ndarray):
+        return type(value)
+    return value.shape, value.dtype.kind if value.dtype.kind in "SU" else value.dtype
+
+
+def size_in_bytes(value: Any) -> int:
+    """An estimate for a value, a row, a column or a table. A long list is judged by its ends."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if isinstance(value, dict):
+        return size_in_bytes(tuple(value.values()))
+    if isinstance(value, list) and len(value) > 32:
+        return size_in_bytes((value[0], value[-1])) * len(value) // 2
+    return sum(map(size_in_bytes, value)) if isinstance(value, (tuple, list)) else 0

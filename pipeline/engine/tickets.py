@@ -1,0 +1,114 @@
+"""Tickets: rows that have not been read yet, moved about in arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.engine.steps import Program, Step
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Where a ticket's row comes from, and the pure steps still to be done on it. Many tickets share one."""
+
+    origin: Any  # a loading.Origin; None when the ticket carries its row
+    describe: Callable[[int], str]
+    steps: tuple[Step, ...] = ()
+    _longer: dict[Step, Recipe] = field(default_factory=dict, init=False)
+
+    def then(self, step: Step) -> Recipe:
+        if step not in self._longer:
+            self._longer[step] = Recipe(self.origin, self.describe, (*self.steps, step))
+        return self._longer[step]
+
+    @cached_property
+    def done(self) -> Recipe:
+        """The recipe of the same rows once they are loaded."""
+        return Recipe(None, self.describe)
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.steps)
+
+
+class Tickets:
+    """Each ticket has a recipe, an index that its origin understands, a random key, and perhaps cargo."""
+
+    __slots__ = ("cargo", "indices", "keys", "recipes")
+
+    def __init__(self, recipes: np.ndarray, indices: np.ndarray, keys: np.ndarray, cargo: np.ndarray) -> None:
+        self.recipes, self.indices, self.keys, self.cargo = recipes, indices, keys, cargo
+
+    @classmethod
+    def of(cls, recipe: Recipe, indices: np.ndarray, keys: np.ndarray, cargo: Iterable[Any] | None = None) -> Tickets:
+        count = len(indices)
+        carried = np.empty(count, object) if cargo is None else np.fromiter(cargo, object, count)
+        return cls(np.full(count, recipe, object), indices, keys, carried)
+
+    @classmethod
+    def join(cls, blocks: Sequence[Tickets]) -> Tickets:
+        return cls(*map(np.concatenate, zip(*(block._arrays() for block in blocks), strict=True)))
+
+    def _arrays(self) -> tuple[np.ndarray, ...]:
+        return self.recipes, self.indices, self.keys, self.cargo
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, where: slice | np.ndarray) -> Tickets:
+        return Tickets(self.recipes[where], self.indices[where], self.keys[where], self.cargo[where])
+
+    def __setitem__(self, where: np.ndarray, other: Tickets) -> None:
+        for mine, theirs in zip(self._arrays(), other._arrays(), strict=True):
+            mine[where] = theirs
+
+    def by_recipe(self) -> list[tuple[Recipe, Any]]:
+        """Each recipe, with where its tickets are."""
+        recipes = dict.fromkeys(self.recipes.tolist())
+        if len(recipes) == 1:
+            return [(self.recipes[0], slice(None))]
+        return [(recipe, np.flatnonzero(self.recipes == recipe)) for recipe in recipes]
+
+    def _changed(self, change: Callable[[Recipe], Recipe]) -> np.ndarray:
+        recipes = np.empty(len(self), object)
+        for recipe, where in self.by_recipe():
+            recipes[where] = change(recipe)
+        return recipes
+
+    def then(self, step: Step) -> Tickets:
+        return Tickets(self._changed(lambda recipe: recipe.then(step)), self.indices, self.keys, self.cargo)
+
+    def holding(self, rows: Sequence[Any]) -> Tickets:
+        """The same tickets, carrying their finished rows."""
+        cargo = np.fromiter(rows, object, len(self))
+        return Tickets(self._changed(lambda recipe: recipe.done), self.indices, self.keys, cargo)
+
+    def describe(self, position: int) -> str:
+        return self.recipes[position].describe(int(self.indices[position]))
+
+    def rows_each(self) -> int:
+        """How many rows of a source stand behind one ticket: more than one for a batch."""
+        first = self.cargo[0]
+        return len(first) * first.rows_each() if isinstance(first, Tickets) else 1
+
+
+Stream = Iterator[Tickets]  # no block in it is empty
+
+
+def window(stream: Stream, start: int, stop: float = np.inf) -> Stream:
+    """Tickets `start` to `stop` of a stream."""
+    if start >= stop:
+        return
+    seen = 0
+    for block in stream:
+        first, last = max(start - seen, 0), int(min(stop - seen, len(block)))
+        if first < last:
+            yield block[first:last]
+        seen += len(block)
+        if seen >= stop:
+            return

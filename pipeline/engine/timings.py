@@ -1,0 +1,78 @@
+"""Where an iterator's time goes."""
+
+import threading
+import time
+from dataclasses import dataclass, replace
+
+NOTICEABLE_WAIT = 0.05
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`seconds` of work on `rows`, shared among `workers`."""
+
+    name: str
+    seconds: float
+    rows: int
+    workers: int
+
+
+@dataclass(frozen=True)
+class Timings:
+    """`waited` of `elapsed` seconds were spent inside the iterator, waiting for data."""
+
+    stages: tuple[Stage, ...]
+    waited: float
+    elapsed: float
+
+    @property
+    def bottleneck(self) -> str | None:
+        """The busiest stage, or None when the data was ready nearly whenever it was asked for."""
+        if not self.stages or self.waited < NOTICEABLE_WAIT * self.elapsed:
+            return None
+        return max(self.stages, key=lambda stage: stage.seconds / stage.workers).name
+
+    def since(self, earlier: "Timings") -> "Timings":
+        spent = {stage.name: stage for stage in earlier.stages}
+        stages = tuple(
+            replace(stage, seconds=stage.seconds - was.seconds, rows=stage.rows - was.rows)
+            if (was := spent.get(stage.name))
+            else stage
+            for stage in self.stages
+        )
+        return Timings(stages, self.waited - earlier.waited, self.elapsed - earlier.elapsed)
+
+    def __str__(self) -> str:
+        lines = [f"{s.seconds:9.3f} s {s.rows:>10} rows {s.workers:>3} workers  {s.name}" for s in self.stages]
+        verdict = f"the limit is {self.bottleneck}" if self.bottleneck else "the pipeline keeps up"
+        return "\n".join([*lines, f"Waited for data {self.waited:.2f} s of {self.elapsed:.2f} s: {verdict}."])
+
+
+class Ledger:
+    """Collects timings from every thread of a run."""
+
+    def __init__(self) -> None:
+        self._stages: dict[str, Stage] = {}
+        self._lock = threading.Lock()
+
+    def add(self, name: str, seconds: float, rows: int, workers: int = 1) -> None:
+        with self._lock:
+            stage = self._stages.get(name) or Stage(name, 0.0, 0, workers)
+            self._stages[name] = Stage(name, stage.seconds + seconds, stage.rows + rows, workers)
+
+    def stages(self) -> tuple[Stage, ...]:
+        with self._lock:
+            return tuple(self._stages.values())
+
+
+class Stopwatch:
+    """Times a chunk's stages, one after another, on one thread."""
+
+    def __init__(self, ledger: Ledger, rows: int, workers: int) -> None:
+        self._ledger, self._rows, self._workers = ledger, rows, workers
+        self._last = time.perf_counter()
+
+    def finished(self, name: str) -> None:
+        now = time.perf_counter()
+        self._ledger.add(name, now - self._last, self._rows, self._workers)
+        self._last = now

@@ -1,0 +1,157 @@
+"""The base of every dataset that reads numbered rows: sampling, sharding and caching are done here."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline import building
+from mslaunch.pipeline.building import Ids
+from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.dataset import Dataset
+from mslaunch.pipeline.engine.calling import Workers
+from mslaunch.pipeline.engine.nodes.mapping import Map
+from mslaunch.pipeline.engine.nodes.reading import Read
+from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.randomness import derive
+from mslaunch.pipeline.engine.sampling import Sampling, Shards
+from mslaunch.pipeline.engine.source import Source
+from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.samplers import (
+    INT64_MAX,
+    DistributedSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+    Shuffle,
+    as_sampler,
+    chained,
+    order_for,
+    shuffle_mode,
+)
+
+SAMPLING_ARGUMENTS = ("shuffle", "num_samples", "num_shards", "shard_id")
+
+
+class Loader(Dataset):
+    """A subclass opens its source and calls `super().__init__(source, locals())`.
+
+    Of its arguments, `sampler`, `cache`, `num_parallel_workers` and those that describe a sampler are acted on here,
+    `decode=True` decodes `_image_columns`, and all are kept for `to_json` and as attributes.
+    """
+
+    _image_columns: tuple[str, ...] = ("image",)
+
+    def __init__(self, source: Source, arguments: Mapping[str, Any]) -> None:
+        self._source = source
+        self._arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        self._part_of: Sampling | None = None
+        who = type(self).__name__
+        building.workers(who, arguments.get("num_parallel_workers"))
+        check_type(f"{who}: decode", arguments.get("decode") or False, bool)
+        if (arguments.get("num_shards") is None) != (arguments.get("shard_id") is None):
+            raise DataError(f"{who}: num_shards and shard_id come together; give both or neither")
+        if arguments.get("num_samples") is not None:
+            check_int(f"{who}: num_samples", arguments["num_samples"], 0, INT64_MAX)
+        if arguments.get("sampler") is None:
+            shuffle, *rest = (arguments.get(name) for name in SAMPLING_ARGUMENTS)
+            self.sampler = self._default_sampler(shuffle_mode(f"{who}: shuffle", shuffle is None or shuffle), *rest)
+        elif clashing := [name for name in SAMPLING_ARGUMENTS if arguments.get(name) is not None]:
+            raise DataError(
+                f"{who}: a sampler cannot be combined with {' or '.join(clashing)}. Set that on the sampler."
+            )
+        else:
+            self.sampler = as_sampler(arguments["sampler"])
+        self._plan()
+
+    def __getattr__(self, name: str) -> Any:
+        """Scripts read arguments back, such as `dataset_dir`."""
+        try:
+            return vars(self)["_arguments"][name]
+        except KeyError:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
+
+    def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
+        if num_shards is not None:
+            return DistributedSampler(num_shards, shard_id, shuffle, num_samples)
+        if shuffle is Shuffle.FALSE:
+            return SequentialSampler(num_samples=num_samples)
+        return RandomSampler(bool(num_samples), num_samples, shuffle)
+
+    def _sampling(self) -> Sampling:
+        return chained(self.sampler._sampling(), self._part_of) if self._part_of else self.sampler._sampling()
+
+    def _compile(self, ids: Ids) -> Node:
+        node: Node = Read(next(ids), (), type(self).__name__, self._source, self._sampling(), self)
+        if self._arguments.get("decode"):
+            from mslaunch.pipeline.vision.decoding import Decode
+
+            threads = self._arguments.get("num_parallel_workers")
+            for column in self._image_columns:
+                node = Map(next(ids), (node,), Workers(), (column,), (column,), (Decode(),), threads, implied=True)
+        if (cache := self._arguments.get("cache")) is not None:
+            from mslaunch.pipeline.caching import cached
+
+            node = cached(node, cache)
+        return node
+
+    def use_sampler(self, new_sampler: Any) -> None:
+        """Replace the sampler. On a part of a `split`, it picks among that part's rows."""
+        self.sampler = as_sampler(new_sampler)
+        Dataset._edits += 1
+
+    def add_sampler(self, new_sampler: Any) -> None:
+        """Pick among the rows that the present sampler picks."""
+        parent = copy.copy(as_sampler(new_sampler))
+        parent.add_child(self.sampler)
+        self.use_sampler(parent)
+
+    def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
+        whole = self._sampling()
+        rng = np.random.default_rng(derive(seed))
+        order = whole.order(self._source, rng)
+        order = order[whole.shards.deal(len(order), rng)]
+        own = (rng.permutation(order) if randomize else order)[start : start + rows]
+        part = copy.deepcopy(self)
+        assert isinstance(part, Loader)
+        part._part_of = Sampling(f"split {seed} {randomize} {start} {rows} of {whole.name}", lambda source, rng: own)
+        part.sampler = SequentialSampler()
+        return part
+
+    def is_shuffled(self) -> bool:
+        return self.sampler.is_shuffled()
+
+    def num_classes(self) -> int | None:
+        return self._source.num_classes()
+
+    def get_class_indexing(self) -> dict[str, Any]:
+        return dict(self._source.class_indexing())
+
+
+class _Blocks(Sampler):
+    """Each rank keeps one block of the rows, and shuffles within it."""
+
+    def __init__(self, shuffle: Shuffle, num_samples: int | None, num_shards: int, shard_id: int) -> None:
+        super().__init__(num_samples)
+        check_int("num_shards", num_shards, 1)
+        check_int("shard_id", shard_id, 0, num_shards - 1)
+        self._mode = shuffle
+        self._shards = Shards(int(num_shards), int(shard_id), blocks=True, limit=num_samples or None)
+
+    def is_shuffled(self) -> bool:
+        return self._mode is not Shuffle.FALSE
+
+    def _own(self) -> Sampling:
+        by_file = self._mode not in (Shuffle.FALSE, Shuffle.INFILE)
+        name, order = order_for(Shuffle.FILES if by_file else Shuffle.FALSE)
+        within = self._mode not in (Shuffle.FALSE, Shuffle.FILES)
+        return Sampling(f"blocks of {name} {within}", order, replace(self._shards, shuffle_own=within))
+
+
+class BlockLoader(Loader):
+    """For files that MindSpore reads from end to end, such as text: ranks take blocks, and no row is drawn twice."""
+
+    def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
+        return _Blocks(shuffle, num_samples, 1 if num_shards is None else num_shards, shard_id or 0)

@@ -1,0 +1,242 @@
+"""`GeneratorDataset`: rows from a user's object."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice
+from types import GeneratorType
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline import building
+from mslaunch.pipeline.building import Ids
+from mslaunch.pipeline.checks import check_callable, check_type
+from mslaunch.pipeline.checks import column_names as checked_names
+from mslaunch.pipeline.dataset import Dataset
+from mslaunch.pipeline.dtypes import numpy_dtype
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.calling import Call
+from mslaunch.pipeline.engine.collating import stack
+from mslaunch.pipeline.engine.nodes.mapping import Fetch
+from mslaunch.pipeline.engine.nodes.reading import Iterate
+from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.source import Source, Table
+from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.loader import Loader
+from mslaunch.pipeline.sources.arrays import sampler_first
+
+REPLAY_BYTES = 256 << 20
+ROW_OVERHEAD_BYTES = 256
+
+
+class _Numbers(Source):
+    """Only the indices: the user's object is asked for each row afterwards."""
+
+    columns = ("index",)
+
+    def __init__(self, rows: Any) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
+        return [indices]
+
+    def fingerprint(self) -> str:
+        return f"{len(self)} rows"
+
+
+def _values(item: Any) -> tables.Row:
+    """Copies, since a source may hand out the same array again."""
+    return tuple([tables.as_value(value, True) for value in (item if isinstance(item, (tuple, list)) else (item,))])
+
+
+@dataclass(frozen=True)
+class _Columns:
+    names: tuple[str, ...]
+    types: tuple[np.dtype, ...] | None
+
+    def row(self, item: Any) -> tables.Row:
+        row = _values(item)
+        if len(row) != len(self.names):
+            raise DataError(
+                f"GeneratorDataset: the source gave {len(row)} values for the columns {list(self.names)}. "
+                "A tuple or list is one value for each column."
+            )
+        for name, wanted, value in zip(self.names, self.types or (), row, strict=False):
+            if value.dtype != wanted and not value.dtype.kind == wanted.kind in "SU":
+                raise DataError(f"GeneratorDataset: column {name!r} is declared {wanted}, and is {value.dtype}")
+        return row
+
+
+@dataclass(frozen=True)
+class _GetItem:
+    source: Any
+    columns: _Columns
+
+    def __call__(self, call: Call) -> tables.Row:
+        return self.columns.row(self.source[call.number])
+
+
+@dataclass(frozen=True)
+class _GetBatch:
+    source: Any
+    columns: _Columns
+    collate: Callable[..., Any] | None
+
+    def __call__(self, call: Call) -> tables.Row:
+        if not call.row[0].size:
+            raise DataError("GeneratorDataset: batch_sampler gave an empty batch")
+        items = [self.source[index] for index in call.row[0].tolist()]
+        if self.collate is None:
+            table = tables.from_rows(list(map(self.columns.row, items)))
+            return tuple(map(stack, self.columns.names, table))
+        return self.columns.row(self.collate(*tables.from_rows(list(map(_values, items)))))
+
+
+class _Replayed:
+    """A generator object runs once, so its rows are kept for later epochs, up to a limit."""
+
+    def __init__(self, rows: Iterator[tables.Row]) -> None:
+        self._rows, self._lock = rows, threading.Lock()
+        self._kept: list[tables.Row] = []
+        self._given = self._bytes = 0
+
+    def __iter__(self) -> Iterator[tables.Row]:
+        for number in count():
+            with self._lock:
+                row = self._kept[number] if number < len(self._kept) else self._next(number)
+            if row is None:
+                return
+            yield _values(row)
+
+    def _next(self, number: int) -> tables.Row | None:
+        if number < self._given:
+            raise DataError(
+                f"GeneratorDataset: this generator object has run once, and gave more than the {REPLAY_BYTES >> 20} MB "
+                "that are kept to run it again. Pass the generator function, or `lambda: function(...)`."
+            )
+        if (row := next(self._rows, None)) is not None:
+            self._given += 1
+            self._bytes += tables.size_in_bytes(row) + ROW_OVERHEAD_BYTES
+            if self._bytes <= REPLAY_BYTES:
+                self._kept.append(row)
+        return row
+
+
+class GeneratorDataset(Loader):
+    """Rows from an object with `__getitem__` and `__len__`, an iterable, or a function that returns one."""
+
+    def __init__(
+        self,
+        source: Any,
+        column_names: Any = None,
+        column_types: Any = None,
+        schema: Any = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        python_multiprocessing: bool = True,
+        max_rowsize: int | None = None,
+        batch_sampler: Any = None,
+        collate_fn: Callable[..., Any] | None = None,
+    ) -> None:
+        arguments = sampler_first(locals())
+        self.source = source
+        self._columns = _declared(column_names, column_types, schema)
+        self.column_names = list(self._columns.names)
+        count = 1 if num_parallel_workers is None else num_parallel_workers
+        self._workers = building.workers("GeneratorDataset", count, python_multiprocessing, max_rowsize)
+        self._indexable = (
+            hasattr(source, "__getitem__") and hasattr(source, "__len__") and not isinstance(source, Dataset)
+        )
+        self._replayed = _Replayed(map(self._columns.row, source)) if isinstance(source, GeneratorType) else None
+        if not self._indexable:
+            if not (callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")):
+                raise TypeError(f"GeneratorDataset: source must be indexable, iterable or callable, got {source!r:.60}")
+            for name in ("sampler", "num_shards", "batch_sampler"):
+                if arguments[name] is not None:
+                    raise ValueError(f"GeneratorDataset: {name} needs a source with `__getitem__` and `__len__`")
+        if batch_sampler is not None:
+            check_type("GeneratorDataset: batch_sampler", batch_sampler, Iterable)
+            if any(value is not None for value in (num_samples, shuffle, sampler, num_shards)):
+                raise ValueError(
+                    "GeneratorDataset: batch_sampler excludes num_samples, shuffle, sampler and num_shards"
+                )
+        if collate_fn is not None:
+            check_callable("GeneratorDataset: collate_fn", collate_fn)
+            if batch_sampler is None:
+                raise ValueError("GeneratorDataset: collate_fn needs a batch_sampler")
+        super().__init__(_Numbers(source), arguments)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.source[index]
+
+    def _samples(self) -> bool:
+        return self._indexable and self._arguments["batch_sampler"] is None
+
+    def _compile(self, ids: Ids) -> Node:
+        name, names = "GeneratorDataset", self._columns.names
+        if self._samples():
+            self._source = _Numbers(self.source)  # scripts replace `source`
+            indices = super()._compile(ids)
+            return Fetch(next(ids), (indices,), self._workers, name, names, _GetItem(self.source, self._columns))
+        if (batches := self._arguments["batch_sampler"]) is not None:
+            lists = Iterate(
+                next(ids),
+                (),
+                "batch_sampler",
+                ("indices",),
+                lambda: ((np.array(b),) for b in batches),
+                _length(batches),
+            )
+            collect = _GetBatch(self.source, self._columns, self._arguments["collate_fn"])
+            return Fetch(next(ids), (lists,), self._workers, name, names, collect)
+        limit, length = self._arguments["num_samples"] or None, _length(self.source)
+        return Iterate(
+            next(ids), (), name, names, lambda: islice(self._rows(), limit), length and min(length, limit or length)
+        )
+
+    def _rows(self) -> Iterable[tables.Row]:
+        if self._replayed:
+            return self._replayed
+        if isinstance(self.source, Dataset):
+            return map(self._columns.row, self.source.create_tuple_iterator(num_epochs=1, output_numpy=True))
+        iterable = isinstance(self.source, Iterable) or not callable(self.source)
+        return map(self._columns.row, self.source if iterable else self.source())
+
+    def use_sampler(self, new_sampler: Any) -> None:
+        if not self._samples():
+            raise ValueError("GeneratorDataset: a sampler needs a source with `__getitem__` and `__len__`")
+        super().use_sampler(new_sampler)
+
+    def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
+        return (Loader if self._samples() else Dataset)._part(self, seed, randomize, start, rows)
+
+    def is_shuffled(self) -> bool:
+        return self._samples() and super().is_shuffled()
+
+
+def _length(source: Any) -> int | None:
+    return len(source) if hasattr(source, "__len__") else None
+
+
+def _declared(names: Any, types: Any, schema: Any) -> _Columns:
+    if (names is None) == (schema is None):
+        raise ValueError("GeneratorDataset needs either column_names or a schema")
+    if schema is not None:
+        from mslaunch.pipeline.schema import Schema
+
+        columns = (schema if isinstance(schema, Schema) else Schema(schema)).columns
+        names, types = [column["name"] for column in columns], [column["type"] for column in columns]
+    names = checked_names("GeneratorDataset: column_names", names)
+    if not types:
+        return _Columns(names, None)
+    if len(types) != len(names):
+        raise ValueError(f"GeneratorDataset: {len(names)} columns need as many column_types, got {len(types)}")
+    return _Columns(names, tuple(numpy_dtype("GeneratorDataset: column_types", kind) for kind in types))
