@@ -1,5 +1,8 @@
 """General transforms, with the names and signatures of `mindspore.dataset.transforms`."""
 
+from importlib import import_module
+from types import ModuleType
+
 from mslaunch.pipeline.transforms.arrays import Duplicate, Fill, Mask, OneHot, Plugin, Relational, TypeCast, Unique
 from mslaunch.pipeline.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder
 from mslaunch.pipeline.transforms.shapes import Concatenate, PadEnd, Slice
@@ -21,3 +24,10 @@ __all__ = [
     "TypeCast",
     "Unique",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """1.x scripts reach these two without importing them."""
+    if name not in ("c_transforms", "py_transforms"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")

@@ -1,5 +1,8 @@
 """Image transforms, with the names and signatures of `mindspore.dataset.vision`."""
 
+from importlib import import_module
+from types import ModuleType
+
 from mslaunch.pipeline.vision.color import (
     AdjustBrightness,
     AdjustContrast,
@@ -179,3 +182,10 @@ __all__ = [
     "write_jpeg",
     "write_png",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """1.x scripts reach these two without importing them."""
+    if name not in ("c_transforms", "py_transforms"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")

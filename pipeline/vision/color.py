@@ -21,10 +21,15 @@ from mslaunch.pipeline.vision.images import (
 from mslaunch.pipeline.vision.libraries import Image, ImageEnhance, cv2, without_ipp
 
 
-def blend(base: np.ndarray, image: np.ndarray, factor: float) -> np.ndarray:
-    """`base` at factor 0, `image` at 1, and further from `base` beyond."""
+def blend(base: np.ndarray, image: np.ndarray, factor: float, image_first: bool = False) -> np.ndarray:
+    """`base` at factor 0 and `image` at 1. The order of the terms, which varies in MindSpore, decides the rounding."""
     factor = float(np.float32(factor))
-    return like(image, cv2.addWeighted(base, 1 - factor, image, factor, 0))
+    terms = (image, factor, base, 1 - factor) if image_first else (base, 1 - factor, image, factor)
+    return like(image, cv2.addWeighted(*terms, 0))
+
+
+def _grey(image: np.ndarray) -> np.ndarray:
+    return without_ipp(cv2.cvtColor, image, cv2.COLOR_RGB2GRAY)
 
 
 def adjust_brightness(image: Picture, factor: float) -> Picture:
@@ -39,15 +44,15 @@ def adjust_contrast(image: Picture, factor: float) -> Picture:
     if is_pil(image):
         return ImageEnhance.Contrast(image).enhance(factor)
     check_channels("Adjusting contrast", image, 3)
-    mean = cv2.mean(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY))[0]
+    mean = cv2.mean(_grey(image))[0]
     return blend(np.full_like(image, mean if image.dtype.kind == "f" else round(mean)), image, factor)
 
 
-def adjust_saturation(image: Picture, factor: float) -> Picture:
+def adjust_saturation(image: Picture, factor: float, image_first: bool = False) -> Picture:
     if is_pil(image):
         return ImageEnhance.Color(image).enhance(factor)
     check_channels("Adjusting saturation", image, 3)
-    return blend(cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB), image, factor)
+    return blend(cv2.cvtColor(_grey(image), cv2.COLOR_GRAY2RGB), image, factor, image_first)
 
 
 def adjust_hue(image: Picture, turn: float) -> Picture:
@@ -182,7 +187,7 @@ class RandomColor(RandomImageTransform):
         return draws.uniform(*self.degrees)
 
     def apply(self, image: Picture, factor: float) -> Picture:
-        return adjust_saturation(image, factor)
+        return adjust_saturation(image, factor, image_first=True)
 
 
 # The principal components of ImageNet's colours, a column each, times their eigenvalues (Krizhevsky et al., 2012).

@@ -15,7 +15,7 @@ from mslaunch.pipeline.vision.images import (
     check_channels,
     check_three_channels,
 )
-from mslaunch.pipeline.vision.libraries import cv2
+from mslaunch.pipeline.vision.libraries import cv2, without_ipp
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ConvertColor(ImageTransform):
     def apply(self, image: np.ndarray) -> np.ndarray:
         from_grey = self.convert_mode in (ConvertMode.COLOR_GRAY2RGB, ConvertMode.COLOR_GRAY2RGBA)
         check_channels("ConvertColor", image, *((1,) if from_grey else (3, 4)))
-        return cv2.cvtColor(image, self.convert_mode)
+        return without_ipp(cv2.cvtColor, image, self.convert_mode)
 
 
 def _grey(image: Picture, channels: int) -> Picture:

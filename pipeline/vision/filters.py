@@ -6,6 +6,7 @@ import numpy as np
 
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import Interval, Size, check_factor, check_length, int_pair, interval
+from mslaunch.pipeline.vision.color import blend
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
     Picture,
@@ -26,8 +27,7 @@ def adjust_sharpness(image: Picture, factor: float) -> Picture:
     smooth = like(image, without_ipp(cv2.filter2D, image, -1, _SMOOTH))
     for edge in np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]:
         smooth[edge] = image[edge]
-    factor = float(np.float32(factor))
-    return like(image, cv2.addWeighted(image, factor, smooth, 1 - factor, 0))
+    return blend(smooth, image, factor, image_first=True)
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,8 @@ class GaussianBlur(ImageTransform):
         check_length("GaussianBlur: sigma", given, 1, 2)
         for sigma in given:
             check_factor("GaussianBlur: sigma", sigma)
-        sigmas = [float(np.float32(sigma or 0.15 * side + 0.35)) for sigma, side in zip(given, kernel, strict=False)]
+        usual = np.array(kernel, np.float32) * np.float32(0.15) + np.float32(0.35)
+        sigmas = [float(np.float32(sigma or default)) for sigma, default in zip(given, usual, strict=False)]
         self._keep(_kernel=kernel, _sigmas=sigmas)
 
     def apply(self, image: np.ndarray) -> np.ndarray:

@@ -35,7 +35,10 @@ def _two_intervals(name: str, ends: Interval, limit: float) -> tuple[Interval, I
 
 @dataclass(frozen=True)
 class Rotate(ImageTransform):
-    """Turn counter-clockwise about `center`, (x, y). `expand` grows the image to hold its corners."""
+    """Turn counter-clockwise about `center`, (x, y). `expand` grows the image to hold its corners.
+
+    As in MindSpore, an array takes `fill_value` as (blue, green, red).
+    """
 
     degrees: float
     resample: Inter = Inter.NEAREST
@@ -49,7 +52,7 @@ class Rotate(ImageTransform):
         self._keep(_fill=rgb("Rotate: fill_value", self.fill_value))
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        return rotate(image, self.degrees, self.resample, self.expand, self.center, self._fill)
+        return rotate(image, self.degrees, self.resample, self.expand, self.center, self._fill[::-1])
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,8 @@ class RandomRotation(RandomImageTransform):
         return draws.uniform(*self._degrees)
 
     def apply(self, image: Picture, degrees: float) -> Picture:
-        return rotate(image, degrees, self.resample, self.expand, self.center, self._fill)
+        fill = self._fill if is_pil(image) else self._fill[::-1]
+        return rotate(image, degrees, self.resample, self.expand, self.center, fill)
 
 
 @dataclass(frozen=True)

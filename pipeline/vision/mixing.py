@@ -80,8 +80,8 @@ class CutMixBatch(_BatchMix):
         if channels > 4:
             raise ValueError(f"CutMixBatch: images of shape {images.shape} are not {self.image_batch_format.name}")
         generator, size = draws.generator(), np.array([height, width])
-        sides = generator.beta(self.alpha, self.alpha, (count, 1)) * (generator.random((count, 1)) < self.prob)
-        reach = (sides * size).astype(int) // 2
+        areas = generator.beta(self.alpha, self.alpha, (count, 1)) * (generator.random((count, 1)) < self.prob)
+        reach = (np.sqrt(areas) * size).astype(int) // 2
         centres = generator.integers(0, size, (count, 2), endpoint=True)
         return generator.permutation(count), (centres - reach).clip(0, size - 1), (centres + reach).clip(0, size - 1)
 

@@ -65,7 +65,7 @@ def _stretch(plane: np.ndarray, cutoff: float, ignore: Sequence[int]) -> np.ndar
         counts = cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel().astype(np.int64)
         counts[list(ignore)] = 0
         running = counts.cumsum()
-        dropped = int(cutoff / 100 * running[-1])
+        dropped = int(cutoff) * running[-1] // 100  # MindSpore cuts whole percents from an array
         low, high = running.searchsorted([dropped + 1, running[-1] - dropped]).tolist()
     else:
         low, high = cv2.minMaxLoc(plane)[:2]

@@ -97,7 +97,9 @@ def read_video(
     check_number("read_video: end_pts", end_pts, float(start_pts))
     with _video(open_file("read_video", filename), filename) as container:
         stream = container.streams.video[0]
-        rates = {"video_fps": _frame_rate(stream)} | {"audio_fps": each.rate for each in container.streams.audio[:1]}
+        rates = {"video_fps": _frame_rate(stream)}
+        if container.streams.audio:
+            rates["audio_fps"] = container.streams.audio[0].rate
         unit = 1 / stream.time_base if pts_unit == "sec" else 1
         start, end = (np.floor(float(pts * unit) + 0.5) for pts in (start_pts, end_pts))
         return (*_decode(container, start, end), rates)

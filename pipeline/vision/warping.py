@@ -43,7 +43,7 @@ def rotate(image: Picture, degrees: float, resample: Inter, expand: bool, center
         grown = np.abs(matrix[:, :2]) @ (width, height)
         matrix[:, 2] += (grown - (width, height)) / 2
         width, height = map(round, grown)
-    return _warp(image, matrix, (width, height), resample, fill[::-1])  # MindSpore reads this colour as BGR
+    return _warp(image, matrix, (width, height), resample, fill)
 
 
 def affine(
@@ -75,9 +75,11 @@ def affine(
 
 def perspective(image: Picture, starts: Sequence[Pair], ends: Sequence[Pair], interpolation: Inter) -> Picture:
     """Take four points, (x, y), to four others."""
-    before, after = np.array([starts, ends], np.float32)
-    if is_pil(image):
-        inverse = cv2.getPerspectiveTransform(after, before).ravel()[:8].tolist()
+    if is_pil(image):  # Pillow wants the eight coefficients that lead back from each end (x, y) to its start (u, v)
+        equations = []
+        for (x, y), (u, v) in zip(ends, starts, strict=True):
+            equations += [x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]
+        inverse = np.linalg.lstsq(np.array(equations, float), np.array(starts, float).ravel(), rcond=None)[0].tolist()
         return image.transform(image.size, Image.Transform.PERSPECTIVE, inverse, _PILLOW_FILTERS[interpolation])
-    size = image.shape[1], image.shape[0]
-    return _warp(image, cv2.getPerspectiveTransform(before, after), size, interpolation, (0, 0, 0))
+    matrix = cv2.getPerspectiveTransform(*np.array([starts, ends], np.float32))
+    return _warp(image, matrix, (image.shape[1], image.shape[0]), interpolation, (0, 0, 0))
