@@ -16,6 +16,9 @@ _NAMES = {
     "samplers": "DistributedSampler PKSampler RandomSampler Sampler SequentialSampler Shuffle SubsetRandomSampler "
     "SubsetSampler WeightedRandomSampler",
     "sources.arrays": "NumpySlicesDataset PaddedDataset",
+    "schema": "Schema",
+    "sources.csv_file": "CSVDataset",
+    "sources.text_file": "TextFileDataset",
     "sources.generator": "GeneratorDataset",
     "sources.image_folder": "ImageFolderDataset",
     "waited_callback": "WaitedDSCallback",
