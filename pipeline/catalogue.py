@@ -21,6 +21,9 @@ _NAMES = {
     "sources.text_file": "TextFileDataset",
     "sources.generator": "GeneratorDataset",
     "sources.image_folder": "ImageFolderDataset",
+    "sources.images.cifar": "Cifar10Dataset Cifar100Dataset",
+    "sources.images.mnist": "EMnistDataset FashionMnistDataset KMnistDataset MnistDataset QMnistDataset",
+    "sources.synthetic": "FakeImageDataset RandomDataset",
     "waited_callback": "WaitedDSCallback",
 }
 

@@ -1,0 +1,149 @@
+"""A published dataset's folder: finds its files, and says what was expected when they are not there."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import translate
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from mslaunch import storage
+from mslaunch.pipeline.checks import check_choice, check_type
+from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.sources.folders import MissingFolder, is_junk
+from mslaunch.storage import reading
+from mslaunch.storage.errors import IsFolder
+from mslaunch.storage.snapshot import Snapshot, snapshot
+from mslaunch.storage.spans import Span
+from mslaunch.storage.urls import as_prefix, normalise
+
+ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z")
+NAMES_SHOWN = 8
+FOLDERS_SEARCHED = 32
+
+
+def choose(name: str, value: Any, default: Any, choices: Any) -> Any:
+    """An argument such as `usage`, for which None stands for `default`."""
+    value = default if value is None else value
+    check_type(name, value, type(next(iter(choices))))
+    check_choice(name, value, list(choices))
+    return value
+
+
+@contextmanager
+def parsing(place: str, expected: str) -> Iterator[None]:
+    """Blame a file for what goes wrong while its contents are picked apart."""
+    try:
+        yield
+    except DataError:
+        raise
+    except (ValueError, LookupError, TypeError, ArithmeticError, EOFError, RecursionError) as error:
+        raise damaged(place, expected, error) from None
+
+
+def damaged(place: str, expected: str, found: Any) -> DataError:
+    found = f"no {found}" if isinstance(found, KeyError) else found
+    return DataError(f"{place} is damaged. Expected {expected}; found: {found!s:.200}. Mend it or download it again.")
+
+
+def _matcher(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(pattern))
+
+
+class Folder:
+    """Names are relative to it and use "/". Only what a loader asks about is listed."""
+
+    def __init__(self, who: str, url: Any) -> None:
+        check_type(f"{who}: dataset_dir", url, str, os.PathLike)
+        self.who, self.url = who, normalise(url)
+
+    def path(self, name: str) -> str:
+        return as_prefix(self.url) + name if name else self.url
+
+    def names(self, below: str = "") -> list[str]:
+        """One level, in order, without junk. A folder's name ends in a slash."""
+        try:
+            keys = [entry.key for entry in storage.ls(as_prefix(self.path(below)))]
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+        return sorted((key for key in keys if not is_junk(key.rstrip("/"))), key=lambda key: key.rstrip("/"))
+
+    def matching(self, *patterns: str) -> list[str]:
+        """The files at the top that match the first pattern that any does."""
+        names = [name for name in self.names() if not name.endswith("/")]
+        for pattern in patterns:
+            if found := list(filter(_matcher(pattern).match, names)):
+                return found
+        raise self.missing(*patterns)
+
+    def listing(self, below: str = "") -> Snapshot:
+        if below not in self._listings:
+            try:
+                self._listings[below] = snapshot(self.path(below))
+            except (FileNotFoundError, NotADirectoryError):
+                raise self.missing(f"{below}/" if below else "*") from None
+        return self._listings[below]
+
+    @cached_property
+    def _listings(self) -> dict[str, Snapshot]:
+        return {}
+
+    def walk(self, below: str, pattern: str) -> list[str]:
+        """Files in `below` that match at just the pattern's depth, named from there and in order folder by folder."""
+        match, depth = _matcher(pattern).match, pattern.count("/")
+        keys = [key for key in self.listing(below).keys if key.count("/") == depth and match(key)]
+        keys = [key for key in keys if not any(map(is_junk, key.split("/")))]
+        if not keys:
+            raise self.missing(f"{below}/{pattern}".lstrip("/"))
+        return sorted(keys, key=lambda key: key.replace("/", "\0"))
+
+    def find(self, name: str) -> Span | None:
+        try:
+            return reading.locate_file(self.path(name))
+        except (FileNotFoundError, IsFolder):
+            return None
+
+    def file(self, *names: str) -> Span:
+        """The first of `names` that is there."""
+        for name in names:
+            if span := self.find(name):
+                return span
+        raise self.missing(*names)
+
+    def read(self, name: str) -> bytes:
+        return reading.read([self.file(name)])[0]
+
+    def missing(self, *expected: str) -> DataError:
+        wanted, found = " or ".join(expected), self.names()
+        if not found:
+            return MissingFolder(f"{self.who}: expected {wanted} in {self.url}, which is empty or is not a folder.")
+        # Show the deepest folder that is as expected, since that is where the layout goes astray.
+        below, *rest = "", *expected[0].split("/")[:-1]
+        for part in rest:
+            if f"{part}/" not in found:
+                break
+            below += f"{part}/"
+            found = self.names(below)
+        shown = ", ".join(below + name for name in found[:NAMES_SHOWN]) or f"nothing in {below}"
+        more = f" and {len(found) - NAMES_SHOWN} more" * (len(found) > NAMES_SHOWN)
+        return MissingFolder(
+            f"{self.who}: expected {wanted} in {self.url}; found {shown}{more}. {self._advice(expected)}"
+        )
+
+    def _advice(self, expected: Sequence[str]) -> str:
+        names = self.names()
+        deeper = islice((name for name in names if name.endswith("/")), FOLDERS_SEARCHED)
+        if fitting := [self.path(name[:-1]) for name in deeper if any(self._holds(name, each) for each in expected)]:
+            return f"The dataset is one level deeper: give {' or '.join(fitting[:3])}."
+        if archives := [name for name in names if name.endswith(ARCHIVES)]:
+            return f"If it is in {archives[0]}, unpack that first."
+        return "Check the folder, and the arguments that choose a part of the dataset."
+
+    def _holds(self, below: str, pattern: str) -> bool:
+        """Follows only the first folder that matches, which keeps an error about a huge tree quick."""
+        first, slash, rest = pattern.partition("/")
+        match = _matcher(first + slash).match
+        found = [name for name in self.names(below) if name.endswith("/") == bool(slash) and match(name)]
+        return bool(found) and (not rest or self._holds(below + found[0], rest))
