@@ -40,15 +40,19 @@ def imshow_det_bbox(
     check_positive("imshow_det_bbox: font_size", font_size)
     box_ink, text_ink, mask_ink = (rgb("imshow_det_bbox: each colour", c) for c in (bbox_color, text_color, mask_color))
     canvas = _as_bgr(np.asarray(image))
-    for (x, y, width, height, *score), label in _detections(bboxes, labels, score_threshold):
+    masks = None if segm is None else np.asarray(segm, bool)
+    if masks is not None and (masks.shape[1:] != canvas.shape[:2] or (bboxes is not None and len(masks) < len(bboxes))):
+        raise ValueError(f"imshow_det_bbox: segm needs a {canvas.shape[:2]} mask for each box, got {masks.shape}")
+    for index, ((x, y, width, height, *score), label) in _detections(bboxes, labels, score_threshold).items():
         left, top, right, bottom = int(x), int(y), int(x) + int(width), int(y) + int(height)
         caption = _name(label, class_names) + "".join(f"|{each:.2f}" for each in score)
         cv2.rectangle(canvas, (left, top), (right, bottom), box_ink, thickness)
         cv2.putText(canvas, caption, (left, bottom), cv2.FONT_HERSHEY_SIMPLEX, font_size, text_ink, thickness)
-    for mask in () if segm is None else np.asarray(segm, bool):
-        if mask.shape != canvas.shape[:2]:
-            raise ValueError(f"imshow_det_bbox: segm must be (M, H, W) for {canvas.shape[:2]}, got {np.shape(segm)}")
-        canvas[mask] = (canvas[mask] + np.array(mask_ink)) / 2
+        if masks is not None:
+            _tint(canvas, masks[index], mask_ink)
+    if masks is not None and bboxes is None:
+        for mask in masks:
+            _tint(canvas, mask, mask_ink)
     if out_file is not None:
         suffix = PurePath(out_file).suffix
         if not cv2.haveImageWriter(f"image{suffix}"):
@@ -57,6 +61,10 @@ def imshow_det_bbox(
     if show:
         _show(canvas, win_name, wait_time)
     return canvas
+
+
+def _tint(canvas: np.ndarray, mask: np.ndarray, ink: tuple[int, int, int]) -> None:
+    canvas[mask] = (canvas[mask] + np.array(ink)) / 2
 
 
 def _as_bgr(image: np.ndarray) -> np.ndarray:
@@ -69,9 +77,10 @@ def _as_bgr(image: np.ndarray) -> np.ndarray:
 
 def _detections(
     bboxes: np.ndarray | None, labels: np.ndarray | None, threshold: float
-) -> list[tuple[list[float], int]]:
+) -> dict[int, tuple[list[float], int]]:
+    """The boxes to show and their labels, by index."""
     if bboxes is None:
-        return []
+        return {}
     boxes, classes = np.asarray(bboxes), np.ravel([] if labels is None else labels).astype(int)
     if boxes.ndim != 2 or boxes.shape[1] not in ((5,) if threshold else (4, 5)) or len(boxes) != len(classes):
         raise ValueError(
@@ -79,7 +88,7 @@ def _detections(
             f"needs. Got {len(classes)} labels and {boxes.shape}."
         )
     rows = zip(boxes.tolist(), classes.tolist(), strict=True)
-    return [(box, label) for box, label in rows if not threshold or box[4] > threshold]
+    return {index: (box, label) for index, (box, label) in enumerate(rows) if not threshold or box[4] > threshold}
 
 
 def _name(label: int, class_names: Sequence[str] | Mapping[int, str] | None) -> str:

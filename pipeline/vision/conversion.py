@@ -17,8 +17,21 @@ from mslaunch.pipeline.vision.images import (
     check_uint8,
     is_image_stack,
     is_pil,
+    suits_opencv,
     to_pil,
 )
+from mslaunch.pipeline.vision.libraries import cv2
+
+
+def _channels_first(stack: np.ndarray) -> np.ndarray:
+    """(N, H, W, C) to (N, C, H, W), as a new array."""
+    planes = stack.transpose(0, 3, 1, 2)
+    if not suits_opencv(stack) or planes[0, 0].size < 1024:
+        return planes.copy()
+    result = np.empty(planes.shape, stack.dtype)
+    for image, target in zip(stack, result, strict=True):
+        cv2.split(image, list(target))  # ten times as fast as NumPy on uint8
+    return result
 
 
 @dataclass(frozen=True)
@@ -26,12 +39,12 @@ class HWC2CHW(ImageTransform):
     """Move the channels to the front. An (H, W) image stays as it is."""
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        return image if image.ndim == 2 else image.transpose(2, 0, 1).copy()
+        return image if image.ndim == 2 else _channels_first(image[None])[0]
 
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray | None:
         if not is_image_stack(stack):
             return None
-        return stack if stack.ndim == 3 else stack.transpose(0, 3, 1, 2).copy()
+        return stack if stack.ndim == 3 else _channels_first(stack)
 
 
 @dataclass(frozen=True)
@@ -44,15 +57,13 @@ class ToTensor(ImageTransform):
         self._keep(_dtype=numpy_dtype("ToTensor: output_type", self.output_type))
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        return self._scale(np.atleast_3d(image).transpose(2, 0, 1))
+        return self._scale(image[None])[0]
 
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray | None:
-        if not is_image_stack(stack):
-            return None
-        return self._scale(stack[:, None] if stack.ndim == 3 else stack.transpose(0, 3, 1, 2))
+        return self._scale(stack) if is_image_stack(stack) else None
 
-    def _scale(self, planes: np.ndarray) -> np.ndarray:
-        scaled = planes.astype(np.float32, order="C")
+    def _scale(self, stack: np.ndarray) -> np.ndarray:
+        scaled = (stack[:, None].copy() if stack.ndim == 3 else _channels_first(stack)).astype(np.float32, copy=False)
         scaled *= np.float32(1 / 255)
         return scaled.astype(self._dtype, copy=False)
 

@@ -113,7 +113,7 @@ class RandomCrop(RandomImageTransform):
     def apply(self, image: Picture, corner: tuple[int, int]) -> Picture:
         for sides in self._borders(*size_of(image)):
             image = pad(image, sides, self._fill, self.padding_mode)
-        return crop(image, (*corner, *self._size))
+        return crop(image, corner + self._size)
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ class FiveCrop(ImageTransform):
         self._keep(_size=int_pair(f"{type(self).__name__}: size", self.size))
 
     def apply(self, image: Picture) -> tuple[Picture, ...]:
-        check_inside(type(self).__name__, image, (0, 0, *self._size))
+        check_inside(type(self).__name__, image, (0, 0, self._size[0], self._size[1]))
         top, left = size_of(image)[0] - self._size[0], size_of(image)[1] - self._size[1]
         corners = (0, 0), (0, left), (top, 0), (top, left), (round(top / 2), round(left / 2))
         return tuple(crop(image, (*corner, *self._size)) for corner in corners)

@@ -1,6 +1,7 @@
 """Blurring and sharpening."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -87,7 +88,7 @@ class GaussianBlur(ImageTransform):
         kernel = int_pair("GaussianBlur: kernel_size", self.kernel_size)
         if not kernel[0] % 2 == kernel[1] % 2 == 1:
             raise ValueError(f"GaussianBlur: kernel_size must be odd, got {self.kernel_size}")
-        given = self.sigma if isinstance(self.sigma, list | tuple) else [0 if self.sigma is None else self.sigma]
+        given: Any = self.sigma if isinstance(self.sigma, list | tuple) else [0 if self.sigma is None else self.sigma]
         check_length("GaussianBlur: sigma", given, 1, 2)
         for sigma in given:
             check_factor("GaussianBlur: sigma", sigma)

@@ -129,6 +129,8 @@ class RandomAffine(RandomImageTransform):
         check_warp_filter("RandomAffine: resample", self.resample)
         translate = (0, 0) if self.translate is None else self.translate
         check_length("RandomAffine: translate", translate, 2, 4)
+        shifts: Sequence[Interval]
+        pil_shifts: Sequence[Interval]
         if len(translate) == 2:
             _check_pair("RandomAffine: translate", translate, 1)
             shifts, pil_shifts = (translate, (0, 0)), tuple((-bound, bound) for bound in translate)

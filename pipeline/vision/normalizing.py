@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -72,24 +71,15 @@ class Rescale(Transform):
 
     def apply(self, image: Picture) -> np.ndarray:
         pixels = np.asarray(image)
-        if self.shift == 0 and pixels.dtype.char in "Bf":
-            return np.asarray(np.multiply(pixels, np.float32(self.rescale), dtype=np.float32))
-        if pixels.dtype == np.uint8 and pixels.size > 1024:
-            return cv2.LUT(pixels.reshape(1, -1), self._table).reshape(pixels.shape)
-        return self._exactly(pixels)
+        line = np.array([[self.rescale, self.shift]], np.float32)
+        if pixels.dtype.char not in "Bf" or not pixels.size:
+            return np.asarray(pixels.astype(np.float64) * float(line[0, 0]) + float(line[0, 1]), np.float32)
+        flat = pixels.astype(np.float32, order="C", copy=False).reshape(1, -1)
+        scratch = flat if pixels.dtype == np.uint8 else None
+        return cv2.transform(flat, line, scratch).reshape(pixels.shape)  # a fused multiply-add
 
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray:
         return self.apply(stack)
-
-    @cached_property
-    def _table(self) -> np.ndarray:
-        return self._exactly(np.arange(256))
-
-    def _exactly(self, pixels: np.ndarray) -> np.ndarray:
-        wide = pixels.astype(np.float64)
-        wide *= np.float32(self.rescale)
-        wide += np.float32(self.shift)
-        return wide.astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -108,11 +98,12 @@ class NormalizePad(ImageTransform):
     def apply(self, image: np.ndarray) -> np.ndarray:
         axis = 2 if self.is_hwc else 0
         normal = self._normalize.apply(np.expand_dims(image, axis) if image.ndim == 2 else image)
-        planes = normal.transpose(2, 0, 1) if self.is_hwc else normal
-        padded = np.zeros([length + (each == axis) for each, length in enumerate(normal.shape)], self.dtype)
-        for target, plane in zip(np.moveaxis(padded, axis, 0), planes, strict=False):
-            target[...] = plane
-        return padded
+        if self.is_hwc and normal.shape[2] == 3:
+            padded = cv2.cvtColor(normal, cv2.COLOR_RGB2RGBA)
+            padded[..., 3] = 0
+        else:
+            padded = np.concatenate([normal, np.zeros_like(normal.take([0], axis))], axis)
+        return padded.astype(self.dtype, copy=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -47,17 +47,22 @@ def _usual_ranges(image: np.ndarray) -> Ranges:
     return _ranges(0.3, 150 / 331 * image.shape[1], 150 / 331 * image.shape[0], 30, 0.9, 4)
 
 
-def _step(draws: Draws, ranges: Ranges, name: str, level: int, bins: int) -> Step:
+def _step(ranges: Ranges, name: str, level: int, bins: int, negative: bool) -> Step:
     """Computed in float32, as MindSpore does, so that pixels round the same way."""
     weakest, strongest = ranges.get(name, (0, 0))
     magnitude = float(
         np.float32(weakest) + np.float32(level) * (np.float32(strongest - weakest) / np.float32(bins - 1))
     )
-    return name, magnitude if name in _UNSIGNED or draws.random() < 0.5 else -magnitude
+    return name, -magnitude if negative and name not in _UNSIGNED else magnitude
+
+
+def _lopsided(draws: Draws, count: int) -> int:
+    """An index as MindSpore's RandAugment and TrivialAugmentWide draw it: 0 comes twice as often as each other."""
+    return draws.integer(0, count) % count
 
 
 def _any_step(draws: Draws, ranges: Ranges, level: int, bins: int) -> Step:
-    return _step(draws, ranges, list(ranges)[draws.integer(0, len(ranges) - 1)], level, bins)
+    return _step(ranges, sorted(ranges)[_lopsided(draws, len(ranges))], level, bins, _lopsided(draws, 2) == 1)
 
 
 class _Policy(RandomImageTransform):
@@ -107,7 +112,9 @@ class AutoAugment(_Policy):
     def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
         ranges, policy = _usual_ranges(image) | {"Solarize": (256, 0)}, POLICIES[self.policy]
         steps = policy[draws.integer(0, len(policy) - 1)]
-        return [_step(draws, ranges, name, level, 10) for name, prob, level in steps if draws.random() < prob]
+        return [
+            _step(ranges, name, level, 10, draws.random() < 0.5) for name, prob, level in steps if draws.random() < prob
+        ]
 
 
 @dataclass(frozen=True)
@@ -147,7 +154,7 @@ class TrivialAugmentWide(_Policy):
         check_int("TrivialAugmentWide: num_magnitude_bins", self.num_magnitude_bins, 2)
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
-        level = draws.integer(0, self.num_magnitude_bins - 1)
+        level = _lopsided(draws, self.num_magnitude_bins)
         return [_any_step(draws, _WIDE_RANGES, level, self.num_magnitude_bins)]
 
 

@@ -1,5 +1,6 @@
 """Transforms that map each value through a curve."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -46,10 +47,11 @@ def posterize(image: np.ndarray, bits: int) -> np.ndarray:
 
 def solarize(image: np.ndarray, low: float, high: float) -> np.ndarray:
     """Invert the values from `low` to `high`, or all from `low` up if the two are equal."""
-    values = _LEVELS if image.dtype == np.uint8 else image
-    chosen = values >= low if low == high else (values >= low) & (values <= high)
-    result = np.where(chosen, 255 - values, values)
-    return _look_up(image, result) if values is _LEVELS else result
+    top = math.inf if low == high else high
+    if image.dtype != np.uint8:
+        return np.where((image >= low) & (image <= top), 255 - image, image)
+    flat = image.reshape(1, -1)
+    return (flat ^ cv2.inRange(flat, math.ceil(low), math.floor(min(top, 255)))).reshape(image.shape)
 
 
 def auto_contrast(image: Picture, cutoff: float = 0, ignore: Sequence[int] = ()) -> Picture:

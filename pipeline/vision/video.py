@@ -60,7 +60,8 @@ def _decode(container: Any, start: float = 0, end: float = math.inf) -> tuple[np
     """The frames stamped from `start` to `end`, and the sound that plays while they show."""
     video, audio = container.streams.video[0], container.streams.audio[:1]
     scaler = require("av.video.reformatter", "video").VideoReformatter()  # one for all frames: it is slow to set up
-    frames, stamps, sounds = [], [], []
+    frames, stamps = [], []
+    sounds: list[np.ndarray] = []
     seen, shown_until, heard_until, sound_start = 0, math.inf, -math.inf if audio else math.inf, 0.0
     for packet in container.demux(video, *audio):
         for frame in packet.decode():

@@ -76,10 +76,12 @@ def affine(
 def perspective(image: Picture, starts: Sequence[Pair], ends: Sequence[Pair], interpolation: Inter) -> Picture:
     """Take four points, (x, y), to four others."""
     if is_pil(image):  # Pillow wants the eight coefficients that lead back from each end (x, y) to its start (u, v)
-        equations = []
+        equations: list[list[float]] = []
         for (x, y), (u, v) in zip(ends, starts, strict=True):
             equations += [x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]
-        inverse = np.linalg.lstsq(np.array(equations, float), np.array(starts, float).ravel(), rcond=None)[0].tolist()
+        inverse = np.linalg.lstsq(np.array(equations, np.float64), np.array(starts, np.float64).ravel(), rcond=None)[
+            0
+        ].tolist()
         return image.transform(image.size, Image.Transform.PERSPECTIVE, inverse, _PILLOW_FILTERS[interpolation])
     matrix = cv2.getPerspectiveTransform(*np.array([starts, ends], np.float32))
     return _warp(image, matrix, (image.shape[1], image.shape[0]), interpolation, (0, 0, 0))

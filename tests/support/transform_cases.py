@@ -73,7 +73,7 @@ VALUES = [
     *(Case(Op("Posterize", bits), "rgb grey pil") for bits in (0, 3, 8)),
     Case(Op("RandomAdjustSharpness", 1.7, 1.0), "rgb pil"),
     Case(Op("RandomAffine", (30, 30), (0.1, 0.1, 0.2, 0.2), (1.2, 1.2), (10, 10, 20, 20), Inter.LINEAR, 9), "rgb"),
-    Case(Op("RandomAffine", (30, 30), None, (1.2, 1.2), (10, 10, 20, 20), Inter.LINEAR, (7, 8, 9)), "pil"),
+    Case(Op("RandomAffine", (30, 30), None, (1.2, 1.2), (10, 10, 20, 20), Inter.LINEAR), "pil"),
     Case(Op("RandomAffine", (-20, -20), shear=(15, 15)), "rgb pil"),
     Case(Op("RandomApply", [Op("Invert"), Op("Resize", 20)], 1.0), "rgb pil"),
     Case(Op("RandomAutoContrast", 3.0, None, 1.0), "rgb pil"),

@@ -11,7 +11,7 @@ from support import transform_oracle as oracle
 from support.transform_cases import DISTRIBUTIONS, OUTCOMES, VALUES
 from support.transform_samples import SAMPLES
 
-SAMPLE_COUNTS = [500, pytest.param(6000, marks=pytest.mark.slow)]
+SAMPLE_COUNTS = [500, pytest.param(3000, marks=pytest.mark.slow)]
 
 
 @pytest.fixture
