@@ -46,7 +46,7 @@ async def fetch(store: Store, key: str, version: Version, progress: Progress = u
     if len(data) != version.size:
         data, checksum = b"", ""
     file = io.BytesIO(data)
-    fetched = await _settle(store, key, version, details, file, None, checksum, in_one_go=bool(data))
+    fetched = await _settle(store, key, details._replace(version=version), file, [None], checksum, in_one_go=bool(data))
     return file.getvalue(), fetched
 
 
@@ -55,8 +55,8 @@ async def fetch_into(
 ) -> Fetched:
     """A whole object, into a file whose first `have` bytes an earlier try may have left."""
     details = await pinned_details(store, key, version)
-    layout = await likely_layout(store, key, details)
-    running = checksums.Running(layout)
+    layouts = await likely_layouts(store, key, details)
+    running = checksums.Running(layouts[0])
     await in_thread(_hash_file, file, have, running)
     progress(have)
 
@@ -66,7 +66,7 @@ async def fetch_into(
 
     parts = cut(version.size, CHUNK, have)
     await in_order((retried(store, store.get, key, version.etag, part) for part in parts), keep, WINDOW)
-    return await _settle(store, key, version, details, file, layout, running.result(), in_one_go=not have)
+    return await _settle(store, key, details, file, layouts, running.result(), in_one_go=not have)
 
 
 async def fetch_range(store: Store, key: str, version: Version, part: range) -> bytes:
@@ -92,18 +92,16 @@ def expected_checksum(details: Details) -> str:
     return etag
 
 
-async def likely_layout(store: Store, key: str, details: Details) -> Layout:
-    """How a multipart object was probably cut, supposing equal parts."""
+async def likely_layouts(store: Store, key: str, details: Details) -> list[Layout]:
+    """How an object may have been cut for hashing, supposing equal parts: at least one way, the likeliest first."""
     size, count = details.version.size, checksums.part_count(expected_checksum(details))
-    if not count:
-        return None
-    if count == 1:
-        return [range(size)]
+    if not count or count == 1:
+        return [[range(size)] if count else None]
     if details.part_size and -(-size // details.part_size) == count:
-        return cut(size, details.part_size)
-    first = await retried(store, store.part_size, key, 1)
-    steps = [first, *USUAL_PART_SIZES, -(-size // (count * MIB)) * MIB]
-    return next((cut(size, step) for step in steps if step and -(-size // step) == count), None)
+        return [cut(size, details.part_size)]
+    first: int | None = await retried(store, store.part_size, key, 1)
+    steps = [first] if first else dict.fromkeys([*USUAL_PART_SIZES, -(-size // (count * MIB)) * MIB])
+    return [cut(size, step) for step in steps if step and -(-size // step) == count] or [None]
 
 
 async def told_layout(store: Store, key: str, details: Details) -> Layout:
@@ -123,34 +121,33 @@ async def told_layout(store: Store, key: str, details: Details) -> Layout:
 
 
 async def _settle(
-    store: Store,
-    key: str,
-    version: Version,
-    details: Details,
-    file: BinaryIO,
-    layout: Layout,
-    checksum: str,
-    in_one_go: bool,
+    store: Store, key: str, details: Details, file: BinaryIO, layouts: list[Layout], checksum: str, in_one_go: bool
 ) -> Fetched:
-    """Compare `file` with what is expected. If it differs, find out whether the bytes or the ETag are at fault."""
-    expected = expected_checksum(details)
-    if expected and checksum in (expected, version.etag):
+    """`checksum` is the file's, by the first layout. If it is wrong, find out whether the bytes or the ETag are."""
+    version, expected = details.version, expected_checksum(details)
+    proofs = {expected, details.checksum, version.etag} - {""}
+
+    async def first_proof(layouts: list[Layout]) -> str:
+        found = ""
+        for layout in layouts:
+            if (found := await _checksum(file, version.size, layout)) in proofs:
+                break
+        return found
+
+    if checksum in proofs:
         return Fetched(checksum, True)
     doubt = "its ETag is not a checksum" if not expected or (details.encrypted and not details.checksum) else ""
     if not doubt and checksums.part_count(expected):
-        told = await told_layout(store, key, details)
-        if told and told != layout:
-            layout = told
-            if (checksum := await _checksum(file, version.size, layout)) == expected:
-                return Fetched(checksum, True)
-        elif not told and not (layout and len(layout[0]) in (details.part_size, version.size)):
+        tried = layouts[0]
+        if told := await told_layout(store, key, details):
+            layouts = [told]
+        elif not (tried and len(tried[0]) in (details.part_size, version.size)):
             doubt = "the store does not tell the sizes of its parts"
+        if (found := await first_proof([layout for layout in layouts if layout != tried])) in proofs:
+            return Fetched(found, True)
     if not (doubt and store.tamper_proof and in_one_go):
         await _mend(store, key, version, file)
-        checksum = await _checksum(file, version.size, layout)
-        if checksum == expected:
-            return Fetched(checksum, True)
-        if checksum == details.checksum:
+        if (checksum := await first_proof(layouts)) in proofs:
             return Fetched(checksum, True)
     if not doubt and (details.checksum or await _etags_are_checksums(store, key)):
         raise Corrupt(

@@ -33,10 +33,14 @@ class NoBucket(StorageError):
 
 
 class Denied(StorageError, PermissionError):
-    """The store refused the keys, or the request."""
+    """The store refused the request."""
 
 
-class NoKeys(Denied):
+class BadKeys(Denied):
+    """The store does not know the keys at all."""
+
+
+class NoKeys(BadKeys):
     """No keys were found."""
 
 

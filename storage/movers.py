@@ -15,6 +15,7 @@ from mslaunch.storage.loop import in_thread
 from mslaunch.storage.retry import retried
 from mslaunch.storage.spans import Version
 from mslaunch.storage.stores import Store
+from mslaunch.storage.urls import as_prefix
 
 LARGEST_SERVER_COPY = 5 * 10**9
 
@@ -24,6 +25,16 @@ class Place(NamedTuple):
 
     store: Store | None
     key: str
+
+    def __str__(self) -> str:
+        return f"{self.store.name}/{self.key}".rstrip("/") if self.store else self.key
+
+    def identity(self) -> str:
+        """The same for every spelling of the place."""
+        return f"{self.store.identity}/{self.key}".rstrip("/") if self.store else os.path.realpath(self.key)
+
+    def inside(self, key: str) -> "Place":
+        return Place(self.store, as_prefix(self.key) + key)
 
 
 class Moved(NamedTuple):
@@ -76,8 +87,10 @@ async def _matches(path: str, store: Store, key: str, version: Version) -> str |
     expected = download.expected_checksum(details)
     if not expected or details.version != version:
         return None
-    layout = await download.likely_layout(store, key, details)
-    return expected if await _file_checksum(path, version.size, layout) == expected else None
+    for layout in await download.likely_layouts(store, key, details):
+        if await _file_checksum(path, version.size, layout) == expected:
+            return expected
+    return None
 
 
 async def move(source: Place, version: Version, target: Place, progress: Progress) -> Moved:
@@ -164,7 +177,7 @@ async def _between_stores(
     if checksums.part_count(version.etag) or version.size > LARGEST_SERVER_COPY:
         # Cut as the source was, the copy gets the same ETag: that verifies it, and lets the next run skip it.
         details = await download.pinned_details(origin, source, version)
-        layout = await download.likely_layout(origin, source, details) or checksums.upload_layout(version.size)
+        layout = (await download.likely_layouts(origin, source, details))[0] or checksums.upload_layout(version.size)
         if layout and version.size:
 
             async def send(target: upload.Upload, number: int) -> str:

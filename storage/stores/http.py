@@ -126,6 +126,8 @@ def _prepare(
         option(pycurl.NOBODY, 1)
     elif method != "GET":
         option(pycurl.CUSTOMREQUEST, method)
+    if method == "POST":  # on a reused connection that breaks, libcurl would repeat it without telling us
+        option(pycurl.FRESH_CONNECT, 1)
     if body is not None:
         option(pycurl.POSTFIELDS, body)
 

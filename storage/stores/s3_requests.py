@@ -141,7 +141,7 @@ class S3Requests:
         if reply.status in (412, 416):
             return errors.Changed(f"{url} was replaced after it was listed or opened. Start again to read the new one.")
         if code in KEY_CODES:
-            return errors.Denied(
+            return errors.BadKeys(
                 f"{url}: {server} refused the keys ({code}). "
                 "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or your AWS profile."
             )
