@@ -4,13 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from mslaunch.storage.barriers import barrier
     from mslaunch.storage.files import exists, ls, open, remove
     from mslaunch.storage.mounting import mount
     from mslaunch.storage.transfer import copy
 
-__all__ = ["copy", "exists", "ls", "mount", "open", "remove"]
+__all__ = ["barrier", "copy", "exists", "ls", "mount", "open", "remove"]
 
-_HOMES = {"copy": "transfer", "exists": "files", "ls": "files", "mount": "mounting", "open": "files", "remove": "files"}
+_HOMES = {
+    "barrier": "barriers",
+    "copy": "transfer",
+    "exists": "files",
+    "ls": "files",
+    "mount": "mounting",
+    "open": "files",
+    "remove": "files",
+}
 
 
 def __getattr__(name: str) -> Any:

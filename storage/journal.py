@@ -1,0 +1,116 @@
+"""Notes the transfers that fail inside a job, where a script that swallows the error cannot hide them.
+
+Each is a file in the folder that MSLAUNCH_JOURNAL names. An upload is noted before it starts, so one that is cut off
+counts too. A note ends when the same transfer succeeds, or when each of its files has been stored some other way.
+"""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mslaunch.storage import local
+from mslaunch.storage.locks import digest, locks_in
+from mslaunch.storage.urls import Location, as_prefix, below, is_local, normalise
+
+VARIABLE = "MSLAUNCH_JOURNAL"
+MOST_DOWNLOADS = 100  # these are only shown, so a script that fails thousands need not fill the folder
+
+
+class Failure(NamedTuple):
+    source: str  # "" for data that the script wrote straight to the destination
+    destination: str  # "" for data that it read
+    error: str
+    is_upload: bool
+
+
+@contextlib.contextmanager
+def watching(source: Location, destination: Location, only: Callable[[str], bool] | None = None) -> Iterator[list[str]]:
+    """Around one transfer, of the keys that `only` picks. Add to the list the URL of each file that is in place."""
+    arrived: list[str] = []
+    if not (folder := os.environ.get(VARIABLE)) or not os.path.isdir(folder):
+        yield arrived
+        return
+    origin, target = (normalise(url) if os.fspath(url) else "" for url in (source, destination))
+    is_upload = not is_local(target)
+    if os.fspath(destination).endswith("/") and os.path.isfile(origin):
+        target = f"{target}/{os.path.basename(origin)}"
+    keys = [key for key in _files_in(origin) if only(key)] if only and is_upload else None
+    path = Path(folder, f"{'up' if is_upload else 'down'}-{digest(repr((origin, _plain(target), keys)))}.json")
+    note = {"source": origin, "destination": target, "keys": keys, "arrived": []}
+    if is_upload:
+        _save(path, {**note, "error": "its process ended before it did"})
+    try:
+        yield arrived
+    except BaseException as error:
+        if is_upload or len(list(Path(folder).glob("down-*"))) < MOST_DOWNLOADS:
+            _save(path, {**note, "error": str(error) or type(error).__name__})
+        raise
+    else:
+        _drop(path)
+    finally:
+        with contextlib.suppress(OSError):
+            _credit(Path(folder), arrived)
+
+
+def unresolved(folder: Location, stored: Iterable[str] = ()) -> list[Failure]:
+    """What was never made good. `stored` are the URLs that have since been written from outside the script."""
+    in_place, failures = set(map(_plain, stored)), []
+    for path, note in _notes(Path(folder)):
+        source, target = note["source"], _plain(note["destination"])
+        wanted = {as_prefix(target) + key for key in note["keys"] or _files_in(source)} or {target}
+        if wanted.difference(in_place, note["arrived"]):
+            failures.append(Failure(source, note["destination"], note["error"], path.name.startswith("up")))
+    return sorted(failures)
+
+
+def _plain(url: str) -> str:
+    return "s3" + url[3:] if url.startswith("obs://") else url
+
+
+def _files_in(source: str) -> list[str]:
+    return [key for key in local.walk(source) if not key.endswith("/")] if os.path.isdir(source) else []
+
+
+def _notes(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for path in folder.glob("*.json"):
+        try:
+            yield path, json.loads(path.read_bytes())
+        except FileNotFoundError:  # made good just now
+            pass
+
+
+def _credit(folder: Path, arrived: list[str]) -> None:
+    """Count files that are now in place towards the transfers that failed to put them there."""
+    urls = set(map(_plain, arrived))
+    for path, note in _notes(folder) if urls else ():
+        target = _plain(note["destination"])
+        if target in urls:
+            _drop(path)
+        elif target and (inside := {url for url in urls if below(url, target)}):
+            with _alone(folder), contextlib.suppress(FileNotFoundError):
+                note = json.loads(path.read_bytes())
+                _write(path, {**note, "arrived": sorted(inside.union(note["arrived"]))})
+
+
+def _alone(folder: Path) -> contextlib.AbstractContextManager[None]:
+    return locks_in(str(folder)).hold("journal", "the journal of transfers", briefly=True)
+
+
+def _save(path: Path, note: dict[str, Any]) -> None:
+    with contextlib.suppress(OSError), _alone(path.parent):  # a full disk must not stop the upload that would free it
+        _write(path, note)
+
+
+def _drop(path: Path) -> None:
+    if path.exists():
+        with _alone(path.parent):  # or a credit in progress would bring it back
+            path.unlink(missing_ok=True)
+
+
+def _write(path: Path, note: dict[str, Any]) -> None:
+    draft = path.with_name("draft")
+    draft.write_text(json.dumps(note))
+    draft.replace(path)
