@@ -1,4 +1,4 @@
-"""Jobs: submit one, then follow, cancel or resume it. The names load on first use, as every job imports this package."""
+"""Jobs: submit one, then follow, cancel or resume it. Names load on first use: every job imports this package."""
 
 from importlib import import_module
 

@@ -11,6 +11,7 @@ from mslaunch.launcher.errors import JobFileError
 
 Location = tuple[str | int, ...]
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256_000, 20_000, 30
+_ODD_SPACE = "this is indented with a full-width or no-break space. Use ordinary spaces."
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -97,7 +98,7 @@ def _typing_slip(lines: list[str], last: int) -> tuple[int, str] | None:
         if re.match(r"[\s\ufeff-]*\w+\s*：", line):
             return number, "this has a full-width colon (：). Type an ASCII colon and a space."
         if re.match(r" *[\u3000\xa0]", line):
-            return number, "this is indented with a full-width or no-break space. Use ordinary spaces."
+            return number, _ODD_SPACE
         if number == last and "\t" in line:
             return number, "this has a tab, which YAML does not allow. Use spaces."
         if re.match(r"[\s\ufeff-]*\w+:(?!//)\S", line):
@@ -113,9 +114,7 @@ def _reads_as_text(node: yaml.Node | None, line: int, depth: int) -> bool:
         return depth == 1 and any(_reads_as_text(item, line, depth + 1) for item in node.value)
     if not isinstance(node, yaml.ScalarNode) or node.style or depth > 2:
         return False
-    return node.start_mark.line <= line <= node.end_mark.line and bool(
-        re.match(r"\w+\s*(：|:(?!//)\S)|[\u3000\xa0]", node.value)
-    )
+    return node.start_mark.line <= line <= node.end_mark.line and bool(re.match(r"\w+\s*(：|:(?!//)\S)", node.value))
 
 
 def _syntax_cause(error: yaml.MarkedYAMLError) -> str:
@@ -141,6 +140,8 @@ def _plain(node: yaml.Node, location: Location, document: Document) -> Any:
         line = key.start_mark.line + 1
         if not isinstance(key, yaml.ScalarNode):
             raise JobFileError(f"{document.source}, line {line}: put quotes around a value that starts with {{ or [.")
+        if key.value[:1].isspace() and not key.style:
+            raise JobFileError(f"{document.source}, line {line}: {_ODD_SPACE}")
         if key.value in own:
             raise JobFileError(
                 f"{document.source}, line {line}: {key.value!r} is given twice, here and on line "

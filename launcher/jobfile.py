@@ -59,9 +59,8 @@ def _validated(document: Document) -> JobSpec:
     sections = {name: _typed(data.pop(name)) for name in BACKENDS if name in data}
     spec = _build(JobSpec, data, (), document)
     if spec.backend not in BACKENDS:
-        raise JobFileError(
-            f"{document.place(('backend',))}: there is no back end {spec.backend!r}. {_advice(spec.backend, [*BACKENDS])}"
-        )
+        advice = _advice(spec.backend, [*BACKENDS])
+        raise JobFileError(f"{document.place(('backend',))}: there is no back end {spec.backend!r}. {advice}")
     # Only the chosen back end's section has to be complete, so one file can serve them all.
     options = {spec.backend: sections.get(spec.backend, {})}
     for name, section in (sections | options).items():

@@ -46,7 +46,7 @@ def collect_code(folder: Path, max_size: int, leave_out: Collection[Path] = ()) 
     if (total := sum(sizes.values())) > max_size:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:5]
         raise LaunchError(
-            f"The code folder {folder} holds {_readable(total)}, over the limit of {_readable(max_size)}. The largest:\n"
+            f"The code folder {folder} holds {_readable(total)}, over the limit of {_readable(max_size)}. Largest:\n"
             + "".join(f"  {_readable(sizes[name]):>8}  {name}\n" for name in largest)
             + f"{_WAY_OUT}; or raise `max_code_size`."
         )

@@ -1,6 +1,7 @@
 """Runs one node of one attempt at a job. Everything else that it needs is in the job's record."""
 
 import argparse
+import logging
 import os
 import signal
 import socket
@@ -51,6 +52,7 @@ def main() -> int:
     try:
         address = options.address or os.environ.get("MA_CURRENT_IP") or own_address()
         node = Node(Record(options.record).attempt(options.attempt), options.node, options.view, address)
+        node.log.take_over(logging.getLogger("mslaunch"))
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: node.preempt())
         outcome = node.run()

@@ -38,7 +38,8 @@ def python_variables(pythons: list[str], shims: Path, env: Mapping[str, str]) ->
     # A script, not a link: it activates mslaunch even after `export PYTHONPATH=...` in the user's shell script.
     folder = shlex.quote(SITE_FOLDER)
     script = (
-        f'#!/bin/sh\ncase "$PYTHONPATH" in {folder}*) ;; *) export PYTHONPATH={folder}"${{PYTHONPATH:+:$PYTHONPATH}}" ;; esac\n'
+        f'#!/bin/sh\ncase "$PYTHONPATH" in {folder}*) ;;\n'
+        f'*) export PYTHONPATH={folder}"${{PYTHONPATH:+:$PYTHONPATH}}" ;; esac\n'
         f'exec {shlex.quote(pythons[0])} "$@"\n'
     )
     for name in ("python", "python3"):

@@ -1,7 +1,6 @@
 """One node's life: stage, meet the others, run the ranks, store the outputs, and record how it ended."""
 
 import contextlib
-import logging
 import os
 import signal
 import socket
@@ -19,12 +18,12 @@ from mslaunch.launcher.agent.outputs import Interruption, Outputs
 from mslaunch.launcher.agent.peers import Peers
 from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
 from mslaunch.launcher.agent.staging import Stage
-from mslaunch.launcher.agent.transfers import failed_transfers
 from mslaunch.launcher.agent.workspace import View, Workspace
 from mslaunch.launcher.entries import Heartbeat, Outcome, Phase, Stop
 from mslaunch.launcher.home import work_folder
 from mslaunch.launcher.record import STORE_ERRORS, Attempt
 from mslaunch.launcher.spec import KEY_VARIABLES
+from mslaunch.storage import journal
 
 _T = TypeVar("_T")
 _GRACE_AFTER_A_DEATH = 5  # the survivors usually hang in a collective, and must be gone within ten seconds
@@ -40,12 +39,12 @@ class Node:
         folder = Path(tempfile.mkdtemp(prefix=f"{self._job.id}-{attempt.number}-{index}-", dir=work_folder()))
         (folder / "spool").mkdir()
         secrets = (os.environ.get(name, "") for name in (*KEY_VARIABLES[1:], *self._spec.secrets))
-        self._log = NodeLog(attempt, index, folder / "log.jsonl", secrets)
+        self.log = NodeLog(attempt, index, folder / "log.jsonl", secrets)
         self._workspace = Workspace(self._spec, folder, view)
-        self._ranks = Ranks(self._log)
+        self._ranks = Ranks(self.log)
         self._peers = Peers(self._spec, attempt, index, self._heartbeat)
         self._outputs = Outputs(self._spec, attempt, index, folder / "spool", self._warn)
-        self._stage = Stage(self._job, attempt, self._workspace, self._log)
+        self._stage = Stage(self._job, attempt, self._workspace, self.log)
         self._phases: dict[Phase, float] = {"staging": time.time()}
         self._warnings: list[str] = []
         self._script_ended = threading.Event()
@@ -59,15 +58,14 @@ class Node:
 
     def run(self) -> Outcome:
         self._peers.start()
-        self._log.take_over(logging.getLogger("mslaunch"))
         _in_background(self._ship_logs)
         interruption = None
         try:
             interruption = self._run_script()
         except Exception as error:
             if not isinstance(error, STORE_ERRORS):
-                self._log.note(traceback.format_exc())
-            self._peers.report(Stop(cause="setup", reason=self._log.hide_secrets(str(error))))
+                self.log.note(traceback.format_exc())
+            self._peers.report(Stop(cause="setup", reason=self.log.hide_secrets(str(error))))
             interruption = Interruption(crashed=True)
         finally:
             self._script_ended.set()
@@ -93,7 +91,7 @@ class Node:
         self._stage.prepare(announce=self._index == 0)
         self._outputs.folders = [self._workspace.real(output.path) for output in self._spec.outputs]
         if self._attempt.number > 1:
-            self._log.note(f"Attempt {self._attempt.number}: restored {self._outputs.restore()} output files")
+            self.log.note(f"Attempt {self._attempt.number}: restored {self._outputs.restore()} output files")
 
     def _supervise(self) -> Interruption | None:
         began = all_alive = time.monotonic()
@@ -147,7 +145,7 @@ class Node:
         if not left:
             return None
         self._warn(
-            f"The command left {len(left)} processes running, which were stopped. To let them finish, end it with `wait`."
+            f"The command left {len(left)} processes, which were stopped. End it with `wait` to let them finish."
         )
         return self._stop_ranks(time.monotonic())
 
@@ -156,13 +154,12 @@ class Node:
             with contextlib.suppress(OSError):  # the last upload meets the same error, and reports it
                 self._outputs.sync(self._ranks.writing_now, self._script_ended.wait)
             if self._outputs.error:
-                self._log.note(f"Some outputs could not be uploaded yet: {self._outputs.error}")
+                self.log.note(f"Some outputs could not be uploaded yet: {self._outputs.error}")
 
     def _store_outputs(self, interruption: Interruption | None) -> tuple[Outcome, bool]:
         """How this node ended, and whether its folder holds something that is nowhere else."""
-        # A stop that arrives after every rank has succeeded comes too late to matter here.
-        succeeded = not any(self._ranks.exit_codes().values()) and interruption is None
-        stop = None if succeeded else self._peers.stop
+        # Even if every rank exited 0: a script that an engine has signalled directly saves and does just that.
+        stop = self._peers.stop
         self._enter("uploading")
 
         def upload() -> None:
@@ -170,16 +167,15 @@ class Node:
             self._outputs.finish(interruption)
 
         finished = _finishes(_in_background(upload), lambda: self._peers.forced)
-        lost_uploads, failed_downloads = failed_transfers(self._stage.journal, self._outputs.stored)
-        for message in failed_downloads:
-            self._warn(message)
+        lost_uploads = self._read_journal()
         unsaved = self._outputs.unsaved()
         problems = [*lost_uploads, self._outputs.error if finished else "the upload was stopped by force"]
-        kept = f"on {socket.gethostname()} in {', '.join(map(str, self._outputs.folders))}"
+        folders = [*self._outputs.folders, *([self._workspace.real("/cache")] if lost_uploads else [])]
+        kept = f"on {socket.gethostname()} in {', '.join(map(str, folders))}"
         if unsaved or any(problems):
             reason = f"Not everything was stored: {'; '.join(filter(None, problems[-4:]))}. The files are kept {kept}"
             stop = stop or self._peers.stop or Stop(cause="outputs", reason="")
-            stop = stop.model_copy(update={"reason": self._log.hide_secrets(f"{stop.reason} {reason}".strip())})
+            stop = stop.model_copy(update={"reason": self.log.hide_secrets(f"{stop.reason} {reason}".strip())})
         if strays := self._stage.uncollected():
             self._warn(
                 f"{len(strays)} files were written outside the job's outputs and not uploaded, such as {strays[0]}"
@@ -188,10 +184,20 @@ class Node:
             unsaved or any(problems) or strays
         )
 
+    def _read_journal(self) -> list[str]:
+        """Of the script's own transfers that failed, warn of the downloads and return the uploads."""
+        uploads = []
+        for failure in journal.unresolved(self._stage.journal, (file.url for file in self._outputs.stored)):
+            if failure.is_upload:
+                uploads.append(f"the script's upload to {failure.destination} failed ({failure.error})")
+            else:
+                self._warn(f"The script's transfer from {failure.source} failed: {failure.error}")
+        return uploads
+
     def _conclude(self, outcome: Outcome, keep: bool) -> Outcome:
         outcome = outcome.model_copy(update={"warnings": self._warnings})
         self._phases = {**self._phases, "done": time.time()}
-        if not self._log.ship():
+        if not self.log.ship():
             keep = True
             outcome.warnings.append(f"The end of the log could not be stored. It is in {self._workspace.folder}.")
         try:
@@ -212,7 +218,7 @@ class Node:
         while "done" not in self._phases:
             time.sleep(min(10, shortest + (time.monotonic() - began) / 120))
             with contextlib.suppress(FileNotFoundError):
-                self._log.ship()
+                self.log.ship()
 
     def _enter(self, phase: Phase) -> None:
         self._phases = {**self._phases, phase: time.time()}
@@ -220,7 +226,7 @@ class Node:
 
     def _warn(self, text: str) -> None:
         if len(self._warnings) < _MAX_WARNINGS:
-            self._warnings.append(self._log.hide_secrets(os.fsencode(text).decode(errors="backslashreplace")))
+            self._warnings.append(self.log.hide_secrets(os.fsencode(text).decode(errors="backslashreplace")))
 
     def _heartbeat(self) -> Heartbeat:
         phases = self._phases

@@ -1,6 +1,7 @@
 """A node's ranks and everything that they start: watching them, signalling the right ones, leaving none behind."""
 
 import contextlib
+import ctypes
 import os
 import signal
 import stat
@@ -16,6 +17,7 @@ import psutil
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.processes import is_alive
 
+_PR_SET_CHILD_SUBREAPER = 36
 SCHEDULER = -1  # stands where a rank's number would
 # These run the script without passing SIGTERM on.
 _WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "time", "make", "xargs", "conda", "flock"}
@@ -44,6 +46,7 @@ class Ranks:
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._lock = threading.RLock()
         self._next_look = 0.0
+        self._agents_own: set[int] = set()
 
     def start(self, commands: Mapping[int, Command]) -> None:
         quiet = subprocess.DEVNULL
@@ -55,6 +58,9 @@ class Ranks:
             bufsize=0,
             start_new_session=True,
         )
+        self._agents_own = {process.pid for process in psutil.Process().children()}
+        if psutil.LINUX:  # orphans become the agent's children, however far they have run from their rank
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         for rank, command in commands.items():
             self._ranks[rank] = process = subprocess.Popen(
                 command.argv,
@@ -92,8 +98,8 @@ class Ranks:
             for pid in psutil.pids():
                 with contextlib.suppress(OSError, psutil.Error):
                     process = psutil.Process(pid)
-                    children[process.ppid()].append(process)
-                    if os.getsid(pid) in sessions:
+                    children[parent := process.ppid()].append(process)
+                    if os.getsid(pid) in sessions or (parent == os.getpid() and self._is_adopted(pid)):
                         found[pid] = process
             queue = list(found)
             while queue:
@@ -101,6 +107,9 @@ class Ranks:
                 found |= new
                 queue += new
             self._members = [process for process in found.values() if is_alive(process)]
+            for pid in found.keys() - sessions - {process.pid for process in self._members}:
+                with contextlib.suppress(ChildProcessError):
+                    os.waitpid(pid, os.WNOHANG)
             now, groups = time.monotonic(), set()
             self._writing = {pid: seen for pid, seen in self._writing.items() if seen[1]}
             for process in self._members:
@@ -109,6 +118,9 @@ class Ranks:
                     self._writing[process.pid] = now, _open_for_writing(process)
             self._tell_watchdog(groups)
             return self._members
+
+    def _is_adopted(self, child: int) -> bool:
+        return bool(self._ranks) and child not in self._agents_own and os.getsid(child) != os.getsid(0)
 
     def writing_now(self) -> set[OpenFile]:
         with self._lock:

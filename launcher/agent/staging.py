@@ -17,7 +17,7 @@ from mslaunch.launcher.home import home
 from mslaunch.launcher.job import require_secrets
 from mslaunch.launcher.packing import unpack_code
 from mslaunch.launcher.record import Attempt
-from mslaunch.storage import files, mount_table
+from mslaunch.storage import files, journal, mount_table
 from mslaunch.storage.mounting import Mount
 from mslaunch.storage.settings import cache_folder, format_size
 from mslaunch.storage.snapshot import Snapshot
@@ -50,7 +50,7 @@ class Stage:
         refuse_fixed_paths(spec, workspace)
         if announce and workspace.why_no_view:
             self._log.note(
-                f"Folders are announced in $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, not at their paths: {workspace.why_no_view}"
+                f"Folders are at $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, not at their paths: {workspace.why_no_view}"
             )
         mounts = {workspace.seen(item.path): self._mount(index, announce) for index, item in enumerate(spec.inputs)}
         user_env = self._env | spec.env
@@ -61,7 +61,7 @@ class Stage:
             **contract.prepare_c2net(spec, workspace),
             **mount_table.announce(mounts),
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
-            "MSLAUNCH_JOURNAL": str(self.journal),
+            journal.VARIABLE: str(self.journal),
         }
 
     def _mount(self, index: int, announce: bool) -> Mount:
@@ -71,10 +71,9 @@ class Stage:
         mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
         self._workspace.add(item.path, source=mount.folder)
         if announce:
+            count = f"{len(mount.snapshot):,} files"
             size = "" if is_local(item.url) else f", {format_size(mount.snapshot.total_size)}"
-            self._log.note(
-                f"{item.url} is at {self._workspace.seen(item.path)} ({len(mount.snapshot):,} files{size}, {mount.mode})"
-            )
+            self._log.note(f"{item.url} is at {self._workspace.seen(item.path)} ({count}{size}, {mount.mode})")
         return mount
 
     def commands(self, node: int, meeting: Meeting) -> dict[int, Command]:

@@ -109,7 +109,7 @@ class Workspace:
 
     def remove(self, keep: bool) -> None:
         """With `keep`, only what holds no result."""
-        for path in [self.folder / name for name in ("root", "tmp", "shims", "spool")] if keep else [self.folder]:
+        for path in [self.folder / name for name in ("root", "shims", "spool")] if keep else [self.folder]:
             shutil.rmtree(path, ignore_errors=True)
 
     def _enter(self, binds: dict[str, tuple[Path, bool]], cwd: str) -> list[str]:

@@ -67,8 +67,8 @@ def _check_fit(run: Run) -> None:
     ):
         if each and each * run.spec.nodes > total:
             raise LaunchError(
-                f"The job asks for {each * run.spec.nodes:,.0f} of resources.{key} in all, and this machine has {total:,}. "
-                "Ask for less, or use another back end."
+                f"The job asks for {each * run.spec.nodes:,.0f} of resources.{key} in all, "
+                f"and this machine has {total:,}. Ask for less, or use another back end."
             )
 
 

@@ -62,7 +62,7 @@ class Poll:
 
     `failing`: a node died or can never start, and others may still be running; `node` names it if known.
     `ended`: no agent runs or will run, or the engine has forgotten the job.
-    `reason`: the engine's own words. When `ended`, add the agent's last output: it is all there is if the store is down.
+    `reason`: the engine's own words. When `ended`, add the agent's last output, in case the store is down.
     """
 
     state: Literal["pending", "running", "failing", "ended"]
