@@ -1,0 +1,150 @@
+"""Writing and running small jobs in tests."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import textwrap
+import venv
+from functools import cache
+from pathlib import Path
+
+import psutil
+import pytest
+import yaml
+
+from mslaunch import launcher
+from support.servers import wait_until
+
+# Prefixes for a command. Each changes only a user namespace of its own.
+AS_ORDINARY_USER = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
+WITHOUT_NAMESPACES = [
+    *("unshare", "--map-root-user", "sh", "-c"),
+    'echo 0 > /proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all --inh-caps=-all "$@"',
+    "sh",
+]
+
+
+@cache
+def _has_namespaces():
+    trial = ["unshare", "--map-root-user", "--mount", "true"]
+    return bool(shutil.which("unshare")) and subprocess.run(trial, capture_output=True).returncode == 0
+
+
+needs_namespaces = pytest.mark.skipif(not _has_namespaces(), reason="needs user namespaces and util-linux")
+
+
+class Project:
+    """A code folder with a job file. Its outputs go to `out`; `signals` is a folder that script and test share."""
+
+    def __init__(self, root):
+        self.root, self.code, self.out, self.signals = root, root / "code", root / "out", root / "signals"
+        self.code.mkdir()
+        self.signals.mkdir()
+        self.file = self.code / "job.yaml"
+        self._jobs = []
+
+    def write(self, script="", **keys):
+        """The script starts with `os`, `sys`, `time`, `signal`, `json`, `Path`, `OUT`, `SIGNALS` and `RANK` defined."""
+        preamble = (
+            "import json, os, signal, sys, time\nfrom pathlib import Path\n"
+            "OUT, SIGNALS = Path(os.environ['MSLAUNCH_OUTPUT']), Path(os.environ['SIGNALS'])\n"
+            "RANK = int(os.environ['RANK_ID'])\n"
+        )
+        (self.code / "train.py").write_text(preamble + textwrap.dedent(script))
+        job = {"name": "test", "command": "python train.py", "outputs": [{"url": str(self.out)}], **keys}
+        job["env"] = {"SIGNALS": str(self.signals), **keys.get("env", {})}
+        self.file.write_text(yaml.safe_dump(job, allow_unicode=True))
+        return self.file
+
+    def start(self, script="", **keys):
+        self._jobs.append(launcher.submit(self.write(script, **keys)))
+        return self._jobs[-1]
+
+    def run(self, script="", **keys):
+        """The final status and the log."""
+        job = self.start(script, **keys)
+        return job.wait(120), log_of(job)
+
+    def succeed(self, script="", **keys):
+        status, log = self.run(script, **keys)
+        assert status.state == "succeeded", f"{status.reason}\n{log}"
+        return log
+
+    def await_signal(self, name):
+        wait_until((self.signals / name).exists, f"the script to reach {name!r}")
+
+    def stop_all(self):
+        for job in self._jobs:
+            if agents_of(job.id):
+                with contextlib.suppress(OSError):
+                    job.cancel(force=True)  # or it would be retried
+            for process in agents_of(job.id).values():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+
+def log_of(job):
+    return "".join(line.text for line in job.logs())
+
+
+def agents_of(job_id, attempt=None):
+    """The local agents of a job that this process submitted, by node."""
+    found = {}
+    for process in psutil.Process().children(recursive=True):
+        try:
+            words = process.cmdline()
+        except psutil.Error:
+            continue
+        if (
+            "--node" in words
+            and any(word.endswith(job_id) for word in words)
+            and attempt in (None, int(words[words.index("--attempt") + 1]))
+        ):
+            found[int(words[-1])] = process
+    return found
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def mslaunch(*arguments, python=sys.executable, prefix=(), **options):
+    command = [*prefix, python, "-m", "mslaunch", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=170, **options)
+
+
+def mslaunch_json(*arguments, **options):
+    done = mslaunch(*arguments, "--json", **options)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)
+
+
+def bare_environment(folder):
+    venv.create(folder, symlinks=True)
+    return str(folder / "bin/python")
+
+
+def environment_without(package, folder):
+    """The interpreter of a new environment that has everything that this one has, except `package`."""
+    python = bare_environment(folder)
+    packages = next(folder.glob("lib/*/site-packages"))
+    for entry in Path(sysconfig.get_path("purelib")).iterdir():
+        if not entry.name.lower().startswith(package):
+            (packages / entry.name).symlink_to(entry)
+    return python
+
+
+def path_with_no_python(folder):
+    """A PATH with a shell and no interpreter."""
+    folder.mkdir()
+    for name in ("sh", "bash", "unshare", "setpriv"):
+        if found := shutil.which(name):
+            (folder / name).symlink_to(found)
+    return str(folder)
