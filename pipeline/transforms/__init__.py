@@ -4,7 +4,7 @@ from importlib import import_module
 from types import ModuleType
 
 from mslaunch.pipeline.transforms.arrays import Duplicate, Fill, Mask, OneHot, Plugin, Relational, TypeCast, Unique
-from mslaunch.pipeline.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder
+from mslaunch.pipeline.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, not_random
 from mslaunch.pipeline.transforms.shapes import Concatenate, PadEnd, Slice
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Slice",
     "TypeCast",
     "Unique",
+    "not_random",
 ]
 
 

@@ -26,15 +26,21 @@ _PYTHON_ONLY = {
 }
 
 
-def _is_python_only(operation: Any) -> bool:
+def is_python_only(operation: Any) -> bool:
     if not is_builtin(operation):
         return False
     inner = getattr(operation, "transforms", ())
     return (
         type(operation).__name__ in _PYTHON_ONLY
         or getattr(operation, "to_pil", False)
-        or any(map(_is_python_only, inner))
+        or any(map(is_python_only, inner))
     )
+
+
+def not_random(function: Any) -> Any:
+    """Mark a function as drawing no random numbers, so that a `DatasetCache` may keep its results."""
+    function.random = False
+    return function
 
 
 class Container(Transform):
@@ -76,7 +82,7 @@ class Compose(Container):
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:
         """As in MindSpore, a direct call that involves Pillow gives a tuple even of one, and scripts index it."""
-        return any(hasattr(value, "getbands") for value in values) or any(map(_is_python_only, self.transforms))
+        return any(hasattr(value, "getbands") for value in values) or any(map(is_python_only, self.transforms))
 
     @property
     def is_random(self) -> bool:

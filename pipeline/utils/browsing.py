@@ -44,7 +44,7 @@ def imshow_det_bbox(
     if masks is not None and (masks.shape[1:] != canvas.shape[:2] or (bboxes is not None and len(masks) < len(bboxes))):
         raise ValueError(f"imshow_det_bbox: segm needs a {canvas.shape[:2]} mask for each box, got {masks.shape}")
     for index, ((x, y, width, height, *score), label) in _detections(bboxes, labels, score_threshold).items():
-        left, top, right, bottom = int(x), int(y), int(x) + int(width), int(y) + int(height)
+        left, top, right, bottom = int(x), int(y), int(x + width), int(y + height)
         caption = _name(label, class_names) + "".join(f"|{each:.2f}" for each in score)
         cv2.rectangle(canvas, (left, top), (right, bottom), box_ink, thickness)
         cv2.putText(canvas, caption, (left, bottom), cv2.FONT_HERSHEY_SIMPLEX, font_size, text_ink, thickness)

@@ -3,6 +3,7 @@
 from importlib import import_module
 from types import ModuleType
 
+from mslaunch.pipeline.transforms import not_random
 from mslaunch.pipeline.vision.color import (
     AdjustBrightness,
     AdjustContrast,
@@ -174,6 +175,7 @@ __all__ = [
     "encode_png",
     "get_image_num_channels",
     "get_image_size",
+    "not_random",
     "read_file",
     "read_image",
     "read_video",

@@ -58,9 +58,10 @@ class CenterCrop(ImageTransform):
 
     def apply(self, image: Picture) -> Picture:
         height, width = self._size
-        spare_rows, spare_columns = size_of(image)[0] - height, size_of(image)[1] - width
+        rows, columns = size_of(image)
+        spare_rows, spare_columns = rows - height, columns - width
         if is_pil(image):
-            return crop(image, (round(spare_rows / 2), round(spare_columns / 2), height, width))
+            return cut(image, (round(spare_rows / 2), round(spare_columns / 2), height, width))
         if spare_rows < 0 or spare_columns < 0:
             rows, columns = max(-spare_rows, 0), max(-spare_columns, 0)
             sides = (columns + 1) // 2, (rows + 1) // 2, columns // 2, rows // 2

@@ -128,5 +128,5 @@ class RandomErasing(RandomImageTransform):
             return image
         (top, left, height, width), paint = drawn
         erased = image.copy()
-        erased[:, top : top + height, left : left + width] = paint.astype(image.dtype)
+        erased[:, top : top + height, left : left + width] = paint.astype(image.dtype, copy=False)
         return erased

@@ -21,13 +21,16 @@ class Takes(Enum):
     BOTH = auto()
 
 
+_ARRAY, _PIL = Takes.ARRAY, Takes.PIL  # an enum is slow to look into, and these are asked for each row
+
+
 def is_pil(image: Picture) -> bool:
     return not isinstance(image, np.ndarray)
 
 
 def size_of(image: Picture) -> tuple[int, int]:
     """(height, width)."""
-    return (image.height, image.width) if is_pil(image) else image.shape[:2]
+    return image.shape[:2] if isinstance(image, np.ndarray) else image.size[::-1]
 
 
 def channels_of(image: Picture) -> int:
@@ -104,16 +107,18 @@ class ImageTransform(Transform):
         return self._operand(values[0])
 
     def _operand(self, image: Picture) -> Picture:
-        check_image(type(self).__name__, image)
-        return np.array(image) if self.takes is Takes.ARRAY and is_pil(image) else image
+        if isinstance(image, np.ndarray):
+            check_image(type(self).__name__, image)
+            return image
+        return np.array(image) if self.takes is _ARRAY else image
 
     def _apply_to_frames(self, image: Picture, *drawn: Any) -> Any:
-        if is_pil(image):
+        if not isinstance(image, np.ndarray):
             return self.apply(image, *drawn)
         if image.ndim > 3:
             frames = [self._apply_to_frames(frame, *drawn) for frame in image]
             return tuple(map(np.stack, zip(*frames, strict=True))) if isinstance(frames[0], tuple) else np.stack(frames)
-        if self.takes is Takes.PIL:
+        if self.takes is _PIL:
             check_uint8(type(self).__name__, image)
             return like(image, np.array(self.apply(to_pil(image), *drawn)))
         return self.apply(image, *drawn)

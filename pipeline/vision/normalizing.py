@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -69,14 +70,16 @@ class Rescale(Transform):
         check_number("Rescale: rescale", self.rescale)
         check_number("Rescale: shift", self.shift)
 
+    @cached_property
+    def _line(self) -> np.ndarray:
+        return np.array([[self.rescale, self.shift]], np.float32).astype(np.float64)
+
     def apply(self, image: Picture) -> np.ndarray:
         pixels = np.asarray(image)
-        line = np.array([[self.rescale, self.shift]], np.float32)
         if pixels.dtype.char not in "Bf" or not pixels.size:
-            return np.asarray(pixels.astype(np.float64) * float(line[0, 0]) + float(line[0, 1]), np.float32)
+            return np.asarray(pixels.astype(np.float64) * self._line[0, 0] + self._line[0, 1], np.float32)
         flat = pixels.astype(np.float32, order="C", copy=False).reshape(1, -1)
-        scratch = flat if pixels.dtype == np.uint8 else None
-        return cv2.transform(flat, line, scratch).reshape(pixels.shape)  # a fused multiply-add
+        return cv2.transform(flat, self._line).reshape(pixels.shape)  # a fused multiply-add
 
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray:
         return self.apply(stack)

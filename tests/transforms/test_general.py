@@ -81,3 +81,10 @@ def test_the_old_cutout_centres_its_squares_inside_the_image():
     erased = [vision.py_transforms.Cutout(3).run((ones,), Draws(key))[0] == 0 for key in range(2000)]
     assert all(1 <= each.sum() <= 4 for each in erased)
     np.testing.assert_allclose(np.mean(erased, axis=0), 4 / (5 * 7), atol=0.03)
+
+
+def test_not_random_marks_the_function_itself():
+    def double(value):
+        return value * 2
+
+    assert transforms.not_random(double) is double and double.random is False
