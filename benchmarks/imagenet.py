@@ -63,11 +63,11 @@ def rclone_mount(endpoint, folder):
 class Cases:
     def __init__(self, options):
         self.options, self.work = options, options.work
-        self.images = self.work / "images"
+        self.images, self.tenfold = self.work / "images", self.work / "tenfold"
 
     def loader(self, name, work="training", folder=None):
         python = vars(self.options).get(name) or sys.executable
-        return [python, HERE / "imagenet_loaders.py", name, folder or self.images, work]
+        return [python, HERE / "imagenet_loaders.py", name, folder or self.tenfold, work]
 
     def compare(self, title, contenders, **options):
         readings = harness.compare(title, contenders, self.options.rounds, **options)
@@ -85,6 +85,8 @@ class Cases:
         for name, copies in (("images", self.options.copies), ("tenfold", 10 * self.options.copies)):
             copy_images(self.options.images, self.work / name, copies)
         make_cifar(self.work / "cifar")
+        for file in (*self.images.glob("*/*"), *self.tenfold.glob("*/*")):
+            file.read_bytes()  # into the page cache
 
     def training(self):
         spellings = {
@@ -107,7 +109,8 @@ class Cases:
             print(f"mslaunch against {title}: {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})")
 
     def later(self):
-        self.beside_mindspore("Later epochs", "later", **{"mslaunch, DatasetCache": self.loader("mslaunch", "cached")})
+        cached = {"mslaunch, DatasetCache": self.loader("mslaunch", "cached", self.images)}
+        self.beside_mindspore("Later epochs", "later", self.images, **cached)
 
     def evaluation(self):
         self.beside_mindspore("Evaluation chain", "evaluation")
@@ -144,7 +147,7 @@ class Cases:
                 self.compare("Cold epoch at +20 ms", contenders, before_each=lambda: shutil.rmtree(cache, True))
 
     def growth(self):
-        sizes = {"usual": self.loader("mslaunch"), "tenfold": self.loader("mslaunch", folder=self.work / "tenfold")}
+        sizes = {folder.name: self.loader("mslaunch", "whole", folder) for folder in (self.images, self.tenfold)}
         self.compare("Ten times the files", sizes)
 
     def serial(self):

@@ -15,7 +15,8 @@ BATCH, SIDE = 16, 224
 MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
 CPUS = len(os.sched_getaffinity(0))
 STEP_SECONDS = BATCH / 1000  # a training step that would allow 1,000 images a second
-LATER_WORKS = ("later", "cached")
+SECONDS = 3
+LATER_WORKS = ("later", "cached", "cifar")
 
 
 def labelled_files(folder):
@@ -128,20 +129,21 @@ def hold_the_gil(seconds):
 
 
 def main(loader, folder, work="training"):
-    batches = globals()[loader](folder, work)
+    """Times up to SECONDS of the first epoch, or SECONDS of the epochs after it."""
+    epoch = globals()[loader](folder, work)
     if work in LATER_WORKS:
-        for _ in batches:
-            pass
-        images, start = 0, time.perf_counter()
-        batches = itertools.chain(*[batches] * (1 if loader == "mindspore" else 3))
+        sum(1 for _ in epoch)
+        batches = itertools.chain.from_iterable(itertools.repeat(epoch))
     else:
-        batches = iter(batches)
-        next(batches)  # the clock starts here, to leave out each loader's start-up
-        images, start = 0, time.perf_counter()
+        batches = iter(epoch)
+    next(batches)  # the clock starts here, to leave out each loader's start-up
+    images, start = 0, time.perf_counter()
     for batch, _ in batches:
         images += len(batch)
         if work == "gil":
             hold_the_gil(STEP_SECONDS)
+        if time.perf_counter() - start > SECONDS and work != "whole":
+            break
     harness.report(images, time.perf_counter() - start)
 
 

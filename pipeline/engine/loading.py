@@ -1,6 +1,5 @@
 """Turns tickets into a table: first start the downloads, later the work."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -21,8 +20,8 @@ from mslaunch.pipeline.engine.timings import Stopwatch
 from mslaunch.pipeline.errors import add_place
 from mslaunch.storage import reading
 
-CHUNK_SECONDS = 0.008  # long enough to pay for taking the GIL, which a training step may hold for 5 ms
-CHUNK_BYTES = 8 << 20
+CHUNK_SECONDS = 0.012  # long enough to pay for taking the GIL, which a training step may hold for 5 ms
+CHUNK_BYTES = 10 << 20
 MOST_CHUNK_ROWS = 4096
 FIRST_CHUNK_ROWS = 8
 
@@ -71,14 +70,15 @@ class Load:
             self.pace.observe(len(tickets), 0, tables.size_in_bytes(table))
             return partial(ready, table)
         origin: Origin = recipe.origin or HELD
-        count = min(len(tickets), math.ceil(len(tickets) / self.pace.rows)) if origin.is_cut_into_chunks else 1
-        bounds = list(pairwise(len(tickets) * part // count for part in range(count + 1)))
-        chunks = [tickets[low:high] for low, high in bounds]
+        rows = len(tickets)
+        count = max(1, round(rows / self.pace.rows)) if origin.is_cut_into_chunks else 1
+        bounds = list(pairwise(rows * part // count for part in range(count + 1)))
+        chunks = [tickets[low:high] for low, high in bounds] if count > 1 else [tickets]
         openings = [origin.prepare(self, recipe, chunk) for chunk in chunks]
 
         def start() -> Future:
             kernels = [stage for stage in recipe.program.stages if isinstance(stage, Fused)]
-            whole = {k: self.run.buffers.empty((len(tickets), *k.kernel.shape), k.kernel.dtype) for k in kernels}
+            whole = {k: self.run.buffers.empty((rows, *k.kernel.shape), k.kernel.dtype) for k in kernels}
             shares = [{stage: buffer[low:high] for stage, buffer in whole.items()} for low, high in bounds]
             parts = [
                 after(opening.needs(), partial(self._work, recipe, opening, chunk, share), self.run.pool)
@@ -180,12 +180,13 @@ class SourceRows:
             index = indices[position : position + 1]
             return source.parse_chunk(index, reading.read(source.locate_chunk(index)))
 
-        if not all(reading.is_local(span.url) for span in spans):
+        urls = [span.url for span in spans]
+        if not all(map(reading.is_local, [url for url in urls if url[:1] != "/"])):
             download = reading.start_reading(spans)
             load.downloads.append(download)
             load.download_count += len(spans)
             load.download_bytes += sum(span.length or (span.version.size if span.version else 0) for span in spans)
             return Opening(partial(source.parse_chunk, indices), lambda: [download], one_row)
         if isinstance(source, FileSource) and recipe.program.reads_files:
-            return Opening(lambda: [[span.url for span in spans], *source.other_columns(indices)], one_row=one_row)
+            return Opening(lambda: [urls, *source.other_columns(indices)], one_row=one_row)
         return Opening(lambda: source.parse_chunk(indices, reading.read(spans) if spans else ()), one_row=one_row)
