@@ -15,6 +15,7 @@ DEPENDENCIES = [
     "click>=8.1",
     "filelock>=3.12",
     "fsspec>=2023.6",
+    "mfusepy>=3.0",
     "msgpack>=1.0",
     "numpy>=1.26",
     "pathspec>=0.12",

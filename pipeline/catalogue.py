@@ -8,6 +8,7 @@ MODULES = (
 )
 
 _NAMES = {
+    "caching": "DatasetCache",
     "callbacks": "DSCallback",
     "config": "ErrorSamplesMode get_seed set_seed",
     "dataset": "ConcatDataset Dataset",
@@ -15,6 +16,7 @@ _NAMES = {
     "errors": "DataError PipelineWarning WorkerDied",
     "samplers": "DistributedSampler PKSampler RandomSampler Sampler SequentialSampler Shuffle SubsetRandomSampler "
     "SubsetSampler WeightedRandomSampler",
+    "serializing": "compare deserialize serialize show",
     "sources.arrays": "NumpySlicesDataset PaddedDataset",
     "schema": "Schema",
     "sources.csv_file": "CSVDataset",

@@ -34,6 +34,13 @@ class Dataset:
     def _plan(self) -> Node:
         return self._compile(counter())
 
+    def _visible_plan(self) -> Node:
+        """A loader's `_meta-` columns are not given out unless they have been renamed."""
+        ids = counter()
+        plan = self._compile(ids)
+        shown = tuple(name for name in plan.columns if not name.startswith("_meta-"))
+        return plan if shown == plan.columns else mapping.Project(next(ids), (plan,), shown)
+
     def _remembered(self, question: str, answer: Callable[[], Any]) -> Any:
         key = (question, Dataset._edits)
         answers = vars(self).setdefault("_answers", {})
@@ -212,12 +219,12 @@ class Dataset:
         self, columns: Any = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> TupleIterator:
         dataset = self if columns is None else self.project(columns)
-        return TupleIterator(dataset._plan(), num_epochs, output_numpy, do_copy, self._first_step())
+        return TupleIterator(dataset._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step())
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> DictIterator:
-        return DictIterator(self._plan(), num_epochs, output_numpy, do_copy, self._first_step())
+        return DictIterator(self._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step())
 
     def __iter__(self) -> Iterator[list[Any]]:
         return self.create_tuple_iterator(num_epochs=1)
@@ -256,7 +263,7 @@ class Dataset:
         return list(self._plan().columns)
 
     def _first_rows(self, rows: int) -> list[tuple[Any, ...]]:
-        return queries.first_rows(self._plan(), rows)
+        return queries.first_rows(self._visible_plan(), rows)
 
     def _first_forms(self) -> tuple[list[Any], list[Any]]:
         rows = self._first_rows(1)
@@ -272,18 +279,18 @@ class Dataset:
     def output_types(self) -> list[Any]:
         return list(self._remembered("forms", self._first_forms)[1])
 
-    def _last_on_first_branch(self, kind: type) -> Any:
+    def _latest(self, kind: type) -> Any:
         node = self._plan()
         while not isinstance(node, kind) and node.children:
-            node = node.child
+            node = node.children[-1]
         return node if isinstance(node, kind) else None
 
     def get_batch_size(self) -> int:
-        batch = self._last_on_first_branch(batching.Batch)
+        batch = self._latest(batching.Batch)
         return 1 if batch is None else batch.size if isinstance(batch.size, int) else -1
 
     def get_repeat_count(self) -> int:
-        repeat = self._last_on_first_branch(ordering.Repeat)
+        repeat = self._latest(ordering.Repeat)
         return 1 if repeat is None else repeat.times
 
     def num_classes(self) -> int | None:

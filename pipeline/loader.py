@@ -1,6 +1,7 @@
 """The base of every dataset that reads numbered rows: sampling, sharding and caching are done here."""
 
 import copy
+import inspect
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,7 @@ from mslaunch.pipeline.samplers import (
     Sampler,
     SequentialSampler,
     Shuffle,
+    SubsetSampler,
     as_sampler,
     chained,
     order_for,
@@ -47,7 +49,7 @@ class Loader(Dataset):
     def __init__(self, source: Source, arguments: Mapping[str, Any]) -> None:
         self._source = source
         self._arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
-        self._part_of: Sampling | None = None
+        self._part_of: Sampler | None = None
         who = type(self).__name__
         building.workers(who, arguments.get("num_parallel_workers"))
         check_type(f"{who}: decode", arguments.get("decode") or False, bool)
@@ -73,6 +75,12 @@ class Loader(Dataset):
         except KeyError:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
 
+    def _given(self) -> dict[str, Any]:
+        """The constructor's arguments, without its other local names."""
+        known = (inspect.signature(kind).parameters for kind in type(self).__mro__ if issubclass(kind, Loader))
+        names = {name for parameters in known for name in parameters} - {"source", "arguments"}
+        return {name: value for name, value in self._arguments.items() if name in names}
+
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
         if num_shards is not None:
             return DistributedSampler(num_shards, shard_id, shuffle, num_samples)
@@ -81,7 +89,9 @@ class Loader(Dataset):
         return RandomSampler(bool(num_samples), num_samples, shuffle)
 
     def _sampling(self) -> Sampling:
-        return chained(self.sampler._sampling(), self._part_of) if self._part_of else self.sampler._sampling()
+        return (
+            chained(self.sampler._sampling(), self._part_of._sampling()) if self._part_of else self.sampler._sampling()
+        )
 
     def _compile(self, ids: Ids) -> Node:
         node: Node = Read(next(ids), (), type(self).__name__, self._source, self._sampling(), self)
@@ -116,7 +126,7 @@ class Loader(Dataset):
         own = (rng.permutation(order) if randomize else order)[start : start + rows]
         part = copy.deepcopy(self)
         assert isinstance(part, Loader)
-        part._part_of = Sampling(f"split {seed} {randomize} {start} {rows} of {whole.name}", lambda source, rng: own)
+        part._part_of = SubsetSampler(own)
         part.sampler = SequentialSampler()
         return part
 

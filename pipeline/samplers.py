@@ -256,7 +256,9 @@ class DistributedSampler(_BuiltIn):
 class SubsetSampler(_BuiltIn):
     def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
         super().__init__(num_samples)
-        self.indices = [indices] if isinstance(indices, Integral) else list(islice(indices, num_samples or None))
+        self.indices: Any = [indices] if isinstance(indices, Integral) else indices
+        if not isinstance(self.indices, np.ndarray):
+            self.indices = list(islice(self.indices, num_samples or None))
         self._rows = np.array(self.indices)
         if self._rows.size and (self._rows.dtype.kind not in "iu" or self._rows.ndim != 1):
             raise TypeError(f"{type(self).__name__}: indices must be integers, got {self.indices!r:.60}")

@@ -128,6 +128,7 @@ class Processes:
         """Only once no thread is calling."""
         for process, channel in self._all:
             process.join()
+            process.close()
             channel.pipe.close()
             if channel.shared is not None:
                 os.close(channel.shared)

@@ -7,6 +7,7 @@ import numpy as np
 
 from mslaunch.pipeline.engine.randomness import Draws, eager_draws
 
+NO_DRAWS = Draws(0)  # for transforms that draw nothing
 _T = TypeVar("_T", bound="Transform")
 
 
@@ -50,7 +51,7 @@ class Transform:
         return type(self).apply_to_stack is not Transform.apply_to_stack
 
     def __call__(self, *values: Any) -> Any:
-        results = self.run(tuple(map(as_operand, values)), eager_draws())
+        results = self.run(tuple(map(as_operand, values)), eager_draws() if self.is_random else NO_DRAWS)
         return results[0] if len(results) == 1 and not self.returns_tuple(values) else results
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:

@@ -212,8 +212,7 @@ class Tolerate(Node):
     def _rows(self, run: Run, lap: Lap, start: int) -> Iterator[Tickets | None]:
         """Blocks of good rows, and None for each bad one."""
         child = self.child
-        assert isinstance(child, Map)
-        if child.is_pure:
+        if not isinstance(child, Map) or child.is_pure:
             for loaded in force(run, child.stream(run, lap, start), self.id, skip_errors=True):
                 yield held(loaded) if loaded.table else None
             return
