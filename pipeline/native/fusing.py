@@ -44,6 +44,7 @@ class _Run:
     stage: _Stage = _Stage.START
     steps: tuple[Step, ...] = ()
     ramp: np.ndarray = field(default_factory=_every_byte)
+    pointwise: tuple[Any, ...] = ()
     channels_first: bool = False
 
     def then(self, step: Step, stage: _Stage, size: tuple[int, int] | None) -> "_Run":
@@ -52,7 +53,21 @@ class _Run:
     def kernel(self, length: int, options: int) -> ImageKernel:
         assert self.size
         table = self.ramp[:, 0] if self.channels_first else self.ramp[0].T
-        return ImageKernel(length, self.source, self.steps, self.size, table, self.channels_first, options)
+        formulas = _guess_formulas(self.pointwise)
+        return ImageKernel(length, self.source, self.steps, self.size, table, formulas, self.channels_first, options)
+
+
+def _guess_formulas(operations: Sequence[Any]) -> np.ndarray:
+    """Each channel's scale, shift, mean and deviation. The extension uses them only if they give the table."""
+    formulas = np.array([[1, 0, 0, 1]] * 3, np.float32)
+    for operation in operations:
+        if isinstance(operation, vision.Normalize):
+            formulas[:, 2], formulas[:, 3] = operation.mean, operation.std
+        elif isinstance(operation, vision.Rescale):
+            formulas[:, :2] = operation.rescale, operation.shift
+        elif isinstance(operation, vision.ToTensor):
+            formulas[:, 0] = 1 / 255
+    return formulas
 
 
 def fuse(operations: Sequence[Salted], earlier: Sequence[Salted] = ()) -> Kernel | None:
@@ -203,7 +218,7 @@ def _pointwise(run: _Run, operation: Any, salt: int) -> _Run | None:
     except (TypeError, ValueError):
         return None  # it will raise this for a row, and the engine will say which
     suits = ramp.dtype.kind in "biuf" and ramp.dtype.itemsize <= 8
-    return replace(run, ramp=ramp, stage=_Stage.MAPPED) if suits else None
+    return replace(run, ramp=ramp, pointwise=(*run.pointwise, operation), stage=_Stage.MAPPED) if suits else None
 
 
 def _to_planes(run: _Run, operation: Any, salt: int) -> _Run | None:

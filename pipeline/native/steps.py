@@ -54,6 +54,7 @@ class ImageKernel:
     steps: tuple[Step, ...]
     size: tuple[int, int]
     table: np.ndarray
+    formulas: np.ndarray  # (3, 4): see src/output.h
     channels_first: bool
     options: int
 
@@ -71,4 +72,5 @@ class ImageKernel:
     @cached_property
     def _program(self) -> tuple[Any, ...]:
         steps = b"".join(step.packed() for step in self.steps)
-        return int(self.source), steps, self.table.tobytes(), *self.size, self.channels_first, self.options
+        values = self.table.tobytes(), self.formulas.tobytes()
+        return int(self.source), steps, *values, *self.size, self.channels_first, self.options

@@ -139,29 +139,28 @@ static void compare_decoders(const uint8_t *bytes, size_t size, int height, int 
     if (one_in(6)) box = (struct box){0, 0, height, width};
     enum sides sides = below(2);
 
-    struct buffer tables = {0}, pixels[2] = {{0}};
-    struct image images[2];
+    size_t box_size = (size_t)box.height * box.width * CHANNELS;
+    struct buffer memory = {0};
+    struct copier copies[2] = {copier_to(malloc(box_size), box.width), copier_to(malloc(box_size), box.width)};
     bool done[2];
     for (int i = 0; i < 2; i++) {
         struct jpeg_file file;
         int options = i ? CROP_AWARE | VECTORISED * below(2) : 0;
         done[i] = jpeg_file_open(&file, bytes, size) &&
-                  jpeg_file_decode(&file, box, sides, options, &tables, &pixels[i], &images[i]);
+                  jpeg_file_decode(&file, box, sides, options, &memory, &copies[i].sink);
         counts.crop_aware += done[i] && file.crop_aware;
         jpeg_file_close(&file);
     }
     check(done[0] == done[1], "only one decoder refused the file");
-    for (int y = 0; done[0] && y < box.height; y++)
-        check(!memcmp(images[0].pixels + y * images[0].stride, images[1].pixels + y * images[1].stride,
-                      box.width * CHANNELS), "the decoders' pixels differ");
+    check(!done[0] || !memcmp(copies[0].to, copies[1].to, box_size), "the decoders' pixels differ");
     counts.boxes++;
     counts.refused += !done[0];
-    buffer_free(&tables), buffer_free(&pixels[0]), buffer_free(&pixels[1]);
+    buffer_free(&memory), free(copies[0].to), free(copies[1].to);
 }
 
 static void compare_rows(const uint8_t *bytes, size_t size) {
-    static uint8_t table[CHANNELS * 256], out[2][64 * 64 * CHANNELS];
-    for (size_t i = 0; i < sizeof table; i++) table[i] = i;
+    static float table[CHANNELS * 256], out[2][64 * 64 * CHANNELS];
+    for (int i = 0; i < CHANNELS * 256; i++) table[i] = (i % 256 - 99.0f) / 7;
     int height = 1 + below(64), width = 1 + below(64);
     struct step steps[] = {
         {1, PAD, 0, 0, below(4), {below(30), below(30), below(30), below(30), 1, 2, 3}},
@@ -172,14 +171,16 @@ static void compare_rows(const uint8_t *bytes, size_t size) {
         {6, COLOR, 0, 0, 16, {0, 2, 0, 2, 0, 2, -0.5, 0.5}},
     };
     int skipped = 2 * below(2);
-    struct program program = {skipped ? BOX_OF_FILE : WHOLE_FILE, steps + skipped, 6 - skipped, table, 1, height, width, below(2), 0};
+    struct formula formula = {1, 0, 99, 7};
+    struct output output = {height, width, below(2), sizeof *table, table, {formula, formula, formula}};
+    struct program program = {skipped ? BOX_OF_FILE : WHOLE_FILE, steps + skipped, 6 - skipped, output, 0};
     struct input input = {.bytes = bytes, .size = size};
     struct workspace workspace = {0};
     uint64_t key = draw_bits(&draws);
     bool done = run_row(&program, &input, key, &workspace, out[0]);
     program.options = CROP_AWARE | VECTORISED;
     check(done == run_row(&program, &input, key, &workspace, out[1]), "only one path left the row undone");
-    check(!done || !memcmp(out[0], out[1], height * width * CHANNELS), "vector and portable pixels differ");
+    check(!done || !memcmp(out[0], out[1], height * width * CHANNELS * sizeof *table), "vector and portable pixels differ");
     counts.rows += done;
     for (int i = 0; i < BUFFERS; i++) buffer_free(&workspace.buffers[i]);
 }

@@ -16,19 +16,19 @@ static void *from_hex(const char *text) {
 int main(int argc, char **argv) {
     struct program program = {
         .source = atoi(argv[1]),
-        .height = atoi(argv[2]),
-        .width = atoi(argv[3]),
-        .channels_first = atoi(argv[4]),
+        .output.height = atoi(argv[2]),
+        .output.width = atoi(argv[3]),
+        .output.channels_first = atoi(argv[4]),
         .options = atoi(argv[5]),
         .steps = from_hex(argv[6]),
         .step_count = strlen(argv[6]) / 2 / sizeof(struct step),
-        .table = from_hex(argv[7]),
-        .item_size = strlen(argv[7]) / 2 / (CHANNELS * 256),
+        .output.table = from_hex(argv[7]),
+        .output.item_size = strlen(argv[7]) / 2 / (CHANNELS * 256),
     };
     checkpoints_start(1);
     checkpoints_limit(1 << 20);
     struct workspace workspace = {0};
-    size_t size = (size_t)program.height * program.width * CHANNELS * program.item_size;
+    size_t size = (size_t)program.output.height * program.output.width * CHANNELS * program.output.item_size;
     void *out = malloc(size);
     for (int i = 8; i + 1 < argc; i += 2) {
         if (!run_row(&program, &(struct input){.path = argv[i + 1]}, strtoull(argv[i], NULL, 10), &workspace, out)) return 1;

@@ -32,6 +32,8 @@ CHAINS = {
     "colour, then flip": [*CROP, vision.RandomColorAdjust(0.4, 0.4, 0.4, 0.1), FLIP],
     "to tensor": [*CROP, vision.ToTensor(), vision.Normalize([0.5], [0.25], is_hwc=False)],
     "half floats": [*CROP, NORMALIZE, FLIP, CHW, transforms.TypeCast(np.float16)],
+    "two scalings": [*CROP, vision.Rescale(1 / 255, 0), vision.Rescale(3.2, -0.4), CHW],
+    "integers": [*CROP, CHW, transforms.TypeCast(np.int32)],
     "doubles": [*CROP, vision.ToType(np.float64)],
 }
 

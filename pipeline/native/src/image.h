@@ -4,6 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "options.h"
 
@@ -17,11 +18,30 @@ struct box {
     int top, left, height, width;
 };
 
-/* RGB pixels side by side, with SLACK readable bytes after the last. */
-struct image {
-    const uint8_t *pixels;
-    size_t stride;
+INLINE bool is_inside(struct box box, int height, int width) {
+    return box.top >= 0 && box.left >= 0 && box.height > 0 && box.width > 0 && box.height <= height - box.top &&
+           box.width <= width - box.left;
+}
+
+/* Takes the rows of a box from the top, so that the box is never held whole. Row 0 may come again, to start afresh.
+ * A row is RGB pixels side by side, with SLACK readable bytes after the last. */
+struct sink {
+    void (*take)(struct sink *sink, int y, const uint8_t *row);
 };
+
+/* A sink that copies the rows one after another. */
+struct copier {
+    struct sink sink;
+    uint8_t *to;
+    size_t row_size;
+};
+
+static inline void copy_row(struct sink *sink, int y, const uint8_t *row) {
+    struct copier *copier = (struct copier *)sink;
+    memcpy(copier->to + y * copier->row_size, row, copier->row_size);
+}
+
+INLINE struct copier copier_to(uint8_t *to, int width) { return (struct copier){{copy_row}, to, (size_t)width * CHANNELS}; }
 
 /* Each row holds its red, then its green, then its blue values, `pitch` bytes of each. */
 struct planes {

@@ -2,10 +2,7 @@
 
 #include <string.h>
 
-enum {
-    CHROMA_MARGIN = 4, /* pixels: a neighbouring sample, and enough of them for the library to interpolate at all */
-    ROWS_AT_ONCE = 32, /* the tallest MCU */
-};
+enum { CHROMA_MARGIN = 4 }; /* pixels: a neighbouring sample, and enough for the library to interpolate at all */
 
 static void fail(j_common_ptr jpeg) { longjmp(((struct jpeg_file *)jpeg)->failure, 1); }
 
@@ -52,8 +49,8 @@ bool jpeg_file_open(struct jpeg_file *file, const uint8_t *bytes, size_t size) {
            (int64_t)file->height * file->width <= MAX_PIXELS && has_end_marker(jpeg->src);
 }
 
-static bool decode_once(struct jpeg_file *file, struct box box, enum sides sides, int options, struct buffer *tables,
-                        struct buffer *pixels, struct image *image) {
+static bool decode_once(struct jpeg_file *file, struct box box, enum sides sides, int options, struct buffer *memory,
+                        struct sink *sink) {
     j_decompress_ptr jpeg = &file->jpeg;
     jpeg_start_decompress(jpeg);
 
@@ -63,38 +60,31 @@ static bool decode_once(struct jpeg_file *file, struct box box, enum sides sides
     JDIMENSION left = larger(box.left - margin, 0);
     JDIMENSION width = smaller(box.left + box.width + margin, file->width) - left;
     jpeg_crop_scanline(jpeg, &left, &width); /* moves `left` back to an MCU's edge */
+    JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, width * CHANNELS + SLACK, 1);
 
-    size_t stride = (size_t)width * CHANNELS;
-    uint8_t *rows = buffer_reserve(pixels, stride * box.height + SLACK);
-    if (!rows) return false;
     struct entropy *entropy = NULL;
-    if (options & CROP_AWARE) entropy = entropy_install(jpeg, file->bytes, file->size, left, width, tables, options);
+    if (options & CROP_AWARE) entropy = entropy_install(jpeg, file->bytes, file->size, left, width, memory, options);
     file->crop_aware = entropy != NULL;
 
     jpeg_skip_scanlines(jpeg, box.top);
-    for (int y = 0, count; y < box.height; y += count) {
-        JSAMPROW starts[ROWS_AT_ONCE];
-        count = smaller(box.height - y, ROWS_AT_ONCE);
-        for (int i = 0; i < count; i++) starts[i] = rows + (y + i) * stride;
-        if (!(count = jpeg_read_scanlines(jpeg, starts, count))) return false;
+    for (int y = 0; y < box.height; y++) {
+        if (!jpeg_read_scanlines(jpeg, row, 1)) return false;
+        sink->take(sink, y, row[0] + (box.left - left) * CHANNELS);
     }
     if (entropy) entropy_finish(entropy);
-    *image = (struct image){rows + (box.left - left) * CHANNELS, stride};
     return true;
 }
 
-bool jpeg_file_decode(struct jpeg_file *file, struct box box, enum sides sides, int options, struct buffer *tables,
-                      struct buffer *pixels, struct image *image) {
-    if (box.top < 0 || box.left < 0 || box.height < 1 || box.width < 1 || box.height > file->height - box.top ||
-        box.width > file->width - box.left)
-        return false;
-    if (!setjmp(file->failure)) return decode_once(file, box, sides, options, tables, pixels, image);
+bool jpeg_file_decode(struct jpeg_file *file, struct box box, enum sides sides, int options, struct buffer *memory,
+                      struct sink *sink) {
+    if (!is_inside(box, file->height, file->width)) return false;
+    if (!setjmp(file->failure)) return decode_once(file, box, sides, options, memory, sink);
     if (!file->crop_aware) return false;
 
     /* Something was odd: start again, and let the library alone decide. */
     jpeg_file_close(file);
     return jpeg_file_open(file, file->bytes, file->size) &&
-           jpeg_file_decode(file, box, sides, options & ~CROP_AWARE, tables, pixels, image);
+           jpeg_file_decode(file, box, sides, options & ~CROP_AWARE, memory, sink);
 }
 
 void jpeg_file_close(struct jpeg_file *file) { jpeg_destroy_decompress(&file->jpeg); }

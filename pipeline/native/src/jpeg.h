@@ -29,8 +29,8 @@ struct jpeg_file {
  * too many pixels. Call `jpeg_file_close` either way. */
 bool jpeg_file_open(struct jpeg_file *file, const uint8_t *bytes, size_t size);
 
-/* Decode a box into `pixels`, once for each opening. False if the library refuses the file. */
-bool jpeg_file_decode(struct jpeg_file *file, struct box box, enum sides sides, int options, struct buffer *tables,
-                      struct buffer *pixels, struct image *image);
+/* Decode a box into `sink`, once for each opening. False if the library refuses the file. */
+bool jpeg_file_decode(struct jpeg_file *file, struct box box, enum sides sides, int options, struct buffer *memory,
+                      struct sink *sink);
 
 void jpeg_file_close(struct jpeg_file *file);

@@ -103,7 +103,7 @@ static PyObject *list_undone(const struct job *jobs, Py_ssize_t count) {
 static PyObject *run_rows(const struct program *program, PyObject *inputs, const Py_buffer *keys, const Py_buffer *out) {
     Py_ssize_t count = PySequence_Size(inputs);
     if (count <= 0) return count ? NULL : PyList_New(0);
-    int64_t row_size = (int64_t)program->height * program->width * CHANNELS * program->item_size;
+    int64_t row_size = (int64_t)program->output.height * program->output.width * CHANNELS * program->output.item_size;
     if (keys->len != count * (Py_ssize_t)sizeof(uint64_t) || out->len % count || out->len / count != row_size)
         return PyErr_Format(PyExc_ValueError, "a kernel needs a 64-bit key and a row of `out` for each input");
 
@@ -129,20 +129,27 @@ static PyObject *run_rows(const struct program *program, PyObject *inputs, const
 
 static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
     struct step steps[MAX_STEPS];
-    const char *packed_steps, *table;
-    Py_ssize_t steps_size, table_size;
-    int source, height, width, channels_first, options;
+    struct program program = {.steps = steps};
+    struct output *output = &program.output;
+    const char *packed_steps, *table, *formulas;
+    Py_ssize_t steps_size, table_size, formulas_size;
+    int source, channels_first;
     PyObject *inputs, *undone = NULL;
     Py_buffer keys, out;
-    if (!PyArg_ParseTuple(args, "iy#y#iipiOy*w*", &source, &packed_steps, &steps_size, &table, &table_size, &height,
-                          &width, &channels_first, &options, &inputs, &keys, &out))
+    if (!PyArg_ParseTuple(args, "iy#y#y#iipiOy*w*", &source, &packed_steps, &steps_size, &table, &table_size, &formulas,
+                          &formulas_size, &output->height, &output->width, &channels_first, &program.options, &inputs,
+                          &keys, &out))
         return NULL;
-    if ((size_t)steps_size > sizeof steps || steps_size % sizeof *steps || table_size % (CHANNELS * 256)) {
+    if ((size_t)steps_size > sizeof steps || steps_size % sizeof *steps || formulas_size != sizeof output->formulas) {
         PyErr_SetString(PyExc_ValueError, "the extension does not match steps.py: install mslaunch again");
     } else {
+        program.source = source;
+        program.step_count = steps_size / sizeof *steps;
         memcpy(steps, packed_steps, steps_size);
-        struct program program = {source, steps, steps_size / sizeof *steps, table, table_size / (CHANNELS * 256),
-                                  height, width, channels_first, options};
+        output->channels_first = channels_first;
+        output->item_size = table_size / (CHANNELS * 256);
+        output->table = table;
+        memcpy(output->formulas, formulas, formulas_size);
         undone = run_rows(&program, inputs, &keys, &out);
     }
     PyBuffer_Release(&keys);
@@ -160,14 +167,12 @@ static PyObject *jpeg_size(PyObject *Py_UNUSED(module), PyObject *args) {
     return opened ? Py_BuildValue("ii", file.height, file.width) : Py_NewRef(Py_None);
 }
 
-static bool decode_into(const char *bytes, size_t size, struct box box, int options, struct buffer *buffers, uint8_t *out) {
+static bool decode_into(const char *bytes, size_t size, struct box box, int options, struct buffer *memory, uint8_t *out) {
     struct jpeg_file file;
-    struct image image;
+    struct copier copier = copier_to(out, box.width);
     bool done = jpeg_file_open(&file, (const uint8_t *)bytes, size) &&
-                jpeg_file_decode(&file, box, FROM_THE_BOX, options, &buffers[ENTROPY_TABLES], &buffers[DECODED], &image);
+                jpeg_file_decode(&file, box, FROM_THE_BOX, options, memory, &copier.sink);
     jpeg_file_close(&file);
-    size_t stride = (size_t)box.width * CHANNELS;
-    for (int y = 0; done && y < box.height; y++) memcpy(out + y * stride, image.pixels + y * image.stride, stride);
     return done;
 }
 
@@ -183,7 +188,7 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     bool done = out.len / CHANNELS == (int64_t)box.height * box.width;
     Py_BEGIN_ALLOW_THREADS;
-    done = done && decode_into(bytes, size, box, options, workspace->buffers, out.buf);
+    done = done && decode_into(bytes, size, box, options, &workspace->buffers[ENTROPY_TABLES], out.buf);
     trim_workspace(workspace, LARGEST_KEPT);
     Py_END_ALLOW_THREADS;
     PyBuffer_Release(&out);

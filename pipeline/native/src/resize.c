@@ -1,14 +1,7 @@
 #include "resize.h"
 
+#include <limits.h>
 #include <math.h>
-
-#include "blend.h"
-
-/* The two source positions, `first` <= `second`, that an output position blends. */
-struct tap {
-    int first, second;
-    int16_t weights[2];
-};
 
 INLINE int locate(struct span span, int offset) { return span.start + (span.reversed ? span.length - 1 - offset : offset); }
 
@@ -48,37 +41,48 @@ static const struct blenders *choose_blenders(int options) {
     return &PORTABLE_BLENDERS;
 }
 
-bool resize_image(const struct plan *plan, struct image image, struct box box, struct buffer *memory,
-                  struct planes *planes, int options) {
+INLINE int output_row(const struct resizer *self) {
+    bool upside_down = self->rows->source.reversed != self->rows->result.reversed;
+    return upside_down ? self->planes.height - 1 - self->done : self->done;
+}
+
+static void move_to(struct resizer *self, int done) {
+    self->done = done;
+    self->next = done < self->planes.height ? tap_at(self->rows, output_row(self), false) : (struct tap){INT_MAX, INT_MAX, {0}};
+}
+
+static void take_row(struct sink *sink, int y, const uint8_t *row) {
+    struct resizer *self = (struct resizer *)sink;
+    if (y == 0) move_to(self, 0);
+    y += self->top;
+    if (y < self->next.first) return;
+    self->blend->columns(row, &self->columns, self->sums[y & 1]);
+    for (; self->next.second == y; move_to(self, self->done + 1))
+        self->blend->rows(self->sums[self->next.first & 1], self->sums[y & 1], self->next.weights,
+                          CHANNELS * self->planes.pitch, planes_row(&self->planes, output_row(self)));
+}
+
+bool resizer_start(struct resizer *self, const struct plan *plan, struct box box, struct buffer *memory, int options) {
     int height = plan->rows.result.length, width = plan->columns.result.length;
     int pitch = (width + VECTOR_COLUMNS - 1) / VECTOR_COLUMNS * VECTOR_COLUMNS;
     size_t row_values = (size_t)CHANNELS * pitch;
     size_t taps_size = pitch * (sizeof(int32_t) + 2 * sizeof(int16_t)), sums_size = 2 * row_values * sizeof(int16_t);
     int32_t *offsets = buffer_reserve(memory, taps_size + sums_size + row_values * height);
     if (!offsets) return false;
-    struct column_taps taps = {offsets, (int16_t *)(offsets + pitch), pitch};
-    int16_t *sums[2] = {taps.weights + 2 * pitch, taps.weights + 2 * pitch + row_values};
-    *planes = (struct planes){(uint8_t *)(sums[1] + row_values), height, width, pitch};
-
+    int16_t *weights = (int16_t *)(offsets + pitch), *sums = weights + 2 * pitch;
     for (int x = 0; x < pitch; x++) {
         struct tap tap = tap_at(&plan->columns, smaller(x, width - 1), true);
-        taps.offsets[x] = (tap.first - box.left) * CHANNELS;
-        taps.weights[2 * x] = tap.weights[0];
-        taps.weights[2 * x + 1] = tap.weights[1];
+        offsets[x] = (tap.first - box.left) * CHANNELS;
+        memcpy(weights + 2 * x, tap.weights, sizeof tap.weights);
     }
-
-    /* An even and an odd source row are held with their columns blended, and serve as long as they can. */
-    const struct blenders *blend = choose_blenders(options);
-    int held[2] = {-1, -1};
-    for (int y = 0; y < height; y++) {
-        struct tap tap = tap_at(&plan->rows, y, false);
-        int rows[2] = {tap.first - box.top, tap.second - box.top};
-        for (int i = 0; i < 2; i++) {
-            if (held[rows[i] & 1] == rows[i]) continue;
-            held[rows[i] & 1] = rows[i];
-            blend->columns(image.pixels + rows[i] * image.stride, &taps, sums[rows[i] & 1]);
-        }
-        blend->rows(sums[rows[0] & 1], sums[rows[1] & 1], tap.weights, row_values, planes_row(planes, y));
-    }
+    *self = (struct resizer){
+        .sink = {take_row},
+        .planes = {(uint8_t *)(sums + 2 * row_values), height, width, pitch},
+        .blend = choose_blenders(options),
+        .rows = &plan->rows,
+        .top = box.top,
+        .columns = {offsets, weights, pitch},
+        .sums = {sums, sums + row_values},
+    };
     return true;
 }

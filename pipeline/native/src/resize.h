@@ -1,11 +1,30 @@
 /* Bilinear resizing with the fixed-point arithmetic, and so the pixels, of OpenCV's INTER_LINEAR. */
 #pragma once
 
+#include "blend.h"
 #include "plan.h"
 
 /* The part of the source that the result depends on. */
 struct box needed_box(const struct plan *plan);
 
-/* `image` holds the source's pixels from the corner of `box` on. False if memory runs out. */
-bool resize_image(const struct plan *plan, struct image image, struct box box, struct buffer *memory,
-                  struct planes *planes, int options);
+/* The two source positions, `first` <= `second`, that an output position blends. */
+struct tap {
+    int first, second;
+    int16_t weights[2];
+};
+
+/* A sink that fills `planes`. */
+struct resizer {
+    struct sink sink;
+    struct planes planes;
+    const struct blenders *blend;
+    const struct axis *rows;
+    int top;
+    struct column_taps columns;
+    int16_t *sums[2]; /* the latest even and odd source rows, with their columns blended */
+    int done;         /* output rows, counted in the source's direction */
+    struct tap next;
+};
+
+/* For the rows of `box`, which must hold the needed one. False if memory runs out. */
+bool resizer_start(struct resizer *resizer, const struct plan *plan, struct box box, struct buffer *memory, int options);

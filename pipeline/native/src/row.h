@@ -1,7 +1,8 @@
 /* One row of a fused run, from a file or an array to its place in the batch. Nothing here needs Python. */
 #pragma once
 
-#include "plan.h"
+#include "arrays.h"
+#include "output.h"
 
 /* As in steps.py. */
 enum source { PIXELS, WHOLE_FILE, BOX_OF_FILE };
@@ -10,17 +11,8 @@ struct program {
     enum source source;
     const struct step *steps;
     int step_count;
-    const void *table; /* the output value for each channel and byte */
-    int item_size, height, width;
-    bool channels_first;
+    struct output output;
     int options;
-};
-
-/* RGB bytes as NumPy lays them out: strides between rows, columns and channels, of any sign. */
-struct array {
-    const uint8_t *pixels;
-    int height, width;
-    ptrdiff_t strides[3];
 };
 
 /* One of a path, a file's bytes or an array. With none, the row is left undone. */
@@ -31,7 +23,7 @@ struct input {
     struct array array;
 };
 
-enum { FILE_BYTES, ENTROPY_TABLES, DECODED, GATHERED, RESIZED, BUFFERS };
+enum { FILE_BYTES, ENTROPY_TABLES, WHOLE_IMAGE, ARRAY_ROW, RESIZED, BUFFERS };
 
 struct workspace {
     struct buffer buffers[BUFFERS];
