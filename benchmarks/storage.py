@@ -43,7 +43,7 @@ def boto3_download(prefix, folder, threads):
         path.write_bytes(client.get_object(Bucket="bench", Key=key)["Body"].read())
 
     with ThreadPoolExecutor(int(threads)) as pool:
-        list(pool.map(download, [item["Key"] for page in pages for item in page["Contents"]]))
+        list(pool.map(download, [item["Key"] for page in pages for item in page.get("Contents", [])]))
 
 
 def first_batch(url):

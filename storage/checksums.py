@@ -1,19 +1,24 @@
 """Checksums in the form of S3's ETags: an MD5, or the MD5 of the parts' MD5s followed by their number."""
 
+import functools
 import hashlib
 import os
 import re
 import time
 from collections.abc import Sequence
+from importlib import import_module
+from itertools import groupby
 from typing import Any
 
 from mslaunch.storage.errors import Changed
-from mslaunch.storage.loop import for_each, in_thread
+from mslaunch.storage.loop import in_order, in_thread
 
 MIB = 1 << 20
 PART_SIZE = 8 * MIB
 MOST_PARTS = 10_000
 SMALL = 256 << 10  # handing less than this to a thread costs more than the work
+THREADS = min(8, os.cpu_count() or 1)
+LANES, FEWEST_LANES = 16, 4
 SETTLED_SECONDS = 2  # some file systems keep times no finer than this
 REMEMBERED_FILES = 50_000
 
@@ -50,11 +55,15 @@ def combine(digests: Sequence[bytes], multipart: bool) -> str:
     return f"{md5(b''.join(digests)).hexdigest()}-{len(digests)}" if multipart else digests[0].hex()
 
 
+def _shrank(name: str) -> Changed:
+    return Changed(f"{name} shrank while it was read. Try again once it is written.")
+
+
 def read_exactly(descriptor: int, part: range, name: str) -> bytes:
     data = os.pread(descriptor, len(part), part.start)
     while len(data) < len(part):
         if not (more := os.pread(descriptor, len(part) - len(data), part.start + len(data))):
-            raise Changed(f"{name} shrank while it was read. Try again once it is written.")
+            raise _shrank(name)
         data += more
     return data
 
@@ -64,6 +73,35 @@ def _hash_range(descriptor: int, part: range, name: str) -> bytes:
     for piece in cut(part.stop, SMALL, part.start):
         state.update(read_exactly(descriptor, piece, name))
     return state.digest()
+
+
+@functools.cache
+def native() -> Any:
+    """The C extension, where it could be built."""
+    try:
+        return import_module("mslaunch.storage._md5")
+    except ImportError:
+        return None
+
+
+def in_groups(parts: Sequence[range]) -> list[list[range]]:
+    """Neighbours that are hashed in one call: with the extension, equally long ones, side by side."""
+    groups = []
+    for _, equals in groupby(parts, key=len):
+        run = list(equals)
+        for group in (run[at : at + LANES] for at in range(0, len(run), LANES)):
+            groups += [group] if native() and len(group) >= FEWEST_LANES else [[part] for part in group]
+    return groups
+
+
+def hash_group(descriptor: int, group: list[range], name: str) -> list[bytes]:
+    if len(group) == 1:
+        return [_hash_range(descriptor, group[0], name)]
+    try:
+        joined = native().digests(descriptor, group[0].start, len(group[0]), len(group))
+    except EOFError:
+        raise _shrank(name) from None
+    return [joined[at : at + 16] for at in range(0, len(joined), 16)]
 
 
 async def file_digests(descriptor: int, size: int, layout: Layout, name: str) -> list[bytes]:
@@ -76,12 +114,12 @@ async def file_digests(descriptor: int, size: int, layout: Layout, name: str) ->
     if identity in _remembered:
         return _remembered[identity]
     settled = time.time() - status.st_ctime > SETTLED_SECONDS
-    digests = [b""] * len(parts)
+    digests: list[bytes] = []
 
-    async def hash_part(index: int) -> None:
-        digests[index] = await in_thread(_hash_range, descriptor, parts[index], name)
+    async def note(found: list[bytes]) -> None:
+        digests.extend(found)
 
-    await for_each(range(len(parts)), hash_part, min(8, len(parts), os.cpu_count() or 1))
+    await in_order((in_thread(hash_group, descriptor, group, name) for group in in_groups(parts)), note, THREADS)
     if settled:
         if len(_remembered) >= REMEMBERED_FILES:
             _remembered.clear()

@@ -1,8 +1,9 @@
 """Reads one version of an object, and proves that the bytes are right or says that it could not."""
 
+import asyncio
 import io
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import BinaryIO, NamedTuple
 
 from mslaunch.storage import checksums
@@ -14,7 +15,8 @@ from mslaunch.storage.spans import Version
 from mslaunch.storage.stores import Details, Store
 
 CHUNK = 4 * MIB
-WINDOW = 12
+LARGEST_CHUNK = 20 * MIB  # long requests cost both ends less, and short ones lose less to a fault
+WINDOW_BYTES = 80 * MIB
 MOST_READS = 8
 USUAL_PART_SIZES = [size * MIB for size in (8, 5, 16, 50, 64, 9, 10, 15, 32, 100, 128, 256, 512, 1024)]
 
@@ -56,17 +58,63 @@ async def fetch_into(
     """A whole object, into a file whose first `have` bytes an earlier try may have left."""
     details = await pinned_details(store, key, version)
     layouts = await likely_layouts(store, key, details)
-    running = checksums.Running(layouts[0])
-    await in_thread(_hash_file, file, have, running)
     progress(have)
+    if isinstance(file, io.BytesIO) or not layouts[0]:
+        checksum = await _hash_while_writing(store, key, version, file, layouts[0], progress, have)
+    else:
+        checksum = await _hash_behind_writing(store, key, version, file, layouts[0], progress, have)
+    return await _settle(store, key, details, file, layouts, checksum, in_one_go=not have)
 
-    async def keep(reply: tuple[bytes, Details]) -> None:
-        await together([in_thread(file.write, reply[0]), in_thread(running.update, reply[0])])
-        progress(len(reply[0]))
 
-    parts = cut(version.size, CHUNK, have)
-    await in_order((retried(store, store.get, key, version.etag, part) for part in parts), keep, WINDOW)
-    return await _settle(store, key, details, file, layouts, running.result(), in_one_go=not have)
+async def _chunks(
+    store: Store, key: str, version: Version, start: int, use: Callable[[bytes], Awaitable[None]]
+) -> None:
+    step = min(max(CHUNK, version.size // (32 * MIB) * MIB), LARGEST_CHUNK)
+    requests = (retried(store, store.get, key, version.etag, part) for part in cut(version.size, step, start))
+    await in_order(requests, lambda reply: use(reply[0]), WINDOW_BYTES // step)
+
+
+async def _hash_while_writing(
+    store: Store, key: str, version: Version, file: BinaryIO, layout: Layout, progress: Progress, have: int
+) -> str:
+    running = checksums.Running(layout)
+    await in_thread(_hash_file, file, have, running)
+
+    async def keep(data: bytes) -> None:
+        await together([in_thread(file.write, data), in_thread(running.update, data)])
+        progress(len(data))
+
+    await _chunks(store, key, version, have, keep)
+    return running.result()
+
+
+async def _hash_behind_writing(
+    store: Store, key: str, version: Version, file: BinaryIO, layout: Sequence[range], progress: Progress, have: int
+) -> str:
+    """Parts are read back once they are written, many at a time, so that one core's MD5 does not set the pace."""
+    file.seek(have)
+    written, grown, digests = have, asyncio.Condition(), []
+
+    async def keep(data: bytes) -> None:
+        nonlocal written
+        await in_thread(file.write, data)
+        file.flush()
+        progress(len(data))
+        async with grown:
+            written += len(data)
+            grown.notify_all()
+
+    async def hash_group(group: list[range]) -> list[bytes]:
+        async with grown:
+            await grown.wait_for(lambda: written >= group[-1].stop)
+        return await in_thread(checksums.hash_group, file.fileno(), group, key)
+
+    async def note(found: list[bytes]) -> None:
+        digests.extend(found)
+
+    hashing = in_order(map(hash_group, checksums.in_groups(layout)), note, checksums.THREADS)
+    await together([_chunks(store, key, version, have, keep), hashing])
+    return checksums.combine(digests, multipart=True)
 
 
 async def fetch_range(store: Store, key: str, version: Version, part: range) -> bytes:
@@ -168,7 +216,7 @@ async def _mend(store: Store, key: str, version: Version, file: BinaryIO) -> Non
         file.write(data)
 
     parts = cut(version.size, CHUNK)
-    await for_each(parts, mend, min(len(parts), WINDOW // 3))
+    await for_each(parts, mend, min(len(parts), 4))
 
 
 async def _agreed(store: Store, key: str, version: Version, part: range, first: bytes) -> bytes:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mslaunch.errors import MslaunchError
 
 if TYPE_CHECKING:
-    from mslaunch.storage.transfer import Report
+    from mslaunch.storage.copier import Report
 
 
 class StorageError(MslaunchError, OSError):

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterable
 
 from mslaunch.storage import files, local, loop
-from mslaunch.storage.errors import Refused
+from mslaunch.storage.errors import NotFound, Refused
 from mslaunch.storage.listing import list_tree
 from mslaunch.storage.movers import Place
 from mslaunch.storage.spans import Version
@@ -22,7 +22,7 @@ log = logging.getLogger("mslaunch.storage")
 def list_source(place: Place) -> Iterable[Entry] | None:
     """Files and folders in byte order, from the folder itself ("") if it is recorded. None if it is missing."""
     if place.store:
-        return loop.run(list_tree(place.store, as_prefix(place.key))) or (None if place.key else [])
+        return loop.run(list_objects(place))
     if not os.path.isdir(place.key):
         return None
     entries = [Entry("")]
@@ -32,6 +32,18 @@ def list_source(place: Place) -> Iterable[Entry] | None:
         elif os.path.lexists(f"{place.key}/{key}"):
             log.warning(f"{place.key}/{key} is a broken link, a pipe, a socket or a device, and is not copied.")
     return entries
+
+
+async def list_objects(
+    place: Place, early: Callable[[Iterable[Entry]], object] | None = None
+) -> Iterable[Entry] | None:
+    assert place.store
+    return await list_tree(place.store, as_prefix(place.key), early) or (None if place.key else [])
+
+
+def check_source(source: Place, listed: Iterable[Entry] | None, missing_ok: bool) -> None:
+    if listed is None and not missing_ok:
+        raise NotFound(f"{source} does not exist, or is not a folder. Check its spelling with `mslaunch ls`.")
 
 
 def list_destination(place: Place, leftovers: list[str]) -> dict[str, Version]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import marshal
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import groupby
 
 from mslaunch.storage.errors import StorageError
@@ -70,12 +70,18 @@ async def has_keys(store: Store, prefix: str) -> bool:
     return False
 
 
-async def list_tree(store: Store, root: str) -> Listing:
-    """Every object below `root`, folder markers included: the root's own has the key ""."""
+async def list_tree(store: Store, root: str, early: Callable[[Listing], object] | None = None) -> Listing:
+    """Every object below `root`, folder markers included: the root's own has the key "".
+
+    `early` is given each piece of it as soon as that has arrived, in no order.
+    """
     lanes = asyncio.Semaphore(LANES)
 
     def pack(entries: Iterable[Entry]) -> bytes:
-        return marshal.dumps([(key[len(root) :], size, etag, modified) for key, size, etag, modified in entries])
+        packed = marshal.dumps([(key[len(root) :], size, etag, modified) for key, size, etag, modified in entries])
+        if early:
+            early(Listing([packed]))
+        return packed
 
     async def page_by_page(prefix: str, first: Page) -> list[bytes]:
         packs, last, ordered = [], None, True

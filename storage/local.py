@@ -11,6 +11,7 @@ from typing import BinaryIO
 from mslaunch.storage.errors import IsFolder, NotFound
 
 STAGING_SUFFIX = ".mslaunch-part"
+BUFFER = 8192
 
 _staging: dict[str, object] = {}  # the files that this process is writing; the system's locks tell only processes apart
 
@@ -107,7 +108,7 @@ class Staged:
                 status = os.fstat(descriptor)
                 with contextlib.suppress(FileNotFoundError):  # its last holder may have just renamed it
                     if os.path.samestat(status, os.stat(hidden)):
-                        staged, descriptor = cls(path, hidden, open(descriptor, "r+b"), status.st_size), -2  # noqa: SIM115
+                        staged, descriptor = cls(path, hidden, open(descriptor, "r+b", BUFFER), status.st_size), -2  # noqa: SIM115
                         return staged
             return None
         finally:
@@ -152,7 +153,7 @@ def _create(path: str) -> int:
     try:
         return os.open(path, flags, 0o666)
     except FileNotFoundError:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        os.makedirs(path.rpartition("/")[0], exist_ok=True)
         return os.open(path, flags, 0o666)
 
 

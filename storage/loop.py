@@ -109,7 +109,7 @@ class Budget:
 
     @contextlib.asynccontextmanager
     async def hold(self, size: int) -> AsyncIterator[None]:
-        size = min(size, self._total // 2)  # a larger file is streamed through a window of about this size
+        size = min(size, self._total * 3 // 4)  # a larger file is streamed through a window of about this size
         async with self._turn:
             while self._free < size:
                 self._freed.clear()

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def progress_bar(title: str, total: int, shown: bool | None = None) -> Iterator[Callable[[int], object]]:
+def progress_bar(
+    title: str, total: int | Callable[[], int], shown: bool | None = None
+) -> Iterator[Callable[[int], object]]:
     """Yields a function to call with each number of bytes done. By default the bar shows only on a terminal."""
     if not total or not (bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown):
         yield lambda size: None
@@ -23,5 +25,6 @@ def progress_bar(title: str, total: int, shown: bool | None = None) -> Iterator[
     )
     console = Console(stderr=True)
     with progress.Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda size: bar.advance(task, size)
+        so_far = total if callable(total) else lambda: total
+        task = bar.add_task(title, total=so_far())
+        yield lambda size: bar.update(task, advance=size, total=so_far())

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import io
 import os
+import re
 import ssl
 from typing import Any, NamedTuple
 
@@ -16,6 +17,10 @@ CONNECTIONS = 64
 CONNECT_SECONDS = 4
 TIMED_OUT = pycurl.E_OPERATION_TIMEDOUT
 UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
+
+_USEFUL_HEADER = re.compile(
+    r"\n(etag|content-[lrt][a-z]+|last-modified|x-(?:amz|obs)-[ms][a-z-]+): *(.*)", re.IGNORECASE
+)
 
 
 class Reply(NamedTuple):
@@ -47,7 +52,7 @@ class Pool:
         self._idle: list[Any] = []
         self._running: dict[Any, asyncio.Future[tuple[int, str]]] = {}
         self._watched: dict[int, int] = {}
-        self._timer: asyncio.TimerHandle | None = None
+        self._timer: asyncio.Handle | None = None
         self._multi: Any = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, CONNECTIONS)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
@@ -75,8 +80,8 @@ class Pool:
                 self._idle.append(curl)
         if code:
             raise Broken(code, text, answered=status > 0)
-        fields = (line.partition(":") for line in b"".join(lines).decode("latin-1").split("\r\n"))
-        return Reply(status, {name.lower(): value.strip() for name, _, value in fields}, received.getvalue())
+        fields = _USEFUL_HEADER.findall(b"".join(lines).decode("latin-1"))
+        return Reply(status, {name.lower(): value.rstrip() for name, value in fields}, received.getvalue())
 
     def _watch(self, wanted: int, socket: int, *_: object) -> None:
         wanted = 0 if wanted == pycurl.POLL_REMOVE else wanted
@@ -94,7 +99,9 @@ class Pool:
     def _wake_in(self, milliseconds: int) -> None:
         if self._timer:
             self._timer.cancel()
-        if milliseconds >= 0:
+        if milliseconds == 0:
+            self._timer = self._loop.call_soon(self._advance, pycurl.SOCKET_TIMEOUT, 0)
+        elif milliseconds > 0:
             self._timer = self._loop.call_later(milliseconds / 1000, self._advance, pycurl.SOCKET_TIMEOUT, 0)
 
     def _advance(self, socket: int, event: int) -> None:
@@ -134,6 +141,8 @@ def _prepare(
 
 @functools.cache
 def pool() -> Pool:
+    # Once glibc has freed a block this large it keeps as much for reuse, and bodies stop landing in fresh pages.
+    bytes(31 << 20)
     made = Pool()
     never_finalise(made)
     return made

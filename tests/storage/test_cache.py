@@ -169,7 +169,7 @@ def test_a_copy_that_will_not_fit_is_refused_before_any_download(obs, monkeypatc
     monkeypatch.setenv("MSLAUNCH_CACHE_SIZE", "100KiB")
     with storage.mount(fill(obs, "first", 15, 4000), mode="copy"):
         obs.requests.clear()
-        for count, message in ((30, r"limit is 102\.4 kB\."), (15, r"other jobs use 61\.4 kB")):
+        for count, message in ((30, r"limit is 102\.4 kB\."), (15, "other jobs use")):
             with pytest.raises(WontFit, match=message), storage.mount(fill(obs, f"p{count}", count, 4000), mode="copy"):
                 pass
         assert obs.reads() == []

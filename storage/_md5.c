@@ -1,0 +1,136 @@
+/* MD5 (RFC 1321) of up to sixteen equally long parts of a file at once, one in each lane of a vector.
+ *
+ * One MD5 is a chain of dependent steps, slower than a fast network. The parts of a multipart object are independent.
+ */
+#include <pyconfig.h>
+#ifndef Py_GIL_DISABLED
+#define Py_LIMITED_API 0x030A0000
+#endif
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <errno.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Words are loaded in the machine's byte order."
+#endif
+
+enum { LANES = 16, BLOCK = 64, PIECE = 32 << 10, STRIDE = PIECE + 3 * BLOCK /* room for the padding */ };
+
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+
+static const uint32_t SINES[64] = {
+    0xd76aa478, 0xe8c7b756, 0x242070db, 0xc1bdceee, 0xf57c0faf, 0x4787c62a, 0xa8304613, 0xfd469501,
+    0x698098d8, 0x8b44f7af, 0xffff5bb1, 0x895cd7be, 0x6b901122, 0xfd987193, 0xa679438e, 0x49b40821,
+    0xf61e2562, 0xc040b340, 0x265e5a51, 0xe9b6c7aa, 0xd62f105d, 0x02441453, 0xd8a1e681, 0xe7d3fbc8,
+    0x21e1cde6, 0xc33707d6, 0xf4d50d87, 0x455a14ed, 0xa9e3e905, 0xfcefa3f8, 0x676f02d9, 0x8d2a4c8a,
+    0xfffa3942, 0x8771f681, 0x6d9d6122, 0xfde5380c, 0xa4beea44, 0x4bdecfa9, 0xf6bb4b60, 0xbebfbc70,
+    0x289b7ec6, 0xeaa127fa, 0xd4ef3085, 0x04881d05, 0xd9d4d039, 0xe6db99e5, 0x1fa27cf8, 0xc4ac5665,
+    0xf4292244, 0x432aff97, 0xab9423a7, 0xfc93a039, 0x655b59c3, 0x8f0ccc92, 0xffeff47d, 0x85845dd1,
+    0x6fa87e4f, 0xfe2ce6e0, 0xa3014314, 0x4e0811a1, 0xf7537e82, 0xbd3af235, 0x2ad7d2bb, 0xeb86d391,
+};
+static const int SHIFTS[4][4] = {{7, 12, 17, 22}, {5, 9, 14, 20}, {4, 11, 16, 23}, {6, 10, 15, 21}};
+
+static inline __attribute__((always_inline)) void absorb(Words state[4], const uint8_t *lanes, size_t length) {
+    for (size_t at = 0; at < length; at += BLOCK) {
+        uint32_t message[16][LANES];
+        for (int lane = 0; lane < LANES; lane++)
+            for (int word = 0; word < 16; word++)
+                memcpy(&message[word][lane], lanes + lane * STRIDE + at + 4 * word, 4);
+        Words a = state[0], b = state[1], c = state[2], d = state[3];
+#pragma GCC unroll 64
+        for (int step = 0; step < 64; step++) {
+            const int round = step / 16, shift = SHIFTS[round][step % 4];
+            const int order[4] = {step, 5 * step + 1, 3 * step + 5, 7 * step};
+            const Words mixed[4] = {d ^ (b & (c ^ d)), c ^ (d & (b ^ c)), b ^ c ^ d, c ^ (b | ~d)};
+            Words sum;
+            memcpy(&sum, message[order[round] % 16], sizeof sum);
+            sum += a + SINES[step] + mixed[round];
+            a = d, d = c, c = b;
+            b += sum << shift | sum >> (32 - shift);
+        }
+        state[0] += a, state[1] += b, state[2] += c, state[3] += d;
+    }
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx512f"))) static void absorb_avx512(Words state[4], const uint8_t *lanes, size_t length) {
+    absorb(state, lanes, length);
+}
+
+__attribute__((target("avx2"))) static void absorb_avx2(Words state[4], const uint8_t *lanes, size_t length) {
+    absorb(state, lanes, length);
+}
+#endif
+
+static void absorb_fastest(Words state[4], const uint8_t *lanes, size_t length, int widest) {
+#ifdef __x86_64__
+    if (widest >= 512 && __builtin_cpu_supports("avx512f")) return absorb_avx512(state, lanes, length);
+    if (widest >= 256 && __builtin_cpu_supports("avx2")) return absorb_avx2(state, lanes, length);
+#endif
+    absorb(state, lanes, length);
+}
+
+/* Returns 0, an errno, or -1 at the end of the file. */
+static int read_exactly(int file, uint8_t *into, size_t length, int64_t offset) {
+    while (length) {
+        ssize_t count = pread(file, into, length, offset);
+        if (count < 0 && errno == EINTR) continue;
+        if (count <= 0) return count ? errno : -1;
+        into += count, length -= count, offset += count;
+    }
+    return 0;
+}
+
+static int hash_parts(int file, int64_t start, int64_t size, int count, int widest, uint32_t digests[LANES][4]) {
+    uint8_t *lanes = calloc(LANES, STRIDE);
+    if (!lanes) return ENOMEM;
+    const Words zero = {0};
+    Words state[4] = {zero + 0x67452301, zero + 0xefcdab89, zero + 0x98badcfe, zero + 0x10325476};
+    const uint64_t bits = (uint64_t)size * 8;
+    int error = 0;
+    for (int64_t done = 0; done <= size && !error; done += PIECE) {
+        const int last = size - done < PIECE;
+        const size_t length = last ? size - done : PIECE, padded = last ? (length + 8) / BLOCK * BLOCK + BLOCK : length;
+        for (int lane = 0; lane < count && !error; lane++) {
+            uint8_t *piece = lanes + lane * STRIDE;
+            error = read_exactly(file, piece, length, start + lane * size + done);
+            if (last) {
+                memset(piece + length, 0, padded - length);
+                piece[length] = 0x80;
+                memcpy(piece + padded - 8, &bits, 8);
+            }
+        }
+        absorb_fastest(state, lanes, padded, widest);
+    }
+    for (int lane = 0; lane < count; lane++)
+        for (int word = 0; word < 4; word++) digests[lane][word] = state[word][lane];
+    free(lanes);
+    return error;
+}
+
+static PyObject *digests(PyObject *module, PyObject *arguments) {
+    int file, count, error, widest = 512;
+    long long start, size;
+    uint32_t found[LANES][4];
+    if (!PyArg_ParseTuple(arguments, "iLLi|i", &file, &start, &size, &count, &widest)) return NULL;
+    if (count < 1 || count > LANES || start < 0 || size < 0 || size > (INT64_MAX - PIECE - start) / LANES)
+        return PyErr_Format(PyExc_ValueError, "cannot hash %d parts of %lld bytes at %lld", count, size, start);
+    Py_BEGIN_ALLOW_THREADS
+    error = hash_parts(file, start, size, count, widest, found);
+    Py_END_ALLOW_THREADS
+    if (error < 0) return PyErr_Format(PyExc_EOFError, "the file ends before its last part does");
+    if ((errno = error)) return PyErr_SetFromErrno(PyExc_OSError);
+    return PyBytes_FromStringAndSize((const char *)found, 16 * count);
+}
+
+static PyMethodDef methods[] = {
+    {"digests", digests, METH_VARARGS, "digests(file, start, size, count, widest=512): the parts' MD5s, joined."},
+    {0},
+};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_md5", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__md5(void) { return PyModuleDef_Init(&definition); }

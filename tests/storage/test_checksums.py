@@ -1,0 +1,34 @@
+"""The vectorised MD5 against hashlib, and the way files are hashed with and without it."""
+
+import hashlib
+
+import pytest
+
+from mslaunch import storage
+from mslaunch.storage import checksums
+from support.trees import MIB, noise, write_tree
+
+
+@pytest.mark.parametrize("widest", [512, 256, 0])
+def test_each_lane_gives_the_md5_of_its_part(tmp_path, widest):
+    native = pytest.importorskip("mslaunch.storage._md5", reason="needs a C compiler at install time")
+    data = noise(2 * MIB)
+    with open(write_tree(tmp_path, {"a": data}) / "a", "rb") as file:
+        for size in (0, 1, 55, 56, 63, 64, 119, 120, 32767, 32768, 32769, 65536, 100_000):
+            for count in (1, 5, 16):
+                expected = b"".join(hashlib.md5(data[3 + n * size :][:size]).digest() for n in range(count))
+                assert native.digests(file.fileno(), 3, size, count, widest) == expected
+        with pytest.raises(EOFError):
+            native.digests(file.fileno(), 1, MIB, 2, widest)
+
+
+@pytest.mark.parametrize("extension", [True, False])
+def test_an_object_of_many_parts_is_verified_with_or_without_the_extension(obs, tmp_path, monkeypatch, extension):
+    if not extension:
+        monkeypatch.setattr(checksums, "native", lambda: None)
+    monkeypatch.setattr(checksums, "PART_SIZE", MIB)
+    write_tree(tmp_path, {"in": noise(21 * MIB + 5)})
+    sent = storage.copy(tmp_path / "in", obs.url("a")).copied[0]
+    assert sent.checksum == obs.objects["a"].etag
+    assert storage.copy(obs.url("a"), tmp_path / "out").copied[0][1:] == sent[1:]
+    assert len(obs.reads()) == 6 and (tmp_path / "out").read_bytes() == obs.get("a")
