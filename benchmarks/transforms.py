@@ -24,34 +24,34 @@ LIBRARIES = ("mindspore.dataset", "mslaunch.pipeline")
 FLOOR = 1 / 1.2  # 20% more time than MindSpore
 
 
+def fresh(inputs: tuple) -> tuple:
+    """MindSpore writes to boxes, so small inputs are copied, for both libraries."""
+    return tuple([each.copy() if getattr(each, "nbytes", math.inf) < 1024 else each for each in inputs])
+
+
 def time_calls(transform: Callable, inputs: tuple, seconds: float, clock: Callable[[], float]) -> float:
-    """Seconds a call. MindSpore writes to boxes, so small inputs are copied for both."""
-
-    def call() -> None:
-        transform(*(each.copy() if getattr(each, "nbytes", math.inf) < 1024 else each for each in inputs))
-
-    call()
+    """Seconds a call."""
+    transform(*fresh(inputs))
     start, calls = clock(), 0
     while not calls or clock() - start < seconds:
-        call()
+        transform(*fresh(inputs))
         calls += 1
     return (clock() - start) / calls
 
 
 def time_rows(ds, transform: Callable, inputs: tuple, seconds: float) -> float:
-    """Seconds a row, from the first one on."""
+    """Seconds a row over a whole epoch, since either engine may work far ahead of the reader."""
     values = tuple(map(np.array, inputs))
     names = [f"in_{index}" for index in range(len(values))]
     operations = [ds.vision.ToPIL(), transform] if hasattr(inputs[0], "getbands") else [transform]
-    result = transform(*(each.copy() if hasattr(each, "copy") else each for each in inputs))
+    result = transform(*fresh(inputs))
     results = [f"out_{index}" for index in range(len(result) if isinstance(result, tuple) else 1)]
-    source = ds.GeneratorDataset(lambda: (tuple(map(np.copy, values)) for _ in range(10**9)), names, shuffle=False)
+    count = 4 + int(seconds / (time_calls(transform, inputs, 0.002, time.perf_counter) + 1e-4))
+    source = ds.GeneratorDataset(lambda: (fresh(values) for _ in range(count)), names, shuffle=False)
     mapped = source.map(operations, names, results, num_parallel_workers=2)
-    rows = mapped.create_tuple_iterator(num_epochs=1, output_numpy=True)
     start = time.perf_counter()
-    for count, _ in enumerate(rows, 1):
-        if count > 2 and time.perf_counter() - start > seconds:
-            break
+    for _ in mapped.create_tuple_iterator(num_epochs=1, output_numpy=True):
+        pass
     return (time.perf_counter() - start) / count
 
 

@@ -23,17 +23,10 @@ def film(image):
     return np.frombuffer(file.getvalue(), np.uint8)
 
 
-def cases(ds):
-    v = ds.vision
-    pil = Image.open(PHOTO).resize((500, 375))
-    image = np.array(pil)
-    crop = image[:224, :224].copy()
-    unit = crop.astype(np.float32) / 255
-    planes = unit.transpose(2, 0, 1).copy()
-    boxes = np.array([[20 * index, 10 * index, 120, 90] for index in range(8)], np.float32)
-    batch = np.stack([crop] * 16), np.eye(16, 1000, dtype=np.float32)
+def for_both(v):
+    """Made anew for arrays and for PIL images: a MindSpore transform keeps to the kind that it first met in `map`."""
     corners, tilted = [[0, 0], [499, 0], [499, 374], [0, 374]], [[30, 20], [470, 40], [450, 350], [10, 330]]
-    for_both = [
+    return [
         v.AdjustBrightness(1.3),
         v.AdjustContrast(1.3),
         v.AdjustGamma(0.7),
@@ -57,6 +50,17 @@ def cases(ds):
         v.RandomVerticalFlip(1.0),
         v.Resize(256),
     ]
+
+
+def cases(ds):
+    v = ds.vision
+    pil = Image.open(PHOTO).resize((500, 375))
+    image = np.array(pil)
+    crop = image[:224, :224].copy()
+    unit = crop.astype(np.float32) / 255
+    planes = unit.transpose(2, 0, 1).copy()
+    boxes = np.array([[20 * index, 10 * index, 120, 90] for index in range(8)], np.float32)
+    batch = np.stack([crop] * 16), np.eye(16, 1000, dtype=np.float32)
     for_arrays = [
         v.AdjustSharpness(1.5),
         v.Affine(15, (0.1, 0.1), 1.1, 5),
@@ -108,8 +112,8 @@ def cases(ds):
     tails = [v.HWC2CHW(), v.Normalize(MEAN, STD), v.NormalizePad(MEAN, STD), v.Rescale(1 / 255, -0.5), v.ToTensor()]
     whitening = v.LinearTransformation(np.eye(768, dtype=np.float32), np.zeros(768, np.float32))
     for suffix, inputs, transforms in [
-        ("", (image,), for_both + for_arrays),
-        (", PIL", (pil,), for_both + for_pil),
+        ("", (image,), for_both(v) + for_arrays),
+        (", PIL", (pil,), for_both(v) + for_pil),
         ("", (image, boxes), for_boxes),
         (", bicubic", (image,), [v.Resize(256, v.Inter.BICUBIC)]),
         (", PILCUBIC", (image,), [v.Resize(256, v.Inter.PILCUBIC)]),

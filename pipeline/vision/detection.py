@@ -47,13 +47,13 @@ def _scaled(boxes: np.ndarray, before: Shape, after: Shape) -> np.ndarray:
 
 
 def _cropped(boxes: np.ndarray, window: Box) -> np.ndarray:
-    """Clip the boxes to the window, and drop those left with a side under a pixel."""
+    """Clip the boxes to the window, and drop those of which nothing is left."""
     top, left, height, width = window
     origin, end = np.array([(left, top), (left + width, top + height)], np.float32)
     starts = np.maximum(boxes[:, :2], origin) - origin
     boxes[:, 2:4] = np.minimum(boxes[:, :2] + boxes[:, 2:4], end) - origin - starts
     boxes[:, :2] = starts
-    return boxes[(boxes[:, 2:4] >= 1).all(axis=1)]
+    return boxes[(boxes[:, 2:4] > 0).all(axis=1)]
 
 
 class _WithBoxes(Transform):
@@ -102,7 +102,7 @@ def _mirrored(boxes: np.ndarray, axis: int, side: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RandomCropWithBBox(_WithBoxes, RandomCrop):
-    """`RandomCrop`, with boxes. They are clipped to the crop, and dropped if less than a pixel is left."""
+    """`RandomCrop`, with boxes. They are clipped to the crop, and dropped if they are outside it."""
 
     def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
         for left, top, _, _ in self._borders(*before[:2]):
@@ -112,7 +112,7 @@ class RandomCropWithBBox(_WithBoxes, RandomCrop):
 
 @dataclass(frozen=True)
 class RandomResizedCropWithBBox(_WithBoxes, RandomResizedCrop):
-    """`RandomResizedCrop`, with boxes. They are clipped to the crop, and dropped if less than a pixel is left."""
+    """`RandomResizedCrop`, with boxes. They are clipped to the crop, and dropped if they are outside it."""
 
     def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
         return _scaled(_cropped(boxes, drawn[0]), drawn[0][2:], after)

@@ -30,7 +30,7 @@ def is_pil(image: Picture) -> bool:
 
 def size_of(image: Picture) -> tuple[int, int]:
     """(height, width)."""
-    return image.shape[:2] if isinstance(image, np.ndarray) else image.size[::-1]
+    return (image.shape[0], image.shape[1]) if isinstance(image, np.ndarray) else image.size[::-1]
 
 
 def channels_of(image: Picture) -> int:

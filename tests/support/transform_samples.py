@@ -26,7 +26,7 @@ def _samples():
         "ramp": ramp,  # each pixel tells where it came from
         "ramp_chw": ramp.transpose(2, 0, 1).astype(np.float32),
         "jpeg": np.fromfile(file, np.uint8),
-        "boxes": np.array([[5, 6, 20, 10, 7], [0.5, 2.25, 8.5, 3, 8], [22, 15, 10, 9, 1]], np.float32),
+        "boxes": np.array([[5.5, 6.5, 20, 10, 7], [0.5, 2.25, 8.75, 3, 8], [22.5, 15.5, 9.5, 8.5, 1]], np.float32),
         "batch": np.stack([ramp // step for step in (1, 2, 4, 8)]),
         "batch_chw": np.stack([ramp.transpose(2, 0, 1) / np.float32(step) for step in (1, 2, 4, 8)]),
         "onehot": np.eye(4, dtype=np.float32),

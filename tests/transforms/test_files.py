@@ -159,3 +159,9 @@ def test_showing_without_a_display_says_what_to_pass(monkeypatch):
     monkeypatch.setattr("sys.platform", "linux")
     with pytest.raises(RuntimeError, match="show=False"):
         utils.imshow_det_bbox(RGB, None, None)
+
+
+def test_lines_equal_mindspores(ms, tmp_path):
+    (tmp_path / "lines").write_bytes(b"a,b\n1,2\r\n\nlast")
+    theirs = pytest.importorskip("mindspore.dataset.utils").LineReader(str(tmp_path / "lines"))
+    assert list(utils.LineReader(tmp_path / "lines")) == [theirs[line + 1] for line in range(len(theirs))]

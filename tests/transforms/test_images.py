@@ -212,3 +212,9 @@ def test_mixed_labels_give_each_images_share_also_in_a_short_batch(mix, count):
     for key in range(10):
         images, labels = mix.run((levels[:, None, None, None] + np.zeros((9, 9, 3), "f4"), np.eye(count)), Draws(key))
         np.testing.assert_allclose(images.mean(axis=(1, 2, 3)), labels @ levels, atol=1e-5)
+
+
+def test_a_box_that_only_touches_the_crop_is_dropped():
+    crop = vision.RandomCropWithBBox((1, 1))
+    results = [crop.run((np.array([[0, 1]], np.uint8), np.array([[1, 0, 1, 1]])), Draws(key)) for key in range(9)]
+    assert {(pixel.item(), len(boxes)) for pixel, boxes in results} == {(0, 0), (1, 1)}
