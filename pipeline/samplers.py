@@ -107,8 +107,10 @@ class Sampler:
 
     def get_num_samples(self) -> int | None:
         """The most that the chain of samplers gives, or None where only the dataset can tell."""
-        known = [self.num_samples, self.child_sampler and self.child_sampler.get_num_samples()]
-        return min(filter(None, known), default=None)
+        return min(filter(None, [self.num_samples, self._most_from_child()]), default=None)
+
+    def _most_from_child(self) -> int:
+        return (self.child_sampler.get_num_samples() or 0) if self.child_sampler else 0
 
     def get_shuffle_mode(self) -> Shuffle:
         return Shuffle.GLOBAL if self.is_shuffled() else Shuffle.FALSE
@@ -243,8 +245,7 @@ class DistributedSampler(_BuiltIn):
         return self._mode
 
     def get_num_samples(self) -> int | None:
-        inner = self.child_sampler and self.child_sampler.get_num_samples()
-        return min(filter(None, [self.num_samples, inner and -(-inner // self.num_shards)]), default=None)
+        return min(filter(None, [self.num_samples, -(-self._most_from_child() // self.num_shards)]), default=None)
 
     def _own(self) -> Sampling:
         shards = Shards(self.num_shards, self.shard_id, self.pad, limit=self.num_samples or None)

@@ -1,4 +1,4 @@
-"""`WaitedDSCallback`: keeps a `map` in step with `Model.train`. Apart, because it imports MindSpore where there is one."""
+"""`WaitedDSCallback`: keeps a `map` in step with `Model.train`. Importing it imports MindSpore, if installed."""
 
 import threading
 from typing import Any

@@ -13,6 +13,8 @@ from mslaunch.pipeline.errors import DataError
 
 # A shape in which None means the batch's largest, or None for all of them; and the value to pad with.
 Padding = tuple[Sequence[int | None] | None, Any]
+Empty = Callable[[tuple[int, ...], np.dtype], np.ndarray]
+LARGE_VALUE_BYTES = 16 * 1024
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,17 @@ class Collate:
     padding: Mapping[int, Padding] = field(default_factory=dict)
     as_lists: frozenset[int] = frozenset()  # columns that a user's function will put together
 
-    def __call__(self, number: int, column: Column, rows: Tickets) -> Any:
+    def __call__(self, number: int, column: Column, rows: Tickets, empty: Empty) -> Any:
         if number in self.as_lists:
             return tables.values(column)
         if number in self.padding:
             return _padded(self.names[number], tables.values(column), *self.padding[number])
-        return column if isinstance(column, np.ndarray) else stack(self.names[number], column, rows.describe)
+        return column if isinstance(column, np.ndarray) else stack(self.names[number], column, rows.describe, empty)
 
 
-def stack(name: str, values: Sequence[Any], describe: Callable[[int], str] = "item {}".format) -> Any:
+def stack(
+    name: str, values: Sequence[Any], describe: Callable[[int], str] = "item {}".format, empty: Empty = np.empty
+) -> Any:
     first = values[0]
     if isinstance(first, dict):
         if any(not isinstance(value, dict) or value.keys() != first.keys() for value in values):
@@ -42,7 +46,9 @@ def stack(name: str, values: Sequence[Any], describe: Callable[[int], str] = "it
                 f"batch: column {name!r} is {_shown(first)} in {describe(0)} and {_shown(value)} in "
                 f"{describe(position)}. Resize or cast it in `map`, or use `padded_batch`."
             )
-    return np.array(values)
+    if first.nbytes < LARGE_VALUE_BYTES or first.dtype.kind in "SU":
+        return np.array(values)
+    return np.stack(values, out=empty((len(values), *first.shape), first.dtype))
 
 
 def _stack_entries(name: str, entries: list[Any], describe: Callable[[int], str]) -> Any:

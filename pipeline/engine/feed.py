@@ -54,7 +54,7 @@ class Feed(Generic[T]):
                 self._moved.notify_all()
 
     def take(self, most: int = 1) -> list[T]:
-        """Wait for an item and return up to `most`; nothing at the end. An error is raised after the items before it."""
+        """Wait for an item and return up to `most`; nothing at the end. An error comes after the items before it."""
         with self._moved:
             while not self._moved.wait_for(lambda: self._queue or self._ended or self._closed, _patience(self._run)):
                 _complain(self._run)

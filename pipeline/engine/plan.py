@@ -66,7 +66,7 @@ class Node:
         )
 
     def identity(self) -> object:
-        """How this node decides which rows come when, if it does. Saved states hold a hash of it: never change one."""
+        """How this node decides which rows come when, if it does. Saved states hold its hash, so keep it stable."""
         return None
 
     def walk(self) -> Iterator[Node]:

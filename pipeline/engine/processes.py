@@ -15,6 +15,7 @@ import numpy as np
 from mslaunch.pipeline.errors import WorkerDied
 
 SHARED_FROM_BYTES = 32 * 1024
+KEPT_HEAP_BYTES = 31 << 20
 PARENT_CHECK_SECONDS = 1
 
 
@@ -27,6 +28,9 @@ class _Channel:
 
     def __init__(self, pipe: Any, shared: int | None) -> None:
         self.pipe, self.shared = pipe, shared
+        # glibc returns freed memory to the system until it has seen a block this large freed. Rows would then
+        # always land in fresh pages, and faulting those in costs more than copying them.
+        np.empty(KEPT_HEAP_BYTES, np.uint8)
 
     def send(self, message: Any) -> None:
         sizes: list[int] = []

@@ -55,7 +55,9 @@ def _hold(path: Path) -> int:
         os.close(descriptor)
 
 
-def _release(descriptors: list[int], folders: list[Path]) -> None:
+def _release(owner: int, descriptors: list[int], folders: list[Path]) -> None:
+    if os.getpid() != owner:  # a forked child shares its parent's locks
+        return
     for descriptor in descriptors:
         fcntl.flock(descriptor, fcntl.LOCK_UN)  # a mapping keeps a duplicate open
         os.close(descriptor)
@@ -75,8 +77,7 @@ class RowStore:
         # Named after the index that describes them, so that an old tier can never pair with a new index.
         generation = os.fstat(self._index_file).st_ino
         self._tiers = [_hold(folder / f"{name}.{generation}.rows") for folder in folders]
-        owner, files = os.getpid(), [self._index_file, *self._tiers]
-        weakref.finalize(self, lambda: os.getpid() == owner and _release(files, folders))
+        weakref.finalize(self, _release, os.getpid(), [self._index_file, *self._tiers], folders)
         self._lock = threading.Lock()
         with self._exclusively():
             if not os.fstat(self._index_file).st_size:  # real zeros: a full /dev/shm is an error now, not SIGBUS later
@@ -111,11 +112,12 @@ class RowStore:
         entry = int(self._entries[index]) - 1
         memory, at = self._maps[entry % ALIGNMENT], entry - entry % ALIGNMENT
         length = int.from_bytes(memory[at : at + 4], "little")
-        forms, row = msgpack.unpackb(memory[at + 4 : at + 4 + length]), []
+        forms = msgpack.unpackb(memory[at + 4 : at + 4 + length])
+        row: list[np.ndarray] = []
         at += _aligned(4 + length)
         for dtype, shape in forms:
-            row.append(value := np.ndarray(shape, dtype, memory, at))
-            at += _aligned(value.nbytes)
+            row.append(np.ndarray(shape, dtype, memory, at))
+            at += _aligned(row[-1].nbytes)
         return tuple(row)
 
     def put(self, index: int, row: tables.Row) -> None:

@@ -142,7 +142,8 @@ def _plain(value: Any, exact: bool = False) -> Any:
 
 
 def rebuild_operation(fields: Json) -> Any:
-    name = {theirs: ours for ours, theirs in RENAMED.items()}.get(fields["tensor_op_name"], fields["tensor_op_name"])
+    name = str(fields["tensor_op_name"])
+    name = {theirs: ours for ours, theirs in RENAMED.items()}.get(name, name)
     kind = _find(name) if "tensor_op_params" in fields else None
     if not isinstance(kind, type):
         raise DataError(f"deserialize: JSON holds only the name of the function {name!r}. Build that map in code.")

@@ -92,7 +92,7 @@ class _GetBatch:
         items = [self.source[index] for index in call.row[0].tolist()]
         if self.collate is None:
             table = tables.from_rows(list(map(self.columns.row, items)))
-            return tuple(map(stack, self.columns.names, table))
+            return tuple(map(stack, self.columns.names, map(tables.values, table)))
         return self.columns.row(self.collate(*tables.from_rows(list(map(_values, items)))))
 
 

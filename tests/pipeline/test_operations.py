@@ -240,7 +240,7 @@ def test_config_has_mindspores_defaults_and_loads_its_file(ms, tmp_path):
     script = """
 import importlib, json, sys
 config = importlib.import_module(sys.argv[1]).config
-names = [name for name in dir(config) if name.startswith("get_") and name not in ("get_fusing", "get_num_parallel_workers")]
+names = {name for name in dir(config) if name.startswith("get_")} - {"get_fusing", "get_num_parallel_workers"}
 print(json.dumps({name: getattr(config, name)() for name in names}))
 """
     ours, theirs = (

@@ -52,7 +52,7 @@ class _Batches:
         def cut(wanted: slice, table: Table) -> Table:
             pairs = list(zip(batches[wanted], bounds[wanted], strict=True))
             return [
-                [self.collate(number, column[low:high], rows) for rows, (low, high) in pairs]
+                [self.collate(number, column[low:high], rows, load.run.buffers.empty) for rows, (low, high) in pairs]
                 for number, column in enumerate(table)
             ]
 
@@ -170,7 +170,7 @@ class BucketBatch(Node):
 
     def _batches(self, run: Run, lap: Lap) -> Stream:
         inputs = self.child.column_numbers("bucket_batch_by_length", self.inputs)
-        recipes = run.keep(
+        recipes: list[Any] = run.keep(
             (self.id, Recipe), lambda: [c and Recipe(_Batches(c), "batch {}".format) for c in self.collates]
         )
         buckets: list[list[Tickets]] = [[] for _ in self.sizes]
