@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import translate
-from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from mslaunch import storage
 from mslaunch.pipeline.checks import check_choice, check_type
-from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.errors import DataError, PipelineWarning
 from mslaunch.pipeline.sources.folders import MissingFolder, is_junk
+from mslaunch.pipeline.sources.formats import parse_lines
+from mslaunch.pipeline.sources.lines import read_lines
 from mslaunch.storage import reading
 from mslaunch.storage.errors import IsFolder
 from mslaunch.storage.snapshot import Snapshot, snapshot
@@ -22,6 +23,9 @@ from mslaunch.storage.urls import as_prefix, normalise
 ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z")
 NAMES_SHOWN = 8
 FOLDERS_SEARCHED = 32
+PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
+
+Row = TypeVar("Row")
 
 
 def choose(name: str, value: Any, default: Any, choices: Any) -> Any:
@@ -32,20 +36,13 @@ def choose(name: str, value: Any, default: Any, choices: Any) -> Any:
     return value
 
 
-@contextmanager
-def parsing(place: str, expected: str) -> Iterator[None]:
-    """Blame a file for what goes wrong while its contents are picked apart."""
-    try:
-        yield
-    except DataError:
-        raise
-    except (ValueError, LookupError, TypeError, ArithmeticError, EOFError, RecursionError) as error:
-        raise damaged(place, expected, error) from None
+def within(below: str, name: str) -> str:
+    return f"{below}/{name}" if below else name
 
 
-def damaged(place: str, expected: str, found: Any) -> DataError:
-    found = f"no {found}" if isinstance(found, KeyError) else found
-    return DataError(f"{place} is damaged. Expected {expected}; found: {found!s:.200}. Mend it or download it again.")
+def folder_by_folder(name: str) -> str:
+    """A sort key by which "a/" comes before "a-b/"."""
+    return name.replace("/", "\0")
 
 
 def _matcher(pattern: str) -> re.Pattern[str]:
@@ -58,6 +55,14 @@ class Folder:
     def __init__(self, who: str, url: Any) -> None:
         check_type(f"{who}: dataset_dir", url, str, os.PathLike)
         self.who, self.url = who, normalise(url)
+        self._listings: dict[str, Snapshot] = {}
+
+    @classmethod
+    def around(cls, who: str, annotation_file: Any) -> tuple["Folder", str]:
+        """A file's folder, and its name there."""
+        check_type(f"{who}: annotation_file", annotation_file, str, os.PathLike)
+        parent, _, name = normalise(annotation_file).rpartition("/")
+        return cls(who, parent or "/"), name
 
     def path(self, name: str) -> str:
         return as_prefix(self.url) + name if name else self.url
@@ -78,26 +83,27 @@ class Folder:
                 return found
         raise self.missing(*patterns)
 
-    def listing(self, below: str = "") -> Snapshot:
+    def listing(self, below: str, expected: str = "*") -> Snapshot:
         if below not in self._listings:
             try:
                 self._listings[below] = snapshot(self.path(below))
             except (FileNotFoundError, NotADirectoryError):
-                raise self.missing(f"{below}/" if below else "*") from None
+                raise self.missing(within(below, expected)) from None
         return self._listings[below]
 
-    @cached_property
-    def _listings(self) -> dict[str, Snapshot]:
-        return {}
-
     def walk(self, below: str, pattern: str) -> list[str]:
-        """Files in `below` that match at just the pattern's depth, named from there and in order folder by folder."""
-        match, depth = _matcher(pattern).match, pattern.count("/")
-        keys = [key for key in self.listing(below).keys if key.count("/") == depth and match(key)]
-        keys = [key for key in keys if not any(map(is_junk, key.split("/")))]
-        if not keys:
-            raise self.missing(f"{below}/{pattern}".lstrip("/"))
-        return sorted(keys, key=lambda key: key.replace("/", "\0"))
+        """The files in `below` that match at just the pattern's depth, named from there, in order folder by folder.
+
+        One picture suffix stands for all, in any letter case.
+        """
+        stem, suffix = os.path.splitext(pattern)
+        match, depth = _matcher(f"{stem}.*").match, pattern.count("/")
+        suffixes = PICTURES if suffix in PICTURES else suffix
+        keys = self.listing(below, pattern).keys
+        found = [key for key in keys if key.count("/") == depth and key.lower().endswith(suffixes) and match(key)]
+        if not (found := [key for key in found if not any(map(is_junk, key.split("/")))]):
+            raise self.missing(within(below, pattern))
+        return sorted(found, key=folder_by_folder)
 
     def find(self, name: str) -> Span | None:
         try:
@@ -115,13 +121,32 @@ class Folder:
     def read(self, name: str) -> bytes:
         return reading.read([self.file(name)])[0]
 
+    def present(self, names: Sequence[str]) -> list[str]:
+        """Those of a dataset's parts that are there, since people often fetch only some."""
+        found = [name for name in names if self.find(name)]
+        if not found:
+            raise self.missing(*names)
+        if absent := [name for name in names if name not in found]:
+            self.warn(f"reading without {', '.join(absent)}, which it lacks")
+        return found
+
+    def lines(self, name: str, keep_empty: bool = False) -> Iterator[tuple[int, str]]:
+        return read_lines(self.file(name).url, keep_empty=keep_empty)
+
+    def rows(self, name: str, expected: str, parse: Callable[[str], Row], skip: int = 0) -> Iterator[Row]:
+        """`parse` of each line that is not blank, after the first `skip` of them."""
+        return parse_lines(self.path(name), islice(self.lines(name), skip, None), expected, parse)
+
+    def warn(self, message: str) -> None:
+        warnings.warn(f"{self.who}: {self.url}: {message}.", PipelineWarning, stacklevel=2)
+
     def missing(self, *expected: str) -> DataError:
         wanted, found = " or ".join(expected), self.names()
         if not found:
             return MissingFolder(f"{self.who}: expected {wanted} in {self.url}, which is empty or is not a folder.")
         # Show the deepest folder that is as expected, since that is where the layout goes astray.
-        below, *rest = "", *expected[0].split("/")[:-1]
-        for part in rest:
+        below = ""
+        for part in expected[0].split("/")[:-1]:
             if f"{part}/" not in found:
                 break
             below += f"{part}/"

@@ -90,9 +90,9 @@ class RandomDataset(Loader):
         if schema is None:
             fields = _drawn_fields(rng)
         else:
-            from mslaunch.pipeline.schema import Schema
+            from mslaunch.pipeline.schema import as_schema
 
-            schema = schema if isinstance(schema, Schema) else Schema(schema)
+            schema = as_schema(schema)
             fields, total_rows = list(map(_declared_field, schema.columns)), total_rows or schema.num_rows
         by_name = {field.name: field for field in fields}
         names = column_names("RandomDataset: the columns", columns_list or list(by_name))

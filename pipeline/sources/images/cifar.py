@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mslaunch.pipeline.loader import Loader
+from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.sources.arrays import Arrays
+from mslaunch.pipeline.sources.formats import damaged, parsing
 from mslaunch.pipeline.sources.images import pickles
-from mslaunch.pipeline.sources.layout import Folder, choose, damaged, parsing
+from mslaunch.pipeline.sources.layout import Folder, choose
+from mslaunch.pipeline.sources.signatures import Parts
 
 PIXELS = 3 * 32 * 32
 
@@ -66,22 +68,11 @@ def _interleaved(rows: np.ndarray) -> np.ndarray:
     return np.stack(list(rows.reshape(len(rows), 3, 32, 32).swapaxes(0, 1)), axis=-1)
 
 
-class _Cifar(Loader):
+class _Cifar(Parts):
     _kind: Cifar
 
-    def __init__(
-        self,
-        dataset_dir: str,
-        usage: str | None = None,
-        num_samples: int | None = None,
-        num_parallel_workers: int | None = None,
-        shuffle: bool | None = None,
-        sampler: Any = None,
-        num_shards: int | None = None,
-        shard_id: int | None = None,
-        cache: Any = None,
-    ) -> None:
-        super().__init__(Arrays(read_cifar(type(self).__name__, dataset_dir, usage, self._kind)), locals())
+    def _open(self, folder: Folder, usage: str) -> Source:
+        return Arrays(read_cifar(folder.who, folder.url, usage, self._kind))
 
 
 class Cifar10Dataset(_Cifar):

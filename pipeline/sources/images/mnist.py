@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.sources.arrays import Arrays
-from mslaunch.pipeline.sources.layout import Folder, choose, damaged, parsing
+from mslaunch.pipeline.sources.formats import damaged, parsing
+from mslaunch.pipeline.sources.layout import Folder, choose
+from mslaunch.pipeline.sources.signatures import Parts
 
 MOST_UNPACKED_BYTES = 1 << 30  # EMNIST's largest file has 547 MB
 IDX_TYPES = {0x08: np.dtype(np.uint8), 0x0C: np.dtype(">i4")}
@@ -57,6 +60,8 @@ def _read_pairs(folder: Folder, prefix: str, wide: bool = False) -> tuple[np.nda
     """Every image file that starts with `prefix`, and its labels. `wide` labels are QMNIST's rows of eight."""
     names = folder.matching(f"{prefix}-images*idx3-ubyte*")
     stems = sorted({name[: name.index("idx3-ubyte")] for name in names})
+    if wide:
+        stems.sort(key=lambda stem: "train" not in stem)
     images, labels = [], []
     for stem in stems:
         image_name = _unpacked_if_there(folder, f"{stem}idx3-ubyte")
@@ -82,20 +87,9 @@ def read_mnist(who: str, dataset_dir: Any, usage: str | None = None) -> dict[str
     return {"image": images, "label": labels}
 
 
-class _Mnist(Loader):
-    def __init__(
-        self,
-        dataset_dir: str,
-        usage: str | None = None,
-        num_samples: int | None = None,
-        num_parallel_workers: int | None = None,
-        shuffle: bool | None = None,
-        sampler: Any = None,
-        num_shards: int | None = None,
-        shard_id: int | None = None,
-        cache: Any = None,
-    ) -> None:
-        super().__init__(Arrays(read_mnist(type(self).__name__, dataset_dir, usage)), locals())
+class _Mnist(Parts):
+    def _open(self, folder: Folder, usage: str) -> Source:
+        return Arrays(read_mnist(folder.who, folder.url, usage))
 
 
 class MnistDataset(_Mnist):
