@@ -107,12 +107,12 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 resume(options.scratch or Path(folder))
         else:
-            # On two cores one worker is MindSpore's best for small rows, and two for heavy ones.
-            rest = [case, "2" if case == "generator" else "1"]
-            contenders = {
-                "MindSpore": [options.peer_python, __file__, "--contend", "mindspore.dataset", *rest],
-                "mslaunch": [sys.executable, __file__, "--contend", "mslaunch.pipeline", *rest],
-            }
+            peer = [options.peer_python, __file__, "--contend", "mindspore.dataset", case]
+            ours = [sys.executable, __file__, "--contend", "mslaunch.pipeline", case]
+            # MindSpore's better setting goes first, as the peer. On two cores that is one worker for heavy rows.
+            counts = ("1", "2") if case == "generator" else ("2", "1")
+            contenders = {f"MindSpore, workers={count}": [*peer, count] for count in counts}
+            contenders["mslaunch"] = [*ours, "2" if case == "generator" else "1"]
             compare(TITLES[case], contenders, options.rounds)
 
 

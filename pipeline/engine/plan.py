@@ -61,8 +61,8 @@ class Node:
     def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Iterator[tuple[Node, Lap, np.ndarray]]:
         """Which positions of which sources' orders the given positions of this node's stream came from."""
         raise DataError(
-            f"A pipeline with {type(self).__name__.lower()} cannot resume in mid-epoch on another number of ranks or with "
-            "another batch size. Resume it as it was saved, or from a state saved between epochs."
+            f"A pipeline with {type(self).__name__.lower()} cannot resume in mid-epoch on another number of ranks "
+            "or with another batch size. Resume it as it was saved, or from a state saved between epochs."
         )
 
     def identity(self) -> object:

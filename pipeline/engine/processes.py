@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.pipeline.engine.heap import keep_freed_memory
 from mslaunch.pipeline.errors import WorkerDied
 
 SHARED_FROM_BYTES = 32 * 1024
-KEPT_HEAP_BYTES = 31 << 20
 PARENT_CHECK_SECONDS = 1
 
 
@@ -28,9 +28,6 @@ class _Channel:
 
     def __init__(self, pipe: Any, shared: int | None) -> None:
         self.pipe, self.shared = pipe, shared
-        # glibc returns freed memory to the system until it has seen a block this large freed. Rows would then
-        # always land in fresh pages, and faulting those in costs more than copying them.
-        np.empty(KEPT_HEAP_BYTES, np.uint8)
 
     def send(self, message: Any) -> None:
         sizes: list[int] = []
@@ -64,6 +61,7 @@ def _serve(function: Callable[[Any], Any], pipe: Any, shares: bool, parent: int)
     # Ctrl-C and preemption reach the whole process group. The parent may want one more batch, and ends us itself.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    keep_freed_memory()
     channel = _Channel(pipe, reduction.recv_handle(pipe) if shares else None)
     try:
         while os.getppid() == parent:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mslaunch.pipeline.engine.buffers import Buffers
+from mslaunch.pipeline.engine.heap import keep_freed_memory
 from mslaunch.pipeline.engine.randomness import derive
 from mslaunch.pipeline.engine.settings import current_seed, settings
 from mslaunch.pipeline.engine.timings import Ledger
@@ -58,6 +59,7 @@ class Seeds(NamedTuple):
 
 class Run:
     def __init__(self, workers: int = 1, measuring: bool = False) -> None:
+        keep_freed_memory()
         self.settings = copy.copy(settings)
         self.workers = workers
         self.measuring = measuring  # counts that are unknown are then found by reading

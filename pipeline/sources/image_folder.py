@@ -113,9 +113,9 @@ def _nothing_found(files: Snapshot, classes: list[str], extensions: Sequence[str
 
 
 class Decrypted(Source):
-    """A file source whose files a user's function reads, given each one's path."""
+    """A source whose files a user's function reads, given each one's path."""
 
-    def __init__(self, files: FileSource, decrypt: Callable[[str], bytes]) -> None:
+    def __init__(self, files: Source, decrypt: Callable[[str], bytes]) -> None:
         self._files, self._decrypt = files, decrypt
         self.columns = files.columns
         for name in ("labels", "class_indexing", "fingerprint", "describe"):
