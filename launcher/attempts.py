@@ -16,6 +16,7 @@ RETRIED = ("script", "lost", "preempted")
 _RETRY_SECONDS = 180  # after this, the retrying process is taken to be gone
 _HANDOVER_SECONDS = 3600  # an engine may pull an image before it answers
 _CLOCK_SKEW_SECONDS = 300
+_BACK_IN_TOUCH_SECONDS = 30
 _NODES_SHOWN = 64
 
 
@@ -49,6 +50,7 @@ class Observer:
         self._job, self._record = job, record
         self.launch = launch
         self.engine: Poll | None = None
+        self._first_missed: dict[float, float] = {}
 
     def status(self) -> Status:
         attempt = self._record.latest_attempt()
@@ -57,11 +59,12 @@ class Observer:
         launched, self.launch = next(((earlier, launch) for earlier, launch in launches if launch), (attempt, None))
         engine = self.ask_engine()  # before the record: an agent that has ended has written all that it will
         outcome, nodes = attempt.outcome(), self._heartbeats(attempt)
-        outcome = outcome or self._judge(attempt, nodes)
+        if outcome is None and (launched == attempt or nodes):  # otherwise its launch is being written just now
+            outcome = self._judge(attempt, nodes)
         if outcome is None:
             started = any("running" in node.phases for node in nodes)
             warnings = [warning for node in nodes for warning in node.warnings]
-            reason = engine.reason if engine and engine.state != "running" else ""
+            reason = engine.reason if engine and engine.state in ("pending", "failing") else ""
             return self.describe(
                 attempt, state="running" if started else "pending", nodes=nodes, warnings=warnings, reason=reason
             )
@@ -121,17 +124,19 @@ class Observer:
             beat = attempt.heartbeat(engine.node or 0)
             kept = f" What it had not uploaded may be in {beat.folder} on {beat.host}." if beat else ""
             reason = (engine.reason or "The engine ended the job without a word from its agents.") + kept
-            stop = Stop(cause="lost" if nodes else "engine", reason=reason, lost_node=engine.node)
+            stop = Stop(
+                cause="lost" if nodes or engine.node is not None else "engine", reason=reason, lost_node=engine.node
+            )
             if engine.state == "failing" and nodes:
                 if recorded is None or (recorded.lost_node is None and engine.node is not None):
                     attempt.put_stop(recorded.model_copy(update={"lost_node": engine.node}) if recorded else stop)
                 return self._silence(attempt, nodes)
             cancelled = recorded is not None and recorded.cause == "cancelled"
-            return self._give_up(attempt, stop.model_copy(update={"cause": "cancelled"}) if cancelled else stop)
+            return self.give_up(attempt, stop.model_copy(update={"cause": "cancelled"}) if cancelled else stop)
         if nodes:
             return self._silence(attempt, nodes)
         if recorded and recorded.cause == "cancelled":
-            return self._give_up(attempt, CANCELLED)
+            return self.give_up(attempt, CANCELLED)
         sent = self.launch is not None and self.launch.handle is not None
         if not sent and time.time() > (self.launch or self._job).time + _HANDOVER_SECONDS:
             return Outcome(stop=Stop(cause="engine", reason="The submitter went away before the engine had the job."))
@@ -145,10 +150,14 @@ class Observer:
             return None
         silent = next((node for node in nodes if node.phase != "done"), last)
         stop = attempt.stop() or lost_node(silent.node, spec, silent)
-        # Only the submitting machine makes it final: another one's clock could end a healthy job.
-        return self._give_up(attempt, stop) if self.reaches_engine else Outcome(stop=stop, time=last.time)
+        if not self.reaches_engine:  # nothing is written: this machine's clock could end a healthy job
+            return Outcome(stop=stop, time=last.time)
+        # The engine still has the job. If the store was down until just now, the agents need a moment to be heard.
+        watched = time.monotonic() - self._first_missed.setdefault(last.time, time.monotonic())
+        return self.give_up(attempt, stop) if watched > min(spec.heartbeat_timeout, _BACK_IN_TOUCH_SECONDS) else None
 
-    def _give_up(self, attempt: Attempt, stop: Stop) -> Outcome:
+    def give_up(self, attempt: Attempt, stop: Stop) -> Outcome:
+        """Record the attempt as over. An agent of it that is alive after all sees this, stops and uploads no more."""
         stored = [file for receipt in self._record.receipts() for file in receipt.files]
         attempt.put_stop(stop)
         outcome = attempt.outcome()

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 
 from mslaunch.launcher.attempts import Observer, start_attempt
 from mslaunch.launcher.endpoint import using_endpoint
-from mslaunch.launcher.entries import CANCELLED, LogLine, Status, Submission
+from mslaunch.launcher.entries import CANCELLED, LogLine, Status, Stop, Submission
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import agent_log, remember
 from mslaunch.launcher.processes import start_detached
@@ -91,7 +91,8 @@ class Job:
         if status.state == "succeeded":
             raise LaunchError(f"Job {self.id} has succeeded, so there is nothing to resume. Submit it again instead.")
         with self._store():
-            self._observer.cancel_on_engine()
+            last = self._record.attempt(status.attempt)
+            self._observer.give_up(last, last.stop() or Stop(cause=status.cause or "lost", reason=status.reason))
             self._record.set_cancelled(False)
         self._launch(status.attempt + 1)
 

@@ -16,6 +16,7 @@ from mslaunch.launcher.compat import SITE_FOLDER, with_site_folder
 from mslaunch.launcher.entries import Submission
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import home
+from mslaunch.launcher.packing import file_sha256
 
 _INSTALL_SECONDS = 3600
 _PLATFORM_FILE = "pip-requirements.txt"
@@ -79,10 +80,7 @@ def with_requirements(python: str, job: Submission, code: Path, env: Mapping[str
     if described.returncode:
         raise LaunchError(f"requirements: cannot run {python}: {described.stderr.strip()}")
     version, folders = json.loads(described.stdout.splitlines()[-1])
-    refers_to_code = any(
-        line.lstrip().startswith(("-r", "-c", "-e", "--req", "--con", "--ed", ".")) or "/" in line for line in lines
-    )
-    key = json.dumps([python, version, folders, lines, job.code_digest if refers_to_code else None])
+    key = json.dumps([python, version, folders, lines, _referred_to(lines, code, job.code_digest)])
     folder = home() / "environments" / hashlib.sha256(key.encode()).hexdigest()[:16]
     folder.parent.mkdir(parents=True, exist_ok=True)
 
@@ -95,6 +93,24 @@ def with_requirements(python: str, job: Submission, code: Path, env: Mapping[str
             log.note(f"Installing requirements into {folder}")
             _install(python, folders, folder, arguments, code, env, log)
     return [str(folder / "bin/python"), python]
+
+
+def _referred_to(lines: list[str], code: Path, code_digest: str) -> list[str]:
+    """Checksums of the wheels, folders and further lists in the code that requirements name."""
+    checksums, seen, queue = [], set(), [(code, line) for line in lines]
+    for folder, line in queue:
+        words = line.partition("#")[0].replace("=", " ").split()
+        names = [word.partition("[")[0] for word in words if "." in word or "/" in word]
+        for path in (Path(os.path.normpath(base / name)) for name in names for base in (folder, code)):
+            if path in seen or not os.path.exists(path):
+                continue
+            if words[0] in ("-e", "--editable"):
+                raise LaunchError(f"requirements: {line.strip()!r} would point into one attempt's folder. Drop the -e.")
+            seen.add(path)
+            checksums.append(code_digest if path.is_dir() else file_sha256(path))
+            if path.suffix in (".txt", ".in") and path.is_file():
+                queue += [(path.parent, inner) for inner in path.read_text(errors="replace").splitlines()]
+    return checksums
 
 
 def _install(

@@ -118,24 +118,21 @@ class Node:
         """`since` is when the trouble began: processes that were gone before then closed their files in peace."""
         self._script_ended.set()
         self._enter("stopping")
-        files = self._outputs.scan()
-        self._ranks.look()
-        disturbed = self._ranks.writing_since(since)
-        still_running = all(code is None for code in self._ranks.exit_codes().values())
-        self._ranks.terminate()
+        with self._ranks.terminating():
+            files = self._outputs.scan()
+            self._ranks.look()
+            disturbed = self._ranks.writing_since(since)
+            none_failed = not any(self._ranks.exit_codes().values())
         after_a_death = self._peers.stop is not None and self._peers.stop.cause in ("script", "lost", "setup")
         grace = min(self._spec.grace_period, _GRACE_AFTER_A_DEATH) if after_a_death else self._spec.grace_period
         deadline = time.monotonic() + grace
         while self._ranks.look() and time.monotonic() < deadline and not self._peers.forced:
             time.sleep(0.05)
         killed = self._ranks.kill()
-        codes = [code or 0 for code in self._ranks.exit_codes().values()]
-        return Interruption(
-            cut_off=self._ranks.writing_since(since) if killed or max(codes) > 128 else set(),
-            disturbed=disturbed,
-            earlier=files if still_running else {},
-            crashed=bool(killed or any(codes)),
-        )
+        crashed = killed or not (none_failed and self._ranks.scripts_exited_0())
+        by_signal = killed or any(code and code > 128 for code in self._ranks.exit_codes().values())
+        cut_off = self._ranks.writing_since(since) if crashed and by_signal else set()
+        return Interruption(cut_off, disturbed, files if none_failed else {}, crashed)
 
     def _stop_leftovers(self) -> Interruption | None:
         """Helpers such as multiprocessing's, and MindSpore's scheduler, leave by themselves in a moment."""

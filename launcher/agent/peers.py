@@ -24,7 +24,7 @@ class Peers:
         self._beat_seconds = min(15.0, spec.heartbeat_timeout / 4)
         self._wake = threading.Event()
         self._beating = threading.Lock()
-        self._last_change: dict[int, tuple[object, float]] = {}
+        self._unchanged: dict[int, tuple[object, int]] = {}
         self._lost: set[int] = set()
         self._unannounced: Stop | None = None
         self._closed = False
@@ -74,6 +74,8 @@ class Peers:
 
     def conclude(self, own: Outcome) -> Outcome:
         """Record how this node ended. Node 0 then waits for the rest, and records and returns the attempt's outcome."""
+        if self._unannounced:
+            self._exchange_stop()
         if self._node:
             self._attempt.put_node_outcome(self._node, own)
         else:
@@ -137,7 +139,7 @@ class Peers:
                     next_beat = now + self._beat_seconds
                     self._look_for_lost_nodes()
             except STORE_ERRORS:
-                self._last_change.clear()  # an outage silences every node, and is none's death
+                self._unchanged.clear()  # an outage silences every node, and is none's death
                 time.sleep(self._poll_seconds)
             self._wake.wait(0.2)
 
@@ -158,7 +160,7 @@ class Peers:
         self._unannounced = None
 
     def _look_for_lost_nodes(self) -> None:
-        """Silence is timed on this node's own clock, so the nodes' clocks need not agree."""
+        """Silence is counted in this node's own looks, so neither clocks nor a slow store can fake it."""
         if self._spec.nodes == 1:
             return
         versions: dict[int, object]
@@ -167,11 +169,11 @@ class Peers:
             versions = {0: leader.time} if leader else {}
         else:
             versions = {node: version for node, version in self._attempt.heartbeat_versions().items() if node}
-        now = time.monotonic()
         for node, version in versions.items():
-            if node not in self._last_change or self._last_change[node][0] != version:
-                self._last_change[node] = version, now
-        silent = {node for node, (_, since) in self._last_change.items() if now - since > self._spec.heartbeat_timeout}
+            earlier, looks = self._unchanged.get(node, (None, 0))
+            self._unchanged[node] = version, looks + 1 if version == earlier else 0
+        most = self._spec.heartbeat_timeout / self._beat_seconds
+        silent = {node for node, (_, looks) in self._unchanged.items() if looks >= most}
         if silent - self._lost:
             for node in sorted(silent - self._lost - self._attempt.finished_nodes()):
                 self.report(lost_node(node, self._spec, self._attempt.heartbeat(node)))

@@ -9,7 +9,7 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import psutil
@@ -47,6 +47,8 @@ class Ranks:
         self._lock = threading.RLock()
         self._next_look = 0.0
         self._agents_own: set[int] = set()
+        self._scripts: list[int] = []
+        self._adopted_codes: dict[int, int | None] = {}
 
     def start(self, commands: Mapping[int, Command]) -> None:
         quiet = subprocess.DEVNULL
@@ -109,7 +111,8 @@ class Ranks:
             self._members = [process for process in found.values() if is_alive(process)]
             for pid in found.keys() - sessions - {process.pid for process in self._members}:
                 with contextlib.suppress(ChildProcessError):
-                    os.waitpid(pid, os.WNOHANG)
+                    reaped, status = os.waitpid(pid, os.WNOHANG)
+                    self._adopted_codes[pid] = os.waitstatus_to_exitcode(status) if reaped else None
             now, groups = time.monotonic(), set()
             self._writing = {pid: seen for pid, seen in self._writing.items() if seen[1]}
             for process in self._members:
@@ -133,8 +136,12 @@ class Ranks:
         with self._lock:
             return {file for seen, files in self._writing.values() if seen >= moment for file in files}
 
-    def terminate(self) -> None:
-        """SIGTERM for the script, also behind shells, but not for its workers: it needs them to finish its step."""
+    @contextlib.contextmanager
+    def terminating(self) -> Iterator[None]:
+        """SIGTERM for the script, also behind shells, but not for its workers: it needs them to finish its step.
+
+        It is held still during the block, so that what is seen there is exactly what the signal finds.
+        """
         members = {process.pid: process for process in self.look()}
         parents, names = {}, {}
         for pid, process in members.items():
@@ -146,7 +153,18 @@ class Ranks:
             return parent not in names or (names[parent] in _WRAPPERS and is_outermost(parent))
 
         chosen = [members[pid] for pid in sorted(names) if names[pid] not in _FILTERS and is_outermost(pid)]
-        _send(chosen, signal.SIGTERM)
+        self._scripts = [process.pid for process in chosen if names[process.pid] not in _WRAPPERS]
+        _send(chosen, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            _send(chosen, signal.SIGTERM)
+            _send(chosen, signal.SIGCONT)
+
+    def scripts_exited_0(self) -> bool:
+        """After `terminating`. A shell's exit code says only that it was signalled, so this asks for the script's."""
+        codes = self._adopted_codes | {process.pid: process.poll() for process in self._ranks.values()}
+        return all(codes.get(pid) == 0 for pid in self._scripts or codes)
 
     def kill(self) -> bool:
         """Whether anything was left to kill."""

@@ -17,7 +17,7 @@ from mslaunch.launcher.home import home
 from mslaunch.launcher.job import require_secrets
 from mslaunch.launcher.packing import unpack_code
 from mslaunch.launcher.record import Attempt
-from mslaunch.storage import files, journal, mount_table
+from mslaunch.storage import files, journal, mount_table, other_clients
 from mslaunch.storage.mounting import Mount
 from mslaunch.storage.settings import cache_folder, format_size
 from mslaunch.storage.snapshot import Snapshot
@@ -60,6 +60,7 @@ class Stage:
             **contract.job_variables(self._job, self._attempt.number, workspace),
             **contract.prepare_c2net(spec, workspace),
             **mount_table.announce(mounts),
+            **other_clients.variables(),
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
             journal.VARIABLE: str(self.journal),
         }
@@ -80,7 +81,7 @@ class Stage:
         spec, workspace = self._spec, self._workspace
         own = spec.env | python_variables(self._pythons, workspace.folder / "shims", self._env | spec.env)
         argv = contract.command_line(spec, workspace)
-        texts = [*os.environ.values(), *own.values(), *argv]
+        texts = [*self._env.values(), *own.values(), *argv]
         mentioned = [path for text in texts for path in re.findall(r"(?<![\w.])/[^\s:=\"';]+", text)]
         mentioned += [
             str(home()),

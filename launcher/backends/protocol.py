@@ -60,7 +60,7 @@ class Run:
 class Poll:
     """The engine's view. Whether the job succeeded is for the record to say.
 
-    `failing`: a node died or can never start, and others may still be running; `node` names it if known.
+    `failing`: a node died or can never start, and others may still be running. `node` names one that died.
     `ended`: no agent runs or will run, or the engine has forgotten the job.
     `reason`: the engine's own words. When `ended`, add the agent's last output, in case the store is down.
     """

@@ -92,7 +92,8 @@ def test_moxing_works_under_each_of_its_names_and_in_a_subprocess(run, tmp_path)
         from moxing.framework.file import file_io
         file_io._NUMBER_OF_PROCESSES = 1
         assert moxing.framework.file.copy is mox.file.copy
-        subprocess.run([sys.executable, "-c", f"import moxing; moxing.file.copy_parallel({PHOTOS!r}, 'copy')"], check=True)
+        child = f"import moxing; moxing.file.copy_parallel({PHOTOS!r}, 'copy')"
+        subprocess.run([sys.executable, "-c", child], check=True)
     """
     run(script)
     assert len(list(tmp_path.glob("copy/*/*.jpg"))) == 16

@@ -155,7 +155,7 @@ def test_the_environment_on_path_is_used_and_borrows_mslaunch(project, tmp_path,
     script = """
         import sitecustomize, subprocess
         assert not [name for name in sys.modules if name.startswith("mslaunch")]
-        child = "import moxing, mindspore.dataset as ds; print(moxing.file.copy.__module__, ds.RandomSampler.__module__)"
+        child = "import moxing, mindspore.dataset as d; print(moxing.file.copy.__module__, d.RandomSampler.__module__)"
         subprocess.run([sys.executable, "-c", child], check=True)
         print(sys.executable, sitecustomize.MARK)
     """

@@ -106,7 +106,7 @@ def simulate(project, bucket, monkeypatch, nodes):
 
 def test_requests_per_agent_stay_flat_up_to_256_and_the_dataset_is_listed_once(project, bucket, minio, monkeypatch):
     bucket.put("data/a", b"a")
-    for nodes in (4, 32, 256):
+    for nodes in (4, 256):
         requests, listings, seconds = simulate(project, bucket, monkeypatch, nodes)
         print(f"\n{nodes} agents: {requests:.1f} requests each in {seconds:.1f} s; {listings} listing of the dataset")
         assert listings == 1

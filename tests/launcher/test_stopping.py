@@ -4,11 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from support.jobs import agents_of, is_gone, log_of
-from support.servers import running, wait_until
+from support.servers import fault_proxy, free_port, running, wait_until
 
 # On SIGTERM it needs its worker and its output pipe, and a while, to finish its step.
 GRACEFUL = """
@@ -44,8 +45,10 @@ def pids_of(project, rank):
 def test_cancel_signals_the_script_behind_shells_and_a_pipe_but_not_its_workers(project):
     (project.code / "run.sh").write_text("#!/bin/sh\npython train.py | tee /dev/null\ntouch $SIGNALS/went-on\n")
     (project.code / "run.sh").chmod(0o755)
-    job = project.start(GRACEFUL, command="cd . && ./run.sh; true")
+    script = "    (OUT / 'model').write_text('an earlier and longer one')" + GRACEFUL
+    job = project.start(script, command="cd . && ./run.sh; true", upload_interval=0.1)
     project.await_signal("ready")
+    wait_until((project.out / "model").exists, "the first upload")
     job.cancel()
     assert job.wait(60).state == "cancelled"
     assert (project.out / "model").read_text() == "saved" and "saving" in log_of(job)
@@ -127,3 +130,24 @@ def test_a_killed_agent_takes_its_ranks_along_and_the_job_fails(project):
 def test_a_script_that_the_engine_signals_too_and_that_exits_0_has_not_succeeded(project):
     status, _ = project.run(command="kill -TERM $PPID; exit 0")
     assert (status.state, status.cause) == ("failed", "preempted")
+
+
+@pytest.mark.slow
+def test_an_outage_longer_than_the_heartbeat_timeout_loses_no_node(project, bucket):
+    script = "(SIGNALS / str(RANK)).touch()\nwhile not (SIGNALS / 'end').exists(): time.sleep(0.05)"
+    port = free_port()
+    with fault_proxy(bucket.server.endpoint, "--listen", port) as endpoint:
+        keys = {"outputs": [{"url": bucket.url("out")}], "storage": {"endpoint": endpoint}}
+        job = project.start(script, nodes=2, heartbeat_timeout=6, **keys)
+        project.await_signal("1")
+    time.sleep(7)
+    with fault_proxy(bucket.server.endpoint, "--listen", port):
+        assert job.status().state == "running"
+        (project.signals / "end").touch()
+        assert job.wait(60).state == "succeeded"
+
+
+def test_a_node_that_cannot_stage_stops_the_others(project):
+    job = project.start(nodes=2, requirements="absent.txt")
+    status = job.wait(60)
+    assert (status.state, status.cause) == ("failed", "setup") and "no file 'absent.txt'" in status.reason
