@@ -82,10 +82,10 @@ async def fetch(cache: Cache | None, wanted: Wanted) -> bytes:
 
     try:
         if version.size <= FETCHED_WHOLE or len(part) == version.size:
-            return await _once(cache, wanted.entry(), version.size, part, whole)
+            return await fetch_once(cache, wanted.entry(), version.size, part, whole)
         one_block = functools.partial(download.fetch_range, store, key, version)
         pieces = await together(
-            _once(cache, wanted.entry(number), len(block), piece, functools.partial(one_block, block))
+            fetch_once(cache, wanted.entry(number), len(block), piece, functools.partial(one_block, block))
             for number, block, piece in wanted.blocks()
         )
         return b"".join(pieces)
@@ -93,7 +93,9 @@ async def fetch(cache: Cache | None, wanted: Wanted) -> bytes:
         raise NotFound(f"{store.name}/{key} was removed after it was listed or opened.") from None
 
 
-async def _once(cache: Cache | None, name: str, size: int, part: range, get: Callable[[], Awaitable[bytes]]) -> bytes:
+async def fetch_once(
+    cache: Cache | None, name: str, size: int, part: range, get: Callable[[], Awaitable[bytes]]
+) -> bytes:
     if cache is None or size > cache.limit:
         return (await get())[part.start : part.stop]
     async with cache.locks.claim(name, "a download into the cache"):
@@ -131,3 +133,6 @@ async def place(cache: Cache, store: Store, key: str, version: Version, path: st
         else:
             with cache.writing(name, version.size, path) as file:
                 await download.fetch_into(store, key, version, file, progress)
+
+
+_once = fetch_once

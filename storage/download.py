@@ -15,7 +15,7 @@ from mslaunch.storage.spans import Version
 from mslaunch.storage.stores import Details, Store
 
 CHUNK = 4 * MIB
-LARGEST_CHUNK = 20 * MIB  # long requests cost both ends less, and short ones lose less to a fault
+LARGEST_CHUNK = 16 * MIB  # long requests cost both ends less, and short ones lose less to a fault
 WINDOW_BYTES = 80 * MIB
 MOST_READS = 8
 USUAL_PART_SIZES = [size * MIB for size in (8, 5, 16, 50, 64, 9, 10, 15, 32, 100, 128, 256, 512, 1024)]

@@ -86,7 +86,7 @@ class Staged:
         attempt = 0
         while not (staged := cls.take(path, "/" * attempt)):
             attempt += 1
-        staged.file.truncate(0)
+        staged.cut_to(0)
         return staged
 
     @classmethod
@@ -116,6 +116,10 @@ class Staged:
                 os.close(descriptor)
             if descriptor != -2:
                 del _staging[hidden]
+
+    def cut_to(self, size: int) -> None:
+        if size != self.size_found:  # ext4 writes a truncated file out when it is closed, which is slow
+            self.file.truncate(size)
 
     def commit(self, mode: int | None = None) -> None:
         try:

@@ -118,8 +118,7 @@ async def _download(store: Store, key: str, version: Version, path: str, progres
         data, fetched = await download.fetch(store, key, version, progress)
         staged, _ = await _stage(path)
         try:
-            if staged.size_found:
-                staged.file.truncate(0)
+            staged.cut_to(0)
             staged.file.write(data)
             staged.commit()
         finally:
@@ -132,7 +131,7 @@ async def _download(store: Store, key: str, version: Version, path: str, progres
             progress(version.size)
             return Moved(version.size, checksum)
         have = staged.size_found if staged.size_found <= version.size else 0
-        staged.file.truncate(have)
+        staged.cut_to(have)
         fetched = await download.fetch_into(store, key, version, staged.file, progress, have)
         await in_thread(staged.commit)
     except (ConnectionError, asyncio.CancelledError):
@@ -154,7 +153,7 @@ async def _copy_file(descriptor: int, source: str, path: str, progress: Progress
         staged.file.write(data)
 
     try:
-        staged.file.truncate(0)
+        staged.cut_to(0)
         for part in checksums.cut(status.st_size, download.CHUNK):
             await in_thread(copy, part)
             progress(len(part))
@@ -169,7 +168,7 @@ async def _between_stores(
 ) -> Moved:
     from mslaunch.storage.stores.s3 import S3Store
 
-    if not (isinstance(origin, S3Store) and isinstance(store, S3Store)):
+    if not (isinstance(origin, S3Store) and isinstance(store, S3Store) and store.can_copy_from(origin)):
         with tempfile.TemporaryFile() as spool:
             fetched = await download.fetch_into(origin, source, version, spool)
             spool.flush()

@@ -27,9 +27,9 @@ def use_endpoint(url: str) -> None:
     os.environ.pop("AWS_ENDPOINT_URL_S3", None)
 
 
-def endpoint() -> Endpoint:
+def endpoint(address: str | None = None) -> Endpoint:
     get = os.environ.get
-    address = get("AWS_ENDPOINT_URL_S3") or get("AWS_ENDPOINT_URL") or get("S3_ENDPOINT")
+    address = address or get("AWS_ENDPOINT_URL_S3") or get("AWS_ENDPOINT_URL") or get("S3_ENDPOINT")
     if not address:
         raise NoEndpoint(
             "No endpoint is set for s3:// and obs:// URLs. Set AWS_ENDPOINT_URL, or `storage.endpoint` in job.yaml, "

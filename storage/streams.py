@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Any
 
-from mslaunch.storage import checksums, loop, reading, upload
+from mslaunch.storage import checksums, journal, loop, reading, upload
 from mslaunch.storage.cached import BLOCK, FETCHED_WHOLE
 from mslaunch.storage.errors import StorageError
 from mslaunch.storage.local import Staged
@@ -180,7 +180,8 @@ class ObjectWriter(Writer):
             if room:
                 data = data[self._buffer.write(data[:room]) :]
             else:
-                self._send_part()
+                with journal.watching("", self.name):
+                    self._send_part()
 
     def _send_part(self) -> None:
         if len(self._digests) == checksums.MOST_PARTS:
@@ -205,6 +206,11 @@ class ObjectWriter(Writer):
         )
 
     def _commit(self) -> None:
+        with journal.watching("", self.name) as arrived:
+            self._finish()
+            arrived.append(self.name)
+
+    def _finish(self) -> None:
         if not self._digests:
             loop.run(upload.put(self._upload.store, self._upload.key, self._buffer.getvalue()))
             return

@@ -4,12 +4,13 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from mslaunch.storage import files, folders, local, loop, stores
+from mslaunch.storage import files, folders, journal, local, loop, stores
 from mslaunch.storage.copier import Copier, FolderCopy, Report
 from mslaunch.storage.errors import BadKeys, CopyFailed, Denied, Refused
 from mslaunch.storage.movers import Place
 from mslaunch.storage.progress import progress_bar
-from mslaunch.storage.urls import Location, is_local, join, normalise
+from mslaunch.storage.stores import Entry
+from mslaunch.storage.urls import Location, as_prefix, is_local, join, normalise
 
 
 def copy(
@@ -27,23 +28,35 @@ def copy(
     `only` picks keys. `delete` removes what the source lacks, once all else has been copied. With `missing_ok`, a
     missing source counts as an empty folder.
     """
-    entry = files.named_file(source)
-    origin, target = normalise(source), normalise(destination)
-    if entry is None:
-        return _copy_folder(origin, target, Copier(dry_run), delete, only, missing_ok, progress)
-    if delete:
-        raise Refused(f"{origin} is a file, and only a folder can be mirrored. Leave out --delete.")
+    copier = Copier(dry_run)
+    with contextlib.nullcontext([]) if dry_run else journal.watching(source, destination, only) as arrived:
+        entry = files.named_file(source)
+        origin, target = normalise(source), normalise(destination)
+        if entry and delete:
+            raise Refused(f"{origin} is a file, and only a folder can be mirrored. Leave out --delete.")
+        if entry:
+            if only is None or only(entry.key):
+                arrived.append(_copy_file(entry, origin, destination, copier, progress))
+            return copier.report
+        try:
+            return _copy_folder(origin, target, copier, delete, only, missing_ok, progress)
+        finally:
+            if journal.VARIABLE in os.environ:
+                arrived += [as_prefix(target) + file.key for file in (*copier.report.copied, *copier.report.unchanged)]
+
+
+def _copy_file(entry: Entry, origin: str, destination: Location, copier: Copier, progress: bool | None) -> str:
+    """Returns where it went."""
+    target, present = normalise(destination), None
     with _unless_write_only():
         if os.fspath(destination).endswith("/") or files.is_folder(target):
             target = join(target, entry.key)
-    copier = Copier(dry_run)
-    if _place(origin).identity() != _place(target).identity() and (only is None or only(entry.key)):
-        present = None
-        with _unless_write_only():
-            present = files.file_entry(target)
+    with _unless_write_only():
+        present = files.file_entry(target)
+    if _place(origin).identity() != _place(target).identity():
         with progress_bar(origin, entry.size, progress) as advance:
             loop.run(copier.file(entry, _place(origin), _place(target), present and present.version, advance))
-    return copier.report
+    return target
 
 
 @contextlib.contextmanager

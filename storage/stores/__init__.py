@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from mslaunch.storage import settings, urls
-from mslaunch.storage.errors import BadSetting
 from mslaunch.storage.spans import Version
+from mslaunch.storage.stores.signing import Keys
+
+_own_servers: dict[str, tuple[settings.Endpoint, Keys]] = {}
 
 
 class Entry(NamedTuple):
@@ -76,20 +78,29 @@ class Store(Protocol):
     async def abort_upload(self, key: str, upload: str) -> None: ...
 
 
+@functools.lru_cache(maxsize=256)
 def _other_scheme(scheme: str, bucket: str) -> Store:
-    raise BadSetting(f"{scheme}://{bucket}: {scheme}:// is not a kind of store. Use s3://, obs:// or a local path.")
+    from mslaunch.storage.stores.foreign import ForeignStore
+
+    return ForeignStore(scheme, bucket)
 
 
 @functools.lru_cache(maxsize=256)
-def _s3(scheme: str, bucket: str, endpoint: settings.Endpoint) -> Store:
+def _s3(scheme: str, bucket: str, endpoint: settings.Endpoint, keys: Keys | None = None) -> Store:
     from mslaunch.storage.stores.s3 import S3Store
 
-    return S3Store(scheme, bucket, endpoint)
+    return S3Store(scheme, bucket, endpoint, keys)
+
+
+def use_for_bucket(bucket: str, server: str, access: str, secret: str) -> None:
+    """Give one bucket a server and keys of its own, in this process and those forked from it."""
+    _own_servers[bucket] = settings.endpoint(server), Keys(access, secret, None)
 
 
 def locate(url: str) -> tuple[Store, str]:
     """The store and the key of a normalised URL."""
     scheme, bucket, key = urls.split(url)
     if scheme in ("s3", "obs"):
-        return _s3(scheme, bucket, settings.endpoint()), key
+        endpoint, keys = _own_servers.get(bucket) or (settings.endpoint(), None)
+        return _s3(scheme, bucket, endpoint, keys), key
     return _other_scheme(scheme, bucket), key

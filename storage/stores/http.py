@@ -3,8 +3,10 @@
 import asyncio
 import functools
 import io
+import math
 import os
 import re
+import selectors
 import ssl
 from typing import Any, NamedTuple
 
@@ -18,6 +20,9 @@ CONNECT_SECONDS = 4
 TIMED_OUT = pycurl.E_OPERATION_TIMEDOUT
 UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
 
+_READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
+_EVENTS = {pycurl.POLL_IN: _READ, pycurl.POLL_OUT: _WRITE, pycurl.POLL_INOUT: _READ | _WRITE}
+_READY = {_READ: pycurl.CSELECT_IN, _WRITE: pycurl.CSELECT_OUT, _READ | _WRITE: pycurl.CSELECT_IN | pycurl.CSELECT_OUT}
 _USEFUL_HEADER = re.compile(
     r"\n(etag|content-[lrt][a-z]+|last-modified|x-(?:amz|obs)-[ms][a-z-]+): *(.*)", re.IGNORECASE
 )
@@ -51,20 +56,30 @@ class Pool:
         self._slots = asyncio.Semaphore(CONNECTIONS)
         self._idle: list[Any] = []
         self._running: dict[Any, asyncio.Future[tuple[int, str]]] = {}
-        self._watched: dict[int, int] = {}
-        self._timer: asyncio.Handle | None = None
+        self._sockets = selectors.DefaultSelector()  # cheaper for each request than the loop's own watching
+        self._loop.add_reader(self._sockets, self._on_sockets)  # type: ignore[arg-type,unused-ignore]
+        self._watched: set[int] = set()
+        self._deadline = math.inf
+        self._timer: asyncio.TimerHandle | None = None
         self._multi: Any = pycurl.CurlMulti()
         self._multi.setopt(pycurl.M_MAXCONNECTS, CONNECTIONS)
         self._multi.setopt(pycurl.M_SOCKETFUNCTION, self._watch)
         self._multi.setopt(pycurl.M_TIMERFUNCTION, self._wake_in)
 
     async def request(
-        self, endpoint: Endpoint, method: str, url: str, headers: list[str], body: bytes | None, idle_seconds: int
+        self,
+        endpoint: Endpoint,
+        method: str,
+        url: str,
+        headers: list[str],
+        body: bytes | None,
+        idle_seconds: int,
+        expected: int = 0,
     ) -> Reply:
         async with self._slots:
             curl = self._idle.pop() if self._idle else pycurl.Curl()
             lines: list[bytes] = []
-            received = io.BytesIO()
+            received = io.BytesIO(bytes(expected))  # one that grows is copied again and again
             _prepare(curl, endpoint, method, url, headers, body, idle_seconds)
             curl.setopt(pycurl.HEADERFUNCTION, lines.append)
             curl.setopt(pycurl.WRITEFUNCTION, received.write)
@@ -80,32 +95,43 @@ class Pool:
                 self._idle.append(curl)
         if code:
             raise Broken(code, text, answered=status > 0)
+        received.truncate()
         fields = _USEFUL_HEADER.findall(b"".join(lines).decode("latin-1"))
         return Reply(status, {name.lower(): value.rstrip() for name, value in fields}, received.getvalue())
 
     def _watch(self, wanted: int, socket: int, *_: object) -> None:
-        wanted = 0 if wanted == pycurl.POLL_REMOVE else wanted
-        changed = self._watched.get(socket, 0) ^ wanted
-        self._watched[socket] = wanted
-        if changed & wanted & pycurl.POLL_IN:
-            self._loop.add_reader(socket, self._advance, socket, pycurl.CSELECT_IN)
-        elif changed & pycurl.POLL_IN:
-            self._loop.remove_reader(socket)
-        if changed & wanted & pycurl.POLL_OUT:
-            self._loop.add_writer(socket, self._advance, socket, pycurl.CSELECT_OUT)
-        elif changed & pycurl.POLL_OUT:
-            self._loop.remove_writer(socket)
+        if socket in self._watched:
+            self._watched.remove(socket)
+            self._sockets.unregister(socket)
+        if wanted in _EVENTS:
+            self._watched.add(socket)
+            self._sockets.register(socket, _EVENTS[wanted])
 
     def _wake_in(self, milliseconds: int) -> None:
-        if self._timer:
-            self._timer.cancel()
-        if milliseconds == 0:
-            self._timer = self._loop.call_soon(self._advance, pycurl.SOCKET_TIMEOUT, 0)
-        elif milliseconds > 0:
-            self._timer = self._loop.call_later(milliseconds / 1000, self._advance, pycurl.SOCKET_TIMEOUT, 0)
+        """libcurl moves its deadline at almost every step, so a timer is only ever replaced by an earlier one."""
+        self._deadline = self._loop.time() + milliseconds / 1000 if milliseconds >= 0 else math.inf
+        self._set_timer()
 
-    def _advance(self, socket: int, event: int) -> None:
-        self._multi.socket_action(socket, event)
+    def _set_timer(self) -> None:
+        if self._deadline < (self._timer.when() if self._timer else math.inf):
+            if self._timer:
+                self._timer.cancel()
+            self._timer = self._loop.call_at(self._deadline, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        if self._deadline <= self._loop.time():
+            self._deadline = math.inf
+            self._multi.socket_action(pycurl.SOCKET_TIMEOUT, 0)
+            self._collect()
+        self._set_timer()
+
+    def _on_sockets(self) -> None:
+        for socket, events in self._sockets.select(0):
+            self._multi.socket_action(socket.fd, _READY[events])
+        self._collect()
+
+    def _collect(self) -> None:
         _, succeeded, failed = self._multi.info_read()
         for curl, code, text in [*((curl, 0, "") for curl in succeeded), *failed]:
             if not self._running[curl].cancelled():

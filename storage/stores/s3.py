@@ -83,7 +83,7 @@ class S3Store(S3Requests):
         wanted = {"if-match": f'"{etag}"'} if etag else {}
         if part:
             wanted["range"] = f"bytes={part.start}-{part.stop - 1}"
-        _, headers, data = await self.send("GET", key, headers=wanted)
+        _, headers, data = await self.send("GET", key, headers=wanted, expected=len(part or ()))
         span, _, total = headers.get("content-range", "").partition("/")
         details = _details(headers, int(total) if total.isdigit() else len(data))
         if etag and details.version.etag not in (etag, ""):  # not every server heeds If-Match
@@ -154,6 +154,9 @@ class S3Store(S3Requests):
 
     async def abort_upload(self, key: str, upload: str) -> None:
         await self.send("DELETE", key, {"uploadId": upload})
+
+    def can_copy_from(self, source: "S3Store") -> bool:
+        return (self.endpoint.url, self._own_keys) == (source.endpoint.url, source._own_keys)
 
     async def copy_from(self, source: "S3Store", source_key: str, etag: str, key: str) -> str:
         """Copy inside the server, and return the copy's ETag."""

@@ -33,11 +33,11 @@ def _field(reply: http.Reply, name: str) -> str:
 
 
 class S3Requests:
-    def __init__(self, scheme: str, bucket: str, endpoint: Endpoint) -> None:
+    def __init__(self, scheme: str, bucket: str, endpoint: Endpoint, keys: signing.Keys | None = None) -> None:
         self.name, self.identity = f"{scheme}://{bucket}", f"{endpoint.url}/{bucket}"
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
             raise errors.BadSetting(f"{self.name}: {bucket!r} is not a bucket's name. Write {scheme}://bucket/key.")
-        self.bucket, self.endpoint = bucket, endpoint
+        self.bucket, self.endpoint, self._own_keys = bucket, endpoint, keys
         self._address = urlsplit(endpoint.url)
         self.tamper_proof = self._address.scheme == "https"
         self.answered = self._bucket_seen = self._keys_worked = False
@@ -56,10 +56,11 @@ class S3Requests:
         headers: dict[str, str] | None = None,
         body: bytes | None = None,
         slow: bool = False,
+        expected: int = 0,
     ) -> http.Reply:
-        """`slow` is for requests that keep the server busy in silence."""
-        keys, virtual, region = signing.current_keys(), self._virtual, self._region
-        reply = await self._exchange(keys, virtual, method, key, query, headers, body, slow)
+        """`slow` is for requests that keep the server busy in silence; `expected` is the reply's size, if known."""
+        keys, virtual, region = self._own_keys or signing.current_keys(), self._virtual, self._region
+        reply = await self._exchange(keys, virtual, method, key, query, headers, body, slow, expected)
         if reply.status < 300:
             self._bucket_seen = self._keys_worked = True
             return reply
@@ -77,7 +78,7 @@ class S3Requests:
             raise errors.Transient(f"the bucket is in region {wanted}")
         elif reply.status in (400, 403) and not virtual and await self._turns_out_virtual(keys):
             raise errors.Transient("the store wants the bucket in the host name")
-        elif (code in KEY_CODES or reply.status == 403) and signing.were_rotated(keys):
+        elif (code in KEY_CODES or reply.status == 403) and not self._own_keys and signing.were_rotated(keys):
             raise errors.Transient("the keys were rotated")
         elif code in KEY_CODES and keys.token and self._keys_worked:
             raise errors.Transient(f"the temporary keys are no longer accepted ({code}), and no new ones have come")
@@ -104,6 +105,7 @@ class S3Requests:
         headers: dict[str, str] | None = None,
         body: bytes | None = None,
         slow: bool = False,
+        expected: int = 0,
     ) -> http.Reply:
         scheme, host, root = self._address[:3]
         try:
@@ -118,7 +120,7 @@ class S3Requests:
         idle_seconds = 4 * LONGEST_IDLE_SECONDS if slow else self._idle_seconds
         url = f"{scheme}://{host}{path}{text and '?'}{text}"
         try:
-            reply = await http.pool().request(self.endpoint, method, url, lines, body, idle_seconds)
+            reply = await http.pool().request(self.endpoint, method, url, lines, body, idle_seconds, expected)
         except http.Broken as error:
             self.answered |= error.answered
             if error.code in http.UNTRUSTED:

@@ -7,7 +7,7 @@ import pytest
 
 from mslaunch import storage
 from mslaunch.errors import MslaunchError
-from mslaunch.storage import errors, files, settings, urls
+from mslaunch.storage import errors, files, settings, stores, urls
 from mslaunch.storage.reading import read
 from mslaunch.storage.snapshot import snapshot
 from support.obs import Refusal, Stored
@@ -196,3 +196,11 @@ def test_urls_are_understood_as_people_type_them(monkeypatch, tmp_path):
     assert [settings.parse_size(text) for text in ("50GB", "1.5 kib", "2m", "7")] == [50 * 10**9, 1536, 2 * 10**6, 7]
     with pytest.raises(errors.BadSetting, match="50GB"):
         settings.parse_size("1,5GB")
+
+
+def test_a_bucket_can_have_a_server_and_keys_of_its_own(obs, bucket, monkeypatch):
+    monkeypatch.setattr(stores, "_own_servers", {})
+    stores.use_for_bucket("data", obs.env["AWS_ENDPOINT_URL"], ACCESS_KEY, SECRET_KEY)
+    obs.put("p/a", b"data")
+    assert storage.copy(obs.url("p"), bucket.url()).copied[0].verified
+    assert bucket.get("a") == b"data"
