@@ -104,7 +104,8 @@ class RandomErasing(RandomImageTransform):
         if isinstance(self.value, str):
             check_choice("RandomErasing: value", self.value, ["random"])
         else:
-            self._keep(_paint=_paint("RandomErasing: value", self.value)[:, None, None])
+            paint = _paint("RandomErasing: value", self.value)
+            self._keep(_paint=paint[0] if len(paint) == 1 else paint[:, None, None])
 
     def draw(self, draws: Draws, image: np.ndarray) -> tuple[Box, np.ndarray] | None:
         if image.ndim != 3 or image.shape[2] <= 4 < image.shape[0]:
@@ -128,5 +129,5 @@ class RandomErasing(RandomImageTransform):
             return image
         (top, left, height, width), paint = drawn
         erased = image.copy()
-        erased[:, top : top + height, left : left + width] = paint.astype(image.dtype, copy=False)
+        erased[:, top : top + height, left : left + width] = paint
         return erased

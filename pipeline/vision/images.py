@@ -132,6 +132,8 @@ class RandomImageTransform(ImageTransform, RandomTransform):
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
         if len(values) < 2 or not self.takes_many:
             image = self._only_image(values)
+            if not isinstance(image, np.ndarray):
+                return (self.apply(image, self.draw(draws, image)),)
             return (self._apply_to_frames(image, self.draw(draws, first_frame(image))),)
         images = [self._operand(value) for value in values]
         drawn = self.draw(draws, *map(first_frame, images))

@@ -65,7 +65,7 @@ def outcomes_as_in_mindspore(transform, image, count):
 def test_policies_have_mindspores_outcomes(ms, theirs, case, count):
     image = SAMPLES[case.inputs]
     expected = Counter(row[0].tobytes() for row in oracle.mindspore_samples(ms, case.op.build(*theirs), [image], count))
-    actual = outcomes_as_in_mindspore(case.op.build(vision), image, 12_000)
+    actual = outcomes_as_in_mindspore(case.op.build(vision), image, 12_000)  # enough to meet every one
 
     assert sum(outcome not in actual for outcome in expected) == 0
     ranks = {outcome: [rank] for rank, outcome in enumerate(actual)}
