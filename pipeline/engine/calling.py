@@ -23,7 +23,7 @@ from mslaunch.pipeline.errors import PipelineWarning, add_place
 
 HAND_ON_SECONDS = 0.004  # how long finished rows wait for company
 TASK_SECONDS = 0.03
-TASK_BYTES = 8 << 20
+TASK_BYTES = 4 << 20
 MOST_TASK_ROWS = 1024
 
 

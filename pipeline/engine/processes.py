@@ -1,5 +1,6 @@
 """Worker processes for a user's function. Large arrays cross through shared memory that has no name to leak."""
 
+import mmap
 import multiprocessing
 import os
 import pickle
@@ -7,6 +8,7 @@ import queue
 import signal
 import traceback
 from collections.abc import Callable
+from itertools import accumulate, pairwise
 from multiprocessing import connection, reduction
 from typing import Any
 
@@ -28,33 +30,40 @@ class _Channel:
 
     def __init__(self, pipe: Any, shared: int | None) -> None:
         self.pipe, self.shared = pipe, shared
+        self._memory = np.empty(0, np.uint8)
+
+    def _shared_memory(self, size: int) -> np.ndarray:
+        if size > len(self._memory) and self.shared is not None:
+            if size > os.fstat(self.shared).st_size:
+                os.ftruncate(self.shared, 2 * size)
+            self._memory = np.frombuffer(mmap.mmap(self.shared, 0), np.uint8)
+        return self._memory
 
     def send(self, message: Any) -> None:
-        sizes: list[int] = []
-        end = 0
+        large: list[np.ndarray] = []
 
         def keep_in_pipe(buffer: pickle.PickleBuffer) -> bool:
-            nonlocal end
-            view = buffer.raw()
-            if self.shared is None or view.nbytes < SHARED_FROM_BYTES:
+            if self.shared is None or buffer.raw().nbytes < SHARED_FROM_BYTES:
                 return True
-            sizes.append(view.nbytes)
-            while view:
-                written = os.pwrite(self.shared, view, end)
-                view, end = view[written:], end + written
+            large.append(np.frombuffer(buffer.raw(), np.uint8))
             return False
 
         body = pickle.dumps(message, 5, buffer_callback=keep_in_pipe)
-        self.pipe.send((sizes, body))
+        bounds = list(accumulate(map(len, large), initial=0))
+        if large:
+            np.concatenate(large, out=self._shared_memory(bounds[-1])[: bounds[-1]])
+        self.pipe.send((bounds, body))
 
     def receive(self) -> Any:
-        sizes, body = self.pipe.recv()
-        buffers, end = [np.empty(size, np.uint8).data for size in sizes], 0
-        for view in buffers:
-            while view and self.shared is not None:
-                read = os.preadv(self.shared, [view], end)
-                view, end = view[read:], end + read
-        return pickle.loads(body, buffers=buffers)
+        bounds, body = self.pipe.recv()
+        memory = self._shared_memory(bounds[-1])
+        return pickle.loads(body, buffers=[memory[low:high].copy().data for low, high in pairwise(bounds)])
+
+    def close(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+        self.pipe.close()
+        if self.shared is not None:
+            os.close(self.shared)
 
 
 def _serve(function: Callable[[Any], Any], pipe: Any, shares: bool, parent: int) -> None:
@@ -131,6 +140,4 @@ class Processes:
         for process, channel in self._all:
             process.join()
             process.close()
-            channel.pipe.close()
-            if channel.shared is not None:
-                os.close(channel.shared)
+            channel.close()

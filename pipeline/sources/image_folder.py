@@ -105,7 +105,7 @@ def _warn(message: str) -> None:
 
 def _nothing_found(files: Snapshot, classes: list[str], extensions: Sequence[str], numbers: Any) -> str:
     if not classes:
-        return f"{files.url} has no class folders. Expected a folder of images for each class; found {len(files.keys)} files."
+        return f"{files.url} has no class folders, and {len(files.keys)} files. Give each class a folder of its images."
     if numbers and not set(numbers) & set(classes):
         return f"{files.url} has none of the folders in class_indexing. It has {classes[:5]}."
     wanted = f" that end in {list(extensions)} (with the dot; case counts)" if extensions else ""
@@ -125,7 +125,8 @@ class Decrypted(Source):
         return len(self._files)
 
     def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
-        return self._files.parse_chunk(indices, [self._decrypt(span.url) for span in self._files.locate_chunk(indices)])
+        spans = self._files.locate_chunk(indices)
+        return self._files.parse_chunk(indices, [self._decrypt(span.url) for span in spans])
 
 
 class ImageFolderDataset(Loader):
