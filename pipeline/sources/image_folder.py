@@ -130,7 +130,7 @@ class Decrypted(Source):
 
 
 class ImageFolderDataset(Loader):
-    """Columns `image` (the file's bytes unless `decode`) and `label` (int32: the class folder's place in byte order)."""
+    """Columns `image` (the file's bytes unless `decode`) and `label` (int32: its folder's place in byte order)."""
 
     def __init__(
         self,
