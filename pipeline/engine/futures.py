@@ -20,20 +20,9 @@ def after(needed: Sequence[Future], work: Callable[..., Any], pool: Executor | N
     A thread of `pool` that finishes the last goes straight on, since each hand-over costs time under the GIL.
     """
     outcome: Future = Future()
-    inputs, lock = list(needed), threading.Lock()
-    missing = len(inputs)
-
-    def finish_in_pool() -> None:
-        _this_thread.pool = id(pool)  # not the pool itself, which its own threads must not keep alive
-        finish()
-
-    def finish() -> None:
-        try:
-            outcome.set_result(work(*[future.result() for future in inputs]))
-        except BaseException as error:
-            outcome.set_exception(error)
-        finally:
-            inputs.clear()  # they hold this closure as a callback, and the cycle would keep a batch alive
+    # The needed futures keep their callbacks for good. Emptying `pending` keeps them from holding a batch too.
+    pending, lock = [(outcome, work, list(needed))], threading.Lock()
+    missing = len(needed)
 
     def arrived(_: object) -> None:
         nonlocal missing
@@ -41,15 +30,28 @@ def after(needed: Sequence[Future], work: Callable[..., Any], pool: Executor | N
             missing -= 1
             if missing > 0:
                 return
+        job = pending.pop()
         if pool is None or getattr(_this_thread, "pool", None) == id(pool):
-            return finish()
+            return _finish(*job)
         try:
-            pool.submit(finish_in_pool)
+            pool.submit(_finish_in, id(pool), *job)  # not the pool itself, which its own threads must not keep alive
         except RuntimeError as closed:
-            outcome.set_exception(closed)
+            job[0].set_exception(closed)
 
     for future in needed:
         future.add_done_callback(arrived)
     if not needed:
         arrived(None)
     return outcome
+
+
+def _finish_in(pool: int, outcome: Future, work: Callable[..., Any], inputs: list[Future]) -> None:
+    _this_thread.pool = pool
+    _finish(outcome, work, inputs)
+
+
+def _finish(outcome: Future, work: Callable[..., Any], inputs: list[Future]) -> None:
+    try:
+        outcome.set_result(work(*[future.result() for future in inputs]))
+    except BaseException as error:
+        outcome.set_exception(error)
