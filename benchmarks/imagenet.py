@@ -52,7 +52,9 @@ def rclone_mount(endpoint, folder):
 
     folder.mkdir(exist_ok=True)
     remote = f":s3,provider=Minio,env_auth=true,endpoint='{endpoint}':images"
-    with running(["rclone", "mount", remote, folder, "--read-only", "--no-modtime", "--config", os.devnull]):
+    with running(
+        ["rclone", "mount", remote, folder, "--read-only", "--no-modtime", "--vfs-refresh", "--config", os.devnull]
+    ):
         try:
             wait_until(folder.is_mount, "rclone's mount")
             yield
@@ -70,6 +72,9 @@ class Cases:
         return [python, HERE / "imagenet_loaders.py", name, folder or self.tenfold, work]
 
     def compare(self, title, contenders, **options):
+        for folder in {part for command in contenders.values() for part in command} & {self.images, self.tenfold}:
+            for file in folder.glob("*/*"):
+                file.read_bytes()  # into the page cache
         readings = harness.compare(title, contenders, self.options.rounds, **options)
         file = self.work / "results.json"
         results = json.loads(file.read_text()) if file.exists() else {}
@@ -85,8 +90,6 @@ class Cases:
         for name, copies in (("images", self.options.copies), ("tenfold", 10 * self.options.copies)):
             copy_images(self.options.images, self.work / name, copies)
         make_cifar(self.work / "cifar")
-        for file in (*self.images.glob("*/*"), *self.tenfold.glob("*/*")):
-            file.read_bytes()  # into the page cache
 
     def training(self):
         spellings = {
@@ -140,9 +143,9 @@ class Cases:
                 os.environ["AWS_ENDPOINT_URL"] = slow
                 mounted.enter_context(rclone_mount(slow, mount))
                 contenders = {
-                    "MindSpore on local disk": self.loader("mindspore"),
+                    "MindSpore on local disk": self.loader("mindspore", folder=self.images),
                     "MindSpore over rclone": self.loader("mindspore", folder=mount),
-                    "mslaunch": self.loader("mslaunch", folder="s3://images"),
+                    "mslaunch": self.loader("mslaunch", "cold", "s3://images"),
                 }
                 self.compare("Cold epoch at +20 ms", contenders, before_each=lambda: shutil.rmtree(cache, True))
 

@@ -136,13 +136,14 @@ def main(loader, folder, work="training"):
         batches = itertools.chain.from_iterable(itertools.repeat(epoch))
     else:
         batches = iter(epoch)
-    next(batches)  # the clock starts here, to leave out each loader's start-up
+    if work != "cold":  # which must not have downloaded anything ahead
+        next(batches)  # the clock starts here, to leave out each loader's start-up
     images, start = 0, time.perf_counter()
     for batch, _ in batches:
         images += len(batch)
         if work == "gil":
             hold_the_gil(STEP_SECONDS)
-        if time.perf_counter() - start > SECONDS and work != "whole":
+        if time.perf_counter() - start > SECONDS and work not in ("whole", "cold"):
             break
     harness.report(images, time.perf_counter() - start)
 

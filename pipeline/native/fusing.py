@@ -17,7 +17,7 @@ from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, Kind
 from mslaunch.pipeline.vision.arguments import int_pair, margins, rgb
 
 LARGEST_COLOR_FACTOR = 1000
-_OPENCV_VECTORS = (32, 16, 64, 0)
+_OPENCV_VECTORS = (0, 32, 16, 64)
 
 
 class _Stage(IntEnum):
@@ -184,22 +184,19 @@ def _flip(kind: Kind, run: _Run, flip: Any, salt: int) -> _Run | None:
 
 def _color(run: _Run, adjust: Any, salt: int) -> _Run | None:
     ends = tuple(end for interval in adjust.intervals for end in interval)
-    if run.stage >= _Stage.COLORED or max(ends) > LARGEST_COLOR_FACTOR or (vector := _opencv_vector()) is None:
+    if run.stage >= _Stage.COLORED or max(ends) > LARGEST_COLOR_FACTOR or (options := extension.options()) is None:
         return None
-    step = Step(Kind.COLOR, salt, option=vector if any(adjust.intervals[3]) else 0, values=ends)
-    return run.then(step, _Stage.COLORED, run.size)
-
-
-def _opencv_vector() -> int | None:
-    options = extension.options()
-    return None if options is None else _matching_vector(options)
+    vector = _matching_vector(options, with_hue=any(adjust.intervals[3]))
+    if vector is None:
+        return None
+    return run.then(Step(Kind.COLOR, salt, option=vector, values=ends), _Stage.COLORED, run.size)
 
 
 @functools.cache
-def _matching_vector(options: int) -> int | None:
+def _matching_vector(options: int, with_hue: bool) -> int | None:
     """OpenCV's rounding depends on its build and the CPU, so try which of ours matches. None if none does."""
     image = np.random.default_rng(0).integers(0, 256, (512, 127, 3), np.uint8)
-    factors = (1.1, 0.9, 0.7, 0.1)  # round numbers, whose ties show how it rounds
+    factors = (1.1, 0.9, 0.7, 0.1 * with_hue)  # round numbers, whose ties show how it rounds
     (expected,) = vision.RandomColorAdjust(*[(factor, factor) for factor in factors]).run((image,), Draws(0))
     out = np.empty_like(image)
     for vector in _OPENCV_VECTORS:

@@ -1,4 +1,5 @@
 import itertools
+import platform
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from mslaunch.pipeline.vision import c_transforms
 pytestmark = pytest.mark.usefixtures("built")
 
 NORMALIZE = vision.Normalize([123.7, 116.3, 103.5], [58.4, 57.1, 57.4])
+HUE = 0.1 if platform.machine() == "x86_64" else 0  # OpenCV for Arm approximates HSV, so a hue is not fused there
 FLIP, CHW = vision.RandomHorizontalFlip(), vision.HWC2CHW()
 TRAINING = [vision.RandomCropDecodeResize(64), FLIP, NORMALIZE, CHW]
 CROP = [vision.Decode(), vision.RandomResizedCrop(64)]
@@ -28,8 +30,8 @@ CHAINS = {
     "evaluation": [vision.Decode(), vision.Resize(73), vision.CenterCrop(64), NORMALIZE, CHW],
     "resize, then crop": [vision.Decode(), vision.Resize((90, 70)), vision.RandomCrop(64), FLIP, CHW],
     "padded file": [vision.Decode(), vision.RandomCrop(150, 20), vision.Rescale(1 / 255, -0.5)],
-    "colour": [*CROP, FLIP, vision.RandomColorAdjust(0.4, 0.4, 0.4, 0.1), NORMALIZE, CHW],
-    "colour, then flip": [*CROP, vision.RandomColorAdjust(0.4, 0.4, 0.4, 0.1), FLIP],
+    "colour": [*CROP, FLIP, vision.RandomColorAdjust(0.4, 0.4, 0.4, HUE), NORMALIZE, CHW],
+    "colour, then flip": [*CROP, vision.RandomColorAdjust(0.4, 0.4, 0.4, HUE), FLIP],
     "to tensor": [*CROP, vision.ToTensor(), vision.Normalize([0.5], [0.25], is_hwc=False)],
     "half floats": [*CROP, NORMALIZE, FLIP, CHW, transforms.TypeCast(np.float16)],
     "two scalings": [*CROP, vision.Rescale(1 / 255, 0), vision.Rescale(3.2, -0.4), CHW],
@@ -64,7 +66,7 @@ PADS = st.builds(vision.Pad, st.tuples(*[st.integers(0, 40)] * 4), st.just((1, 2
 RESIZES = st.builds(vision.Resize, SIZES) | st.builds(
     vision.RandomResizedCrop, SIZES, st.just((0.01, 1)), st.just((0.2, 4))
 )
-COLORS = st.builds(vision.RandomColorAdjust, *[st.floats(0, 3)] * 3, st.floats(0, 0.5))
+COLORS = st.builds(vision.RandomColorAdjust, *[st.floats(0, 3)] * 3, st.floats(0, 5 * HUE))
 
 
 @settings(max_examples=250)
@@ -86,7 +88,7 @@ def test_whole_factors_for_which_opencv_has_shortcuts_resize_alike(scale):
 @pytest.mark.slow
 def test_every_colour_takes_the_same_turn_of_hue():
     colours = np.arange(2**24, dtype="<u4").view(np.uint8).reshape(16, 1024, 1024, 4)[..., :3]
-    assert_fusing_changes_nothing([vision.CenterCrop(1024), vision.RandomColorAdjust(hue=0.5)], colours)
+    assert_fusing_changes_nothing([vision.CenterCrop(1024), vision.RandomColorAdjust(hue=5 * HUE)], colours)
 
 
 def test_cifars_padded_crop_runs_on_a_stack():
@@ -139,7 +141,7 @@ class DarkFlip(vision.RandomHorizontalFlip):
         ([*CROP, np.negative, CHW], 2),
         ([*CROP, CHW, NORMALIZE], 3),
         ([*CROP, NORMALIZE, vision.RandomColorAdjust(0.4)], 3),
-        ([*CROP, vision.CenterCrop(50), vision.RandomColorAdjust(hue=0.1), FLIP], 4),
+        ([*CROP, vision.CenterCrop(50), vision.RandomColorAdjust(hue=HUE), FLIP], 4 if HUE else 5),
         ([vision.Decode(), vision.Resize(64), NORMALIZE], 0),
         ([vision.Decode(to_pil=True), vision.Resize((8, 8))], 0),
         ([vision.Decode(exif_rotate=True), vision.Resize((8, 8))], 0),
