@@ -28,8 +28,7 @@ def check_names(listed: Snapshot) -> None:
 
 
 def fill(cache: Cache, listed: Snapshot, folder: str) -> None:
-    """Refuses before the first download if the dataset will not fit."""
-    check_names(listed)
+    """Refuses before the first download if the dataset will not fit. Its names must have been checked."""
     store, root = stores.locate(listed.url)
     root = as_prefix(root)
     needed = sum(on_disk(listed.size(index)) for index in range(len(listed))) + DISK_BLOCK
@@ -67,7 +66,7 @@ def fill(cache: Cache, listed: Snapshot, folder: str) -> None:
 
 def _check_room(cache: Cache, listed: Snapshot, needed: int, missing: int) -> None:
     free = shutil.disk_usage(cache.folder).free
-    if not missing or (cache.recorded_size() + missing <= cache.limit and missing <= free):
+    if not missing or (cache.recorded_size() + missing + DISK_BLOCK <= cache.limit and missing <= free):
         return
     usage = cache.usage()
     if missing > free + usage.size - usage.in_use:
@@ -75,7 +74,7 @@ def _check_room(cache: Cache, listed: Snapshot, needed: int, missing: int) -> No
             f"A copy of {listed.url} needs {format_size(missing)} more, and the disk of {cache.folder} has "
             f"{format_size(free)} free. Move the cache with MSLAUNCH_CACHE_DIR, or use `mode: fuse`."
         )
-    if usage.in_use + missing > cache.limit:
-        raise cache.wont_fit(f"A copy of {listed.url}", needed, max(0, usage.in_use - (needed - missing)))
+    if usage.in_use + missing + DISK_BLOCK > cache.limit:
+        raise cache.wont_fit(f"A copy of {listed.url}", needed, max(0, usage.in_use - (needed - DISK_BLOCK - missing)))
     if missing > free:
         cache.prune(usage.size - (missing - free))

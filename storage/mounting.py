@@ -1,29 +1,37 @@
 """A dataset as a local folder: a view of one snapshot, through the cache."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from mslaunch import storage
 from mslaunch.storage import cache as caches
 from mslaunch.storage import files, mount_table
-from mslaunch.storage.errors import BadSetting, NotFound
-from mslaunch.storage.mount_copy import fill
+from mslaunch.storage.archives import is_archive
+from mslaunch.storage.errors import BadSetting, NotFound, Refused
+from mslaunch.storage.fuse import mount_points
+from mslaunch.storage.fuse.session import NoFuse, Session
+from mslaunch.storage.mount_copy import check_names, fill
 from mslaunch.storage.snapshot import Snapshot
 from mslaunch.storage.snapshot import snapshot as list_folder
-from mslaunch.storage.urls import Location, is_local, normalise
+from mslaunch.storage.urls import Location, below, is_local, normalise
 
 MODES = ("auto", "copy", "fuse")
+
+log = logging.getLogger("mslaunch.storage")
 
 
 @dataclass(frozen=True)
 class Mount:
     url: str
     folder: Path
-    mode: str  # the one taken: "copy", "fuse", or "local" for a folder that is used where it lies
+    mode: str  # the one taken: "copy", "fuse", "unpacked" for an archive, or "local" for a folder used in place
     snapshot: Snapshot
     snapshot_file: Path
+    session: Session | None = field(default=None, repr=False)
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -47,30 +55,86 @@ def snapshot_of_dataset(url: Location) -> Snapshot:
 
 
 @contextlib.contextmanager
-def mount(url: Location, *, mode: str = "auto", snapshot: Snapshot | None = None) -> Iterator[Mount]:
-    """Show the dataset at `url` as a folder for the length of a `with` block; as `snapshot` saw it, if one is given."""
+def mount(
+    url: Location, folder: Location | None = None, *, mode: str = "auto", snapshot: Snapshot | None = None
+) -> Iterator[Mount]:
+    """Show the dataset at `url` as a folder for the length of a `with` block; as `snapshot` saw it, if one is given.
+
+    `folder` must be empty or missing. Without one, the mount chooses.
+    """
     if mode not in MODES:
         raise BadSetting(f"A mount's mode must be auto, copy or fuse, not {mode!r}.")
-    url = normalise(url)
-    if mode == "fuse" and not is_local(url):
-        raise BadSetting(f"{url}: FUSE is not available. Use `mode: copy`.")
-    listed = snapshot_of_dataset(url) if snapshot is None else snapshot
-    cache = caches.current()
-    with cache.mount_folder() as private:
-        saved, folder = private / "snapshot", private / "files"
-        listed.save(saved)
-        listed = Snapshot.load(saved)
-        if not is_local(url):
-            fill(cache, listed, str(folder))
-            yield Mount(url, folder, "copy", listed, saved)
+    url, cache = normalise(url), caches.current()
+    with cache.mount_folder() as private, contextlib.ExitStack() as undo:
+        chosen = None if folder is None else undo.enter_context(_vacant(normalise(folder), url))
+        listed = snapshot_of_dataset(url) if snapshot is None else snapshot
+        saved, place, taken = private / "snapshot", private / "files", "copy"
+        if listed.url != url and is_archive(url):
+            from mslaunch.storage.archives.unpacking import unpack
+
+            listed, taken = unpack(cache, listed.spans([0])[0], private, place), "unpacked"
         elif os.path.isdir(url):
-            yield Mount(url, Path(url), "local", listed, saved)
-        else:
-            files_copy(url, folder)
-            yield Mount(url, folder, "copy", listed, saved)
+            place, taken = Path(url), "local"
+        listed.save(saved)
+        listed, session = Snapshot.load(saved), None
+        if not is_local(listed.url):
+            check_names(listed)
+        # What is on disk already needs FUSE only to appear, read-only, in a chosen folder.
+        if mode != "copy" and (chosen or not is_local(listed.url)):
+            session = _try_fuse(url, saved, chosen, mode)
+        if session:
+            undo.callback(session.close)
+            place, taken = Path(session.folder), "fuse"
+        elif taken == "copy" and is_local(url):
+            storage.copy(url, f"{place}/")
+        elif taken == "copy":
+            fill(cache, listed, str(place))
+        if chosen and not session:
+            place = undo.enter_context(_linked(chosen, place))
+        yield Mount(url, place, taken, listed, saved, session)
 
 
-def files_copy(url: str, folder: Path) -> None:
-    from mslaunch.storage.transfer import copy
+def _try_fuse(url: str, snapshot_file: Path, folder: str | None, mode: str) -> Session | None:
+    mount_points.detach_dead(None)
+    try:
+        return Session(snapshot_file, folder)
+    except NoFuse as reason:
+        if mode == "fuse":
+            raise NoFuse(
+                f"{url} cannot be mounted with FUSE: {reason}. Install fuse3 and give this user or container "
+                "/dev/fuse, or use `mode: auto` to copy instead."
+            ) from None
+        log.info(f"FUSE is not available ({reason}), so {url} is {'linked' if is_local(url) else 'copied'} instead.")
+        return None
 
-    copy(url, f"{folder}/")
+
+@contextlib.contextmanager
+def _vacant(folder: str, url: str) -> Iterator[str]:
+    """An empty folder, cleared of what a killed mount left there, and removed afterwards if it is new."""
+    if os.path.islink(folder) and not os.path.exists(folder) and os.readlink(folder).endswith("/files"):
+        os.unlink(folder)
+    folder = os.path.realpath(folder)
+    mount_points.detach_dead(folder)
+    if is_local(url) and below(folder, os.path.realpath(url)) is not None:
+        raise Refused(f"{url} cannot be shown inside itself, at {folder}. Choose another folder.")
+    is_new = not os.path.exists(folder)
+    if not is_new and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise Refused(f"{folder} is not an empty folder, and a mount would hide what is there. Choose another.")
+    os.makedirs(folder, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        if is_new:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+
+
+@contextlib.contextmanager
+def _linked(folder: str, target: Path) -> Iterator[Path]:
+    os.rmdir(folder)
+    os.symlink(target, folder)
+    try:
+        yield Path(folder)
+    finally:
+        os.unlink(folder)
+        os.mkdir(folder)

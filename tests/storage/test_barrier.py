@@ -108,10 +108,8 @@ def test_a_live_rank_of_another_job_or_attempt_does_not_count(tmp_path, variable
 
 def test_a_rank_only_polls_one_object_however_many_ranks_there_are(bucket, monkeypatch):
     asked = []
-    for verb in ("names", "write", "remove"):
-        monkeypatch.setattr(
-            Board, verb, lambda board, *a, verb=verb, do=getattr(Board, verb): asked.append(verb) or do(board, *a)
-        )
+    for verb, real in [(verb, getattr(Board, verb)) for verb in ("names", "write", "remove")]:
+        monkeypatch.setattr(Board, verb, lambda board, *a, verb=verb, do=real: asked.append(verb) or do(board, *a))
     with forked([0, *range(2, 12)], lambda rank: storage.barrier(bucket.url("b"), rank=rank, size=12)) as others:
         storage.barrier(bucket.url("b"), rank=1, size=12)
         assert succeed(others)

@@ -1,0 +1,33 @@
+"""`mslaunch mount`."""
+
+import contextlib
+import logging
+import signal
+
+import click
+
+from mslaunch import storage
+
+
+@click.command()
+@click.argument("url")
+@click.argument("folder", metavar="DIR")
+@click.option(
+    "--mode",
+    type=click.Choice(["auto", "copy", "fuse"], case_sensitive=False),
+    default="auto",
+    help="fuse fetches files as they are read, copy fetches all first, and auto takes fuse where it works.",
+)
+def mount(url: str, folder: str, mode: str) -> None:
+    """Show a prefix, file or archive as the read-only folder DIR, until Ctrl-C or SIGTERM.
+
+    DIR shows the files as they are at the start. It must be empty or missing.
+    """
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("mslaunch").setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    with storage.mount(url, folder, mode=mode) as mounted, contextlib.suppress(KeyboardInterrupt):
+        click.echo(f"{mounted.url} is at {folder} ({len(mounted.snapshot):,} files, {mounted.mode}). Ctrl-C unmounts.")
+        mounted.session.wait() if mounted.session else signal.pause()

@@ -1,0 +1,76 @@
+"""What is in a zip or tar file, in one form. Damage is an error, never a shorter list."""
+
+import functools
+import lzma
+import os
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO, Any, Literal, NamedTuple
+
+LARGEST_HEADER = 1 << 20
+MOST_PADDING = 64 << 20
+UTF8_NAME, ENCRYPTED = 0x800, 0x1
+DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, ValueError)
+
+
+class Member(NamedTuple):
+    name: str
+    kind: Literal["file", "folder", "symlink", "hardlink", "special"]
+    size: int
+    open: Callable[[], Any]
+    target: str = ""
+
+
+def members(file: IO[bytes]) -> Iterator[Member]:
+    """The content decides the format, since downloads are often misnamed."""
+    is_zip = file.read(4) in (b"PK\3\4", b"PK\5\6")
+    file.seek(0)
+    return _zip_members(file) if is_zip else _tar_members(file)
+
+
+def _zip_members(file: IO[bytes]) -> Iterator[Member]:
+    with zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            if info.flag_bits & ENCRYPTED:
+                raise zipfile.BadZipFile("it has a password")
+            # A name of no stated encoding keeps its bytes, as with unzip.
+            name = info.filename if info.flag_bits & UTF8_NAME else os.fsdecode(info.orig_filename.encode("cp437"))
+            name = name.replace("\\", "/") if info.create_system == 0 else name  # made on Windows
+            content = functools.partial(archive.open, info)
+            if stat.S_ISLNK(info.external_attr >> 16):
+                with content() as link:
+                    yield Member(name, "symlink", 0, content, os.fsdecode(link.read(4096)))
+            else:
+                yield Member(name, "folder" if name.endswith("/") else "file", info.file_size, content)
+
+
+class _StrictHeader(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Any:
+        try:
+            return super().fromtarfile(archive)
+        except tarfile.HeaderError as error:  # tarfile would take a cut or damaged header for the end
+            if isinstance(error, tarfile.EOFHeaderError):  # type: ignore[attr-defined]
+                raise
+            raise tarfile.ReadError(f"{error} at offset {archive.offset}") from None
+
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        if self.type in b"xXgLK" and self.size > LARGEST_HEADER:  # tarfile would read it into memory
+            raise tarfile.ReadError(f"a header of {self.size} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def _tar_members(file: IO[bytes]) -> Iterator[Member]:
+    with tarfile.open(fileobj=file, tarinfo=_StrictHeader) as archive:
+        while info := archive.next():
+            archive.members.clear()  # type: ignore[attr-defined]
+            kinds = {"file": info.isreg(), "folder": info.isdir(), "symlink": info.issym(), "hardlink": info.islnk()}
+            kind: Any = next((kind for kind, fits in kinds.items() if fits), "special")
+            yield Member(info.name, kind, info.size, functools.partial(archive.extractfile, info), info.linkname)
+        # Reading to the end also checks the compressed stream's checksum.
+        padding = archive.fileobj.read(MOST_PADDING)
+        if len(padding) == MOST_PADDING or padding.strip(b"\0"):
+            raise tarfile.ReadError("there is more data after its end")

@@ -1,0 +1,1 @@
+"""A snapshot as a read-only file system, filled on demand."""

@@ -1,0 +1,246 @@
+"""Reading and writing files. An object that is open for writing is a temporary file here, uploaded at each flush."""
+
+import atexit
+import contextlib
+import io
+import logging
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from mslaunch.storage import download, files, journal, loop, stores, upload
+from mslaunch.storage.errors import IsFolder, NotFound
+from mslaunch.storage.mox.errors import as_moxing
+from mslaunch.storage.stores import Entry
+from mslaunch.storage.urls import Location, is_local, normalise
+
+log = logging.getLogger("mslaunch.storage")
+_unclosed: "weakref.WeakSet[File]" = weakref.WeakSet()
+
+
+class _Draft:
+    """The next version of an object, on disk."""
+
+    def __init__(self, url: str, kind: str) -> None:
+        self._url, self._appends = url, kind == "a"
+        self._store, self._key = stores.locate(url)
+        self.bytes = tempfile.TemporaryFile()  # noqa: SIM115
+        self._base = None if kind == "w" else files.file_entry(url)
+        if kind == "r" and not self._base:
+            files.stat(url)  # says why
+        if kind == "x" and self._base:
+            raise FileExistsError(f"{url} exists.")
+        if self._base:
+            self._fetch(self._base, self.bytes)
+        self.bytes.seek(0, os.SEEK_END if self._appends else os.SEEK_SET)
+        self.changed = not self._base
+
+    def _fetch(self, entry: Entry, into: Any) -> None:
+        loop.run(download.fetch_into(self._store, self._key, entry.version, into))
+
+    def send(self) -> None:
+        with journal.watching("", self._url) as arrived:
+            if self._appends and (newest := files.file_entry(self._url)) != self._base:
+                self._move_onto(newest)
+            self.bytes.flush()
+            loop.run(upload.put_file(self._store, self._key, self.bytes.fileno(), self._url))
+            self._base, self.changed = files.file_entry(self._url) if self._appends else None, False
+            arrived.append(self._url)
+
+    def _move_onto(self, newest: Entry | None) -> None:
+        """Somebody else has written since, and what was appended here goes after that."""
+        with tempfile.TemporaryFile() as merged:
+            if newest:
+                self._fetch(newest, merged)
+                merged.seek(0, os.SEEK_END)
+            self.bytes.seek(self._base.size if self._base else 0)
+            shutil.copyfileobj(self.bytes, merged)
+            merged.seek(0)
+            self.bytes.seek(0)
+            self.bytes.truncate()
+            shutil.copyfileobj(merged, self.bytes)
+        self._base = newest
+
+
+class File(io.IOBase):
+    """As the result of `open`, for a path or a URL. Text is UTF-8 unless `encoding` says otherwise."""
+
+    _file: Any = None
+    _draft: _Draft | None = None
+
+    @as_moxing()
+    def __init__(
+        self,
+        name: Location,
+        mode: str = "r",
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+    ) -> None:
+        kind = "".join(letter for letter in mode if letter not in "+bt")
+        if kind not in ("r", "w", "a", "x") or len(set(mode)) < len(mode) or {"b", "t"} <= set(mode):
+            raise ValueError(f"mox.file.File: the mode must be r, w, a or x, with or without + and b, not {mode!r}.")
+        self.name, self.mode, self._pid, url = os.fspath(name), mode, os.getpid(), normalise(name)
+        self._reads, self._writes = kind == "r" or "+" in mode, kind != "r" or "+" in mode
+        if self._writes and (self.name.endswith("/") or not (is_local(url) or stores.locate(url)[1])):
+            raise IsFolder(f"{self.name} is a folder. Add the name of the file to write.")
+        binary: Any
+        if is_local(url):
+            if kind != "r":
+                os.makedirs(os.path.dirname(url), exist_ok=True)
+            binary = open(url, kind + "b" + "+" * ("+" in mode))  # noqa: SIM115
+        elif self._writes:
+            with _noting_failure("", url, kind in "rx"):
+                self._draft = _Draft(url, kind)
+            binary = self._draft.bytes
+            _unclosed.add(self)
+        else:
+            binary = files.open(url, "rb")
+        self._file = binary if "b" in mode else io.TextIOWrapper(binary, encoding or "utf-8", errors, newline)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("encoding", "errors", "newlines") or (name in ("readinto", "read1", "peek") and self._reads):
+            return getattr(self._file, name)
+        raise AttributeError(f"'File' object has no attribute {name!r}")
+
+    @property
+    def closed(self) -> bool:
+        return self._file is None or self._file.closed
+
+    def readable(self) -> bool:
+        return self._reads
+
+    def writable(self) -> bool:
+        return self._writes
+
+    def seekable(self) -> bool:
+        return True
+
+    def _source(self) -> Any:
+        if not self._reads:
+            raise io.UnsupportedOperation(f"{self.name} is not open for reading.")
+        return self._file
+
+    @as_moxing()
+    def read(self, size: int | None = -1) -> Any:
+        return self._source().read(size)
+
+    @as_moxing()
+    def readline(self, size: int | None = -1) -> Any:
+        return self._source().readline(-1 if size is None else size)
+
+    def seek(self, offset: int = 0, whence: int = os.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def size(self) -> int:
+        """In bytes, with what is not flushed yet."""
+        self._file.flush()
+        binary = getattr(self._file, "buffer", self._file)
+        position, size = binary.tell(), binary.seek(0, os.SEEK_END)
+        binary.seek(position)
+        return size
+
+    def _target(self) -> Any:
+        if self._draft:
+            if self._pid != os.getpid():
+                raise io.UnsupportedOperation(f"{self.name} was opened by another process. Open it again here.")
+            self._draft.changed = True
+        return self._file
+
+    def write(self, data: Any) -> int:
+        if "a" in self.mode:
+            self._file.seek(0, os.SEEK_END)
+        count = self._target().write(data)
+        if self._draft:
+            self._file.flush()  # a forked child would write its copy of the buffer too
+        return count
+
+    def writelines(self, lines: Iterable[Any]) -> None:
+        for line in lines:
+            self.write(line)
+
+    def truncate(self, size: int | None = None) -> int:
+        return self._target().truncate(size)
+
+    @as_moxing()
+    def flush(self) -> None:
+        self._file.flush()
+        if self._draft and self._draft.changed and self._pid == os.getpid():
+            self._draft.send()
+
+    def close(self) -> None:
+        if not self.closed:
+            try:
+                self.flush()
+            finally:
+                self._file.close()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Half of a new version never replaces a whole one. What was appended is kept."""
+        exiting_well = error is None or (isinstance(error, SystemExit) and not error.code)
+        if not exiting_well and self._draft and self._draft.changed and "a" not in self.mode:
+            self._draft.changed = False
+            log.warning(f"What was written to {self.name} since its last flush is not stored, because of {error!r}.")
+        self.close()
+
+    def __del__(self) -> None:
+        if self._draft and threading.current_thread().name == "mslaunch-storage":  # it cannot wait for itself
+            threading.Thread(target=self.close).start()
+        else:
+            self.close()
+
+
+@atexit.register
+def _close_all() -> None:
+    """Scripts leave files open, as they may on disk."""
+    for file in list(_unclosed):
+        try:
+            file.close()
+        except OSError as error:
+            log.error(f"{file.name} was not stored: {error}")
+
+
+@contextlib.contextmanager
+def _noting_failure(source: Location, destination: Location, may_probe: bool) -> Iterator[None]:
+    """Enters only a failure in the journal. Scripts try a file to learn whether it is there, which is no failure."""
+    try:
+        yield
+    except OSError as error:
+        if may_probe and isinstance(error, NotFound | FileExistsError):
+            raise
+        with journal.watching(source, destination):
+            raise
+
+
+@as_moxing()
+def read(url: Location, client_id: int = 0, binary: bool = False) -> Any:
+    with _noting_failure(url, "", may_probe=True):
+        data = files.read_bytes(url)
+    return data if binary else data.decode()
+
+
+@as_moxing()
+def write(url: Location, data: str | bytes, binary: bool = False) -> None:
+    """Replace a file. The type of `data` tells whether it is text."""
+    files.write_bytes(url, data.encode() if isinstance(data, str) else data)
+
+
+def append(url: Location, data: str | bytes, binary: bool = False) -> None:
+    with File(url, "ab") as file:
+        file.write(data.encode() if isinstance(data, str) else data)
+
+
+def append_remote(src_url: Location, dst_url: Location) -> None:
+    """Add one file to the end of another, whole or not at all."""
+    with File(src_url, "rb") as source, tempfile.TemporaryFile() as whole:
+        shutil.copyfileobj(source, whole)
+        whole.seek(0)
+        with File(dst_url, "ab") as target:
+            shutil.copyfileobj(whole, target)
