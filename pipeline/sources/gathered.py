@@ -44,7 +44,8 @@ class Files:
         folder.file(within(below, first))
         # A listing holds each object's version, which saves a request for each row. Plain files need none.
         listed = not reading.is_local(self._root) or mount_table.find(folder.path(below))
-        self._listing = folder.listing(below) if listed else None
+        listing = folder.listing(below) if listed else None
+        self._listing = None if listing is None or reading.is_local(listing.url) else listing
 
     def _inside(self, name: str) -> str:
         if ".." in name and ".." in name.split("/"):
@@ -88,10 +89,6 @@ class Groups:
         digest = hashlib.sha256(self._bounds.data)
         digest.update(values.tobytes() if isinstance(values, np.ndarray) else b"")
         self.fingerprint = digest.hexdigest()
-
-    @classmethod
-    def of(cls, rows: Sequence[Sequence[Any]]) -> "Groups":
-        return cls(list(chain.from_iterable(rows)), list(map(len, rows)))
 
     def pick(self, indices: np.ndarray) -> list[np.ndarray]:
         bounds = zip(self._bounds[indices].tolist(), self._bounds[indices + 1].tolist(), strict=True)

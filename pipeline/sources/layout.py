@@ -23,6 +23,7 @@ from mslaunch.storage.urls import as_prefix, normalise
 ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z")
 NAMES_SHOWN = 8
 FOLDERS_SEARCHED = 32
+FOLDERS_FOLLOWED = 2
 PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 Row = TypeVar("Row")
@@ -45,8 +46,13 @@ def folder_by_folder(name: str) -> str:
     return name.replace("/", "\0")
 
 
-def _matcher(pattern: str) -> re.Pattern[str]:
-    return re.compile(translate(pattern))
+def _matcher(pattern: str) -> Callable[[str], Any]:
+    """One picture suffix stands for all, in any letter case."""
+    stem, suffix = os.path.splitext(pattern)
+    if suffix not in PICTURES:
+        return re.compile(translate(pattern)).match
+    match = re.compile(translate(f"{stem}.*")).match
+    return lambda name: name.lower().endswith(PICTURES) and match(name)
 
 
 class Folder:
@@ -75,14 +81,6 @@ class Folder:
             return []
         return sorted((key for key in keys if not is_junk(key.rstrip("/"))), key=lambda key: key.rstrip("/"))
 
-    def matching(self, *patterns: str) -> list[str]:
-        """The files at the top that match the first pattern that any does."""
-        names = [name for name in self.names() if not name.endswith("/")]
-        for pattern in patterns:
-            if found := list(filter(_matcher(pattern).match, names)):
-                return found
-        raise self.missing(*patterns)
-
     def listing(self, below: str, expected: str = "*") -> Snapshot:
         if below not in self._listings:
             try:
@@ -92,15 +90,9 @@ class Folder:
         return self._listings[below]
 
     def walk(self, below: str, pattern: str) -> list[str]:
-        """The files in `below` that match at just the pattern's depth, named from there, in order folder by folder.
-
-        One picture suffix stands for all, in any letter case.
-        """
-        stem, suffix = os.path.splitext(pattern)
-        match, depth = _matcher(f"{stem}.*").match, pattern.count("/")
-        suffixes = PICTURES if suffix in PICTURES else suffix
-        keys = self.listing(below, pattern).keys
-        found = [key for key in keys if key.count("/") == depth and key.lower().endswith(suffixes) and match(key)]
+        """The files that match at just the pattern's depth, named from `below`, in order folder by folder."""
+        match, depth = _matcher(pattern), pattern.count("/")
+        found = [key for key in self.listing(below, pattern).keys if key.count("/") == depth and match(key)]
         if not (found := [key for key in found if not any(map(is_junk, key.split("/")))]):
             raise self.missing(within(below, pattern))
         return sorted(found, key=folder_by_folder)
@@ -167,8 +159,9 @@ class Folder:
         return "Check the folder, and the arguments that choose a part of the dataset."
 
     def _holds(self, below: str, pattern: str) -> bool:
-        """Follows only the first folder that matches, which keeps an error about a huge tree quick."""
+        """Follows only the first folders that match, which keeps an error about a huge tree quick."""
         first, slash, rest = pattern.partition("/")
-        match = _matcher(first + slash).match
-        found = [name for name in self.names(below) if name.endswith("/") == bool(slash) and match(name)]
-        return bool(found) and (not rest or self._holds(below + found[0], rest))
+        found = filter(
+            _matcher(first + slash), (name for name in self.names(below) if name.endswith("/") == bool(slash))
+        )
+        return any(not rest or self._holds(below + name, rest) for name in islice(found, FOLDERS_FOLLOWED))

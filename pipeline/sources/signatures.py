@@ -11,7 +11,7 @@ from mslaunch.pipeline.sources.image_folder import Decrypted
 from mslaunch.pipeline.sources.layout import Folder, choose
 
 
-def decrypted(who: str, source: Any, decrypt: Callable[[str], bytes] | None) -> Source:
+def decrypted(who: str, source: Source, decrypt: Callable[[str], bytes] | None) -> Source:
     if decrypt is None:
         return source
     check_callable(f"{who}: decrypt", decrypt)

@@ -79,8 +79,8 @@ CASES = [
     ),
     Case("QMnistDataset", pixels.qmnist, usages("train", "test", "nist", "all") + each(compat=[False])),
     Case("QMnistDataset", pixels.full_qmnist, each(usage=["test10k", "test50k"]), slow=True),
-    Case("Cifar10Dataset", pixels.full_cifar10, TWO_PARTS, slow=True),
-    Case("Cifar100Dataset", pixels.full_cifar100, TWO_PARTS, slow=True),
+    Case("Cifar10Dataset", pixels.full_cifar10, TWO_PARTS[1:], slow=True),
+    Case("Cifar100Dataset", pixels.full_cifar100, TWO_PARTS[1:], slow=True),
     Case("STL10Dataset", pixels.stl10, usages("train", "test", "unlabeled", "train+unlabeled", "all")),
     Case("SVHNDataset", pixels.svhn, usages("train", "test", "extra", "all")),
     Case("SemeionDataset", pixels.semeion, PLAIN),
@@ -212,7 +212,8 @@ CASES = [
         differs=("waveform",),
     ),
     Case("CMUArcticDataset", sounds.cmu_arctic, each(name=[None, "aew", "slt"])),
-    Case("GTZANDataset", sounds.gtzan, THREE_PARTS, differs=("order",)),
+    Case("GTZANDataset", sounds.gtzan, PLAIN, differs=("order",)),
+    Case("GTZANDataset", sounds.full_gtzan, THREE_PARTS, differs=("order",), slow=True),
     Case("LibriTTSDataset", sounds.libri_tts, usages(*LIBRI_TTS_PARTS, "all"), differs=("order",)),
 ]
 

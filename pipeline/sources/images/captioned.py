@@ -45,8 +45,8 @@ class FlickrDataset(Loader):
             raise folder.missing(first)
         if absent := captions.keys() - names:  # Flickr8k has captions for one image that it lacks
             folder.warn(f"left out {len(absent)} captioned images that are not there, such as {min(absent)}")
-        columns = {"image": Files(folder, "", names), "annotation": Groups.of([captions[name] for name in names])}
-        super().__init__(gather(columns), arguments)
+        annotations = Groups([text for name in names for text in captions[name]], [len(captions[n]) for n in names])
+        super().__init__(gather({"image": Files(folder, "", names), "annotation": annotations}), arguments)
 
 
 def _sbu_name(url: str) -> str:

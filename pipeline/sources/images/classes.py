@@ -10,7 +10,7 @@ from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.sources.folders import is_junk
 from mslaunch.pipeline.sources.formats import load_mat
-from mslaunch.pipeline.sources.gathered import Files, gather
+from mslaunch.pipeline.sources.gathered import Columns, Files, gather
 from mslaunch.pipeline.sources.layout import PICTURES, Folder, choose, folder_by_folder
 from mslaunch.pipeline.sources.signatures import ImageParts, WholeImages
 
@@ -86,7 +86,7 @@ class Caltech256Dataset(WholeImages):
 
     def _open(self, folder: Folder, usage: str) -> Source:
         names, labels, classes = _by_folder(folder, "", "*/*.jpg")
-        columns = {"image": Files(folder, "", names), "label": np.array(labels, np.int32)}
+        columns: Columns = {"image": Files(folder, "", names), "label": np.array(labels, np.int32)}
         return gather(columns, class_count=len(classes))
 
 
@@ -113,7 +113,7 @@ class OmniglotDataset(Loader):
             "images_background" if background else "images_evaluation",
         )
         names, labels, classes = _by_folder(folder, below, "*/*/*.png")
-        columns = {"image": Files(folder, below, names), "label": np.array(labels, np.int32)}
+        columns: Columns = {"image": Files(folder, below, names), "label": np.array(labels, np.int32)}
         super().__init__(gather(columns, class_count=len(classes)), arguments)
 
 

@@ -5,6 +5,7 @@ import io
 import math
 import struct
 import zlib
+from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from mslaunch.pipeline.sources.layout import Folder, choose
 from mslaunch.pipeline.sources.signatures import Parts
 
 MOST_UNPACKED_BYTES = 1 << 30  # EMNIST's largest file has 547 MB
-IDX_TYPES = {0x08: np.dtype(np.uint8), 0x0C: np.dtype(">i4")}
+IDX_TYPES: dict[int, np.dtype] = {0x08: np.dtype(np.uint8), 0x0C: np.dtype(">i4")}
 MNIST_PARTS = {"all": "*", "train": "*train", "test": "*t10k"}
 EMNIST_NAMES = ("byclass", "bymerge", "balanced", "letters", "digits", "mnist")
 QMNIST_PARTS = {
@@ -58,8 +59,10 @@ def read_idx(folder: Folder, name: str, rank: int, kind: int = 0x08) -> np.ndarr
 
 def _read_pairs(folder: Folder, prefix: str, wide: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Every image file that starts with `prefix`, and its labels. `wide` labels are QMNIST's rows of eight."""
-    names = folder.matching(f"{prefix}-images*idx3-ubyte*")
-    stems = sorted({name[: name.index("idx3-ubyte")] for name in names})
+    pattern = f"{prefix}-images*idx3-ubyte"
+    if not (names := [name for name in folder.names() if fnmatchcase(name.removesuffix(".gz"), pattern)]):
+        raise folder.missing(pattern, f"{pattern}.gz")
+    stems = sorted({name[: name.rindex("idx3-ubyte")] for name in names})
     if wide:
         stems.sort(key=lambda stem: "train" not in stem)
     images, labels = [], []

@@ -75,7 +75,7 @@ class Sentences(Source):
         if not rows:
             raise damaged(folder.path(f"{parts[0]}/stm"), "a line for each sentence", "empty files")
         rows.sort(key=lambda row: (str(row[0]), row[2].talk_id))  # MindSpore's order
-        self._texts = [texts(row[2][at] for row in rows) for at in range(4)]
+        self._texts = [texts(getattr(row[2], name) for row in rows) for name in self.columns[2:]]
         self._places = np.array([self._place(talk, sentence) for _, talk, sentence in rows], np.int64)
 
     def _place(self, number: int, sentence: Sentence) -> tuple[int, int, int]:

@@ -3,6 +3,7 @@
 import struct
 
 import numpy as np
+
 from loaders.miniatures import lines, mat, noise, picture, rng_for
 
 

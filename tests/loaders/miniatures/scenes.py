@@ -26,7 +26,7 @@ def coco_objects(images, each=2):
                 continue
             number = k * len(images) + at
             outlines = [
-                rng.uniform(0, 600, 2 * int(rng.integers(3, 9 * each))).round(2).tolist()
+                rng.uniform(0, 600, 2 * int(rng.integers(3, 40))).round(2).tolist()
                 for _ in range(1 + (number % 4 == 0))
             ]
             crowd = int(number % 50 == 3)

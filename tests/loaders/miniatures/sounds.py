@@ -75,7 +75,11 @@ def cmu_arctic(n):
 
 def gtzan(n):
     genres = ("blues", "classical", "country", "disco", "hiphop", "jazz", "metal", "pop", "reggae", "rock")
-    yield from (wav(f"{genre}/{genre}.{i:05}.wav", 22050, 40) for genre in genres for i in range(100))
+    yield from (wav(f"{genre}/{genre}.{i:05}.wav", 22050, 40) for genre in genres for i in range(n))
+
+
+def full_gtzan(n):
+    return gtzan(100)
 
 
 def libri_tts(n):
