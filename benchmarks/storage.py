@@ -6,7 +6,6 @@ IMAGES is a folder of real files. WORK holds the server's data between runs; `pr
 """
 
 import argparse
-import contextlib
 import os
 import random
 import shutil
@@ -96,13 +95,12 @@ def use_snapshot(path):
 
     before = psutil.Process().memory_info()
     listed = Snapshot.load(path)
-    start = time.perf_counter()
-    for _ in range(0, len(listed), 1000):
-        listed.spans(random.sample(range(len(listed)), 1000))
-    sampled = time.perf_counter()
-    for _ in range(0, len(listed), 1000):
-        random.sample(range(len(listed)), 1000)
-    each = (2 * sampled - start - time.perf_counter()) / len(listed)
+    each = 0.0
+    for _ in range(0, len(listed), 250):
+        indices = random.sample(range(len(listed)), 250)
+        start = time.process_time()
+        listed.spans(indices)
+        each += (time.process_time() - start) / len(listed)
     after = psutil.Process().memory_info()
     private = (after.rss - after.shared - before.rss + before.shared) / 1e6
     print(f"{len(listed):,} keys; a rank adds {private:.0f} MB of its own; {each * 1e6:.1f} µs for a random span")
@@ -132,20 +130,20 @@ class Cases:
     def prepare_many(self):
         """100,000 objects in 1,000 classes, all one small real image."""
         smallest = min((path for path in self.images.rglob("*") if path.is_file()), key=os.path.getsize)
+        subprocess.run([*OURS, smallest, f"{BUCKET}/one"], check=True)
+        stored = self.work / "minio/bench"  # linking MinIO's own files takes seconds, and uploading minutes
         for label in range(1000):
-            folder = self.work / f"many/{label:04}"
-            folder.mkdir(parents=True, exist_ok=True)
-            for number in range(100):
-                with contextlib.suppress(FileExistsError):
-                    (folder / f"{number}.JPEG").symlink_to(smallest)
-        subprocess.run([*OURS, self.work / "many", f"{BUCKET}/many"], check=True)
+            first = stored / f"many/{label:04}/0.JPEG"
+            if not first.exists():
+                shutil.copytree(stored / "one", first)
+                for number in range(1, 100):
+                    shutil.copytree(first, first.with_stem(str(number)), copy_function=os.link)
 
     def download(self, title="Small files down, files/s", endpoint=None, threads=16):
         endpoint = endpoint or self.endpoint
         there = ["env", f"AWS_ENDPOINT_URL={endpoint}"]
         contenders = {
-            "s5cmd": s5cmd(endpoint, f"{BUCKET}/small/*", f"{self.out}/", workers=threads),
-            "s5cmd, 256 workers": s5cmd(endpoint, f"{BUCKET}/small/*", f"{self.out}/"),
+            "s5cmd": s5cmd(endpoint, f"{BUCKET}/small/*", f"{self.out}/"),
             "mslaunch": [*there, *OURS, f"{BUCKET}/small", self.out],
         }
         harness.compare(title, contenders, self.rounds, self.files, self.clear)

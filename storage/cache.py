@@ -7,6 +7,7 @@ into its folder is in use, and stays.
 
 import contextlib
 import functools
+import math
 import os
 import shutil
 import struct
@@ -26,6 +27,7 @@ DISK_BLOCK = 4096
 SAMPLE = 1000  # eviction takes the oldest tenth of at least this many entries
 SEALED_NS = 946_684_800 * 10**9  # every entry's mtime, so that one written to through a mount's link is not served
 RECENT_NS = 10 * 10**9
+FULL_SECONDS = 10
 PARTIAL = ".part"
 
 
@@ -96,7 +98,7 @@ class Cache:
     def writing(self, name: str, size: int, link: str | None = None) -> Iterator[BinaryIO]:
         """A new entry, for the holder of the lock `name` to fill. Raises `WontFit` if no room can be made."""
         path = self.path(name)
-        with open(self._reserve(name, size), "r+b") as file:
+        with open(self._reserve(name, size, insist=link is not None), "r+b") as file:
             try:
                 yield file
                 file.flush()
@@ -110,12 +112,12 @@ class Cache:
                     os.unlink(path + PARTIAL)
                 raise
 
-    def _reserve(self, name: str, size: int) -> int:
+    def _reserve(self, name: str, size: int, insist: bool) -> int:
         path, needed = self.path(name) + PARTIAL, on_disk(size)
         for last_try in (False, True):
             with self._accounts() as sizes:
                 room = self.limit - needed - DISK_BLOCK  # a block for the ledger
-                if sum(sizes) > room >= 0 and (last_try or time.monotonic() > self._full_until):
+                if sum(sizes) > room >= 0 and (insist or last_try or time.monotonic() > self._full_until):
                     self._evict(sizes, room)
                 if sum(sizes) <= room:
                     sizes[int(name[:2], 16)] += needed
@@ -123,7 +125,8 @@ class Cache:
                     return _create(path, size)
             if not self._remove_abandoned_mounts():
                 break
-        self._full_until = max(self._full_until, time.monotonic() + (room >= 0))
+        if room >= 0 and time.monotonic() > self._full_until:  # all is in use: do not count it again for every read
+            self._full_until = time.monotonic() + FULL_SECONDS
         raise self.wont_fit("An object", size)
 
     def wont_fit(self, what: str, size: int, in_use: int = 0) -> WontFit:
@@ -164,11 +167,11 @@ class Cache:
                         found.append((entry.path, entry.stat()))
         return found
 
-    def _evict(self, sizes: list[int], target: int) -> None:
+    def _evict(self, sizes: list[int], target: int, sample_size: float = SAMPLE) -> None:
         unvisited = SHARDS
         while unvisited and sum(sizes) > target:
             sample: list[tuple[int, int, int, str]] = []
-            while unvisited and len(sample) < SAMPLE:
+            while unvisited and len(sample) < sample_size:
                 unvisited, self._hand = unvisited - 1, (self._hand + 1) % SHARDS
                 files = self._scan(self._hand) if sizes[self._hand] else []
                 sizes[self._hand] = sum(on_disk(status.st_size) for _, status in files)
@@ -207,20 +210,21 @@ class Cache:
         """Evict what is not in use, until `keep` bytes are left."""
         self.usage()
         with self._accounts() as sizes:
-            self._evict(sizes, keep)
+            self._evict(sizes, keep, math.inf if keep else SAMPLE)
 
     @contextlib.contextmanager
     def mount_folder(self) -> Iterator[Path]:
         """A private folder beside the entries. If this process is killed, the next one removes it."""
         self._remove_abandoned_mounts()
-        name = uuid.uuid4().hex
+        name, owner = uuid.uuid4().hex, os.getpid()
         self.locks.take(name)
         folder = Path(self._mounts, name)
         try:
             folder.mkdir(parents=True)
             yield folder
         finally:
-            _remove_tree(str(folder))
+            if os.getpid() == owner:  # and not a forked child on its way out
+                _remove_tree(str(folder))
             self.locks.release(name)
 
     def _remove_abandoned_mounts(self) -> bool:

@@ -141,7 +141,7 @@ class FolderCopy:
                 await self._copier.file(
                     entry, source.inside(key), destination.inside(key), self._present.get(key), advance
                 )
-            elif key not in self._present_folders and not self._folders[key]:
+            elif key not in self._present and not self._folders[key]:
                 await self._copier.folder(destination.inside(key))
         except OSError as error:
             if isinstance(error, FileNotFoundError) and not source.store and not os.path.lexists(f"{source}/{key}"):

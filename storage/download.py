@@ -157,7 +157,8 @@ async def told_layout(store: Store, key: str, details: Details) -> Layout:
     sizes = [0] * (checksums.part_count(details.version.etag) or 0)
 
     async def ask(index: int) -> None:
-        sizes[index] = await retried(store, store.part_size, key, index + 1) or 0
+        size: int | None = await retried(store, store.part_size, key, index + 1)
+        sizes[index] = size or 0
 
     if not sizes or not await retried(store, store.part_size, key, 1):
         return None

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from mslaunch.storage.errors import IsFolder, NotFound
+from mslaunch.storage.errors import IsFolder, NotFound, Refused
 
 STAGING_SUFFIX = ".mslaunch-part"
 BUFFER = 8192
@@ -128,6 +128,8 @@ class Staged:
                 old = os.stat(self.path)
                 if stat.S_ISDIR(old.st_mode):
                     raise IsFolder(f"{self.path} is a folder, so a file cannot be written in its place.")
+                if not stat.S_ISREG(old.st_mode):
+                    raise Refused(f"{self.path} is a pipe, a socket or a device, and is not replaced. Name a file.")
                 mode = old.st_mode if mode is None else mode
                 os.fsync(self.file.fileno())  # a power cut must not leave an empty file where a good one was
             if mode is not None:

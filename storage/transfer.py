@@ -29,7 +29,8 @@ def copy(
     missing source counts as an empty folder.
     """
     copier = Copier(dry_run)
-    with contextlib.nullcontext([]) if dry_run else journal.watching(source, destination, only) as arrived:
+    with contextlib.ExitStack() as stack:
+        arrived = [] if dry_run else stack.enter_context(journal.watching(source, destination, only))
         entry = files.named_file(source)
         origin, target = normalise(source), normalise(destination)
         if entry and delete:
@@ -47,7 +48,11 @@ def copy(
 
 def _copy_file(entry: Entry, origin: str, destination: Location, copier: Copier, progress: bool | None) -> str:
     """Returns where it went."""
+    if is_local(origin) and not os.path.isfile(origin):
+        raise Refused(f"{origin} is a pipe, a socket or a device. Only files and folders are copied.")
     target, present = normalise(destination), None
+    if is_local(target) and os.path.islink(target):  # the user named it, so it is written through
+        target = os.path.realpath(target)
     with _unless_write_only():
         if os.fspath(destination).endswith("/") or files.is_folder(target):
             target = join(target, entry.key)

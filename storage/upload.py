@@ -157,7 +157,8 @@ class Upload:
         """Lock the first note for this key that no live upload holds, and return what a killed one wrote in it."""
         with contextlib.suppress(OSError, ValueError):  # without a writable cache, uploads only cannot resume
             folder = settings.cache_folder()
-            (folder / "uploads-v1").mkdir(parents=True, exist_ok=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            (folder / "uploads-v1").mkdir(exist_ok=True)
             locks, name = locks_in(str(folder)), digest(f"{self.store.identity}/{self.key}")
             while not locks.take(name):
                 name = digest(name)

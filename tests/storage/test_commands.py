@@ -85,6 +85,14 @@ def test_a_download_never_follows_a_link_out_of_the_destination(obs, tmp_path):
     assert read_tree(tmp_path / "outside") == {"kept": b"kept"}
 
 
+def test_mirroring_keeps_what_the_source_links_to(tmp_path):
+    write_tree(tmp_path, {"target/real": b"only copy", "source/": None})
+    (tmp_path / "source/link").symlink_to(tmp_path / "target/real")
+    with pytest.raises(Refused, match="links to"):
+        storage.copy(tmp_path / "source", tmp_path / "target", delete=True)
+    assert (tmp_path / "source/link").read_bytes() == b"only copy"
+
+
 def test_the_home_folder_is_not_removed(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(write_tree(tmp_path, {"a": b""})))
     with pytest.raises(Refused):
@@ -99,3 +107,7 @@ def test_pipes_and_broken_links_are_passed_over_with_a_warning(tmp_path, caplog)
     storage.copy(source, tmp_path / "out")
     assert os.listdir(tmp_path / "out") == ["run.sh"] and os.access(tmp_path / "out/run.sh", os.X_OK)
     assert caplog.text.count("is not copied") == 2
+    for pair in ((source / "pipe", tmp_path / "out"), (source / "run.sh", source / "pipe")):
+        with pytest.raises(Refused, match="is a pipe"):
+            storage.copy(*pair)
+    assert (source / "pipe").is_fifo()

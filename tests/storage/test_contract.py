@@ -86,7 +86,7 @@ def test_a_name_is_never_taken_for_the_start_of_a_longer_one(dataset):
     found = [storage.exists(f"{dataset}/{name}") for name in ("cat", "dog/", "cat.txt", "ca", "cat.txt/", "cat/1")]
     assert found == [True, True, True, False, False, False]
     storage.remove(f"{dataset}/cat", recursive=True)
-    assert names(dataset) == ["cat.txt", "dog/", "eel/"]
+    assert names(dataset, recursive=True) == ["cat.txt", "dog/", "eel/deep/3.jpg"]
 
 
 def test_patterns_in_a_name_match_nothing_else(root):
@@ -172,6 +172,11 @@ def test_mirroring_deletes_only_what_the_source_lacks(dataset, tmp_path):
     done = storage.copy(smaller, dataset, delete=True)
     assert names(dataset, recursive=True) == ["cat/1.jpg", "new"]
     assert (planned.deleted, [file.key for file in planned.copied]) == (done.deleted, ["new"])
+
+
+def test_a_folder_that_mirroring_empties_is_kept(dataset, tmp_path):
+    storage.copy(write_tree(tmp_path / "emptied", {"cat/": None, "new": b""}), dataset, delete=True)
+    assert names(dataset, recursive=True) == ["cat/", "new"]
 
 
 def test_swapped_or_overlapping_arguments_destroy_nothing(dataset, tmp_path):
