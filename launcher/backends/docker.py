@@ -1,0 +1,185 @@
+"""Docker or Podman on this machine: one container per node."""
+
+import contextlib
+import csv
+import getpass
+import hashlib
+import io
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+from urllib.parse import urlsplit
+
+from pydantic import ByteSize, Field
+
+from mslaunch.launcher.backends.engine import is_loopback, judge_agents, run_tool, secret_names, secret_values
+from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit
+from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.errors import LaunchError
+from mslaunch.launcher.home import home, work_folder
+from mslaunch.launcher.processes import FAREWELL
+from mslaunch.launcher.spec import Section, Text
+from mslaunch.storage.settings import cache_folder
+
+_INSIDE = "/.mslaunch"
+_AGENT_FOLDER = ".mslaunch-agent"  # in /cache; the agent empties it unless there is something to rescue
+_PULL_SECONDS = 3000
+_ASCEND_DEVICES = ("davinci_manager", "devmm_svm", "hisi_hdc")
+_ASCEND_FILES = ("/usr/local/Ascend/driver", "/etc/ascend_install.info")
+
+
+class DockerOptions(Section):
+    image: Text = Field("mslaunch-job", pattern=r"^[^-]", description="By default the one that docker/ builds")
+    program: Literal["docker", "podman"] = "docker"
+    python: Text = "python3"
+    network: Text | None = None
+    user: Text | None = Field(None, description="By default the user who submits")
+    shm_size: ByteSize = ByteSize(8 * 2**30)
+    arguments: list[str] = Field([], description="More options for `docker run`")
+
+
+class DockerBackend:
+    Options: ClassVar[type[Section]] = DockerOptions
+    shares_files: ClassVar[bool] = os.name == "posix"  # a Windows path cannot be the same in a container
+
+    def __init__(self, options: DockerOptions) -> None:
+        self._options, self._program = options, options.program
+
+    def render(self, run: Run) -> list[list[str]]:
+        options, asked = self._options, run.spec.resources
+        network, env = self._network(run)
+        env |= {
+            "HOME": f"{_INSIDE}/home",
+            "USER": getpass.getuser(),  # the image has no name for the user's id, and PyTorch asks for one
+            "MSLAUNCH_HOME": f"{_INSIDE}/home",
+            "MSLAUNCH_CACHE_DIR": f"{_INSIDE}/cache",
+            "MSLAUNCH_WORK_DIR": f"/cache/{_AGENT_FOLDER}",
+        }
+        shared = ["--detach", "--init", f"--shm-size={options.shm_size:d}", *self._identity()]
+        shared += [f"--network={network}"] if network else []
+        shared += [f"--cpus={asked.cpus:g}"] if asked.cpus else []
+        shared += [f"--memory={asked.memory:d}"] if asked.memory else []
+        shared += [f"--env={name}={value}" for name, value in env.items()]
+        shared += [f"--env={name}" for name in secret_names(run)]
+        shared += [_bind(kit_folder(), f"{_INSIDE}/kit", True), _bind(self._home(), f"{_INSIDE}/home")]
+        shared += [_bind(cache_folder(), f"{_INSIDE}/cache")]
+        shared += [_bind(url, url, url not in _written(run)) for url in sorted(set(run.local_urls))]
+        agent = [f"{_INSIDE}/kit/{BOOT}", *run.agent_arguments(), "--view", "container"]
+        agent += ["--address", "127.0.0.1"] if network == "host" else []
+        return [
+            [
+                *(self._program, "run", f"--name={name}", f"--hostname={name}", _bind(work_folder() / name, "/cache")),
+                *([f"--add-host={name}:127.0.0.1"] if network == "host" else []),
+                *shared,
+                *self._devices(run, node),
+                *options.arguments,
+                *(f"--entrypoint={options.python}", options.image, *agent, "--node", str(node)),
+            ]
+            for node, name in enumerate(_names(run))
+        ]
+
+    def start(self, run: Run, request: list[list[str]]) -> dict[str, str]:
+        make_kit()
+        folders = {name: str(work_folder() / name) for name in _names(run)}
+        for folder in (self._home(), cache_folder(), *_written(run), *folders.values()):
+            os.makedirs(folder, exist_ok=True)
+        try:
+            for command in request:
+                run_tool(command, env=secret_values(run), seconds=_PULL_SECONDS)
+        except BaseException:
+            for name, folder in folders.items():
+                with contextlib.suppress(LaunchError):
+                    run_tool([self._program, "rm", "--force", name])
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+        return folders
+
+    def poll(self, handle: dict[str, str]) -> Poll:
+        running = self._running(handle)
+        ended = {node: self._last_words(name, running) for node, name in enumerate(handle) if not running.get(name)}
+        return judge_agents(ended, len(handle))
+
+    def cancel(self, handle: dict[str, str]) -> None:
+        for name, is_running in self._running(handle).items():
+            if is_running:
+                with contextlib.suppress(LaunchError):  # it has ended by itself since
+                    run_tool([self._program, "kill", "--signal=TERM", name])
+                continue
+            run_tool([self._program, "rm", "--force", "--volumes", name])
+            if not any(Path(handle[name], _AGENT_FOLDER).glob("*")):
+                shutil.rmtree(handle[name], ignore_errors=True)
+
+    def _running(self, handle: dict[str, str]) -> dict[str, bool]:
+        """For each of the containers that still exist."""
+        listing = [self._program, "ps", "--all", "--format={{.Names}} {{.Status}}"]
+        prefix = next(iter(handle)).rpartition("-")[0]
+        rows = (line.lower().split() for line in run_tool([*listing, f"--filter=name={prefix}"]).splitlines())
+        return {name: status in ("up", "paused") for name, status, *_ in rows if name in handle}
+
+    def _last_words(self, name: str, existing: dict[str, bool]) -> str:
+        if name not in existing:
+            return "Its container was removed."
+        output = run_tool([self._program, "logs", "--tail=30", name], merged=True)
+        if FAREWELL in output:
+            return output
+        state: Any = json.loads(run_tool([self._program, "inspect", "--format={{json .State}}", name]))
+        how = "ran out of memory" if state.get("OOMKilled") else f"exited with code {state['ExitCode']}"
+        return f"Its container {how}. {state.get('Error', '')}{output}"
+
+    def _home(self) -> Path:
+        """Installed requirements last from job to job, and fit only one image."""
+        return home() / "images" / hashlib.sha256(self._options.image.encode()).hexdigest()[:16]
+
+    def _network(self, run: Run) -> tuple[str | None, dict[str, str]]:
+        """A store on this machine's loopback, such as the Compose stack's, must be reached from inside as well."""
+        network, env = self._options.network, run.env
+        if not is_loopback(endpoint := env.get("AWS_ENDPOINT_URL", "")) or network == "host":
+            return network, env
+        if sys.platform == "linux" and network is None:
+            return "host", env
+        host = "host.docker.internal" if self._program == "docker" else "host.containers.internal"
+        parts = urlsplit(endpoint)
+        moved = parts._replace(netloc=f"{host}:{parts.port}" if parts.port else host)
+        return network, env | {"AWS_ENDPOINT_URL": moved.geturl()}
+
+    def _identity(self) -> list[str]:
+        # Without this, SELinux keeps a container out of the user's folders.
+        flags = ["--security-opt=label=disable"] if self._program == "podman" else []
+        if self._options.user or os.name != "posix":
+            return flags + ([f"--user={self._options.user}"] if self._options.user else [])
+        if self._program == "podman" and os.getuid():
+            flags.append("--userns=keep-id")
+        groups = [f"--group-add={group}" for group in os.getgroups() if self._program == "docker"]
+        return [*flags, f"--user={os.getuid()}:{os.getgid()}", *groups]
+
+    def _devices(self, run: Run, node: int) -> list[str]:
+        """The nodes share this machine, so each gets the next cards."""
+        asked = run.spec.resources
+        gpus, npus = (range(node * count, (node + 1) * count) for count in (asked.gpus, asked.npus))
+        if self._program == "podman":
+            flags = [f"--device=nvidia.com/gpu={index}" for index in gpus]
+        else:
+            flags = [f'--gpus="device={",".join(map(str, gpus))}"'] if gpus else []
+        if npus:
+            flags += [f"--device=/dev/{name}" for name in (*(f"davinci{index}" for index in npus), *_ASCEND_DEVICES)]
+            flags += [_bind(path, path, True) for path in _ASCEND_FILES]
+        return flags
+
+
+def _names(run: Run) -> list[str]:
+    return [f"{run.name}-{node}" for node in range(run.spec.nodes)]
+
+
+def _written(run: Run) -> set[str]:
+    outputs = {output.url for output in run.spec.outputs}
+    return {url for url in run.local_urls if url in outputs or url not in {item.url for item in run.spec.inputs}}
+
+
+def _bind(source: Path | str, target: str, read_only: bool = False) -> str:
+    """`--mount` is read as a row of CSV, so unlike `--volume` it can carry any path."""
+    row = io.StringIO()
+    csv.writer(row).writerow(["type=bind", f"source={source}", f"target={target}", *["readonly"] * read_only])
+    return f"--mount={row.getvalue().removesuffix(csv.excel.lineterminator)}"

@@ -1,0 +1,243 @@
+"""Kubernetes, through kubectl: an Indexed Job, a Secret for the keys and a ConfigMap for the kit."""
+
+import base64
+import contextlib
+import copy
+import json
+import math
+import os
+import time
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from mslaunch.launcher.backends.engine import UPLOAD_SECONDS, judge_agents, run_tool, secret_names, secret_values
+from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
+from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.errors import LaunchError
+from mslaunch.launcher.processes import FAREWELL
+from mslaunch.launcher.spec import Duration, Section, Text
+
+_KINDS = "jobs.batch,secrets,configmaps"
+_LABEL = "mslaunch/run"
+_INDEX = "batch.kubernetes.io/job-completion-index"
+_KEPT_SECONDS = 3600  # then the cluster removes a finished job that nobody has asked about
+_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
+_PASSING_ERRORS = ("timeout", "toomanyrequests", "too many requests", "qps exceeded", "connection reset", "unavailable")
+_FATAL = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
+
+
+class KubernetesOptions(Section):
+    image: Text
+    context: Text | None = None
+    namespace: Text | None = None
+    python: Text = "python3"
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    gpu_resource: Text = "nvidia.com/gpu"
+    npu_resource: Text = "huawei.com/Ascend910"
+    scale_timeout: Duration = Field(300, description="How long an autoscaler has to add a node that fits")
+    labels: dict[str, str] = Field({}, description="For the Job and its pods")
+    pod: dict[str, Any] = Field({}, description="More fields of the pod's spec")
+    container: dict[str, Any] = Field({}, description="More fields of its container")
+
+
+class KubernetesBackend:
+    Options: ClassVar[type[Section]] = KubernetesOptions
+    shares_files: ClassVar[bool] = False
+
+    def __init__(self, options: KubernetesOptions) -> None:
+        self._options = options
+
+    def render(self, run: Run) -> dict[str, Any]:
+        labels = {**self._options.labels, "app.kubernetes.io/managed-by": "mslaunch", _LABEL: run.name}
+        metadata = {"name": run.name, "labels": labels}
+        metadata |= {"namespace": self._options.namespace} if self._options.namespace else {}
+        job = {
+            "completionMode": "Indexed",
+            "completions": run.spec.nodes,
+            "parallelism": run.spec.nodes,
+            "backoffLimit": 0,  # a retry is a new attempt of all the nodes
+            "ttlSecondsAfterFinished": _KEPT_SECONDS,
+            "template": {"metadata": {"labels": labels}, "spec": self._pod(run)},
+        }
+        core = {"apiVersion": "v1", "metadata": metadata, "immutable": True}
+        items = [
+            {"kind": "Secret", **core, "data": dict.fromkeys(secret_names(run), "<hidden>")},
+            {"kind": "ConfigMap", **core, "binaryData": dict.fromkeys([BOOT, ARCHIVE], "<file>")},
+            {"kind": "Job", "apiVersion": "batch/v1", "metadata": metadata, "spec": job},
+        ]
+        return {"apiVersion": "v1", "kind": "List", "items": items}
+
+    def start(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
+        secret, kit, _ = (request := copy.deepcopy(request))["items"]
+        secret["data"] = {name: _base64(os.fsencode(value)) for name, value in secret_values(run).items()}
+        kit["binaryData"] = {name: _base64((make_kit() / name).read_bytes()) for name in kit["binaryData"]}
+        # Named in the handle, so that `kubectl config use-context` cannot make a running job look gone.
+        context = self._options.context or run_tool(["kubectl", "config", "view", "-o=jsonpath={.current-context}"])
+        handle = {"name": run.name, "context": context, "namespace": self._options.namespace, "since": time.time()}
+        try:
+            # Not `apply`, which would copy the keys into an annotation.
+            shown = "--output=jsonpath={.metadata.namespace} {.metadata.uid} "
+            *_, handle["namespace"], uid = _kubectl(handle, "create", "-f-", shown, text=json.dumps(request)).split()
+            owner = {"apiVersion": "batch/v1", "kind": "Job", "name": run.name, "uid": uid}
+            patch = json.dumps({"metadata": {"ownerReferences": [owner]}})
+            _kubectl(handle, "patch", f"secret/{run.name}", f"configmap/{run.name}", "--type=merge", f"--patch={patch}")
+        except BaseException:
+            with contextlib.suppress(LaunchError):
+                self.cancel(handle)
+            raise
+        return handle | {"nodes": run.spec.nodes, "start_timeout": run.spec.start_timeout}
+
+    def poll(self, handle: dict[str, Any]) -> Poll:
+        found = _get(handle, "jobs.batch,pods", f"--selector={_LABEL}={handle['name']}")
+        job = next((item for item in found if item["kind"] == "Job"), None)
+        pods = {int(item["metadata"]["annotations"][_INDEX]): item for item in found if item["kind"] == "Pod"}
+        ended = {node: words for node, pod in pods.items() if (words := _last_words(pod)) is not None}
+        conditions = job["status"].get("conditions", []) if job else []
+        if job is None or any(_is(condition, "Complete", "Failed", "FailureTarget") for condition in conditions):
+            agents = judge_agents(ended, len(pods))
+            said = next((condition.get("message", "") for condition in conditions), "The Kubernetes Job was deleted.")
+            if len(ended) == len(pods):
+                return Poll("ended", agents.reason or said, agents.node)
+            return agents  # Kubernetes has told the rest to stop, and they report that themselves
+        if (agents := judge_agents(ended, handle["nodes"])).state != "running":
+            return agents
+        waiting = [
+            self._waiting(handle, node, pod) for node, pod in pods.items() if pod["status"]["phase"] == "Pending"
+        ]
+        if len(pods) < handle["nodes"]:
+            waiting.append(_not_created(handle))
+        return max(waiting, key=lambda poll: (poll.state == "failing", bool(poll.reason)), default=agents)
+
+    def cancel(self, handle: dict[str, Any]) -> None:
+        _kubectl(handle, "delete", _KINDS, handle["name"], "--ignore-not-found", "--wait=false")
+
+    def _waiting(self, handle: dict[str, Any], node: int, pod: dict[str, Any]) -> Poll:
+        waited = time.time() - handle["since"]
+        for condition in pod["status"].get("conditions", []):
+            if condition.get("reason") == "Unschedulable":
+                said = condition.get("message", "")
+                # The scheduler's way to say that no node would do even if it were idle.
+                hopeless = "Preemption is not helpful" in said and "No preemption victims" not in said
+                limit = self._options.scale_timeout if hopeless else handle["start_timeout"]
+                return Poll("failing" if waited > limit else "pending", f"Unschedulable: {said}")
+        for container in pod["status"].get("containerStatuses", []):
+            state = container["state"].get("waiting", {})
+            if reason := state.get("message") and f"{state['reason']}: {state['message']}":
+                passing = any(sign in reason.lower() for sign in _PASSING_ERRORS)
+                fatal = state["reason"] in _FATAL or (state["reason"] in _PULL_ERRORS and not passing)
+                return (
+                    Poll("failing", reason, node)
+                    if fatal or waited > handle["start_timeout"]
+                    else Poll("pending", reason)
+                )
+        # Such as a volume that cannot be mounted, which only an event tells.
+        said = _warning(handle, pod["metadata"]["name"]) if waited > 10 else ""
+        return Poll("failing" if said and waited > handle["start_timeout"] else "pending", said)
+
+    def _pod(self, run: Run) -> dict[str, Any]:
+        options, asked = self._options, run.spec.resources
+        devices = {options.gpu_resource: asked.gpus, options.npu_resource: asked.npus}
+        limits = {name: str(int(amount)) for name, amount in {"memory": asked.memory, **devices}.items() if amount}
+        env = {**run.env, "MSLAUNCH_HOME": "/cache/.mslaunch/home"}
+        agent = [_literal(word) for word in (options.python, f"/.mslaunch/{BOOT}", *run.agent_arguments())]
+        mounts = {"mslaunch": "/.mslaunch", "cache": "/cache", "shm": "/dev/shm"}
+        container = {
+            "name": "agent",
+            "image": options.image,
+            **({"imagePullPolicy": options.image_pull_policy} if options.image_pull_policy else {}),
+            "command": [
+                *agent,
+                "--view",
+                "container",
+                "--node",
+                "$(_MSLAUNCH_NODE)",
+                "--address",
+                "$(_MSLAUNCH_ADDRESS)",
+            ],
+            "env": [
+                {
+                    "name": "_MSLAUNCH_NODE",
+                    "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{_INDEX}']"}},
+                },
+                {"name": "_MSLAUNCH_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+                *({"name": name, "value": _literal(value)} for name, value in env.items()),
+            ],
+            "envFrom": [{"secretRef": {"name": run.name}}],
+            "resources": {
+                "limits": limits,
+                "requests": {"cpu": f"{math.ceil(asked.cpus * 1000)}m"} if asked.cpus else {},
+            },
+            "volumeMounts": [{"name": name, "mountPath": path} for name, path in mounts.items()],
+            "securityContext": {"allowPrivilegeEscalation": False},
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+        }
+        pod = {
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": math.ceil(run.spec.grace_period) + UPLOAD_SECONDS,
+            "shareProcessNamespace": True,  # so that the pause container reaps the script's orphans
+            "automountServiceAccountToken": False,
+            "containers": [_merged(container, options.container)],
+            "volumes": [
+                {"name": "mslaunch", "configMap": {"name": run.name}},
+                {"name": "cache", "emptyDir": {}},
+                {"name": "shm", "emptyDir": {"medium": "Memory"}},
+            ],
+        }
+        return _merged(pod, options.pod)
+
+
+def _kubectl(handle: dict[str, Any], *arguments: str, text: str = "") -> str:
+    where = [f"--{key}={handle[key]}" for key in ("context", "namespace") if handle[key]]
+    return run_tool(["kubectl", *where, *arguments], text)
+
+
+def _get(handle: dict[str, Any], kinds: str, selector: str) -> list[dict[str, Any]]:
+    return json.loads(_kubectl(handle, "get", kinds, selector, "--output=json"))["items"]
+
+
+def _warning(handle: dict[str, Any], name: str) -> str:
+    events = _get(handle, "events", f"--field-selector=involvedObject.name={name},type=Warning")
+    return f"{events[-1]['reason']}: {events[-1]['message']}" if events else ""
+
+
+def _not_created(handle: dict[str, Any]) -> Poll:
+    """A quota may free up. Any other refusal, such as a security policy's, stays."""
+    said = _warning(handle, handle["name"])
+    lasting = "forbidden" in said and "exceeded quota" not in said
+    return Poll("failing" if lasting or time.time() > handle["since"] + handle["start_timeout"] else "pending", said)
+
+
+def _is(condition: dict[str, str], *kinds: str) -> bool:
+    return condition["type"] in kinds and condition["status"] == "True"
+
+
+def _last_words(pod: dict[str, Any]) -> str | None:
+    status = pod["status"]
+    if status["phase"] not in ("Succeeded", "Failed"):
+        return None
+    if status["phase"] == "Succeeded":
+        return FAREWELL
+    states = (container["state"] for container in status.get("containerStatuses", []) if container["name"] == "agent")
+    end = next(states, {}).get("terminated", {})
+    how = f"{end.get('reason', 'Ended')}, exit code {end['exitCode']}." if end else ""
+    return " ".join(filter(None, [status.get("message"), how, end.get("message")]))
+
+
+def _merged(ours: Any, theirs: Any) -> Any:
+    """Mappings are merged and lists joined. In a list, the user's entry replaces ours of the same name."""
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours | {key: _merged(ours.get(key), value) for key, value in theirs.items()}
+    if isinstance(ours, list) and isinstance(theirs, list):
+        names = [item["name"] for item in theirs if isinstance(item, dict) and "name" in item]
+        return [item for item in ours if not (isinstance(item, dict) and item.get("name") in names)] + theirs
+    return theirs
+
+
+def _literal(text: str) -> str:
+    """Kubernetes expands $(NAME) in commands and variables, and reads $$ as one $."""
+    return text.replace("$", "$$")
+
+
+def _base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()

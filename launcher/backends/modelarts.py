@@ -1,0 +1,209 @@
+"""ModelArts training jobs (v2), through Huawei's SDK. The job's code directory holds only the kit."""
+
+import contextlib
+import copy
+import json
+import os
+import re
+import shlex
+import time
+from typing import Any, ClassVar
+
+from pydantic import Field, model_validator
+
+from mslaunch.extras import require
+from mslaunch.launcher.backends.engine import LAST_WORDS, secret_values
+from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, SCRIPTS, make_kit
+from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.backends.shipped.modelarts_boot import SEAL, SEALED, scrambled
+from mslaunch.launcher.errors import LaunchError
+from mslaunch.launcher.processes import FAREWELL
+from mslaunch.launcher.spec import Duration, Section, Text
+from mslaunch.storage import files
+
+_BOOT_FILE = "modelarts_boot.py"
+_OVER = ("Completed", "Failed", "Terminated", "Abnormal")
+_TRIES = 3
+
+
+class ModelArtsOptions(Section):
+    project_id: Text = Field(pattern=r"^[\w-]+$")
+    region: Text | None = Field(None, pattern=r"^[a-z0-9-]+$")
+    endpoint: Text | None = Field(None, pattern=r"^https?://", description="Instead of `region`")
+    image: Text | None = Field(None, description="A custom image in SWR")
+    engine_id: Text | None = Field(None, description="A preset engine, instead of `image`")
+    flavor_id: Text | None = None
+    pool_id: Text | None = None
+    workspace_id: Text = "0"
+    python: Text = Field("python3", description="In a custom image")
+    volumes: list[dict[str, Any]] = Field([], description="As in the API; only in a dedicated pool")
+    request_timeout: Duration = Field(60, gt=0)
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "ModelArtsOptions":
+        for first, second in (("region", "endpoint"), ("image", "engine_id"), ("flavor_id", "pool_id")):
+            if not getattr(self, first) and not getattr(self, second):
+                raise ValueError(f"give `{first}` or `{second}`")
+        if self.image and self.engine_id:
+            raise ValueError("give `image` or `engine_id`, not both")
+        if self.volumes and not self.pool_id:
+            raise ValueError("ModelArts mounts `volumes` only in a dedicated pool; give its `pool_id`")
+        return self
+
+
+class _Refused(LaunchError):
+    """`status` is None if no answer came."""
+
+    def __init__(self, error: Exception) -> None:
+        self.status: int | None = getattr(error, "status_code", None)
+        said = " ".join(filter(None, (getattr(error, name, None) for name in ("error_code", "error_msg"))))
+        super().__init__(f"ModelArts says: {said}" if self.status else f"ModelArts did not answer: {said or error}")
+
+
+class ModelArtsBackend:
+    Options: ClassVar[type[Section]] = ModelArtsOptions
+    shares_files: ClassVar[bool] = False
+
+    def __init__(self, options: ModelArtsOptions) -> None:
+        self._options = options
+
+    def render(self, run: Run) -> dict[str, Any]:
+        options, folder = self._options, _boot_folder(run)
+        code_dir = f"/{folder.partition('://')[2]}/"
+        env = {**run.env, "MSLAUNCH_HOME": "/cache/.mslaunch/home", SEAL: "<random>"}
+        if options.image:
+            command = f'{shlex.quote(options.python)} "${{MA_JOB_DIR}}/{os.path.basename(folder)}/{_BOOT_FILE}"'
+            start = {"engine": {"image_url": options.image}, "command": command}
+        else:
+            start = {"engine": {"engine_id": options.engine_id}, "boot_file": code_dir + _BOOT_FILE}
+        resource = options.model_dump(include={"flavor_id", "pool_id"}, exclude_none=True)
+        return {
+            "kind": "job",
+            "metadata": {"name": run.name, "workspace_id": options.workspace_id},
+            "algorithm": {"code_dir": code_dir, **start, "environments": env},
+            "spec": {
+                "resource": {**resource, "node_count": run.spec.nodes},
+                **({"volumes": options.volumes} if options.volumes else {}),
+            },
+        }
+
+    def start(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
+        folder = _boot_folder(run)
+        try:
+            for file in (make_kit() / BOOT, make_kit() / ARCHIVE, SCRIPTS / _BOOT_FILE):
+                files.write_bytes(f"{folder}/{file.name}", file.read_bytes())
+            return self._create(run, copy.deepcopy(request)) | {"folder": folder}
+        except BaseException:
+            with contextlib.suppress(OSError):
+                _remove(folder)
+            raise
+
+    def poll(self, handle: dict[str, Any]) -> Poll:
+        status = self._status(handle["id"])
+        if status is None:
+            return Poll("ended", "The ModelArts job was deleted.")
+        if status.phase in ("Creating", "Pending"):
+            return Poll("pending", self._warning(handle["id"]))
+        if status.phase not in _OVER:
+            return Poll("running")
+        failed = next((task for task in status.task_statuses or [] if task.exit_code), None)
+        output = ""
+        with contextlib.suppress(_Refused):  # it is an error to ask for the log of a job that never ran
+            task = failed.task if failed else "worker-0"
+            output = self._call("ShowTrainingJobLogsPreview", training_job_id=handle["id"], task_id=task).content or ""
+        if words := re.findall(f"{FAREWELL}(.*)", output):
+            return Poll("ended", words[-1].strip())
+        said = [failed and failed.message, self._warning(handle["id"]), output[-LAST_WORDS:].strip()]
+        return Poll("ended", " ".join(filter(None, [f"The ModelArts job is {status.phase}.", *said])))
+
+    def cancel(self, handle: dict[str, Any]) -> None:
+        for job_id in {handle["id"], *(found for name in handle["unanswered"] for found in self._named(name))}:
+            status = self._status(job_id)
+            if status and status.phase not in (*_OVER, "Terminating"):
+                self._call("StopTrainingJob", training_job_id=job_id, body={"action_type": "terminate"})
+        _remove(handle["folder"])
+
+    def _create(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
+        """The API has no idempotency token. So a request without an answer is looked for by its name, and before it is
+        sent again the plan is sealed anew: should the first one turn up after all, it cannot start an agent.
+
+        Sealing also keeps the keys out of sight. The console shows the seal, and the bucket holds what it opens.
+        """
+        plan = json.dumps({"arguments": run.agent_arguments(), "secrets": secret_values(run)}).encode()
+        unanswered: list[str] = []
+        while True:
+            request["algorithm"]["environments"][SEAL] = seal = os.urandom(32).hex()
+            files.write_bytes(f"{_boot_folder(run)}/{SEALED}", scrambled(plan, seal))
+            name = request["metadata"]["name"]
+            try:
+                return {"id": self._call("CreateTrainingJob", body=request).metadata.id, "unanswered": unanswered}
+            except _Refused as error:
+                if error.status and error.status < 500 and error.status not in (408, 429):
+                    raise
+                time.sleep(self._options.request_timeout / 20 * 2 ** len(unanswered))
+                if found := self._named(name):
+                    return {"id": found[0], "unanswered": unanswered}
+                unanswered.append(name)
+                if len(unanswered) == _TRIES:
+                    raise
+            request["metadata"]["name"] = f"{run.name}-try{len(unanswered) + 1}"
+
+    def _named(self, name: str) -> list[str]:
+        search = {"limit": 50, "workspace_id": self._options.workspace_id}
+        search["filters"] = [{"key": "name", "operator": "like", "value": [name]}]
+        jobs = self._call("ListTrainingJobs", body=search).items or []
+        return [job.metadata.id for job in jobs if job.metadata.name == name]
+
+    def _status(self, job_id: str) -> Any:
+        try:
+            return self._call("ShowTrainingJobDetails", training_job_id=job_id).status
+        except _Refused as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def _warning(self, job_id: str) -> str:
+        with contextlib.suppress(_Refused):
+            events = self._call("ListTrainingJobEvents", training_job_id=job_id, order="desc", limit=20).events or []
+            return next((event.message for event in events if event.level != "Info"), "")
+        return ""
+
+    def _call(self, action: str, **fields: Any) -> Any:
+        sdk = require("huaweicloudsdkmodelarts.v1", "modelarts")
+        from huaweicloudsdkcore.auth.credentials import BasicCredentials
+        from huaweicloudsdkcore.exceptions.exceptions import SdkException
+        from huaweicloudsdkcore.http.http_config import HttpConfig
+
+        options, (access, secret, token) = self._options, _keys()
+        # Given keys, project and endpoint, the SDK asks neither the metadata service nor IAM.
+        builder = sdk.ModelArtsClient.new_builder().with_http_config(HttpConfig(timeout=options.request_timeout))
+        builder.with_credentials(BasicCredentials(access, secret, options.project_id).with_security_token(token))
+        builder.with_endpoints([options.endpoint or f"https://modelarts.{options.region}.myhuaweicloud.com"])
+        client = builder.build()
+        try:
+            method = getattr(client, re.sub(r"(?<!^)(?=[A-Z])", "_", action).lower())
+            return method(getattr(sdk, f"{action}Request")(**fields))
+        except (SdkException, OSError) as error:
+            raise _Refused(error) from None
+        finally:
+            client.close()
+
+
+def _keys() -> tuple[str, str, str | None]:
+    """OBS and ModelArts take the same keys, so the store's serve unless Huawei's own variables are set."""
+    from mslaunch.storage.stores.signing import current_keys
+
+    access, secret, token = (os.environ.get(f"HUAWEICLOUD_SDK_{name}") for name in ("AK", "SK", "SECURITY_TOKEN"))
+    if access and secret:
+        return access, secret, token
+    keys = current_keys()
+    return keys.access, keys.secret, keys.token
+
+
+def _boot_folder(run: Run) -> str:
+    return f"{run.record_url}/boot-{run.attempt}"
+
+
+def _remove(folder: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        files.remove(folder, recursive=True)

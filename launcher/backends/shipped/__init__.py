@@ -1,0 +1,1 @@
+"""Scripts that are copied to the nodes and run there by themselves, before mslaunch can be imported."""

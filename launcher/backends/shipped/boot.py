@@ -1,0 +1,118 @@
+"""`python boot.py ARGUMENTS` is `python ARGUMENTS` with mslaunch at hand, from the archive beside this file if need be.
+
+The interpreter's own packages are never changed. The syntax is that of Python 3.6, so that an old one can be told so.
+"""
+
+import hashlib
+import os
+import re
+import shlex
+import site
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Callable  # noqa: UP035
+
+ARCHIVE = Path(__file__).with_name("mslaunch.tar.gz")
+INSTALL_SECONDS = 1800
+
+
+def main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(
+            f"mslaunch needs Python 3.10 or later, and {sys.executable} is {sys.version.split()[0]}. "
+            "Name a newer one in the back end's `python` option, or use another image."
+        )
+    from importlib import metadata
+
+    digest = hashlib.sha256(ARCHIVE.read_bytes()).hexdigest()[:16]
+    unpacked = made_once(home() / "shipped" / digest, unpack)
+    (shipped,) = metadata.distributions(path=[str(unpacked)])
+    python = sys.executable
+    # The image's own copy is better if it has one: its C extension was built for it.
+    if version_of("mslaunch") != shipped.version:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(unpacked), os.environ.get("PYTHONPATH")]))
+    missing = [line for line in shipped.requires or [] if not is_met(line)]
+    if missing:
+        key = hashlib.sha256(repr([python, sys.version, missing, version_of("numpy")]).encode()).hexdigest()[:16]
+        python = str(made_once(home() / "environments" / key, lambda folder: install(missing, folder)) / "bin/python")
+    # `python -m` imports from its working folder, where an image may have a checkout or a `yaml.py`.
+    os.chdir(unpacked.parent)
+    os.execv(python, [python, *sys.argv[1:]])
+
+
+def home() -> Path:
+    return Path(os.environ.get("MSLAUNCH_HOME") or "~/.local/state/mslaunch").expanduser().absolute()
+
+
+def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
+    """Nodes that share a disk may race: each makes its own draft, and the first to finish wins."""
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            draft = Path(scratch, "draft")
+            make(draft)
+            try:
+                draft.rename(folder)
+            except OSError:
+                if not folder.exists():
+                    raise
+    return folder
+
+
+def unpack(folder: Path) -> None:
+    import tarfile
+
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(folder)
+
+
+def version_of(name: str) -> str:
+    from importlib import metadata
+
+    return next((found.version for found in metadata.distributions(name=name)), "")
+
+
+def is_met(requirement: str) -> bool:
+    """mslaunch's requirements are names, some with a lowest version."""
+    from importlib.util import find_spec
+
+    name, _, lowest = requirement.partition(">=")
+    if name.startswith("opencv"):  # any flavour will do, and a second one would break the first
+        return find_spec("cv2") is not None
+    found, needed = ([int(part) for part in re.findall(r"\d+", text)] for text in (version_of(name.strip()), lowest))
+    return bool(found) and found >= needed
+
+
+def install(missing: "list[str]", folder: Path) -> None:
+    """Into an environment that is laid over this interpreter's."""
+    import venv
+
+    print("Installing what mslaunch needs:", *missing, flush=True)
+    venv.create(folder, system_site_packages=sys.prefix == sys.base_prefix, symlinks=True)
+    inherited = "".join(f"import site; site.addsitedir({path!a})\n" for path in site.getsitepackages())
+    (next(folder.glob("lib/*/site-packages")) / "inherited.pth").write_text(inherited)
+    # MindSpore breaks when NumPy changes under it, and the newest OpenCV would bring NumPy 2.
+    numpy = next((f"{line},<2" for line in missing if line.startswith("numpy")), f"numpy=={version_of('numpy')}")
+    wanted = [line for line in missing if not line.startswith("numpy")] + [numpy if version_of("numpy") else "numpy"]
+    pip = [
+        str(folder / "bin/python"),
+        "-m",
+        "pip",
+        "install",
+        "--disable-pip-version-check",
+        "--no-input",
+        "--retries=1",
+    ]
+    done = subprocess.run([*pip, *wanted], capture_output=True, text=True, errors="replace", timeout=INSTALL_SECONDS)
+    if done.returncode:
+        sys.exit(
+            f"pip could not install them here: {done.stderr.strip()[-600:]}\n"
+            f"Add this line to the image:\nRUN {shlex.join([sys.executable, '-m', 'pip', 'install', *wanted])}"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+"""Slurm, through sbatch, squeue and scancel: one task per node, on nodes that share the submitter's files."""
+
+import math
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+from mslaunch.launcher.backends.engine import LAST_WORDS, run_tool
+from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit
+from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.errors import LaunchError
+from mslaunch.launcher.home import agent_log
+from mslaunch.launcher.processes import FAREWELL
+from mslaunch.launcher.spec import Duration, Section, Text
+
+_QUEUED = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")
+_OVER = (
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "OUT_OF_MEMORY",
+    "BOOT_FAIL",
+    "DEADLINE",
+)
+# Reasons with which a job stays queued until a person steps in.
+_HOPELESS = re.compile(
+    r"Partition(TimeLimit|Config|NodeLimit)|BadConstraints|DependencyNeverSatisfied|Invalid(Account|QOS)"
+    r"|(Account|QOS)NotAllowed|(QOS|Assoc)Max\w+Per(Job|Node)\w*|QOSMin\w+|MaxMemPerLimit"
+)
+
+
+class SlurmOptions(Section):
+    partition: Text | None = None
+    account: Text | None = None
+    qos: Text | None = None
+    constraint: Text | None = None
+    time: Duration | None = Field(None, gt=0, description="Slurm's limit, staging and uploads included")
+    setup: str = Field("", description="Shell lines that run first, such as `module load`")
+    python: Text | None = Field(None, description="By default the interpreter that submits")
+    npu_resource: Text = "npu"
+    private_view: bool = True
+    arguments: list[str] = Field([], description="More options for sbatch")
+
+
+class SlurmBackend:
+    Options: ClassVar[type[Section]] = SlurmOptions
+    shares_files: ClassVar[bool] = True
+
+    def __init__(self, options: SlurmOptions) -> None:
+        self._options = options
+
+    def render(self, run: Run) -> dict[str, Any]:
+        options, spec, asked, log = self._options, run.spec, run.spec.resources, _log(run)
+        cpus = math.ceil(asked.cpus or spec.procs_per_node)
+        shape = [f"--nodes={spec.nodes}", f"--ntasks={spec.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
+        devices = [
+            f"{name}:{count}" for name, count in (("gpu", asked.gpus), (options.npu_resource, asked.npus)) if count
+        ]
+        flags = {
+            "job-name": run.name,
+            "chdir": log.parent,
+            "output": log.name,
+            "open-mode": "append",
+            "export": "ALL",  # the keys travel in the environment
+            "mem": asked.memory and f"{math.ceil(asked.memory / 2**20)}M",
+            "gres": ",".join(devices),
+            "time": options.time and math.ceil(options.time / 60),
+            # Slurm's own SIGTERM at the limit leaves only the site's KillWait. It may send this one a minute early.
+            "signal": options.time and f"TERM@{min(math.ceil(min(spec.grace_period + 60, options.time / 2)), 65535)}",
+            **options.model_dump(include={"partition", "account", "qos", "constraint"}),
+        }
+        command = ["sbatch", "--parsable", "--requeue", *shape]
+        command += [f"--{name}={value}" for name, value in flags.items() if value]
+        python = [options.python, str(kit_folder() / BOOT)] if options.python else [sys.executable]
+        agent = [*python, *run.agent_arguments(), *([] if options.private_view else ["--view", "none"])]
+        # A requeued job is the next attempt; the last --attempt counts.
+        task = f'exec "$@" --node "$SLURM_NODEID" --attempt $(({run.attempt} + ${{SLURM_RESTART_COUNT:-0}}))'
+        step = ["srun", *shape, "--export=ALL", "--label", "--kill-on-bad-exit=0", "--wait=0", "sh", "-c", task, "sh"]
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in run.env.items()]
+        lines = ["#!/bin/bash", "set -e", *exports, options.setup, f"exec {shlex.join([*step, *agent])}", ""]
+        return {"command": [*command, *options.arguments], "script": "\n".join(lines)}
+
+    def start(self, run: Run, request: dict[str, Any]) -> dict[str, str]:
+        _log(run).parent.mkdir(parents=True, exist_ok=True)
+        if self._options.python:
+            make_kit()
+        number, _, cluster = run_tool(request["command"], request["script"]).split()[-1].partition(";")
+        return {"id": number, "cluster": cluster, "name": run.name, "log": str(_log(run))}
+
+    def poll(self, handle: dict[str, str]) -> Poll:
+        state, reason = _state(handle)
+        if state in _QUEUED:
+            said = f"Slurm holds job {handle['id']} for the reason {reason}" if reason != "None" else ""
+            return (
+                Poll("failing", f"{said}, so it cannot start.")
+                if _HOPELESS.fullmatch(reason)
+                else Poll("pending", said)
+            )
+        if state and state not in _OVER:
+            return Poll("running")
+        log = Path(handle["log"])
+        output = log.read_text(errors="replace")[-LAST_WORDS:].strip() if log.exists() else ""
+        if state in ("COMPLETED", "FAILED") and (words := re.findall(f"^ *0: {FAREWELL}(.*)", output, re.MULTILINE)):
+            return Poll("ended", words[-1].strip())
+        return Poll("ended", f"Slurm job {handle['id']} has ended{state and ' as '}{state}. {output}".strip())
+
+    def cancel(self, handle: dict[str, str]) -> None:
+        if _state(handle)[0] not in ("", *_OVER):
+            run_tool(["scancel", *_selection(handle), "--quiet", handle["id"]])
+
+
+def _log(run: Run) -> Path:
+    return agent_log(run.job_id, f"{run.attempt}-slurm")
+
+
+def _selection(handle: dict[str, str]) -> list[str]:
+    """Slurm reuses numbers, so the name has to fit too."""
+    return [f"--name={handle['name']}", *([f"--clusters={handle['cluster']}"] if handle["cluster"] else [])]
+
+
+def _state(handle: dict[str, str]) -> tuple[str, str]:
+    """Empty once the controller has forgotten the job."""
+    query = ["squeue", *_selection(handle), "--noheader", "--states=all", "--format=%T|%r", f"--jobs={handle['id']}"]
+    try:
+        state, _, reason = run_tool(query).strip().rpartition("\n")[2].partition("|")
+    except LaunchError as error:
+        if "Invalid job id" not in str(error):
+            raise
+        return "", ""
+    return (state, reason) if reason else ("", "")

@@ -1,0 +1,135 @@
+import json
+import os
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from backends.enclosure import ABSENT_IMAGE, IMAGE, enclosed, real_engine
+from backends.suite import SharedSuite, start_training
+
+from support import ROOT
+from support.servers import wait_until
+
+pytestmark = real_engine
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    with enclosed("docker", tmp_path_factory.mktemp("docker")) as engine:
+        engine.job_keys = {"backend": "docker", "docker": {"image": IMAGE}}
+        yield engine
+
+
+class TestDocker(SharedSuite):
+    def held(self, user):
+        return user.engine.run("docker", "ps", "--all", "--quiet").stdout or list(user.home.glob("work/*"))
+
+
+def image_without(engine, packages, *lines):
+    name = f"localhost/without:{len(lines)}"
+    recipe = "\n".join([f"FROM {IMAGE}", f"RUN pip uninstall --yes {packages}", *lines])
+    engine.run("docker", "build", "--tag", name, "-", input=recipe, env={"DOCKER_BUILDKIT": "0"})
+    return name
+
+
+def test_the_stack_loads_the_sample_and_the_example_trains_on_it_here_and_in_a_container(user, tmp_path):
+    engine, stack = user.engine, {"MINIO_IMAGE": "localhost/minio:1", "JOB_BASE_IMAGE": IMAGE, "DOCKER_BUILDKIT": "0"}
+    if engine.run("docker", "image", "inspect", stack["MINIO_IMAGE"], check=False).returncode:
+        with tarfile.open(tmp_path / "minio.tar", "w", dereference=True) as layer:
+            layer.add(shutil.which("minio"), "minio")
+        engine.run("docker", "import", "-c", 'ENTRYPOINT ["/minio"]', tmp_path / "minio.tar", stack["MINIO_IMAGE"])
+    engine.run("docker", "image", "rm", "--force", "mslaunch-job")
+
+    def compose(*arguments):
+        return engine.run("env", f"--chdir={ROOT / 'docker'}", "docker", "compose", *arguments, env=stack).stdout
+
+    try:
+        compose("up", "--detach")
+        assert "17 files in s3://data/photos" in compose("logs", "--follow", "sample")
+        user.env |= {"AWS_ENDPOINT_URL": "http://127.0.0.1:9000"}
+        user.env |= {"AWS_ACCESS_KEY_ID": "mslaunch", "AWS_SECRET_ACCESS_KEY": "mslaunch-local"}
+        assert user.mslaunch("ls", "s3://runs").returncode == 0
+        for backend in ("local", "docker"):
+            status = user.ask("submit", ROOT / "jobs/imagenet", "--backend", backend, "--set", "storage.root=s3://data")
+            assert status["state"] == "succeeded", status
+            assert user.mslaunch("cp", f"s3://data/runs/{status['id']}", tmp_path / backend).returncode == 0
+            losses = [epoch["loss"] for epoch in json.loads((tmp_path / backend / "metrics.json").read_text())]
+            assert losses[-1] < losses[0] and (tmp_path / backend / "checkpoint.npz").exists()
+    finally:
+        compose("down", "--volumes")
+
+
+def test_local_folders_are_shared_read_only_and_outputs_belong_to_the_user_who_submits(user, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ordinary")
+    (folder / "data, 数据").mkdir()
+    (folder / "data, 数据/sample").write_text("kept")
+    script = """
+        import getpass
+        try:
+            Path("/cache/data/sample").write_text("changed")
+        except OSError as error:
+            (OUT / "result").write_text(f"{error.strerror} {getpass.getuser()}")
+    """
+    datasets = [{"url": str(folder / "data, 数据"), "path": "/cache/data"}]
+    file = user.write(script, datasets=datasets, outputs=[{"url": str(folder / "out")}])
+    user.env |= {"MSLAUNCH_HOME": str(folder / "home"), "MSLAUNCH_CACHE_DIR": str(folder / "cache"), "USER": "someone"}
+    for path in (folder, *folder.rglob("*")):
+        os.chown(path, 1234, 1234)
+    # As a member of Docker's group would, who may also read this checkout and interpreter, wherever they are.
+    group = user.engine.run("stat", "--format=%g", "/run/test-docker.sock").stdout.strip()
+    reading = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
+    ordinary = [
+        "setpriv",
+        "--reuid=1234",
+        "--regid=1234",
+        f"--groups={group}",
+        "--securebits=+no_setuid_fixup",
+        *reading,
+    ]
+    user.engine.run(*ordinary, sys.executable, "-m", "mslaunch", "submit", file, env=user.env)
+    assert (folder / "out/result").read_text() == "Read-only file system someone"
+    assert {(path.lstat().st_uid, path.lstat().st_gid) for path in folder.rglob("*")} == {(1234, 1234)}
+
+
+def test_libraries_that_the_image_lacks_are_installed_once(user):
+    image = image_without(user.engine, "pycurl pathspec")
+    script = "import pycurl; (OUT / 'where').write_text(f'{pycurl.__file__} {os.stat(pycurl.__file__).st_ino}')"
+    places = []
+    for _ in range(2):
+        user.succeed(script, options={"image": image})
+        places.append(user.bucket.get("out/where").decode())
+    assert places[0] == places[1] and places[0].startswith("/.mslaunch/home/environments/")
+
+
+def test_where_they_cannot_be_installed_the_job_fails_with_the_line_to_add(user):
+    image = image_without(user.engine, "pycurl pathspec", "ENV PIP_FIND_LINKS=")
+    line = next(line for line in user.refusal(options={"image": image}).splitlines() if line.startswith("RUN "))
+    mended = image_without(user.engine, "pycurl pathspec", line, "ENV PIP_FIND_LINKS=")
+    user.succeed(options={"image": mended})
+
+
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"options": {"image": ABSENT_IMAGE}}, "Unable to find image"),
+        ({"options": {"python": "python9"}}, "exec python9 failed: No such file"),
+        ({"resources": {"cpus": 4000}}, "ange of CPUs is from 0.01 to"),
+        ({"resources": {"gpus": 1}}, "could not select device driver"),
+    ],
+)
+def test_a_refusal_is_given_in_dockers_words_and_leaves_no_container(user, keys, reason):
+    assert reason in user.refusal(**keys)
+    assert not TestDocker().held(user)
+
+
+def test_a_killed_container_fails_the_job_at_once_and_the_other_node_saves(user):
+    job_id = start_training(user, nodes=2)
+    user.engine.run("docker", "kill", f"{job_id}-1-1")
+    _, status = user.follow(job_id)
+    assert (status["state"], status["cause"]) == ("failed", "lost")
+    assert "node 1 died. Its container exited with code 137" in status["reason"]
+    assert user.bucket.get("out/saved-0") == b"checkpoint"
+    wait_until(lambda: not user.engine.run("docker", "ps", "--all", "--quiet").stdout, "the containers to go")
+    assert Path(user.home, f"work/{job_id}-1-1/output/started-1").exists()

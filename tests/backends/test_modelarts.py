@@ -1,0 +1,81 @@
+"""What is sent to ModelArts and made of its answers, on a stand-in that runs nothing."""
+
+import json
+
+import pytest
+from backends.stand_in import Platform
+
+from mslaunch import launcher
+from mslaunch.errors import MslaunchError
+from support.servers import SECRET_KEY
+
+pytest.importorskip("huaweicloudsdkmodelarts")
+
+
+@pytest.fixture
+def platform(bucket, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))  # the SDK writes there
+    for name in ("AK", "SK"):
+        monkeypatch.delenv(f"HUAWEICLOUD_SDK_{name}", raising=False)
+    (tmp_path / "code").mkdir()
+    platform = Platform()
+    with platform.serving() as options:
+        keys = {"name": "训练", "command": "true", "code": tmp_path / "code", "outputs": {"url": bucket.url("out")}}
+
+        def submit(**more):
+            section = {**options, "image": "team/training:1", **more}
+            return launcher.submit({**keys, "backend": "modelarts", "modelarts": section})
+
+        platform.submit = submit
+        yield platform
+
+
+def test_neither_the_request_nor_the_bucket_holds_a_key_and_cancelling_removes_what_was_shipped(platform, bucket):
+    volumes = [{"nfs": {"nfs_server_path": "10.0.0.1:/", "local_path": "/sfs", "read_only": True}}]
+    job = platform.submit(pool_id="pool", volumes=volumes)
+    (sent,) = platform.jobs.values()
+    assert sent.request["spec"]["volumes"] == volumes
+    assert SECRET_KEY not in json.dumps(sent.request)
+    assert not any(SECRET_KEY.encode() in bucket.get(key) for key in bucket.keys(""))
+    sent.events = [{"level": "Warning", "message": "Insufficient resources"}, {"level": "Info", "message": "Queued"}]
+    assert (job.status().state, job.status().reason) == ("pending", "Insufficient resources")
+    job.cancel()
+    assert (sent.phase, job.wait(60).state) == ("Terminated", "cancelled")
+    assert not [key for key in bucket.keys("") if "/boot-" in key]
+
+
+def test_a_job_that_never_ran_fails_with_the_platforms_event(platform):
+    job = platform.submit()
+    (sent,) = platform.jobs.values()
+    sent.phase, sent.events = "Abnormal", [{"level": "Error", "message": "Failed to pull image"}]
+    assert (status := job.wait(60)).state == "failed" and "Abnormal. Failed to pull image" in status.reason
+
+
+@pytest.mark.parametrize("fault", ["answer lost", "unavailable"])
+def test_a_request_without_an_answer_makes_exactly_one_job(platform, fault):
+    platform.faults = [fault]
+    job = platform.submit(request_timeout=1)
+    (sent,) = platform.jobs.values()
+    job.cancel()
+    assert sent.phase == "Terminated"
+
+
+def test_a_request_that_turns_up_late_is_stopped_with_the_job(platform):
+    platform.faults = ["request delayed"]
+    job = platform.submit(request_timeout=1)
+    platform.admit(platform.late.pop())
+    job.cancel()
+    assert [sent.phase for sent in platform.jobs.values()] == ["Terminated"] * 2
+
+
+def test_a_refusal_is_given_in_the_platforms_words_and_not_retried(platform, bucket, monkeypatch):
+    with pytest.raises(MslaunchError, match=r"ModelArts\.400 body.spec.volumes\[\].nsf is no field"):
+        platform.submit(pool_id="pool", volumes=[{"nsf": {}}])
+    platform.faults = ["unavailable"] * 3
+    with pytest.raises(MslaunchError, match="Backend unavailable"):
+        platform.submit(request_timeout=1)
+    monkeypatch.setenv("HUAWEICLOUD_SDK_AK", "wrong")
+    monkeypatch.setenv("HUAWEICLOUD_SDK_SK", "wrong")
+    with pytest.raises(MslaunchError, match=r"APIGW\.0301 Incorrect IAM"):
+        platform.submit()
+    assert not platform.jobs and not [key for key in bucket.keys("") if "/boot-" in key]
