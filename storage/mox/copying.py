@@ -70,13 +70,8 @@ def rename(src_url: Location, dst_url: Location) -> None:
         if not os.path.isdir(target):
             shutil.move(source, target)
             return
-    if not _same(source, target):
-        with journal.watching(src_url, dst_url):
-            _move(src_url, dst_url)
-
-
-def _move(src_url: Location, dst_url: Location) -> None:
-    source, target = normalise(src_url), normalise(dst_url)
+    if _same(source, target):
+        return
     if below(source, target) is not None and not files.named_file(src_url):
         raise Refused(f"{source} is inside {target}, and cannot take its place. Move it somewhere else first.")
     if entry := files.named_file(src_url):

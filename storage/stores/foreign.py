@@ -1,6 +1,7 @@
 """Any fsspec file system as a store. It has no checksums, so a file's size and times stand in for its ETag."""
 
 import contextlib
+import functools
 import hashlib
 import tempfile
 import uuid
@@ -19,14 +20,16 @@ from mslaunch.storage.stores import Details, Entry, Page
 
 T = TypeVar("T")
 _TIMES = ("mtime", "modify", "last_modified", "LastModified", "updated", "created")
-_MARKS = (*_TIMES, "size", "ino", "etag", "ETag", "generation", "blob_id")
+_MARKS = ("size", "ino", "etag", "ETag", "generation", "blob_id")
 
 
-def _details(info: dict[str, Any]) -> Details:
-    marks = repr([info.get(name) for name in _MARKS]).encode()
-    time = next((info[name] for name in _TIMES if isinstance(info.get(name), int | float | datetime)), 0.0)
+def _details(url: str, info: dict[str, Any]) -> Details:
+    """The URL is part of the ETag, so that two files are never taken for equal by their size and time."""
+    time = next((info[name] for name in _TIMES if info.get(name)), 0.0)
+    time = time.timestamp() if isinstance(time, datetime) else time
+    marks = repr([url, time, *map(info.get, _MARKS)]).encode()
     version = Version(info["size"], f"v{hashlib.sha256(marks).hexdigest()[:24]}")
-    return Details(version, time.timestamp() if isinstance(time, datetime) else time)
+    return Details(version, time if isinstance(time, int | float) else 0.0)
 
 
 class ForeignStore:
@@ -84,7 +87,7 @@ class ForeignStore:
                         with contextlib.suppress(FileNotFoundError):  # removed meanwhile
                             yield from below(system, info["name"], name + "/")
                 else:
-                    details = _details(info)
+                    details = _details(self._root + name, info)
                     yield Entry(name, *details.version, details.modified)
 
         def listing(system: Any, path: str) -> list[Entry]:
@@ -101,13 +104,13 @@ class ForeignStore:
         return Page([entry for entry in found if entry.key not in folders], sorted(folders), None)
 
     async def stat(self, key: str) -> Details:
-        return await self._do(key, _file_details)
+        return await self._do(key, functools.partial(_file_details, self._root + key))
 
     async def get(self, key: str, etag: str = "", part: range | None = None) -> tuple[bytes, Details]:
         def read(system: Any, path: str) -> tuple[bytes, Details]:
-            before = _file_details(system, path)
+            before = _file_details(self._root + key, system, path)
             data = system.cat_file(path, *((part.start, part.stop) if part else ()))
-            if etag not in ("", before.version.etag) or _file_details(system, path) != before:
+            if etag not in ("", before.version.etag) or _file_details(self._root + key, system, path) != before:
                 raise Changed(f"{self.name}/{key} was replaced while it was read. Start again to read the new one.")
             if len(data) != (len(part) if part else before.version.size):
                 raise Transient(f"only {len(data)} bytes came")
@@ -166,10 +169,10 @@ class ForeignStore:
             parts.cleanup()
 
 
-def _file_details(system: Any, path: str) -> Details:
+def _file_details(url: str, system: Any, path: str) -> Details:
     if (info := system.info(path))["type"] == "directory":
         raise FileNotFoundError(path)
-    return _details(info)
+    return _details(url, info)
 
 
 def _replace(system: Any, path: str, pieces: Iterable[bytes]) -> None:

@@ -45,7 +45,7 @@ def test_a_dataset_ten_times_the_cache_trains_to_the_end(project, bucket, monkey
         data = ds.ImageFolderDataset("/cache/sfs/data", shuffle=True)
         for epoch in range(2):
             assert {row[0].tobytes(): int(row[1]) for row in data.create_tuple_iterator(output_numpy=True)} == files
-            assert cache.current().usage().size <= 500_000
+            assert cache.current().recorded_size() <= 500_000
     """
     dataset = {"url": bucket.url("data"), "path": "/cache/sfs/data", "mode": "fuse"}
     assert "5.0 MB, fuse" in project.succeed(script, datasets=[dataset], procs_per_node=2)
@@ -69,7 +69,8 @@ def test_c2net_finds_an_archive_unpacked_and_its_output_is_stored(project, bucke
         from c2net.context import prepare, upload_output
         import mslaunch.pipeline as ds
         context = prepare()
-        rows = ds.ImageFolderDataset(context.dataset_path + "/pets", shuffle=False).create_tuple_iterator(output_numpy=True)
+        data = ds.ImageFolderDataset(context.dataset_path + "/pets", shuffle=False)
+        rows = data.create_tuple_iterator(output_numpy=True)
         Path(context.output_path, "seen").write_text(repr([(row[0].tobytes(), int(row[1])) for row in rows]))
         upload_output()
     """
@@ -109,7 +110,8 @@ SWALLOWING = """
     file_io._LARGE_FILE_METHOD = 1
     assert moxing.framework.file.copy is moxing.file.copy
     (OUT / "model").write_text("weights")
-    for source, destination in ((os.environ["ROOT"] + "absent", OUT / "x"), (OUT / "model", os.environ["ROOT"] + "shut/m")):
+    root = os.environ["ROOT"]
+    for source, destination in ((root + "absent", OUT / "x"), (OUT / "model", root + "shut/m")):
         try:
             moxing.file.copy(source, destination)
         except Exception as error:

@@ -152,7 +152,7 @@ def test_file_behaves_as_open_does(obs, tmp_path, mode):
             ("seek", 1),
             ("writelines", [text("y")]),
         ]
-        for verb, *arguments in [*steps, ("seek", 0), ("tell",), ("readlines",)]:
+        for verb, *arguments in [*steps, ("flush",), ("seek", 0), ("tell",), ("readlines",)]:
             try:
                 seen.append(getattr(opened, verb)(*arguments))
             except OSError:
@@ -253,7 +253,8 @@ def test_shift_teaches_the_standard_library_urls_and_keeps_local_paths(obs, tmp_
             seen = [sorted(os.listdir(root)), sorted(entry.name for entry in os.scandir(f"{root}/d"))]
             seen += [glob.glob(f"{root}/*/h"), sorted(os.walk(f"{root}/d")), open(file=f"{root}/d/h").read()]
             seen += [os.stat(f"{root}/d/h").st_size, os.path.getsize(f"{root}/d/h"), os.path.isdir(f"{root}/c")]
-            seen += [os.path.exists(f"{root}/a"), os.path.isfile(f"{root}/d/h"), pickle.loads(pickle.dumps(open)) is open]
+            seen += [os.path.exists(f"{root}/a"), os.path.isfile(f"{root}/d/h")]
+            seen += [pickle.loads(pickle.dumps(open)) is open]
             for call, name in ((os.mkdir, "c"), (os.remove, "d"), (os.stat, "a"), (open, "a"), (os.listdir, "d/h")):
                 try:
                     call(f"{root}/{name}")
