@@ -3,6 +3,7 @@
 MODULES = (
     "config",
     "debug",
+    "mindrecord",
     "transforms",
     "vision",
 )
@@ -20,6 +21,10 @@ _NAMES = {
     "sources.arrays": "NumpySlicesDataset PaddedDataset",
     "schema": "Schema",
     "sources.csv_file": "CSVDataset",
+    "sources.manifest": "ManifestDataset",
+    "sources.mind": "MindDataset",
+    "sources.obs_mind": "OBSMindDataset sync_wait_for_dataset",
+    "sources.tfrecord": "TFRecordDataset",
     "sources.text_file": "TextFileDataset",
     "sources.generator": "GeneratorDataset",
     "sources.image_folder": "ImageFolderDataset",

@@ -20,6 +20,7 @@ class Schema:
         self.columns: list[dict[str, Any]] = []
         self.dataset_type = ""
         self.num_rows = 0
+        self._ranked: set[str] = set()
         if schema_file is not None:
             from mslaunch.storage import files
 
@@ -54,6 +55,8 @@ class Schema:
             if not isinstance(column, dict) or "type" not in column or not (name or "name" in column):
                 raise DataError(f"Schema: each column needs a name and a type, got {name or ''} {column!r}")
             self.add_column(name or column["name"], column["type"], column.get("shape", []))
+            if column.get("rank") and "shape" not in column:
+                self._ranked.add(self.columns[-1]["name"])
 
     def from_json(self, json_obj: dict[str, Any]) -> None:
         if not isinstance(json_obj, dict) or not json_obj.get("columns"):
@@ -79,4 +82,11 @@ class Schema:
 
 
 def as_schema(schema: Schema | str) -> Schema:
-    return schema if isinstance(schema, Schema) else Schema(schema)
+    """Given a file and no `Schema`, MindSpore heeds the rank of a column that has no shape."""
+    if isinstance(schema, Schema):
+        return schema
+    loaded = Schema(schema)
+    for column in loaded.columns:
+        if column["name"] in loaded._ranked:
+            column["shape"] = None
+    return loaded

@@ -1,0 +1,114 @@
+"""Exact byte ranges of a file that is on disk, in memory or in a bucket.
+
+`storage.reading` fetches whole blocks, which here would be mostly padding and other ranks' rows. So each extent that is
+fetched becomes a cache entry of its own.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from mslaunch.pipeline.mindrecord.errors import damaged
+from mslaunch.storage import reading, stores
+from mslaunch.storage.cache import entry_name
+from mslaunch.storage.spans import Version
+
+LANES = 32
+
+
+class LocalFile:
+    def __init__(self, url: str, size: int) -> None:
+        self.url, self.size = url, size
+
+    def read(self, extent: range) -> bytes:
+        return self.read_many([extent.start], [len(extent)])[0]
+
+    def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        descriptor = os.open(self.url, os.O_RDONLY)
+        try:
+            parts = [os.pread(descriptor, length, start) for start, length in zip(starts, lengths, strict=True)]
+            if sum(map(len, parts)) != sum(lengths):
+                raise damaged(self.url, os.fstat(descriptor).st_size, "it was cut short while it was being read")
+            return parts
+        finally:
+            os.close(descriptor)
+
+
+class MemoryFile(LocalFile):
+    """The plain text of an encrypted file."""
+
+    def __init__(self, url: str, data: Any) -> None:
+        super().__init__(url, len(data))
+        self._data = data
+
+    def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        return [self._data[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+
+
+class RemoteFile:
+    def __init__(self, url: str, version: Version) -> None:
+        self.url, self.size, self.version = url, version.size, version
+        self.store, self.key = stores.locate(url)
+
+    def read(self, extent: range, check: Callable[[bytes], bool] | None = None) -> bytes:
+        return fetch([Piece(self, extent, extent, check)])[0] if extent else b""
+
+    def entry(self, extent: range) -> str:
+        return entry_name(self.store.identity, f"{self.key}\0{extent.start}-{extent.stop}", self.version.etag)
+
+    def cached(self, cache: Any, extent: range, part: range) -> bytes | None:
+        return cache.read(self.entry(extent), len(extent), range(part.start - extent.start, part.stop - extent.start))
+
+
+File = LocalFile | RemoteFile
+
+
+def open_file(url: str) -> File:
+    """A file of a dataset that is mounted on demand is read from its bucket."""
+    span = reading.locate_file(url)
+    assert span.version
+    return LocalFile(span.url, span.version.size) if reading.is_local(span.url) else RemoteFile(span.url, span.version)
+
+
+class Piece(NamedTuple):
+    """`part` is wanted, and `extent` around it is fetched and kept.
+
+    Bytes that pass `check` are read once. Others are left to storage, which without TLS reads until two reads agree.
+    """
+
+    file: RemoteFile
+    part: range
+    extent: range
+    check: Callable[[bytes], bool] | None = None
+    page: range | None = None  # a larger extent that the cache may hold already
+
+
+def fetch(pieces: Sequence[Piece]) -> list[bytes]:
+    from mslaunch.storage import cached, download, loop
+    from mslaunch.storage.retry import retried
+
+    cache, found = cached.usable_cache(), [b""] * len(pieces)
+    missing: dict[tuple[RemoteFile, range], list[int]] = {}
+    for at, (file, part, extent, _, page) in enumerate(pieces):
+        if cache and (data := (page and file.cached(cache, page, part)) or file.cached(cache, extent, part)):
+            found[at] = data
+        else:
+            missing.setdefault((file, extent), []).append(at)
+
+    async def fill(places: list[int]) -> None:
+        file, _, extent, check, _ = pieces[places[0]]
+
+        async def get() -> bytes:
+            if check:
+                data, _ = await retried(file.store, file.store.get, file.key, file.version.etag, extent)
+                if check(data):
+                    return data
+            return await download.fetch_range(file.store, file.key, file.version, extent)
+
+        data = await cached._once(cache, file.entry(extent), len(extent), range(len(extent)), get)
+        for at in places:
+            found[at] = data[pieces[at].part.start - extent.start : pieces[at].part.stop - extent.start]
+
+    if missing:
+        loop.run(loop.for_each(list(missing.values()), fill, min(LANES, len(missing))))
+    return found
