@@ -93,13 +93,14 @@ class Load:
         watch = Stopwatch(self.run.ledger, len(chunk), self.run.workers)
         try:
             table = opening.table(*arrived)
+            held_bytes = 0 if recipe.origin else tables.size_in_bytes(table)  # large rows may give small results
             if recipe.origin:
                 watch.finished(recipe.origin.name)
             table = recipe.program.run(table, chunk.keys, outs, watch.finished)
         except Exception as error:
             raise self._blame(recipe, opening, chunk, arrived) or error from None
         if recipe.origin is None or recipe.origin.is_cut_into_chunks:
-            self.pace.observe(len(chunk), time.thread_time() - began, tables.size_in_bytes(table))
+            self.pace.observe(len(chunk), time.thread_time() - began, held_bytes + tables.size_in_bytes(table))
         return table
 
     def _blame(self, recipe: Recipe, opening: "Opening", chunk: Tickets, arrived: tuple) -> Exception | None:

@@ -302,3 +302,19 @@ def test_autotune_gives_the_bottleneck_more_workers_and_changes_no_row(tmp_path,
     assert firsts(data) == firsts(data) == np.arange(80).reshape(-1, 4).tolist()
     assert {stage.name: stage.workers for stage in data.timings().stages}["slow"] == 4
     assert '"num_parallel_workers": 4' in (tmp_path / "tuned_0.json").read_text()
+
+
+def test_large_rows_with_small_results_are_not_read_far_ahead():
+    made = []
+
+    def frames():
+        while True:
+            made.append(1)
+            yield np.zeros((1000, 2000, 3), np.uint8)
+
+    data = iterator(ds.GeneratorDataset(frames, ["frame"]).map(vision.CenterCrop(4)))
+    for _ in range(100):
+        next(data)
+    time.sleep(0.3)
+
+    assert len(made) < 100 + 64

@@ -21,7 +21,7 @@ from mslaunch.pipeline.errors import add_place
 
 BLOCK = 4 * MOST_CHUNK_ROWS
 ITERATED_ROWS_AHEAD = 256
-ITERATED_BYTES_AHEAD = 16 << 20
+ITERATED_BYTES_AHEAD = 4 << 20
 
 
 @dataclass(frozen=True, eq=False)
