@@ -7,6 +7,7 @@ With --bucket, and the AWS variables set, it also times jobs whose record and ou
 
 import argparse
 import os
+import shlex
 import statistics
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from pathlib import Path
 from harness import measure
 
 SCRIPT = "open(__import__('os').environ.get('MSLAUNCH_OUTPUT', '.') + '/result', 'w').write('done')"
+ONE_DIES = 'trap "" TERM; test $RANK = 0 && sleep 600; sleep 0.5; exit 1'
 
 
 def main() -> None:
@@ -38,6 +40,8 @@ def main() -> None:
         if options.bucket:
             in_bucket = [*mslaunch, "submit", "--set", f"outputs.0.url={options.bucket}/{{job_id}}"]
             contenders |= {"Job in a bucket": in_bucket, "Job in a bucket, two nodes": [*in_bucket, "--set", "nodes=2"]}
+            failing = shlex.join([*in_bucket, "--set", "nodes=2", "--set", f"command={ONE_DIES}"])
+            contenders["The same; one rank fails, the other ignores SIGTERM"] = ["sh", "-c", f"! {failing}"]
         seconds: dict[str, list[float]] = {name: [] for name in contenders}
         for _ in range(options.rounds):
             for name, command in contenders.items():

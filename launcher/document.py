@@ -40,7 +40,8 @@ class Document:
         location: Location = tuple(int(part) if part.isdecimal() else part for part in re.findall(r"[^.\[\]]+", key))
         if not location:
             raise JobFileError("--set takes key=value, such as --set nodes=2.")
-        holder = self.data
+        holder: Any = self.data
+        part: Any
         for part, following in zip(location, (*location[1:], None), strict=True):
             if isinstance(holder, list) and part == len(holder):
                 holder.append(None)
@@ -101,8 +102,8 @@ def _typing_slip(lines: list[str], last: int) -> tuple[int, str] | None:
             return number, _ODD_SPACE
         if number == last and "\t" in line:
             return number, "this has a tab, which YAML does not allow. Use spaces."
-        if re.match(r"[\s\ufeff-]*\w+:(?!//)\S", line):
-            return number, "a space must follow the colon."
+        if re.match(r"[\s\ufeff-]*\w+:(?!//)[^ \t]", line):
+            return number, "an ordinary space must follow the colon."
     return None
 
 
@@ -114,7 +115,7 @@ def _reads_as_text(node: yaml.Node | None, line: int, depth: int) -> bool:
         return depth == 1 and any(_reads_as_text(item, line, depth + 1) for item in node.value)
     if not isinstance(node, yaml.ScalarNode) or node.style or depth > 2:
         return False
-    return node.start_mark.line <= line <= node.end_mark.line and bool(re.match(r"\w+\s*(：|:(?!//)\S)", node.value))
+    return node.start_mark.line <= line <= node.end_mark.line and bool(re.match(r"\w+\s*(：|:(?!//)[^ ])", node.value))
 
 
 def _syntax_cause(error: yaml.MarkedYAMLError) -> str:

@@ -77,7 +77,9 @@ class Section(BaseModel):
 class Input(Section):
     url: Text = Field(description="s3://, obs://, a local folder or an archive")
     path: JobPath = Field(description="Where the script sees it, read-only; by default /cache/dataset/NAME")
-    name: Annotated[str, Field(pattern=r"^[^/.][^/]*$")] | None = Field(None, description="Its name in variables")
+    name: Annotated[str, Field(pattern=r"^[^/.][^/]*$")] | None = Field(
+        default=None, description="Its name in variables"
+    )
     mode: Annotated[Literal["auto", "copy", "fuse"], _lower] = "auto"
 
     _default_folder: ClassVar[str] = "/cache/dataset"
@@ -101,7 +103,7 @@ class Model(Input):
 
 class Output(Section):
     url: Text = Field(description="Where the files are stored; may hold {job_id} and {name}")
-    path: JobPath = Field("/cache/output", description="Where the script writes")
+    path: JobPath = Field(default="/cache/output", description="Where the script writes")
 
     @property
     def label(self) -> str:
@@ -109,49 +111,61 @@ class Output(Section):
 
 
 class Storage(Section):
-    endpoint: Annotated[Text, AfterValidator(_endpoint)] | None = Field(None, description="Serves s3:// and obs://")
-    root: Text | None = Field(None, description="Where relative URLs start; by default the job file's folder")
-    records: Text | None = Field(None, description="Where job records and packed code are kept")
+    endpoint: Annotated[Text, AfterValidator(_endpoint)] | None = Field(
+        default=None, description="Serves s3:// and obs://"
+    )
+    root: Text | None = Field(default=None, description="Where relative URLs start; by default the job file's folder")
+    records: Text | None = Field(default=None, description="Where job records and packed code are kept")
 
 
 class Resources(Section):
     """What each node needs."""
 
-    cpus: float | None = Field(None, gt=0)
+    cpus: float | None = Field(default=None, gt=0)
     memory: ByteSize | None = None
-    gpus: int = Field(0, ge=0)
-    npus: int = Field(0, ge=0, description="Ascend devices")
+    gpus: int = Field(default=0, ge=0)
+    npus: int = Field(default=0, ge=0, description="Ascend devices")
 
 
 class JobSpec(Section):
     name: Text = Field(max_length=200)
     command: Text | Annotated[list[str], Field(min_length=1)] = Field(description="A shell line, or a list of words")
-    code: Text = Field(".", description="The folder that is packed and becomes the working folder")
+    code: Text = Field(default=".", description="The folder that is packed and becomes the working folder")
     backend: Annotated[str, _lower] = "local"
     engine: Annotated[Literal["mslaunch", "mindspore"], _lower] = "mslaunch"
     storage: Storage = Storage()
     datasets: Annotated[list[Input], BeforeValidator(_listed)] = []
-    models: Annotated[list[Model], BeforeValidator(_listed)] = Field([], description="Pretrained models")
+    models: Annotated[list[Model], BeforeValidator(_listed)] = Field(default=[], description="Pretrained models")
     outputs: Annotated[list[Output], BeforeValidator(_listed)] = []
     arguments: Annotated[
         dict[Argument, Literal["path", "url"]],
         BeforeValidator(
             lambda value: value if isinstance(value, dict) else dict.fromkeys(map(str, _listed(value)), "path")
         ),
-    ] = Field({}, description="Platform arguments to append to the command")
+    ] = Field(default={}, description="Platform arguments to append to the command")
     env: Annotated[dict[VariableName, str], AfterValidator(_no_keys)] = {}
-    secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = Field([], description="Variables passed by name")
-    requirements: Text | list[Text] | None = Field(None, description="A file in the code folder, or a list")
-    nodes: int = Field(1, ge=1, le=4096)
-    procs_per_node: int = Field(1, ge=1, le=256)
-    msrun: bool = Field(False, description="Start MindSpore's scheduler beside the ranks, as msrun does")
+    secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = Field(
+        default=[], description="Variables passed by name"
+    )
+    requirements: Text | list[Text] | None = Field(default=None, description="A file in the code folder, or a list")
+    nodes: int = Field(default=1, ge=1, le=4096)
+    procs_per_node: int = Field(default=1, ge=1, le=256)
+    msrun: bool = Field(default=False, description="Start MindSpore's scheduler beside the ranks, as msrun does")
     resources: Resources = Resources()
-    retries: int = Field(0, ge=0, le=1000)
-    timeout: Annotated[Duration, Field(gt=0)] | None = Field(None, description="For the script, in each attempt")
-    grace_period: Duration = Field(30, description="Between SIGTERM and SIGKILL")
-    start_timeout: Annotated[Duration, Field(gt=0)] = Field(3600, description="How long ready nodes wait for the rest")
-    heartbeat_timeout: Annotated[Duration, Field(ge=1)] = Field(120, description="Silence after which a node is lost")
-    upload_interval: Annotated[Duration, Field(gt=0)] = Field(10, description="Between uploads of changed outputs")
+    retries: int = Field(default=0, ge=0, le=1000)
+    timeout: Annotated[Duration, Field(gt=0)] | None = Field(
+        default=None, description="For the script, in each attempt"
+    )
+    grace_period: Duration = Field(default=30, description="Between SIGTERM and SIGKILL")
+    start_timeout: Annotated[Duration, Field(gt=0)] = Field(
+        default=3600, description="How long ready nodes wait for the rest"
+    )
+    heartbeat_timeout: Annotated[Duration, Field(ge=1)] = Field(
+        default=120, description="Silence after which a node is lost"
+    )
+    upload_interval: Annotated[Duration, Field(gt=0)] = Field(
+        default=10, description="Between uploads of changed outputs"
+    )
     max_code_size: ByteSize = ByteSize(500_000_000)
     # Written in job.yaml under each back end's own name, and checked by that back end's model.
     backend_options: dict[str, dict[str, Any]] = {}

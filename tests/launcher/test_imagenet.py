@@ -70,3 +70,13 @@ def test_a_real_openi_script_runs_unedited(project, bucket, python_without_minds
     batch = json.loads(bucket.get("out/data_info.json"))
     assert (batch["op_type"], batch["batch_size"]) == ("Batch", 16)
     assert batch["children"][0]["children"][0]["dataset_dir"] == "/cache/sfs/data/imagenet/train"
+
+
+@pytest.mark.slow
+def test_the_example_goes_on_exactly_from_its_checkpoint(project, python_without_mindspore):
+    train = f"{python_without_mindspore} train.py --epochs"
+    losses = []
+    for command in (f"{train} 3", f"{train} 1 && {train} 3"):
+        project.succeed(code=str(EXAMPLE), command=command, datasets=[{"url": str(EXAMPLE / "photos")}])
+        losses.append(json.loads((project.out / "metrics.json").read_text()))
+    assert losses[0] == losses[1] and len(losses[0]) == 3
