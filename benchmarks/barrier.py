@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).parents[1] / "tests")
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from mslaunch import storage
 from support.servers import s3_server

@@ -11,7 +11,7 @@ from typing import TypeVar
 from mslaunch.storage import files, listing, loop, stores, upload
 from mslaunch.storage.errors import NotFound, Unreachable
 from mslaunch.storage.retry import retried
-from mslaunch.storage.urls import as_prefix, is_local
+from mslaunch.storage.urls import as_prefix, is_local, split
 
 T = TypeVar("T")
 GRACE_SECONDS = 5
@@ -22,8 +22,8 @@ class Board:
 
     def __init__(self, url: str, prefix: str, deadline: float) -> None:
         self._url, self._prefix, self.deadline = url, prefix, deadline
-        self._store, folder = (None, url) if is_local(url) else stores.locate(url)
-        self._start = as_prefix(folder) + prefix
+        self._store = None if is_local(url) else stores.locate(url)[0]
+        self._start = as_prefix(split(url)[2] if self._store else url) + prefix
 
     def read(self, name: str) -> bytes | None:
         with contextlib.suppress(NotFound, FileNotFoundError):

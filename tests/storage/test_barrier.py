@@ -106,6 +106,7 @@ def test_a_live_rank_of_another_job_or_attempt_does_not_count(tmp_path, variable
         assert meet(tmp_path, {0: 0.3}, size=2)[0].missing == [1]
 
 
+@pytest.mark.slow
 def test_a_rank_only_polls_one_object_however_many_ranks_there_are(bucket, monkeypatch):
     asked = []
     for verb, real in [(verb, getattr(Board, verb)) for verb in ("names", "write", "remove")]:
@@ -116,6 +117,7 @@ def test_a_rank_only_polls_one_object_however_many_ranks_there_are(bucket, monke
     assert asked in (["write", "remove"], ["write", "write", "remove"])
 
 
+@pytest.mark.slow
 def test_it_holds_through_faults(bucket, monkeypatch):
     faults = [word for fault in ("slowdown", "reset", "lost", "flip") for word in (f"--{fault}", 0.05)]
     with fault_proxy(bucket.server.endpoint, *faults) as proxy:

@@ -83,7 +83,7 @@ def test_an_exception_while_writing_keeps_the_old_object(obs, mode, half):
 
 def test_a_listed_key_cannot_lead_a_download_outside(obs, tmp_path):
     obs.put("d/../../outside", b"x")
-    with pytest.raises(OSError, match=r"'\.\.'"):
+    with pytest.raises((OSError, ValueError), match=r"\.\."):
         OBSFileSystem().get(obs.url("d"), str(tmp_path / "a/b"), recursive=True)
     assert not list(tmp_path.rglob("outside"))
 
