@@ -2,7 +2,7 @@
 
     python benchmarks/storage.py IMAGES WORK [CASE ...]
 
-IMAGES is a folder of real files. WORK holds the server's data between runs; `prepare` fills it. The cases are below.
+IMAGES is a folder of real files. WORK holds the server's data between runs; the `prepare` cases fill it.
 """
 
 import argparse
@@ -109,7 +109,7 @@ def use_snapshot(path):
 class Cases:
     def __init__(self, options, server):
         self.images, self.work, self.rounds, self.copies = options.images, options.work, options.rounds, options.copies
-        self.server, self.endpoint = server, server.endpoint
+        self.server, self.endpoint, self.per_folder = server, server.endpoint, options.per_folder
         self.small, self.big, self.out = self.work / "small", self.work / "big", self.work / "out"
         self.files = self.copies * sum(path.is_file() for path in self.images.rglob("*"))
 
@@ -120,11 +120,17 @@ class Cases:
     def prepare(self):
         if not self.server.client.bucket_exists("bench"):
             self.server.client.make_bucket("bench")
+        paths = sorted(path for path in self.images.rglob("*") if path.is_file())
         for copy in range(self.copies):
-            shutil.copytree(self.images, self.small / str(copy), dirs_exist_ok=True)
+            for number, path in enumerate(paths):
+                folder = self.small / f"{copy}/{number // self.per_folder}"
+                folder.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, folder / f"{number}{path.suffix}")
+        subprocess.run(s5cmd(self.endpoint, f"{self.small}/", f"{BUCKET}/small/"), check=True)
+
+    def prepare_big(self):
         with self.big.open("wb") as file:
             file.writelines(os.urandom(GIB // 64) for _ in range(64))
-        subprocess.run(s5cmd(self.endpoint, f"{self.small}/", f"{BUCKET}/small/"), check=True)
         subprocess.run(s5cmd(self.endpoint, self.big, f"{BUCKET}/big"), check=True)
 
     def prepare_many(self):
@@ -192,13 +198,15 @@ def main():
         return globals()[sys.argv[2]](*sys.argv[3:])
     from support.servers import s3_server
 
-    every = ["prepare", "download", "latency", "upload", "big_down", "big_up", "snapshot", "prepare_many", "cold_start"]
+    every = ["prepare", "download", "latency", "upload", "prepare_big", "big_down", "big_up"]
+    every += ["snapshot", "prepare_many", "cold_start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("cases", nargs="*", default=every, help=" ".join(every))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--copies", type=int, default=5, help="how many times over IMAGES is stored")
+    parser.add_argument("--per-folder", type=int, default=200, help="how many small files share a folder")
     options = parser.parse_args()
     with s3_server(options.work / "minio") as server:
         cache = options.work / "cache"
