@@ -43,7 +43,7 @@ class Node:
         self._workspace = Workspace(self._spec, folder, view)
         self._ranks = Ranks(self.log)
         self._peers = Peers(self._spec, attempt, index, self._heartbeat)
-        self._outputs = Outputs(self._spec, attempt, index, folder / "spool", self._warn)
+        self._outputs = Outputs(self._spec, attempt, index, self._workspace, self._warn)
         self._stage = Stage(self._job, attempt, self._workspace, self.log)
         self._phases: dict[Phase, float] = {"staging": time.time()}
         self._warnings: list[str] = []
@@ -173,7 +173,7 @@ class Node:
             reason = f"Not everything was stored: {'; '.join(filter(None, problems[-4:]))}. The files are kept {kept}"
             stop = stop or self._peers.stop or Stop(cause="outputs", reason="")
             stop = stop.model_copy(update={"reason": self.log.hide_secrets(f"{stop.reason} {reason}".strip())})
-        if strays := self._stage.uncollected():
+        if strays := sorted(set(self._stage.uncollected()) - set(self._outputs.paths.values())):
             self._warn(
                 f"{len(strays)} files were written outside the job's outputs and not uploaded, such as {strays[0]}"
             )
@@ -222,8 +222,9 @@ class Node:
         self._peers.phase_changed()
 
     def _warn(self, text: str) -> None:
-        if len(self._warnings) < _MAX_WARNINGS:
-            self._warnings.append(self.log.hide_secrets(os.fsencode(text).decode(errors="backslashreplace")))
+        text = self.log.hide_secrets(os.fsencode(text).decode(errors="backslashreplace"))
+        if len(self._warnings) < _MAX_WARNINGS and text not in self._warnings:
+            self._warnings.append(text)
 
     def _heartbeat(self) -> Heartbeat:
         phases = self._phases

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import stat
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -13,7 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from mslaunch import storage
+from mslaunch.launcher.agent.output_files import list_output
 from mslaunch.launcher.agent.ranks import OpenFile
+from mslaunch.launcher.agent.workspace import Workspace
 from mslaunch.launcher.entries import Receipt, StoredFile
 from mslaunch.launcher.packing import file_sha256
 from mslaunch.launcher.record import STORE_ERRORS, Attempt
@@ -44,9 +45,14 @@ class Interruption:
 
 
 class Outputs:
-    def __init__(self, spec: JobSpec, attempt: Attempt, node: int, spool: Path, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, spec: JobSpec, attempt: Attempt, node: int, workspace: Workspace, warn: Callable[[str], None]
+    ) -> None:
         self._spec, self._attempt, self._node = spec, attempt, node
-        self._spool, self._warn = spool, warn
+        self._spool, self._warn = workspace.folder / "spool", warn
+        self._list = lambda top: list_output(top, workspace, warn)
+        self.paths: dict[Key, Path] = {}  # of every file ever seen, with links followed
+        self._unreadable: list[str] = []
         self.folders: list[Path] = []
         self._stored: dict[Key, StoredFile] = {}
         self._settled: dict[Key, Stamp] = {}
@@ -83,15 +89,14 @@ class Outputs:
         return len(self._settled)
 
     def scan(self) -> dict[Key, Stamp]:
-        found = {}
-        for index, top in enumerate(self.folders):
-            for folder, _, names in os.walk(top):
-                for name in names:
-                    with contextlib.suppress(FileNotFoundError):
-                        path = Path(folder, name)
-                        if stat.S_ISREG(path.stat().st_mode):
-                            found[index, path.relative_to(top).as_posix()] = _stamp(path)
-        return found
+        listings = list(map(self._list, self.folders))
+        paths = {(index, name): path for index, found in enumerate(listings) for name, path in found.files.items()}
+        self.paths, self._unreadable = self.paths | paths, [text for found in listings for text in found.unreadable]
+        stamps = {}
+        for key, path in paths.items():
+            with contextlib.suppress(FileNotFoundError):
+                stamps[key] = _stamp(path)
+        return stamps
 
     def changed(self) -> dict[Key, Stamp]:
         return {key: stamp for key, stamp in self.scan().items() if self._settled.get(key) != stamp}
@@ -112,7 +117,7 @@ class Outputs:
             if growing and time.monotonic() < self._sent_at.get(key, 0) + stamp.size / _GROWING_BYTES_PER_SECOND:
                 return
             with contextlib.suppress(FileNotFoundError), tempfile.NamedTemporaryFile(dir=self._spool) as copy:
-                if not growing and (_opened(key, stamp) in writing or _stamp(path) != stamp):
+                if not growing and ((stamp.inode, path.name) in writing or _stamp(path) != stamp):
                     return
                 shutil.copyfile(path, copy.name)
                 intact = os.path.getsize(copy.name) >= stamp.size if growing else _stamp(path) == stamp
@@ -135,9 +140,10 @@ class Outputs:
             self._settled[key] = changed[key]
 
         self._send_all(send, changed, last=True)
+        self.error = self.error or "; ".join(self._unreadable[:3])
 
     def _may_be_half_written(self, key: Key, stamp: Stamp, interruption: Interruption) -> bool:
-        opened = _opened(key, stamp)
+        opened = stamp.inode, self._path(key).name
         if interruption.earlier.get(key) == stamp and opened not in interruption.disturbed:
             return False
         if opened in interruption.cut_off and not _is_growing(key):
@@ -214,16 +220,12 @@ class Outputs:
                     del self._stored[key]
 
     def _path(self, key: Key) -> Path:
-        return self.folders[key[0]] / key[1]
+        return self.paths.get(key) or self.folders[key[0]] / key[1]
 
 
 def _stamp(path: Path) -> Stamp:
     status = path.stat()
     return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
-
-
-def _opened(key: Key, stamp: Stamp) -> OpenFile:
-    return stamp.inode, os.path.basename(key[1])
 
 
 def _is_growing(key: Key) -> bool:

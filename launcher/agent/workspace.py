@@ -19,6 +19,7 @@ View = Literal["private", "container", "none"]
 _PRIVATE = ("/cache", "/tmp")
 _PRESET = ("outputs", "ascend", "ma-user/modelarts/log", "ma-user/work")
 _CUSTOMARY_OUTPUTS = ("/cache/output", "/cache/outputs", "/cache/train", "/cache/train_output")
+_MOST_LINKS = 40
 _ENTER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("private_view.py"))]
 
 
@@ -29,6 +30,7 @@ class Workspace:
         self.code = f"/cache/user-job-dir/{os.path.basename(spec.code) or 'code'}"
         self._displaced: set[str] = set()
         self._binds: dict[str, tuple[Path, bool]] = {}
+        self._view: dict[str, tuple[Path, bool]] = {}
 
     def create(self) -> None:
         for name in ("root", "cache", "tmp"):
@@ -78,11 +80,35 @@ class Workspace:
             real.symlink_to(source)
         # An output under /cache stays a plain folder, which the script may remove and make again.
         if source or not _is_private(path):
-            self._binds[path] = (source or real, source is not None)
+            self._binds[path] = (source.resolve() if source else real, source is not None)
 
     def holds(self, path: str, name: str) -> bool:
         """Whether the dataset at `path` has a file of this name."""
         return (self._binds[self.absolute(path)][0] / name).is_file()
+
+    def follow(self, path: Path) -> Path:
+        """Resolve the links in `path` as the script would. A link in a loop is left as it is."""
+        done, rest, hops = Path("/"), list(path.parts), 0
+        while rest:
+            done = Path(os.path.normpath(done / rest.pop(0)))
+            if hops < _MOST_LINKS and done.is_symlink():
+                hops += 1
+                done, rest = done.parent, [*self._outside_view(done.readlink()).parts, *rest]
+        return done
+
+    def _outside_view(self, path: Path) -> Path:
+        for target, (source, _) in sorted(self._view.items(), reverse=True):
+            if path.is_relative_to(target):
+                return source / path.relative_to(target)
+        return path
+
+    def is_input(self, real: Path) -> bool:
+        sources = (source for source, read_only in self._binds.values() if read_only)
+        return any(real.is_relative_to(source) and not self.folder.is_relative_to(source) for source in sources)
+
+    def owns(self, real: Path) -> bool:
+        """Whether it goes when the attempt does."""
+        return self.view == "container" or real.is_relative_to(self.folder)
 
     def wrap(self, argv: list[str], mentioned: Iterable[str]) -> list[str]:
         """`argv`, run in the view. Host paths that are `mentioned` stay reachable under the private /tmp and /cache."""
@@ -94,6 +120,7 @@ class Workspace:
             if not any(_overlap(path, taken) for taken in (*self._binds, self.code, *_CUSTOMARY_OUTPUTS)):
                 binds[path] = (Path(path), False)
         binds |= {path if _is_private(path) else os.path.realpath(path): bind for path, bind in self._binds.items()}
+        self._view = binds
         return self._enter(binds, self.code) + argv
 
     def uncollected(self, packed: set[str], collected: list[Path]) -> list[Path]:

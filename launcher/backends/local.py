@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 
 import psutil
 
+from mslaunch.launcher.backends.engine import LAST_WORDS, judge_agents
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import agent_log
-from mslaunch.launcher.processes import FAREWELL, is_alive, start_detached
+from mslaunch.launcher.processes import is_alive, start_detached
 from mslaunch.launcher.spec import Section
 
 
@@ -42,14 +43,7 @@ class LocalBackend:
 
     def poll(self, handle: list[dict[str, Any]]) -> Poll:
         gone = {node: _last_words(agent) for node, agent in enumerate(handle) if not _process(agent)}
-        died = next((node for node, words in gone.items() if FAREWELL not in words), None)
-        if died is None:
-            reason = " ".join(dict.fromkeys(words.rpartition(FAREWELL)[2].strip() for words in gone.values()))
-        else:
-            reason = f"The agent of node {died} died. {gone[died]}".strip()
-        if len(gone) == len(handle):
-            return Poll("ended", reason, died)
-        return Poll("running") if died is None else Poll("failing", reason, died)
+        return judge_agents(gone, len(handle))
 
     def cancel(self, handle: list[dict[str, Any]]) -> None:
         for process in filter(None, map(_process, handle)):
@@ -83,4 +77,4 @@ def _process(agent: dict[str, Any]) -> psutil.Process | None:
 
 def _last_words(agent: dict[str, Any]) -> str:
     log = Path(agent["log"])
-    return log.read_text(errors="replace")[-4000:].strip() if log.exists() else ""
+    return log.read_text(errors="replace")[-LAST_WORDS:].strip() if log.exists() else ""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.jobs import log_of
+from support.jobs import AS_ORDINARY_USER, log_of, mslaunch_json, needs_namespaces
 from support.servers import fault_proxy, wait_until
 
 
@@ -157,3 +157,32 @@ def test_a_swallowed_upload_error_fails_the_job_and_a_swallowed_download_error_i
     assert "upload to s3://no-such-bucket/model failed" in status.reason
     assert bucket.url("absent") in status.warnings[0]
     assert [path.read_text() for path in Path(status.reason.rpartition(" ")[2]).rglob("model")] == ["weights"]
+
+
+def test_links_are_followed_as_the_script_sees_them(project):
+    script = """
+        scratch = Path(os.environ["MSLAUNCH_SCRATCH"])
+        for name in ("train", "moved"):
+            (scratch / name).mkdir()
+        (scratch / "train/model").write_text("weights")
+        OUT.rmdir()
+        OUT.symlink_to(scratch / "moved")
+        links = {"ckpt": scratch / "train", "latest": OUT / "ckpt/model", "up": "..", "loop": "loop", "host": "/usr"}
+        for name, target in {**links, "data": os.environ["MSLAUNCH_DATASET"]}.items():
+            (OUT / name).symlink_to(target)
+    """
+    status, _ = project.run(script, datasets=[{"url": str(project.code)}])
+    assert status.state == "succeeded"
+    assert {file.name: Path(file.url).read_text() for file in status.outputs} == {
+        "ckpt/model": "weights",
+        "latest": "weights",
+    }
+    (warning,) = status.warnings
+    assert "host is a link to /usr" in warning
+
+
+@needs_namespaces
+def test_an_unreadable_folder_fails_the_job(project):
+    file = project.write("(OUT / 'closed').mkdir(); (OUT / 'closed/model').touch(); (OUT / 'closed').chmod(0)")
+    status = mslaunch_json("submit", file, prefix=AS_ORDINARY_USER)
+    assert status["state"] == "failed" and "closed cannot be read" in status["reason"]
