@@ -11,7 +11,7 @@ import numpy as np
 from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.engine.kernel import Kernel
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.engine.transform import Salted, is_builtin
+from mslaunch.pipeline.engine.transform import Salted
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, Kind, Source, Step
 from mslaunch.pipeline.vision.arguments import int_pair, margins, rgb
@@ -77,8 +77,8 @@ def fuse(operations: Sequence[Salted], earlier: Sequence[Salted] = ()) -> Kernel
     """
     run, longest = _Run(_size_after(earlier)), None
     for length, (operation, salt) in enumerate(operations, 1):
-        kind = _kind_of(operation)
-        if kind is None or (length > 1 and kind in _DECODERS):
+        kind = type(operation)  # a subclass may do anything
+        if kind not in _RULES or (length > 1 and kind in _DECODERS):
             break
         longer = _RULES[kind](run, operation, salt)
         if longer is None or len(longer.steps) > MAX_STEPS:
@@ -91,24 +91,11 @@ def fuse(operations: Sequence[Salted], earlier: Sequence[Salted] = ()) -> Kernel
     return longest[0].kernel(longest[1], options)
 
 
-def _kind_of(operation: Any) -> type | None:
-    """Its class among the rules. A subclass counts only if it changes nothing but the arguments."""
-    if not is_builtin(operation):
-        return None
-    fields = getattr(operation, "__dataclass_fields__", ())
-    for kind in type(operation).__mro__:
-        if kind in _RULES:
-            return kind
-        if any(not name.startswith("__") and name not in fields for name in vars(kind)):
-            break
-    return None
-
-
 def _size_after(operations: Sequence[Salted]) -> tuple[int, int] | None:
     """A guess, which takes unknown transforms to keep the size. A row of another size is left undone."""
     size = None
     for operation, _ in operations:
-        rule = _RULES.get(_kind_of(operation))  # type: ignore[arg-type]
+        rule = _RULES.get(type(operation))
         if rule is _resize:
             size = _fixed_size(operation)
         elif rule in (_resized_crop, _decode_box, _center_crop, _random_crop):
@@ -239,6 +226,7 @@ _RULES: dict[type, Callable[[_Run, Any, int], _Run | None]] = {
     vision.Normalize: _pointwise,
     vision.Rescale: _pointwise,
     transforms.TypeCast: _pointwise,
+    vision.ToType: _pointwise,
     vision.HWC2CHW: _to_planes,
     vision.ToTensor: _to_planes,
 }

@@ -32,9 +32,9 @@ def folder(tmp_path, jpegs, photo):
     return tmp_path
 
 
-def epoch(folder, maps):
+def epoch(folder, maps, **options):
     ds.config.set_seed(7)
-    data = ds.ImageFolderDataset(str(folder))
+    data = ds.ImageFolderDataset(str(folder), **options)
     for operations in maps:
         data = data.map(operations, "image").map(transforms.TypeCast(np.int64), "label")
     batches = data.batch(4).create_tuple_iterator(num_epochs=1, output_numpy=True)
@@ -59,6 +59,11 @@ def test_a_mixed_folder_gives_the_same_batches_fused_and_the_timings_say_what_wa
     assert not any("fused" in stage for stage in stages)
     assert sum(len(labels) for _, labels in expected) == 13
     np.testing.assert_equal(batches, expected)
+
+
+def test_a_loaders_own_decoding_fuses_with_the_maps_after_it(built, folder):
+    _, stages = epoch(folder, [[vision.RandomResizedCrop(48), *TAIL]], decode=True)
+    assert "Decode, RandomResizedCrop, " + TAIL_NAMES in stages
 
 
 @pytest.mark.parametrize(("length", "cause"), [(0, "empty"), (3000, "truncated")])
