@@ -153,6 +153,9 @@ class Cases:
         sizes = {folder.name: self.loader("mslaunch", "whole", folder) for folder in (self.images, self.tenfold)}
         self.compare("Ten times the files", sizes)
 
+    def pixels(self):
+        subprocess.run([sys.executable, HERE / "imagenet_pixels.py", self.options.images], check=True)
+
     def serial(self):
         subprocess.run([sys.executable, HERE / "imagenet_serial.py", self.images], check=True)
 
@@ -173,7 +176,7 @@ class Cases:
 
 
 def main():
-    every = "prepare training peers later evaluation color cifar gil cold growth serial imports chart"
+    every = "prepare pixels training peers later evaluation color cifar gil cold growth serial imports chart"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("work", type=Path)
