@@ -92,6 +92,8 @@ class S3Requests:
                 reply = await self._exchange(keys, True, "GET", "", {"max-keys": "1"})
             except errors.StorageError:
                 return False
+            if reply.status >= 500:
+                raise errors.Transient(f"HTTP {reply.status} {_field(reply, 'Code')}".strip())
             self._virtual |= b"<ListBucketResult" in reply.body or _field(reply, "Code") == "NoSuchBucket"
         return self._virtual
 
