@@ -97,6 +97,10 @@ def disk(folder: Path, options: Any) -> None:
             path.unlink()
 
     for size in ROWS:
+        for api in APIS:  # into the page cache
+            with open(folder / f"{api}-{size}", "rb") as file:
+                while file.read(1 << 20):
+                    pass
         readers = {api: command("read", api, folder / f"MindSpore-{size}") for api in APIS}
         readers["mslaunch, with checksums"] = command("read", "mslaunch", folder / f"mslaunch-{size}")
         compare(f"Read, {size // 1000} KB rows/s", readers, options.rounds)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -54,7 +55,7 @@ def _plain_warnings() -> Iterator[None]:
 @contextmanager
 def _progress(title: str, rows: int) -> Iterator[Callable[[int], object]]:
     """A bar on a terminal, and otherwise a line for each tenth."""
-    stderr, done = click.get_text_stream("stderr"), 0
+    stderr, done = sys.stderr, 0
 
     def report(count: int) -> None:
         nonlocal done

@@ -105,7 +105,7 @@ def fetch(pieces: Sequence[Piece]) -> list[bytes]:
                     return data
             return await download.fetch_range(file.store, file.key, file.version, extent)
 
-        data = await cached._once(cache, file.entry(extent), len(extent), range(len(extent)), get)
+        data = await cached.fetch_once(cache, file.entry(extent), len(extent), range(len(extent)), get)
         for at in places:
             found[at] = data[pieces[at].part.start - extent.start : pieces[at].part.stop - extent.start]
 

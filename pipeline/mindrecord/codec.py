@@ -15,7 +15,13 @@ from mslaunch.pipeline.mindrecord.fields import Field
 PREFIX = 8
 NO_SCALARS, NO_BLOBS = msgpack.packb({"id": 0}), bytes(4)
 PACKED_AT_ONCE = 64  # arrays; more would leave the CPU's cache
-_STORED_AS = {"string": {str}, "int32": {int}, "int64": {int}, "float32": {int, float}, "float64": {int, float}}
+_STORED_AS: dict[str, set[type]] = {
+    "string": {str},
+    "int32": {int},
+    "int64": {int},
+    "float32": {int, float},
+    "float64": {int, float},
+}
 
 
 class Codec:

@@ -47,11 +47,11 @@ class Field:
                 return value
         elif self.type[0] == "i":
             if isinstance(value, (int, Integral)):
-                if not -_LIMITS[self.type] <= value < _LIMITS[self.type]:
+                if not -_LIMITS[self.type] <= int(value) < _LIMITS[self.type]:
                     raise ValueError(f"{value} is out of the range of {self.type}")
                 return int(value)
         elif isinstance(value, (float, int, Real)):
-            if _LIMITS[self.type] <= abs(value) < math.inf:
+            if _LIMITS[self.type] <= abs(float(value)) < math.inf:
                 raise ValueError(f"{value} is out of the range of {self.type}")
             return float(value)
         raise ValueError(f"expected {self.type}, got {type(value).__name__} {value!r:.60}")

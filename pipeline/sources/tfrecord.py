@@ -117,7 +117,9 @@ class TFRecordDataset(BlockLoader):
         urls = find_files(who, dataset_files)
         if not shard_equal_rows:
             urls = record_orders.own_files(who, urls, num_shards, shard_id)
-        super().__init__(Examples(TFRecords(urls, compression_type or ""), known and known.columns, names), arguments)
+        super().__init__(
+            Examples(TFRecords(urls, compression_type or ""), known.columns if known else None, names), arguments
+        )
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
         records, most = self._source.records, num_samples or self._most_rows

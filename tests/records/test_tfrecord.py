@@ -31,7 +31,7 @@ def schema_of(api, *columns):
     return schema
 
 
-COLUMNS = [("v", "int32", [2, -1]), ("id", "float32", []), ("f", "float64"), ("b", "uint8", [2, 2]), ("bb", "string")]
+COLUMNS = [("v", "int32", [2, -1]), ("id", "int32", []), ("f", "float64"), ("b", "uint8", [2, 2]), ("bb", "string")]
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,10 @@ def test_a_bucket_gives_each_rank_its_rows(files, tmp_path, bucket, monkeypatch,
 def test_a_feature_that_does_not_fit_is_named_with_its_record(files, column, said):
     with pytest.raises(ds.DataError, match=rf"t0, record 0 at offset 0: the feature '{column[0]}'.*{said}"):
         exact(ds.TFRecordDataset(files, schema_of(ds, column), shuffle=False))
+
+
+def test_integers_declared_as_floats_keep_their_values(files):
+    assert ids(ds.TFRecordDataset(files, schema_of(ds, ("id", "float32", [])), shuffle=False)) == list(range(10))
 
 
 def test_a_changed_byte_fails_its_records_checksum(files, tmp_path):
