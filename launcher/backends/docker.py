@@ -58,6 +58,7 @@ class DockerBackend:
             "MSLAUNCH_CACHE_DIR": f"{_INSIDE}/cache",
             "MSLAUNCH_WORK_DIR": f"/cache/{_AGENT_FOLDER}",
         }
+        env |= {name: os.environ[name] for name in ["MSLAUNCH_CACHE_SIZE"] if name in os.environ}
         shared = ["--detach", "--init", f"--shm-size={options.shm_size:d}", *self._identity()]
         shared += [f"--network={network}"] if network else []
         shared += [f"--cpus={asked.cpus:g}"] if asked.cpus else []
@@ -117,7 +118,7 @@ class DockerBackend:
         listing = [self._program, "ps", "--all", "--format={{.Names}} {{.Status}}"]
         prefix = next(iter(handle)).rpartition("-")[0]
         rows = (line.lower().split() for line in run_tool([*listing, f"--filter=name={prefix}"]).splitlines())
-        return {name: status in ("up", "paused") for name, status, *_ in rows if name in handle}
+        return {name: status in ("up", "paused", "stopping") for name, status, *_ in rows if name in handle}
 
     def _last_words(self, name: str, existing: dict[str, bool]) -> str:
         if name not in existing:

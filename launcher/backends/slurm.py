@@ -1,4 +1,4 @@
-"""Slurm, through sbatch, squeue and scancel: one task per node, on nodes that share the submitter's files."""
+"""Slurm, through its commands: one task per node, on nodes that share the submitter's files."""
 
 import math
 import re
@@ -66,7 +66,7 @@ class SlurmBackend:
         flags = {
             "job-name": run.name,
             "chdir": log.parent,
-            "output": log.name,
+            "output": str(log).replace("%", "%%"),  # a pattern, in which %j is the job number
             "open-mode": "append",
             "export": "ALL",  # the keys travel in the environment
             "mem": asked.memory and f"{math.ceil(asked.memory / 2**20)}M",
@@ -95,14 +95,13 @@ class SlurmBackend:
         return {"id": number, "cluster": cluster, "name": run.name, "log": str(_log(run))}
 
     def poll(self, handle: dict[str, str]) -> Poll:
-        state, reason = _state(handle)
+        state, reason, partition = _state(handle)
         if state in _QUEUED:
             said = f"Slurm holds job {handle['id']} for the reason {reason}" if reason != "None" else ""
-            return (
-                Poll("failing", f"{said}, so it cannot start.")
-                if _HOPELESS.fullmatch(reason)
-                else Poll("pending", said)
-            )
+            if _HOPELESS.fullmatch(reason) and _is_up(handle, partition):
+                advice = "Compare its nodes, resources, time and account with what the partition allows."
+                return Poll("failing", f"{said}, so it cannot start in {partition}. {advice}")
+            return Poll("pending", said)
         if state and state not in _OVER:
             return Poll("running")
         log = Path(handle["log"])
@@ -120,18 +119,28 @@ def _log(run: Run) -> Path:
     return agent_log(run.job_id, f"{run.attempt}-slurm")
 
 
+def _cluster(handle: dict[str, str]) -> list[str]:
+    return [f"--clusters={handle['cluster']}"] if handle["cluster"] else []
+
+
 def _selection(handle: dict[str, str]) -> list[str]:
     """Slurm reuses numbers, so the name has to fit too."""
-    return [f"--name={handle['name']}", *([f"--clusters={handle['cluster']}"] if handle["cluster"] else [])]
+    return [f"--name={handle['name']}", *_cluster(handle)]
 
 
-def _state(handle: dict[str, str]) -> tuple[str, str]:
-    """Empty once the controller has forgotten the job."""
-    query = ["squeue", *_selection(handle), "--noheader", "--states=all", "--format=%T|%r", f"--jobs={handle['id']}"]
+def _is_up(handle: dict[str, str], partition: str) -> bool:
+    """A job for a partition that is closed for maintenance is first held as PartitionConfig too."""
+    states = run_tool(["sinfo", *_cluster(handle), "--noheader", f"--partition={partition}", "--format=%a"])
+    return not {"down", "drain", "inact"} & set(states.split())
+
+
+def _state(handle: dict[str, str]) -> list[str]:
+    """The state, its reason and the partition. Empty once the controller has forgotten the job."""
+    query = ["squeue", *_selection(handle), "--noheader", "--states=all", "--format=%T|%r|%P", f"--jobs={handle['id']}"]
     try:
-        state, _, reason = run_tool(query).strip().rpartition("\n")[2].partition("|")
+        rows = run_tool(query).splitlines()
     except LaunchError as error:
         if "Invalid job id" not in str(error):
             raise
-        return "", ""
-    return (state, reason) if reason else ("", "")
+        rows = []
+    return next((row.split("|") for row in rows if row.count("|") == 2), ["", "", ""])

@@ -120,6 +120,11 @@ class User:
         (self.code / "job.yaml").write_text(yaml.safe_dump(job, allow_unicode=True))
         return self.code / "job.yaml"
 
+    def move_keys_to_a_profile(self):
+        lines = [f"{name.lower()} = {self.env.pop(name)}" for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")]
+        (file := self.code.with_name("credentials")).write_text("\n".join(["[team]", *lines]))
+        self.env |= {"AWS_SHARED_CREDENTIALS_FILE": str(file), "AWS_PROFILE": "team"}
+
     def mslaunch(self, *arguments):
         return self.engine.run(sys.executable, "-m", "mslaunch", *arguments, check=False, env=self.env)
 

@@ -1,4 +1,4 @@
-"""A stand-in for the ModelArts API. It checks requests against the SDK's models, which shows our side of the contract only."""
+"""A stand-in for the ModelArts API. It checks requests against the SDK's models: only our side of the contract."""
 
 import contextlib
 import json

@@ -81,6 +81,7 @@ class SharedSuite:
             storage.barrier(os.environ["MEETING"])
             sys.exit(7) if RANK == 1 else time.sleep(200)
         """
+        user.move_keys_to_a_profile()
         status = user.submit(script, nodes=2, env={"MEETING": user.bucket.url("meeting")})
         assert (status["state"], status["exit_code"], status["rank"]) == ("failed", 7, 1), status
         assert status["returncode"] != 0

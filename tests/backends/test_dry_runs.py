@@ -69,7 +69,8 @@ def test_a_store_elsewhere_needs_no_share_in_the_hosts_network(job):
 
 
 @pytest.mark.parametrize(("backend", "program"), [("docker", "docker"), ("kubernetes", "kubectl"), ("slurm", "sbatch")])
-def test_a_missing_program_is_named(job, bucket, backend, program):
+def test_a_missing_program_is_named(s3, job, bucket, backend, program, monkeypatch):
+    monkeypatch.delenv("AWS_SESSION_TOKEN")
     with pytest.raises(MslaunchError, match=f"needs `{program}`, which is not on PATH"):
         launcher.submit(job, {"backend": backend, "outputs": {"url": bucket.url("out")}, "secrets": []})
 

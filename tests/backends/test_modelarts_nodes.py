@@ -71,7 +71,7 @@ def engine(tmp_path_factory):
 class TestTheBootFileOncePerCard(SharedSuite):
     def held(self, user):
         running = [job for job in user.engine.platform.jobs.values() if job.phase in ("Running", "Terminating")]
-        return running or [key for key in user.bucket.keys() if "/boot-" in key]
+        return running or [key for key in user.bucket.keys("") if "/boot-" in key]
 
 
 def test_of_two_requests_that_both_arrive_in_the_end_only_one_runs_the_script(user):

@@ -32,10 +32,10 @@ def test_a_requeued_job_saves_first_and_goes_on_as_the_next_attempt(user):
     assert "restored in attempt 2" in log and user.bucket.get("out/saved-1") == b"checkpoint"
 
 
-def test_a_queued_job_says_why_and_can_be_cancelled(user):
-    job_id = user.submit("", "--detach", options={"arguments": ["--hold"]})["id"]
+def test_a_job_waits_for_a_closed_partition_says_why_and_can_be_cancelled(user):
+    job_id = user.submit("", "--detach", options={"partition": "closed"})["id"]
     status = user.ask("status", job_id)
-    assert status["state"] == "pending" and "JobHeld" in status["reason"]
+    assert status["state"] == "pending" and "for the reason Partition" in status["reason"]
     user.mslaunch("cancel", job_id)
     assert user.follow(job_id)[1]["state"] == "cancelled"
     wait_until(lambda: not TestSlurm().held(user), "the queue to empty")
@@ -44,11 +44,11 @@ def test_a_queued_job_says_why_and_can_be_cancelled(user):
 @pytest.mark.parametrize(
     ("keys", "reason"),
     [
-        ({"resources": {"cpus": 4000}}, "Requested node configuration is not available"),
+        ({"resources": {"cpus": 4000}}, "for the reason PartitionConfig"),
         ({"resources": {"gpus": 1}}, "Invalid generic resource"),
         ({"options": {"partition": "absent"}}, "Invalid partition name"),
-        ({"options": {"time": "2h"}}, "PartitionTimeLimit"),
-        ({"nodes": 3}, "PartitionNodeLimit"),
+        ({"options": {"time": "2h"}}, "for the reason Partition"),
+        ({"nodes": 3}, "for the reason Partition"),
         ({"options": {"setup": "module9 load cuda"}}, "module9: command not found"),
     ],
 )

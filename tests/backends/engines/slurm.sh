@@ -22,6 +22,7 @@ MailProg=/bin/true
 NodeName=n1 NodeHostname=head NodeAddr=127.0.0.1 Port=19311 CPUs=2 RealMemory=2000
 NodeName=n2 NodeHostname=head NodeAddr=127.0.0.1 Port=19312 CPUs=2 RealMemory=2000
 PartitionName=main Nodes=n1,n2 Default=YES State=UP MaxTime=60
+PartitionName=closed Nodes=n1,n2 State=DOWN
 END
 mungekey --create --keyfile /run/munge/key
 munged --foreground --key-file=/run/munge/key --socket=/run/munge/test.sock --pid-file=/run/munge/pid \
