@@ -1,11 +1,11 @@
-"""What pyproject.toml cannot say: the OpenCV flavour, the package folders and the optional C extension."""
+"""What pyproject.toml cannot say: the OpenCV flavour, the package folders and the optional C extensions."""
 
 import runpy
 import sysconfig
 from importlib.metadata import distributions
 from pathlib import Path
 
-from setuptools import find_packages, setup
+from setuptools import Extension, find_packages, setup
 
 LAYERS = ("storage", "pipeline", "launcher")
 OPENCV_FLAVOURS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
@@ -47,9 +47,18 @@ def layout() -> dict:
     return {"package_dir": {"mslaunch": "src/mslaunch", **layers}, "packages": ["mslaunch", *layers, *inner]}
 
 
+def extensions() -> dict:
+    images = runpy.run_path("pipeline/native/build.py")["setup_arguments"]()
+    limited = not sysconfig.get_config_var("Py_GIL_DISABLED")
+    md5 = Extension(
+        "mslaunch.storage._md5", ["storage/_md5.c"], extra_compile_args=["-O3"], py_limited_api=limited, optional=True
+    )
+    return {**images, "ext_modules": [*images["ext_modules"], md5]}
+
+
 setup(
     install_requires=[*DEPENDENCIES, opencv()],
     package_data={"": ["py.typed", "*.pyi"]},
     **layout(),
-    **runpy.run_path("pipeline/native/build.py")["setup_arguments"](),
+    **extensions(),
 )

@@ -1,0 +1,74 @@
+"""Clean installs from a package index, which bring the newest NumPy and OpenCV."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from support import ROOT
+from support.jobs import AS_ORDINARY_USER
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """A new clone in which the README's first command has run."""
+    if not (ROOT / ".git").exists():
+        pytest.skip("needs a git checkout")
+    folder = tmp_path_factory.mktemp("install") / "mslaunch"
+    run("git", "clone", "-q", ROOT, folder)
+    command = re.search(r"```sh\n(.*?)\n", (folder / "README.md").read_text())[1]
+    state = {"MSLAUNCH_HOME": str(folder.parent / "home"), "MSLAUNCH_CACHE_DIR": str(folder.parent / "cache")}
+    run("bash", "-c", command, cwd=folder, env=os.environ | state)
+    return folder
+
+
+def assert_trained(job):
+    (metrics,) = job.glob("runs/*/metrics.json")
+    losses = [epoch["loss"] for epoch in json.loads(metrics.read_text())]
+    assert losses[-1] < losses[0]
+
+
+def test_the_readmes_first_command_trains_and_leaves_the_checkout_clean(clone):
+    assert_trained(clone / "jobs/imagenet")
+    assert run("git", "status", "--porcelain", cwd=clone) == ""
+
+
+def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewhere(clone, tmp_path):
+    pip = clone / ".venv/bin/pip"
+    no_links = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.symlinks", "GIT_CONFIG_VALUE_0": "false"}
+    run(pip, "wheel", "--no-deps", "-w", tmp_path, f"git+file://{ROOT}", env=os.environ | no_links)
+    run(pip, "install", "--no-deps", "--force-reinstall", *tmp_path.glob("mslaunch-*.whl"))
+    job = shutil.copytree(clone / "jobs/imagenet", tmp_path / "job", ignore=shutil.ignore_patterns("runs"))
+    run(*AS_ORDINARY_USER, clone / ".venv/bin/mslaunch", "submit", "job.yaml", cwd=job)
+
+    assert_trained(job)
+    installed = {path.name for path in clone.glob(".venv/lib/*/site-packages/*")}
+    assert "mslaunch" in installed
+    assert not installed & {"mindspore", "moxing", "storage", "pipeline", "launcher"}
+
+
+def test_installing_from_source_asks_for_the_opencv_that_is_there(clone, tmp_path):
+    site = next(clone.glob(".venv/lib/*/site-packages"))
+    (record := site / "opencv_contrib_python-4.9.0.dist-info").mkdir()
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: opencv-contrib-python\nVersion: 4.9.0\n")
+    headless = next(site.glob("opencv_python_headless-*.dist-info"))
+    shutil.move(headless, tmp_path)
+    try:
+        report = run(clone / ".venv/bin/pip", "install", "-q", "--dry-run", "--no-deps", "--report", "-", clone)
+    finally:
+        shutil.move(tmp_path / headless.name, site)
+        shutil.rmtree(record)
+
+    needs = json.loads(report)["install"][0]["metadata"]["requires_dist"]
+    assert [need for need in needs if "opencv" in need] == ["opencv-contrib-python>=4.6"]
