@@ -1,6 +1,7 @@
 """Every public name of `mslaunch.pipeline`, by the module that defines it."""
 
 MODULES = (
+    "audio",
     "config",
     "debug",
     "mindrecord",

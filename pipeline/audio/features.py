@@ -1,0 +1,107 @@
+"""Speech features: slopes, running normalisation and pitch."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from mslaunch.pipeline.audio.arguments import Count, Positive, Range, Whole
+from mslaunch.pipeline.audio.enums import BorderType
+from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, fit_length, pad_time, scipy
+
+# SciPy's names, in which "reflect" means something else.
+_BORDERS = {"constant": "constant", "edge": "nearest", "reflect": "mirror", "symmetric": "reflect"}
+
+
+@dataclass(frozen=True)
+class ComputeDeltas(AudioTransform):
+    """The slope over time of a line fitted to each `win_length` frames."""
+
+    win_length: Annotated[int, Range(3)] = 5
+    pad_mode: BorderType = BorderType.EDGE
+
+    axes = SPECTROGRAM
+
+    def apply(self, spectrogram: np.ndarray) -> np.ndarray:
+        reach = (self.win_length - 1) // 2
+        offsets = np.arange(-reach, reach + 1)
+        weights = offsets / (offsets @ offsets)
+        return scipy("ndimage").correlate1d(spectrogram, weights, mode=_BORDERS[self.pad_mode.value])
+
+
+@dataclass(frozen=True)
+class SlidingWindowCmn(AudioTransform):
+    """Kaldi's cepstral mean normalisation: subtract the mean of the frames before, or with `center` around, each."""
+
+    cmn_window: Whole = 600
+    min_cmn_window: Whole = 100
+    center: bool = False
+    norm_vars: bool = False
+
+    axes = ("time", "feature")
+
+    def apply(self, features: np.ndarray) -> np.ndarray:
+        length = features.shape[-2]
+        now = np.arange(length)
+        if self.center:
+            starts = np.maximum(now - self.cmn_window // 2, 0)
+            ends = starts + max(self.cmn_window, 1)
+        else:
+            starts, ends = np.maximum(now - self.cmn_window, 0), np.maximum(now + 1, self.min_cmn_window)
+        starts, ends = np.maximum(starts - np.maximum(ends - length, 0), 0), np.minimum(ends, length)
+        counts = (ends - starts)[:, None].astype(np.float64)
+
+        def window_means(values: np.ndarray) -> np.ndarray:
+            sums = np.zeros((*values.shape[:-2], length + 1, values.shape[-1]))
+            np.cumsum(values, -2, np.float64, sums[..., 1:, :])
+            return (sums.take(ends, -2) - sums.take(starts, -2)) / counts
+
+        means = window_means(features)
+        centred = features - means
+        if self.norm_vars:
+            squares = np.square(features, dtype=np.float64)
+            rounding = 1e-14 * squares.max(-2, keepdims=True) + 1e-300
+            centred *= (counts > 1) / np.sqrt(np.maximum(window_means(squares) - means**2, rounding))
+        return centred.astype(features.dtype, copy=False)
+
+
+@dataclass(frozen=True)
+class DetectPitchFrequency(AudioTransform):
+    """Each frame's pitch in Hz, by normalised cross-correlation, as the median of `win_length` frames."""
+
+    sample_rate: Count
+    frame_time: Positive = 0.01
+    win_length: Count = 30
+    freq_low: Positive = 85
+    freq_high: Positive = 3400
+
+    def check(self) -> None:
+        shortest, longest = self._lags()
+        if shortest >= longest // 2:
+            raise self.refuse(f"freq_high must be over twice freq_low, got {self.freq_high} and {self.freq_low}")
+
+    def _lags(self) -> tuple[int, int]:
+        return math.ceil(self.sample_rate / self.freq_high), math.ceil(self.sample_rate / self.freq_low)
+
+    def apply(self, waveform: np.ndarray) -> np.ndarray:
+        shortest, longest = self._lags()
+        scores = self._correlations(waveform, longest)[..., shortest:]
+        # A period's multiples match as well as it does, so the shorter half wins where it is nearly as good.
+        short = scores[..., : longest // 2 - shortest]
+        best = np.where(short.max(-1) > 0.99 * scores.max(-1), short.argmax(-1), scores.argmax(-1))
+        lags = pad_time(best + shortest + 1, (self.win_length - 1) // 2, 0, "edge")
+        if lags.shape[-1] < self.win_length:
+            raise self.refuse(f"{best.shape[-1]} frames are too few for a win_length of {self.win_length}")
+        medians = np.sort(sliding_window_view(lags, self.win_length, -1))[..., (self.win_length - 1) // 2]
+        return (self.sample_rate / medians).astype(np.float32)
+
+    def _correlations(self, waveform: np.ndarray, longest: int) -> np.ndarray:
+        """As (..., frame, lag - 1). Each is divided by the energy of the later stretch, as in MindSpore."""
+        size = math.ceil(np.float32(self.sample_rate) * np.float32(self.frame_time))
+        length = math.ceil(waveform.shape[-1] / size) * size
+        spans = sliding_window_view(fit_length(waveform, length + longest), size + longest, -1)[..., ::size, :]
+        products = np.einsum("...t,...lt->...l", spans[..., :size], sliding_window_view(spans[..., 1:], size, -1))
+        energy = np.square(spans).cumsum(-1, np.float64)
+        return products / (np.sqrt(energy[..., size:] - energy[..., :longest]) + 1e-9) ** 2

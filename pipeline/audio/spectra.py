@@ -1,0 +1,169 @@
+"""From waveforms to spectrograms and back. A complex number is a last axis of (real, imaginary)."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mslaunch.pipeline.audio.arguments import Count, NonNegative, Positive, Whole
+from mslaunch.pipeline.audio.enums import BorderType, WindowType
+from mslaunch.pipeline.audio.fourier import Framed, Frames, raised, swapped
+from mslaunch.pipeline.audio.signals import (
+    COMPLEX,
+    COMPLEX_SPECTROGRAM,
+    SPECTROGRAM,
+    AudioTransform,
+    as_complex,
+    as_pairs,
+    fit_length,
+    pad_time,
+)
+from mslaunch.pipeline.engine.randomness import Draws
+
+
+@dataclass(frozen=True)
+class Spectrogram(Framed):
+    """Magnitudes to the `power`, as (..., freq, time). A `power` of 0 gives the complex numbers."""
+
+    n_fft: Count = 400
+    win_length: Count | None = None
+    hop_length: Count | None = None
+    pad: Whole = 0
+    window: WindowType = WindowType.HANN
+    power: NonNegative = 2.0
+    normalized: bool = False
+    center: bool = True
+    pad_mode: BorderType = BorderType.REFLECT
+    onesided: bool = True
+
+    def apply(self, waveform: np.ndarray) -> np.ndarray:
+        spectra = self._frames.analyse(pad_time(waveform, self.pad, self.pad), self.pad_mode if self.center else None)
+        if self.normalized:
+            spectra /= self._frames.norm
+        if not self.onesided:
+            spectra = np.concatenate([spectra, spectra[..., (self.n_fft - 1) // 2 : 0 : -1].conj()], -1)
+        return swapped(raised(np.abs(spectra), self.power)) if self.power else as_pairs(swapped(spectra))
+
+
+@dataclass(frozen=True)
+class InverseSpectrogram(Framed):
+    """The waveform of a complex spectrogram that was made with these arguments. `pad_mode` has nothing to act on."""
+
+    length: Whole | None = None
+    n_fft: Count = 400
+    win_length: Count | None = None
+    hop_length: Count | None = None
+    pad: Whole = 0
+    window: WindowType = WindowType.HANN
+    normalized: bool = False
+    center: bool = True
+    pad_mode: BorderType = BorderType.REFLECT
+    onesided: bool = True
+
+    axes = COMPLEX_SPECTROGRAM
+
+    def apply(self, spectrogram: np.ndarray) -> np.ndarray:
+        bins = self.n_fft // 2 + 1 if self.onesided else self.n_fft
+        if spectrogram.shape[-3] != bins:
+            raise self.refuse(f"n_fft={self.n_fft} means {bins} frequencies, got shape {spectrogram.shape}")
+        spectra = as_complex(spectrogram).swapaxes(-1, -2)
+        if self.normalized:
+            spectra = spectra * self._frames.norm
+        padded = self._frames.synthesise(spectra, self.length and self.length + self.pad, self.center)
+        return fit_length(padded[..., self.pad :], self.length or max(padded.shape[-1] - 2 * self.pad, 0))
+
+
+@dataclass(frozen=True)
+class GriffinLim(Framed):
+    """A waveform for a spectrogram without phases, by the fast Griffin-Lim algorithm (Perraudin et al., 2013)."""
+
+    n_fft: Count = 400
+    n_iter: Count = 32
+    win_length: Whole | None = None
+    hop_length: Whole | None = None
+    window_type: WindowType = WindowType.HANN
+    power: Positive = 2.0
+    momentum: NonNegative = 0.99
+    length: Whole | None = None
+    rand_init: bool = True
+
+    axes = SPECTROGRAM
+
+    @cached_property
+    def _frames(self) -> Frames:
+        return Frames.of(self, self.window_type)
+
+    @property
+    def is_random(self) -> bool:
+        return self.rand_init
+
+    def draw(self, draws: Draws, spectrogram: np.ndarray) -> np.ndarray:
+        return draws.generator().random(spectrogram.shape, np.float32) * math.tau
+
+    def apply(self, spectrogram: np.ndarray, phases: np.ndarray | None = None) -> np.ndarray:
+        if spectrogram.shape[-2] != self.n_fft // 2 + 1:
+            raise self.refuse(f"n_fft={self.n_fft} means {self.n_fft // 2 + 1} frequencies, got {spectrogram.shape}")
+        magnitudes = swapped(raised(spectrogram, 1 / self.power))
+        spectra = magnitudes if phases is None else magnitudes * swapped(np.cos(phases) + 1j * np.sin(phases))
+        previous = np.zeros(1, np.float32)
+        for _ in range(self.n_iter):
+            rebuilt = self._frames.analyse(pad_time(self._frames.synthesise(spectra), 0, self.n_fft % 2))
+            spectra = rebuilt - previous * float(self.momentum / (1 + 2 * self.momentum))  # MindSpore's weight
+            spectra *= magnitudes / (np.abs(spectra) + 1e-16)
+            previous = rebuilt
+        waveform = self._frames.synthesise(spectra, self.length)
+        return fit_length(waveform, self.length) if self.length else waveform
+
+
+@dataclass(frozen=True)
+class SpectralCentroid(Framed):
+    """Each frame's mean frequency in Hz, weighted by magnitude, as (..., 1, time)."""
+
+    sample_rate: Whole
+    n_fft: Count = 400
+    win_length: Count | None = None
+    hop_length: Count | None = None
+    pad: Whole = 0
+    window: WindowType = WindowType.HANN
+
+    def apply(self, waveform: np.ndarray) -> np.ndarray:
+        magnitudes = np.abs(self._frames.analyse(pad_time(waveform, self.pad, self.pad)))
+        hertz = np.linspace(0, self.sample_rate // 2, magnitudes.shape[-1], dtype=waveform.dtype)
+        with np.errstate(invalid="ignore"):  # silence has no centroid
+            return ((magnitudes * hertz).sum(-1) / magnitudes.sum(-1))[..., None, :]
+
+
+@dataclass(frozen=True)
+class Angle(AudioTransform):
+    """The phase of each complex number."""
+
+    axes = COMPLEX
+
+    def apply(self, pairs: np.ndarray) -> np.ndarray:
+        return np.asarray(np.arctan2(pairs[..., 1], pairs[..., 0]))
+
+
+@dataclass(frozen=True)
+class ComplexNorm(AudioTransform):
+    """The magnitude of each complex number, to the `power`."""
+
+    power: NonNegative = 1.0
+
+    axes = COMPLEX
+
+    def apply(self, pairs: np.ndarray) -> np.ndarray:
+        return np.asarray(raised(np.abs(as_complex(pairs)), self.power))
+
+
+@dataclass(frozen=True)
+class Magphase(AudioTransform):
+    """`ComplexNorm` and `Angle`, as two columns."""
+
+    power: NonNegative = 1.0
+
+    axes = COMPLEX
+
+    def apply(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        numbers = as_complex(pairs)
+        return np.asarray(raised(np.abs(numbers), self.power)), np.asarray(np.angle(numbers))
