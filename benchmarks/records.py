@@ -138,7 +138,7 @@ def bucket(folder: Path, options: Any) -> None:
     print(f"\n| One rank of {RANKS}, cold, 250 MB | Shuffle | Transferred / needed | Requests |\n|---|---|---|---|")
     upstream = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
     for size in options.sizes:
-        for shuffle in ("global", "partial"):
+        for shuffle in options.shuffles:
             with subprocess.Popen([sys.executable, PROXY, "--upstream", upstream], stdout=subprocess.PIPE) as proxy:
                 try:
                     assert proxy.stdout
@@ -160,6 +160,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--url")
     parser.add_argument("--sizes", type=int, nargs="+", default=list(ROWS), help="bytes in a row, for the bucket")
+    parser.add_argument("--shuffles", nargs="+", default=["global", "partial"])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)

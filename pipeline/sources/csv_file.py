@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from mslaunch.pipeline.sources.text_file import TextRows
 # "7.0" is how pandas writes an integer beside an empty cell; "7.000" may be seven thousand.
 INTEGER = re.compile(r"\s*([+-]?[0-9]{1,19})(?:\.00?)?\s*")
 NUMBER = re.compile(r"\s*([+-]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[+-]?[0-9]+)?|nan|inf(?:inity)?))\s*", re.I)
+MOST_TITLE_LINES = 20
 FLOAT32_MAX = 3.4028235e38
 
 
@@ -39,8 +41,8 @@ class CsvFile:
             names.pop()
         if advice := separator_advice(names, self._delimiter):
             raise bad_line(self.url, number, f"the header is one cell, {names[0]!r:.80}. {advice} Remove any title.")
-        if len(names) == 1 and any(map(str.strip, next(records, (0, []))[1][1:])):
-            raise bad_line(self.url, number, f"{names[0]!r:.80} looks like a title above the header. Remove it.")
+        if len(names) == 1 and any("".join(cells[1:]).strip() for _, cells in islice(records, MOST_TITLE_LINES)):
+            raise bad_line(self.url, number, f"{names[0]!r:.80} looks like a title: rows below it have more cells.")
         names[0] = names[0] or "Unnamed: 0"  # pandas writes its index without a name, and reads it back with this one
         if "" in names or len(set(names)) < len(names):
             raise bad_line(self.url, number, f"each column needs a name of its own, and the header is {names!r:.200}.")
@@ -110,7 +112,9 @@ class CSVDataset(BlockLoader):
         files = [CsvFile(url, delimiter, encoding, given) for url in find_files("CSVDataset", dataset_files)]
         names = files[0].names
         if len(defaults) > len(names):
-            raise DataError(f"CSVDataset: {len(defaults)} column_defaults for the columns {list(names)}.")
+            raise DataError(
+                f"{files[0].url} has the columns {list(names)}, and there are {len(defaults)} column_defaults."
+            )
         dtypes = {
             name: np.int32 if isinstance(default, int) else np.float32
             for name, default in zip(names, defaults, strict=False)

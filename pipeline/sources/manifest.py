@@ -76,15 +76,19 @@ class Manifest(FileSource):
     columns = ("image", "label")
 
     def __init__(self, url: str, usage: str, numbers: Mapping[str, int] | None, encoding: str) -> None:
-        rows, left_out, every_name = [], [], set()
+        rows, left_out, every_name, odd_usages = [], [], set(), set()
         for source, own_usage, names in _entries(url, encoding):
             every_name.update(names)
+            if own_usage not in USAGES:
+                odd_usages.add(own_usage)
             if own_usage != usage:
                 continue
             if not names or not _is_image(place := _place(url, source)):
                 left_out.append(source)
             elif names := [name for name in names if not numbers or name in numbers]:
                 rows.append((place, names))
+        if odd_usages:
+            _warn(f"{url}: lines with a usage such as {min(odd_usages)!r} are never read. The usages are {USAGES}.")
         if not rows:
             raise DataError(
                 f"{url} has no image with the usage {usage!r} and a label{' in class_indexing' * bool(numbers)}."

@@ -14,6 +14,7 @@ from mslaunch.storage import settings
 
 WINDOW_BYTES = 256 << 20
 WINDOWS_IN_CACHE = 16  # room for a node's ranks, each reading one window and fetching its next
+FEWEST_WINDOWS, MANY_WINDOWS, RUNS_TO_MIX = 8, 256, 64
 T = TypeVar("T")
 
 
@@ -64,20 +65,23 @@ def fits_the_cache(size: int, shards: Shards) -> bool:
 
 
 def page_aware(runs: np.ndarray, size: int) -> tuple[str, Order]:
-    """Shuffles runs of rows that are fetched together, then the rows within each window of a few hundred runs.
+    """Shuffles runs of rows that are fetched together, then the rows within each window of runs.
 
     `runs` holds each run's first row, and last the number of rows. `size` is the bytes of them all.
     """
     limit = settings.cache_limit()
     window = WINDOW_BYTES if limit is None else min(WINDOW_BYTES, limit // WINDOWS_IN_CACHE)
-    count, lengths = max(1, (len(runs) - 1) * window // max(size, 1)), np.diff(runs)
+    lengths = np.diff(runs)
+    # A window that two ranks share is fetched row by row. So there are many, and a power of two, as ranks often are.
+    least = max(-(-size // max(window, 1)), min(len(lengths) // RUNS_TO_MIX, MANY_WINDOWS), FEWEST_WINDOWS)
+    windows = 1 << (min(least, len(lengths)) - 1).bit_length()
 
     def order(source: Source, rng: np.random.Generator) -> np.ndarray:
         picked = rng.permutation(len(lengths))
         ends = np.cumsum(lengths[picked])
         rows = np.arange(runs[-1]) + np.repeat(runs[picked + 1] - ends, lengths[picked])
-        for own in np.split(rows, ends[count - 1 :: count]):
+        for own in np.array_split(rows, windows):
             rng.shuffle(own)
         return np.concatenate([rows, np.arange(runs[-1], len(source))])  # padding rows come last
 
-    return f"shuffled in windows of {count} of {len(lengths)} runs", order
+    return f"{len(lengths)} runs shuffled in {windows} windows", order

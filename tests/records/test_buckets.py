@@ -71,6 +71,13 @@ def test_a_rank_transfers_little_more_than_its_rows(bucket, tmp_path, monkeypatc
         assert 1 < stats()["bytes_down"]["GET"] / (100 * 4 * ROW) < 1.2
 
 
+def test_a_page_aware_rank_fetches_runs_and_not_rows(bucket, tmp_path, monkeypatch):
+    url = upload(bucket, tmp_path, numbered(1600, ROW), page=1 << 17)
+    with metered(bucket, monkeypatch) as stats:
+        assert len(ids(obs(bucket, [url], shuffle=ds.Shuffle.PARTIAL, num_shards=4, shard_id=1))) == 400
+        assert stats()["requests"]["GET"] < 200
+
+
 def test_the_first_row_needs_only_a_small_part_of_the_set(bucket, tmp_path, monkeypatch):
     url = upload(bucket, tmp_path, numbered(100, 30 * ROW), "theirs", page=1 << 23)
     with metered(bucket, monkeypatch) as stats:

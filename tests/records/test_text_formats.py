@@ -73,6 +73,7 @@ def test_an_empty_cell_takes_its_default_and_a_stray_quote_stays(saved):
     [
         ("id;name;score\n1;a;2\n", "line 1: .*field_delim=';'"),
         ("Results\n" + TABLE, "line 1: .*title"),
+        ("# Exported today\n# by hand\n" + TABLE, "line 1: .*title"),
         ("Results,,\n\n" + TABLE, "line 1: .*title"),
         ("id,id,score\n", "line 1: .*name of its own"),
         (TABLE + "1.9,d,1\n", "line 6: '1.9' in the column 'id' is not an int32"),
@@ -134,6 +135,11 @@ def test_manifest_rows_equal_mindspores(saved, photo_files, ms, options):
 def test_a_manifest_warns_when_usages_would_number_classes_differently(saved):
     with pytest.warns(ds.PipelineWarning, match="class_indexing"):
         ds.ManifestDataset(saved(manifest(("a.jpg", "train", "ant"), ("b.jpg", "eval", "bee"))), "eval")
+
+
+def test_a_misspelt_usage_is_warned_of(saved):
+    with pytest.warns(ds.PipelineWarning, match="'trian'"):
+        ds.ManifestDataset(saved(manifest(("a.jpg", "train", "ant"), ("b.jpg", "trian", "ant"))))
 
 
 @pytest.mark.parametrize("line", ["My images", '{"source": "a.jpg"}', '{"source": 1, "usage": "train"}', "[]"])
