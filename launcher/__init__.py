@@ -1,8 +1,8 @@
 """Jobs: submit one, then follow, cancel or resume it. Names load on first use: every job imports this package."""
 
 from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
     from mslaunch.launcher.entries import LogLine, Status
     from mslaunch.launcher.errors import JobFileError, JobNotFound, LaunchError
@@ -25,7 +25,7 @@ __all__ = [
 _MODULES = ("errors", "entries", "job", "lookup", "submission")
 
 
-def __getattr__(name: str) -> object:
+def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     modules = (import_module(f"{__name__}.{module}") for module in _MODULES)

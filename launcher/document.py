@@ -49,7 +49,7 @@ class Document:
                 isinstance(holder, list) and isinstance(part, int) and part < len(holder)
             ):
                 raise JobFileError(f"--set {key}: the job has no {part!r} there. Lists count from 0: datasets.0.url.")
-            current = holder.get(part) if isinstance(holder, dict) else holder[part]
+            current = holder.get(part) if isinstance(holder, dict) else holder[int(part)]
             if following is None:
                 current = value
             elif current is None:
