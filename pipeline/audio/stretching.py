@@ -125,8 +125,7 @@ class PitchShift(Framed):
 
     sample_rate: Count
     n_steps: Steps
-    bins_per_octave: Speed = Annotated[float, Range(1 / 256)]
-Steps = 12
+    bins_per_octave: Steps = 12
     n_fft: Count = 512
     win_length: Count | None = None
     hop_length: Count | None = None
