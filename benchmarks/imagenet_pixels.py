@@ -10,8 +10,8 @@ import mslaunch.pipeline as ours
 
 
 def centred_box(vision, ratio):
-    """No box of the whole area has this shape, so both engines take the largest centred one."""
-    crop = vision.RandomCropDecodeResize(SIDE, scale=(1, 1), ratio=(ratio, ratio))
+    """No box of this area fits, so both engines take the largest centred one."""
+    crop = vision.RandomCropDecodeResize(SIDE, scale=(2, 2), ratio=(ratio, ratio))
     return [crop, vision.RandomHorizontalFlip(1)]
 
 

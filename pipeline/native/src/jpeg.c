@@ -60,7 +60,9 @@ static bool decode_once(struct jpeg_file *file, struct box box, enum sides sides
     JDIMENSION left = larger(box.left - margin, 0);
     JDIMENSION width = smaller(box.left + box.width + margin, file->width) - left;
     jpeg_crop_scanline(jpeg, &left, &width); /* moves `left` back to an MCU's edge */
-    JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, width * CHANNELS + SLACK, 1);
+    /* The library writes an aligned row past the caches, and reading that back costs a fifth of all the time. */
+    JSAMPARRAY row = jpeg->mem->alloc_sarray((j_common_ptr)jpeg, JPOOL_IMAGE, 1 + width * CHANNELS + SLACK, 1);
+    row[0] += 1;
 
     struct entropy *entropy = NULL;
     if (options & CROP_AWARE) entropy = entropy_install(jpeg, file->bytes, file->size, left, width, memory, options);
