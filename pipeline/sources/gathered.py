@@ -16,8 +16,6 @@ from mslaunch.storage import mount_table, reading
 from mslaunch.storage.spans import Span
 from mslaunch.storage.urls import as_prefix
 
-FILES_AT_ONCE = 512
-
 
 def texts(values: Iterable[str]) -> Packed:
     return Packed(value.encode(errors="surrogateescape") for value in values)
@@ -64,10 +62,10 @@ class Files:
         found = ((name, listing.find(name)) for name in self.names(indices))
         return [Span(self._root + name) if row is None else listing.spans([row])[0] for name, row in found]
 
-    def read_all(self) -> Iterator[tuple[str, bytes]]:
+    def read_all(self, at_once: int = 512) -> Iterator[tuple[str, bytes]]:
         """Each file's URL and bytes, for annotations that come as many small files."""
-        for start in range(0, len(self), FILES_AT_ONCE):
-            spans = self.spans(np.arange(start, min(start + FILES_AT_ONCE, len(self))))
+        for start in range(0, len(self), at_once):
+            spans = self.spans(np.arange(start, min(start + at_once, len(self))))
             yield from zip((span.url for span in spans), reading.read(spans), strict=True)
 
     def table(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:

@@ -10,10 +10,12 @@ import numpy as np
 from mslaunch.pipeline import config
 from mslaunch.pipeline.checks import check_int, check_type, column_names
 from mslaunch.pipeline.dtypes import numpy_dtype
-from mslaunch.pipeline.engine.source import Source
+from mslaunch.pipeline.engine.source import Source, Table
+from mslaunch.pipeline.engine.tables import from_rows
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.samplers import RandomSampler, Sampler, Shuffle
 
+JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835  # the golden ratio, in 128 bits
 MOST_DRAWN_ROWS = 1024
 MOST_DRAWN_LENGTH = 32
 DRAWN_TYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64")
@@ -26,19 +28,24 @@ class Field(NamedTuple):
 
 
 class Noise(Source):
-    def __init__(self, rows: int, fields: Sequence[Field], seed: int) -> None:
-        self._rows, self._fields, self._seed = rows, fields, seed
+    def __init__(self, rows: int, fields: Sequence[Field], seed: int, first: int = 0) -> None:
+        self._rows, self._fields, self._seed, self._first = rows, fields, seed, first
         self.columns = tuple(field.name for field in fields)
 
     def __len__(self) -> int:
         return self._rows
 
-    def parse(self, index: int, blobs: Sequence[bytes]) -> tuple[Any, ...]:
-        rng = np.random.default_rng([self._seed, index])
-        return tuple(_noise(rng, field) for field in self._fields)
+    def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
+        bits = np.random.PCG64(self._seed)
+        rng, start, rows = np.random.Generator(bits), bits.state, []
+        for index in indices.tolist():  # jumping is several times as fast as seeding
+            bits.state = start
+            bits.advance((self._first + index) * JUMP % 2**128)
+            rows.append(tuple(_noise(rng, field) for field in self._fields))
+        return from_rows(rows)
 
     def fingerprint(self) -> str:
-        return hashlib.sha256(repr((self._rows, self._fields, self._seed)).encode()).hexdigest()
+        return hashlib.sha256(repr((self._rows, self._fields, self._seed, self._first)).encode()).hexdigest()
 
 
 def _noise(rng: np.random.Generator, field: Field) -> np.ndarray:
@@ -109,12 +116,12 @@ class RandomDataset(Loader):
 
 class FakeImages(Noise):
     def __init__(self, rows: int, shape: tuple[int, ...], classes: int, seed: int) -> None:
-        super().__init__(rows, [Field("image", np.dtype(np.uint8), shape)], seed)
+        super().__init__(rows, [Field("image", np.dtype(np.uint8), shape)], 0, first=seed)
         self.columns = ("image", "label")
         self._labels = np.random.default_rng(seed).integers(classes, size=rows, dtype=np.uint32)
 
-    def parse(self, index: int, blobs: Sequence[bytes]) -> tuple[Any, ...]:
-        return _noise(np.random.default_rng(self._seed + index), self._fields[0]), self._labels[index]
+    def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
+        return [*super().parse_chunk(indices, blobs), self._labels[indices]]
 
     def labels(self, column: str) -> np.ndarray | None:
         return self._labels if column == "label" else None

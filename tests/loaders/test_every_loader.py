@@ -10,9 +10,10 @@ import pytest
 
 import mslaunch.pipeline as ds
 from loaders.cases import ONE_FOR_EACH_LOADER, rows_of
-from loaders.miniatures import write
+from loaders.miniatures import picture, write
 from mslaunch import storage
 from mslaunch.pipeline import vision
+from support import ROOT
 
 every_loader = pytest.mark.parametrize("case", ONE_FOR_EACH_LOADER, ids=lambda case: case.loader)
 OTHER_SOURCES = (
@@ -129,7 +130,7 @@ def test_a_wrong_choice_is_refused_before_anything_is_read(tmp_path, case):
     if name:
         with pytest.raises(ValueError, match=r"must be one of '.*, got 'other'"):
             case.open(ds, tmp_path, **{name: "other"})
-    with pytest.raises(TypeError, match="dataset_(dir|files)"):
+    with pytest.raises(TypeError, match=r"dataset_(dir|files)"):
         getattr(ds, case.loader)(3, *case.paths[1:], **case.variants[0])
 
 
@@ -182,3 +183,11 @@ def test_a_state_from_other_rows_is_refused(miniature):
     train, val = (case.open(ds, miniature(case.miniature), usage=u).create_tuple_iterator() for u in ("train", "val"))
     with pytest.raises(ValueError, match="state"):
         val.load_state_dict(train.state_dict())
+
+
+def test_the_worked_example_in_the_docs_runs(tmp_path):
+    example = {}
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/loaders.md").read_text(), re.S)[-1], example)
+    write(tmp_path, [("train.txt", "wren/17.jpg 4\n"), picture("images/wren/17.jpg")])
+    (row,) = rows_of(example["BirdsDataset"](tmp_path, decode=True))
+    assert (row["image"].shape, row["label"]) == ((10, 12, 3), 4)

@@ -12,6 +12,7 @@ from mslaunch.pipeline.sources.arrays import Arrays
 from mslaunch.pipeline.sources.formats import damaged, load_mat, parsing
 from mslaunch.pipeline.sources.gathered import Files
 from mslaunch.pipeline.sources.layout import Folder, choose
+from mslaunch.pipeline.sources.packed import spool
 from mslaunch.pipeline.sources.signatures import BlockParts, Parts, Whole
 from mslaunch.storage.spans import Span
 
@@ -163,25 +164,20 @@ class USPSDataset(BlockParts):
 
 
 class Patches(Source):
-    """Each row is one or two numbered patches, cut from sheets of 16 by 16."""
+    """Each row is one or two numbered patches. The sheets are cut up once, since a patch is 1/256 of its file."""
 
     def __init__(self, sheets: Files, patches: np.ndarray, matches: np.ndarray | None = None) -> None:
         self.columns = ("image",) if matches is None else ("image1", "image2", "matches")
         self._sheets, self._patches, self._matches = sheets, patches, matches
+        cut = spool(_cut_sheet(url, data) for url, data in sheets.read_all(at_once=16))
+        self._pixels = np.frombuffer(cut, np.uint8).reshape(-1, PATCH, PATCH, 1)
 
     def __len__(self) -> int:
         return len(self._patches)
 
-    def locate_chunk(self, indices: np.ndarray) -> list[Span]:
-        return self._sheets.spans(np.unique(self._patches[indices] // PATCHES_ACROSS**2))
-
     def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
-        sheets, places = np.divmod(self._patches[indices].T, PATCHES_ACROSS**2)
-        images = np.empty((*sheets.shape, PATCH, PATCH, 1), np.uint8)
-        for number, blob in zip(np.unique(sheets), blobs, strict=True):
-            (sheet,), here = self._sheets.table(number[None], [blob])[0], sheets == number
-            images[here] = sheet[places[here] // PATCHES_ACROSS, :, places[here] % PATCHES_ACROSS]
-        return [*images] if self._matches is None else [*images, self._matches[indices]]
+        images = [self._pixels[numbers] for numbers in self._patches[indices].T]
+        return images if self._matches is None else [*images, self._matches[indices]]
 
     def labels(self, column: str) -> np.ndarray | None:
         return self._matches if column == "matches" else None
@@ -190,16 +186,17 @@ class Patches(Source):
         return hashlib.sha256(self._sheets.fingerprint.encode() + self._patches.tobytes()).hexdigest()
 
 
-def _sheet(data: bytes) -> tuple[np.ndarray]:
+def _cut_sheet(url: str, data: bytes) -> bytes:
     from mslaunch.pipeline.vision.decoding import ImageFile
     from mslaunch.pipeline.vision.libraries import cv2
 
-    header = ImageFile(data)
-    if (header.height, header.width) != (PATCH * PATCHES_ACROSS,) * 2:
-        raise ValueError(f"{header.width} by {header.height}")
-    if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)) is None:
-        raise ValueError(f"{len(data)} bytes that cannot be decoded")
-    return (pixels.reshape(PATCHES_ACROSS, PATCH, PATCHES_ACROSS, PATCH, 1),)
+    with parsing(url, "a picture of 1024 by 1024"):
+        header = ImageFile(data)
+        if (header.height, header.width) != (PATCH * PATCHES_ACROSS,) * 2:
+            raise ValueError(f"{header.width} by {header.height}")
+        if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)) is None:
+            raise ValueError(f"{len(data)} bytes that cannot be decoded")
+    return pixels.reshape(PATCHES_ACROSS, PATCH, PATCHES_ACROSS, PATCH).swapaxes(1, 2).tobytes()
 
 
 class PhotoTourDataset(Loader):
@@ -224,7 +221,7 @@ class PhotoTourDataset(Loader):
         folder = Folder("PhotoTourDataset", dataset_dir)
         count = sum(1 for _ in folder.rows(f"{name}/info.txt", "a point's number", lambda line: int(line.split()[0])))
         names = (f"patches{number:04}.bmp" for number in range(-(-count // PATCHES_ACROSS**2)))
-        sheets = Files(folder, name, names, _sheet, "a picture of 1024 by 1024")
+        sheets = Files(folder, name, names)
         if usage == "train":
             super().__init__(Patches(sheets, np.arange(count)[:, None]), arguments)
             return

@@ -2,7 +2,7 @@
 
 import io
 import re
-import wave
+import struct
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from mslaunch.pipeline.sources.layout import Folder, choose
 from mslaunch.pipeline.sources.lines import read_lines
 from mslaunch.pipeline.sources.signatures import Parts, Whole
 
+WAV_PCM = (1, 0xFFFE)  # plain and extensible
 ARCTIC_SPEAKERS = "aew ahw aup awb axb bdl clb eey fem gka jmk ksp ljm lnh rms rxr slp slt"
 ARCTIC_PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
 COMMAND_LISTS = {"test": "testing_list.txt", "valid": "validation_list.txt"}
@@ -31,21 +32,24 @@ LIBRI_TTS_PARTS = (
 )
 
 
-def as_waveform(data: bytes, dtype: str, channels: int) -> np.ndarray:
+def as_waveform(data: bytes | memoryview, dtype: str, channels: int) -> np.ndarray:
     """From interleaved 16-bit samples."""
     return np.divide(np.frombuffer(data, dtype).reshape(-1, channels).T, 32767, dtype=np.float32, order="C")
 
 
 def _read_wav(rate_type: type, data: bytes) -> tuple[np.ndarray, Any]:
-    try:
-        with wave.open(io.BytesIO(data)) as sound:
-            channels, width, rate, count, *_ = sound.getparams()
-            frames = sound.readframes(count)
-    except (wave.Error, RuntimeError, EOFError) as error:
-        raise ValueError(str(error) or "a broken header") from None
-    if width != 2 or len(frames) != count * channels * width:
-        raise ValueError(f"{len(frames) // (channels * width)} of its {count} samples, with {8 * width} bits")
-    return as_waveform(frames, "=i2", channels), rate_type(rate)
+    """The `wave` module takes longer over a header than all the rest of a short clip does."""
+    if data[:4] + data[8:12] != b"RIFFWAVE":
+        raise ValueError(data[:12])
+    chunks, at = {}, 12
+    while b"data" not in chunks:
+        name, size = struct.unpack_from("<4sI", data, at)
+        chunks[name], at = at + 8, at + 8 + size + size % 2
+    coding, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", data, chunks[b"fmt "])
+    frames = memoryview(data)[chunks[b"data"] :][:size]
+    if coding not in WAV_PCM or bits != 16 or len(frames) != size:
+        raise ValueError(f"{len(frames) // 2} of its {size // 2} samples, with {bits} bits in coding {coding}")
+    return as_waveform(frames, "<i2", channels), rate_type(rate)
 
 
 def clips(folder: Folder, below: str, names: Iterable[str], rate_type: type, **columns: Any) -> Source:
