@@ -15,6 +15,8 @@ from mslaunch.launcher.spec import JobSpec
 
 _T = TypeVar("_T")
 _OUTAGE_SECONDS = 300
+_EASING = 8
+_LONGEST_PAUSE = 15
 
 
 class Peers:
@@ -113,6 +115,7 @@ class Peers:
     def _wait(self, look: Callable[[], _T | None], give_up: Callable[[], bool]) -> _T | None:
         pause, reachable = self._poll_seconds / 8, time.monotonic()
         while not give_up():
+            asked = time.monotonic()
             try:
                 if (found := look()) is not None:
                     return found
@@ -120,7 +123,7 @@ class Peers:
             except STORE_ERRORS:
                 if time.monotonic() > reachable + _OUTAGE_SECONDS:
                     raise
-            time.sleep(pause)
+            time.sleep(_eased(pause, asked))
             pause = min(2 * pause, self._poll_seconds)
         return None
 
@@ -130,8 +133,8 @@ class Peers:
             now = time.monotonic()
             try:
                 if self._unannounced or now >= next_poll:
-                    next_poll = now + self._poll_seconds
                     self._exchange_stop()
+                    next_poll = time.monotonic() + _eased(self._poll_seconds, now)
                 if self._wake.is_set() or now >= next_beat:
                     self._wake.clear()
                     self._beat()
@@ -178,6 +181,11 @@ class Peers:
             for node in sorted(silent - self._lost - self._attempt.finished_nodes()):
                 self.report(lost_node(node, self._spec, self._attempt.heartbeat(node)))
             self._lost |= silent
+
+
+def _eased(pause: float, asked: float) -> float:
+    """A store that is slow to answer is asked less often, or many nodes' polling would crowd out their real work."""
+    return max(pause, min(_EASING * (time.monotonic() - asked), _LONGEST_PAUSE))
 
 
 def _explains_most(stop: Stop) -> tuple[int, bool, float]:
