@@ -6,6 +6,7 @@ MODULES = (
     "debug",
     "mindrecord",
     "transforms",
+    "utils",
     "vision",
 )
 
@@ -50,10 +51,13 @@ _NAMES = {
     "SST2Dataset SogouNewsDataset YahooAnswersDataset YelpReviewDataset",
     "sources.texts.translations": "IWSLT2016Dataset IWSLT2017Dataset Multi30kDataset",
     "sources.synthetic": "FakeImageDataset RandomDataset",
+    "utils": "LineReader",
     "waited_callback": "WaitedDSCallback",
 }
 
 HOMES = {name: module for module, names in _NAMES.items() for name in names.split()} | {
     "ImageFolderDatasetV2": "sources.image_folder:ImageFolderDataset",
+    "MappableDataset": "loader:Loader",
+    "SourceDataset": "loader:Loader",
     "zip": "dataset:zip_datasets",
 }
