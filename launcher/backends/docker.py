@@ -85,7 +85,7 @@ class DockerBackend:
     def start(self, run: Run, request: list[list[str]]) -> dict[str, str]:
         make_kit()
         folders = {name: str(work_folder() / name) for name in _names(run)}
-        for folder in (self._home(), cache_folder(), *_written(run), *folders.values()):
+        for folder in (str(self._home()), str(cache_folder()), *_written(run), *folders.values()):
             os.makedirs(folder, exist_ok=True)
         try:
             for command in request:

@@ -219,7 +219,7 @@ def _last_words(pod: dict[str, Any]) -> str | None:
     if status["phase"] == "Succeeded":
         return FAREWELL
     states = (container["state"] for container in status.get("containerStatuses", []) if container["name"] == "agent")
-    end = next(states, {}).get("terminated", {})
+    end: dict[str, Any] = next((state["terminated"] for state in states if "terminated" in state), {})
     how = f"{end.get('reason', 'Ended')}, exit code {end['exitCode']}." if end else ""
     return " ".join(filter(None, [status.get("message"), how, end.get("message")]))
 

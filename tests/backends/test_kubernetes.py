@@ -36,10 +36,10 @@ class TestKubernetes(SharedSuite):
         ({"options": {"image": ABSENT_IMAGE}}, "failed to pull and unpack image"),
         ({"options": {"scale_timeout": 0}, "resources": {"cpus": 4000}}, "Insufficient cpu"),
         ({"options": {"scale_timeout": 0}, "resources": {"npus": 8}}, "Insufficient huawei.com/Ascend910"),
-        ({"options": {"context": "stranger"}}, "must be logged in"),
+        ({"options": {"context": "stranger"}}, "provide credentials"),
         ({"options": {"namespace": "default"}}, 'User "user" cannot create resource "jobs"'),
         ({"options": {"pod": {}}}, "violates PodSecurity"),
-        ({"options": {"pod": {"nodeSelektor": {}}}}, 'unknown field "spec.template.spec.nodeSelektor"'),
+        ({"options": {"pod": {"nodeSelektor": {}}}}, 'unknown field "nodeSelektor"'),
     ],
 )
 def test_what_cannot_run_is_reported_in_the_clusters_words_and_removed(user, keys, reason):
