@@ -1,6 +1,5 @@
 """From waveforms to spectrograms and back. A complex number is a last axis of (real, imaginary)."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -99,16 +98,19 @@ class GriffinLim(Framed):
         return self.rand_init
 
     def draw(self, draws: Draws, spectrogram: np.ndarray) -> np.ndarray:
-        return draws.generator().random(spectrogram.shape, np.float32) * math.tau
+        return as_complex(draws.generator().random((*spectrogram.shape, 2), np.float32))
 
-    def apply(self, spectrogram: np.ndarray, phases: np.ndarray | None = None) -> np.ndarray:
+    def apply(self, spectrogram: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
         if spectrogram.shape[-2] != self.n_fft // 2 + 1:
             raise self.refuse(f"n_fft={self.n_fft} means {self.n_fft // 2 + 1} frequencies, got {spectrogram.shape}")
         magnitudes = swapped(raised(spectrogram, 1 / self.power))
-        spectra = magnitudes if phases is None else magnitudes * swapped(np.cos(phases) + 1j * np.sin(phases))
+        spectra = magnitudes if guess is None else magnitudes * swapped(guess)
         previous = np.zeros(1, np.float32)
+        # Between rounds the waveform must give as many frames again.
+        shortest = (spectrogram.shape[-1] - 1) * self._frames.hop + self.n_fft % 2
+        length = self.length if 0 < (self.length or 0) - shortest < self._frames.hop else shortest
         for _ in range(self.n_iter):
-            rebuilt = self._frames.analyse(pad_time(self._frames.synthesise(spectra), 0, self.n_fft % 2))
+            rebuilt = self._frames.analyse(self._frames.synthesise(spectra, length))
             spectra = rebuilt - previous * float(self.momentum / (1 + 2 * self.momentum))  # MindSpore's weight
             spectra *= magnitudes / (np.abs(spectra) + 1e-16)
             previous = rebuilt
