@@ -1,6 +1,6 @@
 """What `mslaunch submit` adds to an engine's own time for a job that does nothing, with its record in MinIO.
 
-eval "$(.ci/services FOLDER)"; python benchmarks/backends.py docker podman slurm kubernetes ray
+eval "$(.ci/services FOLDER)"; python benchmarks/start_up.py docker podman slurm kubernetes ray
 """
 
 import argparse
