@@ -32,7 +32,6 @@ def chain(ds, work, tail):
     head = {
         "evaluation": [vision.Decode(), vision.Resize(256), vision.CenterCrop(SIDE)],
         "color": [crop, flip, color],
-        "hue": [crop, flip, vision.RandomColorAdjust(0.4, 0.4, 0.4, 0.1)],
         "separate": [*separate, flip],
         "maps": [*separate, flip],
         "color-maps": [*separate, flip, color],
