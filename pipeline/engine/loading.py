@@ -21,7 +21,7 @@ from mslaunch.pipeline.errors import add_place
 from mslaunch.storage import reading
 
 CHUNK_SECONDS = 0.012  # long enough to pay for taking the GIL, which a training step may hold for 5 ms
-CHUNK_BYTES = 10 << 20
+CHUNK_BYTES = 8 << 20
 MOST_CHUNK_ROWS = 4096
 FIRST_CHUNK_ROWS = 8
 

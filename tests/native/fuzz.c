@@ -57,7 +57,8 @@ static void invent_block(JCOEF *block, int sparseness, int largest_size) {
 }
 
 static size_t invent_file(uint8_t *file) {
-    static const int LUMA_SAMPLING[][2] = {{1, 1}, {1, 1}, {2, 2}, {2, 2}, {2, 1}, {1, 2}, {4, 1}, {1, 4}, {4, 2}, {3, 1}};
+    static const int LUMA_SAMPLING[][2] = {{1, 1}, {1, 1}, {2, 2}, {2, 2}, {2, 1},
+                                           {1, 2}, {4, 1}, {1, 4}, {4, 2}, {3, 1}};
     struct jpeg_compress_struct jpeg;
     struct jpeg_error_mgr errors;
     unsigned long size = LARGEST_FILE;
@@ -111,7 +112,8 @@ static size_t read_file(const char *path, uint8_t *file) {
 
 static size_t damage(uint8_t *file, size_t size) {
     for (int changes = 1 + below(3); changes && size > 8; changes--) {
-        int at = below(one_in(3) ? smaller(size - 2, 700) : (int)size - 2), run = 1 + below(smaller(size - 2 - at, 300));
+        int at = below(one_in(3) ? smaller(size - 2, 700) : (int)size - 2),
+            run = 1 + below(smaller(size - 2 - at, 300));
         switch (below(8)) {
         case 0: file[at] = below(256); break;
         case 1: file[at] += one_in(2) ? 1 : -1; break;
@@ -180,7 +182,8 @@ static void compare_rows(const uint8_t *bytes, size_t size) {
     bool done = run_row(&program, &input, key, &workspace, out[0]);
     program.options = CROP_AWARE | VECTORISED;
     check(done == run_row(&program, &input, key, &workspace, out[1]), "only one path left the row undone");
-    check(!done || !memcmp(out[0], out[1], height * width * CHANNELS * sizeof *table), "vector and portable pixels differ");
+    check(!done || !memcmp(out[0], out[1], height * width * CHANNELS * sizeof *table),
+          "vector and portable pixels differ");
     counts.rows += done;
     for (int i = 0; i < BUFFERS; i++) buffer_free(&workspace.buffers[i]);
 }

@@ -31,7 +31,8 @@ int main(int argc, char **argv) {
     size_t size = (size_t)program.output.height * program.output.width * CHANNELS * program.output.item_size;
     void *out = malloc(size);
     for (int i = 8; i + 1 < argc; i += 2) {
-        if (!run_row(&program, &(struct input){.path = argv[i + 1]}, strtoull(argv[i], NULL, 10), &workspace, out)) return 1;
+        if (!run_row(&program, &(struct input){.path = argv[i + 1]}, strtoull(argv[i], NULL, 10), &workspace, out))
+            return 1;
         fwrite(out, 1, size, stdout);
     }
     return 0;

@@ -32,7 +32,8 @@ bool read_array(const struct array *array, const struct plan *plan, struct box b
             if (filled)
                 memcpy(to, plan->fill, CHANNELS);
             else
-                copy_pixels(to, array->pixels + row * array->strides[0] + column * array->strides[1], count, array->strides);
+                copy_pixels(to, array->pixels + row * array->strides[0] + column * array->strides[1], count,
+                            array->strides);
         }
         sink->take(sink, y, pixels);
     }

@@ -1,4 +1,4 @@
-/* The two inner loops of the resize, in one version for each instruction set. Counts are multiples of VECTOR_COLUMNS. */
+/* The two inner loops of the resize, for each instruction set. Counts are multiples of VECTOR_COLUMNS. */
 #pragma once
 
 #include "image.h"

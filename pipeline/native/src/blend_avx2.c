@@ -7,7 +7,9 @@
 
 AVX2 INLINE __m256i load(const void *from) { return _mm256_loadu_si256(from); }
 
-AVX2 INLINE __m256i repeat_pair(const uint8_t *pair) { return _mm256_broadcastq_epi64(_mm_loadl_epi64((const void *)pair)); }
+AVX2 INLINE __m256i repeat_pair(const uint8_t *pair) {
+    return _mm256_broadcastq_epi64(_mm_loadl_epi64((const void *)pair));
+}
 
 /* The pixel pairs of columns 0 and 1 in the low half, and of 8 and 9 in the high half. */
 AVX2 INLINE __m256i load_pairs(const uint8_t *row, const int32_t *offsets) {
@@ -17,7 +19,8 @@ AVX2 INLINE __m256i load_pairs(const uint8_t *row, const int32_t *offsets) {
 }
 
 /* Each channel's sums for columns 0 to 3 and 8 to 11: the order that packing to 16 bits undoes. */
-AVX2 INLINE void blend_eight(const uint8_t *row, const int32_t *offsets, const int16_t *weights, __m256i sums[CHANNELS]) {
+AVX2 INLINE void blend_eight(const uint8_t *row, const int32_t *offsets, const int16_t *weights,
+                             __m256i sums[CHANNELS]) {
     const __m256i red_green = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, ZERO, 3, ZERO, 8, ZERO, 11, ZERO, 1, ZERO, 4, ZERO, 9, ZERO, 12, ZERO));
     const __m256i blue_twice = _mm256_broadcastsi128_si256(

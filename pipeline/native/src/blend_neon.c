@@ -28,7 +28,9 @@ static void blend_columns(const uint8_t *row, const struct column_taps *shared, 
 }
 
 /* NEON doubles the high half of a product, so halve it again. */
-INLINE int16x8_t weigh(const int16_t *sums, int16_t weight) { return vshrq_n_s16(vqdmulhq_n_s16(vld1q_s16(sums), weight), 1); }
+INLINE int16x8_t weigh(const int16_t *sums, int16_t weight) {
+    return vshrq_n_s16(vqdmulhq_n_s16(vld1q_s16(sums), weight), 1);
+}
 
 static void blend_rows(const int16_t *upper, const int16_t *lower, const int16_t weights[2], int count, uint8_t *out) {
     int16_t upper_weight = weights[0], lower_weight = weights[1];

@@ -41,7 +41,9 @@ static inline void copy_row(struct sink *sink, int y, const uint8_t *row) {
     memcpy(copier->to + y * copier->row_size, row, copier->row_size);
 }
 
-INLINE struct copier copier_to(uint8_t *to, int width) { return (struct copier){{copy_row}, to, (size_t)width * CHANNELS}; }
+INLINE struct copier copier_to(uint8_t *to, int width) {
+    return (struct copier){{copy_row}, to, (size_t)width * CHANNELS};
+}
 
 /* Each row holds its red, then its green, then its blue values, `pitch` bytes of each. */
 struct planes {

@@ -42,7 +42,8 @@ static struct array array_of(const Py_buffer *view, int ndim) {
 /* `bytes`, a row of uint8, or one NumPy string, as MindRecord files give. */
 static bool is_file_content(const Py_buffer *view) {
     if (!view->format || !PyBuffer_IsContiguous(view, 'C')) return false;
-    return (view->ndim == 1 && !strcmp(view->format, "B")) || (view->len == view->itemsize && strchr(view->format, 's'));
+    return (view->ndim == 1 && !strcmp(view->format, "B")) ||
+           (view->len == view->itemsize && strchr(view->format, 's'));
 }
 
 struct job {
@@ -70,7 +71,8 @@ static void describe(PyObject *item, enum source source, struct job *job) {
 
 static bool describe_all(PyObject *inputs, enum source source, struct job *jobs, Py_ssize_t count) {
     /* A stack of images is one buffer, with no object made for each row. */
-    if (source == PIXELS && PyObject_CheckBuffer(inputs) && !PyObject_GetBuffer(inputs, &jobs->view, PyBUF_RECORDS_RO)) {
+    if (source == PIXELS && PyObject_CheckBuffer(inputs) &&
+        !PyObject_GetBuffer(inputs, &jobs->view, PyBUF_RECORDS_RO)) {
         struct array array = array_of(&jobs->view, 4);
         for (Py_ssize_t i = 0; array.pixels && i < count; i++) {
             jobs[i].input.array = array;
@@ -100,7 +102,8 @@ static PyObject *list_undone(const struct job *jobs, Py_ssize_t count) {
     return undone;
 }
 
-static PyObject *run_rows(const struct program *program, PyObject *inputs, const Py_buffer *keys, const Py_buffer *out) {
+static PyObject *run_rows(const struct program *program, PyObject *inputs, const Py_buffer *keys,
+                          const Py_buffer *out) {
     Py_ssize_t count = PySequence_Size(inputs);
     if (count <= 0) return count ? NULL : PyList_New(0);
     int64_t row_size = (int64_t)program->output.height * program->output.width * CHANNELS * program->output.item_size;
@@ -167,7 +170,8 @@ static PyObject *jpeg_size(PyObject *Py_UNUSED(module), PyObject *args) {
     return opened ? Py_BuildValue("ii", file.height, file.width) : Py_NewRef(Py_None);
 }
 
-static bool decode_into(const char *bytes, size_t size, struct box box, int options, struct buffer *memory, uint8_t *out) {
+static bool decode_into(const char *bytes, size_t size, struct box box, int options, struct buffer *memory,
+                        uint8_t *out) {
     struct jpeg_file file;
     struct copier copier = copier_to(out, box.width);
     bool done = jpeg_file_open(&file, (const uint8_t *)bytes, size) &&
@@ -184,7 +188,8 @@ static PyObject *decode(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer out;
     struct workspace *workspace = own_workspace();
     if (!workspace) return PyErr_NoMemory();
-    if (!PyArg_ParseTuple(args, "y#(iiii)iw*", &bytes, &size, &box.top, &box.left, &box.height, &box.width, &options, &out))
+    if (!PyArg_ParseTuple(args, "y#(iiii)iw*", &bytes, &size, &box.top, &box.left, &box.height, &box.width, &options,
+                          &out))
         return NULL;
     bool done = out.len / CHANNELS == (int64_t)box.height * box.width;
     Py_BEGIN_ALLOW_THREADS;

@@ -4,7 +4,17 @@
 #include "color.h"
 
 /* These three are as in steps.py, which says what a step's fields hold. */
-enum step_kind { PAD, CENTER_CROP, RANDOM_CROP, RESIZED_CROP, RESIZE, RESIZE_SHORT_SIDE, FLIP_COLUMNS, FLIP_ROWS, COLOR };
+enum step_kind {
+    PAD,
+    CENTER_CROP,
+    RANDOM_CROP,
+    RESIZED_CROP,
+    RESIZE,
+    RESIZE_SHORT_SIDE,
+    FLIP_COLUMNS,
+    FLIP_ROWS,
+    COLOR
+};
 
 enum border { CONSTANT, EDGE, SYMMETRIC, REFLECT };
 

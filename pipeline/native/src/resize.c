@@ -3,7 +3,9 @@
 #include <limits.h>
 #include <math.h>
 
-INLINE int locate(struct span span, int offset) { return span.start + (span.reversed ? span.length - 1 - offset : offset); }
+INLINE int locate(struct span span, int offset) {
+    return span.start + (span.reversed ? span.length - 1 - offset : offset);
+}
 
 /* Beyond the ends OpenCV takes the last column whole, but blends the last row with itself, which rounds otherwise. */
 INLINE struct tap tap_at(const struct axis *axis, int position, bool is_column) {
@@ -48,7 +50,8 @@ INLINE int output_row(const struct resizer *self) {
 
 static void move_to(struct resizer *self, int done) {
     self->done = done;
-    self->next = done < self->planes.height ? tap_at(self->rows, output_row(self), false) : (struct tap){INT_MAX, INT_MAX, {0}};
+    self->next =
+        done < self->planes.height ? tap_at(self->rows, output_row(self), false) : (struct tap){INT_MAX, INT_MAX, {0}};
 }
 
 static void take_row(struct sink *sink, int y, const uint8_t *row) {

@@ -27,4 +27,5 @@ struct resizer {
 };
 
 /* For the rows of `box`, which must hold the needed one. False if memory runs out. */
-bool resizer_start(struct resizer *resizer, const struct plan *plan, struct box box, struct buffer *memory, int options);
+bool resizer_start(struct resizer *resizer, const struct plan *plan, struct box box, struct buffer *memory,
+                   int options);
