@@ -123,7 +123,8 @@ def _client(address: str) -> Any:
         def _do_request(self, *arguments: Any, **options: Any) -> Any:  # Ray's own waits for ever
             return super()._do_request(*arguments, **{"timeout": _REQUEST_SECONDS, **options})
 
-    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel("WARNING")
+    for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
+        logging.getLogger(name).setLevel("WARNING")
     # Ray lets these variables overrule the address that it is given.
     hidden = {name: os.environ.pop(name) for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS") if name in os.environ}
     try:
