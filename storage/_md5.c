@@ -1,4 +1,4 @@
-/* MD5 (RFC 1321) of up to sixteen equally long parts of a file at once, one in each lane of a vector.
+/* MD5 (RFC 1321) of sixteen messages at once, one in each lane of a vector: parts of a file, or small files in memory.
  *
  * One MD5 is a chain of dependent steps, slower than a fast network. The parts of a multipart object are independent.
  */
@@ -13,6 +13,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "Words are loaded in the machine's byte order."
@@ -32,14 +35,23 @@ static const uint32_t SINES[64] = {
     0xf4292244, 0x432aff97, 0xab9423a7, 0xfc93a039, 0x655b59c3, 0x8f0ccc92, 0xffeff47d, 0x85845dd1,
     0x6fa87e4f, 0xfe2ce6e0, 0xa3014314, 0x4e0811a1, 0xf7537e82, 0xbd3af235, 0x2ad7d2bb, 0xeb86d391,
 };
+static const uint32_t FIRST_STATE[4] = {0x67452301, 0xefcdab89, 0x98badcfe, 0x10325476};
 static const int SHIFTS[4][4] = {{7, 12, 17, 22}, {5, 9, 14, 20}, {4, 11, 16, 23}, {6, 10, 15, 21}};
 
-static inline __attribute__((always_inline)) void absorb(Words state[4], const uint8_t *lanes, size_t length) {
+#define INLINE static inline __attribute__((always_inline))
+
+/* Loads one block from each lane, turned so that a vector holds the same word of them all. */
+typedef void Load(uint32_t message[16][LANES], const uint8_t *blocks);
+
+INLINE void load_by_words(uint32_t message[16][LANES], const uint8_t *blocks) {
+    for (int lane = 0; lane < LANES; lane++)
+        for (int word = 0; word < 16; word++) memcpy(&message[word][lane], blocks + lane * STRIDE + 4 * word, 4);
+}
+
+INLINE void absorb(Words state[4], const uint8_t *lanes, size_t length, Load load) {
     for (size_t at = 0; at < length; at += BLOCK) {
         uint32_t message[16][LANES];
-        for (int lane = 0; lane < LANES; lane++)
-            for (int word = 0; word < 16; word++)
-                memcpy(&message[word][lane], lanes + lane * STRIDE + at + 4 * word, 4);
+        load(message, lanes + at);
         Words a = state[0], b = state[1], c = state[2], d = state[3];
 #pragma GCC unroll 64
         for (int step = 0; step < 64; step++) {
@@ -57,12 +69,26 @@ static inline __attribute__((always_inline)) void absorb(Words state[4], const u
 }
 
 #ifdef __x86_64__
+/* Interleaving the upper half of the rows with the lower, four times over, transposes them. */
+__attribute__((target("avx512f"))) static inline void load_by_shuffles(uint32_t message[16][LANES], const uint8_t *blocks) {
+    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+    __m512i rows[5][LANES];
+    for (int lane = 0; lane < LANES; lane++) rows[0][lane] = _mm512_loadu_si512(blocks + lane * STRIDE);
+#pragma GCC unroll 4
+    for (int pass = 0; pass < 4; pass++)
+#pragma GCC unroll 16
+        for (int row = 0; row < LANES; row++)
+            rows[pass + 1][row] = _mm512_permutex2var_epi32(rows[pass][row / 2], row % 2 ? high : low, rows[pass][row / 2 + 8]);
+    for (int word = 0; word < 16; word++) _mm512_storeu_si512(message[word], rows[4][word]);
+}
+
 __attribute__((target("avx512f"))) static void absorb_avx512(Words state[4], const uint8_t *lanes, size_t length) {
-    absorb(state, lanes, length);
+    absorb(state, lanes, length, load_by_shuffles);
 }
 
 __attribute__((target("avx2"))) static void absorb_avx2(Words state[4], const uint8_t *lanes, size_t length) {
-    absorb(state, lanes, length);
+    absorb(state, lanes, length, load_by_words);
 }
 #endif
 
@@ -71,7 +97,7 @@ static void absorb_fastest(Words state[4], const uint8_t *lanes, size_t length, 
     if (widest >= 512 && __builtin_cpu_supports("avx512f")) return absorb_avx512(state, lanes, length);
     if (widest >= 256 && __builtin_cpu_supports("avx2")) return absorb_avx2(state, lanes, length);
 #endif
-    absorb(state, lanes, length);
+    absorb(state, lanes, length, load_by_words);
 }
 
 /* Returns 0, an errno, or -1 at the end of the file. */
@@ -85,14 +111,17 @@ static int read_exactly(int file, uint8_t *into, size_t length, int64_t offset) 
     return 0;
 }
 
-static int hash_parts(int file, int64_t start, int64_t size, int count, int widest, uint32_t digests[LANES][4]) {
+/* Takes `digests` from where they stood after `begin` bytes of each part to where they stand after `end`. */
+static int hash_parts(int file, int64_t start, int64_t size, int count, int widest, int64_t begin, int64_t end,
+                      uint32_t digests[LANES][4]) {
     uint8_t *lanes = calloc(LANES, STRIDE);
     if (!lanes) return ENOMEM;
-    const Words zero = {0};
-    Words state[4] = {zero + 0x67452301, zero + 0xefcdab89, zero + 0x98badcfe, zero + 0x10325476};
+    Words state[4];
+    for (int lane = 0; lane < LANES; lane++)
+        for (int word = 0; word < 4; word++) state[word][lane] = begin ? digests[lane][word] : FIRST_STATE[word];
     const uint64_t bits = (uint64_t)size * 8;
     int error = 0;
-    for (int64_t done = 0; done <= size && !error; done += PIECE) {
+    for (int64_t done = begin; done < end + (end == size) && !error; done += PIECE) {
         const int last = size - done < PIECE;
         const size_t length = last ? size - done : PIECE, padded = last ? (length + 8) / BLOCK * BLOCK + BLOCK : length;
         for (int lane = 0; lane < count && !error; lane++) {
@@ -114,21 +143,89 @@ static int hash_parts(int file, int64_t start, int64_t size, int count, int wide
 
 static PyObject *digests(PyObject *module, PyObject *arguments) {
     int file, count, error, widest = 512;
-    long long start, size;
-    uint32_t found[LANES][4];
-    if (!PyArg_ParseTuple(arguments, "iLLi|i", &file, &start, &size, &count, &widest)) return NULL;
+    long long start, size, begin = 0, end = -1;
+    const char *before = "";
+    Py_ssize_t length = 0;
+    uint32_t found[LANES][4] = {{0}};
+    if (!PyArg_ParseTuple(arguments, "iLLi|iLLy#", &file, &start, &size, &count, &widest, &begin, &end, &before, &length))
+        return NULL;
+    if (end < 0) end = size;
     if (count < 1 || count > LANES || start < 0 || size < 0 || size > (INT64_MAX - PIECE - start) / LANES)
         return PyErr_Format(PyExc_ValueError, "cannot hash %d parts of %lld bytes at %lld", count, size, start);
+    if (begin < 0 || begin > end || end > size || begin % PIECE || (end < size && end % PIECE) ||
+        length != (begin ? 16 * count : 0))
+        return PyErr_Format(PyExc_ValueError, "cannot go on from byte %lld to byte %lld", begin, end);
+    memcpy(found, before, length);
     Py_BEGIN_ALLOW_THREADS
-    error = hash_parts(file, start, size, count, widest, found);
+    error = hash_parts(file, start, size, count, widest, begin, end, found);
     Py_END_ALLOW_THREADS
     if (error < 0) return PyErr_Format(PyExc_EOFError, "the file ends before its last part does");
     if ((errno = error)) return PyErr_SetFromErrno(PyExc_OSError);
     return PyBytes_FromStringAndSize((const char *)found, 16 * count);
 }
 
+typedef struct {
+    char *bytes;
+    Py_ssize_t size, done;
+    uint32_t *digest; /* NULL in an idle lane */
+} Message;
+
+static Py_ssize_t left_with_padding(const Message *message) {
+    return (message->size + 8) / BLOCK * BLOCK + BLOCK - message->done;
+}
+
+static void copy_padded(Message *message, uint8_t *into, Py_ssize_t length) {
+    const Py_ssize_t left = message->size - message->done, own = left < 0 ? 0 : left < length ? left : length;
+    const uint64_t bits = (uint64_t)message->size * 8;
+    if (own) memcpy(into, message->bytes + message->done, own);
+    memset(into + own, 0, length - own);
+    if (0 <= left && left < length) into[left] = 0x80;
+    if (length == left_with_padding(message)) memcpy(into + length - 8, &bits, 8);
+    message->done += length;
+}
+
+/* A lane that ends its message takes the next one. Returns 0, or -1 with an exception set. */
+static int hash_messages(PyObject *messages, uint8_t *lanes, uint32_t (*digests)[4]) {
+    Message in[LANES] = {{0}};
+    Words state[4] = {{0}};
+    for (Py_ssize_t next = 0, ended = 0, count = PyTuple_Size(messages); ended < count;) {
+        Py_ssize_t length = PIECE;
+        for (int lane = 0; lane < LANES; lane++) {
+            Message *message = &in[lane];
+            if (!message->digest && next < count) {
+                *message = (Message){.digest = digests[next]};
+                if (PyBytes_AsStringAndSize(PyTuple_GetItem(messages, next++), &message->bytes, &message->size)) return -1;
+                for (int word = 0; word < 4; word++) state[word][lane] = FIRST_STATE[word];
+            }
+            if (message->digest && left_with_padding(message) < length) length = left_with_padding(message);
+        }
+        for (int lane = 0; lane < LANES; lane++)
+            if (in[lane].digest) copy_padded(&in[lane], lanes + lane * STRIDE, length);
+        absorb_fastest(state, lanes, length, 512);
+        for (int lane = 0; lane < LANES; lane++)
+            if (in[lane].digest && !left_with_padding(&in[lane])) {
+                for (int word = 0; word < 4; word++) in[lane].digest[word] = state[word][lane];
+                in[lane].digest = NULL, ended++;
+            }
+    }
+    return 0;
+}
+
+static PyObject *digests_of(PyObject *module, PyObject *messages) {
+    static uint8_t lanes[LANES * STRIDE]; /* the GIL guards it */
+    const Py_ssize_t count = PyTuple_Size(messages);
+    void *found = calloc(count + 1, 16);
+    if (!found) return PyErr_NoMemory();
+    PyObject *joined = hash_messages(messages, lanes, found) ? NULL : PyBytes_FromStringAndSize(found, 16 * count);
+    free(found);
+    return joined;
+}
+
 static PyMethodDef methods[] = {
-    {"digests", digests, METH_VARARGS, "digests(file, start, size, count, widest=512): the parts' MD5s, joined."},
+    {"digests", digests, METH_VARARGS,
+     "digests(file, start, size, count, widest=512, begin=0, end=size, before=b''): the parts' MD5s, joined.\n"
+     "With an earlier `end`, the result is the `before` of a call that begins there."},
+    {"digests_of", digests_of, METH_VARARGS, "digests_of(*messages): their MD5s, joined. Quickest with the longest first."},
     {0},
 };
 static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_md5", .m_methods = methods};

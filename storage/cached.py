@@ -133,6 +133,3 @@ async def place(cache: Cache, store: Store, key: str, version: Version, path: st
         else:
             with cache.writing(name, version.size, path) as file:
                 await download.fetch_into(store, key, version, file, progress)
-
-
-_once = fetch_once

@@ -1,5 +1,6 @@
 """Checksums in the form of S3's ETags: an MD5, or the MD5 of the parts' MD5s followed by their number."""
 
+import asyncio
 import functools
 import hashlib
 import os
@@ -17,13 +18,15 @@ MIB = 1 << 20
 PART_SIZE = 8 * MIB
 MOST_PARTS = 10_000
 SMALL = 256 << 10  # handing less than this to a thread costs more than the work
+TINY = 16 << 10  # and waiting for others to be hashed with costs more than this much
 THREADS = min(8, os.cpu_count() or 1)
-LANES, FEWEST_LANES = 16, 4
+LANES, FEWEST_LANES, WIDEST_VECTOR = 16, 4, 512
 SETTLED_SECONDS = 2  # some file systems keep times no finer than this
 REMEMBERED_FILES = 50_000
 
 _FORM = re.compile(r"[0-9a-f]{32}(?:-([1-9]\d{0,4}))?", re.IGNORECASE)
 _remembered: dict[tuple[Any, ...], list[bytes]] = {}
+_batches: dict[asyncio.AbstractEventLoop, list[tuple[bytes, asyncio.Future[bytes]]]] = {}
 
 # The ranges that were hashed apart; None stands for a plain MD5.
 Layout = Sequence[range] | None
@@ -34,7 +37,31 @@ def md5(data: bytes = b"") -> Any:
 
 
 async def md5_of(data: bytes) -> bytes:
-    return (md5(data) if len(data) <= SMALL else await in_thread(md5, data)).digest()
+    """Small files that ask in the same turn of the loop are hashed side by side."""
+    if len(data) > SMALL:
+        return (await in_thread(md5, data)).digest()
+    if len(data) <= TINY or not native():
+        return md5(data).digest()
+    loop = asyncio.get_running_loop()
+    if loop not in _batches:
+        loop.call_soon(lambda: _hash_batch(_batches.pop(loop)))
+    digest = loop.create_future()
+    _batches.setdefault(loop, []).append((bytes(data), digest))
+    return await digest
+
+
+def _hash_batch(batch: list[tuple[bytes, asyncio.Future[bytes]]]) -> None:
+    batch.sort(key=lambda asked: -len(asked[0]))
+    messages = [data for data, _ in batch]
+    side_by_side = sum(map(len, messages)) >= FEWEST_LANES * len(messages[0])
+    digests = _apart(native().digests_of(*messages)) if side_by_side else [md5(data).digest() for data in messages]
+    for (_, waiting), digest in zip(batch, digests, strict=True):
+        if not waiting.cancelled():
+            waiting.set_result(digest)
+
+
+def _apart(joined: bytes) -> list[bytes]:
+    return [joined[at : at + 16] for at in range(0, len(joined), 16)]
 
 
 def part_count(etag: str) -> int | None:
@@ -68,13 +95,6 @@ def read_exactly(descriptor: int, part: range, name: str) -> bytes:
     return data
 
 
-def _hash_range(descriptor: int, part: range, name: str) -> bytes:
-    state = md5()
-    for piece in cut(part.stop, SMALL, part.start):
-        state.update(read_exactly(descriptor, piece, name))
-    return state.digest()
-
-
 @functools.cache
 def native() -> Any:
     """The C extension, where it could be built."""
@@ -94,20 +114,41 @@ def in_groups(parts: Sequence[range]) -> list[list[range]]:
     return groups
 
 
+class GroupHash:
+    """The MD5s of one of `in_groups`, taken a stretch of each part at a time."""
+
+    def __init__(self, descriptor: int, group: list[range], name: str) -> None:
+        self._descriptor, self._first, self._count, self._name = descriptor, group[0], len(group), name
+        self._alone, self._joined = md5(), b""
+
+    def advance(self, stretch: range) -> None:
+        """Stretches follow one another, and all but the last are whole MiB."""
+        start, size = self._first.start, len(self._first)
+        if self._count == 1:
+            for piece in cut(start + stretch.stop, SMALL, start + stretch.start):
+                self._alone.update(read_exactly(self._descriptor, piece, self._name))
+            return
+        try:
+            self._joined = native().digests(
+                self._descriptor, start, size, self._count, WIDEST_VECTOR, stretch.start, stretch.stop, self._joined
+            )
+        except EOFError:
+            raise _shrank(self._name) from None
+
+    def digests(self) -> list[bytes]:
+        return _apart(self._joined or self._alone.digest())
+
+
 def hash_group(descriptor: int, group: list[range], name: str) -> list[bytes]:
-    if len(group) == 1:
-        return [_hash_range(descriptor, group[0], name)]
-    try:
-        joined = native().digests(descriptor, group[0].start, len(group[0]), len(group))
-    except EOFError:
-        raise _shrank(name) from None
-    return [joined[at : at + 16] for at in range(0, len(joined), 16)]
+    running = GroupHash(descriptor, group, name)
+    running.advance(range(len(group[0])))
+    return running.digests()
 
 
 async def file_digests(descriptor: int, size: int, layout: Layout, name: str) -> list[bytes]:
     """The MD5 of each part. Remembered, since a script copies its whole output folder again after every epoch."""
     if size <= SMALL and not layout:
-        return [_hash_range(descriptor, range(size), name)]
+        return hash_group(descriptor, [range(size)], name)
     parts = layout or [range(size)]
     status = os.fstat(descriptor)
     identity = (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns, hash(tuple(parts)))

@@ -1,15 +1,15 @@
 """Reads one version of an object, and proves that the bytes are right or says that it could not."""
 
-import asyncio
 import io
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from mslaunch.storage import checksums
 from mslaunch.storage.checksums import MIB, Layout, cut
 from mslaunch.storage.errors import Changed, Corrupt, Denied, NotFound
 from mslaunch.storage.loop import for_each, in_order, in_thread, together
+from mslaunch.storage.pieces import Filling
 from mslaunch.storage.retry import retried
 from mslaunch.storage.spans import Version
 from mslaunch.storage.stores import Details, Store
@@ -53,68 +53,33 @@ async def fetch(store: Store, key: str, version: Version, progress: Progress = u
 
 
 async def fetch_into(
-    store: Store, key: str, version: Version, file: BinaryIO, progress: Progress = unwatched, have: int = 0
+    store: Store, key: str, version: Version, file: BinaryIO, progress: Progress = unwatched, resumable: bool = False
 ) -> Fetched:
-    """A whole object, into a file whose first `have` bytes an earlier try may have left."""
+    """A whole object, into a file. One that is `resumable` goes on from what an earlier try has left in it."""
     details = await pinned_details(store, key, version)
     layouts = await likely_layouts(store, key, details)
-    progress(have)
-    if isinstance(file, io.BytesIO) or not layouts[0]:
-        checksum = await _hash_while_writing(store, key, version, file, layouts[0], progress, have)
+    if isinstance(file, io.BytesIO):
+        checksum, found = await _fill_memory(store, key, version, file, layouts[0], progress), 0
     else:
-        checksum = await _hash_behind_writing(store, key, version, file, layouts[0], progress, have)
-    return await _settle(store, key, details, file, layouts, checksum, in_one_go=not have)
+        filling = Filling(store, key, version, layouts[0], file.fileno(), resumable)
+        checksum, found = await filling.run(progress), filling.found
+        file.seek(version.size)
+    return await _settle(store, key, details, file, layouts, checksum, in_one_go=not found)
 
 
-async def _chunks(
-    store: Store, key: str, version: Version, start: int, use: Callable[[bytes], Awaitable[None]]
-) -> None:
-    step = min(max(CHUNK, version.size // (32 * MIB) * MIB), LARGEST_CHUNK)
-    requests = (retried(store, store.get, key, version.etag, part) for part in cut(version.size, step, start))
-    await in_order(requests, lambda reply: use(reply[0]), WINDOW_BYTES // step)
-
-
-async def _hash_while_writing(
-    store: Store, key: str, version: Version, file: BinaryIO, layout: Layout, progress: Progress, have: int
+async def _fill_memory(
+    store: Store, key: str, version: Version, file: BinaryIO, layout: Layout, progress: Progress
 ) -> str:
     running = checksums.Running(layout)
-    await in_thread(_hash_file, file, have, running)
 
-    async def keep(data: bytes) -> None:
-        await together([in_thread(file.write, data), in_thread(running.update, data)])
-        progress(len(data))
+    async def keep(reply: tuple[bytes, Details]) -> None:
+        await together([in_thread(file.write, reply[0]), in_thread(running.update, reply[0])])
+        progress(len(reply[0]))
 
-    await _chunks(store, key, version, have, keep)
+    step = min(max(CHUNK, version.size // (32 * MIB) * MIB), LARGEST_CHUNK)
+    requests = (retried(store, store.get, key, version.etag, part) for part in cut(version.size, step))
+    await in_order(requests, keep, WINDOW_BYTES // step)
     return running.result()
-
-
-async def _hash_behind_writing(
-    store: Store, key: str, version: Version, file: BinaryIO, layout: Sequence[range], progress: Progress, have: int
-) -> str:
-    """Parts are read back once they are written, many at a time, so that one core's MD5 does not set the pace."""
-    file.seek(have)
-    written, grown, digests = have, asyncio.Condition(), []
-
-    async def keep(data: bytes) -> None:
-        nonlocal written
-        await in_thread(file.write, data)
-        file.flush()
-        progress(len(data))
-        async with grown:
-            written += len(data)
-            grown.notify_all()
-
-    async def hash_group(group: list[range]) -> list[bytes]:
-        async with grown:
-            await grown.wait_for(lambda: written >= group[-1].stop)
-        return await in_thread(checksums.hash_group, file.fileno(), group, key)
-
-    async def note(found: list[bytes]) -> None:
-        digests.extend(found)
-
-    hashing = in_order(map(hash_group, checksums.in_groups(layout)), note, checksums.THREADS)
-    await together([_chunks(store, key, version, have, keep), hashing])
-    return checksums.combine(digests, multipart=True)
 
 
 async def fetch_range(store: Store, key: str, version: Version, part: range) -> bytes:

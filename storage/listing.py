@@ -76,12 +76,18 @@ async def list_tree(store: Store, root: str, early: Callable[[Listing], object] 
     `early` is given each piece of it as soon as that has arrived, in no order.
     """
     lanes = asyncio.Semaphore(LANES)
+    given: set[str] = set()  # keys that `early` has had from a first page, and that are listed again by folder
 
-    def pack(entries: Iterable[Entry]) -> bytes:
-        packed = marshal.dumps([(key[len(root) :], size, etag, modified) for key, size, etag, modified in entries])
+    def packed(entries: Iterable[Entry]) -> bytes:
+        return marshal.dumps([(key[len(root) :], size, etag, modified) for key, size, etag, modified in entries])
+
+    def give(entries: list[Entry]) -> None:
         if early:
-            early(Listing([packed]))
-        return packed
+            early(Listing([packed(entry for entry in entries if entry.key not in given)]))
+
+    def pack(entries: list[Entry]) -> bytes:
+        give(entries)
+        return packed(entries)
 
     async def page_by_page(prefix: str, first: Page) -> list[bytes]:
         packs, last, ordered = [], None, True
@@ -100,6 +106,9 @@ async def list_tree(store: Store, root: str, early: Callable[[Listing], object] 
             first = await retried(store, store.list_page, prefix)
             if not _has_large_folders(prefix, first):
                 return await page_by_page(prefix, first)
+            if early and all(entry.key.startswith(prefix) for entry in first.entries):
+                give(first.entries)
+                given.update(entry.key for entry in first.entries)
             del first
             children = await list_folder(store, prefix)
         below: dict[str, list[bytes]] = {e.key: [] for e in children if e.key.endswith("/") and e.key != prefix}

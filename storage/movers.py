@@ -130,9 +130,7 @@ async def _download(store: Store, key: str, version: Version, path: str, progres
             staged.discard()  # another rank has just fetched it
             progress(version.size)
             return Moved(version.size, checksum)
-        have = staged.size_found if staged.size_found <= version.size else 0
-        staged.cut_to(have)
-        fetched = await download.fetch_into(store, key, version, staged.file, progress, have)
+        fetched = await download.fetch_into(store, key, version, staged.file, progress, resumable=True)
         await in_thread(staged.commit)
     except (ConnectionError, asyncio.CancelledError):
         staged.close()

@@ -1,7 +1,7 @@
 """A store is a few verbs, each one try at one request. Retries, verification and pinning live above them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 from mslaunch.storage import settings, urls
@@ -54,6 +54,9 @@ class Store(Protocol):
 
     async def get(self, key: str, etag: str = "", part: range | None = None) -> tuple[bytes, Details]:
         """Exactly the bytes asked for, or `Changed` if the object's ETag is not `etag`."""
+
+    async def stream(self, key: str, etag: str, part: range, write: Callable[[bytes], object]) -> None:
+        """As `get`, but to `write` as they come. What a failed try has written is the start of `part`."""
 
     async def part_size(self, key: str, number: int) -> int | None:
         """The size of one part of a multipart object, if the store tells."""

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import fsspec
 
+from mslaunch.storage.checksums import MIB, cut
 from mslaunch.storage.errors import BadSetting, Changed, Denied, NotFound, StorageError, Transient
 from mslaunch.storage.local import STAGING_SUFFIX
 from mslaunch.storage.loop import in_thread
@@ -117,6 +118,10 @@ class ForeignStore:
             return data, before
 
         return await self._do(key, read)
+
+    async def stream(self, key: str, etag: str, part: range, write: Callable[[bytes], object]) -> None:
+        for piece in cut(part.stop, 4 * MIB, part.start):
+            write((await self.get(key, etag, piece))[0])
 
     async def part_size(self, key: str, number: int) -> int | None:
         return None

@@ -8,6 +8,7 @@ import os
 import re
 import selectors
 import ssl
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pycurl
@@ -27,6 +28,9 @@ _USEFUL_HEADER = re.compile(
     r"\n(etag|content-[lrt][a-z]+|last-modified|x-(?:amz|obs)-[ms][a-z-]+): *(.*)", re.IGNORECASE
 )
 
+Write = Callable[[bytes], object]
+Accept = Callable[[dict[str, str]], Write]  # checks a successful reply's headers, and says where its body goes
+
 
 class Reply(NamedTuple):
     status: int
@@ -40,6 +44,31 @@ class Broken(Exception):
     def __init__(self, code: int, text: str, answered: bool) -> None:
         super().__init__(text)
         self.code, self.answered = code, answered
+
+
+def _fields(lines: list[bytes]) -> dict[str, str]:
+    found = _USEFUL_HEADER.findall(b"".join(lines).decode("latin-1"))
+    return {name.lower(): value.rstrip() for name, value in found}
+
+
+class _Stream:
+    """Passes on the body of a reply that is accepted. That of a refusal goes to `refusal`."""
+
+    def __init__(self, lines: list[bytes], accept: Accept, refusal: Write) -> None:
+        self._lines, self._accept, self._refusal = lines, accept, refusal
+        self._write: Write | None = None
+        self.error: Exception | None = None
+
+    def write(self, data: bytes) -> int:
+        try:
+            if not self._write:
+                status = [line for line in self._lines if line.startswith(b"HTTP/")][-1]  # a proxy's comes first
+                self._write = self._accept(_fields(self._lines)) if int(status.split()[1]) < 300 else self._refusal
+            self._write(data)
+        except Exception as error:  # it cannot be raised through libcurl, which a short count stops
+            self.error = error
+            return 0
+        return len(data)
 
 
 @functools.cache
@@ -75,14 +104,16 @@ class Pool:
         body: bytes | None,
         idle_seconds: int,
         expected: int = 0,
+        accept: Accept | None = None,
     ) -> Reply:
         async with self._slots:
             curl = self._idle.pop() if self._idle else pycurl.Curl()
             lines: list[bytes] = []
             received = io.BytesIO(bytes(expected))  # one that grows is copied again and again
+            stream = _Stream(lines, accept, received.write) if accept else None
             _prepare(curl, endpoint, method, url, headers, body, idle_seconds)
             curl.setopt(pycurl.HEADERFUNCTION, lines.append)
-            curl.setopt(pycurl.WRITEFUNCTION, received.write)
+            curl.setopt(pycurl.WRITEFUNCTION, (stream or received).write)
             ended = self._running[curl] = self._loop.create_future()
             self._multi.add_handle(curl)
             try:
@@ -93,11 +124,12 @@ class Pool:
                 self._multi.remove_handle(curl)
                 curl.reset()
                 self._idle.append(curl)
+        if stream and stream.error:
+            raise stream.error
         if code:
             raise Broken(code, text, answered=status > 0)
         received.truncate()
-        fields = _USEFUL_HEADER.findall(b"".join(lines).decode("latin-1"))
-        return Reply(status, {name.lower(): value.rstrip() for name, value in fields}, received.getvalue())
+        return Reply(status, _fields(lines), received.getvalue())
 
     def _watch(self, wanted: int, socket: int, *_: object) -> None:
         if socket in self._watched:

@@ -4,7 +4,7 @@ import base64
 import functools
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from html import escape
 from urllib.parse import quote
@@ -41,6 +41,13 @@ def _details(headers: dict[str, str], size: int) -> Details:
         headers.get(CHECKSUM, ""),
         int(headers.get(PART_SIZE, 0)),
     )
+
+
+def _asking_for(etag: str, part: range | None) -> dict[str, str]:
+    headers = {"if-match": f'"{etag}"'} if etag else {}
+    if part:
+        headers["range"] = f"bytes={part.start}-{part.stop - 1}"
+    return headers
 
 
 def _content_md5(md5: bytes) -> dict[str, str]:
@@ -80,17 +87,38 @@ class S3Store(S3Requests):
         return _details(headers, int(headers.get("content-length", 0)))
 
     async def get(self, key: str, etag: str = "", part: range | None = None) -> tuple[bytes, Details]:
-        wanted = {"if-match": f'"{etag}"'} if etag else {}
-        if part:
-            wanted["range"] = f"bytes={part.start}-{part.stop - 1}"
-        _, headers, data = await self.send("GET", key, headers=wanted, expected=len(part or ()))
+        _, headers, data = await self.send("GET", key, headers=_asking_for(etag, part), expected=len(part or ()))
+        return data, self._checked(key, etag, part, headers, len(data))
+
+    async def stream(self, key: str, etag: str, part: range, write: Callable[[bytes], object]) -> None:
+        left = len(part)
+
+        def counted(data: bytes) -> None:
+            nonlocal left
+            if len(data) > left:
+                raise StorageError(f"{self.name}/{key}: asked for {len(part)} bytes at {part.start}, and got more.")
+            left -= len(data)
+            write(data)
+
+        def accept(headers: dict[str, str]) -> Callable[[bytes], object]:
+            # A chunked reply has no length, and without a range either it is the whole object.
+            length = headers.get("content-length", len(part) if "content-range" in headers or not part.start else 0)
+            self._checked(key, etag, part, headers, int(length))
+            return counted
+
+        await self.send("GET", key, headers=_asking_for(etag, part), accept=accept)
+        if left:
+            raise Transient(f"the reply lacks its last {left} bytes")
+
+    def _checked(self, key: str, etag: str, part: range | None, headers: dict[str, str], length: int) -> Details:
         span, _, total = headers.get("content-range", "").partition("/")
-        details = _details(headers, int(total) if total.isdigit() else len(data))
+        details = _details(headers, int(total) if total.isdigit() else length)
         if etag and details.version.etag not in (etag, ""):  # not every server heeds If-Match
             raise Changed(f"{self.name}/{key} was replaced while it was read. Start again to read the new one.")
-        if part and (len(data) != len(part) or (span and not span.startswith(f"bytes {part.start}-"))):
-            raise StorageError(f"{self.name}/{key}: asked for {wanted['range']}, and got {span or 'the whole object'}.")
-        return data, details
+        if part and (length != len(part) or (span and not span.startswith(f"bytes {part.start}-"))):
+            asked = _asking_for("", part)["range"]
+            raise StorageError(f"{self.name}/{key}: asked for {asked}, and got {span or 'the whole object'}.")
+        return details
 
     async def part_size(self, key: str, number: int) -> int | None:
         try:

@@ -57,10 +57,11 @@ class S3Requests:
         body: bytes | None = None,
         slow: bool = False,
         expected: int = 0,
+        accept: http.Accept | None = None,
     ) -> http.Reply:
         """`slow` is for requests that keep the server busy in silence; `expected` is the reply's size, if known."""
         keys, virtual, region = self._own_keys or signing.current_keys(), self._virtual, self._region
-        reply = await self._exchange(keys, virtual, method, key, query, headers, body, slow, expected)
+        reply = await self._exchange(keys, virtual, method, key, query, headers, body, slow, expected, accept)
         if reply.status < 300:
             self._bucket_seen = self._keys_worked = True
             return reply
@@ -108,6 +109,7 @@ class S3Requests:
         body: bytes | None = None,
         slow: bool = False,
         expected: int = 0,
+        accept: http.Accept | None = None,
     ) -> http.Reply:
         scheme, host, root = self._address[:3]
         try:
@@ -122,7 +124,7 @@ class S3Requests:
         idle_seconds = 4 * LONGEST_IDLE_SECONDS if slow else self._idle_seconds
         url = f"{scheme}://{host}{path}{text and '?'}{text}"
         try:
-            reply = await http.pool().request(self.endpoint, method, url, lines, body, idle_seconds, expected)
+            reply = await http.pool().request(self.endpoint, method, url, lines, body, idle_seconds, expected, accept)
         except http.Broken as error:
             self.answered |= error.answered
             if error.code in http.UNTRUSTED:

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import checksums
+from mslaunch.storage import checksums, loop
 from support.trees import MIB, noise, write_tree
 
 
@@ -20,6 +20,32 @@ def test_each_lane_gives_the_md5_of_its_part(tmp_path, widest):
                 assert native.digests(file.fileno(), 3, size, count, widest) == expected
         with pytest.raises(EOFError):
             native.digests(file.fileno(), 1, MIB, 2, widest)
+
+
+def test_messages_of_any_lengths_share_the_lanes():
+    native = pytest.importorskip("mslaunch.storage._md5", reason="needs a C compiler at install time")
+    messages = [noise(size, size) for size in (*range(200), *range(32700, 32840), 65536, 250_000)]
+    for chosen in (messages, messages[::-1], messages[::7], [], *([message] for message in messages)):
+        assert native.digests_of(*chosen) == b"".join(hashlib.md5(message).digest() for message in chosen)
+    with pytest.raises(TypeError):
+        native.digests_of(b"bytes", "text")
+
+
+def test_small_files_that_are_hashed_together_each_get_their_own_md5():
+    messages = [noise(20_000 + 999 * (number % 7), number) for number in range(40)]
+    found = loop.run(loop.together(map(checksums.md5_of, messages)))
+    assert found == [hashlib.md5(message).digest() for message in messages]
+
+
+@pytest.mark.parametrize("size", [MIB - 1, MIB, MIB + 1, 2 * MIB])
+def test_hashing_in_stretches_gives_the_same_md5s(tmp_path, size):
+    data = noise(4 * size)
+    with open(write_tree(tmp_path, {"a": data}) / "a", "rb") as file:
+        for group in checksums.in_groups(checksums.cut(len(data), size)):
+            running = checksums.GroupHash(file.fileno(), group, "a")
+            for stretch in checksums.cut(size, MIB):
+                running.advance(stretch)
+            assert running.digests() == [hashlib.md5(data[part.start : part.stop]).digest() for part in group]
 
 
 @pytest.mark.parametrize("extension", [True, False])

@@ -1,7 +1,10 @@
 """Network faults, injected before a real server. Each test also checks that its fault did strike."""
 
 import contextlib
+import errno
 import io
+import os
+import struct
 import subprocess
 import sys
 import time
@@ -13,6 +16,7 @@ from mslaunch import storage
 from mslaunch.storage import files
 from mslaunch.storage.errors import Changed, Corrupt, Unreachable
 from mslaunch.storage.reading import locate_file, read
+from mslaunch.storage.stores import s3_requests
 from support.obs import Refusal
 from support.servers import running, wait_until
 from support.trees import MIB, noise, read_tree, write_tree
@@ -35,6 +39,12 @@ def put_in_parts(bucket, key, sizes):
 
 def open_uploads(bucket, key):
     return bucket.server.client._list_multipart_uploads(bucket.name, prefix=key).uploads
+
+
+def wait_for_pieces(folder, *sizes):
+    """Returns the half-written file, once its record says that so much of each piece has come."""
+    record = struct.pack(f"<{len(sizes)}Q", *sizes)
+    return wait_until(lambda: [path for path in folder.iterdir() if path.read_bytes().endswith(record)], "pieces")[0]
 
 
 def by_copy(url, tmp_path):
@@ -123,6 +133,39 @@ def test_a_stalled_body_is_fetched_again(bucket, faults, tmp_path):
     assert counters()["faults"]["stall"] == 1
 
 
+@pytest.mark.slow
+def test_a_slow_but_healthy_download_is_not_timed_out(bucket, faults, tmp_path, monkeypatch):
+    monkeypatch.setattr(s3_requests, "IDLE_SECONDS", 4)
+    monkeypatch.setenv("MSLAUNCH_STORAGE_PATIENCE", "0")  # one time-out would be the end
+    tree = {"in memory": BIG[: 4 * MIB], "streamed": BIG[: 4 * MIB + 1]}
+    bucket.put_folder(write_tree(tmp_path / "in", tree), "p")
+    counters = faults("--bandwidth", MIB // 2)  # 8 s for each long request
+    storage.copy(bucket.url("p"), tmp_path / "out")
+    assert read_tree(tmp_path / "out") == tree
+    assert 8 * MIB < counters()["bytes_down"]["GET"] < 8 * MIB + 10_000
+
+
+def test_a_broken_request_goes_on_from_where_it_stopped(bucket, faults, tmp_path):
+    put_in_parts(bucket, "a", [6 * MIB, 5 * MIB])
+    counters = faults("--truncate", 1, "--max-faults", 3, "--match", OBJECT)
+    assert by_copy(bucket.url("a"), tmp_path) == BIG
+    assert (counters()["faults"]["truncate"], counters()["bytes_down"]["GET"]) == (3, len(BIG))
+
+
+def test_a_full_disk_ends_a_download_and_leaves_the_good_copy(obs, tmp_path, monkeypatch):
+    def write_within_limit(descriptor, data, offset, real=os.pwrite):
+        if 5 * MIB < offset < len(BIG):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return real(descriptor, data, offset)
+
+    obs.put("a", BIG)
+    write_tree(tmp_path, {"a": b"good"})
+    monkeypatch.setattr(os, "pwrite", write_within_limit)
+    with pytest.raises(OSError, match="No space"):
+        storage.copy(obs.url("a"), tmp_path)
+    assert read_tree(tmp_path) == {"a": b"good"}
+
+
 @pytest.mark.parametrize("fault", ["slowdown", "reset", "lost"])
 def test_a_failed_put_is_sent_again(bucket, faults, fault):
     counters = faults(f"--{fault}", 1, "--max-faults", 1, "--match", "^PUT")
@@ -191,7 +234,7 @@ def test_a_killed_download_is_resumed_and_leaves_nothing_behind(obs, tmp_path, r
         stuck(obs, lambda request: f"={8 * MIB}-" in request.headers.get("range", "")),
         running([*COPY, obs.url("a"), tmp_path]),
     ):
-        wait_until(lambda: sum(path.stat().st_size for path in tmp_path.iterdir()) >= 8 * MIB, "most of it")
+        wait_for_pieces(tmp_path, 4 * MIB, 4 * MIB, 0)
     assert not (tmp_path / "a").exists()
     if replaced:
         obs.put("a", BIG[::-1])
@@ -199,6 +242,23 @@ def test_a_killed_download_is_resumed_and_leaves_nothing_behind(obs, tmp_path, r
     storage.copy(obs.url("a"), tmp_path)
     assert read_tree(tmp_path) == {"a": obs.get("a")}
     assert replaced or [request.headers["range"] for request in obs.reads()] == [f"bytes={8 * MIB}-{len(BIG) - 1}"]
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_gap_in_the_middle_is_all_that_is_fetched_unless_the_rest_was_damaged(obs, tmp_path, damaged):
+    data = bytes(4 * MIB) + BIG[4 * MIB :]  # zeros that arrived are not a gap
+    obs.put("a", data)
+    with (
+        stuck(obs, lambda request: f"={4 * MIB}-" in request.headers.get("range", "")),
+        running([*COPY, obs.url("a"), tmp_path]),
+    ):
+        left = wait_for_pieces(tmp_path, 4 * MIB, 0, 3 * MIB)
+    if damaged:
+        left.write_bytes(b"x" + left.read_bytes()[1:])
+    obs.requests.clear()
+    assert storage.copy(obs.url("a"), tmp_path).copied[0].verified
+    assert read_tree(tmp_path) == {"a": data}
+    assert damaged or [request.headers["range"] for request in obs.reads()] == [f"bytes={4 * MIB}-{8 * MIB - 1}"]
 
 
 @pytest.mark.parametrize("rewritten", [False, True])

@@ -164,6 +164,26 @@ def test_a_failed_listing_or_copy_deletes_nothing(obs, tmp_path):
         assert (tmp_path / "only here").exists()
 
 
+def test_a_download_that_starts_before_its_listing_ends_fetches_each_file_once(obs, tmp_path):
+    tree = {f"{folder}/{inner}/{number}": b"%d" % number for folder in "ab" for inner in "xy" for number in range(7)}
+    for key, data in tree.items():
+        obs.put(f"p/{key}", data)
+    obs.page_size = 5
+    assert [file.key for file in storage.copy(obs.url("p"), tmp_path).copied] == sorted(tree)
+    assert read_tree(tmp_path) == tree
+    assert sorted(request.key for request in obs.reads() if request.key != "p") == [f"p/{key}" for key in sorted(tree)]
+
+
+def test_a_store_that_ignores_ranges_is_named_and_the_good_copy_stays(obs, tmp_path):
+    obs.put("a", noise(9 * MIB))
+    write_tree(tmp_path, {"a": b"good"})
+    whole = (200, {}, obs.get("a"))
+    obs.before = lambda request: whole if "range" in request.headers else None
+    with pytest.raises(OSError, match="got the whole object"):
+        storage.copy(obs.url("a"), tmp_path)
+    assert read_tree(tmp_path) == {"a": b"good"}
+
+
 def test_a_listing_that_does_not_advance_is_an_error(obs):
     obs.put("p/a", b"")
     obs.put("p/b", b"")
