@@ -1,6 +1,14 @@
 """Text transforms, with the names and signatures of `mindspore.dataset.text`."""
 
 from mslaunch.pipeline.text.bert import BasicTokenizer, BertTokenizer, WordpieceTokenizer
+from mslaunch.pipeline.text.chinese import JiebaMode, JiebaTokenizer
+from mslaunch.pipeline.text.sentence_pieces import (
+    SentencePieceModel,
+    SentencePieceTokenizer,
+    SentencePieceVocab,
+    SPieceTokenizerLoadType,
+    SPieceTokenizerOutType,
+)
 from mslaunch.pipeline.text.sequences import AddToken, Ngram, SlidingWindow, Truncate, TruncateSequencePair
 from mslaunch.pipeline.text.strings import (
     CaseFold,
@@ -20,6 +28,7 @@ from mslaunch.pipeline.text.tokenizers import (
 )
 from mslaunch.pipeline.text.vectors import CharNGram, FastText, GloVe, ToVectors, Vectors
 from mslaunch.pipeline.text.vocabulary import Lookup, Vocab
+from mslaunch.pipeline.text.wikipedia import FilterWikipediaXML
 
 __all__ = [
     "AddToken",
@@ -28,7 +37,10 @@ __all__ = [
     "CaseFold",
     "CharNGram",
     "FastText",
+    "FilterWikipediaXML",
     "GloVe",
+    "JiebaMode",
+    "JiebaTokenizer",
     "Lookup",
     "Ngram",
     "NormalizeForm",
@@ -36,6 +48,11 @@ __all__ = [
     "PythonTokenizer",
     "RegexReplace",
     "RegexTokenizer",
+    "SPieceTokenizerLoadType",
+    "SPieceTokenizerOutType",
+    "SentencePieceModel",
+    "SentencePieceTokenizer",
+    "SentencePieceVocab",
     "SlidingWindow",
     "ToNumber",
     "ToVectors",

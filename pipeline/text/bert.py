@@ -15,7 +15,10 @@ from mslaunch.pipeline.text.tokenizers import RegexTokenizer, with_spans
 from mslaunch.pipeline.text.vocabulary import Vocab
 
 _SPECIAL = r"\[(?:CLS|SEP|UNK|PAD|MASK|unused\d+)\]"
-_ALONE = r"[!-/:-@\[-`{-~\p{P}\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f]"
+_ALONE = (
+    r"[!-/:-@\[-`{-~\p{P}\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
+    r"\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f]"
+)
 
 
 @dataclass(frozen=True)

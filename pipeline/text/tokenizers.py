@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import Any
 
@@ -32,6 +32,11 @@ class Tokenizer(Transform):
         return with_spans(tokens, spans)
 
 
+@lru_cache(1 << 15)
+def _script(character: str) -> str | None:
+    return None if character.isspace() else require("fontTools.unicodedata", "text").script(character)
+
+
 def with_spans(tokens: list[str], spans: list[tuple[int, int]]) -> tuple[np.ndarray, ...]:
     return np.array(tokens or [""], str), *np.array(spans or [(0, 0)], np.uint32).T.copy()
 
@@ -58,8 +63,7 @@ class UnicodeScriptTokenizer(Tokenizer):
     with_offsets: bool = False
 
     def split(self, text: str) -> list[str]:
-        script = require("fontTools.unicodedata", "text").script
-        runs = groupby(text, lambda character: None if character.isspace() else script(character))
+        runs = groupby(text, _script)
         return ["".join(run) for kind, run in runs if kind or self.keep_whitespace]
 
 
