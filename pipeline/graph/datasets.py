@@ -1,0 +1,107 @@
+"""`InMemoryGraphDataset`: the base of a user's dataset of graphs."""
+
+import os
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.graph.saving import load_graphs, save_graphs
+from mslaunch.pipeline.sources.folders import is_junk
+from mslaunch.pipeline.sources.generator import GeneratorDataset
+from mslaunch.storage import files, urls
+
+SAVED = "graphs.mslaunch"
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """A dataset as its own source, which `GeneratorDataset` would otherwise iterate as a pipeline."""
+
+    dataset: "InMemoryGraphDataset"
+
+    def __getitem__(self, index: int) -> Any:
+        return self.dataset[index]
+
+    def __len__(self) -> int:
+        counts_itself = type(self.dataset).__len__ is not GeneratorDataset.__len__
+        return len(self.dataset if counts_itself else self.dataset.graphs)
+
+
+class InMemoryGraphDataset(GeneratorDataset):
+    """A subclass fills `self.graphs` in `process` and makes rows in `__getitem__`. Later runs `load` what was saved."""
+
+    def __init__(
+        self,
+        data_dir: Any,
+        save_dir: Any = "./processed",
+        column_names: Any = "graph",
+        num_samples: int | None = None,
+        num_parallel_workers: int = 1,
+        shuffle: bool | None = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        python_multiprocessing: bool = True,
+        max_rowsize: int = 6,
+    ) -> None:
+        check_type(f"{type(self).__name__}: data_dir", data_dir, str, os.PathLike)
+        check_type(f"{type(self).__name__}: save_dir", save_dir, str, os.PathLike)
+        self.graphs: list[Any] = []
+        self.data_dir, self.save_dir = data_dir, save_dir
+        if urls.is_local(save_dir):
+            self.processed_path = os.path.join(data_dir, os.path.normpath(save_dir))
+        else:
+            self.processed_path = save_dir
+        self._fill()
+        super().__init__(
+            _Rows(self),
+            column_names,
+            num_samples=num_samples,
+            num_parallel_workers=num_parallel_workers,
+            shuffle=shuffle,
+            num_shards=num_shards,
+            shard_id=shard_id,
+            python_multiprocessing=python_multiprocessing,
+            max_rowsize=max_rowsize,
+        )
+
+    def _fill(self) -> None:
+        if self._is_saved():
+            self.load()
+            return
+        if files.is_folder(self.data_dir):
+            with suppress(OSError):  # `process` may write there; if nothing can, saving says so
+                files.make_folder(self.processed_path)
+        self.process()
+        if type(self).save is not InMemoryGraphDataset.save:
+            files.make_folder(self.processed_path)
+            self.save()
+        elif self.graphs:
+            try:
+                self.save()
+            except OSError as error:  # datasets are mounted read-only
+                message = f"The graphs are not saved, so each run processes them: {error}. Give a writable save_dir."
+                warnings.warn(f"{type(self).__name__}: {message}", PipelineWarning, stacklevel=3)
+
+    def _saved_url(self) -> str:
+        return urls.join(urls.normalise(self.processed_path), SAVED)
+
+    def _is_saved(self) -> bool:
+        if type(self).load is InMemoryGraphDataset.load:
+            return files.exists(self._saved_url())
+        entries = files.ls(self.processed_path) if files.is_folder(self.processed_path) else []
+        return any(entry.key and not is_junk(entry.key) for entry in entries)
+
+    def process(self) -> None:
+        raise NotImplementedError(f"{type(self).__name__} needs a `process` method that fills `self.graphs`.")
+
+    def save(self) -> None:  # type: ignore[override]  # MindSpore hides `Dataset.save` too
+        save_graphs(self._saved_url(), self.graphs)
+
+    def load(self) -> None:
+        self.graphs = load_graphs(self._saved_url())
+
+    def __getitem__(self, index: int) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} needs a `__getitem__` method that makes a row of a graph.")

@@ -1,0 +1,190 @@
+"""`GraphData`: what can be asked of a graph. As in MindSpore, results are int32 and lose every axis of length 1."""
+
+import warnings
+from itertools import accumulate
+from operator import mul
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.checks import INT32_MAX, check_choice, check_int, check_number, check_type
+from mslaunch.pipeline.engine.randomness import eager_draws
+from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.graph import sampling
+from mslaunch.pipeline.graph.enums import OutputFormat, SamplingStrategy
+from mslaunch.pipeline.graph.structure import NONE, Items, Structure
+
+MOST_SAMPLES = 1 << 30  # in one result
+STEP_RANGE = (1e-9, 1e9)
+
+
+def integers(name: str, value: Any) -> np.ndarray:
+    check_type(name, value, list, tuple, range, np.ndarray)
+    array = np.asarray(value)
+    if array.size and array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, got {array.dtype}")
+    return array.astype(np.int64, copy=False)
+
+
+def _flat(name: str, value: Any) -> np.ndarray:
+    if (array := integers(name, value)).ndim > 1:
+        raise TypeError(f"{name} must have one axis, got the shape {array.shape}. Flatten it.")
+    return array.reshape(-1)
+
+
+def listed(name: str, value: Any) -> list[Any]:
+    check_type(name, value, list, tuple, np.ndarray)
+    if not len(value):
+        raise ValueError(f"{name} must not be empty")
+    return value.tolist() if isinstance(value, np.ndarray) else list(value)
+
+
+def check_serving(who: str, arguments: dict[str, Any]) -> None:
+    """These describe MindSpore's graph server. Here every process reads the graph, so they are only checked."""
+    if arguments["num_parallel_workers"] is not None:
+        check_int(f"{who}: num_parallel_workers", arguments["num_parallel_workers"], 1)
+    check_choice(f"{who}: working_mode", arguments["working_mode"], ("local", "client", "server"))
+    check_type(f"{who}: hostname", arguments["hostname"], str)
+    check_int(f"{who}: port", arguments["port"], 1024, 65535)
+    check_int(f"{who}: num_client", arguments["num_client"], 1, 255)
+    check_type(f"{who}: auto_shutdown", arguments["auto_shutdown"], bool)
+
+
+def _check_size(who: str, nodes: np.ndarray, each: int) -> None:
+    if len(nodes) * each > MOST_SAMPLES:
+        raise ValueError(f"{who}: {len(nodes)} x {each} samples are over {MOST_SAMPLES}. Ask for fewer in one call.")
+
+
+def _features(items: Items, id_list: Any, feature_types: Any) -> list[np.ndarray]:
+    ids = integers(f"{items.noun}_list", id_list)
+    places = items.find(ids)
+    if ((places == NONE) & (ids != NONE)).any():
+        message = f"Some ids are of no {items.noun} in the graph. Their features are zeros, like those of -1."
+        warnings.warn(message, PipelineWarning, stacklevel=3)
+    return [items.feature(name).of(places).squeeze() for name in listed("feature_types", feature_types)]
+
+
+class GraphData:
+    """A graph read from MindRecord files, on disk or in a bucket. Its types and features are numbered."""
+
+    _graph: Structure
+
+    def __init__(
+        self,
+        dataset_file: Any,
+        num_parallel_workers: int | None = None,
+        working_mode: str = "local",
+        hostname: str = "127.0.0.1",
+        port: int = 50051,
+        num_client: int = 1,
+        auto_shutdown: bool = True,
+    ) -> None:
+        check_serving("GraphData", locals())
+        from mslaunch.pipeline.graph.stored import read_graph
+
+        self._graph = read_graph(dataset_file)
+
+    def _places(self, node_list: Any) -> np.ndarray:
+        return self._graph.nodes.places(_flat("node_list", node_list))
+
+    def graph_info(self) -> dict[str, Any]:
+        """The types of nodes, edges and features, and how many nodes and edges each type has."""
+        info: dict[str, Any] = {"graph_feature_type": []}
+        for items in (self._graph.nodes, self._graph.edges):
+            info[f"{items.noun}_type"] = list(items.counts)
+            info[f"{items.noun}_num"] = dict(items.counts)
+            info[f"{items.noun}_feature_type"] = list(items.features)
+        return info
+
+    def get_all_nodes(self, node_type: Any) -> np.ndarray:
+        return self._graph.nodes.ids[self._graph.nodes.of_type(node_type)].squeeze()
+
+    def get_all_edges(self, edge_type: Any) -> np.ndarray:
+        return self._graph.edges.ids[self._graph.edges.of_type(edge_type)].squeeze()
+
+    def get_nodes_from_edges(self, edge_list: Any) -> np.ndarray:
+        """A row of source and target for each edge."""
+        edges = self._graph.edges.places(_flat("edge_list", edge_list))
+        return self._graph.nodes.ids[self._graph.ends.T[edges]].squeeze()
+
+    def get_edges_from_nodes(self, node_list: Any) -> np.ndarray:
+        """The first edge of each (source, target) pair, or -1."""
+        pairs, nodes = integers("node_list", node_list), self._graph.nodes
+        if pairs.shape[-1:] != (2,):
+            raise ValueError(f"get_edges_from_nodes: node_list must hold (source, target) pairs, got {pairs.shape}")
+        sources, targets = pairs.reshape(-1, 2).T
+        return self._graph.edges.ids_at(self._graph.between(nodes.places(sources), nodes.find(targets))).squeeze()
+
+    def get_all_neighbors(
+        self, node_list: Any, neighbor_type: Any, output_format: OutputFormat = OutputFormat.NORMAL
+    ) -> Any:
+        """Rows of a node and its neighbours padded with -1, (node, neighbour) pairs, or offsets and neighbours."""
+        check_type("get_all_neighbors: output_format", output_format, OutputFormat)
+        nodes, adjacency, ids = self._places(node_list), self._graph.towards(neighbor_type), self._graph.nodes.ids
+        rows, ranks, found = adjacency.around(nodes)
+        degrees = adjacency.degrees[nodes]
+        if output_format is OutputFormat.CSR:
+            return (np.cumsum(degrees) - degrees).astype(np.int32), ids[found]
+        if output_format is OutputFormat.COO:
+            return np.stack([ids[nodes][rows], ids[found]], axis=1).squeeze()
+        table = np.full((len(nodes), 1 + degrees.max(initial=0)), NONE, np.int32)
+        table[:, 0], table[rows, ranks + 1] = ids[nodes], ids[found]
+        return table.squeeze()
+
+    def get_sampled_neighbors(
+        self,
+        node_list: Any,
+        neighbor_nums: Any,
+        neighbor_types: Any,
+        strategy: SamplingStrategy = SamplingStrategy.RANDOM,
+    ) -> np.ndarray:
+        """Rows of a node, its sampled neighbours, theirs, and so on; -1 where there are none."""
+        who, nodes = "get_sampled_neighbors", self._places(node_list)
+        check_type(f"{who}: strategy", strategy, SamplingStrategy)
+        counts, kinds = listed("neighbor_nums", neighbor_nums), listed("neighbor_types", neighbor_types)
+        if len(counts) != len(kinds):
+            raise ValueError(f"{who}: give a number and a type for each hop, got {counts} and {kinds}")
+        for count in counts:
+            check_int(f"{who}: each of neighbor_nums", count, 1)
+        _check_size(who, nodes, sum(accumulate(map(int, counts), mul)))
+        rng, hops, weighted = eager_draws().generator(), [nodes[:, None]], strategy is SamplingStrategy.EDGE_WEIGHT
+        for count, kind in zip(counts, kinds, strict=True):
+            found = sampling.neighbours(rng, self._graph.towards(kind), hops[-1].ravel(), count, weighted)
+            hops.append(found.reshape(len(nodes), hops[-1].shape[1] * count))
+        return self._graph.nodes.ids_at(np.hstack(hops)).squeeze()
+
+    def get_neg_sampled_neighbors(self, node_list: Any, neg_neighbor_num: int, neg_neighbor_type: Any) -> np.ndarray:
+        """Rows of a node and of others that it has no edge to; -1 where there are none."""
+        who, nodes = "get_neg_sampled_neighbors", self._places(node_list)
+        check_int(f"{who}: neg_neighbor_num", neg_neighbor_num, 1)
+        _check_size(who, nodes, neg_neighbor_num)
+        found = sampling.strangers(eager_draws().generator(), self._graph, nodes, neg_neighbor_num, neg_neighbor_type)
+        return self._graph.nodes.ids_at(np.column_stack([nodes, found])).squeeze()
+
+    def random_walk(
+        self,
+        target_nodes: Any,
+        meta_path: Any,
+        step_home_param: float = 1.0,
+        step_away_param: float = 1.0,
+        default_node: int = -1,
+    ) -> np.ndarray:
+        """A node2vec walk from each node, through the types of `meta_path`; `default_node` after a dead end."""
+        check_number("random_walk: step_home_param", step_home_param, *STEP_RANGE)
+        check_number("random_walk: step_away_param", step_away_param, *STEP_RANGE)
+        check_int("random_walk: default_node", default_node, NONE, INT32_MAX)
+        nodes, path = self._graph.nodes.places(_flat("target_nodes", target_nodes)), self._path(meta_path)
+        _check_size("random_walk", nodes, len(path))
+        found = sampling.walks(eager_draws().generator(), self._graph, nodes, path, step_home_param, step_away_param)
+        return self._graph.nodes.ids_at(found, default_node).squeeze()
+
+    def _path(self, meta_path: Any) -> list[Any]:
+        return listed("meta_path", meta_path)
+
+    def get_node_feature(self, node_list: Any, feature_types: Any) -> list[np.ndarray]:
+        """An array for each feature, led by the axes of `node_list`. Zeros for -1 and for a node that lacks it."""
+        return _features(self._graph.nodes, node_list, feature_types)
+
+    def get_edge_feature(self, edge_list: Any, feature_types: Any) -> list[np.ndarray]:
+        """As `get_node_feature`."""
+        return _features(self._graph.edges, edge_list, feature_types)
