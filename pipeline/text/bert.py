@@ -14,6 +14,7 @@ from mslaunch.pipeline.text.strings import NormalizeForm, compile_pattern, fold,
 from mslaunch.pipeline.text.tokenizers import RegexTokenizer, with_spans
 from mslaunch.pipeline.text.vocabulary import Vocab
 
+_MOST_REMEMBERED = 1 << 15  # words
 _SPECIAL = r"\[(?:CLS|SEP|UNK|PAD|MASK|unused\d+)\]"
 _ALONE = (
     r"[!-/:-@\[-`{-~\p{P}\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
@@ -79,11 +80,19 @@ class WordpieceTokenizer(Transform):
             word, prefix = word[end:], self.suffix_indicator
         return pieces
 
+    @cached_property
+    def _seen(self) -> dict[str, list[tuple[str, int]]]:
+        return {}
+
     def apply(self, words: np.ndarray, starts: Any = None, limits: Any = None) -> Any:
         tokens, spans = [], []
         for index, word in enumerate(strings(words)):
             at = 0 if starts is None else int(starts[index])
-            for piece, size in self._pieces(word):
+            if (pieces := self._seen.get(word)) is None:
+                pieces = self._pieces(word)
+                if len(self._seen) < _MOST_REMEMBERED and len(word) <= self.max_bytes_per_token:
+                    self._seen[word] = pieces
+            for piece, size in pieces:
                 tokens.append(piece)
                 spans.append((at, at := at + size))
         return with_spans(tokens, spans) if self.with_offsets else np.array(tokens or [""], str)

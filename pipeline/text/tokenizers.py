@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -63,8 +62,13 @@ class UnicodeScriptTokenizer(Tokenizer):
     with_offsets: bool = False
 
     def split(self, text: str) -> list[str]:
-        runs = groupby(text, _script)
-        return ["".join(run) for kind, run in runs if kind or self.keep_whitespace]
+        tokens, start, current = [], 0, None
+        for at, script in enumerate([*map(_script, text), "end"]):
+            if script != current:
+                if at and (current or self.keep_whitespace):
+                    tokens.append(text[start:at])
+                start, current = at, script
+        return tokens
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,8 @@ class RegexTokenizer(Tokenizer):
         self.split("")
 
     def split(self, text: str) -> list[str]:
-        (delimiter, kept), tokens, end = self._patterns, [], 0
+        tokens: list[str] = []
+        (delimiter, kept), end = self._patterns, 0
         for match in delimiter.finditer(text):
             tokens += text[end : match.start()], match[0] if kept.fullmatch(match[0]) else ""
             end = match.end()

@@ -5,32 +5,17 @@ from dataclasses import dataclass
 
 from mslaunch.pipeline.text.strings import Rewriter
 
-# In order: each rule sees what the earlier ones left.
-_RULES = (
-    (r"<.*>", ""),
-    ("&amp;", "&"),
-    ("&lt;", "<"),
-    ("&gt;", ">"),
-    (r"<ref[^<]*</ref>", ""),
-    (r"<[^>]*>", ""),
-    (r"\[http:[^] ]*", "["),
-    (r"\|(?:thumb|left|right|\d+px)", ""),
-    (r"\[\[image:[^\[\]]*\|", ""),
-    (r"\[\[category:([^|\]]*)[^]]*\]\]", r"[[\1]]"),
-    (r"\[\[[a-z\-]*:[^\]]*\]\]", ""),
-    (r"\[\[[^|\]]*\|", "[["),
-    (r"\{\{[^}]*\}\}", ""),
-    (r"\{[^}]*\}", ""),
-    (r"[\[\]]", ""),
-    (r"&[^;]*;", " "),
+_DIGITS = dict(
+    zip("0123456789", ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"], strict=True)
 )
 
 
 @dataclass(frozen=True)
 class FilterWikipediaXML(Rewriter):
+    """Drops redirects, tags and entities, and spells out digits. Words inside wiki markup stay, as in MindSpore."""
+
     def rewrite(self, text: str) -> str:
-        if "#redirect" in text:
+        if "#redirect" in (text := text.lower()):
             return ""
-        for pattern, replacement in _RULES:
-            text = re.sub(pattern, replacement, text)
-        return " ".join(re.findall("[a-z]+", text.lower()))
+        text = re.sub("&[^;]*;", " ", re.sub("<.*>", "", text))
+        return " ".join(_DIGITS.get(word, word) for word in re.findall("[a-z]+|[0-9]", text))

@@ -20,7 +20,14 @@ CASES = [
     (Op("BasicTokenizer", True, True), [LINES[0].replace("[CLS]", "")]),
     (
         Op("FilterWikipediaXML"),
-        [["A [[b|Cat]] &amp; {{x}} 12 北京 [http://a.b dog]", "<title>T</title>", "#redirect x"]],
+        [
+            [
+                "A [[b|Cat]] &amp; {{x}} 12 北京 [http://a.b dog]",
+                "<title>T</title>",
+                "#REDIRECT x",
+                "a1b 2034567 89 &lt;b&gt; &amp;nbsp; <b>x</b> c",
+            ]
+        ],
     ),
     (Op("RegexTokenizer", r"\s+|,", ",", True), LINES),
     (Op("CaseFold"), LINES),
