@@ -21,12 +21,13 @@ CASES = [
     (
         Op("FilterWikipediaXML"),
         [
-            [
+            [line]
+            for line in (
                 "A [[b|Cat]] &amp; {{x}} 12 北京 [http://a.b dog]",
                 "<title>T</title>",
                 "#REDIRECT x",
                 "a1b 2034567 89 &lt;b&gt; &amp;nbsp; <b>x</b> c",
-            ]
+            )
         ],
     ),
     (Op("RegexTokenizer", r"\s+|,", ",", True), LINES),
@@ -121,3 +122,7 @@ def test_every_name_and_signature_is_mindspores(ms):
                 assert_same_signature(getattr(ours, method), getattr(theirs, method))
         else:
             assert_same_signature(ours, theirs)
+
+
+def test_the_wikipedia_filter_keeps_every_line():
+    assert text.FilterWikipediaXML()(["A", "b 1"]).tolist() == ["a", "b one"]
