@@ -270,4 +270,5 @@ class RiaaBiquad(_Filter):
     def design(self) -> Design:
         above, below = map(np.poly, RIAA[self.sample_rate])
         kilohertz = cmath.exp(1j * math.tau * 1000 / self.sample_rate)
-        return above * abs(np.polyval(below, kilohertz) / np.polyval(above, kilohertz)), below.tolist()
+        gain = abs(np.polyval(below, kilohertz) / np.polyval(above, kilohertz))
+        return (above * gain).tolist(), below.tolist()

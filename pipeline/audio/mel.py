@@ -222,7 +222,8 @@ class LFCC(AudioTransform):
 
     @cached_property
     def _spectrogram(self) -> Spectrogram:
-        return Spectrogram(**_options("LFCC: speckwargs", self.speckwargs, _SPECTROGRAM_KEYS) | {"onesided": True})
+        options: dict = _options("LFCC: speckwargs", self.speckwargs, _SPECTROGRAM_KEYS) | {"onesided": True}
+        return Spectrogram(**options)
 
     @cached_property
     def _bank(self) -> Any:

@@ -188,7 +188,9 @@ def _matching_vector(options: int, with_hue: bool) -> int | None:
     out = np.empty_like(image)
     for vector in _OPENCV_VECTORS:
         step = Step(Kind.COLOR, option=vector, values=tuple(np.repeat(factors, 2)))
-        _Run(image.shape[:2], steps=(step,)).kernel(1, options).run([image], np.zeros(1, np.uint64), out)
+        _Run((image.shape[0], image.shape[1]), steps=(step,)).kernel(1, options).run(
+            [image], np.zeros(1, np.uint64), out
+        )
         if np.array_equal(out, expected):
             return vector
     return None

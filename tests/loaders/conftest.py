@@ -1,4 +1,5 @@
 import pytest
+
 from loaders.miniatures import write
 
 

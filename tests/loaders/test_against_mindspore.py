@@ -1,9 +1,9 @@
 """Every usage and task of every loader gives what MindSpore gives."""
 
 import pytest
-from loaders.cases import CASES, rows_of
 
 import mslaunch.pipeline as ds
+from loaders.cases import CASES, rows_of
 
 
 def opened(module, case, folder, variant):

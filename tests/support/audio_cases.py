@@ -237,13 +237,9 @@ VALUES = [
     ),
 ]
 
-DISTRIBUTIONS = cases(
-    EXACT,
-    "ones",
-    *(Op("MaskAlongAxisIID", 7, 0.0, axis) for axis in (1, 2)),
-    Op("FrequencyMasking", True, 9, 2, 0.5),
-    Op("TimeMasking", True, 5),
-) + [
+DISTRIBUTIONS = [
+    *cases(EXACT, "ones", *(Op("MaskAlongAxisIID", 7, 0.0, axis) for axis in (1, 2))),
+    *cases(EXACT, "ones", Op("FrequencyMasking", True, 9, 2, 0.5), Op("TimeMasking", True, 5)),
     *cases(EXACT, "ramp", *(Op("Dither", a.DensityFunction[name]) for name in ("RPDF", "GPDF"))),
     Case(Op("GriffinLim", 16, 1), "small"),
     Case(Op("InverseMelScale", 9, 3, max_iter=20), "bands"),
