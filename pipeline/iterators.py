@@ -15,8 +15,9 @@ from mslaunch.pipeline.engine.executor import force
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.run import Lap, Run, Seeds
 from mslaunch.pipeline.engine.settings import loaded_mindspore, settings
-from mslaunch.pipeline.engine.timings import Ledger, Timings
+from mslaunch.pipeline.engine.timings import Timings
 from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.metering import Meter
 
 
 class Array(np.ndarray):
@@ -80,8 +81,7 @@ class TupleIterator:
         self._epochs_left = num_epochs
         self._convert = _converter(output_numpy, do_copy or settings.do_copy)
         self._cursor = resuming.Cursor(seeds_for(plan), *first_step)
-        self._ledger = Ledger()
-        self._waited = self._began = self._latest = 0.0
+        self._meter = Meter()
         self._tuned_at = Timings((), 0, 0)
         self._run: Run | None = None
         self._rows: Iterator[tables.Row] | None = None
@@ -95,11 +95,12 @@ class TupleIterator:
         return self._next_row()
 
     def _next_row(self) -> list[Any]:
-        asked = time.perf_counter()
         if self._pid != os.getpid():  # threads do not survive a fork, but the position does
-            self._pid, self._run, self._rows = os.getpid(), None, None
+            self._pid, self._run, self._rows, self._meter = os.getpid(), None, None, Meter()
+        meter = self._meter
+        meter.asked = time.perf_counter()
         try:
-            row = next(self._rows or self._begin_epoch(asked), None)
+            row = next(self._rows or self._begin_epoch(), None)
             if row is None:
                 self._end_epoch()
             else:
@@ -108,21 +109,23 @@ class TupleIterator:
         except BaseException:
             self.close()
             raise
-        self._latest = time.perf_counter()
-        self._waited += self._latest - asked
+        finally:
+            meter.latest = time.perf_counter()
+            meter.waited += meter.latest - meter.asked
         if settings.enable_autotune:
             self._autotune()
         if row is None:
             raise StopIteration
         return values
 
-    def _begin_epoch(self, now: float) -> Iterator[tables.Row]:
+    def _begin_epoch(self) -> Iterator[tables.Row]:
         if self._epochs_left == 0:
             raise DataError("This iterator has given all its epochs. Create another, or raise its num_epochs.")
-        self._began = self._began or now
+        if not self._meter.began:
+            self._meter.begin(self, self._plan)
         if self._run is None:
             self._run = open_run(self._plan)
-            self._run.ledger = self._ledger
+            self._run.ledger = self._meter.ledger
             self._close_run = weakref.finalize(self, self._run.close)
         run, cursor = self._run, self._cursor
         run.seen = resuming.rows_seen(cursor, self._plan) if cursor.earlier else {}
@@ -182,7 +185,7 @@ class TupleIterator:
 
     def timings(self) -> Timings:
         """The time that each stage took so far, and the one to blame for waiting."""
-        return Timings(self._ledger.stages(), self._waited, self._latest - self._began)
+        return self._meter.timings()
 
     def get_col_names(self) -> list[str]:
         return list(self._columns)

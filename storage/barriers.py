@@ -16,6 +16,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from mslaunch.storage import activity
 from mslaunch.storage.barrier_board import Board
 from mslaunch.storage.errors import StorageError
 from mslaunch.storage.locks import digest
@@ -50,7 +51,8 @@ def barrier(url: Location, *, rank: int | None = None, size: int | None = None, 
     url = normalise(url)
     if size > 1:
         meeting = _Meeting(url, rank, size, timeout)
-        meeting.follow() if rank else meeting.lead()
+        with activity.waiting("barrier", url) as wait:
+            meeting.follow(wait) if rank else meeting.lead(wait)
 
 
 def _number(name: str, given: int | None, variable: str) -> int:
@@ -69,7 +71,7 @@ class _Meeting:
         self._post = f"{self._attempt}.call"
         self._me = Flag(NO_CALL, rank, size, secrets.token_hex(8))
 
-    def lead(self) -> None:
+    def lead(self, wait: activity.Wait) -> None:
         call, size = self._me.nonce, self._me.size
         self._me = self._me._replace(call=call)
         self._board.write(self._post, json.dumps({"call": call}))
@@ -80,7 +82,8 @@ class _Meeting:
             if odd := next((flag for flag in answers if flag.size != size), None):
                 self._board.remove([self._post])
                 raise ValueError(f"Barrier {self._url}: rank {odd.rank} passed size={odd.size}, and rank 0 {size}.")
-            if len({flag.rank for flag in answers}) == size - 1:
+            wait.missing = sorted(set(range(1, size)) - {flag.rank for flag in answers})
+            if not wait.missing:
                 return self._release(answers, names)
             if answers - heard:  # a post that changes shows them that rank 0 is of this attempt
                 heard |= answers
@@ -96,7 +99,7 @@ class _Meeting:
             if waiting.isdisjoint(self._board.names()):
                 return self._board.remove([self._post])
 
-    def follow(self) -> None:
+    def follow(self, wait: activity.Wait) -> None:
         written: list[str] = []
         posts: list[dict[str, Any]] = []
         leader_came = False
@@ -108,7 +111,7 @@ class _Meeting:
             if self._me.nonce in post.get("released", ()):
                 return self._board.remove(written[-1:])
             leader_came |= bool(posts) and post != posts[0] and "call" in post
-            posts = [post]
+            posts, wait.missing = [post], [] if "call" in post else [0]
             call = post.get("call", self._me.call)
             if call != self._me.call or not written:
                 self._me = self._me._replace(call=call)

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from mslaunch.storage import activity, download
 from mslaunch.storage import cache as caches
-from mslaunch.storage import download
 from mslaunch.storage.cache import Cache, entry_name
 from mslaunch.storage.checksums import MIB, SMALL
 from mslaunch.storage.errors import BadSetting, NotFound, WontFit
@@ -63,15 +63,21 @@ def look_up(cache: Cache | None, wanted: Wanted) -> bytes | None:
         return b""
     if cache is None:
         return None
-    data = cache.read(wanted.entry(), wanted.version.size, wanted.part)
+    data = _read(cache, wanted.entry(), wanted.version.size, wanted.part)
     if data is not None or wanted.version.size <= FETCHED_WHOLE:
         return data
     pieces = []
     for number, block, part in wanted.blocks():
-        if (piece := cache.read(wanted.entry(number), len(block), part)) is None:
+        if (piece := _read(cache, wanted.entry(number), len(block), part)) is None:
             return None
         pieces.append(piece)
     return b"".join(pieces)
+
+
+def _read(cache: Cache, name: str, size: int, part: range) -> bytes | None:
+    if data := cache.read(name, size, part):
+        activity.count("cached", len(data))
+    return data
 
 
 async def fetch(cache: Cache | None, wanted: Wanted) -> bytes:
@@ -97,11 +103,13 @@ async def fetch_once(
     cache: Cache | None, name: str, size: int, part: range, get: Callable[[], Awaitable[bytes]]
 ) -> bytes:
     if cache is None or size > cache.limit:
+        activity.count("downloaded", size)
         return (await get())[part.start : part.stop]
     async with cache.locks.claim(name, "a download into the cache"):
-        if (found := cache.read(name, size, part)) is not None:
+        if (found := _read(cache, name, size, part)) is not None:
             return found
         data = await get()
+        activity.count("downloaded", size)
         try:
             await _keep(cache, name, data)
         except WontFit:
@@ -127,9 +135,12 @@ async def place(cache: Cache, store: Store, key: str, version: Version, path: st
     name = entry_name(store.identity, key, version.etag)
     async with cache.locks.claim(name, "a download into the cache"):
         if cache.link(name, version.size, path):
+            activity.count("cached", version.size)
             progress(version.size)
-        elif version.size <= download.CHUNK:
+            return
+        if version.size <= download.CHUNK:
             await _keep(cache, name, (await download.fetch(store, key, version, progress))[0], path)
         else:
             with cache.writing(name, version.size, path) as file:
                 await download.fetch_into(store, key, version, file, progress)
+        activity.count("downloaded", version.size)

@@ -4,7 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from mslaunch.storage import cached, loop, stores
+from mslaunch.storage import activity, cached, loop, stores
 from mslaunch.storage.cache import DISK_BLOCK, Cache, entry_name, on_disk
 from mslaunch.storage.errors import Refused, WontFit
 from mslaunch.storage.progress import progress_bar
@@ -51,8 +51,9 @@ def fill(cache: Cache, listed: Snapshot, folder: str) -> None:
         if not cache.link(entry_name(store.identity, root + key, version.etag), version.size, f"{folder}/{key}")
     ]
     _check_room(cache, listed, needed, sum(on_disk(listed.size(index)) for index in missing))
-    budget = loop.Budget(MEMORY)
-    with progress_bar(listed.url, sum(map(listed.size, missing))) as progress:
+    budget, to_fetch = loop.Budget(MEMORY), sum(map(listed.size, missing))
+    activity.count("cached", listed.total_size - to_fetch)
+    with progress_bar(listed.url, to_fetch) as progress:
 
         async def place(item: tuple[int, str, Version]) -> None:
             _, key, version = item

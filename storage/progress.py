@@ -4,12 +4,20 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 
+from mslaunch.storage import activity
+
 
 @contextlib.contextmanager
 def progress_bar(
     title: str, total: int | Callable[[], int], shown: bool | None = None
 ) -> Iterator[Callable[[int], object]]:
     """Yields a function to call with each number of bytes done. By default the bar shows only on a terminal."""
+    with activity.waiting("copy", title, total) as wait, _bar(title, total, shown) as draw:
+        yield lambda size: (wait.advance(size), draw(size))
+
+
+@contextlib.contextmanager
+def _bar(title: str, total: int | Callable[[], int], shown: bool | None) -> Iterator[Callable[[int], object]]:
     if not total or not (bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown):
         yield lambda size: None
         return

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from mslaunch.storage import mount_table, stores
+from mslaunch.storage import activity, mount_table, stores
 from mslaunch.storage.errors import IsFolder, NotFound, StorageError
 from mslaunch.storage.spans import Span, Version
 from mslaunch.storage.urls import Location, is_local, normalise
@@ -123,4 +123,5 @@ async def _fetch(blobs: list[bytes], missing: list[tuple[int, "Wanted"]]) -> Non
     async def fetch(item: tuple[int, "Wanted"]) -> None:
         blobs[item[0]] = await cached.fetch(cache, item[1])
 
-    await loop.for_each(missing, fetch, min(LANES, len(missing)))
+    with activity.waiting("download", missing[0][1].key):
+        await loop.for_each(missing, fetch, min(LANES, len(missing)))
