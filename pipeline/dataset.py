@@ -58,6 +58,19 @@ class Dataset:
         vars(twin).pop("_answers", None)
         return twin
 
+    def __repr__(self) -> str:
+        try:
+            return import_module("mslaunch.pipeline.preview.chain").one_line(self)
+        except Exception:  # debuggers ask for it at any time, even of a dataset that is half built
+            return object.__repr__(self)
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks, which fall back on `repr` for None."""
+        try:
+            return import_module("mslaunch.pipeline.preview.notebook").as_html(self)
+        except Exception:
+            return None
+
     # Operations
 
     def map(

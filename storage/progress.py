@@ -1,38 +1,73 @@
-"""A progress bar on standard error."""
+"""Progress on standard error: a bar on a terminal, and a plain line now and then anywhere else."""
 
 import contextlib
 import sys
+import time
 from collections.abc import Callable, Iterator
+from datetime import timedelta
 
-from mslaunch.storage import activity
+from mslaunch.storage.settings import format_size
+
+SECONDS_BETWEEN_LINES = 5.0
+MOST_TITLE = 30
+Advance = Callable[[int], object]
 
 
 @contextlib.contextmanager
 def progress_bar(
-    title: str, total: int | Callable[[], int], shown: bool | None = None
-) -> Iterator[Callable[[int], object]]:
-    """Yields a function to call with each number of bytes done. By default the bar shows only on a terminal."""
-    with activity.waiting("copy", title, total) as wait, _bar(title, total, shown) as draw:
-        yield lambda size: (wait.advance(size), draw(size))
-
-
-@contextlib.contextmanager
-def _bar(title: str, total: int | Callable[[], int], shown: bool | None) -> Iterator[Callable[[int], object]]:
-    if not total or not (bool(sys.stderr and sys.stderr.isatty()) if shown is None else shown):
+    title: str, total: int | Callable[[], int], shown: bool | None = None, rows: bool = False
+) -> Iterator[Advance]:
+    """Yields a function to call with each number of bytes, or `rows`, done. By default only a terminal shows it."""
+    on_terminal = bool(sys.stderr and sys.stderr.isatty())
+    if not total or not (on_terminal if shown is None else shown):
         yield lambda size: None
         return
+    so_far = total if callable(total) else lambda: total
+    title = title if title.isprintable() else ascii(title)
+    if on_terminal:
+        yield from _bar(title if len(title) <= MOST_TITLE else f"...{title[3 - MOST_TITLE :]}", so_far, rows)
+    else:
+        yield _lines(title, so_far, rows)
+
+
+def _figures(done: float, total: float, rate: float | None, rows: bool) -> str:
+    amount: Callable[[int], str] = "{:,} rows".format if rows else format_size
+    text = f"{f'{done:,.0f}' if rows else amount(int(done))} of {amount(int(total))}"
+    if not rate:
+        return text
+    left = f", {timedelta(seconds=round((total - done) / rate))} left" if done < total else ""
+    return f"{text}, {amount(round(rate))}/s{left}"
+
+
+def _lines(title: str, total: Callable[[], int], rows: bool) -> Advance:
+    began = written = time.monotonic()
+    done = 0
+
+    def advance(amount: int) -> None:
+        nonlocal done, written
+        done += amount
+        if (now := time.monotonic()) - written > SECONDS_BETWEEN_LINES:
+            written = now
+            print(f"{title}: {_figures(done, total(), done / (now - began), rows)}", file=sys.stderr, flush=True)
+
+    return advance
+
+
+def _bar(title: str, total: Callable[[], int], rows: bool) -> Iterator[Advance]:
     from rich import progress
     from rich.console import Console
+    from rich.table import Column
+    from rich.text import Text
+
+    class Figures(progress.ProgressColumn):
+        def render(self, task: progress.Task) -> Text:
+            return Text(_figures(task.completed, task.total or 0, task.finished_speed or task.speed, rows))
 
     columns = (
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
-        progress.DownloadColumn(),
-        progress.TransferSpeedColumn(),
-        progress.TimeRemainingColumn(),
+        Figures(Column(no_wrap=True)),
     )
-    console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, refresh_per_second=4, redirect_stdout=False) as bar:
-        so_far = total if callable(total) else lambda: total
-        task = bar.add_task(title, total=so_far())
-        yield lambda size: bar.update(task, advance=size, total=so_far())
+    with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=total())
+        yield lambda amount: bar.update(task, advance=amount, total=total())

@@ -12,18 +12,23 @@ import click
 
 from mslaunch import launcher
 from mslaunch.errors import MslaunchError
-from mslaunch.launcher.cli import display
+from mslaunch.launcher.cli import display, options
 
 _EXIT_CODES = {"failed": 1, "cancelled": 130}
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+_as_json = options.as_json
 _detach = click.option("--detach", "-d", is_flag=True, help="Return once the job has been handed over.")
 _records = click.option("--records", metavar="URL", help="Look in these records, such as s3://runs/.mslaunch.")
-_job_id = click.argument("job_id", metavar="ID")
+_job_id = options.job_id
 
 
 @click.command()
 @click.argument("job_file", type=click.Path(), default="job.yaml")
-@click.option("--backend", metavar="NAME", help="Run on this back end, whatever the file says.")
+@click.option(
+    "--backend",
+    metavar="NAME",
+    shell_complete=options.complete_backend,
+    help="Run on this back end, whatever the file says.",
+)
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a key of the file. Repeatable.")
 @_detach
 @click.option("--dry-run", is_flag=True, help="Print the job and the back end's request. Nothing is written or sent.")
@@ -55,7 +60,13 @@ def submit(
 @_records
 @_as_json
 def resume(job_id: str, detach: bool, records: str | None, as_json: bool) -> None:
-    """Go on with a failed or cancelled job: the same code and dataset snapshots, with its outputs put back."""
+    """Go on with a failed or cancelled job: the same code and dataset snapshots, with its outputs put back.
+
+    \b
+    Examples:
+      mslaunch resume imagenet-3fa9c1d2
+      mslaunch resume 3fa9 --detach
+    """
     job = launcher.get_job(job_id, records)
     job.resume()
     _attend(job, detach, as_json)
@@ -66,7 +77,13 @@ def resume(job_id: str, detach: bool, records: str | None, as_json: bool) -> Non
 @_records
 @_as_json
 def jobs(limit: int, records: str | None, as_json: bool) -> None:
-    """List jobs, the newest first."""
+    """List jobs, the newest first.
+
+    \b
+    Examples:
+      mslaunch jobs -n 5
+      mslaunch jobs --records s3://runs/.mslaunch --json
+    """
     statuses = [job.status() for job in launcher.list_jobs(records, limit)]
     if as_json:
         click.echo(json.dumps([found.model_dump(exclude={"nodes", "outputs", "unsaved"}) for found in statuses]))
@@ -79,7 +96,15 @@ def jobs(limit: int, records: str | None, as_json: bool) -> None:
 @_records
 @_as_json
 def status(job_id: str, records: str | None, as_json: bool) -> None:
-    """Show where a job stands and what it has stored. ID may be shortened, or be the URL of the job's record."""
+    """Show where a job stands and what it has stored. ID may be shortened, or be the URL of the job's record.
+
+    A job that is waiting says what for: staging, other nodes, a barrier or data, and how long a rank has been silent.
+
+    \b
+    Examples:
+      mslaunch status imagenet-3fa9c1d2
+      mslaunch status 3fa9 --records s3://runs/.mslaunch --json
+    """
     found = launcher.get_job(job_id, records).status()
     click.echo(found.model_dump_json() if as_json else display.status_page(found))
 
@@ -91,7 +116,13 @@ def status(job_id: str, records: str | None, as_json: bool) -> None:
 @_records
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each line.")
 def logs(job_id: str, follow: bool, rank: int | None, records: str | None, as_json: bool) -> None:
-    """Print a job's log, over all its attempts."""
+    """Print a job's log, over all its attempts.
+
+    \b
+    Examples:
+      mslaunch logs -f imagenet-3fa9c1d2
+      mslaunch logs 3fa9 --rank 0
+    """
     job = launcher.get_job(job_id, records)
     for line in job.logs(rank, follow):
         if as_json:
@@ -107,7 +138,13 @@ def logs(job_id: str, follow: bool, rank: int | None, records: str | None, as_js
 @_records
 @_as_json
 def cancel(job_id: str, force: bool, no_wait: bool, records: str | None, as_json: bool) -> None:
-    """Stop a job. Its script gets SIGTERM and the grace period, and then its outputs are stored."""
+    """Stop a job. Its script gets SIGTERM and the grace period, and then its outputs are stored.
+
+    \b
+    Examples:
+      mslaunch cancel imagenet-3fa9c1d2
+      mslaunch cancel 3fa9 --force
+    """
     job = launcher.get_job(job_id, records)
     job.cancel(force)
     found = job.status() if no_wait else job.wait()

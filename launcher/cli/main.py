@@ -1,10 +1,13 @@
 """The command table. A command's module loads only when it runs, which keeps `--help` quick."""
 
+import difflib
+import os
+import warnings
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 import mslaunch
 from mslaunch.errors import MslaunchError
@@ -31,9 +34,20 @@ COMMANDS = {
     "Datasets": [
         ("convert", "records", "Convert a dataset to MindRecord."),
         ("inspect", "records", "Describe a dataset's files."),
+        ("preview", "preview", "Draw a dataset or a saved pipeline on a contact sheet."),
     ],
 }
 _MODULES = {name: f"mslaunch.launcher.cli.{module}" for rows in COMMANDS.values() for name, module, _ in rows}
+# What other tools call them.
+_HABITS = {
+    "run": "submit",
+    "ps": "jobs",
+    "list": "jobs",
+    "stop": "cancel",
+    "kill": "cancel",
+    "copy": "cp",
+    "help": "--help",
+}
 _EPILOG = """\b
 Examples:
   mslaunch submit job.yaml
@@ -46,26 +60,45 @@ Exit codes:
   1    the job or the command failed
   2    the command line or the job file is wrong
   130  the job was cancelled, or the command interrupted
+
+\b
+Completion (for zsh, say zsh_source):
+  eval "$(_MSLAUNCH_COMPLETE=bash_source mslaunch)"
 """
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name, module in _MODULES.items() if find_spec(module)]
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(_MODULES[cmd_name]), cmd_name) if cmd_name in self.list_commands(ctx) else None
+        return getattr(import_module(_MODULES[cmd_name]), cmd_name) if cmd_name in _MODULES else None
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if (name := args[0]) not in _MODULES and not name.startswith("-") and not ctx.resilient_parsing:
+            meant = [_HABITS[name]] if name in _HABITS else difflib.get_close_matches(name.lower(), _MODULES, 1)
+            ctx.fail(f"No such command {name!r}." + "".join(f" Did you mean {each!r}?" for each in meant))
+        return super().resolve_command(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        rows = (row for rows in COMMANDS.values() for row in rows if row[0].startswith(incomplete))
+        names = [CompletionItem(name, help=summary) for name, _, summary in rows]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        present = self.list_commands(ctx)
         for heading, rows in COMMANDS.items():
-            if lines := [(name, summary) for name, _, summary in rows if name in present]:
-                with formatter.section(heading):
-                    formatter.write_dl(lines)
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(max(map(len, _MODULES))), summary) for name, _, summary in rows])
 
     def invoke(self, ctx: click.Context) -> Any:
+        if os.environ.get("NO_COLOR"):
+            ctx.color = False
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *place: click.echo(f"Warning: {message}", err=True)  # type: ignore[assignment]
+                return super().invoke(ctx)
         except KeyboardInterrupt:
             ctx.exit(130)
         except BrokenPipeError:  # Click ends quietly on this one

@@ -7,11 +7,12 @@ import signal
 import click
 
 from mslaunch import storage
+from mslaunch.launcher.cli.options import complete_path
 
 
 @click.command()
-@click.argument("url")
-@click.argument("folder", metavar="DIR")
+@click.argument("url", shell_complete=complete_path)
+@click.argument("folder", metavar="DIR", shell_complete=complete_path)
 @click.option(
     "--mode",
     type=click.Choice(["auto", "copy", "fuse"], case_sensitive=False),
@@ -22,6 +23,11 @@ def mount(url: str, folder: str, mode: str) -> None:
     """Show a prefix, file or archive as the read-only folder DIR, until Ctrl-C or SIGTERM.
 
     DIR shows the files as they are at the start. It must be empty or missing.
+
+    \b
+    Examples:
+      mslaunch mount s3://data/imagenet ./imagenet
+      mslaunch mount s3://data/coco.zip ./coco --mode copy
     """
     logging.basicConfig(format="%(message)s")
     logging.getLogger("mslaunch").setLevel(logging.INFO)

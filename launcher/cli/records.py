@@ -2,16 +2,14 @@
 
 import json
 import math
-import sys
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
 import click
 
-from mslaunch.launcher.cli.storage import as_json
+from mslaunch.launcher.cli.options import as_json, complete_path
+from mslaunch.storage.progress import progress_bar
 from mslaunch.storage.settings import format_size
 
 FORMATS = ("images", "cifar10", "cifar100", "mnist", "csv", "tfrecord", "mindrecord")
@@ -21,13 +19,22 @@ SHOWN_VALUES = 8
 def _source_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--compression", type=click.Choice(["GZIP", "ZLIB"], case_sensitive=False), help="Of TFRecord."),
-        click.option("--encoding", default="utf-8", callback=_known_encoding, help="Of a CSV file or --labels."),
+        encoding_option("Of a CSV file or --labels."),
         click.option("--delimiter", callback=_one_character, help="A CSV file's separator."),
-        click.option("--labels", metavar="FILE", help="For images: lines of a folder's name and its label."),
+        click.option(
+            "--labels",
+            metavar="FILE",
+            shell_complete=complete_path,
+            help="For images: lines of a folder's name and its label.",
+        ),
         click.option("--format", "kind", type=click.Choice(FORMATS), help="By default it is told from the file names."),
     ):
         command = option(command)
     return command
+
+
+def encoding_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option("--encoding", default="utf-8", callback=_known_encoding, help=help)
 
 
 def _known_encoding(context: click.Context, option: click.Parameter, name: str) -> str:
@@ -45,34 +52,9 @@ def _one_character(context: click.Context, option: click.Parameter, text: str | 
     return text
 
 
-@contextmanager
-def _plain_warnings() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *place: click.echo(f"Warning: {message}", err=True)  # type: ignore[assignment]
-        yield
-
-
-@contextmanager
-def _progress(title: str, rows: int) -> Iterator[Callable[[int], object]]:
-    """A bar on a terminal, and otherwise a line for each tenth."""
-    stderr, done = sys.stderr, 0
-
-    def report(count: int) -> None:
-        nonlocal done
-        if count and (done + count) * 10 // rows > done * 10 // rows:
-            click.echo(f"{title}: {done + count:,} of {rows:,} rows", err=True)
-        done += count
-
-    if stderr.isatty():
-        with click.progressbar(length=rows, label=title, file=stderr, show_pos=True) as bar:
-            yield bar.update
-    else:
-        yield report
-
-
 @click.command()
-@click.argument("source")
-@click.argument("destination")
+@click.argument("source", shell_complete=complete_path)
+@click.argument("destination", shell_complete=complete_path)
 @_source_options
 @click.option("--shards", type=click.IntRange(1, 1000), default=1, help="How many files to write.")
 @click.option("--overwrite", is_flag=True, help="Replace files that exist.")
@@ -84,22 +66,26 @@ def convert(
 
     SOURCE is a folder of class folders, CIFAR or MNIST, a CSV file, or TFRecord or MindRecord files. DESTINATION is the
     file to write. Both may be URLs.
+
+    \b
+    Examples:
+      mslaunch convert ./imagenet/train s3://data/records/train.mindrecord --shards 8
+      mslaunch convert table.csv table.mindrecord --encoding gbk
     """
     from mslaunch.pipeline.mindrecord import FileWriter, formats
 
     written = []
-    with _plain_warnings():
-        for conversion in list(formats.open_format("convert", kind or formats.guess_format(source), source, **options)):
-            name = destination + conversion.suffix
-            writer = FileWriter(name, shards, overwrite)
-            header_size, page_size = conversion.sizes_for_a_bucket(shards, name)
-            writer.set_header_size(header_size)
-            writer.set_page_size(page_size)
-            with _progress("Converting", conversion.count) as progress:
-                conversion.write(writer, progress)
-            written.append({"name": name, "rows": conversion.count, "files": shards})
-            if not as_json:
-                click.echo(f"Wrote {conversion.count:,} rows to {name}{f'* in {shards} files' * (shards > 1)}.")
+    for conversion in list(formats.open_format("convert", kind or formats.guess_format(source), source, **options)):
+        name = destination + conversion.suffix
+        writer = FileWriter(name, shards, overwrite)
+        header_size, page_size = conversion.sizes_for_a_bucket(shards, name)
+        writer.set_header_size(header_size)
+        writer.set_page_size(page_size)
+        with progress_bar("Converting", conversion.count, shown=True, rows=True) as progress:
+            conversion.write(writer, progress)
+        written.append({"name": name, "rows": conversion.count, "files": shards})
+        if not as_json:
+            click.echo(f"Wrote {conversion.count:,} rows to {name}{f'* in {shards} files' * (shards > 1)}.")
     if as_json:
         click.echo(json.dumps(written))
 
@@ -117,7 +103,7 @@ def _describe(conversion: Any, samples: int, verify: bool) -> dict[str, Any]:
     rows = iter(conversion.rows)
     shown = [{name: _brief(value) for name, value in row.items()} for row in islice(rows, samples)]
     if verify:
-        with _progress("Verifying", conversion.count) as progress:
+        with progress_bar("Verifying", conversion.count, shown=True, rows=True) as progress:
             progress(len(shown))
             while count := sum(1 for _ in islice(rows, 256)):
                 progress(count)
@@ -125,24 +111,24 @@ def _describe(conversion: Any, samples: int, verify: bool) -> dict[str, Any]:
 
 
 @click.command()
-@click.argument("path")
+@click.argument("path", shell_complete=complete_path)
 @_source_options
 @click.option("-n", "--samples", type=click.IntRange(0), default=3, help="How many rows to show.")
 @click.option("--verify", is_flag=True, help="Read every row, and check it against its checksum if it has one.")
 @as_json
 def inspect(path: str, kind: str | None, samples: int, verify: bool, as_json: bool, **options: Any) -> None:
-    """Show a dataset's schema, counts and first rows. It takes all that `convert` takes."""
+    """Show a dataset's schema, counts and first rows. It takes all that `convert` takes.
+
+    \b
+    Examples:
+      mslaunch inspect s3://data/records
+      mslaunch inspect train.mindrecord --verify --json
+    """
     from mslaunch.pipeline.mindrecord import formats
 
     kind = kind or formats.guess_format(path)
-    with _plain_warnings():
-        conversion = next(iter(formats.open_format("inspect", kind, path, **options)))
-        facts = {
-            "format": kind,
-            **_describe(conversion, samples, verify),
-            "files": conversion.files,
-            "verified": verify,
-        }
+    conversion = next(iter(formats.open_format("inspect", kind, path, **options)))
+    facts = {"format": kind, **_describe(conversion, samples, verify), "files": conversion.files, "verified": verify}
     if as_json:
         click.echo(json.dumps(facts))
         return

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from mslaunch import storage
+from mslaunch.launcher.cli.options import as_json, complete_path
 from mslaunch.storage.settings import format_size, parse_size
 
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
 
@@ -23,11 +23,17 @@ def _count(number: int, noun: str = "file") -> str:
 
 
 @click.command()
-@click.argument("url")
+@click.argument("url", shell_complete=complete_path)
 @click.option("-r", "--recursive", is_flag=True, help="List every file below the folder.")
 @as_json
 def ls(url: str, recursive: bool, as_json: bool) -> None:
-    """List a folder, on disk or in a bucket."""
+    """List a folder, on disk or in a bucket.
+
+    \b
+    Examples:
+      mslaunch ls s3://data/imagenet
+      mslaunch ls -r obs://runs/imagenet --json
+    """
     entries = storage.ls(url, recursive=recursive)
     if as_json:
         click.echo(json.dumps([entry._asdict() for entry in entries]))
@@ -40,7 +46,7 @@ def ls(url: str, recursive: bool, as_json: bool) -> None:
 
 
 def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: bool = False) -> None:
-    report = storage.copy(source, destination, delete=delete, dry_run=dry_run)
+    report = storage.copy(source, destination, delete=delete, dry_run=dry_run, progress=True)
     size = sum(file.size for file in report.copied)
     unverified = [] if dry_run else [file.key for file in report.copied if not file.verified]
     if as_json:
@@ -60,8 +66,8 @@ def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: b
 
 
 @click.command()
-@click.argument("source")
-@click.argument("destination")
+@click.argument("source", shell_complete=complete_path)
+@click.argument("destination", shell_complete=complete_path)
 @click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)  # typed from habit
 @dry_run
 @as_json
@@ -69,28 +75,45 @@ def cp(**options: Any) -> None:
     """Copy a file, or put a folder's contents under DESTINATION.
 
     What is already there is skipped, so running it again finishes an interrupted copy.
+
+    \b
+    Examples:
+      mslaunch cp ./imagenet s3://data/imagenet
+      mslaunch cp s3://runs/imagenet/best.ckpt .
     """
     _copy(**options)
 
 
 @click.command()
-@click.argument("source")
-@click.argument("destination")
+@click.argument("source", shell_complete=complete_path)
+@click.argument("destination", shell_complete=complete_path)
 @click.option("--delete", is_flag=True, help="Once all is copied, remove what SOURCE does not have.")
 @dry_run
 @as_json
 def sync(**options: Any) -> None:
-    """Bring DESTINATION up to date with SOURCE."""
+    """Bring DESTINATION up to date with SOURCE.
+
+    \b
+    Examples:
+      mslaunch sync ./imagenet s3://data/imagenet
+      mslaunch sync s3://runs/imagenet ./runs --delete --dry-run
+    """
     _copy(**options)
 
 
 @click.command()
-@click.argument("url")
+@click.argument("url", shell_complete=complete_path)
 @click.option("-r", "-R", "--recursive", is_flag=True, help="Remove a folder and all that is in it.")
 @dry_run
 @as_json
 def rm(url: str, recursive: bool, dry_run: bool, as_json: bool) -> None:
-    """Remove a file or a folder. The name is literal: * and ? match nothing else."""
+    """Remove a file or a folder. The name is literal: * and ? match nothing else.
+
+    \b
+    Examples:
+      mslaunch rm s3://runs/imagenet/old.ckpt
+      mslaunch rm -r s3://runs/imagenet --dry-run
+    """
     removed = storage.remove(url, recursive=recursive, dry_run=dry_run)
     if as_json:
         click.echo(json.dumps({"removed": removed, "dry_run": dry_run}))
@@ -105,7 +128,13 @@ def rm(url: str, recursive: bool, dry_run: bool, as_json: bool) -> None:
 @click.option("--keep", metavar="SIZE", help="With prune: leave this much of what was used last, such as 20GB.")
 @as_json
 def cache(action: str, keep: str | None, as_json: bool) -> None:
-    """Show this machine's cache, or prune it of all that no running job has mounted."""
+    """Show this machine's cache, or prune it of all that no running job has mounted.
+
+    \b
+    Examples:
+      mslaunch cache
+      mslaunch cache prune --keep 20GB
+    """
     from mslaunch.storage.cache import current
 
     if keep and action != "prune":

@@ -196,7 +196,7 @@ def run(*arguments, code=0):
 
 
 def test_convert_writes_a_bucket_with_little_padding_that_mindspore_reads(bucket, tmp_path, ms):
-    assert "16 of 16 rows" in run("convert", PHOTOS, bucket.url("set/a"), "--shards", 2).stderr
+    assert "Wrote 16 rows" in run("convert", PHOTOS, bucket.url("set/a"), "--shards", 2).stdout
     facts = json.loads(run("inspect", bucket.url("set"), "--verify", "--json").stdout)
     assert (facts["rows"], len(facts["samples"]), facts["schema"]["label"]) == (16, 3, {"type": "int32"})
     assert all(file["checksums"] and file["size"] < 4 << 20 for file in facts["files"])

@@ -59,7 +59,7 @@ def test_a_terminal_shows_progress(tmp_path):
     screen, terminal = pty.openpty()
     command = [*MSLAUNCH, "cp", write_tree(tmp_path / "in", {"a": bytes(2000)}), tmp_path / "out"]
     subprocess.run(command, stderr=terminal, env={**os.environ, "TERM": "xterm", "COLUMNS": "200"}, check=True)
-    assert b"2.0/2.0 kB" in os.read(screen, 65536)
+    assert b"2.0 kB of 2.0 kB" in os.read(screen, 65536)
     os.close(screen)
     os.close(terminal)
 

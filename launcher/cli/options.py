@@ -1,0 +1,25 @@
+"""Options that several commands take, and what the shell completes them with. Completion never uses the network."""
+
+import click
+from click.shell_completion import CompletionItem
+
+
+def complete_path(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    """For a path or a URL, which `click.Path` would try to open."""
+    return [CompletionItem(typed, type="file")]
+
+
+def complete_job_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from mslaunch.launcher.home import remembered
+
+    return [job_id for job_id in remembered() if job_id.startswith(typed)]
+
+
+def complete_backend(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    from mslaunch.launcher.backends import BACKENDS
+
+    return [name for name in BACKENDS if name.startswith(typed)]
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+job_id = click.argument("job_id", metavar="ID", shell_complete=complete_job_id)

@@ -1,0 +1,99 @@
+"""A pipeline in words. Nothing here reads a row or calls a user's function."""
+
+import math
+import os
+import re
+from typing import Any
+
+from mslaunch.pipeline.dataset import Dataset
+from mslaunch.pipeline.engine.nodes import batching, combining, flattening, mapping, ordering, reading, waiting
+from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.run import Run, Seeds
+from mslaunch.pipeline.engine.steps import operation_name
+
+PLACE_ARGUMENTS = ("dataset_dir", "dataset_files", "dataset_file")
+MOST_NAMES = 12
+
+
+def one_line(dataset: Dataset) -> str:
+    plan = dataset._visible_plan()
+    return f"<{'.'.join(calls(dataset._plan()))}: {size(dataset)}; columns {listed(plan.columns)}>"
+
+
+def size(dataset: Dataset) -> str:
+    plan = dataset._plan()
+    unit = "batches" if any(isinstance(n, (batching.Batch, batching.BucketBatch)) for n in plan.walk()) else "rows"
+    count = vars(dataset).get("_answers", {}).get(("size", Dataset._edits))
+    if count is None:
+        count = plan.count(Run(), Seeds(0, 0, True).lap(0))
+    if count is None:
+        return f"an unknown number of {unit}"
+    if count == 1:
+        return "1 batch" if unit == "batches" else "1 row"
+    return f"endless {unit}" if count == math.inf else f"{count:,} {unit}"
+
+
+def listed(names: Any) -> str:
+    more = [f"and {len(names) - MOST_NAMES} more"] * (len(names) > MOST_NAMES)
+    return ", ".join([*map(printable, names[:MOST_NAMES]), *more])
+
+
+def printable(text: str) -> str:
+    """Names are somebody else's text, and must not steer a terminal or break a line."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def calls(node: Node) -> list[str]:
+    """The calls that built a plan, the loader first."""
+    match node := getattr(node, "uncached", None) or node:
+        case reading.Read():
+            return [f"{node.name}({_place(node.handle)})"]
+        case reading.Iterate():
+            return [f"{node.name}()"]
+        case mapping.Fetch():
+            return [f"{node.label}()"]
+    return [*calls(node.child), *filter(None, [call(node)])]
+
+
+def call(node: Node) -> str:
+    """Empty for a node that no call of the user's stands for."""
+    match node:
+        case mapping.Map(implied=False):
+            return f"map({listed(node.inputs)}: {listed(list(map(operation_name, node.operations)))})"
+        case mapping.MapBatches():
+            return f"per_batch_map({printable(node.name)})"
+        case mapping.Filter():
+            return f"filter({printable(operation_name(node.predicate))})"
+        case mapping.Project():
+            return f"project({listed(node.names)})"
+        case mapping.Rename():
+            return f"rename({listed([f'{old} as {new}' for old, new in zip(node.old, node.new, strict=True)])})"
+        case batching.Batch():
+            return f"batch({node.size if isinstance(node.size, int) else '...'})"
+        case batching.BucketBatch():
+            return "bucket_batch_by_length(...)"
+        case ordering.Shuffle():
+            return f"shuffle({node.size})"
+        case ordering.Repeat():
+            return f"repeat({node.times if node.times > 0 else ''})"
+        case ordering.Skip() | ordering.Take():
+            return f"{type(node).__name__.lower()}({node.rows})"
+        case combining.Zip() | combining.Concat():
+            return f"{type(node).__name__.lower()}({listed(['.'.join(calls(each)) for each in node.children[1:]])})"
+        case flattening.FlatMap():
+            return "flat_map(...)"
+        case waiting.SyncWait():
+            return f"sync_wait({node.gate.name!r})"
+    return ""
+
+
+def _place(loader: Any) -> str:
+    place = next(filter(None, map(loader._arguments.get, PLACE_ARGUMENTS)), None)
+    if place is None:
+        return ""
+    first, *others = place if isinstance(place, (list, tuple)) else [place]
+    return repr(without_password(os.fspath(first))) + f" and {len(others)} more" * bool(others)
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"://[^/@\s]*@", "://", text)

@@ -1,0 +1,71 @@
+"""A dataset as HTML: its chain, size and first rows."""
+
+import base64
+import io
+import threading
+from html import escape
+
+from mslaunch.pipeline.dataset import Dataset
+from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.run import Run, Stopped
+from mslaunch.pipeline.iterators import seeds_for
+from mslaunch.pipeline.preview import chain, views
+from mslaunch.pipeline.preview.sampling import first_samples, harmless_part
+from mslaunch.pipeline.preview.sheet import with_boxes
+from mslaunch.pipeline.preview.views import Cell, View
+
+ROWS = 5
+SIDE = 112
+SECONDS = 3.0
+
+
+def as_html(dataset: Dataset) -> str:
+    calls = " &rarr; ".join(f"<code>{escape(call)}</code>" for call in chain.calls(dataset._plan()))
+    facts = f"{chain.size(dataset)}; columns {chain.listed(dataset._visible_plan().columns)}"
+    part, stop = harmless_part(dataset._plan())
+    rows, notes = _first_rows(part) if part else ([], [])
+    if part and stop:
+        notes.append(f"These rows are as they are before {chain.call(stop)}, which is not run for display.")
+    elif not part:
+        notes.append("No rows are shown: your own code makes or picks them, and it is not run for display.")
+    # The classes keep Jupyter from taking what stands between two dollar signs for mathematics.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{calls}<br>{escape(facts)}</p>{_table(rows)}'
+        + "".join(f"<p><small>{escape(note)}</small></p>" for note in notes)
+        + "</div>"
+    )
+
+
+def _first_rows(part: Node) -> tuple[list[View], list[str]]:
+    rows, notes, run = [], [], Run()
+    deadline = threading.Timer(SECONDS, run.close)
+    deadline.name = "mslaunch-deadline"  # so that closing does not wait for a read that hangs
+    deadline.start()
+    try:
+        for sample in first_samples(run, part, seeds_for(part).lap(0), ROWS):
+            rows.append(views.after(part, sample, SIDE))
+    except Stopped:
+        notes.append(f"Stopped reading after {SECONDS:g} s.")
+    except Exception as error:
+        notes.append(f"The rows cannot be read: {views.explain(error)}")
+    finally:
+        deadline.cancel()
+        run.close()
+    return rows[:ROWS], notes + list(dict.fromkeys(row.problem for row in rows if row.problem))
+
+
+def _table(rows: list[View]) -> str:
+    if not (rows := [row for row in rows if row.cells]):
+        return ""
+    columns = list(rows[0].cells.items())[: chain.MOST_NAMES]
+    head = "".join(f"<th>{escape(chain.printable(name))}<br><small>{cell.form}</small></th>" for name, cell in columns)
+    body = "".join(f"<tr>{''.join(f'<td>{_cell(row.cells[name])}</td>' for name, _ in columns)}</tr>" for row in rows)
+    return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+
+
+def _cell(cell: Cell) -> str:
+    if not cell.thumbnail:
+        return escape(cell.text)
+    with_boxes(cell).save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return f'<img src="{source}" alt="{escape(cell.text)}"><br><small>{escape(cell.text)}</small>'

@@ -1,0 +1,137 @@
+"""The contact sheet: a card for each row, with its pictures before and after the pipeline."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from PIL import Image, ImageDraw
+
+from mslaunch.pipeline.dataset import Dataset
+from mslaunch.pipeline.engine.nodes.mapping import Map
+from mslaunch.pipeline.engine.run import Run, Seeds
+from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.preview import chain, views
+from mslaunch.pipeline.preview.lettering import Lettering
+from mslaunch.pipeline.preview.pixels import colour
+from mslaunch.pipeline.preview.sampling import first_samples, harmless_part
+from mslaunch.pipeline.preview.views import Cell, View
+
+SIDE, LINE, GAP, PADDING = 224, 18, 14, 8
+MOST_WIDTH = 1500
+MOST_PICTURES = 3  # of one row, before and again after
+PAPER, CARD, WELL, INK, FAINT, ALARM = "#eef0f3", "#ffffff", "#dfe2e7", "#16181d", "#5d6573", "#c01c28"
+
+
+class Card(NamedTuple):
+    place: str
+    views: dict[str, View]  # "before", and "after" where the pipeline changes rows
+
+    @property
+    def problem(self) -> str:
+        return next((view.problem for view in self.views.values() if view.problem), "")
+
+
+def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] | None = None) -> list[Card]:
+    part, stop = harmless_part(dataset._plan())
+    assert part and not stop, "JSON holds none of a user's code"
+    changes = any(isinstance(node, Map) and not node.implied for node in part.walk())
+    cards, run = [], Run()
+    try:
+        for sample in first_samples(run, part, Seeds(seed, seed, True).lap(0), count):
+            shown = {"before": views.before(sample, SIDE, names)}
+            if changes:
+                shown["after"] = views.after(part, sample, SIDE, names)
+            elif sample.error and not shown["before"].problem:
+                shown["before"] = shown["before"]._replace(problem=views.explain(sample.error))
+            cards.append(Card(chain.printable(chain.without_password(sample.before[0].place)), shown))
+    finally:
+        run.close()
+    if not cards:
+        raise DataError("This dataset has no rows.")
+    if not any(_pictures(view) or view.problem for card in cards for view in card.views.values()):
+        raise DataError(f"None of the columns ({chain.listed(part.columns)}) holds images. Try `mslaunch inspect`.")
+    return cards[:count]
+
+
+def draw_sheet(dataset: Dataset, cards: Sequence[Card], lettering: Lettering, notes: Sequence[str]) -> Image.Image:
+    slots = {
+        title: max(1, *(len(_pictures(card.views[title])) for card in cards)) for title in cards[0].views
+    }  # the pictures that each half has room for
+    drawn = [_draw_card(card, slots, lettering) for card in cards]
+    step = drawn[0].width + GAP
+    across = max(1, min(len(cards), (MOST_WIDTH - GAP) // step))
+    width = max(across * step + GAP, 640)
+    heading = [
+        (line, ink)
+        for text, ink in [*_heading(dataset, cards), *((note, ALARM) for note in notes)]
+        for line in lettering.wrapped(text, width - 2 * GAP)
+    ]
+    top, down = 2 * GAP + LINE * len(heading), drawn[0].height + GAP
+    sheet = Image.new("RGB", (width, top + -(-len(cards) // across) * down), PAPER)
+    for number, (line, ink) in enumerate(heading):
+        ImageDraw.Draw(sheet).text((GAP, GAP + number * LINE), line, ink, lettering.font)
+    for number, card in enumerate(drawn):
+        sheet.paste(card, (GAP + number % across * step, top + number // across * down))
+    return sheet
+
+
+def _heading(dataset: Dataset, cards: Sequence[Card]) -> list[tuple[str, str]]:
+    lines = [(f"{'  >  '.join(chain.calls(dataset._plan()))}:  {chain.size(dataset)}", INK)]
+    for title, half in zip(cards[0].views, ("Before (left)", "After (right)"), strict=False):
+        cells = next((card.views[title].cells for card in cards if card.views[title].cells), {})
+        forms = ";  ".join(f"{chain.printable(name)}: {cell.form}" for name, cell in cells.items())
+        lines.append((f"{half if len(cards[0].views) > 1 else 'Columns'}:  {forms}", FAINT))
+    return lines
+
+
+def _pictures(view: View) -> list[Cell]:
+    return [cell for cell in view.cells.values() if cell.thumbnail][:MOST_PICTURES]
+
+
+def caption(view: View) -> str:
+    """The labels; failing those, the other columns."""
+    words = {name: cell for name, cell in view.cells.items() if not cell.thumbnail}
+    if boxes := [box.name for cell in _pictures(view) for box in cell.boxes if box.name]:
+        return ", ".join(name + f" ×{boxes.count(name)}" * (boxes.count(name) > 1) for name in dict.fromkeys(boxes))
+    labels = [cell.text for cell in words.values() if cell.is_label]
+    return ", ".join(labels or (f"{chain.printable(name)}: {cell.text}" for name, cell in words.items()))
+
+
+def _draw_card(card: Card, slots: Mapping[str, int], lettering: Lettering) -> Image.Image:
+    step = SIDE + PADDING
+    image = Image.new("RGB", (PADDING + step * sum(slots.values()), SIDE + 3 * LINE + 2 * PADDING + 2), CARD)
+    pen, font, left, below = ImageDraw.Draw(image), lettering.font, PADDING, PADDING + SIDE + 4
+    for title, view in card.views.items():
+        width = step * slots[title] - PADDING
+        for number, cell in enumerate(_pictures(view)):
+            x, picture = left + number * step, with_boxes(cell, lettering)
+            pen.rectangle((x, PADDING, x + SIDE - 1, PADDING + SIDE - 1), WELL)
+            image.paste(picture, (x + (SIDE - picture.width) // 2, PADDING + (SIDE - picture.height) // 2))
+            pen.text((x, below + LINE), lettering.fitted(cell.text, SIDE), FAINT, font)
+        pen.text((left, below), lettering.fitted(caption(view), width), INK, font)
+        if view.problem:
+            lines = lettering.wrapped(view.problem, width - PADDING)[: SIDE // LINE]
+            pen.rectangle((left, PADDING, left + width - 1, PADDING + len(lines) * LINE + 4), "#fde7e9")
+            for number, line in enumerate(lines):
+                pen.text((left + 4, PADDING + 3 + number * LINE), line, ALARM, font)
+        left += width + PADDING
+    place = re.sub(r"^row \d+ \((.*)\)$", r"\1", card.place)
+    place = re.sub(r"\S*/(?=[^/]+/[^/]+$)", "", place)  # a file's folder and name are enough
+    pen.text((PADDING, below + 2 * LINE), lettering.fitted(place, image.width - 2 * PADDING, True), FAINT, font)
+    return image
+
+
+def with_boxes(cell: Cell, lettering: Lettering | None = None) -> Image.Image:
+    """Without `lettering`, the boxes go unnamed."""
+    picture = cell.thumbnail.copy()
+    pen = ImageDraw.Draw(picture)
+    for box in cell.boxes:
+        pen.rectangle(box.corners, outline=colour(box.number), width=2)
+    for box in cell.boxes:
+        if lettering and box.name and box.corners[0] < picture.width and box.corners[1] < picture.height:
+            name = lettering.fitted(box.name, SIDE / 2)
+            width = lettering.font.getlength(name) + 4
+            x, y = max(0, min(box.corners[0], picture.width - width)), max(0, box.corners[1] - LINE + 4)
+            pen.rectangle((x, y, x + width, y + LINE - 3), colour(box.number))
+            pen.text((x + 2, y + LINE / 2 - 1), name, "black", lettering.font, anchor="lm")
+    return picture
