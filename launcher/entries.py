@@ -55,6 +55,20 @@ class Meeting(Entry):
     ports: list[int] = []
 
 
+class Wait(Entry):
+    """What a node, or one of its ranks, is held up by. Kinds may be added."""
+
+    kind: str
+    rank: int | None = None
+    subject: str = ""
+    since: float
+    done: int = Field(default=0, description="Bytes, as is `total`")
+    total: int = 0
+    missing: list[int] = Field(default=[], description="The first of `missing_count` ranks or nodes")
+    missing_count: int = 0
+    share: float | None = None
+
+
 class Heartbeat(Entry):
     node: int
     host: str
@@ -63,7 +77,65 @@ class Heartbeat(Entry):
     phases: dict[Phase, float] = Field(description="When each phase began")
     ranks: dict[int, int | None] = Field(description="Exit codes; None while running")
     warnings: list[str]
+    waits: list[Wait] = []
     time: float = Field(default_factory=time.time)
+
+
+class PipelineStage(Entry):
+    """`seconds` of work on `rows`. Each rank has `workers` for it."""
+
+    name: str
+    kind: str = Field(description="download, read, decode, transform, function or generator")
+    seconds: float
+    rows: int
+    workers: int = Field(ge=1)
+
+
+class RankFigures(Entry):
+    """In seconds, but for `rows` and the moment of `first_row`. All the rank's processes are summed."""
+
+    seconds: float = 0
+    first_row: float | None = None
+    iterating: float = 0
+    rows: int = 0
+    waited: float = 0
+    limit: PipelineStage | None = None
+    at_barriers: float = 0
+    copying: float = 0
+
+    @property
+    def span(self) -> float:
+        """Longer than the rank has run where several of its processes iterate side by side."""
+        return max(self.seconds, self.iterating, self.waited)
+
+    @property
+    def share(self) -> float:
+        return self.waited / self.span if self.span else 0
+
+
+class CacheUse(Entry):
+    """Bytes that the node's cache had, and bytes that came from the store."""
+
+    cached: int = 0
+    downloaded: int = 0
+
+
+class Sample(NamedTuple):
+    """A node's totals until `time`."""
+
+    time: float
+    rows: int
+    waited: float
+
+
+class MeasuredHeartbeat(Heartbeat):
+    """A heartbeat as it is stored. Only the report reads these fields."""
+
+    figures: dict[int, RankFigures] = {}
+    stages: list[PipelineStage] = []
+    staged: CacheUse = Field(default_factory=CacheUse)
+    read: CacheUse = Field(default_factory=CacheUse)
+    history: list[Sample] = []
 
 
 class StoredFile(Entry):

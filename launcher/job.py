@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING
 
 from mslaunch.launcher.attempts import Observer, start_attempt
 from mslaunch.launcher.endpoint import using_endpoint
@@ -13,6 +14,9 @@ from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import agent_log, remember
 from mslaunch.launcher.processes import start_detached
 from mslaunch.launcher.record import STORE_ERRORS, Record
+
+if TYPE_CHECKING:
+    from mslaunch.launcher.report.figures import Report
 
 _NODES_FOLLOWED = 8
 _ENGINE_EXIT_SECONDS = 60
@@ -53,6 +57,13 @@ class Job:
             status = self._observer.status()
         self._attempt = status.attempt
         return status
+
+    def report(self) -> "Report":
+        """Where the time went so far, and a verdict: the figures of `mslaunch report --json`."""
+        from mslaunch.launcher.report.gathering import gather
+
+        with self._store():
+            return gather(self._job, self._record, self.status())
 
     def wait(self, timeout: float | None = None, on_log: Callable[[LogLine], object] | None = None) -> Status:
         """Until the job has ended, retries included. `on_log` gets the lines of the first eight nodes as they come."""

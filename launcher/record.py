@@ -21,6 +21,7 @@ from mslaunch.launcher.entries import (
     Heartbeat,
     Launch,
     LogLine,
+    MeasuredHeartbeat,
     Meeting,
     Outcome,
     Receipt,
@@ -139,6 +140,9 @@ class Attempt:
     def heartbeat(self, node: int) -> Heartbeat | None:
         return _get(f"{self.url}/heartbeats/{node}.json", Heartbeat)
 
+    def measurements(self, node: int) -> MeasuredHeartbeat | None:
+        return _get(f"{self.url}/heartbeats/{node}.json", MeasuredHeartbeat)
+
     def heartbeat_versions(self) -> dict[int, str]:
         """For each node that has started, something that changes with every beat. One listing."""
         return _numbered(f"{self.url}/heartbeats")
@@ -162,6 +166,9 @@ class Attempt:
             return None
         rows = map(json.loads, raw.splitlines())
         return [LogLine(self.number, node, rank, time, text) for rank, time, text in rows]
+
+    def log_chunks(self, node: int) -> int:
+        return len([name for name in shelf.names(f"{self.url}/logs/{node}") if name.endswith(".jsonl")])
 
     def put_log(self, node: int, chunk: int, rows: bytes) -> None:
         """Each row is a JSON list of rank, time and text."""

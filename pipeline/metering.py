@@ -91,6 +91,7 @@ class _Board:
                 unfinished += now - asked
         self._watched = alive
         return {
+            "time": _CLOCK_ZERO + now,
             "began": _CLOCK_ZERO + self._began,
             "elapsed": max(0, (now if waits else self._latest) - self._began),
             "waited": self._waited + unfinished,

@@ -160,5 +160,5 @@ def plain(text: str) -> str:
 
 
 write_to(os.environ.get(VARIABLE))
-os.register_at_fork(after_in_child=lambda: write_to(_process and _process.folder))
+os.register_at_fork(after_in_child=lambda: write_to(_process.folder if _process else None))
 atexit.register(flush)

@@ -25,6 +25,7 @@ class NodeLog:
         self._writing, self._shipping = threading.Lock(), threading.Lock()
         self._shipped_bytes = self._shipped_chunks = 0
         self._unconfirmed = b""
+        self.last_output: dict[int | None, float] = {}
 
     def hide_secrets(self, text: str) -> str:
         for secret in self._secrets:
@@ -46,6 +47,7 @@ class NodeLog:
         rest = b""
         with pipe:
             while block := os.read(pipe.fileno(), _LINE_BYTES):
+                self.last_output[rank] = time.time()
                 lines = (rest + block).splitlines(keepends=True)
                 whole = lines[-1].endswith((b"\n", b"\r")) or len(lines[-1]) >= _LINE_BYTES
                 rest = b"" if whole else lines.pop()

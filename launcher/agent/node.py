@@ -10,16 +10,18 @@ import time
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from mslaunch.launcher.agent.log import NodeLog
+from mslaunch.launcher.agent.measuring import Measuring
 from mslaunch.launcher.agent.outputs import Interruption, Outputs
 from mslaunch.launcher.agent.peers import Peers
 from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
 from mslaunch.launcher.agent.staging import Stage
 from mslaunch.launcher.agent.workspace import View, Workspace
-from mslaunch.launcher.entries import Heartbeat, Outcome, Phase, Stop
+from mslaunch.launcher.entries import Heartbeat, MeasuredHeartbeat, Outcome, Phase, Stop
 from mslaunch.launcher.home import work_folder
 from mslaunch.launcher.record import STORE_ERRORS, Attempt
 from mslaunch.launcher.spec import KEY_VARIABLES
@@ -42,6 +44,8 @@ class Node:
         self.log = NodeLog(attempt, index, folder / "log.jsonl", secrets)
         self._workspace = Workspace(self._spec, folder, view)
         self._ranks = Ranks(self.log)
+        own_ranks = range(index * self._spec.procs_per_node, (index + 1) * self._spec.procs_per_node)
+        self._measuring = Measuring(folder / "spool/activity", own_ranks, self.log.hide_secrets)
         self._peers = Peers(self._spec, attempt, index, self._heartbeat)
         self._outputs = Outputs(self._spec, attempt, index, self._workspace, self._warn)
         self._stage = Stage(self._job, attempt, self._workspace, self.log)
@@ -82,8 +86,14 @@ class Node:
         if meeting is None or self._peers.stop:
             return None
         self._started = True
-        self._ranks.start(self._stage.commands(self._index, meeting))
+        self._ranks.start(
+            {
+                rank: replace(command, env={**command.env, **self._measuring.variables(rank)})
+                for rank, command in self._stage.commands(self._index, meeting).items()
+            }
+        )
         self._enter("running")
+        _in_background(lambda: self._measuring.keep_sampling(self._script_ended))
         self._uploader = _in_background(self._keep_uploading)
         return self._supervise()
 
@@ -227,15 +237,18 @@ class Node:
             self._warnings.append(text)
 
     def _heartbeat(self) -> Heartbeat:
-        phases = self._phases
-        return Heartbeat(
+        phases, codes, measured = self._phases, self._ranks.exit_codes(), {}
+        with contextlib.suppress(Exception):  # a node whose heartbeat stops is taken for lost
+            measured = self._measuring.fields(phases.get("running"), self._ranks.ended, self.log.last_output)
+        return MeasuredHeartbeat(
             node=self._index,
             host=socket.gethostname(),
             folder=str(self._workspace.folder),
             phase=list(phases)[-1],
             phases=phases,
-            ranks=self._ranks.exit_codes(),
+            ranks=codes,
             warnings=list(self._warnings),
+            **measured,
         )
 
 

@@ -19,6 +19,7 @@ from mslaunch.launcher.entries import Receipt, StoredFile
 from mslaunch.launcher.packing import file_sha256
 from mslaunch.launcher.record import STORE_ERRORS, Attempt
 from mslaunch.launcher.spec import JobSpec
+from mslaunch.storage import activity
 
 _WORKERS = 8
 _GROWING = (".log", ".txt", ".out", ".err", ".csv", ".tsv", ".jsonl")
@@ -138,8 +139,10 @@ class Outputs:
                 self._warn(f"{key[1]} was being written when the script ended, so it is stored as {name}.")
             self._store((key[0], name), self._path(key))
             self._settled[key] = changed[key]
+            progress.advance(changed[key].size)
 
-        self._send_all(send, changed, last=True)
+        with activity.waiting("upload", total=sum(stamp.size for stamp in changed.values())) as progress:
+            self._send_all(send, changed, last=True)
         self.error = self.error or "; ".join(self._unreadable[:3])
 
     def _may_be_half_written(self, key: Key, stamp: Stamp, interruption: Interruption) -> bool:

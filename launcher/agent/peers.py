@@ -12,6 +12,7 @@ from mslaunch.launcher.entries import CANCELLED, Cause, Heartbeat, Meeting, Outc
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.record import STORE_ERRORS, Attempt
 from mslaunch.launcher.spec import JobSpec
+from mslaunch.storage import activity
 
 _T = TypeVar("_T")
 _OUTAGE_SECONDS = 300
@@ -68,7 +69,9 @@ class Peers:
 
         deadline = time.monotonic() + self._spec.start_timeout
         look = self._attempt.meeting if self._node else gather
-        meeting = self._wait(look, lambda: self.stop is not None or time.monotonic() > deadline)
+        with activity.waiting("nodes") as wait:
+            wait.missing = [] if self._node else absent
+            meeting = self._wait(look, lambda: self.stop is not None or time.monotonic() > deadline)
         if meeting is None and self.stop is None:
             who = "Other nodes" if self._node else f"Nodes {absent[:10]}"
             raise LaunchError(f"{who} were not ready within {self._spec.start_timeout:g}s. Raise `start_timeout`.")

@@ -49,6 +49,7 @@ class Ranks:
         self._agents_own: set[int] = set()
         self._scripts: list[int] = []
         self._adopted_codes: dict[int, int | None] = {}
+        self.ended: dict[int, float] = {}
 
     def start(self, commands: Mapping[int, Command]) -> None:
         quiet = subprocess.DEVNULL
@@ -80,6 +81,7 @@ class Ranks:
     def exit_codes(self) -> dict[int, int | None]:
         """As a shell reports them: 128 plus the signal's number for a rank that was killed."""
         codes = {rank: process.poll() for rank, process in list(self._ranks.items())}
+        self.ended = {rank: time.time() for rank, code in codes.items() if code is not None} | self.ended
         return {rank: 128 - code if code and code < 0 else code for rank, code in codes.items()}
 
     def watch(self) -> bool:

@@ -17,7 +17,7 @@ from mslaunch.launcher.home import home
 from mslaunch.launcher.job import require_secrets
 from mslaunch.launcher.packing import unpack_code
 from mslaunch.launcher.record import Attempt
-from mslaunch.storage import files, journal, mount_table, other_clients
+from mslaunch.storage import activity, files, journal, mount_table, other_clients
 from mslaunch.storage.mounting import Mount
 from mslaunch.storage.settings import cache_folder, format_size
 from mslaunch.storage.snapshot import Snapshot
@@ -54,7 +54,8 @@ class Stage:
             )
         mounts = {workspace.seen(item.path): self._mount(index, announce) for index, item in enumerate(spec.inputs)}
         user_env = self._env | spec.env
-        self._pythons = with_requirements(choose_python(user_env), self._job, code, user_env, self._log)
+        with activity.waiting("step", "preparing Python and its requirements"):
+            self._pythons = with_requirements(choose_python(user_env), self._job, code, user_env, self._log)
         self.journal.mkdir()
         self._env |= {
             **contract.job_variables(self._job, self._attempt.number, workspace),
@@ -69,7 +70,8 @@ class Stage:
         item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
         # A folder that only the nodes can see was not listed when the job was submitted.
         snapshot = None if is_local(item.url) and not files.file_entry(listed) else Snapshot.load(listed)
-        mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
+        with activity.waiting("step", f"mounting {item.url}"):
+            mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
         self._workspace.add(item.path, source=mount.folder)
         if announce:
             count = f"{len(mount.snapshot):,} files"

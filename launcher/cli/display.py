@@ -48,6 +48,8 @@ def ending(status: Status) -> str:
 
 
 def status_page(status: Status) -> str:
+    from mslaunch.launcher import wording
+
     rows = [
         ("Job", f"{status.id} ({status.name})"),
         ("State", f"{_state(status)}, attempt {status.attempt}, on {status.backend}"),
@@ -57,14 +59,13 @@ def status_page(status: Status) -> str:
         ("Record", status.record),
         *(("Warning", warning) for warning in status.warnings),
     ]
-    for node in status.nodes:
-        ranks = [
-            f"rank {rank} {'running' if code is None else f'exited {code}'}"
-            for rank, code in node.ranks.items()
-            if rank >= 0
-        ]
-        seen = [] if status.done else [f"seen {max(0, time.time() - node.time):.0f}s ago"]
-        rows.append((f"Node {node.node}", ", ".join([f"{node.phase} on {node.host}", *seen, *ranks])))
+    # Waits are those of the last heartbeat, which for a node that was lost is history.
+    nodes = [node.model_copy(update={"waits": []}) if status.done else node for node in status.nodes]
+    for node in nodes:
+        seen = "" if status.done else f"seen {max(0, time.time() - node.time):.0f}s ago"
+        parts = f"{node.phase} on {node.host}", wording.node_words(node), seen
+        rows.append((f"Node {node.node}", ", ".join(filter(None, parts))))
+    rows += wording.rank_standings(nodes)
     stored = [f"{_size(file.size):>8}  {file.url}" for file in status.outputs]
     return "\n".join([_table(rows), *_listed("Stored:", stored), *_listed("Not stored:", status.unsaved)])
 

@@ -1,0 +1,193 @@
+"""What a job's figures come to, in plain words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+
+from mslaunch.launcher import wording
+from mslaunch.launcher.entries import Status
+from mslaunch.launcher.report.figures import Attempt, Data, Verdict, VerdictKind
+from mslaunch.launcher.spec import JobSpec
+from mslaunch.launcher.wording import duration
+
+DATA_SHARE = 0.1  # of the script's time
+OTHER_SHARE = 0.25  # of the job's time
+LEAST_DATA_SECONDS, LEAST_OTHER_SECONDS = 0.5, 5
+STALLED_SECONDS = 120
+_STRAGGLING = 3  # times the other ranks' share
+
+Finding = tuple[float, Verdict]  # with the seconds that it cost
+
+# For each kind of stage: how the verdict ends, and the advice. {name} is the stage's.
+_LIMITS: dict[VerdictKind, tuple[str, str]] = {
+    "download": (
+        "downloading is the limit, bring the data nearer",
+        "Run in the bucket's region, and make MSLAUNCH_CACHE_SIZE hold the whole dataset, so that only the first "
+        "epoch downloads. For many small files, `mslaunch convert` packs them into a few. More CPUs will not help.",
+    ),
+    "read": (
+        "reading the files is the limit, give it a faster disk or more CPUs",
+        "The stage `{name}` reads and parses files. If they are on a network file system, copy them to a local disk, "
+        "or pack small ones with `mslaunch convert`.",
+    ),
+    "decode": (
+        "decoding is the limit, give it more CPUs",
+        "The stage is `{name}`. Raise `resources.cpus`, and `num_parallel_workers` if the script sets it. "
+        "Images that are stored smaller also decode faster.",
+    ),
+    "transform": (
+        "the stage `{name}` is the limit, give it more CPUs",
+        "Raise `resources.cpus`, and `num_parallel_workers` if the script sets it. "
+        "Transforms cost less after a crop or resize than before it.",
+    ),
+    "function": (
+        "your Python function `{name}` is the limit, give it more workers",
+        "Pass a higher `num_parallel_workers` and `python_multiprocessing=True` where it is applied, "
+        "or replace it with built-in transforms, which use every CPU.",
+    ),
+    "generator": (
+        "the source of your GeneratorDataset is the limit, make it do less",
+        "Move decoding and augmentation out of it, into `map` with built-in transforms. A source with `__getitem__` "
+        "and `__len__` can also run on several `num_parallel_workers`; one that only yields cannot.",
+    ),
+    "data": ("no stage has finished any rows", "The pipeline is starting, or its first rows are very slow to come."),
+}
+_PHASES: dict[str, tuple[VerdictKind, str, str]] = {
+    "queued": (
+        "queue",
+        "Waiting for the back end to start the job",
+        "The cluster was busy, or an image was being pulled. Ask for fewer `resources`, or use a smaller image.",
+    ),
+    "staging": (
+        "staging",
+        "Staging",
+        "With `mode: fuse` the script starts at once and datasets are fetched as they are read. A MSLAUNCH_CACHE_DIR "
+        "that outlasts the job makes the next copy free, and an image that has the `requirements` saves installing.",
+    ),
+    "waiting": (
+        "nodes",
+        "Waiting for the slowest node",
+        "Nodes started or finished staging at different times. The timeline shows which were late.",
+    ),
+    "uploading": (
+        "uploading",
+        "Uploading after the script had ended",
+        "Files are uploaded while the script runs, once they are closed: save earlier, save less at the end, "
+        "or pack many small files into one.",
+    ),
+}
+_FAILURES = {
+    "script": "The end of its log is above. The code is packed, so a fix needs a new `mslaunch submit`; "
+    "if the cause has passed, `mslaunch resume {id}` goes on with the stored outputs.",
+    "outputs": "Copy the files from where they are kept before that machine or container goes.",
+    "setup": "The script did not get to run. Correct this and submit again.",
+    "engine": "The back end did not run the job. `mslaunch submit --dry-run` shows what it was asked.",
+    "timeout": "`mslaunch resume {id}` goes on with the stored outputs. For a new job, raise `timeout`.",
+    "preempted": "`mslaunch resume {id}` goes on with the stored outputs. With `retries` that happens by itself.",
+    "lost": "`mslaunch resume {id}` goes on with the stored outputs. With `retries` that happens by itself.",
+}
+_KILLED = 137
+
+
+def judge(
+    spec: JobSpec, status: Status, attempts: Sequence[Attempt], seconds: Mapping[str, float], data: Data | None
+) -> list[Verdict]:
+    """The verdict, then whatever else is worth knowing, the costliest first."""
+    findings = [*_data_waits(attempts, data), *_overheads(seconds), *_scripts_waits(attempts, seconds)]
+    ranked = [verdict for _, verdict in sorted(findings, key=lambda finding: -finding[0])]
+    ran = any(span.phase == "running" for attempt in attempts for node in attempt.nodes for span in node.phases)
+    if ran and data is None:
+        ranked.append(_unmeasured(spec, status))
+    elif data and not ranked:
+        text = f"The data kept up: the script waited for it {data.waiting:.0%} of the time."
+        ranked.append(Verdict(kind="fine", text=text, advice="Faster loading would gain little: look at the model."))
+    state = _state(status)
+    return [state, *ranked] if state else ranked or [_unmeasured(spec, status)]
+
+
+def _state(status: Status) -> Verdict | None:
+    if status.state == "failed":
+        advice = _FAILURES.get(status.cause or "", "").format(id=status.id)
+        if status.exit_code == _KILLED:
+            advice = f"SIGKILL usually means that memory ran out: raise `resources.memory`, or use less. {advice}"
+        return Verdict(kind="failed", text=f"The job failed. {status.reason}", advice=advice)
+    if status.state == "cancelled":
+        advice = f"`mslaunch resume {status.id}` goes on with the stored outputs."
+        return Verdict(kind="cancelled", text="The job was cancelled.", advice=advice)
+    if status.state == "pending":
+        if status.cause:
+            return Verdict(kind="pending", text=f"The job is waiting for its next attempt. {status.reason}")
+        doing = next(filter(None, map(wording.node_words, status.nodes)), status.reason)
+        doing = doing or ("it is being staged" if status.nodes else "the back end has not started it")
+        return Verdict(kind="pending", text=f"The script has not started yet: {doing.rstrip('.')}.")
+    return _stall(status) if status.state == "running" else None
+
+
+def _stall(status: Status) -> Verdict | None:
+    """Silence alone is no stall: many scripts print once an epoch, or only on rank 0."""
+    stuck = [
+        (wait, node.time)
+        for node in status.nodes
+        for wait in node.waits
+        if wait.kind in ("barrier", "data") and node.time > wait.since + STALLED_SECONDS
+    ]
+    if not stuck:
+        return None
+    # A rank that waits for data holds up those at a barrier, and rank 0 knows who is missing there.
+    wait, now = max(stuck, key=lambda pair: (pair[0].kind == "data", pair[0].missing_count))
+    text = f"The job is standing still: rank {wait.rank} is {wording.wait_words(wait, now)}."
+    return Verdict(kind="stalled", text=text, advice=f"`mslaunch status {status.id}` shows where each rank stands.")
+
+
+def _unmeasured(spec: JobSpec, status: Status) -> Verdict:
+    text = f"The script {'did not use' if status.done else 'has not used'} mslaunch's pipeline"
+    if status.done and status.state != "succeeded":
+        text = "No rows were seen to come from mslaunch's pipeline"
+    advice = "Only `mindspore.dataset` and `mslaunch.pipeline` are measured; another loader is not."
+    if spec.engine == "mindspore":
+        advice = "The job has `engine: mindspore`. Without that line, `mindspore.dataset` is measured."
+    return Verdict(kind="unmeasured", text=f"{text}, so how long it waited for data is not known.", advice=advice)
+
+
+def _data_waits(attempts: Sequence[Attempt], data: Data | None) -> Iterator[Finding]:
+    if data is None:
+        return
+    if data.waiting >= DATA_SHARE and data.waited >= LEAST_DATA_SECONDS:
+        kind, name = (data.limit.kind, data.limit.name) if data.limit else (None, None)
+        yield data.waited, _limited(f"Waited for data {data.waiting:.0%} of the time", kind, name)
+    # Ranks move in step, so one that is starved holds back the rest, whose own figures look well.
+    measured = ([rank for rank in attempt.ranks if rank.waiting is not None] for attempt in reversed(attempts))
+    *others, worst = sorted(next(filter(None, measured)), key=lambda rank: rank.waiting or 0)
+    share, usual = worst.waiting or 0, fmean([rank.waiting or 0 for rank in others] or [1])
+    if share >= max(2 * DATA_SHARE, _STRAGGLING * usual) and share * worst.seconds >= LEAST_DATA_SECONDS:
+        start = f"Rank {worst.rank} waited for data {share:.0%} of the time, and the others {usual:.0%}"
+        yield share * worst.seconds, _limited(start, worst.limit_kind, worst.limit)
+
+
+def _limited(start: str, stage_kind: str | None, name: str | None) -> Verdict:
+    kind: VerdictKind = next((known for known in _LIMITS if known == stage_kind), "data")
+    ending, advice = (text.format(name=name) for text in _LIMITS[kind])
+    return Verdict(kind=kind, text=f"{start}: {ending}.", advice=advice)
+
+
+def _overheads(seconds: Mapping[str, float]) -> Iterator[Finding]:
+    for phase, (kind, subject, advice) in _PHASES.items():
+        yield from _if_costly(seconds[phase], seconds, kind, subject, advice)
+
+
+def _scripts_waits(attempts: Sequence[Attempt], seconds: Mapping[str, float]) -> Iterator[Finding]:
+    started = [attempt.ranks for attempt in attempts if attempt.ranks]
+    # Typically one rank copies while the others wait for it, so the copy is the cause and comes first.
+    copying = sum(max(rank.copying for rank in ranks) for ranks in started)
+    advice = "List what it downloads under `datasets`, to be mounted and cached, and write results to an output folder."
+    yield from _if_costly(copying, seconds, "copying", "The script's own copying", advice)
+    at_barriers = sum(fmean(rank.at_barriers for rank in ranks) for ranks in started)
+    advice = "The ranks that waited least, in the table of ranks, are those that the others were waiting for."
+    yield from _if_costly(at_barriers, seconds, "barrier", "Waiting at barriers", advice)
+
+
+def _if_costly(
+    cost: float, seconds: Mapping[str, float], kind: VerdictKind, subject: str, advice: str
+) -> Iterator[Finding]:
+    if cost >= max(LEAST_OTHER_SECONDS, OTHER_SHARE * (total := sum(seconds.values()))):
+        text = f"{subject} took {duration(cost)}, {min(1, cost / total):.0%} of the job's time."
+        yield cost, Verdict(kind=kind, text=text, advice=advice)
