@@ -75,7 +75,8 @@ def preview(
     names = {number: name for name, number in read_label_map(labels, encoding).items()} if labels else None
     kind = kind or opening.guess_format(source)
     dataset, notes = opening.open_dataset(kind, source, images)
-    cards = sheet.cards_of(dataset, samples, seed, names)
+    cards, left_out = sheet.cards_of(dataset, samples, seed, names)
+    notes += left_out
     sheet.draw_sheet(dataset, cards, lettering, notes).save(png := io.BytesIO(), "PNG", compress_level=3)
     with storage.open(output, "wb") as file:
         file.write(png.getvalue())
@@ -84,7 +85,7 @@ def preview(
             f"The font lacks characters such as {min(lettering.missing)!r}, so they are written as codes. "
             "Give --font FILE, or install one: `apt install fonts-wqy-microhei` has Chinese."
         )
-    problems = list(dict.fromkeys(card.problem for card in cards if card.problem))
+    problems = [f"{card.place}: {card.problem}" for card in cards if card.problem]
     for warning in [*notes, *problems]:
         click.echo(f"Warning: {warning}", err=True)
     if as_json:

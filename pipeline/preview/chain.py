@@ -22,7 +22,7 @@ def one_line(dataset: Dataset) -> str:
 
 def size(dataset: Dataset) -> str:
     plan = dataset._plan()
-    unit = "batches" if any(isinstance(n, (batching.Batch, batching.BucketBatch)) for n in plan.walk()) else "rows"
+    unit = "batches" if is_batched(plan) else "rows"
     count = vars(dataset).get("_answers", {}).get(("size", Dataset._edits))
     if count is None:
         count = plan.count(Run(), Seeds(0, 0, True).lap(0))
@@ -31,6 +31,10 @@ def size(dataset: Dataset) -> str:
     if count == 1:
         return "1 batch" if unit == "batches" else "1 row"
     return f"endless {unit}" if count == math.inf else f"{count:,} {unit}"
+
+
+def is_batched(plan: Node) -> bool:
+    return any(isinstance(node, (batching.Batch, batching.BucketBatch)) for node in plan.walk())
 
 
 def listed(names: Any) -> str:

@@ -24,6 +24,8 @@ def as_html(dataset: Dataset) -> str:
     facts = f"{chain.size(dataset)}; columns {chain.listed(dataset._visible_plan().columns)}"
     part, stop = harmless_part(dataset._plan())
     rows, notes = _first_rows(part) if part else ([], [])
+    if part and rows and chain.is_batched(part):
+        notes.insert(0, "Rows are shown singly, out of their batches.")
     if part and stop:
         notes.append(f"These rows are as they are before {chain.call(stop)}, which is not run for display.")
     elif not part:

@@ -37,6 +37,8 @@ def guess_format(source: str) -> str:
         with storage.open(url, "rb") as file:
             head = file.read(HEAD_BYTES)
         return "coco" if COCO_KEYS.search(head) and b'"op_type"' not in head else "pipeline"
+    elif not files.exists(url) and not set(url) & set("*?["):
+        raise DataError(f"{url} does not exist.")
     elif url.lower().endswith(PICTURES):
         raise DataError(f"{source} is one image. Give the dataset's folder.")
     return formats.guess_format(source)
@@ -117,11 +119,14 @@ def _saved_pipeline(source: str) -> tuple[Dataset, list[str]]:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise DataError(f"{source} is neither a pipeline from `ds.serialize` nor COCO annotations: {error!r}") from None
-    return dataset, [f"The pipeline is shown up to {lost}, since JSON does not hold your own code."] * bool(lost)
+    if lost:
+        return dataset, [f"The pipeline is shown up to {lost}, since JSON does not hold your own code."]
+    return dataset, []
 
 
 def _restorable(node: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """The tree as far as it can be built again, and the step that cannot."""
+    kind = node["op_type"]
     if not (children := node.get("children")):
         return node, ""
     below, lost = _restorable(children[0])
@@ -129,6 +134,6 @@ def _restorable(node: dict[str, Any]) -> tuple[dict[str, Any], str]:
         return below, lost
     if functions := [each["tensor_op_name"] for each in node.get("operations", ()) if "tensor_op_params" not in each]:
         return below, f"the map with {functions[0]!r}"
-    if LOST in node or "per_batch_map" in node or node["op_type"] in ("Filter", "BucketBatchByLength", "SyncWait"):
-        return below, f"its {node['op_type']} step"
+    if LOST in node or "per_batch_map" in node or kind in ("Filter", "BucketBatchByLength", "SyncWait"):
+        return below, f"its {kind} step"
     return node, ""

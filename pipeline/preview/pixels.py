@@ -30,17 +30,18 @@ def is_encoded(value: Any) -> bool:
 
 def as_picture(name: str, value: Any, operations: Sequence[Any] | None, may_be_mask: bool) -> np.ndarray | None:
     """RGB bytes, or None for what is no picture. `operations`, where they are known, made `value` of 8-bit pixels."""
+    least = 1 if is_encoded(value) else LEAST_SIDE
     if is_encoded(value):
-        return decode_image(value) if IMAGE_FILE.match(value.tobytes()) else None
+        value = decode_image(value) if IMAGE_FILE.match(value.tobytes()) else None
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.ndim not in (2, 3):
         return None
     if value.ndim == 2 and NOT_PICTURES.search(name) and not (may_be_mask and value.dtype.kind in "biu"):
         return None
     pixels = value[..., None] if value.ndim == 2 else value if value.shape[2] <= 4 else value.transpose(1, 2, 0)
-    if pixels.shape[2] not in (1, 3, 4) or min(pixels.shape[:2]) < LEAST_SIDE:
+    if pixels.shape[2] not in (1, 3, 4) or min(pixels.shape[:2]) < least:
         return None
     pixels = pixels[..., :3]
-    if may_be_mask and pixels.shape[2] == 1 and pixels.dtype.kind in "biu":
+    if may_be_mask and pixels.dtype.kind in "biu" and (pixels == pixels[..., :1]).all():
         classes, places = np.unique(pixels[..., 0], return_inverse=True)
         if len(classes) <= MOST_MASK_CLASSES:
             inks = np.array([colour(int(each)) if each else (0, 0, 0) for each in classes], np.uint8)

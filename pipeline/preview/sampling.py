@@ -59,7 +59,8 @@ def harmless_part(plan: Node) -> tuple[Node | None, Node | None]:
     while not all(map(_is_harmless, part.walk())):
         if not part.children or isinstance(part, mapping.Fetch):
             return None, part
-        part, stop = part.child, part
+        # The batch under a `per_batch_map` is only half made.
+        part, stop = part.child.child if isinstance(part, mapping.MapBatches) else part.child, part
     return part, stop
 
 

@@ -31,9 +31,12 @@ class Card(NamedTuple):
         return next((view.problem for view in self.views.values() if view.problem), "")
 
 
-def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] | None = None) -> list[Card]:
+def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] | None) -> tuple[list[Card], list[str]]:
+    """The first rows, and what their reader should be told."""
     part, stop = harmless_part(dataset._plan())
-    assert part and not stop, "JSON holds none of a user's code"
+    if part is None:
+        raise DataError("This pipeline's rows come from your own code, which a preview does not run.")
+    notes = [f"The pipeline is shown up to {chain.call(stop)}, which keeps a state from row to row."] if stop else []
     changes = any(isinstance(node, Map) and not node.implied for node in part.walk())
     cards, run = [], Run()
     try:
@@ -50,7 +53,7 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
         raise DataError("This dataset has no rows.")
     if not any(_pictures(view) or view.problem for card in cards for view in card.views.values()):
         raise DataError(f"None of the columns ({chain.listed(part.columns)}) holds images. Try `mslaunch inspect`.")
-    return cards[:count]
+    return cards[:count], notes
 
 
 def draw_sheet(dataset: Dataset, cards: Sequence[Card], lettering: Lettering, notes: Sequence[str]) -> Image.Image:
@@ -77,10 +80,10 @@ def draw_sheet(dataset: Dataset, cards: Sequence[Card], lettering: Lettering, no
 
 def _heading(dataset: Dataset, cards: Sequence[Card]) -> list[tuple[str, str]]:
     lines = [(f"{'  >  '.join(chain.calls(dataset._plan()))}:  {chain.size(dataset)}", INK)]
-    for title, half in zip(cards[0].views, ("Before (left)", "After (right)"), strict=False):
+    for title, half in zip(cards[0].views, ("A row before (left)", "A row after (right)"), strict=False):
         cells = next((card.views[title].cells for card in cards if card.views[title].cells), {})
         forms = ";  ".join(f"{chain.printable(name)}: {cell.form}" for name, cell in cells.items())
-        lines.append((f"{half if len(cards[0].views) > 1 else 'Columns'}:  {forms}", FAINT))
+        lines.append((f"{half if len(cards[0].views) > 1 else 'A row'}:  {forms}", FAINT))
     return lines
 
 
@@ -127,11 +130,17 @@ def with_boxes(cell: Cell, lettering: Lettering | None = None) -> Image.Image:
     pen = ImageDraw.Draw(picture)
     for box in cell.boxes:
         pen.rectangle(box.corners, outline=colour(box.number), width=2)
+    tags: list[tuple[float, float, float]] = []
     for box in cell.boxes:
         if lettering and box.name and box.corners[0] < picture.width and box.corners[1] < picture.height:
             name = lettering.fitted(box.name, SIDE / 2)
             width = lettering.font.getlength(name) + 4
             x, y = max(0, min(box.corners[0], picture.width - width)), max(0, box.corners[1] - LINE + 4)
+            while any(x < right and left < x + width and abs(y - top) < LINE - 2 for left, right, top in tags):
+                y += LINE - 2
+            if y > max(box.corners[3], LINE):  # a crowd: the caption still counts it
+                continue
+            tags.append((x, x + width, y))
             pen.rectangle((x, y, x + width, y + LINE - 3), colour(box.number))
             pen.text((x + 2, y + LINE / 2 - 1), name, "black", lettering.font, anchor="lm")
     return picture

@@ -88,18 +88,36 @@ def _view(
                 problem = f"image: its {value.nbytes:,} bytes are not an image file."
     boxed = next((name for name, value in values.items() if _holds_boxes(name, value)), None)
     if boxed and pictures:
-        labelled = next((name for name, cell in cells.items() if cell.is_label), "")
-        line, labels = lines[boxed], np.asarray(values.get(labelled, ()))
-        labels = np.ravel(labels.argmax(-1) if _is_one_hot(labels, lines.get(labelled)) else labels)
-        boxes = values[boxed][:, :4].astype(np.float64)
-        if not (line and line.read.name == "KITTIDataset"):  # the one loader that gives corners
-            boxes[:, 2:] += boxes[:, :2]
-        if len(labels) != len(boxes) and labelled and np.ndim(values[labelled]):
-            problem = f"{len(boxes)} boxes but {len(labels)} labels: they no longer belong together."
-        known = labels.astype(int).tolist() if len(labels) == len(boxes) and labels.dtype.kind in "iu" else None
-        pictures[0].boxes = _boxes(boxes * pictures[0].scale, known, classes.get(labelled, {}))
-        cells[boxed].text = f"{len(boxes)} box{'es' * (len(boxes) != 1)}"
+        problem = _add_boxes(pictures[0], boxed, cells, values, lines, classes) or problem
     return View(cells, problem)
+
+
+def _add_boxes(
+    picture: Cell,
+    boxed: str,
+    cells: dict[str, Cell],
+    values: dict[str, Any],
+    lines: dict[str, Lineage | None],
+    classes: dict[str, Mapping[int, str]],
+) -> str:
+    """Returns what is wrong with the column `boxed`, if anything."""
+    problem = ""
+    labelled = next((name for name, cell in cells.items() if cell.is_label), "")
+    line, labels = lines[boxed], np.asarray(values.get(labelled, ()))
+    labels = np.ravel(labels.argmax(-1) if _is_one_hot(labels, lines.get(labelled)) else labels)
+    boxes = values[boxed][:, :4].astype(np.float64)
+    if not (line and line.read.name == "KITTIDataset"):  # the one loader that gives corners
+        boxes[:, 2:] += boxes[:, :2]
+    if len(labels) != len(boxes) and labelled and np.ndim(values[labelled]):
+        problem = f"{len(boxes)} boxes but {len(labels)} labels: they no longer belong together."
+    known = labels.astype(int).tolist() if len(labels) == len(boxes) and labels.dtype.kind in "iu" else None
+    picture.boxes = _boxes(boxes * picture.scale, known, classes.get(labelled, {}))
+    width, height = picture.thumbnail.size
+    middles = [np.reshape(box.corners, (2, 2)).mean(axis=0) for box in picture.boxes]
+    if outside := sum(not (0 <= x <= width and 0 <= y <= height) for x, y in middles):
+        problem = f"{outside} of {len(boxes)} boxes lie mostly outside the image, taken as (x, y, width, height)."
+    cells[boxed].text = f"{len(boxes)} box{'es' * (len(boxes) != 1)}"
+    return problem
 
 
 def _type(value: np.ndarray) -> str:
