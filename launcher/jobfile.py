@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args
@@ -21,10 +21,20 @@ _EXPECTED = {
     "list_type": "this must be a list, with `- ` before each entry",
     "string_type": "this must be text; put quotes around it",
 }
+_MOST_MISTAKES = 20
+JobSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def load_job(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> JobSpec:
+def load_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> JobSpec:
     """`job` is a job file, its folder, or its keys; `overrides` has dotted keys, as `--set` does."""
+    spec, mistakes = read_job(job, overrides)
+    if mistakes or not spec:
+        raise JobFileError("\n".join(mistakes))
+    return spec
+
+
+def read_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> tuple[JobSpec | None, list[str]]:
+    """Every mistake, and the job as it was probably meant, if that can be told. Broken YAML raises."""
     if isinstance(job, Mapping):
         document, folder = Document("the job", copy.deepcopy(dict(job))), Path.cwd()
     else:
@@ -35,7 +45,13 @@ def load_job(job: str | os.PathLike[str] | Mapping[str, Any], overrides: Mapping
         raise JobFileError(f"{document.source} must hold keys such as `name:` and `command:`, one on each line.")
     for key, value in (overrides or {}).items():
         document.override(key, value)
-    return _with_absolute_urls(_validated(document), folder, document)
+    mistakes: list[str] = []
+    try:
+        spec = _validated(document, mistakes)
+        spec = spec and _with_absolute_urls(spec, folder, document)
+    except JobFileError as error:
+        spec, mistakes = None, [*mistakes, str(error)]
+    return spec, list(dict.fromkeys(mistakes))[:_MOST_MISTAKES]
 
 
 def parse_setting(setting: str) -> tuple[str, Any]:
@@ -50,22 +66,33 @@ def parse_setting(setting: str) -> tuple[str, Any]:
     return key, value or None
 
 
-def _validated(document: Document) -> JobSpec:
+def parse_settings(settings: Iterable[str], backend: str | None) -> dict[str, Any]:
+    """The overrides of a command line."""
+    return dict(map(parse_setting, settings)) | ({"backend": backend} if backend else {})
+
+
+def require_backend(name: str, place: str) -> str:
+    if name.lower() not in BACKENDS:
+        raise JobFileError(f"{place}: there is no back end {name.lower()!r}. {_advice(name, [*BACKENDS])}")
+    return name.lower()
+
+
+def _validated(document: Document, mistakes: list[str]) -> JobSpec | None:
     data = _without_empty(document.data)
     if data.get("env") == "":
         del data["env"]
     if "backend_options" in data:
         raise JobFileError(f"{document.place(('backend_options',))}: put a back end's options under its own name.")
     sections = {name: _typed(data.pop(name)) for name in BACKENDS if name in data}
-    spec = _build(JobSpec, data, (), document)
-    if spec.backend not in BACKENDS:
-        advice = _advice(spec.backend, [*BACKENDS])
-        raise JobFileError(f"{document.place(('backend',))}: there is no back end {spec.backend!r}. {advice}")
+    spec = _build(JobSpec, data, (), document, mistakes)
+    backend = require_backend(str(data.get("backend", "local")), document.place(("backend",)))
     # Only the chosen back end's section has to be complete, so one file can serve them all.
-    options = {spec.backend: sections.get(spec.backend, {})}
-    for name, section in (sections | options).items():
-        _build(backend_class(name).Options, section, (name,), document, partial=name != spec.backend)
-    return spec.model_copy(update={"backend_options": options})
+    options = {backend: sections.get(backend, {})}
+    built = {
+        name: _build(backend_class(name).Options, section, (name,), document, mistakes, partial=name != backend)
+        for name, section in (sections | options).items()
+    }
+    return spec.model_copy(update={"backend_options": options}) if spec and built[backend] else None
 
 
 def _without_empty(value: Any) -> Any:
@@ -88,22 +115,44 @@ def _typed(value: Any) -> Any:
     return int(value) if re.fullmatch(r"0|[1-9]\d{0,17}", value) else {"true": True, "false": False}.get(value, value)
 
 
-def _build(model: type[Section], data: Any, at: Location, document: Document, partial: bool = False) -> Any:
-    try:
-        return model.model_validate(data)
-    except ValidationError as error:
-        problems = [
-            problem for problem in error.errors() if not (partial and problem["type"] in ("missing", "value_error"))
-        ]
-    # A misspelt key also shows up as a missing one, and a value that fits no member of a union once per member.
-    unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
-    messages: dict[Location, str] = {}
-    for problem in unknown or problems:
-        location = _written_part(problem["loc"], data, problem["type"] == "missing")
-        messages.setdefault(location, f"{document.place((*at, *location))}: {_explain(problem, model, at, location)}")
-    if messages:
-        raise JobFileError("\n".join(list(messages.values())[:10]))
+def _build(
+    model: type[Section], data: Any, at: Location, document: Document, mistakes: list[str], partial: bool = False
+) -> Any:
+    """Each mistake is noted and then mended in `data`, where it can be, so that it hides no other."""
+    for _ in range(_MOST_MISTAKES):
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            problems = [
+                problem for problem in error.errors() if not (partial and problem["type"] in ("missing", "value_error"))
+            ]
+        # A misspelt key also shows up as a missing one, and a value that fits no member of a union once per member.
+        unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+        found: dict[Location, Any] = {}
+        for problem in (unknown or problems)[: 2 * _MOST_MISTAKES]:
+            found.setdefault(_written_part(problem["loc"], data, problem["type"] == "missing"), problem)
+        for location, problem in found.items():
+            mistakes.append(f"{document.place((*at, *location))}: {_explain(problem, model, at, location)}")
+        if not found or not all(_mend(data, location, model, bool(unknown)) for location in found):
+            break
     return None
+
+
+def _mend(data: Any, location: Location, model: type[Section], unknown: bool) -> bool:
+    """Give an unknown key its nearest name, or drop it. Drop a wrong value, if nothing else hangs on it."""
+    if not unknown:
+        field = model.model_fields.get(str(location[0])) if location else None
+        if not field or field.is_required() or location[0] in ("storage", "code", "datasets", "models", "outputs"):
+            return False
+        data.pop(location[0], None)
+        return True
+    for part in location[:-1]:
+        data = data[part]
+    value = data.pop(location[-1])
+    for nearest in get_close_matches(str(location[-1]).lower(), _keys_at(model, location[:-1]), n=1):
+        if model is not JobSpec or nearest not in BACKENDS:
+            data.setdefault(nearest, value)
+    return True
 
 
 def _written_part(location: Location, data: Any, missing: bool) -> Location:

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from itertools import combinations
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
@@ -11,7 +11,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
 
-def _seconds(value: Any) -> Any:
+def as_seconds(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     part = r"(\d+(?:\.\d+)?)\s*(s|m|h|d)(?:ec|econd|in|inute|r|our|ay)?s?\s*"
@@ -52,18 +52,28 @@ def _endpoint(url: str) -> str:
     return f"{scheme.lower()}://{rest}" if separator else f"https://{scheme}"
 
 
-def _listed(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
 
+def _variables(kind: str, label: str) -> tuple[str, str]:
+    """Those that hold a folder's path: the one that the first of its kind gets, and its own."""
+    return f"MSLAUNCH_{kind}", f"MSLAUNCH_{kind}_{re.sub('[^A-Za-z0-9]', '_', label).upper()}"
+
+
+def as_arguments(value: Any) -> Any:
+    return value if isinstance(value, dict) else dict.fromkeys(map(str, as_list(value)), "path")
+
+
 _lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0, allow_inf_nan=False)]
+Duration = Annotated[float, BeforeValidator(as_seconds), Field(ge=0, allow_inf_nan=False)]
 Text = Annotated[str, Field(min_length=1)]
 VariableName = Annotated[str, AfterValidator(_variable_name)]
 JobPath = Annotated[Text, AfterValidator(_job_path)]
 Argument = Literal[
     "data_url", "multi_data_url", "train_url", "result_url", "ckpt_url", "checkpoint_url", "pretrain_url"
 ]
+ARGUMENTS: tuple[str, ...] = get_args(Argument)
 
 
 class Section(BaseModel):
@@ -76,17 +86,24 @@ class Section(BaseModel):
 
 class Input(Section):
     url: Text = Field(description="s3://, obs://, a local folder or an archive")
-    path: JobPath = Field(description="Where the script sees it, read-only; by default /cache/dataset/NAME")
+    path: JobPath = Field(description="Where the script sees it, read-only; by default a folder under /cache")
     name: Annotated[str, Field(pattern=r"^[^/.][^/]*$")] | None = Field(
-        default=None, description="Its name in variables"
+        default=None, description="Its name in variables and for c2net"
     )
-    mode: Annotated[Literal["auto", "copy", "fuse"], _lower] = "auto"
+    mode: Annotated[Literal["auto", "copy", "fuse"], _lower] = Field(
+        default="auto", description="copy fetches everything first, fuse on demand; auto takes FUSE where it works"
+    )
 
     _default_folder: ClassVar[str] = "/cache/dataset"
+    _kind: ClassVar[str] = "DATASET"
 
     @property
     def label(self) -> str:
         return self.name or posixpath.basename(self.path)
+
+    @property
+    def variables(self) -> tuple[str, str]:
+        return _variables(self._kind, self.label)
 
     @model_validator(mode="before")
     @classmethod
@@ -99,6 +116,7 @@ class Input(Section):
 
 class Model(Input):
     _default_folder: ClassVar[str] = "/cache/pretrainmodel"
+    _kind: ClassVar[str] = "MODEL"
 
 
 class Output(Section):
@@ -108,6 +126,10 @@ class Output(Section):
     @property
     def label(self) -> str:
         return posixpath.basename(self.path)
+
+    @property
+    def variables(self) -> tuple[str, str]:
+        return _variables("OUTPUT", self.label)
 
 
 class Storage(Section):
@@ -121,38 +143,43 @@ class Storage(Section):
 class Resources(Section):
     """What each node needs."""
 
-    cpus: float | None = Field(default=None, gt=0)
-    memory: ByteSize | None = None
-    gpus: int = Field(default=0, ge=0)
+    cpus: float | None = Field(default=None, gt=0, description="Cores")
+    memory: ByteSize | None = Field(default=None, description="Such as 32GiB")
+    gpus: int = Field(default=0, ge=0, description="NVIDIA devices")
     npus: int = Field(default=0, ge=0, description="Ascend devices")
 
 
 class JobSpec(Section):
-    name: Text = Field(max_length=200)
+    name: Text = Field(max_length=200, description="Any text; the job's id is made from it")
     command: Text | Annotated[list[str], Field(min_length=1)] = Field(description="A shell line, or a list of words")
     code: Text = Field(default=".", description="The folder that is packed and becomes the working folder")
-    backend: Annotated[str, _lower] = "local"
-    engine: Annotated[Literal["mslaunch", "mindspore"], _lower] = "mslaunch"
-    storage: Storage = Storage()
-    datasets: Annotated[list[Input], BeforeValidator(_listed)] = []
-    models: Annotated[list[Model], BeforeValidator(_listed)] = Field(default=[], description="Pretrained models")
-    outputs: Annotated[list[Output], BeforeValidator(_listed)] = []
-    arguments: Annotated[
-        dict[Argument, Literal["path", "url"]],
-        BeforeValidator(
-            lambda value: value if isinstance(value, dict) else dict.fromkeys(map(str, _listed(value)), "path")
-        ),
-    ] = Field(default={}, description="Platform arguments to append to the command")
-    env: Annotated[dict[VariableName, str], AfterValidator(_no_keys)] = {}
-    secrets: Annotated[list[VariableName], BeforeValidator(_listed)] = Field(
+    backend: Annotated[str, _lower] = Field(default="local", description="Where the job runs")
+    engine: Annotated[Literal["mslaunch", "mindspore"], _lower] = Field(
+        default="mslaunch", description="Whose data engine serves mindspore.dataset"
+    )
+    storage: Storage = Field(default=Storage(), description="The store, and where URLs start")
+    datasets: Annotated[list[Input], BeforeValidator(as_list)] = Field(default=[], description="Data to mount")
+    models: Annotated[list[Model], BeforeValidator(as_list)] = Field(default=[], description="Pretrained models")
+    outputs: Annotated[list[Output], BeforeValidator(as_list)] = Field(
+        default=[], description="Folders to store, while the job runs and at its end"
+    )
+    arguments: Annotated[dict[Argument, Literal["path", "url"]], BeforeValidator(as_arguments)] = Field(
+        default={}, description="Platform arguments to append to the command"
+    )
+    env: Annotated[dict[VariableName, str], AfterValidator(_no_keys)] = Field(
+        default={}, description="Variables for the script; values stay as written"
+    )
+    secrets: Annotated[list[VariableName], BeforeValidator(as_list)] = Field(
         default=[], description="Variables passed by name"
     )
     requirements: Text | list[Text] | None = Field(default=None, description="A file in the code folder, or a list")
-    nodes: int = Field(default=1, ge=1, le=4096)
-    procs_per_node: int = Field(default=1, ge=1, le=256)
+    nodes: int = Field(default=1, ge=1, le=4096, description="Machines")
+    procs_per_node: int = Field(
+        default=1, ge=1, le=256, description="Ranks on each machine, usually one for each device"
+    )
     msrun: bool = Field(default=False, description="Start MindSpore's scheduler beside the ranks, as msrun does")
-    resources: Resources = Resources()
-    retries: int = Field(default=0, ge=0, le=1000)
+    resources: Resources = Field(default=Resources(), description="What each node needs")
+    retries: int = Field(default=0, ge=0, le=1000, description="Further attempts after a failure")
     timeout: Annotated[Duration, Field(gt=0)] | None = Field(
         default=None, description="For the script, in each attempt"
     )
@@ -166,7 +193,7 @@ class JobSpec(Section):
     upload_interval: Annotated[Duration, Field(gt=0)] = Field(
         default=10, description="Between uploads of changed outputs"
     )
-    max_code_size: ByteSize = ByteSize(500_000_000)
+    max_code_size: ByteSize = Field(default=ByteSize(500_000_000), description="A larger code folder is refused")
     # Written in job.yaml under each back end's own name, and checked by that back end's model.
     backend_options: dict[str, dict[str, Any]] = {}
 

@@ -38,15 +38,15 @@ def submit(
 ) -> None:
     """Run a job and follow it to its end.
 
-    Ctrl-C cancels the job and still stores its outputs. A second Ctrl-C stops it at once.
+    The quick part of `mslaunch check` runs first. Ctrl-C cancels the job and still stores its outputs. A second Ctrl-C
+    stops it at once.
 
     \b
     Examples:
       mslaunch submit job.yaml
       mslaunch submit job.yaml --set datasets.0.url=s3://data/imagenet --set env.EPOCHS=90
     """
-    overrides = dict(map(import_module("mslaunch.launcher.jobfile").parse_setting, settings))
-    overrides |= {"backend": backend} if backend else {}
+    overrides = import_module("mslaunch.launcher.jobfile").parse_settings(settings, backend)
     if dry_run:
         plan = launcher.dry_run(job_file, overrides)
         click.echo(json.dumps(plan, ensure_ascii=False) if as_json else display.as_yaml(plan))

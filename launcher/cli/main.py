@@ -15,11 +15,17 @@ from mslaunch.launcher.errors import JobFileError
 
 # For each heading: the command, its module in this package, and its line in the help.
 COMMANDS = {
+    "Getting ready": [
+        ("init", "preparing", "Write a job.yaml for a script."),
+        ("check", "preparing", "Find what would fail in a job, without starting it."),
+        ("doctor", "preparing", "Show what works on this machine, and what to fix."),
+    ],
     "Jobs": [
         ("submit", "jobs", "Run a job and follow it to its end."),
         ("jobs", "jobs", "List jobs, the newest first."),
         ("status", "jobs", "Show where a job stands and what it has stored."),
         ("logs", "jobs", "Print a job's log."),
+        ("report", "report", "Write a page that shows where a job's time went."),
         ("cancel", "jobs", "Stop a job and keep its outputs."),
         ("resume", "jobs", "Go on with a failed or cancelled job."),
     ],

@@ -1,0 +1,110 @@
+"""What a listing tells about a dataset: that it is empty, has junk, or has other classes in `val` than in `train`."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Mapping
+
+from mslaunch.launcher.checks.findings import Finding, some_of
+from mslaunch.launcher.spec import Input, JobSpec
+from mslaunch.pipeline.sources.folders import is_junk
+from mslaunch.storage import files
+from mslaunch.storage.snapshot import Snapshot
+from mslaunch.storage.snapshot_format import encode
+
+_HELD_OUT = ("val", "valid", "validation", "eval", "test")
+_NO_CLASSES = {"images", "image", "imgs", "img", "labels", "label", "annotations", "masks", "gt"}
+_PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
+
+
+def inside_zip(url: str) -> Snapshot | None:
+    """A zip has its list at the end. A tar would have to be read whole, and gives None."""
+    from mslaunch.storage.archives.members import DAMAGE, members
+    from mslaunch.storage.errors import Corrupt
+
+    with files.open(url, "rb") as file:
+        if file.read(2) != b"PK":
+            return None
+        file.seek(0)
+        try:
+            rows = [(member.name.removeprefix("./"), member.size, "") for member in members(file)]
+        except DAMAGE as error:
+            raise Corrupt(f"{url} is not a whole zip file that can be read ({error}). Upload it again.") from None
+    return Snapshot.of(url, sorted(rows, key=lambda row: encode(row[0])))
+
+
+def check_contents(spec: JobSpec, contents: Mapping[str, Snapshot], most_keys: int | None) -> Iterator[Finding]:
+    """`contents` has the listing of each input's path. Of a larger one than `most_keys`, that many are looked at."""
+    for item in spec.inputs:
+        if (listed := contents.get(item.path)) is not None and not len(listed):
+            message = f"Cannot use {item.label!r}: {item.url} has folders, but no files."
+            yield Finding("error", "datasets", message, "Check that its upload or download has finished.")
+    listings = [(item, contents[item.path]) for item in spec.datasets if len(contents.get(item.path, ()))]
+    for item, listed in listings:
+        yield from _junk(spec, item, listed, most_keys)
+    yield from _classes(listings)
+
+
+def _junk(spec: JobSpec, item: Input, listed: Snapshot, most_keys: int | None) -> Iterator[Finding]:
+    step = -(-len(listed) // most_keys) if most_keys else 1
+    folders = [name for name in listed.folders if is_junk(name.rpartition("/")[2])]
+    found = [key for key in (listed.keys[::step] if step > 1 else listed.keys) if is_junk(key.rpartition("/")[2])]
+    if len(found) == len(listed):
+        message = f"{item.url} holds nothing but hidden or junk files: {some_of(found)}."
+        yield Finding("warning", "datasets", message, "Check its `url`.")
+        return
+    # Beside the folders of a dataset, nothing takes these for data.
+    found = [key for key in found if "/" in key or not listed.folders]
+    names = [name for name in (*(f"{name}/" for name in folders), *found) if not any(map(is_junk, _above(name)))]
+    if names:
+        effect = "mslaunch's loaders skip them, but code that lists a folder itself does not."
+        if spec.engine == "mindspore":
+            effect = "MindSpore reads such files as data, and counts such a folder as a class, which shifts the labels."
+        message = f"{item.url} has hidden or junk entries: {some_of(names)}{', at least' * (step > 1)}. {effect}"
+        yield Finding("warning", "junk", message, "Remove them.")
+
+
+def _above(name: str) -> list[str]:
+    return name.rstrip("/").split("/")[:-1]
+
+
+def _classes(listings: list[tuple[Input, Snapshot]]) -> Iterator[Finding]:
+    """By the paths that the script sees, since `train` and `val` may be two datasets."""
+    splits: dict[str, tuple[str, Snapshot, list[str]]] = {}
+    for item, listed in listings:
+        for folder in ("", *listed.folders):
+            parent, _, name = folder.rpartition("/")
+            if (name or posixpath.basename(item.path)) in ("train", *_HELD_OUT) and folder.count("/") < 3:
+                part = listed.below(folder) if folder else listed
+                splits[posixpath.join(item.path, folder).rstrip("/")] = (f"{item.url}/{folder}".rstrip("/"), part, [])
+            if name and not is_junk(name) and (split := splits.get(f"{item.path}/{parent}".rstrip("/"))):
+                split[2].append(name)
+    for path, (url, held_out, classes) in splits.items():
+        parent, name = posixpath.split(path)
+        train_url, train, trained = splits.get(f"{parent}/train", ("", held_out, []))
+        if name == "train" or len(trained) < 2 or _NO_CLASSES.intersection(trained) or not _has_pictures(train, 1):
+            continue
+        if not classes and name != "test" and _has_pictures(held_out, 0):
+            message = f"{train_url} has {len(trained):,} class folders, but the images in {url} are in none."
+            yield Finding("warning", "classes", message, "If it is read as an image folder, sort them into classes.")
+        # Folders that mostly differ are people or scenes, of which each split has its own.
+        elif set(classes) != set(trained) and 2 * len(_folded(classes) & _folded(trained)) >= len(classes) > 0:
+            yield _different(train_url, trained, url, classes)
+
+
+def _has_pictures(listed: Snapshot, depth: int) -> bool:
+    keys = listed.keys[:: len(listed) // 50 + 1]
+    return any(key.count("/") == depth and key.lower().endswith(_PICTURES) for key in keys)
+
+
+def _folded(names: list[str]) -> set[str]:
+    return {name.casefold().strip() for name in names}
+
+
+def _different(train_url: str, trained: list[str], url: str, classes: list[str]) -> Finding:
+    lacking, extra = sorted(set(trained) - set(classes)), sorted(set(classes) - set(trained))
+    parts = [f"{verb} {some_of(names)}" for verb, names in (("lacks", lacking), ("adds", extra)) if names]
+    message = f"The classes of {url} differ from those of {train_url}: it {' and '.join(parts)}."
+    there, here = ({name: n for n, name in enumerate(sorted(names, key=os.fsencode))} for names in (trained, classes))
+    if moved := next((name for name in here if there.get(name, here[name]) != here[name]), None):
+        message += f" So {moved!r} is label {there[moved]} in training and {here[moved]} there."
+    return Finding("warning", "classes", message, "Give both the same folders, or pass both one `class_indexing`.")

@@ -1,0 +1,86 @@
+"""One request to the user's endpoint: does it answer, does it know the keys, and does its clock agree with ours?"""
+
+import asyncio
+import re
+import time
+from collections.abc import Iterator
+from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
+
+from mslaunch.launcher.checks.findings import Finding
+from mslaunch.storage import errors, loop, settings
+from mslaunch.storage.stores import http, signing
+from mslaunch.storage.stores.s3_requests import CLOUD_HOST, KEY_CODES
+
+SECONDS = 5
+_REFUSED_SKEW, _NOTICEABLE_SKEW = 900, 60
+
+
+def ask(server: settings.Endpoint, path: str, headers: list[str]) -> http.Reply:
+    """One try, with no redirect followed."""
+
+    async def request() -> http.Reply:
+        sent = http.pool().request(server, "GET", server.url + path, headers, None, 4 * SECONDS)
+        return await asyncio.wait_for(sent, SECONDS)
+
+    try:
+        return loop.run(request())
+    except asyncio.TimeoutError:
+        raise http.Broken(http.TIMED_OUT, f"no answer within {SECONDS} s", False) from None
+
+
+def check_endpoint() -> Iterator[Finding]:
+    try:
+        server = settings.endpoint()
+    except errors.NoEndpoint:
+        fix = "For buckets, set AWS_ENDPOINT_URL, or name a job file that has `storage.endpoint`."
+        yield Finding("absent", "endpoint", "None is set, so no store was contacted. Local folders need none.", fix)
+        yield Finding("absent", "clock", "There is no endpoint to compare it with.")
+        return
+    address, headers, no_keys = urlsplit(server.url), [], ""
+    cloud = CLOUD_HOST.fullmatch(address.netloc)
+    try:
+        region = (cloud and cloud[1]) or server.region or "us-east-1"
+        headers = signing.sign(signing.current_keys(), region, "GET", f"{address.path}/", "", {"host": address.netloc})
+    except errors.StorageError as error:
+        no_keys = str(error)
+    try:
+        reply = ask(server, "/", headers)
+    except http.Broken as error:
+        fix = "Check the address, http or https, and any proxy."
+        if error.code in http.UNTRUSTED:
+            fix = "Set AWS_CA_BUNDLE to the file of the authority that signed its certificate."
+        yield Finding("error", "endpoint", f"Cannot reach {server.url}: {error}.", fix)
+        yield Finding("absent", "clock", "The endpoint did not tell its time.")
+        return
+    refusal = re.search(rb"<Code>(\w+)</Code>", reply.body)
+    code = refusal[1].decode() if refusal else ""
+    if reply.status >= 500 or not (code or b"<ListAllMyBucketsResult" in reply.body):
+        message = f"{server.url} answers HTTP {reply.status}, and not as a working S3 API does."
+        yield Finding("error", "endpoint", message, "Give the address of the API, not that of a console or a bucket.")
+    else:
+        yield Finding("ok", "endpoint", f"{server.url} answers.")
+        yield Finding("error", "keys", no_keys) if no_keys else _keys(code)
+    yield _clock(reply.headers.get("date", ""))
+
+
+def _keys(code: str) -> Finding:
+    if code in KEY_CODES:
+        fix = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or your AWS profile."
+        return Finding("error", "keys", f"The store refuses them ({code}).", fix)
+    if code:
+        message = f"The store would not list its buckets ({code}), which a job does not need."
+        return Finding("warning", "keys", message, "`mslaunch check` tries them on the job's own buckets.")
+    return Finding("ok", "keys", "The store accepts them.")
+
+
+def _clock(date: str) -> Finding:
+    try:
+        skew = time.time() - parsedate_to_datetime(date).timestamp()
+    except ValueError:
+        return Finding("absent", "clock", "The endpoint did not tell its time.")
+    if abs(skew) < _NOTICEABLE_SKEW:
+        return Finding("ok", "clock", "It is within a minute of the store's.")
+    message = f"It is {abs(skew) / 60:,.0f} min {'ahead of' if skew > 0 else 'behind'} the store's."
+    fix = "Stores refuse requests that are 15 minutes off. Set the clock, as with `sudo timedatectl set-ntp true`."
+    return Finding("error" if abs(skew) >= _REFUSED_SKEW else "warning", "clock", message, fix)

@@ -1,0 +1,112 @@
+"""Each back end: is its client installed, and, if the user has chosen it, does its engine answer?"""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from importlib.util import find_spec
+from typing import Any
+
+from mslaunch.errors import MslaunchError
+from mslaunch.launcher.backends import BACKENDS
+from mslaunch.launcher.backends.engine import run_tool
+from mslaunch.launcher.backends.modelarts import ModelArtsBackend, ModelArtsOptions
+from mslaunch.launcher.checks.endpoint import SECONDS, ask
+from mslaunch.launcher.checks.findings import Finding
+from mslaunch.launcher.errors import LaunchError
+from mslaunch.storage import settings
+from mslaunch.storage.stores import http
+
+Options = dict[str, Any]
+_PROGRAMS = {"docker": ["docker"], "kubernetes": ["kubectl"], "slurm": ["sbatch", "squeue", "sinfo", "scancel"]}
+_PACKAGES = {"ray": "ray", "modelarts": "huaweicloudsdkmodelarts"}
+_INSTALL = {
+    "docker": "Install Docker, or Podman with `docker: {program: podman}` in the job file.",
+    "kubernetes": "Install kubectl.",
+    "slurm": "Submit from a login node of the cluster.",
+    **{name: f"Install the {name} extra: `pip install '.[{name}]'` in mslaunch's checkout." for name in _PACKAGES},
+}
+
+
+def check_engines(chosen: str, options: Options) -> Iterator[Finding]:
+    """`options` are those of the chosen back end."""
+    for name in BACKENDS:
+        if name == "local" and os.name == "posix":
+            yield Finding("ok", name, "Jobs can run on this machine.")
+        elif name == "local":
+            yield Finding("absent", name, "It needs Linux or macOS.", "Use `--backend docker`, or WSL 2.")
+        elif lacking := _lacking(name, options if name == chosen else {}):
+            yield Finding("error" if name == chosen else "absent", name, lacking, _INSTALL[name])
+        elif name != chosen:
+            how = f"{'job.yaml ' * (name in _PACKAGES)}--backend {name}"
+            yield Finding("absent", name, f"Installed, and not asked. Add `{how}`.")
+        else:
+            question, fix = _QUESTIONS[name]
+            try:
+                yield Finding("ok", name, question(options))
+            except (MslaunchError, OSError, http.Broken) as error:
+                yield Finding("error", name, str(error).strip().splitlines()[-1][:500], fix)
+
+
+def _lacking(name: str, options: Options) -> str:
+    if name in _PACKAGES:
+        return "" if find_spec(_PACKAGES[name]) else f"The package {_PACKAGES[name]} is not installed."
+    programs = [options["program"]] if "program" in options else _PROGRAMS[name]
+    return next((f"`{program}` is not on PATH." for program in programs if not shutil.which(program)), "")
+
+
+def _docker(options: Options) -> str:
+    program = options.get("program", "docker")
+    run_tool([program, "ps", "--quiet"], seconds=SECONDS)
+    return f"{program} answers."
+
+
+def _kubernetes(options: Options) -> str:
+    current = ["kubectl", "config", "view", "-o=jsonpath={.current-context}"]
+    # Without a context, kubectl would try a port of this machine.
+    if not (context := options.get("context") or run_tool(current, seconds=SECONDS).strip()):
+        raise LaunchError("kubectl has no current context, so no cluster was contacted.")
+    where = [f"--context={context}", *(f"--namespace={options[key]}" for key in ["namespace"] if key in options)]
+    try:
+        run_tool(["kubectl", *where, "auth", "can-i", "create", "jobs.batch"], seconds=SECONDS)
+    except LaunchError as error:
+        if "says: no" in str(error):
+            raise LaunchError(f"The cluster of context {context} does not let you create jobs.") from None
+        raise
+    return f"The cluster of context {context} lets you create jobs."
+
+
+def _slurm(options: Options) -> str:
+    listed = run_tool(["sinfo", "--noheader", "--format=%R"], seconds=SECONDS).split()
+    partitions = ", ".join(dict.fromkeys(listed)) or "none"
+    if missing := [name for name in str(options.get("partition", "")).split(",") if name and name not in listed]:
+        raise LaunchError(f"The cluster has no partition {missing[0]!r}. It has: {partitions}.")
+    return f"The controller answers. Its partitions: {partitions}."
+
+
+def _ray(options: Options) -> str:
+    address = options.get("address") or os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS")
+    if not address or not address.startswith(("http://", "https://")):
+        raise LaunchError("No dashboard's URL is set, so no cluster was contacted.")
+    server = settings.Endpoint(settings.endpoint(address).url)
+    reply = ask(server, "/api/version", [])
+    if reply.status in (401, 403):
+        return f"{server.url} answers, and wants a token, which was not tried."
+    if b"ray_version" not in reply.body:
+        raise LaunchError(f"{server.url} answers HTTP {reply.status}, and not as Ray's dashboard does.")
+    return f"The dashboard at {server.url} answers."
+
+
+def _modelarts(options: Options) -> str:
+    if not options:
+        raise LaunchError("No job file gives its project and region, so nothing was contacted.")
+    ModelArtsBackend(ModelArtsOptions.model_validate(options | {"request_timeout": SECONDS}))._named("mslaunch-doctor")
+    return "The API accepts the keys and the project."
+
+
+_QUESTIONS: dict[str, tuple[Callable[[Options], str], str]] = {
+    "docker": (_docker, "Start the daemon, and let this user reach it, as by joining the group `docker`."),
+    "kubernetes": (_kubernetes, "Check `kubernetes.context` and `namespace` against `kubectl config get-contexts`."),
+    "slurm": (_slurm, "Submit from a login node, and choose a `slurm.partition` that `sinfo` lists."),
+    "ray": (_ray, "Set `ray.address` to the URL of the cluster's dashboard, such as http://head:8265."),
+    "modelarts": (_modelarts, "Check the keys, and `project_id` and `region` under `modelarts` in the job file."),
+}

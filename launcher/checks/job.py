@@ -1,0 +1,128 @@
+"""Every check of one job. `submit` runs the quick form, and goes on with the plan and the listings that it leaves."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mslaunch.launcher.attempts import backend_for
+from mslaunch.launcher.checks.contents import check_contents, inside_zip
+from mslaunch.launcher.checks.disk import check_disk, nearest_existing
+from mslaunch.launcher.checks.findings import Finding
+from mslaunch.launcher.checks.script import check_script
+from mslaunch.launcher.endpoint import using_endpoint
+from mslaunch.launcher.errors import JobFileError
+from mslaunch.launcher.job import require_secrets
+from mslaunch.launcher.jobfile import JobSource, read_job
+from mslaunch.launcher.packing import Code
+from mslaunch.launcher.planning import code_of, plan_run, request_for
+from mslaunch.launcher.record import STORE_ERRORS
+from mslaunch.launcher.script.sources import MOST_BYTES
+from mslaunch.launcher.spec import JobSpec
+from mslaunch.storage import errors, files
+from mslaunch.storage.archives import is_archive
+from mslaunch.storage.mounting import snapshot_of_dataset
+from mslaunch.storage.snapshot import Snapshot
+from mslaunch.storage.urls import is_local
+
+JOB_FILE = "job file"
+QUICK_KEYS, QUICK_BYTES = 20_000, 200_000
+
+
+def check_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> list[Finding]:
+    """Errors first."""
+    try:
+        spec, mistakes = read_job(job, overrides)
+    except JobFileError as error:
+        spec, mistakes = None, [str(error)]
+    findings = [Finding("error", JOB_FILE, mistake) for mistake in mistakes]
+    if spec:
+        with using_endpoint(spec.storage.endpoint):
+            findings += Inspection(spec, quick=False).findings
+    return sorted(findings, key=lambda finding: finding.level != "error")
+
+
+class Inspection:
+    def __init__(self, given: JobSpec, quick: bool) -> None:
+        self.run = plan_run(given)
+        self.findings: list[Finding] = []
+        self.snapshots: dict[int, Snapshot] = {}
+        self.code: Code | None = None
+        spec, self._quick, self._store_is_out = self.run.spec, quick, False
+        self._shares_files = backend_for(spec).shares_files
+        with self._noting("back end"):
+            request_for(self.run)
+        with self._noting("code"):
+            self.code = code_of(given)
+        with self._noting("secrets"):
+            require_secrets(spec.secrets)
+        contents = self._list_inputs()
+        self._check_outputs()
+        self.findings += check_contents(spec, contents, QUICK_KEYS if quick else None)
+        with self._noting("disk"):
+            listed = {spec.inputs[index].path: snapshot for index, snapshot in self.snapshots.items()}
+            self.findings += check_disk(spec, listed | contents)
+        if self.code:
+            with self._noting("script"):
+                self.findings += check_script(spec, self.code, contents, QUICK_BYTES if quick else MOST_BYTES)
+        if self.code and not quick:
+            from mslaunch.launcher.checks.node import check_node
+
+            with self._noting("node"):
+                self.findings += check_node(spec, self.code)
+
+    @contextlib.contextmanager
+    def _noting(self, topic: str, opening: str = "") -> Iterator[None]:
+        try:
+            yield
+        except STORE_ERRORS as error:
+            self._store_is_out |= isinstance(error, errors.Unreachable | errors.NoEndpoint | errors.BadKeys)
+            self.findings.append(Finding("error", topic, f"{opening}{error}"))
+
+    def _worth_asking(self, url: str) -> bool:
+        """A store that is down or refuses the keys is reported, and waited for, once."""
+        return self._shares_files if is_local(url) else not self._store_is_out
+
+    def _list_inputs(self) -> dict[str, Snapshot]:
+        """What the script will find at each path, where that is known."""
+        contents = {}
+        for index, item in enumerate(self.run.spec.inputs):
+            if not self._worth_asking(item.url):
+                continue
+            with self._noting("datasets", f"Cannot use {item.label!r}: "):
+                self.snapshots[index] = listed = snapshot_of_dataset(item.url)
+                if listed.url == item.url or not is_archive(item.url):
+                    contents[item.path] = listed
+                elif not self._quick and (inside := inside_zip(item.url)) is not None:
+                    contents[item.path] = inside
+        return contents
+
+    def _check_outputs(self) -> None:
+        """A misspelt bucket or a read-only folder should not wait until the training is over."""
+        record = self.run.record_url
+        # `submit` is about to write the record, which is test enough of that bucket.
+        places = {} if self._quick else {record: "the job's record (`storage.records` moves it)"}
+        for url in (output.url for output in self.run.spec.outputs):
+            covered = not is_local(url) and url.split("/")[:3] == record.split("/")[:3]
+            if not (self._quick and covered) and not url.startswith(f"{record}/"):
+                places[url] = "outputs"
+        failed: set[str] = set()
+        for url, what in reversed(places.items()):
+            bucket = url if is_local(url) else url.split("/")[2]
+            if self._worth_asking(url) and bucket not in failed:
+                failed.add(bucket)
+                with self._noting("outputs", f"Cannot store {what} in {url}: "):
+                    _try_writing(url)
+                    failed.remove(bucket)
+
+
+def _try_writing(url: str) -> None:
+    if is_local(url):
+        nearest = nearest_existing(Path(url))
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            raise errors.Denied(f"{nearest} is not a folder that you can write to.")
+    else:
+        files.write_bytes(probe := f"{url}/.mslaunch-probe", b"")
+        with contextlib.suppress(PermissionError):
+            files.remove(probe)

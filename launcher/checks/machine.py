@@ -1,0 +1,64 @@
+"""What this machine can do for a job: the native image code, namespaces, FUSE and the cache."""
+
+import os
+import shutil
+import sys
+import warnings
+from pathlib import Path
+
+from mslaunch.launcher.checks.disk import LITTLE
+from mslaunch.launcher.checks.findings import Finding
+from mslaunch.launcher.checks.node import fuse_obstacle, trial_workspace
+from mslaunch.launcher.spec import JobSpec
+from mslaunch.pipeline.native import extension
+from mslaunch.storage import cache as caches
+from mslaunch.storage.settings import format_size
+
+_UBUNTU_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+
+
+def native_path() -> Finding:
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        extension.load.cache_clear()  # it tells why only at its first call
+        try:
+            options = extension.options()
+        except ValueError as error:
+            return Finding("error", "native", f"{error}.", f"Unset {extension.SETTING}.")
+    if said and options is None:
+        message, separator, fix = str(said[-1].message).partition("Install ")
+        return Finding("warning", "native", message.strip(), separator + fix)
+    if (choice := os.environ.get(extension.SETTING, "").strip().lower()) not in ("", "on"):
+        message = f"{extension.SETTING}={choice} holds the native image code back, so images load more slowly."
+        return Finding("warning", "native", message, f"Unset {extension.SETTING}.")
+    return Finding("ok", "native", "The native image code loads.")
+
+
+def namespaces() -> Finding:
+    with trial_workspace(JobSpec(name="trial", command="true"), "private") as workspace:
+        obstacle = workspace.why_no_view
+    if not obstacle:
+        return Finding("ok", "namespaces", "A job gets its own /cache and /tmp.")
+    fix = "Have the script read $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, or use `--backend docker`."
+    if _UBUNTU_SWITCH.exists() and _UBUNTU_SWITCH.read_text().strip() == "1":
+        fix += " Or allow namespaces: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
+    elif sys.platform == "linux":
+        fix += " Or allow namespaces: `sudo sysctl user.max_user_namespaces=15000`, if this is no container."
+    return Finding("warning", "namespaces", f"A local job cannot have its own /cache: {obstacle}.", fix)
+
+
+def fuse() -> Finding:
+    if not (obstacle := fuse_obstacle()):
+        return Finding("ok", "fuse", "A trial mount worked, so a job can start before its data has arrived.")
+    fix = "Install fuse3 and let this user open /dev/fuse. A container needs `--device /dev/fuse --cap-add SYS_ADMIN`."
+    message = f"Datasets in a bucket will be copied before a job starts: {obstacle}."
+    return Finding("warning", "fuse", message, fix if sys.platform == "linux" else "Only Linux can mount them.")
+
+
+def cache() -> Finding:
+    found = caches.current()
+    free = shutil.disk_usage(found.folder).free
+    message = f"{found.folder} may hold {format_size(found.limit)}. Its disk has {format_size(free)} free."
+    if free < LITTLE:
+        return Finding("warning", "cache", message, "Make room, or move it with MSLAUNCH_CACHE_DIR.")
+    return Finding("ok", "cache", message)

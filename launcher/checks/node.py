@@ -1,0 +1,56 @@
+"""What a node's agent would refuse as it starts. `submit` leaves these to the agent."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from mslaunch.launcher.agent.fixed_paths import refuse_fixed_paths
+from mslaunch.launcher.agent.workspace import View, Workspace
+from mslaunch.launcher.backends.local import LocalOptions
+from mslaunch.launcher.checks.findings import Finding
+from mslaunch.launcher.home import work_folder
+from mslaunch.launcher.packing import Code
+from mslaunch.launcher.spec import JobSpec
+from mslaunch.storage.fuse.session import NoFuse, Session
+from mslaunch.storage.snapshot import Snapshot
+from mslaunch.storage.urls import is_local
+
+
+def check_node(spec: JobSpec, code: Code) -> Iterator[Finding]:
+    if isinstance(spec.requirements, str) and str(Path(spec.requirements)) not in code.names:
+        message = f"`requirements` names {spec.requirements!r}, which is not a file of the packed code."
+        yield Finding("error", "code", message, f"For packages, write a list: [{spec.requirements}].")
+    if spec.backend != "local":
+        return
+    fused = [item for item in spec.inputs if item.mode == "fuse" and not is_local(item.url)]
+    if fused and (obstacle := fuse_obstacle()):
+        message = f"{fused[0].url} cannot be mounted with FUSE: {obstacle}."
+        yield Finding("error", "node", message, "Use `mode: auto`, or see `mslaunch doctor`.")
+    private = LocalOptions.model_validate(spec.backend_options["local"]).private_view
+    with trial_workspace(spec, "private" if private else "none") as workspace:
+        if workspace.view == "none":
+            for name in (name for name in code.names if (code.folder / name).is_file()):
+                (link := workspace.real(name)).parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(code.folder / name)
+            refuse_fixed_paths(spec, workspace)
+
+
+@contextlib.contextmanager
+def trial_workspace(spec: JobSpec, view: View) -> Iterator[Workspace]:
+    work_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix="trial-", dir=work_folder()) as folder:
+        workspace = Workspace(spec, Path(folder), view)
+        workspace.create()
+        yield workspace
+
+
+def fuse_obstacle() -> str:
+    """Empty if a mount really works."""
+    with tempfile.TemporaryDirectory() as folder:
+        Snapshot.of(folder, []).save(listing := Path(folder, "snapshot"))
+        try:
+            Session(listing, None).close()
+        except NoFuse as reason:
+            return str(reason)
+    return ""

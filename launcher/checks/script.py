@@ -1,0 +1,154 @@
+"""A job's script against its job file: the arguments that it gets, and the paths that it uses."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+
+from mslaunch.launcher.checks.findings import Finding, some_of
+from mslaunch.launcher.packing import Code
+from mslaunch.launcher.script.command import UNKNOWN, Step, steps_of
+from mslaunch.launcher.script.paths import C2NET, Use, paths_in
+from mslaunch.launcher.script.reading import needed, overlap, read_script, results, within
+from mslaunch.launcher.script.sources import Sources
+from mslaunch.launcher.spec import ARGUMENTS, JobSpec, argument_source
+from mslaunch.storage.snapshot import Snapshot
+
+_ALWAYS_THERE = ("/cache/user-job-dir", "/cache/ascend", "/cache/ma-user")
+
+
+def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], budget: int) -> Iterator[Finding]:
+    """`contents` has the listing of each input's path, where there is one. `budget` is in bytes of source."""
+    env, packed = _variables(spec), set(code.names)
+    steps = steps_of(spec.command, env)
+    uses: list[Use] = []
+    for step in steps:
+        words = [*step.words, *(_appended(spec) if step is steps[-1] else ())]
+        if step.script in packed and (code.folder / step.script).is_file():
+            sources = Sources(code.folder, step, lambda name: name in packed and (code.folder / name).is_file())
+            reading = read_script(sources.read(budget), words, env)
+            uses += reading.uses
+            if cause := sources.unreadable.get(step.script):
+                yield Finding("warning", "script", f"{cause}.", "Mend it, unless the job runs on a newer Python.")
+            for rejection in reading.rejections:
+                yield _rejected(spec, step, rejection)
+        else:
+            yield from _missing(spec, code, step, is_first=step is steps[0])
+            named = [path for word in words for path in paths_in(word)]
+            uses += [Use(path, verb, "the command") for path in named for verb in ("fills", "sends")]
+    if spec.arguments and any(step.script for step in steps) and steps[-1].words[:1] == ["tee"]:
+        message = "`arguments` are appended to the end of the command, so `tee` gets them and the script does not."
+        yield Finding("warning", "arguments", message, "Drop the `| tee`: the log is stored anyway.")
+    yield from _unprovided(spec, uses)
+    yield from _not_in_inputs(spec, uses, contents)
+    yield from _uncollected(spec, uses)
+
+
+def _variables(spec: JobSpec) -> dict[str, str]:
+    found = {"MSLAUNCH_SCRATCH": "/cache"}
+    for key in ("datasets", "models", "outputs"):
+        for item in reversed(getattr(spec, key)):
+            found |= dict.fromkeys(item.variables, item.path)
+    return found | spec.env
+
+
+def _appended(spec: JobSpec) -> list[str]:
+    words = []
+    for name, form in spec.arguments.items():
+        first = getattr(spec, argument_source(name))[0]
+        is_plain = form == "path" and name not in ("multi_data_url", "pretrain_url", "ckpt_url")
+        words.append(f"--{name}={first.path if is_plain else UNKNOWN}")
+    return words
+
+
+def _rejected(spec: JobSpec, step: Step, rejection: str) -> Finding:
+    flag = re.search(r"--(\w+)", rejection)
+    name = flag[1] if flag else ""
+    fix = "" if rejection.endswith("?") else "Change `command`."
+    if name in spec.arguments:
+        fix = "Take it out of `arguments`."
+    elif name in ARGUMENTS and rejection.endswith("required."):
+        fix = f"Add {name} to `arguments`."
+    return Finding("warning", "arguments", f"{step.script} would reject its arguments: {rejection}", fix)
+
+
+def _missing(spec: JobSpec, code: Code, step: Step, is_first: bool) -> Iterator[Finding]:
+    """Only certain for the first step, since an earlier one may write the script."""
+    name = step.script
+    if not name and len(step.words) > 1 and step.words[0] in ("bash", "sh") and step.words[1].endswith(".sh"):
+        name = posixpath.normpath(posixpath.join(step.folder, step.words[1]))
+    if not name or step.is_module or UNKNOWN in name or name.startswith(("/", "..")) or not is_first:
+        return
+    links = (packed for packed in code.names if within(name, packed) and (code.folder / packed).is_symlink())
+    if name in code.names or any(within(name, path) for path in spec.paths) or any(links):
+        return
+    if (code.folder / name).exists():
+        fix = f"Add the line `!{name}` to .mslaunchignore, or move it out of an ignored or data folder."
+        yield Finding("error", "script", f"The command runs {name}, which is left out of the packed code.", fix)
+    else:
+        scripts = [packed for packed in code.names if packed.endswith(name[-3:])]
+        nearest = get_close_matches(name, scripts[:2000], n=1)
+        fix = f"Did you mean {nearest[0]}?" if nearest else "Change `command` or `code`."
+        yield Finding("error", "script", f"The command runs {name}, which is not in {code.folder}.", fix)
+
+
+def _outermost(uses: list[Use]) -> list[Use]:
+    """One for each tree of paths."""
+    kept: list[Use] = []
+    for use in sorted(uses, key=lambda use: use.path.count("/")):
+        if not any(within(use.path, other.path) for other in kept):
+            kept.append(use)
+    return kept
+
+
+def _unprovided(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
+    provided = [*spec.paths, *_ALWAYS_THERE]
+    for use in _outermost([use for use in needed(uses) if not any(overlap(use.path, path) for path in provided)]):
+        have = f" The job has {', '.join(item.path for item in spec.inputs)}." if spec.inputs else ""
+        message = f"{use.place} uses {use.path}, which nothing provides.{have}"
+        yield Finding("warning", "paths", message, "Give a dataset that `path`, or a folder above it.")
+    for key, folder in C2NET.items():
+        labels = [item.label for item in getattr(spec, key)]
+        named = {use.path.split("/")[3]: use for use in reversed(uses) if use.path.startswith(f"{folder}/")}
+        own = {use.path for use in uses if use.verb in ("fills", "makes", "saves")}
+        for name, use in named.items():
+            if name not in labels and f"{folder}/{name}" not in own:
+                have = f"only {some_of(labels)}" if labels else "none"
+                message = f"{use.place} looks for {name!r} among c2net's {key}, and the job has {have}."
+                yield Finding("warning", "paths", message, f"Give an entry of `{key}` that `name`.")
+
+
+def _not_in_inputs(spec: JobSpec, uses: list[Use], contents: Mapping[str, Snapshot]) -> Iterator[Finding]:
+    for item in spec.inputs:
+        saves = [use for use in uses if use.verb == "saves" and within(use.path, item.path)]
+        for use in saves[:1]:
+            message = f"{use.place} writes to {use.path}, but {item.path} is read-only."
+            yield Finding("warning", "paths", message, "Write below an output, or give the dataset another `path`.")
+        if (listed := contents.get(item.path)) is None:
+            continue
+        inside = [use for use in uses if use.verb == "reads" and use.path.startswith(f"{item.path}/")]
+        keys = {use: use.path[len(item.path) + 1 :] for use in inside}
+        absent = [use for use, key in keys.items() if listed.find(key) is None and key not in listed.folders]
+        # A script often has a branch for each of several layouts, so one that fits is enough.
+        if absent and len(absent) == len(inside):
+            top = sorted({*(name for name in listed.folders if "/" not in name)}) or listed.keys[:4]
+            message = f"{absent[0].place} reads {absent[0].path}, but {item.url} has no {keys[absent[0]]!r}."
+            fix = f"It holds {some_of(top)}: is its `url` or `path` one level off?"
+            yield Finding("warning", "paths", message, fix)
+
+
+def _uncollected(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
+    sent = [use.path for use in uses if use.verb == "sends"]
+    lost = [
+        use
+        for use in results(uses)
+        if not any(within(use.path, path) for path in (*spec.paths, *_ALWAYS_THERE))
+        and not any(overlap(use.path, path) for path in sent)
+        and not any(within(path, use.path) for path in spec.paths)
+    ]
+    for top, use in {"/".join(use.path.split("/")[:3]): use for use in reversed(lost)}.items():
+        have = ", ".join(output.path for output in spec.outputs)
+        message = f"{use.place} writes to {use.path}, which nothing collects. The job stores only {have}."
+        is_file = top == use.path and "." in top
+        fix = "Write it below an output." if is_file else f"Add an output with `path: {top}`."
+        yield Finding("warning", "paths", message, fix)

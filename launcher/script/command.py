@@ -1,0 +1,86 @@
+"""The steps of a job's command, and the Python script that each starts."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping
+from typing import NamedTuple
+
+UNKNOWN = "\0"  # stands for text that only the running job knows
+_PYTHON = re.compile(r"python[\d.]*")
+_STARTERS = ("torchrun", "msrun", "mpirun", "torch.distributed.run", "torch.distributed.launch")
+_BEYOND_US = re.compile(r"\$\(|`|<<|\$[@*]|(^|[;\n])\s*(if|for|while|case|source|pushd|\.)\s")
+
+
+class Step(NamedTuple):
+    """`script` is relative to the code folder, or empty if the step starts none. `words` follow it."""
+
+    script: str
+    words: list[str]
+    folder: str = "."
+    is_module: bool = False  # started with -m, so it may just as well be installed
+
+
+def steps_of(command: str | list[str], env: Mapping[str, str]) -> list[Step]:
+    """Empty for a line that is too much of a program to follow."""
+    steps, folder = [], "."
+    for words in [command] if isinstance(command, list) else _simple_commands(command, env):
+        while words and (re.match(r"\w+=", words[0]) or words[0] in ("exec", "env", "time", "nohup")):
+            words = words[1:]
+        if words[:1] == ["cd"]:
+            folder = posixpath.normpath(posixpath.join(folder, "".join(words[1:]) or UNKNOWN))
+        elif words:
+            steps.append(_step(words, folder))
+    return steps
+
+
+def _simple_commands(line: str, env: Mapping[str, str]) -> list[list[str]]:
+    if _BEYOND_US.search(line):
+        return []
+    line = re.sub(r"(?m)(^|\s)#[^'\"\n]*$", "", line.replace("\\\n", " "))
+    lexer = shlex.shlex(re.sub(r"(?<=\s)\d(?=>)", "", line), posix=True, punctuation_chars="();<>|&\n")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
+    commands: list[list[str]] = [[]]
+    try:
+        for word in lexer:
+            if re.fullmatch(r"&?[<>]+&?", word):
+                lexer.get_token()
+            elif re.fullmatch(r"[;|&\n]+", word):
+                commands.append([])
+            elif re.fullmatch(r"[();|&\n]+", word):
+                return []
+            else:
+                commands[-1].append(_expanded(word, env))
+    except ValueError:
+        return []
+    return commands
+
+
+def _expanded(word: str, env: Mapping[str, str]) -> str:
+    def value(variable: re.Match[str]) -> str:
+        text = env.get(variable[1] or variable[2] or "", "")
+        return text if re.fullmatch(r"\S+", text) else UNKNOWN  # the shell may split it, or drop it
+
+    return re.sub(r"\$\{([^}]*)\}|\$(\w+)|\*|^~", value, word)
+
+
+def _step(words: list[str], folder: str) -> Step:
+    program, rest = posixpath.basename(words[0]), words[1:]
+    script, is_module = "", False
+    if _PYTHON.fullmatch(program):
+        while rest and re.fullmatch(r"-[bBdEIOqsSuv]+|-[WX].*", rest[0]):
+            rest = rest[2:] if rest[0] in ("-W", "-X") else rest[1:]
+        if rest[:1] == ["-m"] and rest[1:]:
+            program, is_module = rest[1], rest[1] not in _STARTERS
+            script, rest = f"{rest[1].replace('.', '/')}.py", rest[2:]
+        elif rest and rest[0].endswith(".py"):
+            script, rest = rest[0], rest[1:]
+    elif program.endswith(".py") and "/" in words[0]:
+        script = words[0]
+    if program in _STARTERS:
+        at = next((index for index, word in enumerate(rest) if word.endswith(".py")), None)
+        script, rest = ("", rest) if at is None else (rest[at], rest[at + 1 :])
+    path = posixpath.normpath(posixpath.join(folder, script))
+    if not script or UNKNOWN in path or path.startswith(("/", "..")):
+        return Step("", words, folder)
+    return Step(path, rest, folder, is_module)

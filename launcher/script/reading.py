@@ -1,0 +1,63 @@
+"""All that is known of one script, started with one command line."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from mslaunch.launcher.script.options import Parser, find_parser, try_words
+from mslaunch.launcher.script.paths import Use, path_uses
+from mslaunch.launcher.script.scopes import live_scopes
+from mslaunch.launcher.script.sources import Sources
+
+_INPUT = re.compile(r"data|imagenet|cifar|coco|mnist|pretrain|/sfs/", re.IGNORECASE)
+_RESULT = re.compile(r"/cache/(\w*out\w*|train|results?|save\w*)(/|$)", re.IGNORECASE)
+
+
+class Reading(NamedTuple):
+    parser: Parser
+    rejections: list[str]
+    uses: list[Use]
+    mentions: set[str]  # the names in the code that may run
+
+
+def read_script(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading:
+    scopes = live_scopes(sources, {})
+    parser = find_parser(sources, scopes)
+    settings, rejections = try_words(parser, words)
+    changed = {name for scope in scopes for name in scope.attributes}
+    if steady := {name: value for name, value in settings.items() if name not in changed}:
+        scopes = live_scopes(sources, steady)
+    uses = path_uses(scopes, settings, env, c2net="c2net" in sources.packages)
+    return Reading(parser, rejections, uses, set().union(*(scope.mentions for scope in scopes)))
+
+
+def within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder}/")
+
+
+def overlap(first: str, second: str) -> bool:
+    return within(first, second) or within(second, first)
+
+
+def needed(uses: list[Use]) -> list[Use]:
+    """What the script reads and does not put there itself."""
+    own = {use.path for use in uses if use.verb in ("fills", "saves", "makes")}
+    reads = [
+        use
+        for use in uses
+        if use.verb == "reads" or (use.verb == "passes" and _INPUT.search(use.path) and not _RESULT.match(use.path))
+    ]
+    return [use for use in reads if use.path.startswith("/cache/") and not any(overlap(use.path, path) for path in own)]
+
+
+def results(uses: list[Use]) -> list[Use]:
+    """What the script writes that looks worth keeping: not its lock files, nor the data that it fetches."""
+    fetched = {use.path for use in uses if use.verb == "fills" and not _RESULT.match(use.path)}
+    written = [
+        use
+        for use in uses
+        if (use.verb == "saves" and (use.path.count("/") > 2 or not re.search(r"\.(txt|lock)$", use.path)))
+        or (use.verb in ("makes", "passes") and _RESULT.match(use.path))
+    ]
+    written.sort(key=lambda use: use.verb != "saves")
+    return [use for use in written if use.path.startswith("/cache/") and not any(within(use.path, p) for p in fetched)]
