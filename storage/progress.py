@@ -17,7 +17,10 @@ Advance = Callable[[int], object]
 def progress_bar(
     title: str, total: int | Callable[[], int], shown: bool | None = None, rows: bool = False
 ) -> Iterator[Advance]:
-    """Yields a function to call with each number of bytes, or `rows`, done. By default only a terminal shows it."""
+    """Yields a function to call with each number of bytes, or `rows`, done.
+
+    Unless it is asked for with `shown`, progress appears only on a terminal, and is wiped when the work is done.
+    """
     on_terminal = bool(sys.stderr and sys.stderr.isatty())
     if not total or not (on_terminal if shown is None else shown):
         yield lambda size: None
@@ -25,7 +28,9 @@ def progress_bar(
     so_far = total if callable(total) else lambda: total
     title = title if title.isprintable() else ascii(title)
     if on_terminal:
-        yield from _bar(title if len(title) <= MOST_TITLE else f"...{title[3 - MOST_TITLE :]}", so_far, rows)
+        yield from _bar(
+            title if len(title) <= MOST_TITLE else f"...{title[3 - MOST_TITLE :]}", so_far, rows, bool(shown)
+        )
     else:
         yield _lines(title, so_far, rows)
 
@@ -53,7 +58,7 @@ def _lines(title: str, total: Callable[[], int], rows: bool) -> Advance:
     return advance
 
 
-def _bar(title: str, total: Callable[[], int], rows: bool) -> Iterator[Advance]:
+def _bar(title: str, total: Callable[[], int], rows: bool, stays: bool) -> Iterator[Advance]:
     from rich import progress
     from rich.console import Console
     from rich.table import Column
@@ -68,6 +73,8 @@ def _bar(title: str, total: Callable[[], int], rows: bool) -> Iterator[Advance]:
         progress.BarColumn(),
         Figures(Column(no_wrap=True)),
     )
-    with progress.Progress(*columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False) as bar:
+    with progress.Progress(
+        *columns, console=Console(stderr=True), refresh_per_second=4, redirect_stdout=False, transient=not stays
+    ) as bar:
         task = bar.add_task(title, total=total())
         yield lambda amount: bar.update(task, advance=amount, total=total())

@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 
 from mslaunch import launcher
-from mslaunch.launcher.cli import display
+from mslaunch.launcher.cli import display, options
 
 
 @click.command()
-@click.argument("job_id", metavar="ID")
+@options.job_id
 @click.option(
     "--output",
     "-o",
