@@ -9,7 +9,7 @@ from datetime import timedelta
 from mslaunch.storage.settings import format_size
 
 SECONDS_BETWEEN_LINES = 5.0
-MOST_TITLE = 30
+MOST_TITLE = 22
 Advance = Callable[[int], object]
 
 

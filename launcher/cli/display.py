@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mslaunch.storage.settings import format_size
+
 if TYPE_CHECKING:
     from mslaunch.launcher.entries import LogLine, Status
 
@@ -40,7 +42,7 @@ def ending(status: Status) -> str:
     lines += _listed("Not stored:", status.unsaved)
     if status.outputs:
         folders = dict.fromkeys(file.url.removesuffix(f"/{file.name}") for file in status.outputs)
-        total = _size(sum(file.size for file in status.outputs))
+        total = format_size(sum(file.size for file in status.outputs))
         count = f"{len(status.outputs):,} output file{'s' * (len(status.outputs) > 1)}"
         lines.append(f"Stored {count} ({total}) in {', '.join(list(folders)[:5])}")
     reason = "" if status.reason == "Cancelled." else status.reason
@@ -66,7 +68,7 @@ def status_page(status: Status) -> str:
         parts = f"{node.phase} on {node.host}", wording.node_words(node), seen
         rows.append((f"Node {node.node}", ", ".join(filter(None, parts))))
     rows += wording.rank_standings(nodes)
-    stored = [f"{_size(file.size):>8}  {file.url}" for file in status.outputs]
+    stored = [f"{format_size(file.size):>8}  {file.url}" for file in status.outputs]
     return "\n".join([_table(rows), *_listed("Stored:", stored), *_listed("Not stored:", status.unsaved)])
 
 
@@ -87,12 +89,6 @@ def _listed(title: str, items: Sequence[str]) -> list[str]:
 
 def _state(status: Status) -> str:
     return status.state if os.environ.get("NO_COLOR") else click.style(status.state, fg=_COLOURS.get(status.state))
-
-
-def _size(size: int) -> str:
-    from pydantic import ByteSize
-
-    return ByteSize(size).human_readable(decimal=True)
 
 
 def _clock(moment: float) -> str:

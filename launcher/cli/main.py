@@ -1,7 +1,9 @@
 """The command table. A command's module loads only when it runs, which keeps `--help` quick."""
 
 import difflib
+import io
 import os
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -99,6 +101,8 @@ class _Commands(click.Group):
                 formatter.write_dl([(name.ljust(max(map(len, _MODULES))), summary) for name, _, summary in rows])
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell is no reason to fail
+            sys.stdout.reconfigure(errors="backslashreplace")
         if os.environ.get("NO_COLOR"):
             ctx.color = False
         try:

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from mslaunch.launcher.cli import options
+
 if TYPE_CHECKING:
     from mslaunch.launcher.checks.findings import Finding
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+_as_json = options.as_json
 
 
 @click.command()
@@ -50,7 +52,12 @@ def init(script: Path | None, force: bool, schema_only: bool) -> None:
 
 @click.command()
 @click.argument("job_file", type=click.Path(), default="job.yaml")
-@click.option("--backend", metavar="NAME", help="Check for this back end, whatever the file says.")
+@click.option(
+    "--backend",
+    metavar="NAME",
+    shell_complete=options.complete_backend,
+    help="Check for this back end, whatever the file says.",
+)
 @click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a key of the file. Repeatable.")
 @_as_json
 def check(job_file: str, backend: str | None, settings: tuple[str, ...], as_json: bool) -> None:
@@ -74,7 +81,9 @@ def check(job_file: str, backend: str | None, settings: tuple[str, ...], as_json
 
 @click.command()
 @click.argument("job_file", required=False, type=click.Path())
-@click.option("--backend", metavar="NAME", help="Also ask this back end's engine.")
+@click.option(
+    "--backend", metavar="NAME", shell_complete=options.complete_backend, help="Also ask this back end's engine."
+)
 @_as_json
 def doctor(job_file: str | None, backend: str | None, as_json: bool) -> None:
     """Show what works on this machine, and the fix for what does not.

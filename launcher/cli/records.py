@@ -52,6 +52,17 @@ def _one_character(context: click.Context, option: click.Parameter, text: str | 
     return text
 
 
+def _guess_format(source: str) -> str:
+    from mslaunch.pipeline.preview.opening import guess_format
+
+    if (kind := guess_format(source)) not in FORMATS:
+        raise click.ClickException(
+            f"{source} looks like the format {kind!r}, which `mslaunch preview` draws and `Dataset.save` converts. "
+            "If it is something else, give --format."
+        )
+    return kind
+
+
 @click.command()
 @click.argument("source", shell_complete=complete_path)
 @click.argument("destination", shell_complete=complete_path)
@@ -75,7 +86,7 @@ def convert(
     from mslaunch.pipeline.mindrecord import FileWriter, formats
 
     written = []
-    for conversion in list(formats.open_format("convert", kind or formats.guess_format(source), source, **options)):
+    for conversion in list(formats.open_format("convert", kind or _guess_format(source), source, **options)):
         name = destination + conversion.suffix
         writer = FileWriter(name, shards, overwrite)
         header_size, page_size = conversion.sizes_for_a_bucket(shards, name)
@@ -126,7 +137,7 @@ def inspect(path: str, kind: str | None, samples: int, verify: bool, as_json: bo
     """
     from mslaunch.pipeline.mindrecord import formats
 
-    kind = kind or formats.guess_format(path)
+    kind = kind or _guess_format(path)
     conversion = next(iter(formats.open_format("inspect", kind, path, **options)))
     facts = {"format": kind, **_describe(conversion, samples, verify), "files": conversion.files, "verified": verify}
     if as_json:

@@ -37,8 +37,6 @@ def guess_format(source: str) -> str:
         with storage.open(url, "rb") as file:
             head = file.read(HEAD_BYTES)
         return "coco" if COCO_KEYS.search(head) and b'"op_type"' not in head else "pipeline"
-    elif not files.exists(url) and not set(url) & set("*?["):
-        raise DataError(f"{url} does not exist.")
     elif url.lower().endswith(PICTURES):
         raise DataError(f"{source} is one image. Give the dataset's folder.")
     return formats.guess_format(source)

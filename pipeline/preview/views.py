@@ -106,17 +106,17 @@ def _add_boxes(
     line, labels = lines[boxed], np.asarray(values.get(labelled, ()))
     labels = np.ravel(labels.argmax(-1) if _is_one_hot(labels, lines.get(labelled)) else labels)
     boxes = values[boxed][:, :4].astype(np.float64)
+    cells[boxed].text = f"{len(boxes)} box{'es' * (len(boxes) != 1)}"
     if not (line and line.read.name == "KITTIDataset"):  # the one loader that gives corners
         boxes[:, 2:] += boxes[:, :2]
     if len(labels) != len(boxes) and labelled and np.ndim(values[labelled]):
-        problem = f"{len(boxes)} boxes but {len(labels)} labels: they no longer belong together."
+        problem = f"{cells[boxed].text} for {len(labels)} labels: they no longer belong together."
     known = labels.astype(int).tolist() if len(labels) == len(boxes) and labels.dtype.kind in "iu" else None
     picture.boxes = _boxes(boxes * picture.scale, known, classes.get(labelled, {}))
     width, height = picture.thumbnail.size
     middles = [np.reshape(box.corners, (2, 2)).mean(axis=0) for box in picture.boxes]
     if outside := sum(not (0 <= x <= width and 0 <= y <= height) for x, y in middles):
-        problem = f"{outside} of {len(boxes)} boxes lie mostly outside the image, taken as (x, y, width, height)."
-    cells[boxed].text = f"{len(boxes)} box{'es' * (len(boxes) != 1)}"
+        problem = f"Boxes mostly outside the image, taken as (x, y, width, height): {outside} of {len(boxes)}."
     return problem
 
 

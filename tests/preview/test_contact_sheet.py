@@ -117,9 +117,9 @@ def test_boxes_are_drawn_where_they_are_before_and_after():
 
 def test_boxes_that_a_pipeline_left_behind_or_parted_from_their_labels_are_reported():
     data = detections([[0, 0, 448, 448], [446, 446, 2, 2]])
-    assert "2 of 2 boxes lie mostly outside" in preview(data.map(vision.Resize(64)), code=1)["rows"][0]["problem"]
+    assert "2 of 2" in preview(data.map(vision.Resize(64)), code=1)["rows"][0]["problem"]
     cropped = data.map(vision.RandomCropWithBBox(64), ["image", "bbox"])
-    assert "1 boxes but 2 labels" in preview(cropped, code=1)["rows"][0]["problem"]
+    assert "1 box for 2 labels" in preview(cropped, code=1)["rows"][0]["problem"]
 
 
 @pytest.mark.parametrize(
@@ -136,6 +136,11 @@ def test_formats_are_told_by_their_files(files, kind, column, text):
     # The miniatures' boxes do not fit their images.
     shown = preview(write("data", files(9)), "-n", 30, code=int(kind in ("voc", "coco")))
     assert shown["format"] == kind and text in [row["before"][column] for row in shown["rows"]]
+
+
+def test_convert_does_not_take_cocos_folders_for_classes():
+    done = CliRunner().invoke(main, ["convert", str(write("data", scenes.coco(2))), "a"])
+    assert done.exit_code == 1 and "'coco'" in done.output and not Path("a").exists()
 
 
 def test_grey_images_and_masks_are_visible(swatches):
