@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from mslaunch.launcher.entries import PipelineStage
 
 MOST_STAGES = 32
+_LEAST_EXPLAINED = 0.25  # of the waiting; a stage that worked for less than this did not cause it
 _ON_THE_POOL = ("read", "decode", "transform")
 
 
@@ -27,7 +28,9 @@ def to_blame(stages: Sequence[PipelineStage], waited: float) -> PipelineStage | 
     if download and download.seconds > waited / 2:
         return download
     pool = sum(load(stage) for stage in stages if stage.kind in _ON_THE_POOL)
-    working = [stage for stage in stages if stage is not download and stage.seconds > 0]
-    return max(
-        working, key=lambda stage: (pool if stage.kind in _ON_THE_POOL else load(stage), load(stage)), default=None
-    )
+
+    def weight(stage: PipelineStage) -> float:
+        return pool if stage.kind in _ON_THE_POOL else load(stage)
+
+    suspects = [stage for stage in stages if stage is not download and weight(stage) > _LEAST_EXPLAINED * waited]
+    return max(suspects, key=lambda stage: (weight(stage), load(stage)), default=None)

@@ -60,7 +60,7 @@ def wait_words(wait: Wait, now: float) -> str:
         case "data":
             return f"waiting for data{stage}{lasting}"
         case "slow_data":
-            return f"has waited for data about {round(wait.share or 0, 1):.0%} of the time,{stage}"
+            return f"has waited for data about {round(wait.share or 0, 1):.0%} of the time{stage}"
         case "silence":
             return f"no output{lasting or ' lately'}"
     return f"{wait.subject or wait.kind}{lasting}"

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
+from mslaunch.storage import activity
 from mslaunch.storage.settings import format_size
 
 SECONDS_BETWEEN_LINES = 5.0
@@ -21,6 +22,13 @@ def progress_bar(
 
     Unless it is asked for with `shown`, progress appears only on a terminal, and is wiped when the work is done.
     """
+    watched = activity.waiting("step", title) if rows else activity.waiting("copy", title, total)  # for `status`
+    with watched as wait, _display(title, total, shown, rows) as show:
+        yield lambda amount: (wait.advance(amount), show(amount))
+
+
+@contextlib.contextmanager
+def _display(title: str, total: int | Callable[[], int], shown: bool | None, rows: bool) -> Iterator[Advance]:
     on_terminal = bool(sys.stderr and sys.stderr.isatty())
     if not total or not (on_terminal if shown is None else shown):
         yield lambda size: None

@@ -189,9 +189,9 @@ def _sample(totals: list[_Activity]) -> Sample:
 
 def _rank_waits(total: _Activity, figures: RankFigures, last_output: float, now: float) -> Iterator[Wait]:
     oldest = {wait.kind: wait for wait in sorted(total.waits, key=lambda wait: -wait.since)}
-    if "data" not in oldest and figures.first_row and figures.limit and figures.share >= _NOTABLE_SHARE:
-        slow = Wait(kind="slow_data", subject=figures.limit.name, since=figures.first_row, share=figures.share)
-        oldest["slow_data"] = slow
+    if "data" not in oldest and figures.first_row and figures.share >= _NOTABLE_SHARE:
+        stage = figures.limit.name if figures.limit else ""
+        oldest["slow_data"] = Wait(kind="slow_data", subject=stage, since=figures.first_row, share=figures.share)
     for wait in (*oldest.values(), Wait(kind="silence", since=last_output)):
         if now >= wait.since + _NOTABLE_SECONDS.get(wait.kind, 0):
             yield wait

@@ -87,7 +87,9 @@ def _data(report: Report) -> Iterator[Child]:
     yield tag("p", text)
     rows = [
         (
-            tag("strong", stage.name, " (the limit)") if stage == data.limit else stage.name,
+            tag("span", tag("strong", stage.name), tag("span.faint", " · the limit"))
+            if stage == data.limit
+            else stage.name,
             stage.kind,
             f"{stage.rows:,}",
             f"{1000 * stage.seconds / stage.rows:,.3f}" if stage.rows else "",

@@ -49,7 +49,11 @@ _LIMITS: dict[VerdictKind, tuple[str, str]] = {
         "Move decoding and augmentation out of it, into `map` with built-in transforms. A source with `__getitem__` "
         "and `__len__` can also run on several `num_parallel_workers`; one that only yields cannot.",
     ),
-    "data": ("no stage has finished any rows", "The pipeline is starting, or its first rows are very slow to come."),
+    "data": (
+        "no stage accounts for it",
+        "The time went to starting iterators and handing rows over, so use larger batches and longer epochs; "
+        "or a stage was stuck, since its time counts only when it finishes rows.",
+    ),
 }
 _PHASES: dict[str, tuple[VerdictKind, str, str]] = {
     "queued": (
