@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from mslaunch.pipeline.audio.arguments import Count, NonNegative, Positive, Whole, check_arguments
+from mslaunch.pipeline.arguments import Count, NonNegative, Positive, Whole, check_arguments
 from mslaunch.pipeline.audio.enums import MelType, NormMode, NormType
 from mslaunch.pipeline.errors import PipelineWarning
 

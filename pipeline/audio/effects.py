@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from mslaunch.pipeline.audio.arguments import Count, Percent, Range
+from mslaunch.pipeline.arguments import Count, Percent, Range
 from mslaunch.pipeline.audio.enums import DensityFunction, Interpolation, Modulation
 from mslaunch.pipeline.audio.signals import AudioTransform, clip, scipy
 from mslaunch.pipeline.engine.randomness import Draws

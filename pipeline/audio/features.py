@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mslaunch.pipeline.audio.arguments import Count, Positive, Range, Whole
+from mslaunch.pipeline.arguments import Count, Positive, Range, Whole
 from mslaunch.pipeline.audio.enums import BorderType
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, fit_length, pad_time, scipy
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.audio.arguments import Count, Decibels, Fraction, Number, check_argument
+from mslaunch.pipeline.arguments import Count, Decibels, Fraction, Number, check_argument
 from mslaunch.pipeline.audio.signals import AudioTransform, clip, scipy
 from mslaunch.pipeline.checks import check_choice, check_type
 

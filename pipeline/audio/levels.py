@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from mslaunch.pipeline.audio.arguments import Count, Decibels, Number, Percent, Positive, Range, Whole, check_argument
+from mslaunch.pipeline.arguments import Count, Decibels, Number, Percent, Positive, Range, Whole, check_argument
 from mslaunch.pipeline.audio.enums import FadeShape, GainType, ScaleType
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, clip
 

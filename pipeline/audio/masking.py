@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
-from mslaunch.pipeline.audio.arguments import Count, Number, Range, Whole
+from mslaunch.pipeline.arguments import Count, Number, Range, Whole
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform
 from mslaunch.pipeline.engine.randomness import Draws
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.audio.arguments import Count, NonNegative, Positive, Whole
+from mslaunch.pipeline.arguments import Count, NonNegative, Positive, Whole
 from mslaunch.pipeline.audio.banks import check_band, linear_fbanks, melscale_fbanks
 from mslaunch.pipeline.audio.enums import BorderType, MelType, NormMode, NormType, WindowType
 from mslaunch.pipeline.audio.levels import AmplitudeToDB

@@ -1,13 +1,13 @@
 """What audio transforms have in common: checked arguments, and one array of floats as input."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
 
 from mslaunch.extras import require
-from mslaunch.pipeline.audio.arguments import check_argument
+from mslaunch.pipeline.arguments import check_fields
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import Transform, as_tuple
 
@@ -30,8 +30,7 @@ class AudioTransform(Transform):
     axes: ClassVar[tuple[str, ...]] = WAVEFORM
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            check_argument(f"{type(self).__name__}: {field.name}", getattr(self, field.name), field.type)
+        check_fields(self)
         self.check()
 
     def check(self) -> None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mslaunch.pipeline.audio.arguments import Count, NonNegative, Positive, Whole
+from mslaunch.pipeline.arguments import Count, NonNegative, Positive, Whole
 from mslaunch.pipeline.audio.enums import BorderType, WindowType
 from mslaunch.pipeline.audio.fourier import Framed, Frames, raised, swapped
 from mslaunch.pipeline.audio.signals import (

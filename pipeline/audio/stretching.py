@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mslaunch.pipeline.audio.arguments import LARGEST, Count, Fraction, Range
+from mslaunch.pipeline.arguments import LARGEST, Count, Fraction, Range
 from mslaunch.pipeline.audio.enums import ResampleMethod, WindowType
 from mslaunch.pipeline.audio.fourier import Framed, Frames
 from mslaunch.pipeline.audio.signals import (

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from mslaunch.pipeline.audio.arguments import Count, NonNegative, Number, Positive
+from mslaunch.pipeline.arguments import Count, NonNegative, Number, Positive
 from mslaunch.pipeline.audio.signals import AudioTransform, scipy
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_type
-from mslaunch.pipeline.engine.transform import Transform
-from mslaunch.pipeline.text.strings import NormalizeForm, compile_pattern, fold, one_string, strings
+from mslaunch.pipeline.arguments import Whole
+from mslaunch.pipeline.text.patterns import compile_pattern
+from mslaunch.pipeline.text.strings import NormalizeForm, TextTransform, fold, one_string, strings
 from mslaunch.pipeline.text.tokenizers import RegexTokenizer, with_spans
 from mslaunch.pipeline.text.vocabulary import Vocab
 
@@ -23,7 +23,7 @@ _ALONE = (
 
 
 @dataclass(frozen=True)
-class BasicTokenizer(Transform):
+class BasicTokenizer(TextTransform):
     """Offsets are those in the normalised text."""
 
     lower_case: bool = False
@@ -32,9 +32,6 @@ class BasicTokenizer(Transform):
     preserve_unused_token: bool = True
     with_offsets: bool = False
     _marks = cached_property(lambda self: [compile_pattern(p) for p in (r"\p{Mn}", r"[\p{Cc}\p{Cf}]")])
-
-    def __post_init__(self) -> None:
-        check_type("normalization_form", self.normalization_form, NormalizeForm)
 
     @cached_property
     def _splitter(self) -> RegexTokenizer:
@@ -53,16 +50,12 @@ class BasicTokenizer(Transform):
 
 
 @dataclass(frozen=True)
-class WordpieceTokenizer(Transform):
+class WordpieceTokenizer(TextTransform):
     vocab: Vocab
     suffix_indicator: str = "##"
-    max_bytes_per_token: int = 100
+    max_bytes_per_token: Whole = 100
     unknown_token: str = "[UNK]"
     with_offsets: bool = False
-
-    def __post_init__(self) -> None:
-        check_type("vocab", self.vocab, Vocab)
-        check_int("max_bytes_per_token", self.max_bytes_per_token)
 
     def _pieces(self, word: str) -> list[tuple[str, int]]:
         """Each piece and its bytes in `word`."""
@@ -85,6 +78,7 @@ class WordpieceTokenizer(Transform):
         return {}
 
     def apply(self, words: np.ndarray, starts: Any = None, limits: Any = None) -> Any:
+        self._check_axes(words, 0, 1)
         tokens, spans = [], []
         for index, word in enumerate(strings(words)):
             at = 0 if starts is None else int(starts[index])
@@ -99,19 +93,16 @@ class WordpieceTokenizer(Transform):
 
 
 @dataclass(frozen=True)
-class BertTokenizer(Transform):
+class BertTokenizer(TextTransform):
     vocab: Vocab
     suffix_indicator: str = "##"
-    max_bytes_per_token: int = 100
+    max_bytes_per_token: Whole = 100
     unknown_token: str = "[UNK]"
     lower_case: bool = False
     keep_whitespace: bool = False
     normalization_form: NormalizeForm = NormalizeForm.NONE
     preserve_unused_token: bool = True
     with_offsets: bool = False
-
-    def __post_init__(self) -> None:
-        _ = self._stages  # checks the arguments
 
     @cached_property
     def _stages(self) -> tuple[BasicTokenizer, WordpieceTokenizer]:

@@ -1,20 +1,28 @@
-"""Chinese word segmentation, from cppjieba's dictionary and model files."""
+"""Chinese word segmentation, from cppjieba's dictionary and model files.
 
+The `jieba` package weighs unknown characters and added words otherwise, and so cuts some sentences elsewhere.
+"""
+
+import math
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from itertools import groupby
 from typing import Any
 
-from mslaunch.extras import require
 from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.sources.formats import parse_lines
 from mslaunch.pipeline.sources.lines import bad_line, read_lines
 from mslaunch.pipeline.text.tokenizers import Tokenizer
 
-_STATES = "BEMS"  # a character begins, ends, is in the middle of, or is a whole word
+_NEVER = -3.14e100  # the model files' logarithm of 0
+_BREAK = re.compile(r"([ \t\n，。])")
+_RUN = re.compile(r"[A-Za-z][A-Za-z0-9]*|[0-9][0-9.]*|[\x00-\x7f]|([^\x00-\x7f]+)")
+_ENTRY = re.compile(r"\s*(\S+?)(?:\s+([0-9]+(?:\.[0-9]*)?)(?:\s+[^\s0-9]\S*)?|\s+[a-z]{1,4})?\s*")
+_OTHER_SEPARATOR = re.compile(r"[^0-9][,;，][0-9]")
 
 
 class JiebaMode(IntEnum):
@@ -23,73 +31,162 @@ class JiebaMode(IntEnum):
     HMM = 2
 
 
+def _entry(line: str) -> tuple[str, float]:
+    """A word and its frequency, which is 0 if it is not given. A part of speech may follow."""
+    if not (found := _ENTRY.fullmatch(line)) or (not found[2] and _OTHER_SEPARATOR.search(found[1])):
+        raise ValueError
+    return found[1], float(found[2] or 0)
+
+
+class Dictionary:
+    """Cuts a text into the words whose probabilities have the largest product."""
+
+    def __init__(self, url: str) -> None:
+        def counted(line: str) -> tuple[str, float]:
+            word, frequency = _entry(line)
+            if not frequency:
+                raise ValueError
+            return word, frequency
+
+        entries = list(parse_lines(url, read_lines(url), "a word, a space and its frequency, above 0", counted))
+        if not entries:
+            raise DataError(f"{url} holds no words. Each line needs a word, a space and its frequency.")
+        frequencies = sorted(frequency for _, frequency in entries)
+        self._total, self._median = sum(frequencies), frequencies[len(frequencies) // 2]
+        self._rarest = math.log(frequencies[0] / self._total)
+        self._weights: dict[str, float] = {}  # -inf for what only begins a word
+        for word, frequency in entries:
+            self.add(word, frequency)
+
+    def add(self, word: str, frequency: float | None) -> None:
+        self._weights[word] = math.log((frequency or self._median) / self._total)
+        for length in range(2, len(word)):
+            self._weights.setdefault(word[:length], -math.inf)
+
+    def cut(self, text: str) -> list[str]:
+        size, weight_of, rarest = len(text), self._weights.get, self._rarest
+        scores, ends, score = [0.0] * (size + 1), list(range(1, size + 1)), 0.0
+        for start in range(size - 1, -1, -1):
+            score += weight_of(text[start], rarest)
+            end = start + 2
+            while end <= size and (weight := weight_of(text[start:end])) is not None:
+                if weight + scores[end] > score:
+                    score, ends[start] = weight + scores[end], end
+                end += 1
+            scores[start] = score
+        words, start = [], 0
+        while start < size:
+            words.append(text[start : (start := ends[start])])
+        return words
+
+
+def _four_numbers(line: str) -> list[float]:
+    begin, end, middle, single = map(float, line.split())
+    return [begin, end, middle, single]
+
+
+def _characters(line: str) -> dict[str, float]:
+    pairs = [pair.split(":") for pair in line.strip().split(",")]
+    return {character: float(number) for (character,), number in pairs}
+
+
+class MarkovModel:
+    """Guesses for each character if it begins a word, ends one, is in the middle of one or is a single one."""
+
+    def __init__(self, url: str) -> None:
+        lines = [(number, line) for number, line in read_lines(url) if line.strip() and line.lstrip()[0] != "#"]
+        numbers = list(parse_lines(url, lines[:5], "four numbers of an HMM model", _four_numbers))
+        tables = list(parse_lines(url, lines[5:9], "character:number pairs with commas between", _characters))
+        if len(lines) != 9:
+            problem = f"an HMM model has 9 lines besides its comments, and this has {len(lines)}."
+            raise bad_line(url, lines[:10][-1][0] if lines else 1, problem)
+        self._start, *self._moves = numbers
+        self._emitted = {key: [table.get(key, _NEVER) for table in tables] for key in set().union(*tables)}
+
+    def cut(self, text: str) -> Iterator[str]:
+        for run in _RUN.finditer(text):
+            if run[1] and len(run[1]) > 1:
+                yield from self._likeliest(run[1])
+            else:
+                yield run[0]
+
+    def _likeliest(self, text: str) -> Iterator[str]:
+        """Viterbi's search. Each state has a score, and the ends of the words so far as a chain of (end, earlier)."""
+        unknown = [_NEVER] * 4
+        (_, b_e, b_m, _), (e_b, _, _, e_s), (_, m_e, m_m, _), (s_b, _, _, s_s) = self._moves
+        b, e, m, s = map(sum, zip(self._start, self._emitted.get(text[0], unknown), strict=True))
+        ends: Any = (None, (1, None), None, (1, None))
+        for end, character in enumerate(text[1:], 2):
+            (as_b, as_e, as_m, as_s), (b_ends, e_ends, m_ends, s_ends) = self._emitted.get(character, unknown), ends
+            # As in cppjieba, a state that cannot be reached follows the end of a word.
+            (b, to_b), (e, to_e), (m, to_m), (s, to_s) = (
+                _better(e + e_b + as_b, e_ends, s + s_b + as_b, s_ends, e_ends),
+                _better(b + b_e + as_e, b_ends, m + m_e + as_e, m_ends, e_ends),
+                _better(b + b_m + as_m, b_ends, m + m_m + as_m, m_ends, e_ends),
+                _better(e + e_s + as_s, e_ends, s + s_s + as_s, s_ends, e_ends),
+            )
+            ends = to_b, (end, to_e), to_m, (end, to_s)
+        chain, words = ends[1] if e >= s else ends[3], []
+        while chain:
+            end, chain = chain
+            words.append(text[chain[0] if chain else 0 : end])
+        return reversed(words)
+
+
+def _better(score: float, ends: Any, other: float, other_ends: Any, otherwise: Any) -> tuple[float, Any]:
+    if other > score:
+        score, ends = other, other_ends
+    return (score, ends) if score > _NEVER else (_NEVER, otherwise)
+
+
 @dataclass(frozen=True)
 class JiebaTokenizer(Tokenizer):
-    hmm_path: str
-    mp_path: str
+    """MP cuts by the dictionary and HMM by the model. MIX gives the model what the dictionary leaves as characters."""
+
+    hmm_path: Any
+    mp_path: Any
     mode: JiebaMode = JiebaMode.MIX
     with_offsets: bool = False
+    _model = cached_property(lambda self: MarkovModel(os.fspath(self.hmm_path)))
+    _dictionary = cached_property(lambda self: Dictionary(os.fspath(self.mp_path)))
 
-    def __post_init__(self) -> None:
-        check_type("JiebaTokenizer: mode", self.mode, JiebaMode)
+    def _check(self) -> None:
+        check_type("JiebaTokenizer: hmm_path", self.hmm_path, str, os.PathLike)
+        check_type("JiebaTokenizer: mp_path", self.mp_path, str, os.PathLike)
         _ = self._model, self._dictionary  # reports a bad file now
 
-    @cached_property
-    def _model(self) -> tuple[dict, dict, dict]:
-        """Log probabilities of starts, transitions and characters."""
-        rows = [line.strip() for _, line in read_lines(os.fspath(self.hmm_path)) if line.strip() and line[0] != "#"]
-        if len(rows) != 9:
-            raise ValueError(f"{self.hmm_path} is not an HMM model: expected 9 lines of numbers, found {len(rows)}")
-        start, *moves = (dict(zip(_STATES, map(float, row.split()), strict=True)) for row in rows[:5])
-        emitted = [{pair[0]: float(pair[2:]) for pair in row.split(",")} for row in rows[5:]]
-        return start, dict(zip(_STATES, moves, strict=True)), dict(zip(_STATES, emitted, strict=True))
+    def add_word(self, word: str, freq: int | None = None) -> None:
+        """Without `freq`, the word is as common as the dictionary's median one."""
+        check_type("JiebaTokenizer: word", word, str)
+        check_int("JiebaTokenizer: freq", 0 if freq is None else freq, 0, 2**32 - 1)
+        self._dictionary.add(word, freq)
 
-    @cached_property
-    def _dictionary(self) -> Any:
-        dictionary = require("jieba", "text").Tokenizer()
-        dictionary.initialized, dictionary.lock = True, None  # ours replaces its own, and a lock cannot be pickled
-        for number, line in read_lines(url := os.fspath(self.mp_path)):
-            if not (entry := re.match(r"(\S+)\s+([1-9]\d*)", line)):
-                raise bad_line(url, number, "expected a word, a space and its frequency")
-            dictionary.add_word(entry[1], int(entry[2]))
-        return dictionary
-
-    @cached_property
-    def _usual_frequency(self) -> int:
-        counts = sorted(filter(None, self._dictionary.FREQ.values()))
-        return counts[len(counts) // 2]
-
-    def add_word(self, word: str, freq: int | None = None) -> "JiebaTokenizer":
-        check_int("JiebaTokenizer: freq", freq or 0)
-        self._dictionary.add_word(word, freq or self._usual_frequency)
-        return self
-
-    def add_dict(self, user_dict: Any) -> "JiebaTokenizer":
-        if not isinstance(user_dict, dict):
-            entries = (line.split() for _, line in read_lines(os.fspath(user_dict)) if line.strip())
-            user_dict = {word: int(rest[0]) if rest else None for word, *rest in entries}
-        for word, freq in user_dict.items():
-            self.add_word(word, freq)
-        return self
+    def add_dict(self, user_dict: Any) -> None:
+        """A dict of frequencies, or a file with a word a line, which its frequency and part of speech may follow."""
+        check_type("JiebaTokenizer: user_dict", user_dict, dict, str, os.PathLike)
+        if isinstance(user_dict, dict):
+            for word, freq in user_dict.items():
+                self.add_word(word, freq)
+            return
+        url, expected = os.fspath(user_dict), "a word, which a space and its frequency may follow"
+        for word, frequency in list(parse_lines(url, read_lines(url), expected, _entry)):
+            self._dictionary.add(word, frequency)
 
     def split(self, text: str) -> list[str]:
-        cut = self._guess if self.mode == JiebaMode.HMM else self._look_up
-        return [word for part in re.split(r"([ \t\n，。])", text) if part for word in cut(part)]
+        cut = (self._mixed, self._dictionary.cut, self._model.cut)[self.mode]
+        words: list[str] = []
+        for part in _BREAK.split(text):
+            words += cut(part) if len(part) > 1 else part
+        return words
 
-    def _look_up(self, text: str) -> Iterable[str]:
-        route: dict = {}
-        self._dictionary.calc(text, self._dictionary.get_DAG(text), route)
-        words, at = [], 0
-        while at < len(text):
-            words.append(text[at : (at := route[at][1] + 1)])
-        for unknown, run in groupby(words, lambda word: len(word) == 1 and self.mode == JiebaMode.MIX):
-            found = list(run)
-            yield from self._guess("".join(found)) if unknown else found
-
-    def _guess(self, text: str) -> Iterable[str]:
-        for part in re.findall(r"[A-Za-z][A-Za-z0-9]*|[0-9][0-9.]*|[\x00-\x7f]|[^\x00-\x7f]+", text):
-            if part.isascii() or len(part) == 1:
-                yield part
+    def _mixed(self, text: str) -> list[str]:
+        words: list[str] = []
+        loose = ""
+        for word in [*self._dictionary.cut(text), ""]:
+            if len(word) == 1:
+                loose += word
             else:
-                _, states = require("jieba.finalseg", "text").viterbi(part, _STATES, *self._model)
-                yield from (part[word.start() : word.end()] for word in re.finditer("[BM]*[ES]", "".join(states)))
+                words += self._model.cut(loose) if len(loose) > 1 else loose
+                words.append(word)
+                loose = ""
+        return words[:-1]

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from mslaunch.extras import require
-from mslaunch.pipeline.checks import check_type
-from mslaunch.pipeline.engine.transform import Transform
+from mslaunch.pipeline.checks import check_int, check_number, check_type
+from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.sources.lines import read_lines
-from mslaunch.pipeline.text.strings import one_string
+from mslaunch.pipeline.text.strings import TextTransform, one_string
 from mslaunch.pipeline.text.vocabulary import texts_of
 from mslaunch.storage import files, urls
 
@@ -67,6 +67,7 @@ class SentencePieceVocab:
 
     @classmethod
     def save_model(cls, vocab: "SentencePieceVocab", path: str, filename: str) -> None:
+        check_type("save_model: vocab", vocab, SentencePieceVocab)
         files.write_bytes(urls.join(os.fspath(path), filename), vocab._model)
 
     @classmethod
@@ -74,6 +75,9 @@ class SentencePieceVocab:
         cls, lines: Iterable[str], size: int, coverage: float, kind: SentencePieceModel, params: dict
     ) -> "SentencePieceVocab":
         check_type("SentencePieceVocab: model_type", kind, SentencePieceModel)
+        check_int("SentencePieceVocab: vocab_size", size, 1)
+        check_number("SentencePieceVocab: character_coverage", coverage, 0.98, 1)
+        check_type("SentencePieceVocab: params", params, dict)
         options = {
             "vocab_size": size,
             "character_coverage": coverage,
@@ -81,31 +85,42 @@ class SentencePieceVocab:
             "minloglevel": 1,
         }
         options |= {key.lstrip("-"): value for key, value in params.items()}
-        vocab, model = cls(), io.BytesIO()
-        # Read first: the trainer would hide an error in reading behind its own.
-        require("sentencepiece", "text").SentencePieceTrainer.train(
-            sentence_iterator=iter(list(lines)), model_writer=model, **options
-        )
+        options.pop("model_prefix", None)  # only `save_model` writes
+        vocab, model, trainer = cls(), io.BytesIO(), require("sentencepiece", "text").SentencePieceTrainer
+        sentences = list(lines)  # the trainer would hide an error in reading behind its own
+        try:
+            trainer.train(sentence_iterator=iter(sentences), model_writer=model, **options)
+        except (RuntimeError, OSError) as error:
+            raise DataError(f"SentencePiece could not train on these {len(sentences)} sentences: {error}") from None
         vocab._model = model.getvalue()
         return vocab
 
 
 @dataclass(frozen=True)
-class SentencePieceTokenizer(Transform):
+class SentencePieceTokenizer(TextTransform):
+    """`mode` is a `SentencePieceVocab`, or the path or URL of a model."""
+
     mode: Any
     out_type: SPieceTokenizerOutType
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         check_type("SentencePieceTokenizer: mode", self.mode, str, os.PathLike, SentencePieceVocab)
-        check_type("SentencePieceTokenizer: out_type", self.out_type, SPieceTokenizerOutType)
         _ = self._processor  # reports a bad model now
 
     @cached_property
     def _processor(self) -> Any:
-        model = (
-            self.mode._model if isinstance(self.mode, SentencePieceVocab) else files.read_bytes(os.fspath(self.mode))
-        )
-        return require("sentencepiece", "text").SentencePieceProcessor(model_proto=model)
+        trained = isinstance(self.mode, SentencePieceVocab)
+        model = self.mode._model if trained else files.read_bytes(os.fspath(self.mode))
+        processor = require("sentencepiece", "text").SentencePieceProcessor()
+        try:
+            processor.LoadFromSerializedProto(model)
+        except RuntimeError:
+            raise DataError(
+                "This SentencePieceVocab is empty. Make it with from_file or from_dataset."
+                if trained
+                else f"{self.mode} is not a whole SentencePiece model. Give the .model file, not the .vocab file."
+            ) from None
+        return processor
 
     def apply(self, array: np.ndarray) -> np.ndarray:
         pieces = self._processor.encode(one_string(array), out_type=int if self.out_type else str)

@@ -2,79 +2,80 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated, Any
 
 import numpy as np
 
+from mslaunch.pipeline.arguments import Count, Range, Whole
 from mslaunch.pipeline.checks import check_int, check_type
-from mslaunch.pipeline.engine.transform import Transform
-from mslaunch.pipeline.text.strings import strings, to_str
+from mslaunch.pipeline.text.strings import TextTransform, strings
 
 
 @dataclass(frozen=True)
-class AddToken(Transform):
+class AddToken(TextTransform):
     token: str
     begin: bool = True
 
-    def __post_init__(self) -> None:
-        check_type("AddToken: token", self.token, str)
-
     def apply(self, tokens: np.ndarray) -> np.ndarray:
+        self._check_axes(tokens, 1, 2)
+        if tokens.dtype.kind != "U":
+            tokens = np.array(strings(tokens), str).reshape(tokens.shape)
         added = np.full((*tokens.shape[:-1], 1), self.token)
-        return np.concatenate((added, to_str(tokens)) if self.begin else (to_str(tokens), added), -1)
+        return np.concatenate((added, tokens) if self.begin else (tokens, added), -1)
 
 
 @dataclass(frozen=True)
-class Truncate(Transform):
-    max_seq_len: int
-
-    def __post_init__(self) -> None:
-        check_int("Truncate: max_seq_len", self.max_seq_len, 1)
+class Truncate(TextTransform):
+    max_seq_len: Count
 
     def apply(self, tokens: np.ndarray) -> np.ndarray:
+        self._check_axes(tokens, 1, 2)
         return tokens[..., : self.max_seq_len]
 
 
 @dataclass(frozen=True)
-class TruncateSequencePair(Transform):
-    max_length: int
-
-    def __post_init__(self) -> None:
-        check_int("TruncateSequencePair: max_length", self.max_length)
+class TruncateSequencePair(TextTransform):
+    max_length: Whole
 
     def apply(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        self._check_axes(first, 1)
+        self._check_axes(second, 1)
         first = first[: max((self.max_length + 1) // 2, self.max_length - len(second))]
         return first, second[: self.max_length - len(first)]
 
 
 @dataclass(frozen=True)
-class SlidingWindow(Transform):
-    width: int
-    axis: int = 0
-
-    def __post_init__(self) -> None:
-        check_int("SlidingWindow: width", self.width, 1)
-        check_int("SlidingWindow: axis", self.axis, -1, 0)
+class SlidingWindow(TextTransform):
+    width: Count
+    axis: Annotated[int, Range(-1, 0)] = 0
 
     def apply(self, tokens: np.ndarray) -> np.ndarray:
-        if tokens.ndim != 1:
-            raise ValueError(f"SlidingWindow takes one axis, got shape {tokens.shape}")
+        self._check_axes(tokens, 1)
         count = len(tokens) - self.width + 1
         return tokens[np.arange(count)[:, None] + np.arange(self.width)] if count > 0 else tokens[:0]
 
 
 @dataclass(frozen=True)
-class Ngram(Transform):
-    n: int | list[int]
-    left_pad: tuple[str, int] = ("", 0)
-    right_pad: tuple[str, int] = ("", 0)
-    separator: str = " "
-    _sizes = cached_property(lambda self: self.n if isinstance(self.n, list) else [self.n])
+class Ngram(TextTransform):
+    """`n` is a length or a list of them. A pad is a token and how often it is added."""
 
-    def __post_init__(self) -> None:
+    n: Any
+    left_pad: tuple = ("", 0)
+    right_pad: tuple = ("", 0)
+    separator: str = " "
+    _sizes = cached_property(lambda self: self.n if isinstance(self.n, list) and self.n else [self.n])
+
+    def _check(self) -> None:
         for size in self._sizes:
             check_int("Ngram: n", size, 1)
+        for name, pad in ("left_pad", self.left_pad), ("right_pad", self.right_pad):
+            if len(pad) != 2:
+                raise ValueError(f"Ngram: {name} must be (token, count), got {pad}")
+            check_type(f"Ngram: the token of {name}", pad[0], str)
+            check_int(f"Ngram: the count of {name}", pad[1])
 
     def apply(self, tokens: np.ndarray) -> np.ndarray:
+        self._check_axes(tokens, 1)
         grams: list[str] = []
         for size in self._sizes:
             left, right = ([pad] * min(width, size - 1) for pad, width in (self.left_pad, self.right_pad))

@@ -9,10 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.extras import require
+from mslaunch.pipeline.arguments import check_fields
 from mslaunch.pipeline.checks import check_type
 from mslaunch.pipeline.dtypes import numpy_dtype
 from mslaunch.pipeline.engine.transform import Transform
+from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.text.patterns import compile_pattern, compile_replacement
+
+# Unicode's Default_Ignorable_Code_Point, which `unicodedata` does not tell.
+_INVISIBLE = re.compile(
+    r"[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164"
+    r"\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
+_WHOLE_NUMBER = re.compile(r"\s*([+-]?\d+)(?:\.0*)?\s*", re.ASCII)
 
 
 class NormalizeForm(IntEnum):
@@ -26,7 +35,26 @@ class NormalizeForm(IntEnum):
         return unicodedata.normalize(self.name, text) if self else text  # type: ignore[arg-type]
 
 
+class TextTransform(Transform):
+    """Its fields are checked against their annotations."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self._check()
+
+    def _check(self) -> None:
+        """What the annotations cannot say."""
+
+    def _check_axes(self, array: np.ndarray, *counts: int) -> None:
+        if array.ndim not in counts:
+            raise DataError(
+                f"{type(self).__name__} takes {' or '.join(map(str, counts))} axes, got shape {array.shape}. "
+                "Put it after the tokenizer and before batch."
+            )
+
+
 def to_str(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:
+    """Text passes unchanged: scripts for MindSpore 1.x, whose text was bytes, call this on every string column."""
     check_type("to_str: array", array, np.ndarray)
     return array if array.dtype.kind == "U" else np.char.decode(array, encoding)
 
@@ -38,29 +66,30 @@ def to_bytes(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:
 
 def strings(array: np.ndarray) -> list[str]:
     if array.dtype.kind not in "US" and array.size:
-        raise TypeError(f"Expected text, got {array.dtype}. Check input_columns.")
+        raise DataError(f"Expected text, got {array.dtype}. Check input_columns.")
     return (to_str(array) if array.dtype.kind == "S" else array).ravel().tolist()
 
 
 def one_string(array: np.ndarray) -> str:
     if array.ndim:
-        raise ValueError(f"A tokenizer takes one string, got shape {array.shape}. Tokenize before batching.")
+        raise DataError(f"A tokenizer takes one string, got shape {array.shape}. Tokenize before batching.")
     return strings(array)[0]
 
 
-def compile_pattern(pattern: str) -> Any:
-    regex = require("regex", "text")
-    try:
-        return regex.compile(pattern)
-    except regex.error as error:
-        raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
-
-
 def fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    """Unicode's NFKC_Casefold."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).casefold()))
 
 
-class Rewriter(Transform):
+def number_type(name: str, data_type: Any, kinds: str) -> np.dtype:
+    if (dtype := numpy_dtype(name, data_type)).kind not in kinds:
+        raise TypeError(f"{name} must be a number type, got {data_type}")
+    return dtype
+
+
+class Rewriter(TextTransform):
     def rewrite(self, text: str) -> str:
         raise NotImplementedError
 
@@ -78,50 +107,56 @@ class CaseFold(Rewriter):
 class NormalizeUTF8(Rewriter):
     normalize_form: NormalizeForm = NormalizeForm.NFKC
 
-    def __post_init__(self) -> None:
-        check_type("NormalizeUTF8: normalize_form", self.normalize_form, NormalizeForm)
-
     def rewrite(self, text: str) -> str:
         return self.normalize_form.normalize(text)
 
 
 @dataclass(frozen=True)
 class RegexReplace(Rewriter):
-    """`replace` names groups as ICU does: `$1`."""
+    """`replace` names groups as ICU does: `$1` or `${name}`."""
 
     pattern: str
     replace: str
     replace_all: bool = True
     _pattern = cached_property(lambda self: compile_pattern(self.pattern))
+    _template = cached_property(lambda self: compile_replacement(self.replace, self._pattern))
 
-    def __post_init__(self) -> None:
-        check_type("RegexReplace: replace", self.replace, str)
+    def _check(self) -> None:
         self.rewrite("")
-
-    @cached_property
-    def _template(self) -> str:
-        return re.sub(r"\\(.)|\$(\d)", lambda m: rf"\g<{m[2]}>" if m[2] else m[1].replace("\\", r"\\"), self.replace)
 
     def rewrite(self, text: str) -> str:
         return self._pattern.sub(self._template, text, count=0 if self.replace_all else 1)
 
 
 @dataclass(frozen=True)
-class ToNumber(Transform):
-    data_type: Any
-    _dtype = cached_property(lambda self: numpy_dtype("ToNumber: data_type", self.data_type))
+class ToNumber(TextTransform):
+    """The whole string must be the number: "1.9" is no integer, and "1,5" no number."""
 
-    def __post_init__(self) -> None:
-        if self._dtype.kind not in "iuf":
-            raise TypeError(f"ToNumber: data_type must be a number type, got {self.data_type}")
+    data_type: Any
+    _dtype = cached_property(lambda self: number_type("ToNumber: data_type", self.data_type, "iuf"))
+
+    def _check(self) -> None:
+        _ = self._limits
+
+    @cached_property
+    def _limits(self) -> tuple[float, float]:
+        if self._dtype.kind == "f":
+            return float(np.finfo(self._dtype).min), float(np.finfo(self._dtype).max)
+        return np.iinfo(self._dtype).min, np.iinfo(self._dtype).max
+
+    def _number(self, text: str) -> float:
+        try:
+            if self._dtype.kind != "f" and (whole := _WHOLE_NUMBER.fullmatch(text)):
+                number: float = int(whole[1])
+            elif self._dtype.kind == "f" and text.isascii() and "_" not in text:
+                number = float(text)
+            else:
+                raise ValueError
+        except ValueError:
+            raise DataError(f"ToNumber: {text!r:.80} is not a number of the type {self._dtype}.") from None
+        if number < self._limits[0] or number > self._limits[1]:
+            raise DataError(f"ToNumber: {text!r:.80} does not fit {self._dtype}. Choose a wider data_type.")
+        return number
 
     def apply(self, array: np.ndarray) -> np.ndarray:
-        kind = self._dtype
-        numbers = list(map(float if kind.kind == "f" else int, strings(array)))
-        if (
-            kind.kind != "f"
-            and numbers
-            and not np.iinfo(kind).min <= min(numbers) <= max(numbers) <= np.iinfo(kind).max
-        ):
-            raise ValueError(f"ToNumber: {array} does not fit {kind}. Choose a wider data_type.")
-        return np.array(numbers, kind).reshape(array.shape)
+        return np.array(list(map(self._number, strings(array))), self._dtype).reshape(array.shape)

@@ -1,6 +1,7 @@
 """Splitting a string into tokens. Offsets count UTF-8 bytes."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -10,30 +11,41 @@ import numpy as np
 from mslaunch.extras import require
 from mslaunch.pipeline.checks import check_callable
 from mslaunch.pipeline.engine.transform import Transform
-from mslaunch.pipeline.text.strings import compile_pattern, one_string
+from mslaunch.pipeline.text.patterns import compile_pattern
+from mslaunch.pipeline.text.strings import TextTransform, one_string
+
+_WORD = re.compile(r"[\S\x1c-\x1f]+")  # Python alone counts these four as white space
 
 
-class Tokenizer(Transform):
+class Tokenizer(TextTransform):
     with_offsets: bool
 
     def split(self, text: str) -> list[str]:
         """Parts of `text`, in order."""
         raise NotImplementedError
 
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where those parts lie, in characters. This holds as long as only white space is left out."""
+        end = 0
+        for token in self.split(text):
+            yield (start := text.index(token, end)), (end := start + len(token))
+
     def apply(self, array: np.ndarray) -> Any:
-        tokens = self.split(text := one_string(array)) or [""]
+        text = one_string(array)
         if not self.with_offsets:
-            return np.array(tokens, str)
-        encoded, spans, end = text.encode(), [], 0
-        for token in map(str.encode, tokens):
-            start = encoded.index(token, end)
-            spans.append((start, end := start + len(token)))
-        return with_spans(tokens, spans)
+            return np.array(self.split(text) or [""], str)
+        spans = list(self.spans(text))
+        tokens, starts, limits = with_spans([text[start:end] for start, end in spans], spans)
+        if text.isascii():
+            return tokens, starts, limits
+        begins_character = np.frombuffer(f"{text}.".encode(), np.uint8) & 0xC0 != 0x80
+        places = np.flatnonzero(begins_character).astype(np.uint32)
+        return tokens, places[starts], places[limits]
 
 
 @lru_cache(1 << 15)
 def _script(character: str) -> str | None:
-    return None if character.isspace() else require("fontTools.unicodedata", "text").script(character)
+    return require("fontTools.unicodedata", "text").script(character) if _WORD.match(character) else None
 
 
 def with_spans(tokens: list[str], spans: list[tuple[int, int]]) -> tuple[np.ndarray, ...]:
@@ -45,7 +57,7 @@ class WhitespaceTokenizer(Tokenizer):
     with_offsets: bool = False
 
     def split(self, text: str) -> list[str]:
-        return text.split()
+        return _WORD.findall(text)
 
 
 @dataclass(frozen=True)
@@ -80,16 +92,25 @@ class RegexTokenizer(Tokenizer):
         lambda self: [compile_pattern(p) for p in (self.delim_pattern, self.keep_delim_pattern)]
     )
 
-    def __post_init__(self) -> None:
+    def _check(self) -> None:
         self.split("")
 
     def split(self, text: str) -> list[str]:
-        tokens: list[str] = []
+        if not self.keep_delim_pattern and not self._patterns[0].groups:
+            return list(filter(None, self._patterns[0].split(text)))
+        return [text[start:end] for start, end in self.spans(text)]
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
         (delimiter, kept), end = self._patterns, 0
         for match in delimiter.finditer(text):
-            tokens += text[end : match.start()], match[0] if kept.fullmatch(match[0]) else ""
-            end = match.end()
-        return list(filter(None, [*tokens, text[end:]]))
+            start, stop = match.span()
+            if end < start:
+                yield end, start
+            if start < stop and kept.fullmatch(text[start:stop]):
+                yield start, stop
+            end = stop
+        if end < len(text):
+            yield end, len(text)
 
 
 @dataclass(frozen=True)
@@ -104,4 +125,7 @@ class PythonTokenizer(Transform):
         return True
 
     def apply(self, array: np.ndarray) -> np.ndarray:
-        return np.array(self.tokenizer(one_string(array)))
+        tokens = self.tokenizer(one_string(array))
+        if isinstance(tokens, Iterator):
+            tokens = list(tokens)
+        return np.array(tokens) if len(tokens) else np.array([], str)

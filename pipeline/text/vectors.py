@@ -1,42 +1,70 @@
 """Pretrained word vectors."""
 
 import os
+import string
+from array import array as packed
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_type
-from mslaunch.pipeline.engine.transform import Transform
+from mslaunch.pipeline.checks import check_int, check_number, check_type
+from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.sources.lines import bad_line, read_lines
-from mslaunch.pipeline.text.strings import strings
+from mslaunch.pipeline.text.strings import TextTransform, strings
+
+_LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def _is_number(cell: bytes) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True
 
 
 class Vectors:
     def __init__(self) -> None:
-        self._table: dict[str, np.ndarray] = {}
-        self._width = 0
+        self._rows: dict[str, int] = {}
+        self._table = np.empty((0, 0), np.float32)
 
     @classmethod
     def from_file(cls, file_path: str, max_vectors: int | None = None) -> "Vectors":
-        vectors, url = cls(), os.fspath(file_path)
-        rows = ((number, line.rstrip().split(" ")) for number, line in read_lines(url))
-        # fastText's first line holds the count and the width.
-        for number, (word, *values) in islice((r for r in rows if r[0] > 1 or len(r[1]) > 2), max_vectors or None):
-            vectors._width = vectors._width or len(values)
+        """A word and its numbers a line. A first line of two integers, as fastText writes, gives count and width."""
+        check_type(f"{cls.__name__}: file_path", file_path, str, os.PathLike)
+        check_int(f"{cls.__name__}: max_vectors", most := 0 if max_vectors is None else max_vectors)
+        vectors, url, numbers, width, count = cls(), os.fspath(file_path), packed("f"), 0, 0
+        for number, line in read_lines(url):
+            if not (cells := line.encode().split()):  # as bytes, since a word may be a no-break space
+                continue
+            if not width and len(cells) == 2 and b"".join(cells).isdigit():
+                width = int(cells[1])
+                continue
+            width = width or len(cells) - 1
+            word, values = cells[: -width or None], cells[-width:]
             try:
-                vectors._table.setdefault(word, np.array(values, np.float32).reshape(vectors._width))
+                # Some of GloVe's words hold spaces, but none ends in a number.
+                if not width or not word or (len(word) > 1 and _is_number(word[-1])):
+                    raise ValueError
+                numbers.extend(map(float, values))
             except ValueError:
-                raise bad_line(
-                    url, number, f"expected a word and {vectors._width} numbers, with spaces between"
-                ) from None
-        if not vectors._width:
-            raise ValueError(f"{url} holds no vectors. Each line needs a word and its numbers, with spaces between.")
+                expected = f"a word and {width if count else 'its'} numbers, with spaces between and decimal points"
+                raise bad_line(url, number, f"expected {expected}, found {line!r:.80}") from None
+            vectors._rows.setdefault(b" ".join(word).decode(), count)
+            if (count := count + 1) == most:
+                break
+        if not count:
+            raise DataError(f"{url} holds no vectors. Each line needs a word and its numbers, with spaces between.")
+        vectors._table = np.frombuffer(numbers, np.float32).reshape(count, width)
         return vectors
 
-    def _find(self, word: str) -> np.ndarray | None:
-        return self._table.get(word)
+    def _look_up(self, words: list[str], unknown: np.ndarray) -> np.ndarray:
+        rows = np.array([self._rows.get(word, -1) for word in words], np.intp)
+        found = self._table[rows]
+        found[rows < 0] = unknown
+        return found
 
 
 class GloVe(Vectors):
@@ -50,30 +78,40 @@ class FastText(Vectors):
 class CharNGram(Vectors):
     """A word's vector is the mean of those of its 2-, 3- and 4-grams."""
 
-    def _find(self, word: str) -> np.ndarray | None:
-        marks = ["#BEGIN#", *word, "#END#"]
-        keys = (f"{n}gram-{''.join(marks[at : at + n])}" for n in (2, 3, 4) for at in range(len(marks) - n + 1))
-        found = [self._table[key] for key in keys if key in self._table]
-        return np.add.reduce(found) / len(found) if found else None
+    def _look_up(self, words: list[str], unknown: np.ndarray) -> np.ndarray:
+        found = np.tile(unknown, (len(words), 1))
+        for vector, word in zip(found, words, strict=True):
+            marks = ["#BEGIN#", *word, "#END#"]
+            keys = (f"{n}gram-{''.join(marks[at : at + n])}" for n in (2, 3, 4) for at in range(len(marks) - n + 1))
+            if rows := [self._rows[key] for key in keys if key in self._rows]:
+                vector[:] = np.add.reduce(self._table[rows]) / len(rows)
+        return found
 
 
 @dataclass(frozen=True)
-class ToVectors(Transform):
+class ToVectors(TextTransform):
+    """As in MindSpore, `lower_case_backup` looks up only the word with A to Z in lower case."""
+
     vectors: Vectors
     unk_init: Any = None
     lower_case_backup: bool = False
 
-    def __post_init__(self) -> None:
-        check_type("ToVectors: vectors", self.vectors, Vectors)
-        if self.unk_init and len(self.unk_init) != self.vectors._width:
-            raise ValueError(f"ToVectors: unk_init must have {self.vectors._width} numbers")
+    def _check(self) -> None:
+        if not (width := self.vectors._table.shape[1]):
+            raise ValueError("ToVectors: these vectors are empty. Make them with from_file.")
+        check_type("ToVectors: unk_init", self.unk_init, list, tuple, type(None))
+        for number in self.unk_init or ():
+            check_number("ToVectors: each of unk_init", number)
+        if len(self._unknown) != width:
+            raise ValueError(f"ToVectors: unk_init must have {width} numbers, got {len(self._unknown)}")
 
-    def _vector(self, word: str) -> Any:
-        found = self.vectors._find(word)
-        if found is None and self.lower_case_backup:
-            found = self.vectors._find(word.lower())
-        return (self.unk_init or np.zeros(self.vectors._width)) if found is None else found
+    @cached_property
+    def _unknown(self) -> np.ndarray:
+        return np.array(self.unk_init or [0] * self.vectors._table.shape[1], np.float32)
 
     def apply(self, array: np.ndarray) -> np.ndarray:
-        rows = np.array([self._vector(word) for word in strings(array)], np.float32)
-        return rows[0] if len(rows) == 1 else rows.reshape(-1, self.vectors._width)
+        words = strings(array)
+        if self.lower_case_backup:
+            words = [word.lower() if word.isascii() else word.translate(_LOWER_ASCII) for word in words]
+        rows = self.vectors._look_up(words, self._unknown)
+        return rows[0] if len(rows) == 1 else rows

@@ -56,7 +56,7 @@ def check_scalar(name: str, value: Any) -> None:
 
 def cast_like(name: str, scalar: Scalar, array: np.ndarray) -> np.ndarray:
     """`scalar` in the array's type. A string keeps its length."""
-    value = np.asarray(scalar)
+    value = np.asarray(scalar.decode() if isinstance(scalar, bytes) and array.dtype.kind == "U" else scalar)
     if value.dtype.kind in "SU" or array.dtype.kind in "SU":
         if value.dtype.kind != array.dtype.kind:
             raise TypeError(f"{name}: {scalar!r} does not go with a column of {array.dtype}")

@@ -62,6 +62,8 @@ class Concatenate(Transform):
 
     def apply(self, *values: np.ndarray) -> np.ndarray:
         parts = [part for part in (self.prepend, *values, self.append) if part is not None]
+        if values and values[0].dtype.kind == "U":  # scripts for MindSpore 1.x give text as bytes
+            parts = [np.char.decode(part, "utf8") if part.dtype.kind == "S" else part for part in parts]
         types = {part.dtype.kind if part.dtype.kind in "SU" else part.dtype for part in parts}
         if len(types) > 1 or any(part.ndim != 1 for part in parts):
             found = ", ".join(f"{part.dtype} {part.shape}" for part in parts)

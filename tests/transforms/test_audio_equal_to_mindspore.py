@@ -1,7 +1,6 @@
 """With UPDATE_DOCS=1, the last test rewrites the table in docs/audio.md from the cases."""
 
 import builtins
-import os
 from enum import EnumMeta
 
 import numpy as np
@@ -9,14 +8,11 @@ import pytest
 
 from mslaunch.pipeline import audio
 from mslaunch.pipeline.engine.randomness import Draws
-from support import ROOT
 from support import transform_oracle as oracle
 from support.audio_cases import DISTRIBUTIONS, MATRICES, SAMPLES, SUMS, VALUES
+from support.docs_tables import assert_coverage_is_current
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some of .* mel filters")
-
-PAGE = ROOT / "docs/audio.md"
-HEADER = "| Compared with MindSpore 2.10 | Names |\n|---|---|\n"
 
 
 @pytest.fixture
@@ -108,8 +104,4 @@ def test_every_public_name_is_covered():
 
 
 def test_the_docs_table_is_up_to_date():
-    rows = (f"| {check} | {', '.join(f'`{n}`' for n in sorted(names))} |\n" for check, names in coverage().items())
-    expected = PAGE.read_text("utf-8").partition(HEADER)[0] + HEADER + "".join(rows)
-    if os.environ.get("UPDATE_DOCS"):
-        PAGE.write_text(expected, "utf-8")
-    assert PAGE.read_text("utf-8") == expected
+    assert_coverage_is_current("audio.md", coverage())

@@ -1,14 +1,10 @@
 """The table in docs/transforms.md is made from the cases. With UPDATE_DOCS=1 this test rewrites it."""
 
-import os
 from enum import EnumMeta
 
 from mslaunch.pipeline import transforms, utils, vision
-from support import ROOT
+from support.docs_tables import assert_coverage_is_current
 from support.transform_cases import DISTRIBUTIONS, OUTCOMES, VALUES
-
-PAGE = ROOT / "docs/transforms.md"
-HEADER = "| Compared with MindSpore 2.10 | Names |\n|---|---|\n"
 
 # Compared in test_files.py.
 FILES = {
@@ -36,10 +32,4 @@ def test_every_public_name_is_covered():
 
 
 def test_the_docs_table_is_up_to_date():
-    rows = (
-        f"| {check} | {', '.join(f'`{name}`' for name in sorted(names))} |\n" for check, names in coverage().items()
-    )
-    expected = PAGE.read_text("utf-8").partition(HEADER)[0] + HEADER + "".join(rows)
-    if os.environ.get("UPDATE_DOCS"):
-        PAGE.write_text(expected, "utf-8")
-    assert PAGE.read_text("utf-8") == expected
+    assert_coverage_is_current("transforms.md", coverage())

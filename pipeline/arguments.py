@@ -1,5 +1,6 @@
 """Argument types that carry their ranges, so that a transform's fields say all that is checked of each."""
 
+from dataclasses import fields
 from numbers import Real
 from types import NoneType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
@@ -42,3 +43,8 @@ def check_argument(name: str, value: Any, hint: Any) -> None:
 def check_arguments(function: Any, **values: Any) -> None:
     for name, value in values.items():
         check_argument(f"{function.__name__}: {name}", value, function.__annotations__[name])
+
+
+def check_fields(transform: Any) -> None:
+    for field in fields(transform):
+        check_argument(f"{type(transform).__name__}: {field.name}", getattr(transform, field.name), field.type)
