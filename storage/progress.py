@@ -24,7 +24,12 @@ def progress_bar(
     """
     watched = activity.waiting("step", title) if rows else activity.waiting("copy", title, total)  # for `status`
     with watched as wait, _display(title, total, shown, rows) as show:
-        yield lambda amount: (wait.advance(amount), show(amount))
+
+        def advance(amount: int) -> None:
+            wait.advance(amount)
+            show(amount)
+
+        yield advance
 
 
 @contextlib.contextmanager

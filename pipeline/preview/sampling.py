@@ -49,8 +49,12 @@ class _Sparse(Read):
 
     def origin(self, run: Run) -> Origin:
         origin = self.whole.origin(run)
-        run.keep(_Sparse, dict)[id(origin)] = self
+        _reads_by_origin(run)[id(origin)] = self
         return origin
+
+
+def _reads_by_origin(run: Run) -> dict[int, Read]:
+    return run.keep(_Sparse, dict)
 
 
 def harmless_part(plan: Node) -> tuple[Node | None, Node | None]:
@@ -100,9 +104,9 @@ def _cut(ticket: Tickets, most: int) -> tuple[Tickets, list[list[Tickets]], int]
     """One ticket, with at most `most` rows behind it; each row's tickets at its sources; how often it was batched."""
     cargo = ticket.cargo[0]
     if isinstance(cargo, Tickets):
-        kept, rows = [], list[list[Tickets]]()
+        kept, rows = list[Tickets](), list[list[Tickets]]()
         while len(kept) < len(cargo) and len(rows) < most:
-            # Batches of batches must stay of one size.
+            # Not `most - len(rows)`: batches within a batch must stay of one size.
             inner, found, depth = _cut(cargo[len(kept) : len(kept) + 1], most)
             kept.append(inner)
             rows += found
@@ -136,7 +140,7 @@ def _share(value: Any, depth: int, number: int, rows: int) -> Any:
 
 def _stored(run: Run, leaf: Tickets) -> Stored:
     recipe = leaf.recipes[0]
-    read: Read = run.keep(_Sparse, dict)[id(recipe.origin)]
+    read = _reads_by_origin(run)[id(recipe.origin)]
     bare = Tickets.of(Recipe(recipe.origin, recipe.describe), leaf.indices, leaf.keys)
     return Stored(read, leaf.describe(0), _load(run, read.columns, bare)[0])
 
