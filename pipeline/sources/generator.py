@@ -1,7 +1,7 @@
 """`GeneratorDataset`: rows from a user's object."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import count, islice
 from types import GeneratorType
@@ -153,7 +153,7 @@ class GeneratorDataset(Loader):
         count = 1 if num_parallel_workers is None else num_parallel_workers
         self._workers = building.workers("GeneratorDataset", count, python_multiprocessing, max_rowsize)
         self._indexable = (
-            hasattr(source, "__getitem__") and hasattr(source, "__len__") and not isinstance(source, Dataset)
+            hasattr(type(source), "__getitem__") and isinstance(source, Sized) and not isinstance(source, Dataset)
         )
         self._replayed = _Replayed(map(self._columns.row, source)) if isinstance(source, GeneratorType) else None
         if not self._indexable:
@@ -223,7 +223,7 @@ class GeneratorDataset(Loader):
 
 
 def _length(source: Any) -> int | None:
-    return len(source) if hasattr(source, "__len__") else None
+    return len(source) if isinstance(source, Sized) else None
 
 
 def _declared(names: Any, types: Any, schema: Any) -> _Columns:

@@ -41,7 +41,8 @@ def test_matrices_equal_mindspores(theirs, case):
 def features(result, given):
     """The changes that a transform made, or else its result: their sum, their energy and some single values."""
     flat = (result - given if result.shape == given.shape else result).ravel().astype(float)
-    return [flat.sum(), flat @ flat, *flat[np.arange(12) * (len(flat) - 1) // 11]]
+    # Rounded, since a value that comes up often would otherwise count as two.
+    return np.round([flat.sum(), flat @ flat, *flat[np.arange(12) * (len(flat) - 1) // 11]], 4)
 
 
 @pytest.mark.parametrize("count", [600, pytest.param(6000, marks=pytest.mark.slow)])
