@@ -11,6 +11,8 @@ _RUNS_NAMED = 12
 
 
 def duration(seconds: float) -> str:
+    if 0 < seconds < 0.05:
+        return "under 0.1 s"
     if seconds < 120:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)
@@ -72,12 +74,13 @@ def node_words(node: Heartbeat) -> str:
     return wait_words(max(waits, key=lambda wait: (wait.total > 0, wait.since)), node.time) if waits else ""
 
 
-def rank_standings(nodes: Sequence[Heartbeat]) -> list[tuple[str, str]]:
+def rank_standings(nodes: Sequence[Heartbeat], ended: bool) -> list[tuple[str, str]]:
     """Who, and where they stand, with ranks that stand alike in one row."""
     alike = defaultdict(list)
     for node in nodes:
         for rank, code in node.ranks.items():
             waits = "; ".join(wait_words(wait, node.time) for wait in node.waits if wait.rank == rank)
+            words = f"exited {code}" if code is not None else "last seen running" if ended else waits or "running"
             if rank >= 0:
-                alike[(waits or "running") if code is None else f"exited {code}"].append(rank)
+                alike[words].append(rank)
     return [(numbered("Rank", ranks), words) for words, ranks in alike.items()]

@@ -61,13 +61,10 @@ def status_page(status: Status) -> str:
         ("Record", status.record),
         *(("Warning", warning) for warning in status.warnings),
     ]
-    # Waits are those of the last heartbeat, which for a node that was lost is history.
-    nodes = [node.model_copy(update={"waits": []}) if status.done else node for node in status.nodes]
-    for node in nodes:
-        seen = "" if status.done else f"seen {max(0, time.time() - node.time):.0f}s ago"
-        parts = f"{node.phase} on {node.host}", wording.node_words(node), seen
-        rows.append((f"Node {node.node}", ", ".join(filter(None, parts))))
-    rows += wording.rank_standings(nodes)
+    for node in status.nodes:
+        live = [] if status.done else [wording.node_words(node), f"seen {max(0, time.time() - node.time):.0f}s ago"]
+        rows.append((f"Node {node.node}", ", ".join(filter(None, [f"{node.phase} on {node.host}", *live]))))
+    rows += wording.rank_standings(status.nodes, status.done)
     stored = [f"{format_size(file.size):>8}  {file.url}" for file in status.outputs]
     return "\n".join([_table(rows), *_listed("Stored:", stored), *_listed("Not stored:", status.unsaved)])
 

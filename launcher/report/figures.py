@@ -94,12 +94,13 @@ class Stage(Entry):
 
 
 class Data(Entry):
-    """`waited` is in seconds, for the average rank."""
+    """`waited` is in seconds, for the average rank. `waiting` and `iterating` are shares of the script's time."""
 
     rows: int
     rows_per_second: float
     waited: float
     waiting: float
+    iterating: float
     limit: Stage | None
     stages: list[Stage]
 

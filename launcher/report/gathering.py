@@ -33,7 +33,7 @@ def gather(job: Submission, record: records.Record, status: Status) -> Report:
         log = next(filter(None, tails), [])
     every_beat = [beat for nodes in beats for beat in nodes]
     seconds, data = _seconds(attempts), _data(beats)
-    verdict, *findings = verdicts.judge(job.spec, status, attempts, seconds, data)
+    verdict, *findings = verdicts.judge(job.spec, status, attempts, seconds, data, log)
     # A status has the receipt only once the job has ended.
     outputs = status.outputs or [file for receipt in record.receipts() for file in receipt.files]
     return Report(
@@ -130,17 +130,18 @@ def _data(attempts: list[list[MeasuredHeartbeat]]) -> Data | None:
     used = [[rank for beat in beats for rank in beat.figures.values() if rank.first_row] for beats in attempts]
     if not (ranks := [rank for group in used for rank in group]):
         return None
-    waiting = (waited := sum(rank.waited for rank in ranks)) / max(sum(rank.span for rank in ranks), 1e-9)
+    waited, span = sum(rank.waited for rank in ranks), max(sum(rank.span for rank in ranks), 1e-9)
     iterating = max(sum(rank.iterating for rank in ranks), 1e-9)
     totals = summed(stage for beats in attempts for beat in beats for stage in beat.stages)
     stages = {stage.name: Stage(**stage.model_dump(), busy=min(1, load(stage) / iterating)) for stage in totals}
-    limit = to_blame(totals, waited) if waiting >= _NOTICEABLE_SHARE else None
+    limit = to_blame(totals, waited) if waited >= span * _NOTICEABLE_SHARE else None
     rows = sum(rank.rows for rank in ranks)
     return Data(
         rows=rows,
         rows_per_second=rows / max(sum(_loop_seconds(group) for group in used if group), 1e-9),
         waited=sum(rank.share * rank.seconds / len(group) for group in used for rank in group),
-        waiting=waiting,
+        waiting=waited / span,
+        iterating=iterating / span,
         limit=stages[limit.name] if limit else None,
         stages=list(stages.values()),
     )

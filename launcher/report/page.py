@@ -63,7 +63,7 @@ def _header(report: Report) -> Element:
 
 
 def _timeline(report: Report) -> Iterator[Child]:
-    yield charts.legend({phase: seconds for phase, seconds in report.seconds.items() if seconds >= 0.05})
+    yield charts.legend({phase: seconds for phase, seconds in report.seconds.items() if seconds})
     if left_out := report.attempts[0].number - 1:
         yield tag("p.faint", f"This report leaves out the first {counted(left_out, 'attempt')}.")
     for attempt in report.attempts:
@@ -109,13 +109,13 @@ def _ranks(report: Report) -> Iterator[Child]:
     attempt = next((attempt for attempt in reversed(report.attempts) if len(attempt.ranks) > 1), None)
     if attempt is None or not any(rank.seconds for rank in attempt.ranks):
         return
-    which = f"In attempt {attempt.number}" if len(report.attempts) > 1 else ""
+    which = f"In attempt {attempt.number}. " if len(report.attempts) > 1 else ""
     if len(attempt.ranks) <= 2 * _RANKS_SHOWN:
-        yield tag("p.faint", f"{which}.") if which else None
+        yield tag("p.faint", which) if which else None
         yield _rank_table(attempt, attempt.ranks)
         return
     notable = sorted(attempt.ranks, key=lambda r: (r.rank != attempt.failed_rank, -(r.waiting or 0), r.at_barriers))
-    yield tag("p.faint", f"{which or 'Of all'}, the {_RANKS_SHOWN} that failed or held the others up most.")
+    yield tag("p.faint", f"{which}Any that failed, then those that waited most for data and least at barriers.")
     yield _rank_table(attempt, notable[:_RANKS_SHOWN])
     yield tag("details", tag("summary", f"All {len(notable):,} ranks"), _rank_table(attempt, attempt.ranks))
 
@@ -183,7 +183,7 @@ def _log(report: Report) -> Iterator[Child]:
     ranks = {line.rank for line in report.log} - {None}
     several = any(len(attempt.ranks) > 1 for attempt in report.attempts)
     whose = f" of rank {min(filter(None, ranks), default=0)}" if several and len(ranks) == 1 else ""
-    text = f"The last {counted(len(report.log), 'line')}{whose} in attempt {report.log[0].attempt}."
+    text = f"The end of the log{whose} in attempt {report.log[0].attempt}."
     yield tag("p.faint", *prose(f"{text} `mslaunch logs {report.id}` has all."))
     parts: list[Child] = []
     for line in report.log:

@@ -61,6 +61,8 @@ i.starved { background: var(--starved); }
 .track { position: relative; }
 .track > * { position: absolute; }
 .lane { height: var(--lane); grid-template-rows: 100%; }
+.thin .lane:has(.label:not(:empty)) .track::after { content: ""; position: absolute; inset: 0 0 auto;
+  border-top: 1px solid var(--page); opacity: .45; }
 .lane:hover { filter: brightness(1.2); }
 .lane .track i { top: 0; bottom: 0; min-width: 1px; }
 .lanes:not(.thin) .lane { padding-bottom: calc(var(--lane) / 7); align-items: center; }

@@ -5,9 +5,10 @@ from statistics import fmean
 
 from mslaunch.launcher import wording
 from mslaunch.launcher.entries import Status
-from mslaunch.launcher.report.figures import Attempt, Data, Verdict, VerdictKind
+from mslaunch.launcher.report.figures import Attempt, Data, Line, Verdict, VerdictKind
 from mslaunch.launcher.spec import JobSpec
 from mslaunch.launcher.wording import duration
+from mslaunch.storage.activity import plain
 
 DATA_SHARE = 0.1  # of the script's time
 OTHER_SHARE = 0.25  # of the job's time
@@ -80,7 +81,7 @@ _PHASES: dict[str, tuple[VerdictKind, str, str]] = {
     ),
 }
 _FAILURES = {
-    "script": "The end of its log is above. The code is packed, so a fix needs a new `mslaunch submit`; "
+    "script": "The code is packed, so a fix needs a new `mslaunch submit`; "
     "if the cause has passed, `mslaunch resume {id}` goes on with the stored outputs.",
     "outputs": "Copy the files from where they are kept before that machine or container goes.",
     "setup": "The script did not get to run. Correct this and submit again.",
@@ -93,7 +94,12 @@ _KILLED = 137
 
 
 def judge(
-    spec: JobSpec, status: Status, attempts: Sequence[Attempt], seconds: Mapping[str, float], data: Data | None
+    spec: JobSpec,
+    status: Status,
+    attempts: Sequence[Attempt],
+    seconds: Mapping[str, float],
+    data: Data | None,
+    log: Sequence[Line],
 ) -> list[Verdict]:
     """The verdict, then whatever else is worth knowing, the costliest first."""
     findings = [*_data_waits(attempts, data), *_overheads(seconds), *_scripts_waits(attempts, seconds)]
@@ -102,17 +108,28 @@ def judge(
     if ran and data is None:
         ranked.append(_unmeasured(spec, status))
     elif data and not ranked:
-        text = f"The data kept up: the script waited for it {data.waiting:.0%} of the time."
-        ranked.append(Verdict(kind="fine", text=text, advice="Faster loading would gain little: look at the model."))
-    state = _state(status)
+        ranked.append(_kept_up(data))
+    state = _state(status, log)
     return [state, *ranked] if state else ranked or [_unmeasured(spec, status)]
 
 
-def _state(status: Status) -> Verdict | None:
+def _kept_up(data: Data) -> Verdict:
+    amount = f"{data.waiting:.0%} of the time" if data.waiting < DATA_SHARE else f"for only {duration(data.waited)}"
+    advice = "A faster pipeline would gain little."
+    if data.iterating < 0.5:
+        advice += f" The script spent {1 - data.iterating:.0%} of its time before its first row or after its last."
+    return Verdict(kind="fine", text=f"The data kept up: the script waited for it {amount}.", advice=advice)
+
+
+def _state(status: Status, log: Sequence[Line]) -> Verdict | None:
     if status.state == "failed":
         advice = _FAILURES.get(status.cause or "", "").format(id=status.id)
         if status.exit_code == _KILLED:
             advice = f"SIGKILL usually means that memory ran out: raise `resources.memory`, or use less. {advice}"
+        elif status.rank is not None and (
+            said := [line.text.strip() for line in log if line.rank == status.rank and line.text.strip()]
+        ):
+            advice = f"Its last line was `{plain(said[-1][:200])}`. {advice}"
         return Verdict(kind="failed", text=f"The job failed. {status.reason}", advice=advice)
     if status.state == "cancelled":
         advice = f"`mslaunch resume {status.id}` goes on with the stored outputs."
