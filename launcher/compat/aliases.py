@@ -16,6 +16,7 @@ MOXING = {
 DATA = {
     "mindspore.dataset": _PIPELINE,
     "mindspore.dataset.engine": _PIPELINE,
+    "mindspore.dataset.engine.graphdata": _PIPELINE,
     "mindspore.dataset.callback": _PIPELINE,
     "mindspore.dataset.config": f"{_PIPELINE}.config",
     "mindspore.dataset.core.config": f"{_PIPELINE}.config",
