@@ -1,23 +1,22 @@
-"""Parses annotations that may be damaged or hostile: lines, JSON, XML and MATLAB files. Errors name the place."""
+"""Parses annotations that may be damaged or hostile: lines, JSON and XML. Errors name the place."""
 
-import io
 import re
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from json import JSONDecodeError
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from mslaunch.extras import require
+import numpy as np
+
 from mslaunch.pipeline.errors import DataError
 
 MALFORMED = (ValueError, LookupError, TypeError, ArithmeticError, EOFError, RecursionError, struct.error, zlib.error)
 BOM = b"\xef\xbb\xbf"
-MOST_MAT_BYTES = 64 << 20
-MAT_HEADER_BYTES = 128
-MAT_COMPRESSED = 15
+_JSON_STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 
 Row = TypeVar("Row")
 
@@ -34,6 +33,8 @@ def parsing(place: str, expected: str) -> Iterator[None]:
         yield
     except DataError:
         raise
+    except JSONDecodeError as error:
+        raise damaged(f"{place}, line {error.lineno}", expected, error) from None
     except MALFORMED as error:
         raise damaged(place, expected, error) from None
 
@@ -50,19 +51,54 @@ def parse_lines(
                 raise damaged(f"{url}, line {number}", expected, repr(line)) from None
 
 
-def load_json(url: str, data: bytes, expected: str, shape: Any = Any) -> Any:
-    """`shape` is a type, such as a `msgspec.Struct`. Fields that it lacks are skipped without being built."""
-    import msgspec
+class JsonFile:
+    """A `part` is a `msgspec.Raw` that was loaded from this file, and so is a view of its bytes."""
 
-    start = len(BOM) if data.startswith(BOM) else 0
-    try:
-        return msgspec.json.decode(memoryview(data)[start:], type=shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise damaged(url, expected, error) from None
-    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        byte = re.search(r"\(byte (\d+)\)", str(error))
-        line = data.count(b"\n", 0, start + int(byte[1]) if byte else len(data)) + 1
-        raise damaged(f"{url}, line {line}" if byte or "truncated" in str(error) else url, expected, error) from None
+    def __init__(self, url: str, data: bytes) -> None:
+        self._url, self._data = url, data
+
+    @property
+    def _whole(self) -> memoryview:
+        return memoryview(self._data)[len(BOM) if self._data.startswith(BOM) else 0 :]
+
+    def load(self, expected: str, shape: Any, part: Any = None) -> Any:
+        """`shape` is a type, such as a `msgspec.Struct`. Fields that it lacks are skipped without being built."""
+        import msgspec
+
+        part = self._whole if part is None else part
+        try:
+            return msgspec.json.decode(part, type=shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise damaged(self.place(str(error).partition(" - at `$")[2], part), expected, error) from None
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            raise damaged(self._place_of_fault(str(error), part), expected, error) from None
+
+    def _place_of_fault(self, message: str, part: Any) -> str:
+        if byte := re.search(r"\(byte (\d+)\)", message):
+            return self._line(part, int(byte[1]))
+        try:
+            str(part, "utf-8")
+        except UnicodeDecodeError as error:
+            return self._line(part, error.start)
+        return self._line(part, len(part)) if "truncated" in message else self._url
+
+    def place(self, path: str = "", part: Any = None) -> str:
+        """The file and the line of the value at a path such as `.annotations[3].bbox`, as far as it can be followed."""
+        import msgspec
+
+        part = self._whole if part is None else part
+        try:
+            for key, index in _JSON_STEP.findall(path):
+                shape: Any = dict[str, msgspec.Raw] if key else list[msgspec.Raw]
+                part = msgspec.json.decode(part, type=shape)[key or int(index)]
+        except (msgspec.DecodeError, *MALFORMED):  # a second fault, further on
+            return self._url
+        return self._line(part, 0)
+
+    def _line(self, part: Any, offset: int) -> str:
+        start, first = (np.frombuffer(each, np.uint8).ctypes.data for each in (part, self._data))
+        number = self._data.count(b"\n", 0, start - first + offset) + 1
+        return f"{self._url}, line {number}"
 
 
 def load_xml(url: str, data: bytes) -> Element:
@@ -78,27 +114,3 @@ def load_xml(url: str, data: bytes) -> Element:
     except (expat.ExpatError, ValueError, LookupError) as error:
         raise damaged(f"{url}, line {parser.CurrentLineNumber}", "plain XML", error) from None
     return tree.close()
-
-
-def load_mat(data: bytes, most_bytes: int = MOST_MAT_BYTES) -> dict[str, Any]:
-    """Use within `parsing`. SciPy would inflate without a limit, so it is given the file inflated."""
-    matlab = require("scipy.io.matlab", "mat")
-    plain, view, at = io.BytesIO(), memoryview(data), MAT_HEADER_BYTES
-    plain.write(view[:at])
-    tag = struct.Struct({b"IM": "<II", b"MI": ">II"}.get(data[at - 2 : at], "x"))
-    if tag.size == 1:
-        raise ValueError("no MATLAB 5 header")
-    while at < len(data):
-        kind, size = tag.unpack_from(data, at)
-        element = view[at : at + tag.size + size]
-        if kind == MAT_COMPRESSED:
-            plain.write(zlib.decompressobj().decompress(element[tag.size :], max(1, most_bytes + 1 - plain.tell())))
-        else:
-            plain.write(element)
-        if plain.tell() > most_bytes:
-            raise ValueError(f"more than the limit of {most_bytes} bytes when unpacked")
-        at += tag.size + size
-    try:
-        return matlab.loadmat(plain)
-    except (matlab.MatReadError, OSError, NotImplementedError, MemoryError) as error:
-        raise ValueError(error) from None

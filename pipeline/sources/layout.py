@@ -122,8 +122,15 @@ class Folder:
             self.warn(f"reading without {', '.join(absent)}, which it lacks")
         return found
 
+    def text_file(self, name: str) -> str:
+        """Its URL. An empty one, as a failed download leaves, would silently take a part out of the dataset."""
+        span = self.file(name)
+        if span.version and not span.version.size:
+            self.warn(f"{name} is empty")
+        return span.url
+
     def lines(self, name: str, keep_empty: bool = False) -> Iterator[tuple[int, str]]:
-        return read_lines(self.file(name).url, keep_empty=keep_empty)
+        return read_lines(self.text_file(name), keep_empty=keep_empty)
 
     def rows(self, name: str, expected: str, parse: Callable[[str], Row], skip: int = 0) -> Iterator[Row]:
         """`parse` of each line that is not blank, after the first `skip` of them."""

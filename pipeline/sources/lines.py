@@ -32,8 +32,8 @@ def _opened(url: str, encoding: str, newline: str, binary: IO[bytes] | None) -> 
             advice = "Save it as UTF-8, or name its encoding, such as encoding='gbk' or 'utf-16'."
             raise bad_line(url, number + 1, f"this is not {encoding} text. {advice}") from None
 
-    with binary or files.open(url, "rb") as file:
-        yield numbered(io.TextIOWrapper(file, encoding, newline=newline))
+    with binary or files.open(url, "rb") as file, io.TextIOWrapper(file, encoding, newline=newline) as text:
+        yield numbered(text)
 
 
 def read_lines(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.checks import INT32_MAX, check_int, check_type, column_names
-from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.errors import DataError, PipelineWarning
 from mslaunch.pipeline.sources.lines import bad_line, read_lines
 from mslaunch.pipeline.text.strings import TextTransform, number_type, strings
+
+_NOT_ONE_WORD = re.compile(r'.\t|. $|[^0-9][ ,;][0-9]+$|^".+"$')
 
 
 class Vocab:
@@ -83,6 +86,9 @@ class Vocab:
             if lines.setdefault(word, number) != number:
                 what = repr(word) if word else "an empty word"
                 raise bad_line(url, number, f"{what} is already on line {lines[word]}. Each word must occur once.")
+        if len(odd := list(filter(_NOT_ONE_WORD.search, lines))) > len(lines) / 2:
+            advice = "If more than a word stands on each line, pass the character that ends the word as delimiter."
+            warnings.warn(f"{url}, line {lines[odd[0]]}: {odd[0]!r} is taken as a word. {advice}", PipelineWarning, 2)
         return cls.from_list(list(lines), special_tokens, special_first)
 
     @classmethod

@@ -23,13 +23,13 @@ class Case(NamedTuple):
         return getattr(module, self.loader)(*paths, **{**(self.variants[0] if variant is None else variant), **more})
 
 
-# What is not compared with MindSpore, and why. Each has a test of its own in test_quirks.py.
+# What is not compared with MindSpore. docs/differences.md says why.
 DIFFERENCES = {
-    "order": "MindSpore's order is the file system's, so rows are compared in any order",
-    "size": "MindSpore's `get_dataset_size` is not the number of its rows",
-    "classes": "MindSpore's class table is fixed, whatever the folder holds",
-    "label": "MindSpore numbers a class's two parts apart",
-    "waveform": "MindSpore's samples are all zero, so only their shape is compared",
+    "order": "The rows' order",
+    "size": "`get_dataset_size`",
+    "classes": "The class table",
+    "label": "Labels in the usages all and test",
+    "waveform": "The samples' values",
 }
 
 

@@ -1,6 +1,7 @@
 """A damaged or hostile file is refused, with its name and where it goes wrong."""
 
 import gzip
+import json
 import os
 import pickle
 import re
@@ -8,6 +9,8 @@ import shutil
 import struct
 import tracemalloc
 import zlib
+from functools import partial, reduce
+from operator import getitem
 
 import numpy as np
 import pytest
@@ -54,6 +57,7 @@ def refusal(miniature, tmp_path):
         ("KITTI", "data_object_label_2/training/label_2/000001.txt", 2, b"Car 0 0 1.5"),
         ("LFW", "peopleDevTest.txt", 2, b"Nobody\t2"),
         ("LFW", "peopleDevTest.txt", 2, b"Zico\t99999999999"),
+        ("LFW", "lfw-names.txt", 1, b"Names exported"),
         ("LibriTTS", "dev-clean/116/288045/116_288045.trans.tsv", 2, b"116_288045_0_0\tone text"),
         ("LJSpeech", "metadata.csv", 3, b"LJ001-0001,text,text"),
         ("PennTreebank", "ptb.valid.txt", 3, b"caf\xe9"),
@@ -122,6 +126,56 @@ def test_a_wrong_coco_annotation_is_located(refusal, old, new, said):
 
 
 @pytest.mark.parametrize(
+    ("task", "name", "path", "value"),
+    [
+        ("Detection", "instances", ("annotations", 2, "iscrowd"), "WRONG"),
+        ("Detection", "instances", ("images", 1, "id"), "WRONG"),
+        ("Detection", "instances", ("annotations", 3, "image_id"), 70707),
+        ("Detection", "instances", ("annotations", 3, "category_id"), 70707),
+        ("Detection", "instances", ("annotations", 4, "bbox"), []),
+        ("Stuff", "instances", ("annotations", 1, "segmentation", 0, 2), "WRONG"),
+        ("Stuff", "instances", ("annotations", 1, "segmentation"), {"counts": "o" * 9, "size": [1, 1]}),
+        ("Keypoint", "person_keypoints", ("annotations", 2, "keypoints", 7), None),
+        ("Panoptic", "panoptic", ("annotations", 0, "segments_info", 1, "category_id"), 70707),
+        ("Captioning", "captions", ("annotations", 2, "caption"), 70707),
+        ("Captioning", "captions", ("annotations", 2, "caption"), "caf\udce9"),
+    ],
+    ids=range(11),
+)
+def test_a_wrong_value_in_json_is_named_with_its_line(miniature, tmp_path, task, name, path, value):
+    folder = miniature(CASES["Coco"].miniature)
+    whole = json.loads((folder / f"annotations/{name}_val2017.json").read_text())
+    reduce(getitem, path[:-1], whole)[path[-1]] = "HERE"
+    before, after = json.dumps(whole, indent=1).split('"HERE"')
+    text = f"\ufeff{before}{json.dumps(value, ensure_ascii=False)}{after}"
+    write(tmp_path, [("a.json", text.encode(errors="surrogateescape"))])
+    with pytest.raises(ds.DataError, match=rf"a\.json, line {len(before.splitlines())}\b"):
+        rows_of(ds.CocoDataset(folder / "val2017", tmp_path / "a.json", task))
+
+
+def test_broken_polygons_are_named_with_their_line(refusal, miniature):
+    folder = miniature(CASES["Cityscapes"].miniature)
+    name = next(folder.glob("gtFine/train/*/*polygons.json")).relative_to(folder).as_posix()
+    assert "line 3 is damaged" in refusal("Cityscapes", name, lambda _: b'{\n"a": 1,\n}', task="polygon")
+
+
+@pytest.mark.parametrize(
+    ("loader", "name", "contents", "said"),
+    [
+        ("AGNews", "train.csv", "Class Index,Title,Description\n3,a,b\n", "line 1: 'Class Index' is no number"),
+        ("AGNews", "train.csv", "", "train.csv is empty"),
+        ("SST2", "train.tsv", "label\tsentence\n1\tfine\n", "line 2: 'fine' is no number"),
+        ("SST2", "train.tsv", "poor\t0\nfine\t1\n", "line 1 is left out as the header"),
+        ("Food101", "meta/test.txt", "", "meta/test.txt is empty"),
+    ],
+)
+def test_a_file_that_can_be_read_but_looks_wrong_is_warned_of(miniature, tmp_path, loader, name, contents, said):
+    shutil.copytree(miniature(CASES[loader].miniature), tmp_path, dirs_exist_ok=True)
+    with pytest.warns(ds.PipelineWarning, match=said):
+        assert rows_of(CASES[loader].open(ds, write(tmp_path, [(name, contents)])))
+
+
+@pytest.mark.parametrize(
     ("old", "new", "line"), [(b"<xmin>47.5", b"<xmin>99", 8), (b"<ymin>10", b"<ymin>ten", 3), (b"</pose>", b"", 7)]
 )
 def test_a_wrong_voc_object_is_located(refusal, old, new, line):
@@ -171,10 +225,36 @@ class HugeArray:
         return np.ndarray, ((2**31,), "u1")
 
 
+def mat_file(body):
+    return b"MATLAB 5.0".ljust(124) + b"\0\1IM" + body
+
+
+def mat_part(kind, data=b""):
+    return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+
+def mat_array(kind, length, *parts):
+    header = mat_part(6, struct.pack("<II", kind, 0)) + mat_part(5, struct.pack("<ii", 1, length)) + mat_part(1, b"a")
+    return mat_part(14, header + b"".join(parts))
+
+
 def compressed_mat(size):
     deflate = zlib.compressobj(1)
     body = b"".join(deflate.compress(bytes(1 << 20)) for _ in range(size >> 20)) + deflate.flush()
-    return b"MATLAB 5.0".ljust(124) + b"\0\1IM" + struct.pack("<II", 15, len(body)) + body
+    return mat_file(mat_part(15, body))
+
+
+HUGE_CELL = mat_array(1, 2**30)
+HOSTILE_MATS = [
+    (HUGE_CELL, "limit of 100000 arrays"),
+    (mat_array(1, 1, HUGE_CELL), "limit of 100000 arrays"),
+    (mat_array(2, 2**30, mat_part(5, b"\x20\0\0\0"), mat_part(1)), "limit of 100000 arrays"),  # a struct, no fields
+    (mat_array(4, 2**30, mat_part(16)), "limit of 100000 arrays"),  # text, which SciPy fills with spaces
+    (mat_array(6, 1, mat_part(9, bytes(8)), HUGE_CELL), "limit of 100000 arrays"),
+    (mat_array(6, 1, mat_part(99, bytes(8))), "lacks its header or its values"),  # an unknown type
+    (mat_array(1, 3, mat_part(14)), "1 of an array's 3 cells"),
+    (reduce(lambda inner, _: mat_array(1, 1, inner), range(99), mat_part(14)), "more than 32 deep"),
+]
 
 
 @pytest.mark.parametrize(
@@ -193,8 +273,9 @@ def compressed_mat(size):
             "found: more",
         ),
         ("Flowers102", "setid.mat", lambda: compressed_mat(192 << 20), "more than the limit"),
+        *(("Flowers102", "setid.mat", partial(mat_file, body), said) for body, said in HOSTILE_MATS),
     ],
-    ids=range(8),
+    ids=range(16),
 )
 def test_a_small_file_cannot_claim_much_memory(tmp_path, loader, name, make, said):
     write(tmp_path, [(name, make()), ("t10k-labels-idx1-ubyte", b"")])

@@ -91,6 +91,12 @@ def test_a_file_that_is_no_sentencepiece_model_is_named(saved, data):
         text.SentencePieceTokenizer(saved(data), INTS)
 
 
+@pytest.mark.parametrize("data", ["a;12\nb;3\n", "a\t-1.5\nb\t-2\n", "a \nb \n", '"a","1"\n"b","2"\n'])
+def test_a_vocabulary_whose_lines_hold_more_than_the_words_is_warned_of(saved, data):
+    with pytest.warns(ds.PipelineWarning, match="line 1: .* is taken as a word"):
+        text.Vocab.from_file(saved(data), ",")
+
+
 def test_vectors_may_have_one_number_tabs_and_words_with_spaces(saved):
     vectors = text.GloVe.from_file(saved("a\t1\n\n. . . 2\n\xa0  3\n"))
     assert text.ToVectors(vectors)(["a", ". . .", "\xa0"]).tolist() == [[1], [2], [3]]

@@ -9,9 +9,9 @@ from mslaunch.pipeline.checks import column_names
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.sources.folders import is_junk
-from mslaunch.pipeline.sources.formats import load_mat
 from mslaunch.pipeline.sources.gathered import Columns, Files, gather
 from mslaunch.pipeline.sources.layout import PICTURES, Folder, choose, folder_by_folder
+from mslaunch.pipeline.sources.matlab import load_mat
 from mslaunch.pipeline.sources.signatures import ImageParts, WholeImages
 
 CALTECH101_BACKGROUND = "BACKGROUND_Google"

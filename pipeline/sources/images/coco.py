@@ -11,8 +11,9 @@ from msgspec import Meta, Raw, Struct
 
 from mslaunch.pipeline.checks import check_type
 from mslaunch.pipeline.engine.source import Source
+from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.loader import Loader
-from mslaunch.pipeline.sources.formats import damaged, load_json, parsing
+from mslaunch.pipeline.sources.formats import MALFORMED, JsonFile, damaged
 from mslaunch.pipeline.sources.gathered import Files, Groups, gather, texts
 from mslaunch.pipeline.sources.layout import Folder, choose
 from mslaunch.pipeline.sources.signatures import decrypted
@@ -80,6 +81,8 @@ class Annotations(Struct, Generic[Kind]):
     categories: list[Category] = []
 
 
+_NUMBERS = list[float]
+_SEGMENTATION = list[_NUMBERS] | RunLengths
 TASKS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Detection": (Annotations[Box], ("bbox", "category_id", "iscrowd")),
     "Stuff": (Annotations[Outline], ("segmentation", "iscrowd")),
@@ -111,62 +114,79 @@ def _run_lengths(text: str) -> list[int]:
     return counts
 
 
-def _outlines(url: str, outlines: Sequence[Outline]) -> np.ndarray:
+def _outlines(file: JsonFile, outlines: Sequence[Outline]) -> np.ndarray:
     """A row for each polygon. A mask gives its run lengths and, unless it is a crowd, its size."""
     rows: list[Any] = []
     for outline in outlines:
-        place = f"{url}, image_id {outline.image_id}"
-        found = load_json(place, bytes(outline.segmentation), "polygons or a mask", list[list[float]] | RunLengths)
+        expected = f"polygons or a mask for image_id {outline.image_id}"
+        found = file.load(expected, _SEGMENTATION, outline.segmentation)
         if isinstance(found, RunLengths):
-            with parsing(place, "a mask"):
+            try:
                 counts = _run_lengths(found.counts) if isinstance(found.counts, str) else found.counts
+            except MALFORMED as error:
+                raise damaged(file.place(".counts", outline.segmentation), expected, error) from None
             found = [counts] if outline.iscrowd else [counts, found.size]
         rows += found
     return _padded(rows)
 
 
-def _keypoints(url: str, poses: Sequence[Pose]) -> np.ndarray:
-    data = b"[%s]" % b",".join(pose.keypoints for pose in poses)
-    return _padded(load_json(f"{url}, image_id {poses[0].image_id}", data, "keypoints", list[list[float]]))
+def _keypoints(file: JsonFile, poses: Sequence[Pose]) -> np.ndarray:
+    return _padded([file.load(f"keypoints for image_id {pose.image_id}", _NUMBERS, pose.keypoints) for pose in poses])
 
 
-def _column(url: str, name: str, items: list[Any], counts: np.ndarray) -> Groups:
+def _column(file: JsonFile, name: str, items: list[Any], counts: np.ndarray) -> Groups:
     if name in ("segmentation", "keypoints"):  # most of the file, so they stay text until their row is read
-        return Groups(items, counts, partial(_outlines if name == "segmentation" else _keypoints, url))
+        return Groups(items, counts, partial(_outlines if name == "segmentation" else _keypoints, file))
     if name == "captions":
         return Groups([item.caption for item in items], counts, lambda captions: np.array(captions)[:, None])
     values = map(attrgetter(name), items)
     if name != "bbox":
         return Groups(np.fromiter(values, np.float64, len(items)).astype(np.uint32)[:, None], counts)
-    if len(widths := {len(item.bbox) for item in items}) > 1 or min(widths) < 4:
-        raise damaged(url, "four numbers in each bbox", f"{sorted(widths)}")
     return Groups(np.fromiter(chain.from_iterable(values), np.float32).reshape(len(items), -1), counts)
 
 
-def _read(folder: Folder, home: Folder, file: str, task: str, extra_metadata: bool) -> Source:
-    url, (shape, names) = home.path(file), TASKS[task]
-    whole = load_json(url, home.read(file), f"COCO annotations for the task {task!r}", shape)
-    items = whole.annotations
+def _refuse(file: JsonFile, annotations: list[Any], wrong: Any, field: str, expected: str, found: Any) -> DataError:
+    """`wrong` is one of the annotations, or a segment of one."""
+    paths = (
+        f".annotations[{number}]{f'.segments_info[{at - 1}]' if at else ''}.{field}"
+        for number, annotation in enumerate(annotations)
+        for at, item in enumerate([annotation, *getattr(annotation, "segments_info", ())])
+        if item is wrong
+    )
+    return damaged(file.place(path := next(paths)), expected, f"{found} at `${path}`")
+
+
+def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bool) -> Source:
+    file, (shape, names) = JsonFile(home.path(name), home.read(name)), TASKS[task]
+    whole = file.load(f"COCO annotations for the task {task!r}", shape)
+    items, refuse = whole.annotations, partial(_refuse, file, whole.annotations)
     places = {image.id: place for place, image in enumerate(whole.images)}
-    with parsing(url, "each annotation's image_id among the images"):
-        owners = np.array([places[item.image_id] for item in items], np.int64)
+    owners = np.array([places.get(item.image_id, -1) for item in items], np.int64)
+    if owners.min(initial=0) < 0:
+        wrong = items[owners.argmin()]
+        raise refuse(wrong, "image_id", "each annotation's image_id among the images", f"no {wrong.image_id}")
     if task == "Panoptic":
         owners = owners.repeat([len(scene.segments_info) for scene in items])
         items = [segment for scene in items for segment in scene.segments_info]
     if not items:
-        raise damaged(url, "at least one annotation", "none")
+        raise damaged(home.path(name), "at least one annotation", "none")
     classes = {}
     if "category_id" in names:
         classes = {each.name: [each.id, each.isthing][: 1 + (task == "Panoptic")] for each in whole.categories}
-        if unknown := {item.category_id for item in items} - {each.id for each in whole.categories}:
-            raise damaged(url, "each annotation's category_id among the categories", f"no {min(unknown)}")
+        known = {each.id for each in whole.categories}
+        if wrong := next((item for item in items if item.category_id not in known), None):
+            expected = "each annotation's category_id among the categories"
+            raise refuse(wrong, "category_id", expected, f"no {wrong.category_id}")
+        if len(widths := {len(item.bbox) for item in items}) > 1 or min(widths) < 4:  # all may have more
+            wrong = next(item for item in items if len(item.bbox) != 4)
+            raise refuse(wrong, "bbox", "four numbers in each bbox", len(wrong.bbox))
     items = [items[at] for at in np.argsort(owners, kind="stable").tolist()]
     annotated, counts = np.unique(owners, return_counts=True)
     files = [whole.images[place].file_name for place in annotated.tolist()]
     columns: dict[str, Any] = {"image": Files(folder, "", files)}
-    columns |= {name: _column(url, name, items, counts) for name in names}
+    columns |= {column: _column(file, column, items, counts) for column in names}
     if extra_metadata:
-        columns["_meta-filename"] = texts(file.partition(".")[0] for file in files)
+        columns["_meta-filename"] = texts(image.partition(".")[0] for image in files)
     return gather(columns, classes)
 
 

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.loader import Loader
-from mslaunch.pipeline.sources.formats import load_mat, parsing
+from mslaunch.pipeline.sources.formats import parsing
 from mslaunch.pipeline.sources.gathered import Files, gather
 from mslaunch.pipeline.sources.layout import Folder, choose
+from mslaunch.pipeline.sources.matlab import load_mat
 
 PARTS = {"all": ("trnid", "tstid", "valid"), "train": ("trnid",), "valid": ("valid",), "test": ("tstid",)}
 # The dataset's files do not name the classes.

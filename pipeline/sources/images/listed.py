@@ -113,8 +113,16 @@ def _lfw_rows(folder: Folder, task: str, usage: str, expected: str, parse: Calla
     return filter(None, chain.from_iterable(folder.rows(name, expected, row) for name in names))
 
 
+def _lfw_name(line: str) -> str:
+    """Strictly, since a stray line would shift every label after it."""
+    name, count = line.split()
+    if not count.isdigit():
+        raise ValueError
+    return name
+
+
 def _lfw_people(folder: Folder, below: str, usage: str) -> Source:
-    known = folder.rows("lfw-names.txt", "a name", lambda line: line.split()[0])
+    known = folder.rows("lfw-names.txt", "a name and its number of images", _lfw_name)
     numbers = {name: number for number, name in enumerate(known)}
 
     def person(name: str, count: str) -> list[tuple[str, int]]:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.loader import Loader
-from mslaunch.pipeline.sources.formats import MOST_MAT_BYTES, load_mat
 from mslaunch.pipeline.sources.gathered import Files, gather
 from mslaunch.pipeline.sources.layout import Folder, choose
+from mslaunch.pipeline.sources.matlab import MOST_MAT_BYTES, load_mat
 
 CITYSCAPES_PARTS = {"fine": ("train", "test", "val"), "coarse": ("train", "train_extra", "val")}
 CITYSCAPES_SUFFIXES = {

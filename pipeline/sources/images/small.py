@@ -9,9 +9,10 @@ import numpy as np
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.sources.arrays import Arrays
-from mslaunch.pipeline.sources.formats import damaged, load_mat, parsing
+from mslaunch.pipeline.sources.formats import damaged, parsing
 from mslaunch.pipeline.sources.gathered import Files
 from mslaunch.pipeline.sources.layout import Folder, choose
+from mslaunch.pipeline.sources.matlab import load_mat
 from mslaunch.pipeline.sources.packed import spool
 from mslaunch.pipeline.sources.signatures import BlockParts, Parts, Whole
 from mslaunch.storage.spans import Span

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, json
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.loader import BlockLoader
 from mslaunch.pipeline.samplers import Shuffle
-from mslaunch.pipeline.sources.formats import damaged, load_json, parse_lines
+from mslaunch.pipeline.sources.formats import JsonFile, damaged, parse_lines
 from mslaunch.pipeline.sources.layout import Folder, choose
 from mslaunch.pipeline.sources.lines import read_lines
 from mslaunch.pipeline.sources.patterns import find_files
@@ -115,7 +115,7 @@ class Squad(Struct):
 
 
 def _questions(folder: Folder, name: str) -> Iterator[tuple[Any, ...]]:
-    for article in load_json(folder.path(name), folder.read(name), "SQuAD's JSON", Squad).data:
+    for article in JsonFile(folder.path(name), folder.read(name)).load("SQuAD's JSON", Squad).data:
         for paragraph in article.paragraphs:
             for each in paragraph.qas:
                 answers = each.answers or [Answer("", NO_ANSWER)]

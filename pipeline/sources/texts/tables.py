@@ -1,15 +1,25 @@
 """Labelled texts: the CSV collections, SST-2 and IMDB."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from mslaunch.pipeline.engine.source import Source
+from mslaunch.pipeline.sources.formats import damaged
 from mslaunch.pipeline.sources.gathered import Files, gather
 from mslaunch.pipeline.sources.layout import Folder
-from mslaunch.pipeline.sources.lines import fit_cells, read_csv
+from mslaunch.pipeline.sources.lines import Record, fit_cells, read_csv
 from mslaunch.pipeline.sources.signatures import BlockParts, BlockPartsWorkersLast, Parts
 from mslaunch.pipeline.sources.text_file import TextRows
+
+
+def _numbered(folder: Folder, name: str, records: Iterable[Record], column: int) -> Iterator[list[str]]:
+    """Warns of the first row without a number in `column`. It stays, as in MindSpore, since scripts may `skip` it."""
+    warned = False
+    for number, cells in records:
+        if not warned and (warned := not cells[column].strip().isdecimal()):
+            folder.warn(f"{name}, line {number}: {cells[column]!r:.80} is no number. Remove any header, title or note")
+        yield cells
 
 
 class _Csv:
@@ -20,10 +30,12 @@ class _Csv:
 
     def _open(self, folder: Folder, usage: str) -> Source:
         names = folder.present([f"{part}.csv" for part in self._order if usage in (part, "all")])
-        return TextRows(self._fields, ((folder.path(name), self._records(folder.file(name).url)) for name in names))
+        return TextRows(self._fields, ((folder.path(name), self._rows(folder, name)) for name in names))
 
-    def _records(self, url: str) -> Iterator[list[str]]:
-        return (fit_cells(url, record, len(self._fields)) for record in read_csv(url))
+    def _rows(self, folder: Folder, name: str) -> Iterator[list[str]]:
+        url = folder.text_file(name)
+        records = ((record[0], fit_cells(url, record, len(self._fields))) for record in read_csv(url))
+        return _numbered(folder, name, records, 0)
 
 
 class AGNewsDataset(_Csv, BlockParts):
@@ -68,14 +80,21 @@ class SST2Dataset(BlockParts):
     _usages = ("train", "dev", "test")
 
     def _open(self, folder: Folder, usage: str) -> Source:
-        def cells(line: str) -> tuple[str, ...]:
-            first, second = line.split("\t")
-            return (second,) if usage == "test" else (first, second)
+        name, test = f"{usage}.tsv", usage == "test"
+        column = 0 if test else 1  # of the row's index, or its label
 
-        name, columns = f"{usage}.tsv", ("sentence",) if usage == "test" else ("sentence", "label")
-        return TextRows(
-            columns, [(folder.path(name), folder.rows(name, "two cells with a tab between", cells, skip=1))]
-        )
+        def records() -> Iterator[Record]:
+            lines = ((number, line) for number, line in folder.lines(name) if not line.isspace())
+            for at, (number, line) in enumerate(lines):
+                if len(cells := line.split("\t")) != 2:
+                    raise damaged(f"{folder.path(name)}, line {number}", "two cells with a tab between", repr(line))
+                if at:
+                    yield number, cells
+                elif cells[column].isdecimal():
+                    folder.warn(f"{name}, line {number} is left out as the header, and looks like a row. Add a header")
+
+        rows = (cells[1:] if test else cells for cells in _numbered(folder, name, records(), column))
+        return TextRows(("sentence",) if test else ("sentence", "label"), [(folder.path(name), rows)])
 
 
 def _review(data: bytes) -> tuple[str]:
