@@ -11,8 +11,8 @@ from mslaunch import launcher
 from mslaunch.launcher.cli.main import main
 from mslaunch.launcher.record import Record
 from support import ROOT
+from support.job_records import write_record
 from support.jobs import agents_of
-from support.records import write_record
 from support.servers import fault_proxy, wait_until
 
 PHOTOS = ROOT / "jobs/imagenet/photos/train"

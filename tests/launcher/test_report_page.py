@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from mslaunch.launcher.cli.main import main
 from mslaunch.launcher.record import Record
-from support.records import DECODE, write_record
+from support.job_records import DECODE, write_record
 
 pytestmark = pytest.mark.slow
 MARKUP = "</pre></title><script>document.title='ran'</script><img src=x>\"'&amp; 损失 `<b>`"

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 from mslaunch.launcher.cli.main import main
 from mslaunch.launcher.entries import Heartbeat
 from mslaunch.launcher.record import Record
-from support.records import write_record
+from support.job_records import write_record
 from support.servers import fault_proxy, wait_until
 
 QUICK_BEATS = {"heartbeat_timeout": 6}

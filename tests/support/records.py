@@ -1,49 +1,113 @@
-"""Job records written by hand, for sizes and lengths of job that no test can run."""
+"""Making and reading MindRecord and TFRecord files in tests."""
 
-from mslaunch import launcher
-from mslaunch.launcher.entries import Launch, MeasuredHeartbeat, Outcome, Submission
-from mslaunch.launcher.record import Record
+import json
+import struct
+import urllib.request
+from contextlib import contextmanager
 
-START = 1_800_000_000
-DECODE = {"name": "Decode, Resize (fused)", "kind": "decode", "workers": 8}
+import numpy as np
+from google_crc32c import value as crc32c
+
+from mslaunch.pipeline import mindrecord
+from support import ROOT
+from support.servers import ACCESS_KEY, SECRET_KEY, fault_proxy
+
+SAMPLES = ROOT / "tests/records/data"
+NUMBERED = {"id": {"type": "int32"}, "data": {"type": "bytes"}}
+KEYS = ACCESS_KEY, SECRET_KEY
 
 
-def write_record(folder, *, nodes=1, procs=1, waiting=lambda rank: 0.0, stage=DECODE, ending=None, spec=(), **changes):
-    """An attempt that queued for 5 s, with `staging`, `running` and `uploading` seconds. Ranks wait their share.
+def numbered(count, size=40, start=0):
+    return [{"id": n, "data": np.random.default_rng(n).bytes(size)} for n in range(start, start + count)]
 
-    `waiting` gives None for a rank that used no pipeline. `ending` has the outcome's fields; `figures` a rank's.
-    """
-    record = Record(str(folder / "jobs/made-0a1b2c3d"))
-    job = {"name": "made", "command": "true", "nodes": nodes, "procs_per_node": procs, **dict(spec)}
-    record.put_submission(Submission(id="made-0a1b2c3d", time=START, spec=job, code_digest=""))
-    attempt = record.attempt(1)
-    attempt.put_launch(Launch(host="elsewhere", retries_left=0, time=START))
-    staging, running = changes.get("staging", 10), changes.get("running", 3600)
-    began = START + 5 + staging
-    ended = began + running + changes.get("uploading", 2)
-    for node in range(nodes):
-        shares = {rank: waiting(rank) for rank in range(node * procs, (node + 1) * procs)}
-        used = {rank: share for rank, share in shares.items() if share is not None}
-        work = {**stage, "seconds": 0.9 * running * stage["workers"], "rows": 100 * running}
-        loop = {"first_row": began, "iterating": running, "rows": 100 * running, "limit": work}
-        figures = {rank: {"seconds": running, **changes.get("figures", {})} for rank in shares}
-        figures |= {rank: {**figures[rank], **loop, "waited": share * running} for rank, share in used.items()}
-        phases = {"staging": START + 5, "waiting": began - staging * (node % 5) / 50, "running": began}
-        moments = [running * step / 100 for step in range(101)] if used else []
-        attempt.put_heartbeat(
-            MeasuredHeartbeat(
-                node=node,
-                host=f"worker-{node}",
-                folder="/work",
-                phase="done",
-                phases={**phases, "uploading": began + running, "done": ended},
-                ranks=dict.fromkeys(shares, 0),
-                warnings=[],
-                time=ended,
-                figures=figures,
-                stages=[{**work, "seconds": work["seconds"] * procs, "rows": work["rows"] * procs}] if used else [],
-                history=[(began + at, round(100 * at * len(used)), at * sum(used.values())) for at in moments],
-            )
-        )
-    attempt.put_outcome(Outcome(time=ended, **(ending or {})))
-    return launcher.get_job(record.url)
+
+def write(path, rows, schema=NUMBERED, shards=1, page=1 << 15, header=1 << 14, api=mindrecord, **options):
+    """With `api=ms.mindrecord`, MindSpore writes it."""
+    writer = api.FileWriter(str(path), shards, **options)
+    writer.set_header_size(header)
+    writer.set_page_size(page)
+    writer.add_schema(schema, "test")
+    if rows:
+        writer.write_raw_data(list(rows))
+    writer.commit()
+    return str(path)
+
+
+def edit_header(path, change):
+    with open(path, "r+b") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        change(header)
+        text = json.dumps(header, separators=(",", ":")).encode()
+        file.seek(0)
+        file.write(len(text).to_bytes(8, "little") + text)
+    return str(path)
+
+
+def without_checksums(path):
+    """As MindSpore would have written it."""
+    return edit_header(path, lambda header: header.pop("mslaunch"))
+
+
+def flip(path, offset):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        byte = file.read(1)[0]
+        file.seek(offset)
+        file.write(bytes([byte ^ 1]))
+
+
+def rows_of(dataset):
+    return list(dataset.create_dict_iterator(num_epochs=1, output_numpy=True))
+
+
+def exact(dataset):
+    """Rows in a form that compares names, their order, types, shapes and bytes."""
+    return [
+        [(name, v.dtype.kind, v.shape, v.tolist()) if v.dtype.kind == "U" else (name, v.dtype, v.shape, v.tobytes())
+         for name, v in row.items()]
+        for row in rows_of(dataset)
+    ]  # fmt: skip
+
+
+def ids(dataset, column="id"):
+    return [row[column].item() for row in rows_of(dataset)]
+
+
+@contextmanager
+def metered(bucket, monkeypatch, *faults):
+    """Sends storage through a proxy, and yields a call that gives its counters."""
+    with fault_proxy(bucket.server.endpoint, *faults) as url, monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", url)
+        yield lambda: json.load(urllib.request.urlopen(f"{url}/_faultproxy/stats"))
+
+
+def _varint(number):
+    number &= 2**64 - 1
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _field(number, data):
+    return _varint(number << 3 | 2) + _varint(len(data)) + data
+
+
+def example(**features):
+    """A tf.train.Example, from lists of bytes, floats or integers."""
+
+    def feature(values):
+        if values and isinstance(values[0], bytes):
+            return _field(1, b"".join(_field(1, value) for value in values))
+        if values and isinstance(values[0], float):
+            return _field(2, _field(1, struct.pack(f"<{len(values)}f", *values)))
+        return _field(3, _field(1, b"".join(map(_varint, values))))
+
+    pairs = (_field(1, name.encode()) + _field(2, feature(values)) for name, values in features.items())
+    return _field(1, b"".join(_field(1, pair) for pair in pairs))
+
+
+def checksummed(data):
+    crc = crc32c(data)
+    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+
+def tfrecord(payloads):
+    return b"".join(checksummed(struct.pack("<Q", len(payload))) + checksummed(payload) for payload in payloads)
