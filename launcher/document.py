@@ -100,6 +100,8 @@ def _typing_slip(lines: list[str], last: int) -> tuple[int, str] | None:
             return number, "this has a full-width colon (：). Type an ASCII colon and a space."
         if re.match(r" *[\u3000\xa0]", line):
             return number, _ODD_SPACE
+        if number == last and line.lstrip("\ufeff").startswith("```"):
+            return number, "this is a Markdown fence, copied along with the example. Remove each line of ```."
         if number == last and "\t" in line:
             return number, "this has a tab, which YAML does not allow. Use spaces."
         if re.match(r"[\s\ufeff-]*\w+:(?!//)[^ \t]", line):

@@ -170,7 +170,7 @@ def _explain(problem: Any, model: type[Section], at: Location, location: Locatio
     if problem["type"] == "extra_forbidden":
         return f"unknown key {str(location[-1])!r}. {_advice(str(location[-1]), _keys_at(model, location[:-1]))}"
     if problem["type"] == "missing":
-        return f"`{key}` is required. Add it."
+        return f"`{key}` is required. Give it a value."
     cause = _EXPECTED.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").replace(
         "Input should", "must"
     )
@@ -209,7 +209,17 @@ def _with_absolute_urls(spec: JobSpec, folder: Path, document: Document) -> JobS
     changed["code"] = absolute_url(spec.code, str(folder))
     if not os.path.isdir(changed["code"]):
         raise JobFileError(f"{document.place(('code',))}: `code` must be a local folder, and {changed['code']} is not.")
-    return spec.model_copy(update=changed)
+    spec = spec.model_copy(update=changed)
+    _require_encodable([*spec.paths, *(item.url for item in spec.inputs), *(item.url for item in spec.outputs)])
+    return spec
+
+
+def _require_encodable(paths: list[str]) -> None:
+    for path in paths:
+        try:
+            os.fsencode(path if "://" not in path else "")
+        except UnicodeEncodeError:
+            raise JobFileError(f"This shell's locale cannot spell the path {path!a}. Set LC_ALL=C.UTF-8.") from None
 
 
 def absolute_url(url: str, root: str) -> str:

@@ -4,14 +4,14 @@ import json
 import posixpath
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
 
 from mslaunch.launcher.errors import JobFileError, LaunchError
 from mslaunch.launcher.schema import TITLE, job_schema
-from mslaunch.launcher.script.command import Step
+from mslaunch.launcher.script.command import UNKNOWN, Step
 from mslaunch.launcher.script.options import Parser
 from mslaunch.launcher.script.paths import C2NET, Use
 from mslaunch.launcher.script.reading import needed, overlap, read_script, results, within
@@ -22,6 +22,7 @@ JOB_FILE, SCHEMA_FILE = "job.yaml", "job.schema.json"
 _CLOUD_SWITCH = re.compile(r"--((enable|is|run|use|on)[_-]?)?(model[_-]?arts|openi|qizhi)", re.IGNORECASE)
 _SPLIT = re.compile(r"/(train|val|valid|validation|test|eval)(/.*)?$|/[^/]+\.\w+$")
 _MODEL = re.compile(r"ckpt|checkpoint|pretrain|weights|\.(pth?|safetensors)$", re.IGNORECASE)
+_USUAL_FOLDERS = {"datasets": "/cache/dataset", "models": "/cache/pretrainmodel", "outputs": "/cache/output"}
 _GIVEN = "/given/"  # before an argument's name, as its value while the script is read
 
 
@@ -73,15 +74,11 @@ def _job_text(folder: Path, script: str) -> str:
         raise JobFileError(f"{cause}. Mend it, and run `mslaunch init` again.")
     parser = read_script(sources, [], {}).parser
     switch = _cloud_switch(parser)
-    mentions = read_script(sources, switch, {}).mentions
     declared = {name: option for name in ARGUMENTS if (option := parser.option(f"--{name}"))}
     # A script that takes a pretrained model mostly runs without one too.
-    arguments = [
-        name
-        for name, option in declared.items()
-        if option.required or (option.name in mentions and argument_source(name) != "models")
-    ]
-    uses = read_script(sources, [*switch, *(f"--{name}={_GIVEN}{name}" for name in arguments)], {}).uses
+    offered = [name for name, option in declared.items() if option.required or argument_source(name) != "models"]
+    _, _, uses, mentions = read_script(sources, [*switch, *(f"--{name}={_GIVEN}{name}" for name in offered)], {})
+    arguments = [name for name in offered if declared[name].required or declared[name].name in mentions]
     entries = _entries(uses, arguments, asks_for_data="dataset_path" in mentions and "c2net" in sources.packages)
     lines = [
         f"# yaml-language-server: $schema=./{SCHEMA_FILE}",
@@ -133,17 +130,18 @@ def _entries(uses: list[Use], arguments: list[str], asks_for_data: bool) -> dict
         if path.count("/") > 1 and not any(overlap(path, other) for other in taken):
             found[key].append(_Entry(why, path))
 
+    written = {use.path for use in results(uses)}
     # Each platform argument stands for the first entry, so these come first.
     for use in uses:
-        if use.verb == "sends" and f"{_GIVEN}train_url" in use.other and "." not in use.path:
+        likely = use.other == {UNKNOWN} and "train_url" in arguments and use.path in written
+        if use.verb == "sends" and (f"{_GIVEN}train_url" in use.other or likely) and "." not in use.path:
             add("outputs", f"{use.place} copies it to --train_url. It is also stored while the job runs.", use.path)
     for use in uses:
-        others = (other for other in uses if other.verb in ("saves", "fills") and within(other.path, use.path))
-        if use.verb == "fills" and use.other == {f"{_GIVEN}data_url"} and all(o.other == use.other for o in others):
+        if use.verb == "fills" and use.other == {f"{_GIVEN}data_url"} and not _is_also_written(use, uses):
             add("datasets", f"{use.place} copies --data_url here. Mounted here, it needs no copy.", use.path)
     for key, entries in found.items():
         if not entries and (asking := [name for name in arguments if argument_source(name) == key]):
-            entries.append(_Entry(f"The script gets it as --{asking[0]}."))
+            entries.append(_Entry(f"The script gets it as --{asking[0]}.", "/cache/output" * (key == "outputs")))
     for use in sorted(needed(uses), key=lambda use: use.path.count("/")):
         add(
             "models" if _MODEL.search(use.path) else "datasets",
@@ -166,7 +164,19 @@ def _entries(uses: list[Use], arguments: list[str], asks_for_data: bool) -> dict
             add("outputs", f"{use.place} writes to {use.path}.", top)
     if not found["outputs"]:
         found["outputs"].append(_Entry("Only what the script writes here is stored. It is also in $MSLAUNCH_OUTPUT."))
+    taken = [entry.path for entries in found.values() for entry in entries if entry.path]
+    for key, usual in _USUAL_FOLDERS.items():
+        if any(overlap(usual, path) for path in taken):
+            found[key] = [
+                replace(entry, path=entry.path or f"/cache/job-{key}/{entry.name or key[:-1]}") for entry in found[key]
+            ]
     return found
+
+
+def _is_also_written(copy: Use, uses: list[Use]) -> bool:
+    """A mount is read-only."""
+    inside = [use for use in uses if within(use.path, copy.path) and use.other != copy.other]
+    return any(use.verb in ("saves", "fills") or (use.verb == "makes" and use.path != copy.path) for use in inside)
 
 
 def _section(key: str, entries: list[_Entry], folder: Path) -> list[str]:
@@ -175,9 +185,7 @@ def _section(key: str, entries: list[_Entry], folder: Path) -> list[str]:
         return example if key == "datasets" else []
     lines, labels = [f"{key}:"], set()
     for entry in dict.fromkeys(entries):
-        path = entry.path or {"outputs": "/cache/output"}.get(key, "")
-        if key == "outputs" and not entry.path and any(overlap(path, other.path) for other in entries if other.path):
-            path = "/cache/train_url"
+        path = entry.path or _USUAL_FOLDERS[key] * (key == "outputs")
         label = entry.name or posixpath.basename(path) or ("data" if key == "datasets" else "pretrained")
         name, number = entry.name, 1
         while label in labels:

@@ -3,7 +3,6 @@
 import json
 import os
 import posixpath
-import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -48,10 +47,8 @@ def job_variables(job: Submission, attempt: int, workspace: Workspace) -> dict[s
         }
     variables |= {name: os.environ.get(name, value) for name, value in platform.items()}
     for key in ("datasets", "models", "outputs"):
-        prefix = f"MSLAUNCH_{key[:-1].upper()}"
         for item in reversed(getattr(spec, key)):
-            variables[prefix] = seen(item.path)
-            variables[f"{prefix}_{re.sub('[^A-Za-z0-9]', '_', item.label).upper()}"] = seen(item.path)
+            variables |= dict.fromkeys(item.variables, seen(item.path))
     return variables
 
 

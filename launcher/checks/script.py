@@ -14,8 +14,6 @@ from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, JobSpec, argument_source
 from mslaunch.storage.snapshot import Snapshot
 
-_ALWAYS_THERE = ("/cache/user-job-dir", "/cache/ascend", "/cache/ma-user")
-
 
 def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], budget: int) -> Iterator[Finding]:
     """`contents` has the listing of each input's path, where there is one. `budget` is in bytes of source."""
@@ -102,8 +100,7 @@ def _outermost(uses: list[Use]) -> list[Use]:
 
 
 def _unprovided(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
-    provided = [*spec.paths, *_ALWAYS_THERE]
-    for use in _outermost([use for use in needed(uses) if not any(overlap(use.path, path) for path in provided)]):
+    for use in _outermost([use for use in needed(uses) if not any(overlap(use.path, path) for path in spec.paths)]):
         have = f" The job has {', '.join(item.path for item in spec.inputs)}." if spec.inputs else ""
         message = f"{use.place} uses {use.path}, which nothing provides.{have}"
         yield Finding("warning", "paths", message, "Give a dataset that `path`, or a folder above it.")
@@ -139,13 +136,7 @@ def _not_in_inputs(spec: JobSpec, uses: list[Use], contents: Mapping[str, Snapsh
 
 def _uncollected(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
     sent = [use.path for use in uses if use.verb == "sends"]
-    lost = [
-        use
-        for use in results(uses)
-        if not any(within(use.path, path) for path in (*spec.paths, *_ALWAYS_THERE))
-        and not any(overlap(use.path, path) for path in sent)
-        and not any(within(path, use.path) for path in spec.paths)
-    ]
+    lost = [use for use in results(uses) if not any(overlap(use.path, path) for path in (*spec.paths, *sent))]
     for top, use in {"/".join(use.path.split("/")[:3]): use for use in reversed(lost)}.items():
         have = ", ".join(output.path for output in spec.outputs)
         message = f"{use.place} writes to {use.path}, which nothing collects. The job stores only {have}."

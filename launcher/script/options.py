@@ -2,9 +2,10 @@
 
 import argparse
 import ast
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 from mslaunch.launcher.script.command import UNKNOWN
 from mslaunch.launcher.script.scopes import NOT_KNOWN, Scope, last_name, literal
@@ -68,10 +69,13 @@ def find_parser(sources: Sources, scopes: list[Scope]) -> Parser:
     parser = Parser(complete=sources.whole and bool(made), alone=len(made) == 1)
     texts = [(scope.file, node.value) for scope, call in added for node in ast.walk(call) if _is_text(node)]
     given = [("", word.rpartition("=")[2]) for word in sources.step.words if word.endswith((".yaml", ".yml"))]
-    presets = sources.settings_file(given or texts)
+    is_elsewhere = re.search(rf"-(config|cfg|yaml)\w*[= ]\S*{UNKNOWN}", " ".join(sources.step.words))
+    presets = None if is_elsewhere else sources.settings_file(given or texts)
     parser.presets = presets or {}
-    for _, call in added:
+    for scope, call in added:
         if option := _option(call):
+            if any(call.lineno in lines for lines in scope.doubtful):
+                option = replace(option, required=False)
             # Two parsers may mean different things by one flag.
             loose = Option(option.flags, option.name, "?", nargs="*", default=NOT_KNOWN)
             parser.options[option.flags[0]] = option if parser.options.get(option.flags[0], option) == option else loose
@@ -102,7 +106,7 @@ def find_parser(sources: Sources, scopes: list[Scope]) -> Parser:
     return parser
 
 
-def _is_text(node: Any) -> bool:
+def _is_text(node: Any) -> TypeGuard[Any]:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
@@ -137,10 +141,9 @@ def try_words(parser: Parser, words: list[str]) -> tuple[dict[str, Any], list[st
     options = [option for option in parser.options.values() if parser.alone or option.flags[0].startswith("-")]
     try:
         for option in options:
-            form = {"action": "store_true"} if option.is_switch else {"nargs": option.nargs}
-            trial.add_argument(
-                *option.flags, **form, **({"dest": option.flags[0]} if option.flags[0][0] == "-" else {})
-            )
+            form: dict[str, Any] = {"action": "store_true"} if option.is_switch else {"nargs": option.nargs}
+            form |= {"dest": option.flags[0]} if option.flags[0].startswith("-") else {}
+            trial.add_argument(*option.flags, **form)
         parsed, left = trial.parse_known_args(words)
     except _Rejected as error:
         return {}, [f"{error}."] if parser.complete and parser.alone else []

@@ -117,8 +117,8 @@ class _Tracer:
             writes = any(re.fullmatch(r"[bt]?[wax][bt+]*", mode) for modes in values[1:] for mode in modes)
             note(values[0], "saves" if writes else "reads")
         elif not (name in self._functions and self._follow(call, values, self._functions[name])):
-            verb = next((verb for verb, pattern in _VERBS.items() if pattern.fullmatch(name)), "passes")
-            note(frozenset().union(*values), verb)
+            fitting = [verb for verb, pattern in _VERBS.items() if pattern.fullmatch(name)]
+            note(frozenset().union(*values), fitting[0] if fitting else "passes")
 
     def _follow(self, call: ast.Call, values: list[Values], functions: list[Scope]) -> bool:
         """Look into the script's own function, with this call's arguments. Whether that showed a use."""

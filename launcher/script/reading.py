@@ -9,6 +9,7 @@ from mslaunch.launcher.script.paths import Use, path_uses
 from mslaunch.launcher.script.scopes import live_scopes
 from mslaunch.launcher.script.sources import Sources
 
+_PLATFORM = ("/cache/user-job-dir", "/cache/ascend", "/cache/ma-user")  # every job has these
 _INPUT = re.compile(r"data|imagenet|cifar|coco|mnist|pretrain|/sfs/", re.IGNORECASE)
 _RESULT = re.compile(r"/cache/(\w*out\w*|train|results?|save\w*)(/|$)", re.IGNORECASE)
 
@@ -39,25 +40,32 @@ def overlap(first: str, second: str) -> bool:
     return within(first, second) or within(second, first)
 
 
+def _resumes(use: Use) -> bool:
+    """A script that reads in an output folder has written there."""
+    return use.verb == "reads" and use.path.startswith("/cache/output")
+
+
 def needed(uses: list[Use]) -> list[Use]:
     """What the script reads and does not put there itself."""
-    own = {use.path for use in uses if use.verb in ("fills", "saves", "makes")}
+    own = {use.path for use in uses if use.verb in ("fills", "saves", "makes")}.union(_PLATFORM)
     reads = [
         use
         for use in uses
-        if use.verb == "reads" or (use.verb == "passes" and _INPUT.search(use.path) and not _RESULT.match(use.path))
+        if (use.verb == "reads" and not _resumes(use))
+        or (use.verb == "passes" and _INPUT.search(use.path) and not _RESULT.match(use.path))
     ]
     return [use for use in reads if use.path.startswith("/cache/") and not any(overlap(use.path, path) for path in own)]
 
 
 def results(uses: list[Use]) -> list[Use]:
     """What the script writes that looks worth keeping: not its lock files, nor the data that it fetches."""
-    fetched = {use.path for use in uses if use.verb == "fills" and not _RESULT.match(use.path)}
+    other = {use.path for use in uses if use.verb == "fills" and not _RESULT.match(use.path)}.union(_PLATFORM)
     written = [
         use
         for use in uses
         if (use.verb == "saves" and (use.path.count("/") > 2 or not re.search(r"\.(txt|lock)$", use.path)))
         or (use.verb in ("makes", "passes") and _RESULT.match(use.path))
+        or _resumes(use)
     ]
     written.sort(key=lambda use: use.verb != "saves")
-    return [use for use in written if use.path.startswith("/cache/") and not any(within(use.path, p) for p in fetched)]
+    return [use for use in written if use.path.startswith("/cache/") and not any(within(use.path, p) for p in other)]

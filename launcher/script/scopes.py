@@ -22,6 +22,7 @@ class Scope:
     names: dict[str, list[ast.expr]] = field(default_factory=dict)  # what is assigned to each
     attributes: dict[str, list[ast.expr]] = field(default_factory=dict)  # likewise, whatever the object
     mentions: set[str] = field(default_factory=set)
+    doubtful: list[range] = field(default_factory=list)  # the lines of each `if` that could go either way
 
 
 def last_name(node: ast.AST | None) -> str:
@@ -79,7 +80,9 @@ def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> li
         if isinstance(node, ast.If) and (test := _value(node.test, settings)) is not NOT_KNOWN:
             pending += reversed(node.body if test else node.orelse)
             continue
-        if isinstance(node, ast.Call):
+        if isinstance(node, ast.If):
+            scope.doubtful.append(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+        elif isinstance(node, ast.Call):
             scope.calls.append(node)
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:

@@ -88,6 +88,7 @@ def test_anchors_and_merges_work(load):
         ("nodes: 2", "nodes: two", "line 10: nodes: must be a valid integer"),
         ("nodes: 2", "timeout: 1:30", "line 10: timeout: write seconds, or"),
         ("nodes: 2", "name: again", "line 10: 'name' is given twice, here and on line 1"),
+        ("name: ", "```yaml\nname: ", "line 1: this is a Markdown fence"),
         ("    mode", "\tmode", "line 6: this has a tab"),
         ("name: ", "name：", "line 1: this has a full-width colon"),
         ("nodes: ", "nodes：", "line 10: this has a full-width colon"),
