@@ -53,6 +53,7 @@ def main() -> int:
         address = options.address or os.environ.get("MA_CURRENT_IP") or own_address()
         node = Node(Record(options.record).attempt(options.attempt), options.node, options.view, address)
         node.log.take_over(logging.getLogger("mslaunch"))
+        node.measuring.include_agent()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: node.preempt())
         outcome = node.run()

@@ -121,6 +121,9 @@ class Measuring:
         self._clean = lambda text: hide_secrets(text)[:_LONGEST_TEXT]
         self._lock = threading.Lock()
         self._samples: list[Sample] = []
+
+    def include_agent(self) -> None:
+        """Have this process, and those that it starts for mounts, keep files too."""
         os.environ[activity.VARIABLE] = str(self._own.path)
         activity.write_to(str(self._own.path))
 

@@ -45,7 +45,7 @@ class Node:
         self._workspace = Workspace(self._spec, folder, view)
         self._ranks = Ranks(self.log)
         own_ranks = range(index * self._spec.procs_per_node, (index + 1) * self._spec.procs_per_node)
-        self._measuring = Measuring(folder / "spool/activity", own_ranks, self.log.hide_secrets)
+        self.measuring = Measuring(folder / "spool/activity", own_ranks, self.log.hide_secrets)
         self._peers = Peers(self._spec, attempt, index, self._heartbeat)
         self._outputs = Outputs(self._spec, attempt, index, self._workspace, self._warn)
         self._stage = Stage(self._job, attempt, self._workspace, self.log)
@@ -88,12 +88,12 @@ class Node:
         self._started = True
         self._ranks.start(
             {
-                rank: replace(command, env={**command.env, **self._measuring.variables(rank)})
+                rank: replace(command, env={**command.env, **self.measuring.variables(rank)})
                 for rank, command in self._stage.commands(self._index, meeting).items()
             }
         )
         self._enter("running")
-        _in_background(lambda: self._measuring.keep_sampling(self._script_ended))
+        _in_background(lambda: self.measuring.keep_sampling(self._script_ended))
         self._uploader = _in_background(self._keep_uploading)
         return self._supervise()
 
@@ -239,7 +239,7 @@ class Node:
     def _heartbeat(self) -> Heartbeat:
         phases, codes, measured = self._phases, self._ranks.exit_codes(), {}
         with contextlib.suppress(Exception):  # a node whose heartbeat stops is taken for lost
-            measured = self._measuring.fields(phases.get("running"), self._ranks.ended, self.log.last_output)
+            measured = self.measuring.fields(phases.get("running"), self._ranks.ended, self.log.last_output)
         return MeasuredHeartbeat(
             node=self._index,
             host=socket.gethostname(),

@@ -122,6 +122,21 @@ for row in ds.GeneratorDataset(numbers, ["x"]).create_tuple_iterator(num_epochs=
     assert job.report().attempts[1].ranks[0].rows > 0
 
 
+@pytest.mark.slow
+def test_the_files_of_ended_processes_are_counted_once_and_removed(project):
+    script = """
+data = ds.NumpySlicesDataset(np.arange(10), ["x"])
+for child in range(20):
+    if os.fork() == 0:
+        list(data)
+        sys.exit()
+    os.wait()
+while os.listdir(os.environ["MSLAUNCH_ACTIVITY"]):
+    time.sleep(0.1)
+"""
+    assert report_of(project, script, timeout=60).data.rows == 200
+
+
 def test_a_script_that_spoils_the_figures_still_succeeds_and_the_verdict_is_honest(project):
     script = """
 import shutil
