@@ -52,7 +52,7 @@ class InstantRanks:
     """In place of 256 scripts: each logs a line, writes a file and exits 0. The rest of the agent is the real one."""
 
     def __init__(self, log):
-        self._log, self._codes = log, {}
+        self._log, self._codes, self.ended = log, {}, {}
 
     def start(self, commands):
         for rank, command in commands.items():
