@@ -51,20 +51,32 @@ class SlidingWindowCmn(AudioTransform):
         else:
             starts, ends = np.maximum(now - self.cmn_window, 0), np.maximum(now + 1, self.min_cmn_window)
         starts, ends = np.maximum(starts - np.maximum(ends - length, 0), 0), np.minimum(ends, length)
-        counts = (ends - starts)[:, None].astype(np.float64)
-
-        def window_means(values: np.ndarray) -> np.ndarray:
-            sums = np.zeros((*values.shape[:-2], length + 1, values.shape[-1]))
-            np.cumsum(values, -2, np.float64, sums[..., 1:, :])
-            return (sums.take(ends, -2) - sums.take(starts, -2)) / counts
-
-        means = window_means(features)
-        centred = features - means
+        means = _window_means(features, starts, ends, 1)
+        centred = features - means.astype(features.dtype, copy=False)
         if self.norm_vars:
-            squares = np.square(features, dtype=np.float64)
-            rounding = 1e-14 * squares.max(-2, keepdims=True) + 1e-300
-            centred *= (counts > 1) / np.sqrt(np.maximum(window_means(squares) - means**2, rounding))
-        return centred.astype(features.dtype, copy=False)
+            variances = _window_means(features, starts, ends, 2)
+            variances -= np.square(means, out=means)
+            deviations = variances.astype(features.dtype, copy=False)
+            rounding = 1e-14 * np.square(features).max(-2, keepdims=True) + np.finfo(features.dtype).tiny
+            centred /= np.sqrt(np.maximum(deviations, rounding, out=deviations), out=deviations)
+            centred[..., ends - starts <= 1, :] = 0
+        return centred
+
+
+def _window_means(features: np.ndarray, starts: np.ndarray, ends: np.ndarray, power: int) -> np.ndarray:
+    """Of the features or their squares, from running sums in float64."""
+    *outer, length, width = features.shape
+    sums = np.empty((*outer, length + 1, width + width % 2))
+    sums[..., 0, :], sums[..., width:], sums[..., 1:, :width] = 0, 0, features
+    if power == 2:
+        np.square(sums, out=sums)
+    pairs = sums.view(np.complex128)  # NumPy sums one column at a time, and so takes two at once
+    np.cumsum(pairs, -2, out=pairs)
+    means = sums.take(ends, -2)
+    if starts.any():
+        means -= sums.take(starts, -2)
+    means *= 1 / (ends - starts)[:, None]
+    return means[..., :width]
 
 
 @dataclass(frozen=True)

@@ -37,24 +37,47 @@ class Noise(Source):
 
     def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
         bits = np.random.PCG64(self._seed)
+        if all(min(field.shape, default=0) >= 0 for field in self._fields):
+            return self._fixed_shapes(bits, indices)
         rng, start, rows = np.random.Generator(bits), bits.state, []
         for index in indices.tolist():  # jumping is several times as fast as seeding
             bits.state = start
             bits.advance((self._first + index) * JUMP % 2**128)
-            rows.append(tuple(_noise(rng, field) for field in self._fields))
+            rows.append(tuple(_of_drawn_shape(rng, field) for field in self._fields))
         return from_rows(rows)
+
+    def _fixed_shapes(self, bits: np.random.PCG64, indices: np.ndarray) -> Table:
+        """One draw a row, for all its columns."""
+        ends = np.cumsum([_words(field) for field in self._fields]).tolist()
+        raw, at = np.empty((len(indices), ends[-1]), np.uint64), 0
+        for row, index in enumerate(indices.tolist()):
+            start = (self._first + index) * JUMP
+            raw[row] = bits.advance((start - at) % 2**128).random_raw(ends[-1])
+            at = start + ends[-1]
+        return list(map(_values, np.hsplit(raw, ends[:-1]), self._fields))
 
     def fingerprint(self) -> str:
         return hashlib.sha256(repr((self._rows, self._fields, self._seed, self._first)).encode()).hexdigest()
 
 
-def _noise(rng: np.random.Generator, field: Field) -> np.ndarray:
+def _words(field: Field) -> int:
+    """Of 64 random bits, for one value of the column. A float takes 32 bits."""
+    return -(-math.prod(field.shape) * (4 if field.dtype.kind == "f" else field.dtype.itemsize) // 8)
+
+
+def _values(raw: np.ndarray, field: Field) -> np.ndarray:
+    """A value for each row of words. Floats lie from 0 up to 1."""
+    kind, raw = field.dtype.kind, np.ascontiguousarray(raw)
+    values = raw.view({"f": np.uint32, "b": np.uint8}.get(kind, field.dtype))[:, : math.prod(field.shape)]
+    if kind in "fb":
+        values = (values >> 8).astype(np.float32) / np.float32(2**24) if kind == "f" else values & 1
+    return np.ascontiguousarray(values, field.dtype).reshape(len(raw), *field.shape)
+
+
+def _of_drawn_shape(rng: np.random.Generator, field: Field) -> np.ndarray:
     shape = [int(rng.integers(1, MOST_DRAWN_LENGTH + 1)) if length < 0 else length for length in field.shape]
-    if field.dtype.kind == "f":
-        return rng.random(shape, np.float32).astype(field.dtype, copy=False)
-    size = math.prod(shape) * field.dtype.itemsize
-    raw = rng.bit_generator.random_raw(-(-size // 8)).view(np.uint8)[:size]
-    return (raw & 1 if field.dtype.kind == "b" else raw).view(field.dtype).reshape(shape)
+    field = field._replace(shape=tuple(shape))
+    return _values(rng.bit_generator.random_raw((1, _words(field))), field)[0, ...]
 
 
 def _drawn_fields(rng: np.random.Generator) -> list[Field]:

@@ -6,10 +6,10 @@ The `jieba` package weighs unknown characters and added words otherwise, and so 
 import math
 import os
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from operator import add
 from typing import Any
 
 from mslaunch.pipeline.checks import check_int, check_type
@@ -20,7 +20,7 @@ from mslaunch.pipeline.text.tokenizers import Tokenizer
 
 _NEVER = -3.14e100  # the model files' logarithm of 0
 _BREAK = re.compile(r"([ \t\n，。])")
-_RUN = re.compile(r"[A-Za-z][A-Za-z0-9]*|[0-9][0-9.]*|[\x00-\x7f]|([^\x00-\x7f]+)")
+_RUN = re.compile(r"([A-Za-z][A-Za-z0-9]*|[0-9][0-9.]*|[\x00-\x7f])|([^\x00-\x7f]+)")
 _ENTRY = re.compile(r"\s*(\S+?)(?:\s+([0-9]+(?:\.[0-9]*)?)(?:\s+[^\s0-9]\S*)?|\s+[a-z]{1,4})?\s*")
 _OTHER_SEPARATOR = re.compile(r"[^0-9][,;，][0-9]")
 
@@ -103,40 +103,40 @@ class MarkovModel:
         self._start, *self._moves = numbers
         self._emitted = {key: [table.get(key, _NEVER) for table in tables] for key in set().union(*tables)}
 
-    def cut(self, text: str) -> Iterator[str]:
-        for run in _RUN.finditer(text):
-            if run[1] and len(run[1]) > 1:
-                yield from self._likeliest(run[1])
-            else:
-                yield run[0]
+    def cut(self, text: str) -> list[str]:
+        words: list[str] = []
+        for plain, run in _RUN.findall(text):
+            words += self._likeliest(run) if run else [plain]
+        return words
 
-    def _likeliest(self, text: str) -> Iterator[str]:
+    def _likeliest(self, text: str) -> list[str]:
         """Viterbi's search. Each state has a score, and the ends of the words so far as a chain of (end, earlier)."""
-        unknown = [_NEVER] * 4
+        unknown, emitted = [_NEVER] * 4, self._emitted.get
         (_, b_e, b_m, _), (e_b, _, _, e_s), (_, m_e, m_m, _), (s_b, _, _, s_s) = self._moves
-        b, e, m, s = map(sum, zip(self._start, self._emitted.get(text[0], unknown), strict=True))
-        ends: Any = (None, (1, None), None, (1, None))
+        b, e, m, s = map(add, self._start, emitted(text[0], unknown))
+        b_ends: Any = None
+        m_ends: Any = None
+        e_ends = s_ends = (1, b_ends)
         for end, character in enumerate(text[1:], 2):
-            (as_b, as_e, as_m, as_s), (b_ends, e_ends, m_ends, s_ends) = self._emitted.get(character, unknown), ends
+            as_b, as_e, as_m, as_s = emitted(character, unknown)
+            one, other = e + e_b + as_b, s + s_b + as_b
+            next_b, to_b = (other, s_ends) if other > one else (one, e_ends)
+            one, other = e + e_s + as_s, s + s_s + as_s
+            s, to_s = (other, s_ends) if other > one else (one, e_ends)
+            one, other = b + b_e + as_e, m + m_e + as_e
+            e, to_e = (other, m_ends) if other > one else (one, b_ends)
+            one, other = b + b_m + as_m, m + m_m + as_m
+            m, to_m = (other, m_ends) if other > one else (one, b_ends)
             # As in cppjieba, a state that cannot be reached follows the end of a word.
-            (b, to_b), (e, to_e), (m, to_m), (s, to_s) = (
-                _better(e + e_b + as_b, e_ends, s + s_b + as_b, s_ends, e_ends),
-                _better(b + b_e + as_e, b_ends, m + m_e + as_e, m_ends, e_ends),
-                _better(b + b_m + as_m, b_ends, m + m_m + as_m, m_ends, e_ends),
-                _better(e + e_s + as_s, e_ends, s + s_s + as_s, s_ends, e_ends),
-            )
-            ends = to_b, (end, to_e), to_m, (end, to_s)
-        chain, words = ends[1] if e >= s else ends[3], []
+            b, b_ends = (next_b, to_b) if next_b > _NEVER else (_NEVER, e_ends)
+            m, m_ends = (m, to_m) if m > _NEVER else (_NEVER, e_ends)
+            s, s_ends = (s, (end, to_s)) if s > _NEVER else (_NEVER, (end, e_ends))
+            e, e_ends = (e, (end, to_e)) if e > _NEVER else (_NEVER, (end, e_ends))
+        chain, words = e_ends if e >= s else s_ends, []
         while chain:
             end, chain = chain
             words.append(text[chain[0] if chain else 0 : end])
-        return reversed(words)
-
-
-def _better(score: float, ends: Any, other: float, other_ends: Any, otherwise: Any) -> tuple[float, Any]:
-    if other > score:
-        score, ends = other, other_ends
-    return (score, ends) if score > _NEVER else (_NEVER, otherwise)
+        return words[::-1]
 
 
 @dataclass(frozen=True)

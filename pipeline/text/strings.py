@@ -159,4 +159,9 @@ class ToNumber(TextTransform):
         return number
 
     def apply(self, array: np.ndarray) -> np.ndarray:
-        return np.array(list(map(self._number, strings(array))), self._dtype).reshape(array.shape)
+        numbers: list[Any]
+        texts = strings(array)
+        digits_only = all(texts) and (joined := "".join(texts)).isascii() and joined.isdigit()
+        if not digits_only or max(map(len, texts)) > 20 or max(numbers := list(map(int, texts))) > self._limits[1]:
+            numbers = list(map(self._number, texts))
+        return np.array(numbers, self._dtype).reshape(array.shape)

@@ -1,9 +1,11 @@
 """Splitting a string into tokens. Offsets count UTF-8 bytes."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
+from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
@@ -43,13 +45,20 @@ class Tokenizer(TextTransform):
         return tokens, places[starts], places[limits]
 
 
-@lru_cache(1 << 15)
-def _script(character: str) -> str | None:
-    return require("fontTools.unicodedata", "text").script(character) if _WORD.match(character) else None
+class _Scripts(dict):
+    """Each character's script, or "" for white space."""
+
+    def __missing__(self, character: str) -> str:
+        script = require("fontTools.unicodedata", "text").script(character) if _WORD.match(character) else ""
+        return self.setdefault(character, sys.intern(script))
+
+
+_SCRIPTS = _Scripts()
 
 
 def with_spans(tokens: list[str], spans: list[tuple[int, int]]) -> tuple[np.ndarray, ...]:
-    return np.array(tokens or [""], str), *np.array(spans or [(0, 0)], np.uint32).T.copy()
+    bounds = np.fromiter(chain.from_iterable(spans or [(0, 0)]), np.uint32)
+    return np.array(tokens or [""], str), bounds[::2].copy(), bounds[1::2].copy()
 
 
 @dataclass(frozen=True)
@@ -74,13 +83,8 @@ class UnicodeScriptTokenizer(Tokenizer):
     with_offsets: bool = False
 
     def split(self, text: str) -> list[str]:
-        tokens, start, current = [], 0, None
-        for at, script in enumerate([*map(_script, text), "end"]):
-            if script != current:
-                if at and (current or self.keep_whitespace):
-                    tokens.append(text[start:at])
-                start, current = at, script
-        return tokens
+        runs = groupby(text, _SCRIPTS.__getitem__)
+        return ["".join(run) for script, run in runs if script or self.keep_whitespace]
 
 
 @dataclass(frozen=True)

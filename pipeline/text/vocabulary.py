@@ -79,8 +79,11 @@ class Vocab:
         url, special = os.fspath(file_path), set(_special(special_tokens, special_first))
         separator = re.compile(f"[{re.escape(delimiter)}]") if delimiter else None
         lines: dict[str, int] = {}
+        undivided: list[int] = []
         for number, line in islice(read_lines(url, keep_empty=True), vocab_size):
             word = separator.split(line, 1)[0] if separator else line
+            if word == line:
+                undivided.append(number)
             if word in special:
                 raise bad_line(url, number, f"{word!r} is also in special_tokens. Leave it out of one of them.")
             if lines.setdefault(word, number) != number:
@@ -89,6 +92,9 @@ class Vocab:
         if len(odd := list(filter(_NOT_ONE_WORD.search, lines))) > len(lines) / 2:
             advice = "If more than a word stands on each line, pass the character that ends the word as delimiter."
             warnings.warn(f"{url}, line {lines[odd[0]]}: {odd[0]!r} is taken as a word. {advice}", PipelineWarning, 2)
+        elif 0 < len(undivided) < len(lines) / 2:
+            problem = f"unlike most lines it has no {delimiter!r}. It takes an id, so remove it if it is not a word."
+            warnings.warn(f"{url}, line {undivided[0]}: {problem}", PipelineWarning, 2)
         return cls.from_list(list(lines), special_tokens, special_first)
 
     @classmethod

@@ -97,6 +97,11 @@ def test_a_vocabulary_whose_lines_hold_more_than_the_words_is_warned_of(saved, d
         text.Vocab.from_file(saved(data), ",")
 
 
+def test_a_title_above_a_vocabulary_is_warned_of(saved):
+    with pytest.warns(ds.PipelineWarning, match="line 1: unlike most lines"):
+        text.Vocab.from_file(saved("My words\na,2\nb,1\n"), ",")
+
+
 def test_vectors_may_have_one_number_tabs_and_words_with_spaces(saved):
     vectors = text.GloVe.from_file(saved("a\t1\n\n. . . 2\n\xa0  3\n"))
     assert text.ToVectors(vectors)(["a", ". . .", "\xa0"]).tolist() == [[1], [2], [3]]
