@@ -59,11 +59,14 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
+    if path.suffix in (".py", ".sh"):
+        raise JobFileError(f"{path} is a script, not a job file. `mslaunch init` writes a job.yaml that runs one.")
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise JobFileError(f"Cannot read the job file {path}: {error.strerror}.") from None
+        advice = " `mslaunch init` writes one." * isinstance(error, FileNotFoundError)
+        raise JobFileError(f"Cannot read the job file {path}: {error.strerror}.{advice}") from None
     if len(raw) > MAX_BYTES:
         raise JobFileError(f"{path} is over {MAX_BYTES:,} bytes, too large for a job file.")
     return parse_document(raw, str(path))

@@ -1,6 +1,7 @@
 """A first job.yaml for a script, with a comment on each choice."""
 
 import json
+import os
 import posixpath
 import re
 import shlex
@@ -69,7 +70,7 @@ def _only_script(folder: Path) -> str:
 
 
 def _job_text(folder: Path, script: str) -> str:
-    sources = Sources(folder, Step(script, []), lambda name: (folder / name).is_file()).read()
+    sources = Sources(folder, Step(script, []), lambda name: os.path.isfile(folder / name)).read()
     if cause := sources.unreadable.get(script):
         raise JobFileError(f"{cause}. Mend it, and run `mslaunch init` again.")
     parser = read_script(sources, [], {}).parser
@@ -114,7 +115,7 @@ def _cloud_switch(parser: Parser) -> list[str]:
 def _command_notes(parser: Parser, switch: list[str], arguments: list[str]) -> list[str]:
     notes = [f"{word} makes the script use the platform's arguments and folders." for word in switch]
     lacking = [flag for flag, option in parser.options.items() if option.required and flag[2:] not in arguments]
-    lacking += [flag for flag, option in parser.options.items() if flag[0] != "-" and option.nargs not in ("?", "*")]
+    lacking += [flag for flag, option in parser.options.items() if flag[:1] != "-" and option.nargs not in ("?", "*")]
     if lacking:
         notes.append(f"The script also needs: {', '.join(lacking)}. Add each to the command.")
     if (device := parser.option("--device_target")) and device.default == "Ascend":

@@ -69,7 +69,7 @@ def check(job_file: str, backend: str | None, settings: tuple[str, ...], as_json
     \b
     Examples:
       mslaunch check job.yaml
-      mslaunch check job.yaml --backend slurm --set datasets.0.url=s3://data/imagenet
+      mslaunch check --backend slurm --set datasets.0.url=s3://data/imagenet
     """
     from mslaunch.launcher.checks.job import JOB_FILE, check_job
     from mslaunch.launcher.jobfile import parse_settings

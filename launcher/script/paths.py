@@ -49,11 +49,8 @@ class _Frame(NamedTuple):
 
 def path_uses(scopes: list[Scope], settings: Mapping[str, Any], env: Mapping[str, str], c2net: bool) -> list[Use]:
     tracer = _Tracer(scopes, settings, env, c2net)
-    try:
-        for scope in scopes:
-            tracer.visit(tracer.frames[scope])
-    except RecursionError:  # half of the uses would mislead
-        return []
+    for scope in scopes:
+        tracer.visit(tracer.frames[scope])
     return list(dict.fromkeys(tracer.uses))
 
 

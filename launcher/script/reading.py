@@ -22,6 +22,13 @@ class Reading(NamedTuple):
 
 
 def read_script(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading:
+    try:
+        return _read(sources, words, env)
+    except RecursionError:  # an expression hundreds of levels deep; half a reading would mislead
+        return Reading(Parser(), [], [], set())
+
+
+def _read(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading:
     scopes = live_scopes(sources, {})
     parser = find_parser(sources, scopes)
     settings, rejections = try_words(parser, words)

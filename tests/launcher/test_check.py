@@ -109,6 +109,8 @@ def test_broken_yaml_and_settings_and_back_ends_are_findings_too(job):
     file = job()
     assert "cannot see this machine's files" in check(file, "--backend", "ray")[1][0]
     assert check(file, "--set", "datasets.0.url=nowhere")[0] == 1
+    assert "is a script, not a job file" in check(file.with_name("train.py"))[1][0]
+    assert "`mslaunch init` writes one" in check(file.with_name("other.yaml"))[1][0]
     file.write_text("name：a")
     assert check(file)[0] == 2
 
