@@ -50,7 +50,9 @@ def first_row(data: bytes) -> dict[str, Any]:
             axes, blocks = layout["axes"], [(block["values"], block["mgr_locs"]) for block in layout["blocks"]]
         else:
             axes, blocks = manager.arguments[1], [block.arguments[:2] for block in manager.arguments[0]]
-        names = as_array(axes[0].arguments[1]["data"])
+        labels = axes[0].arguments[1]["data"]
+        wrapped = type(labels).__name__ == "__pyx_unpickle_NDArrayBacked"  # pandas 3's strings
+        names = as_array(labels.state[1] if wrapped else labels)
         row: dict[str, Any] = {}
         for values, places in blocks:
             columns = slice(*places.arguments) if type(places).__name__ == "slice" else as_array(places)

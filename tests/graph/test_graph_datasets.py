@@ -78,6 +78,13 @@ def test_argoverse_is_read_from_a_bucket_and_nothing_is_written(bucket):
     assert bucket.keys() == before
 
 
+def test_argoverse_reads_what_the_installed_pandas_writes(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    with pandas.option_context("mode.string_storage", "python"):
+        cases.write_scenes(tmp_path / "val", [([3], [2])])
+    assert cases.scene_rows(ds, tmp_path / "val", True)[0][3].tolist() == [0, 0, 0, 1, 1]
+
+
 def test_argoverse_explains_a_wrong_folder(tmp_path):
     shutil.copytree(SAMPLES, tmp_path / "train")
     with pytest.raises(ValueError, match="one level deeper"):
