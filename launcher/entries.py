@@ -173,6 +173,8 @@ class LogLine(NamedTuple):
 
 
 class Status(Entry):
+    """A job at one moment: what `mslaunch status --json` prints."""
+
     id: str
     name: str
     state: State
@@ -192,6 +194,7 @@ class Status(Entry):
 
     @property
     def done(self) -> bool:
+        """True once it has succeeded, failed or been cancelled."""
         return self.state not in ("pending", "running")
 
 

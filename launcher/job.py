@@ -38,21 +38,26 @@ class Job:
 
     @property
     def id(self) -> str:
+        """The job's name and a random part, such as `imagenet-3fa9c1d2`."""
         return self._job.id
 
     @property
     def submitted(self) -> float:
+        """In seconds since 1970, by the submitting machine's clock."""
         return self._job.time
 
     @property
     def record_url(self) -> str:
+        """The folder or prefix with the job's description, logs and receipts."""
         return self._record.url
 
     @property
     def ranks(self) -> int:
+        """`nodes` times `procs_per_node`."""
         return self._job.spec.world_size
 
     def status(self) -> Status:
+        """Where the job stands now. Each call reads the record again."""
         with self._store():
             status = self._observer.status()
         self._attempt = status.attempt

@@ -67,6 +67,7 @@ class DatasetCache:
             return self._stores[name][0]
 
     def get_stat(self) -> CacheStat:
+        """The rows in memory, the rows on disk and their mean size, over the pipelines that have used it."""
         memory, disk, size = map(
             sum, zip((0, 0, 0), *(store.counts() for store, _ in self._stores.values()), strict=True)
         )

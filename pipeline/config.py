@@ -83,20 +83,24 @@ def set_seed(seed: int) -> None:
 
 
 def get_seed() -> int:
+    """That of `set_seed`, else that of `mindspore.set_seed`, else a fixed number that stands for none."""
     seed = current_seed()
     return DEFAULT_SEED if seed is None else seed
 
 
 def set_num_parallel_workers(num: int) -> None:
+    """The default for operations that give none. More than there are CPUs is reduced."""
     _set_number("num_parallel_workers", num, 1)
     settings.num_parallel_workers = fit_to_cpus(int(num))
 
 
 def get_num_parallel_workers() -> int:
+    """Until it is set, the number of CPUs that this process may use."""
     return settings.num_parallel_workers or usable_cpus()
 
 
 def set_error_samples_mode(error_samples_mode: ErrorSamplesMode) -> None:
+    """Whether a row that a `map` fails on is an error, is skipped, or is replaced by another."""
     check_type("set_error_samples_mode: error_samples_mode", error_samples_mode, ErrorSamplesMode)
     settings.error_samples_mode = error_samples_mode
 
@@ -125,20 +129,24 @@ def set_enable_autotune(enable: bool, filepath_prefix: str | None = None) -> Non
 
 
 def set_iterator_mode(do_copy: bool = False, parallel_convert: bool = False) -> None:
+    """`do_copy` turns on that argument for every iterator. `parallel_convert` is only remembered."""
     _set_flag("do_copy", do_copy)
     _set_flag("parallel_convert", parallel_convert)
 
 
 def get_iterator_mode() -> dict[str, bool]:
+    """`do_copy` and `parallel_convert` in a dict. Both are False at first."""
     return {"do_copy": settings.do_copy, "parallel_convert": settings.parallel_convert}
 
 
 def set_multiprocessing_start_method(start_method: str = "fork") -> None:
+    """Either "fork", or "spawn", for which your functions must be picklable."""
     check_choice("set_multiprocessing_start_method: start_method", start_method, ("fork", "spawn"))
     settings.multiprocessing_start_method = start_method
 
 
 def set_video_backend(backend: str) -> None:
+    """Only "CPU" is accepted."""
     check_choice("set_video_backend: backend", backend, ("CPU",))
     settings.video_backend = backend
 
@@ -158,30 +166,37 @@ def load(file: str) -> None:
 
 
 def set_auto_num_workers(enable: bool) -> None:
+    """On, the pool of threads takes every CPU, whatever each `map` asked for."""
     _set_flag("auto_num_workers", enable)
 
 
 def set_auto_offload(offload: bool) -> None:
+    """Only remembered: no transform moves to a device."""
     _set_flag("auto_offload", offload)
 
 
 def set_dynamic_shape(is_dynamic: bool) -> None:
+    """Only remembered: rows may always differ in shape."""
     _set_flag("dynamic_shape", is_dynamic)
 
 
 def set_enable_shared_mem(enable: bool) -> None:
+    """Off, arrays come from worker processes through a pipe, whatever their size."""
     _set_flag("enable_shared_mem", enable)
 
 
 def set_enable_watchdog(enable: bool) -> None:
+    """On, a long wait for data gives a warning that shows where each thread is."""
     _set_flag("enable_watchdog", enable)
 
 
 def set_fast_recovery(fast_recovery: bool) -> None:
+    """Only remembered: resuming always repeats the same augmentation."""
     _set_flag("fast_recovery", fast_recovery)
 
 
 def set_numa_enable(numa_enable: bool) -> None:
+    """Only remembered: threads are bound to no NUMA node."""
     _set_flag("numa_enable", numa_enable)
 
 
@@ -191,96 +206,120 @@ def set_fusing(enable: bool) -> None:
 
 
 def set_autotune_interval(interval: int) -> None:
+    """Steps between autotune's adjustments; 0 is once an epoch."""
     _set_number("autotune_interval", interval, 0)
 
 
 def set_callback_timeout(timeout: int) -> None:
+    """Seconds for which `sync_wait` and a `WaitedDSCallback` wait before they raise an error."""
     _set_number("callback_timeout", timeout, 1)
 
 
 def set_monitor_sampling_interval(interval: int) -> None:
+    """Only remembered: an iterator's `timings()` needs no sampling."""
     _set_number("monitor_sampling_interval", interval, 1)
 
 
 def set_multiprocessing_timeout_interval(interval: int) -> None:
+    """Seconds without data after which the watchdog warns."""
     _set_number("multiprocessing_timeout_interval", interval, 1)
 
 
 def set_prefetch_size(size: int) -> None:
+    """How many finished pieces of work may wait, beyond those that keep the pool busy."""
     _set_number("prefetch_size", size, 1)
 
 
 def set_sending_batches(batch_num: int) -> None:
+    """When sinking to a device, stop after this many batches; 0 is no limit."""
     _set_number("sending_batches", batch_num, 0)
 
 
 def get_auto_num_workers() -> bool:
+    """Whether the pool takes every CPU whatever was asked. False at first."""
     return settings.auto_num_workers
 
 
 def get_auto_offload() -> bool:
+    """False at first, and of no effect."""
     return settings.auto_offload
 
 
 def get_dynamic_shape() -> bool:
+    """False at first, and of no effect."""
     return settings.dynamic_shape
 
 
 def get_enable_shared_mem() -> bool:
+    """Whether large arrays come from worker processes through shared memory. True at first."""
     return settings.enable_shared_mem
 
 
 def get_enable_watchdog() -> bool:
+    """Whether a long wait for data gives a warning. True at first."""
     return settings.enable_watchdog
 
 
 def get_fast_recovery() -> bool:
+    """True at first, and of no effect."""
     return settings.fast_recovery
 
 
 def get_numa_enable() -> bool:
+    """False at first, and of no effect."""
     return settings.numa_enable
 
 
 def get_fusing() -> bool:
+    """Whether runs of image transforms may become one native call. True at first."""
     return settings.fusing
 
 
 def get_autotune_interval() -> int:
+    """Steps between adjustments. At first 0, which means once an epoch."""
     return settings.autotune_interval
 
 
 def get_callback_timeout() -> int:
+    """In seconds; 60 at first."""
     return settings.callback_timeout
 
 
 def get_monitor_sampling_interval() -> int:
+    """1000 at first, and of no effect."""
     return settings.monitor_sampling_interval
 
 
 def get_multiprocessing_timeout_interval() -> int:
+    """In seconds; 300 at first."""
     return settings.multiprocessing_timeout_interval
 
 
 def get_prefetch_size() -> int:
+    """In finished pieces of work; 16 at first."""
     return settings.prefetch_size
 
 
 def get_debug_mode() -> bool:
+    """Whether `map` runs row by row with hooks. False at first."""
     return settings.debug_mode
 
 
 def get_enable_autotune() -> bool:
+    """Whether the bottleneck gets more workers while running. False at first."""
     return settings.enable_autotune
 
 
 def get_error_samples_mode() -> ErrorSamplesMode:
+    """At first `RETURN`, with which a bad row raises its error."""
     return settings.error_samples_mode
 
 
 def get_multiprocessing_start_method() -> str:
+    """It is "fork" at first."""
     return settings.multiprocessing_start_method
 
 
 def get_video_backend() -> str:
+    """Always "CPU"."""
     return settings.video_backend

@@ -24,6 +24,8 @@ INT64_MAX = 2**63 - 1
 
 
 class Dataset:
+    """A handle on a pipeline. Each operation returns a new handle and leaves this one usable."""
+
     children: Sequence[Dataset] = ()
     _edits = 0  # how often any handle has been changed, which outdates what all have remembered
     _init_step = 0
@@ -90,6 +92,7 @@ class Dataset:
     def batch(
         self, batch_size: Any, drop_remainder: bool = False, num_parallel_workers: int | None = None, **kwargs: Any
     ) -> Dataset:
+        """Stack rows along a new first axis. `batch_size` may be a function of a `BatchInfo`."""
         batched = Derived(
             [self], building.batch(self._plan(), batch_size, drop_remainder, num_parallel_workers, **kwargs)
         )
@@ -103,6 +106,7 @@ class Dataset:
         num_parallel_workers: int | None = None,
         pad_info: Any = None,
     ) -> Dataset:
+        """`batch` for rows that differ in shape. `pad_info` gives a column's (shape, fill value)."""
         return self.batch(batch_size, drop_remainder, num_parallel_workers, pad_info=pad_info)
 
     def bucket_batch_by_length(
@@ -115,6 +119,7 @@ class Dataset:
         pad_to_bucket_boundary: bool = False,
         drop_remainder: bool = False,
     ) -> Dataset:
+        """Put rows of like length together, so that batches need less padding."""
         lengths = column_names, element_length_function, bucket_boundaries, bucket_batch_sizes
         return Derived(
             [self], building.buckets(self._plan(), *lengths, pad_info, pad_to_bucket_boundary, drop_remainder)
@@ -123,11 +128,13 @@ class Dataset:
     def filter(
         self, predicate: Callable[..., Any], input_columns: Any = None, num_parallel_workers: int | None = None
     ) -> Dataset:
+        """Keep the rows for which `predicate` is true. It gets `input_columns`, or else all, as arguments."""
         check_callable("filter: predicate", predicate)
         inputs = self._plan().columns if input_columns is None else column_names("filter: input_columns", input_columns)
         return self._then(mapping.Filter, building.workers("filter", num_parallel_workers), predicate, inputs)
 
     def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
+        """Replace each row by the rows of the dataset that `func` makes of it. The first row is tried at once."""
         check_callable("flat_map: func", func)
 
         def expand(row: tuple[Any, ...]) -> Node:
@@ -139,12 +146,14 @@ class Dataset:
         return self._then(flattening.FlatMap, (expand(first[0]) if first else self._plan()).columns, expand)
 
     def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
+        """`apply_func(self)`, so that a function from dataset to dataset fits into a chain of calls."""
         check_callable("apply: apply_func", apply_func)
         dataset = apply_func(self)
         check_type("apply: what apply_func returns", dataset, Dataset)
         return dataset
 
     def shuffle(self, buffer_size: int) -> Dataset:
+        """Draw from a sliding buffer of rows. Only one as large as the dataset allows every order."""
         check_int("shuffle: buffer_size", buffer_size, 2)
         if self.is_sync():
             raise DataError(
@@ -157,16 +166,20 @@ class Dataset:
         return self._then(ordering.Repeat, _count_or_all("repeat", -1 if count is None else count))
 
     def skip(self, count: int) -> Dataset:
+        """Leave out the first `count` rows of each epoch."""
         check_int("skip: count", count, 0, INT64_MAX)
         return self._then(ordering.Skip, int(count))
 
     def take(self, count: int = -1) -> Dataset:
+        """End each epoch after `count` rows; -1 keeps all."""
         return self._then(ordering.Take, _count_or_all("take", count))
 
     def project(self, columns: Any) -> Dataset:
+        """Keep only these columns, in this order."""
         return self._then(mapping.Project, column_names("project: columns", columns))
 
     def rename(self, input_columns: Any, output_columns: Any) -> Dataset:
+        """The two lists pair up by position, and each column keeps its place."""
         old = column_names("rename: input_columns", input_columns)
         new = column_names("rename: output_columns", output_columns)
         if len(old) != len(new):
@@ -174,10 +187,12 @@ class Dataset:
         return self._then(mapping.Rename, old, new)
 
     def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
+        """Add the others' columns to each row, until the shortest dataset ends."""
         check_type("zip: datasets", datasets, Dataset, tuple)
         return zip_datasets((self, *datasets) if isinstance(datasets, tuple) else (self, datasets))
 
     def concat(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
+        """This dataset's rows, then those of the others, which need the same columns. `+` does the same."""
         check_type("concat: datasets", datasets, Dataset, list)
         return ConcatDataset([self, *datasets] if isinstance(datasets, list) else [self, datasets])
 
@@ -210,6 +225,7 @@ class Dataset:
         return self._then(waiting.SyncWait, waiting.Gate(condition_name, num_batch, callback))
 
     def sync_update(self, condition_name: str, num_batch: int | None = None, data: Any = None) -> None:
+        """Let more batches through the `sync_wait` of that name, whose callback gets `data`."""
         if num_batch is not None:
             check_int("sync_update: num_batch", num_batch, 1)
         if condition_name not in (gates := self._gates()):
@@ -220,9 +236,11 @@ class Dataset:
         return self._remembered("gates", lambda: {node.gate.name: node.gate for node in self._nodes(waiting.SyncWait)})
 
     def get_sync_notifiers(self) -> dict[str, Callable[..., None]]:
+        """For each `sync_wait`, by its name, the function that lets more batches through."""
         return {name: gate.release for name, gate in self._gates().items()}
 
     def disable_sync(self) -> None:
+        """Open every `sync_wait` of the pipeline, so that rows pass with no `sync_update`."""
         for gate in self._gates().values():
             gate.disable()
 
@@ -231,12 +249,14 @@ class Dataset:
     def create_tuple_iterator(
         self, columns: Any = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> TupleIterator:
+        """Rows as lists, in column order. Each loop over it is the next epoch; -1 sets no last one."""
         dataset = self if columns is None else self.project(columns)
         return TupleIterator(dataset._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step())
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> DictIterator:
+        """Rows by column name. Each loop over it is the next epoch; -1 sets no last one."""
         return DictIterator(self._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step())
 
     def __iter__(self) -> Iterator[list[Any]]:
@@ -248,6 +268,7 @@ class Dataset:
         self._init_step = init_step
 
     def get_init_step(self) -> int:
+        """What `set_init_step` was given, here or earlier in the chain; else 0."""
         return self._init_step or (self.children[0].get_init_step() if len(self.children) == 1 else 0)
 
     def _first_step(self) -> tuple[int, int]:
@@ -273,6 +294,7 @@ class Dataset:
         return True  # `if dataset:` must not cost a pass
 
     def get_col_names(self) -> list[str]:
+        """In the order of a row's values, the hidden `_meta-` columns included."""
         return list(self._plan().columns)
 
     def _first_rows(self, rows: int) -> list[tuple[Any, ...]]:
@@ -290,6 +312,7 @@ class Dataset:
         return copy.deepcopy(self._remembered("forms", self._first_forms)[0])
 
     def output_types(self) -> list[Any]:
+        """Each column's NumPy dtype, found by computing the first row."""
         return list(self._remembered("forms", self._first_forms)[1])
 
     def _latest(self, kind: type) -> Any:
@@ -299,43 +322,54 @@ class Dataset:
         return node if isinstance(node, kind) else None
 
     def get_batch_size(self) -> int:
+        """That of the last `batch`: 1 without one, and -1 if it is a function."""
         batch = self._latest(batching.Batch)
         return 1 if batch is None else batch.size if isinstance(batch.size, int) else -1
 
     def get_repeat_count(self) -> int:
+        """That of the last `repeat`: 1 without one, and -1 for ever."""
         repeat = self._latest(ordering.Repeat)
         return 1 if repeat is None else repeat.times
 
     def num_classes(self) -> int | None:
+        """As the loader counts them, whatever later operations drop. None if it does not know."""
         return self.children[0].num_classes() if self.children else None
 
     def get_class_indexing(self) -> dict[str, Any]:
+        """The loader's number for each class name. Empty if it has no such table."""
         return self.children[0].get_class_indexing() if self.children else {}
 
     def is_shuffled(self) -> bool:
+        """True after a `shuffle`, or if a loader's sampler shuffles."""
         return bool(self._nodes(ordering.Shuffle)) or any(child.is_shuffled() for child in self.children)
 
     def is_sharded(self) -> bool:
+        """Whether any part of the pipeline takes only one rank's share of the rows."""
         return any(node.takes_a_share for node in self._plan().walk())
 
     def is_sync(self) -> bool:
+        """Whether the pipeline holds a `sync_wait`."""
         return bool(self._gates())
 
     # Other parts of the package, loaded when they are used
 
     def to_json(self, filename: str = "") -> dict[str, Any]:
+        """The pipeline as `serialize` gives it, which is a dict and not text."""
         return import_module("mslaunch.pipeline.serializing").serialize(self, filename)
 
     def save(self, file_name: str, num_files: int = 1, file_type: str = "mindrecord") -> None:
+        """Write one epoch as MindRecord, to a path or a URL, with the types of the first row."""
         import_module("mslaunch.pipeline.mindrecord.saving").save(self, file_name, num_files, file_type)
 
     def build_vocab(self, columns: Any, freq_range: Any, top_k: Any, special_tokens: Any, special_first: bool) -> Any:
+        """Short for `text.Vocab.from_dataset`, which takes a pass over the rows."""
         vocab = import_module("mslaunch.pipeline.text").Vocab
         return vocab.from_dataset(self, columns, freq_range, top_k, special_tokens, special_first)
 
     def build_sentencepiece_vocab(
         self, columns: Any, vocab_size: int, character_coverage: float, model_type: Any, params: dict
     ) -> Any:
+        """Short for `text.SentencePieceVocab.from_dataset`, which takes a pass over the rows."""
         vocab = import_module("mslaunch.pipeline.text").SentencePieceVocab
         return vocab.from_dataset(self, columns, vocab_size, character_coverage, model_type, params)
 
@@ -353,9 +387,11 @@ class Dataset:
     input_indexs: Any = ()  # `Model` reads and sets it
 
     def send(self, tensor: Any = None, dst: int = 0, group: Any = None) -> None:
+        """Refused: rows do not pass between ranks."""
         raise NotImplementedError(_NO_COLLECTIVES)
 
     def recv(self, src: int = 0, group: Any = None) -> None:
+        """Refused: rows do not pass between ranks."""
         raise NotImplementedError(_NO_COLLECTIVES)
 
 
@@ -383,6 +419,8 @@ class Derived(Dataset):
 
 
 class ConcatDataset(Derived):
+    """What `concat` and `+` return: the rows of each dataset in turn."""
+
     def __init__(self, children: Sequence[Dataset]) -> None:
         self._sampler: Any = None
         super().__init__(children, lambda ids, *plans: combining.Concat(next(ids), plans))

@@ -26,12 +26,15 @@ class DebugHook:
         return args
 
     def compute(self, *args: Any) -> Any:
+        """Gets the row's columns, one argument each."""
         raise NotImplementedError(f"{type(self).__name__} needs a `compute(self, *args)` method")
 
     def set_previous_op_name(self, prev_op_name: str) -> None:
+        """The engine calls it, so that `compute` finds the operation in `prev_op_name`."""
         self.prev_op_name = prev_op_name
 
     def set_is_first(self, is_first_op: bool) -> None:
+        """The engine calls it: true if the hook sees the operation's input and not its output."""
         self.is_first_op = is_first_op
 
     def _place(self) -> str:
@@ -45,6 +48,8 @@ class DebugHook:
 
 
 class PrintMetaDataHook(DebugHook):
+    """Prints each column's shape and dtype. It is the default hook."""
+
     def __init__(self) -> None:
         super().__init__()
 
@@ -54,6 +59,8 @@ class PrintMetaDataHook(DebugHook):
 
 
 class PrintDataHook(DebugHook):
+    """Prints each column's values."""
+
     def __init__(self) -> None:
         super().__init__()
 

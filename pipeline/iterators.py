@@ -188,6 +188,7 @@ class TupleIterator:
         return self._meter.timings()
 
     def get_col_names(self) -> list[str]:
+        """In the order of a row's values."""
         return list(self._columns)
 
     def get_next(self) -> Any:

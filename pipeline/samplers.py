@@ -23,6 +23,8 @@ INT64_MAX = 2**63 - 1
 
 
 class Shuffle(str, Enum):
+    """What a loader's `shuffle` mixes: all rows, the order of the files, or the rows within each file."""
+
     FALSE = "false"
     ADAPTIVE = "adaptive"
     GLOBAL = "global"
@@ -98,11 +100,13 @@ class Sampler:
         """Called after the indices of each epoch have been taken."""
 
     def add_child(self, sampler: "Sampler") -> None:
+        """Pick among the rows that `sampler` has picked. There can be one child, which can have its own."""
         if self.child_sampler is not None:
             raise RuntimeError(f"{type(self).__name__} has a child already. Add this one to that child.")
         self.child_sampler = as_sampler(sampler)
 
     def get_child(self) -> "Sampler | None":
+        """The sampler given to `add_child`, or None."""
         return self.child_sampler
 
     def get_num_samples(self) -> int | None:
@@ -113,15 +117,19 @@ class Sampler:
         return (self.child_sampler.get_num_samples() or 0) if self.child_sampler else 0
 
     def get_shuffle_mode(self) -> Shuffle:
+        """`Shuffle.FALSE` if the order is kept, and otherwise the way in which it is mixed."""
         return Shuffle.GLOBAL if self.is_shuffled() else Shuffle.FALSE
 
     def is_shuffled(self) -> bool:
+        """Whether any built-in sampler of the chain mixes the order."""
         return bool(self.child_sampler and self.child_sampler.is_shuffled())
 
     def is_sharded(self) -> bool:
+        """Whether the chain of samplers has a `DistributedSampler` of several shards."""
         return bool(self.child_sampler and self.child_sampler.is_sharded())
 
     def get_indices(self) -> np.ndarray:
+        """One epoch of `__iter__` as an int64 array, cut to `num_samples`."""
         indices = np.fromiter(map(_index, islice(self, self.num_samples or MOST_INDICES + 1)), np.int64)
         if len(indices) > MOST_INDICES:
             raise DataError(f"{type(self).__name__} gave over {MOST_INDICES:,} indices. End it, or set num_samples.")
@@ -171,6 +179,8 @@ class _BuiltIn(Sampler):
 
 
 class SequentialSampler(_BuiltIn):
+    """The rows in their stored order, from `start_index` on."""
+
     def __init__(self, start_index: int | None = None, num_samples: int | None = None) -> None:
         super().__init__(num_samples)
         check_int("SequentialSampler: start_index", start_index or 0, 0, INT64_MAX)
@@ -186,6 +196,8 @@ class SequentialSampler(_BuiltIn):
 
 
 class RandomSampler(_BuiltIn):
+    """A new order in each epoch. With `replacement`, rows can repeat or be left out."""
+
     def __init__(self, replacement: bool = False, num_samples: int | None = None, shuffle: Shuffle = Shuffle.GLOBAL):
         super().__init__(num_samples)
         check_type("RandomSampler: replacement", replacement, bool)
@@ -231,6 +243,7 @@ class DistributedSampler(_BuiltIn):
         self.set_offset(offset)
 
     def set_offset(self, offset: int) -> "DistributedSampler":
+        """Deal the first row to rank `offset`, and pad nothing; -1 undoes that. Returns the sampler."""
         check_int("DistributedSampler: offset", offset, -1, self.num_shards)
         self.offset = offset
         return self
@@ -255,6 +268,8 @@ class DistributedSampler(_BuiltIn):
 
 
 class SubsetSampler(_BuiltIn):
+    """The rows at `indices`, in that order."""
+
     def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
         super().__init__(num_samples)
         self.indices: Any = [indices] if isinstance(indices, Integral) else indices
@@ -276,6 +291,8 @@ class SubsetSampler(_BuiltIn):
 
 
 class SubsetRandomSampler(SubsetSampler):
+    """The rows at `indices`, in a new order in each epoch."""
+
     def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
         super().__init__(indices, None if isinstance(indices, Sized) else num_samples)
         Sampler.__init__(self, num_samples)
@@ -291,6 +308,8 @@ class SubsetRandomSampler(SubsetSampler):
 
 
 class WeightedRandomSampler(_BuiltIn):
+    """Draws row i with a chance in proportion to `weights[i]`. The weights need not add up to 1."""
+
     def __init__(self, weights: Any, num_samples: int | None = None, replacement: bool = True) -> None:
         super().__init__(num_samples)
         check_type("WeightedRandomSampler: replacement", replacement, bool)

@@ -31,6 +31,7 @@ class Schema:
                 raise DataError(f"Schema: cannot use {os.fspath(schema_file)}: {error}") from None
 
     def add_column(self, name: str, de_type: Any, shape: list[int] | None = None) -> None:
+        """`de_type` is a data type or its name. In `shape`, -1 is a size that varies."""
         check_type("Schema: a column's name", name, str)
         if not name:
             raise ValueError("Schema: a column's name must not be empty")
@@ -59,6 +60,7 @@ class Schema:
                 self._ranked.add(self.columns[-1]["name"])
 
     def from_json(self, json_obj: dict[str, Any]) -> None:
+        """Take the columns and `numRows` from a parsed schema file, in place of the present ones."""
         if not isinstance(json_obj, dict) or not json_obj.get("columns"):
             raise DataError('Schema: expected an object with "columns", such as {"columns": {"a": {"type": "int64"}}}')
         self.parse_columns(json_obj["columns"])
@@ -67,6 +69,7 @@ class Schema:
         check_int("Schema: numRows", self.num_rows, 0, 2**63 - 1)
 
     def to_json(self) -> str:
+        """The text of a schema file."""
         columns = [
             {**column, "rank": len(column["shape"])}
             if column["shape"] is not None
@@ -78,6 +81,7 @@ class Schema:
 
     @staticmethod
     def get_num_rows(schema: "Schema | str") -> int:
+        """The `numRows` of a schema or of a schema file, which is 0 if it sets none."""
         return as_schema(schema).num_rows
 
 

@@ -62,13 +62,17 @@ class WaitedDSCallback(DSCallback, TrainCallback):
         self._begin("step", ds_run_context)
 
     def epoch_end(self, run_context: Any) -> None:
+        """Let the `map` start its next epoch. This is the event's name in MindSpore 1.x."""
         self._end("epoch", run_context)
 
     def step_end(self, run_context: Any) -> None:
+        """Let the `map` start its next step. This is the event's name in MindSpore 1.x."""
         self._end("step", run_context)
 
     def on_train_epoch_end(self, run_context: Any) -> None:
+        """`Model` calls it, and it calls `epoch_end`."""
         self.epoch_end(run_context)
 
     def on_train_step_end(self, run_context: Any) -> None:
+        """`Model` calls it, and it calls `step_end`."""
         self.step_end(run_context)

@@ -21,6 +21,8 @@ class DensityFunction(str, Enum):
 
 
 class FadeShape(str, Enum):
+    """The curve along which `Fade` goes between silence and full gain."""
+
     QUARTER_SINE = "quarter_sine"
     HALF_SINE = "half_sine"
     LINEAR = "linear"
@@ -29,12 +31,16 @@ class FadeShape(str, Enum):
 
 
 class GainType(str, Enum):
+    """The unit of `Vol`'s gain: a ratio of amplitudes or of powers, or decibels."""
+
     AMPLITUDE = "amplitude"
     POWER = "power"
     DB = "db"
 
 
 class Interpolation(str, Enum):
+    """How `Flanger` reads between two delayed samples."""
+
     LINEAR = "linear"
     QUADRATIC = "quadratic"
 
@@ -47,6 +53,8 @@ class MelType(str, Enum):
 
 
 class Modulation(str, Enum):
+    """The wave that sweeps `Flanger`'s delay."""
+
     SINUSOIDAL = "sinusoidal"
     TRIANGULAR = "triangular"
 
@@ -66,16 +74,22 @@ class NormType(str, Enum):
 
 
 class ResampleMethod(str, Enum):
+    """The window on `Resample`'s sinc filter: Hann's, or Kaiser's."""
+
     SINC_INTERPOLATION = "sinc_interpolation"
     KAISER_WINDOW = "kaiser_window"
 
 
 class ScaleType(str, Enum):
+    """What `AmplitudeToDB` is given: a tenfold power is 10 dB, and a tenfold magnitude 20."""
+
     POWER = "power"
     MAGNITUDE = "magnitude"
 
 
 class WindowType(str, Enum):
+    """The taper that each frame gets before its Fourier transform."""
+
     BARTLETT = "bartlett"
     BLACKMAN = "blackman"
     HAMMING = "hamming"

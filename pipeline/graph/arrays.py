@@ -86,6 +86,7 @@ class Graph(GraphData):
         return super().graph_info() | {"graph_feature_type": list(self._features)}
 
     def get_graph_feature(self, feature_types: Any) -> list[np.ndarray]:
+        """A copy of each named array of `graph_feat`, with its shape kept."""
         names = listed("feature_types", feature_types)
         if unknown := [name for name in names if name not in self._features]:
             raise DataError(f"The graph has no graph feature {unknown[0]!r}; it has {list(self._features)}.")

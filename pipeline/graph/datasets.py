@@ -95,12 +95,14 @@ class InMemoryGraphDataset(GeneratorDataset):
         return any(entry.key and not is_junk(entry.key) for entry in entries)
 
     def process(self) -> None:
+        """Override it to fill `self.graphs`. It is not called once they have been saved."""
         raise NotImplementedError(f"{type(self).__name__} needs a `process` method that fills `self.graphs`.")
 
     def save(self) -> None:  # type: ignore[override]  # MindSpore hides `Dataset.save` too
         save_graphs(self._saved_url(), self.graphs)
 
     def load(self) -> None:
+        """Fill `self.graphs` from what an earlier run saved, in place of `process`."""
         self.graphs = load_graphs(self._saved_url())
 
     def __getitem__(self, index: int) -> Any:

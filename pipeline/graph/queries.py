@@ -97,9 +97,11 @@ class GraphData:
         return info
 
     def get_all_nodes(self, node_type: Any) -> np.ndarray:
+        """The ids of the nodes of one type."""
         return self._graph.nodes.ids[self._graph.nodes.of_type(node_type)].squeeze()
 
     def get_all_edges(self, edge_type: Any) -> np.ndarray:
+        """The ids of the edges of one type."""
         return self._graph.edges.ids[self._graph.edges.of_type(edge_type)].squeeze()
 
     def get_nodes_from_edges(self, edge_list: Any) -> np.ndarray:

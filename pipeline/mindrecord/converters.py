@@ -30,9 +30,11 @@ class _Converter:
         return SUCCESS
 
     def transform(self) -> MSRStatus:
+        """Read the source, and write and commit the files. A failure raises."""
         return self._write()
 
     def run(self) -> MSRStatus:
+        """The same as `transform`."""
         return self._write()
 
 
@@ -51,6 +53,7 @@ class _CifarConverter(_Converter):
         return self._write(fields)
 
     def run(self, fields: list[str] | None = None) -> MSRStatus:
+        """The same as `transform`."""
         return self.transform(fields)
 
 
@@ -128,6 +131,7 @@ class TFRecordToMR(_Converter):
         return [self._conversion()]
 
     def tfrecord_iterator(self) -> Iterable[Any]:
+        """The rows as they would be written, without writing them."""
         return self._conversion().rows
 
     tfrecord_iterator_oldversion = tfrecord_iterator

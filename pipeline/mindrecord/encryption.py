@@ -52,10 +52,12 @@ def set_enc_key(enc_key: str | None) -> None:
 
 
 def set_enc_mode(enc_mode: Mode = AES_GCM) -> None:
+    """Either "AES-GCM", or a function(source file, size, target file, key). It applies once a key is set."""
     _settings.encrypt = _checked("set_enc_mode", enc_mode)
 
 
 def set_dec_mode(dec_mode: Mode | None = AES_GCM) -> None:
+    """Either "AES-GCM", or a function(source file, size, target file, key) that undoes your `set_enc_mode`."""
     _settings.decrypt = None if dec_mode is None else _checked("set_dec_mode", dec_mode)
 
 

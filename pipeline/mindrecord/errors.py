@@ -6,6 +6,8 @@ from mslaunch.pipeline.errors import DataError
 
 
 class MSRStatus(Enum):
+    """What writing calls return. It is always SUCCESS, since a failure raises."""
+
     SUCCESS = 0
     FAILED = 1
 

@@ -45,12 +45,15 @@ class FileReader:
             yield row
 
     def close(self) -> None:
+        """End the reading of rows."""
         self._rows.close()
 
     def schema(self) -> dict[str, Any]:
+        """Each field's declaration, in the form that `FileWriter.add_schema` takes."""
         return {name: field.declaration for name, field in self._records.fields.items()}
 
     def len(self) -> int:
+        """The rows in all the files together."""
         return len(self._records)
 
 
@@ -65,10 +68,12 @@ class MindPage:
 
     @property
     def candidate_fields(self) -> list[str]:
+        """The indexed fields, any of which can be the `category_field`."""
         return list(self._records.shards[0].header.index_fields)
 
     @property
     def category_field(self) -> str | None:
+        """The field whose values group the rows. Assign to it before reading."""
         return self._field
 
     @category_field.setter
@@ -88,16 +93,19 @@ class MindPage:
         return list(self._categories)
 
     def read_category_info(self) -> str:
+        """JSON text with each category's `id`, `name` and `count` of rows."""
         listed = [
             {"count": len(self._categories[name]), "id": at, "name": name} for at, name in enumerate(self._names())
         ]
         return json.dumps({"categories": listed, "key": f"{self._field}_0"}, separators=(",", ":"), ensure_ascii=False)
 
     def read_at_page_by_id(self, category_id: int, page: int, num_row: int) -> list[dict[str, Any]]:
+        """As `read_at_page_by_name`, with the id from `read_category_info`."""
         check_int("MindPage: category_id", category_id, 0, len(self._names()) - 1)
         return self.read_at_page_by_name(self._names()[category_id], page, num_row)
 
     def read_at_page_by_name(self, category_name: str, page: int, num_row: int) -> list[dict[str, Any]]:
+        """Up to `num_row` rows of one category, as dicts. Pages count from 0."""
         check_int("MindPage: page", page, 0)
         check_int("MindPage: num_row", num_row, 1)
         if category_name not in self._categories:

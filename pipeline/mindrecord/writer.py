@@ -64,6 +64,7 @@ class FileWriter:
         return SUCCESS
 
     def add_schema(self, content: dict[str, Any], desc: str | None = None) -> int:
+        """Declare the fields, once, as in `{"label": {"type": "int32"}}`. An array also has a `shape`."""
         if self._header.fields:
             raise errors.MRMInvalidSchemaError("FileWriter: a file has one schema, and this one has it already.")
         self._change("add_schema", fields=parse_fields(content), desc=str(desc or ""))
@@ -82,10 +83,12 @@ class FileWriter:
         return self._change("add_index", index_fields=names)
 
     def set_header_size(self, header_size: int) -> MSRStatus:
+        """In bytes, from 16 KiB to 128 MiB. Each file starts with that much, used or not."""
         size = _size("header_size", header_size, LEAST_HEADER_SIZE, MOST_HEADER_SIZE, errors.MRMInvalidHeaderSizeError)
         return self._change("set_header_size", header_size=size)
 
     def set_page_size(self, page_size: int) -> MSRStatus:
+        """In bytes, from 32 KiB to 256 MiB. A row has to fit into one page."""
         size = _size("page_size", page_size, LEAST_PAGE_SIZE, MOST_PAGE_SIZE, errors.MRMInvalidPageSizeError)
         return self._change("set_page_size", page_size=size)
 

@@ -16,6 +16,7 @@ from mslaunch.pipeline.serializing.writing import describe
 
 
 def serialize(dataset: Dataset, json_filepath: str = "") -> dict[str, Any]:
+    """The pipeline as a dict in MindSpore's JSON form, also written to a path or URL if one is given."""
     check_type("serialize: dataset", dataset, Dataset)
     check_type("serialize: json_filepath", json_filepath, str, os.PathLike)
     text = json.dumps(describe(dataset._plan()), sort_keys=True, separators=(",", ":"))
@@ -25,6 +26,7 @@ def serialize(dataset: Dataset, json_filepath: str = "") -> dict[str, Any]:
 
 
 def deserialize(input_dict: dict[str, Any] | None = None, json_filepath: str | None = None) -> Dataset:
+    """Build a pipeline from the dict, path or URL of its JSON: ours, MindSpore's or autotune's."""
     if input_dict is None and json_filepath is None:
         raise ValueError("deserialize needs an input_dict or a json_filepath")
     try:
@@ -38,10 +40,12 @@ def deserialize(input_dict: dict[str, Any] | None = None, json_filepath: str | N
 
 
 def compare(pipeline1: Dataset, pipeline2: Dataset) -> bool:
+    """Whether both have the same JSON. Their rows are not compared."""
     return serialize(pipeline1) == serialize(pipeline2)
 
 
 def show(dataset: Dataset, indentation: int = 2) -> None:
+    """Print the pipeline's JSON."""
     check_int("show: indentation", indentation)
     print(json.dumps(serialize(dataset), indent=indentation))
 

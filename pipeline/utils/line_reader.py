@@ -35,6 +35,7 @@ class LineReader:
         return map(self.readline, range(1, self.len() + 1))
 
     def len(self) -> int:
+        """The number of lines, with a last one that has no line ending."""
         return self.__len__()
 
     def readline(self, line: int) -> str:

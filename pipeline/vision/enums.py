@@ -24,11 +24,15 @@ class Border(str, Enum):
 
 
 class ImageBatchFormat(IntEnum):
+    """Where `CutMixBatch` finds the channels: on the last axis, or on the second."""
+
     NHWC = 0
     NCHW = 1
 
 
 class ImageReadMode(IntEnum):
+    """The channels that `read_image` gives: the file's own, one, or three."""
+
     UNCHANGED = 0
     GRAYSCALE = 1
     COLOR = 2
@@ -42,6 +46,8 @@ class SliceMode(IntEnum):
 
 
 class AutoAugmentPolicy(str, Enum):
+    """The dataset on which `AutoAugment`'s table of operations was learnt."""
+
     IMAGENET = "imagenet"
     CIFAR10 = "cifar10"
     SVHN = "svhn"

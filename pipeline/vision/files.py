@@ -91,10 +91,12 @@ def encode_png(image: Picture, compression_level: int = 6) -> np.ndarray:
 
 
 def write_jpeg(filename: FileName, image: Picture, quality: int = 75) -> None:
+    """`encode_jpeg`, then `write_file`, so the name may be a URL."""
     write_file(filename, encode_jpeg(image, quality))
 
 
 def write_png(filename: FileName, image: Picture, compression_level: int = 6) -> None:
+    """`encode_png`, then `write_file`, so the name may be a URL."""
     write_file(filename, encode_png(image, compression_level))
 
 
@@ -111,4 +113,5 @@ def get_image_size(image: Picture) -> list[int]:
 
 
 def get_image_num_channels(image: Picture) -> int:
+    """Of an array or a PIL image. An (H, W) array has one."""
     return channels_of(_checked("get_image_num_channels", image))

@@ -143,6 +143,7 @@ class VideoDecoder:
 
     @property
     def metadata(self) -> dict[str, Any]:
+        """A dict with the video's size, duration, frame rate and number of frames."""
         return dict(self._metadata)
 
     def get_frames_at(self, indices: Sequence[int]) -> np.ndarray:

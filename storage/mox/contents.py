@@ -109,15 +109,19 @@ class File(io.IOBase):
 
     @property
     def closed(self) -> bool:
+        """True also if opening failed."""
         return self._file is None or self._file.closed
 
     def readable(self) -> bool:
+        """True in mode `r`, and with `+`."""
         return self._reads
 
     def writable(self) -> bool:
+        """True in every mode but a plain `r`."""
         return self._writes
 
     def seekable(self) -> bool:
+        """Always true."""
         return True
 
     def _source(self) -> Any:
@@ -127,16 +131,20 @@ class File(io.IOBase):
 
     @as_moxing()
     def read(self, size: int | None = -1) -> Any:
+        """Up to `size` characters, or bytes in a `b` mode. By default, all that is left."""
         return self._source().read(size)
 
     @as_moxing()
     def readline(self, size: int | None = -1) -> Any:
+        """With its line ending, and empty at the end of the file."""
         return self._source().readline(-1 if size is None else size)
 
     def seek(self, offset: int = 0, whence: int = os.SEEK_SET) -> int:
+        """Move to any place, also in an object in a bucket. Returns the new position."""
         return self._file.seek(offset, whence)
 
     def tell(self) -> int:
+        """The position that `seek` takes."""
         return self._file.tell()
 
     def size(self) -> int:
@@ -155,6 +163,7 @@ class File(io.IOBase):
         return self._file
 
     def write(self, data: Any) -> int:
+        """A bucket sees it at the next flush. In mode `a` it goes to the end, wherever the position is."""
         if "a" in self.mode:
             self._file.seek(0, os.SEEK_END)
         count = self._target().write(data)
@@ -163,19 +172,23 @@ class File(io.IOBase):
         return count
 
     def writelines(self, lines: Iterable[Any]) -> None:
+        """No line endings are added."""
         for line in lines:
             self.write(line)
 
     def truncate(self, size: int | None = None) -> int:
+        """Cut at `size`, or at the position. A bucket sees it at the next flush."""
         return self._target().truncate(size)
 
     @as_moxing()
     def flush(self) -> None:
+        """Upload the whole object, if it has changed since the last flush."""
         self._file.flush()
         if self._draft and self._draft.changed and self._pid == os.getpid():
             self._draft.send()
 
     def close(self) -> None:
+        """Flush, and release the file even if that upload fails. A second call does nothing."""
         if not self.closed:
             try:
                 self.flush()
@@ -221,6 +234,7 @@ def _noting_failure(source: Location, destination: Location, may_probe: bool) ->
 
 @as_moxing()
 def read(url: Location, client_id: int = 0, binary: bool = False) -> Any:
+    """The whole file, as UTF-8 text or, with `binary`, as bytes."""
     with _noting_failure(url, "", may_probe=True):
         data = files.read_bytes(url)
     return data if binary else data.decode()
@@ -233,6 +247,7 @@ def write(url: Location, data: str | bytes, binary: bool = False) -> None:
 
 
 def append(url: Location, data: str | bytes, binary: bool = False) -> None:
+    """Creates the file if need be. In a bucket, the whole object is uploaded again."""
     with File(url, "ab") as file:
         file.write(data.encode() if isinstance(data, str) else data)
 

@@ -66,16 +66,19 @@ class _Scan(Iterator[DirEntry]):
 
 @as_moxing()
 def exists(url: Location) -> bool:
+    """For a file or a folder. An outage is an error, never False."""
     return bool(os.fspath(url)) and files.exists(url)
 
 
 @as_moxing()
 def is_directory(url: Location) -> bool:
+    """In a bucket, true for a prefix that some key lies below."""
     return bool(os.fspath(url)) and files.is_folder(url)
 
 
 @as_moxing()
 def stat(url: Location) -> Status:
+    """`length`, `mtime_nsec` and `is_directory`. A folder in a bucket has 0 for both numbers."""
     if is_local(url):
         status = os.stat(normalise(url))
         return Status(status.st_size, status.st_mtime_ns, files.is_folder(url))
@@ -88,11 +91,13 @@ def stat(url: Location) -> Status:
 
 @as_moxing()
 def get_size(url: Location, recursive: bool = False) -> int:
+    """In bytes. With `recursive`, the sum over every file below a folder."""
     return sum(entry.size for entry in files.ls(url, recursive=True)) if recursive else stat(url).length
 
 
 @as_moxing()
 def make_dirs(url: Location) -> None:
+    """With every missing parent. A folder that is there already is fine."""
     if not is_local(url) and files.file_entry(normalise(url)):
         raise FileExistsError(f"{os.fspath(url)} is a file, so it cannot be made a folder.")
     files.make_folder(url)
@@ -138,6 +143,7 @@ def list_directory(
 
 @as_moxing()
 def scan_dir(url: Location) -> Iterator[DirEntry] | Iterator[os.DirEntry[str]]:
+    """As `os.scandir`: one level, with each entry's size and kind taken from the listing."""
     if is_local(url):
         return os.scandir(url)
     return _Scan([DirEntry(normalise(url), entry) for entry in _listing(url) if entry.key != "/"])
