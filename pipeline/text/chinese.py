@@ -87,7 +87,9 @@ def _four_numbers(line: str) -> list[float]:
 
 def _characters(line: str) -> dict[str, float]:
     pairs = [pair.split(":") for pair in line.strip().split(",")]
-    return {character: float(number) for (character,), number in pairs}
+    if any(len(character) != 1 for character, _ in pairs):
+        raise ValueError
+    return {character: float(number) for character, number in pairs}
 
 
 class MarkovModel:
