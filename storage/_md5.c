@@ -21,7 +21,8 @@
 #error "Words are loaded in the machine's byte order."
 #endif
 
-enum { LANES = 16, BLOCK = 64, PIECE = 32 << 10, STRIDE = PIECE + 3 * BLOCK /* room for the padding */ };
+enum { LANES = 16, BLOCK = 64, PIECE = 32 << 10, STRIDE = PIECE + 3 * BLOCK /* lanes then fall in different cache sets */ };
+static const long long FARTHEST = 1LL << 60;
 
 typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 
@@ -111,120 +112,113 @@ static int read_exactly(int file, uint8_t *into, size_t length, int64_t offset) 
     return 0;
 }
 
-/* Takes `digests` from where they stood after `begin` bytes of each part to where they stand after `end`. */
-static int hash_parts(int file, int64_t start, int64_t size, int count, int widest, int64_t begin, int64_t end,
-                      uint32_t digests[LANES][4]) {
-    uint8_t *lanes = calloc(LANES, STRIDE);
-    if (!lanes) return ENOMEM;
-    Words state[4];
-    for (int lane = 0; lane < LANES; lane++)
-        for (int word = 0; word < 4; word++) state[word][lane] = begin ? digests[lane][word] : FIRST_STATE[word];
-    const uint64_t bits = (uint64_t)size * 8;
-    int error = 0;
-    for (int64_t done = begin; done < end + (end == size) && !error; done += PIECE) {
-        const int last = size - done < PIECE;
-        const size_t length = last ? size - done : PIECE, padded = last ? (length + 8) / BLOCK * BLOCK + BLOCK : length;
-        for (int lane = 0; lane < count && !error; lane++) {
-            uint8_t *piece = lanes + lane * STRIDE;
-            error = read_exactly(file, piece, length, start + lane * size + done);
-            if (last) {
-                memset(piece + length, 0, padded - length);
-                piece[length] = 0x80;
-                memcpy(piece + padded - 8, &bits, 8);
-            }
-        }
-        absorb_fastest(state, lanes, padded, widest);
-    }
-    for (int lane = 0; lane < count; lane++)
-        for (int word = 0; word < 4; word++) digests[lane][word] = state[word][lane];
-    free(lanes);
+/* A stretch of one message, which is in memory or else at `start` in a file. */
+typedef struct {
+    char *bytes;
+    long long start, size, done, stop; /* `done` and `stop` count the padding too */
+    uint32_t state[4];
+} Stretch;
+
+static long long with_padding(long long size) { return (size + 8) / BLOCK * BLOCK + BLOCK; }
+
+static int take(Stretch *stretch, int file, uint8_t *into, long long length) {
+    const long long left = stretch->size - stretch->done, own = left < 0 ? 0 : left < length ? left : length;
+    const uint64_t bits = (uint64_t)stretch->size * 8;
+    const int error = stretch->bytes ? 0 : read_exactly(file, into, own, stretch->start + stretch->done);
+    if (stretch->bytes && own) memcpy(into, stretch->bytes + stretch->done, own);
+    memset(into + own, 0, length - own);
+    if (0 <= left && left < length) into[left] = 0x80;
+    stretch->done += length;
+    if (stretch->done == with_padding(stretch->size)) memcpy(into + length - 8, &bits, 8);
     return error;
 }
 
-static PyObject *digests(PyObject *module, PyObject *arguments) {
-    int file, count, error, widest = 512;
-    long long start, size, begin = 0, end = -1;
-    const char *before = "";
-    Py_ssize_t length = 0;
-    uint32_t found[LANES][4] = {{0}};
-    if (!PyArg_ParseTuple(arguments, "iLLi|iLLy#", &file, &start, &size, &count, &widest, &begin, &end, &before, &length))
-        return NULL;
-    if (end < 0) end = size;
-    if (count < 1 || count > LANES || start < 0 || size < 0 || size > (INT64_MAX - PIECE - start) / LANES)
-        return PyErr_Format(PyExc_ValueError, "cannot hash %d parts of %lld bytes at %lld", count, size, start);
-    if (begin < 0 || begin > end || end > size || begin % PIECE || (end < size && end % PIECE) ||
-        length != (begin ? 16 * count : 0))
-        return PyErr_Format(PyExc_ValueError, "cannot go on from byte %lld to byte %lld", begin, end);
-    memcpy(found, before, length);
-    Py_BEGIN_ALLOW_THREADS
-    error = hash_parts(file, start, size, count, widest, begin, end, found);
-    Py_END_ALLOW_THREADS
-    if (error < 0) return PyErr_Format(PyExc_EOFError, "the file ends before its last part does");
-    if ((errno = error)) return PyErr_SetFromErrno(PyExc_OSError);
-    return PyBytes_FromStringAndSize((const char *)found, 16 * count);
-}
-
-typedef struct {
-    char *bytes;
-    Py_ssize_t size, done;
-    uint32_t *digest; /* NULL in an idle lane */
-} Message;
-
-static Py_ssize_t left_with_padding(const Message *message) {
-    return (message->size + 8) / BLOCK * BLOCK + BLOCK - message->done;
-}
-
-static void copy_padded(Message *message, uint8_t *into, Py_ssize_t length) {
-    const Py_ssize_t left = message->size - message->done, own = left < 0 ? 0 : left < length ? left : length;
-    const uint64_t bits = (uint64_t)message->size * 8;
-    if (own) memcpy(into, message->bytes + message->done, own);
-    memset(into + own, 0, length - own);
-    if (0 <= left && left < length) into[left] = 0x80;
-    if (length == left_with_padding(message)) memcpy(into + length - 8, &bits, 8);
-    message->done += length;
-}
-
-/* A lane that ends its message takes the next one. Returns 0, or -1 with an exception set. */
-static int hash_messages(PyObject *messages, uint8_t *lanes, uint32_t (*digests)[4]) {
-    Message in[LANES] = {{0}};
+/* A lane that ends its stretch takes the next one. Returns what `read_exactly` does. */
+static int hash_stretches(Stretch *stretches, Py_ssize_t count, int file, int widest, uint8_t *lanes) {
+    Stretch *in[LANES] = {0};
     Words state[4] = {{0}};
-    for (Py_ssize_t next = 0, ended = 0, count = PyTuple_Size(messages); ended < count;) {
-        Py_ssize_t length = PIECE;
+    for (Py_ssize_t next = 0, ended = 0; ended < count;) {
+        long long length = PIECE;
         for (int lane = 0; lane < LANES; lane++) {
-            Message *message = &in[lane];
-            if (!message->digest && next < count) {
-                *message = (Message){.digest = digests[next]};
-                if (PyBytes_AsStringAndSize(PyTuple_GetItem(messages, next++), &message->bytes, &message->size)) return -1;
-                for (int word = 0; word < 4; word++) state[word][lane] = FIRST_STATE[word];
+            if (!in[lane] && next < count) {
+                in[lane] = &stretches[next++];
+                for (int word = 0; word < 4; word++) state[word][lane] = in[lane]->state[word];
             }
-            if (message->digest && left_with_padding(message) < length) length = left_with_padding(message);
+            if (in[lane] && in[lane]->stop - in[lane]->done < length) length = in[lane]->stop - in[lane]->done;
         }
+        for (int lane = 0, error; lane < LANES; lane++)
+            if (in[lane] && (error = take(in[lane], file, lanes + lane * STRIDE, length))) return error;
+        absorb_fastest(state, lanes, length, widest);
         for (int lane = 0; lane < LANES; lane++)
-            if (in[lane].digest) copy_padded(&in[lane], lanes + lane * STRIDE, length);
-        absorb_fastest(state, lanes, length, 512);
-        for (int lane = 0; lane < LANES; lane++)
-            if (in[lane].digest && !left_with_padding(&in[lane])) {
-                for (int word = 0; word < 4; word++) in[lane].digest[word] = state[word][lane];
-                in[lane].digest = NULL, ended++;
+            if (in[lane] && in[lane]->done == in[lane]->stop) {
+                for (int word = 0; word < 4; word++) in[lane]->state[word] = state[word][lane];
+                in[lane] = NULL, ended++;
             }
     }
     return 0;
 }
 
-static PyObject *digests_of(PyObject *module, PyObject *messages) {
-    static uint8_t lanes[LANES * STRIDE]; /* the GIL guards it */
-    const Py_ssize_t count = PyTuple_Size(messages);
-    void *found = calloc(count + 1, 16);
-    if (!found) return PyErr_NoMemory();
-    PyObject *joined = hash_messages(messages, lanes, found) ? NULL : PyBytes_FromStringAndSize(found, 16 * count);
-    free(found);
+/* Both return 0, or -1 with an exception set. */
+typedef int Parse(PyObject *item, Stretch *stretch);
+
+static int parse_message(PyObject *item, Stretch *stretch) {
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(item, &stretch->bytes, &size)) return -1;
+    stretch->size = size, stretch->stop = with_padding(size);
+    return 0;
+}
+
+static int parse_part(PyObject *item, Stretch *s) {
+    const char *before;
+    Py_ssize_t length;
+    if (!PyArg_Parse(item, "(LLLLy#)", &s->start, &s->size, &s->done, &s->stop, &before, &length)) return -1;
+    if (s->start < 0 || s->start > FARTHEST || s->done < 0 || s->done > s->stop || s->stop > s->size ||
+        s->size > FARTHEST || s->done % BLOCK || (s->stop < s->size && s->stop % BLOCK) || length != (s->done ? 16 : 0)) {
+        PyErr_Format(PyExc_ValueError, "cannot hash bytes %lld to %lld of %lld", s->done, s->stop, s->size);
+        return -1;
+    }
+    memcpy(s->state, before, length);
+    if (s->stop == s->size) s->stop = with_padding(s->size);
+    return 0;
+}
+
+static PyObject *states(PyObject *items, Parse parse, int file, int widest) {
+    static uint8_t shared_lanes[LANES * STRIDE]; /* for messages in memory, which are too short to give up the GIL for */
+    const Py_ssize_t count = PyTuple_Size(items);
+    Stretch *stretches = calloc(count + 1, sizeof *stretches);
+    uint8_t *lanes = file < 0 ? shared_lanes : calloc(LANES, STRIDE);
+    PyObject *joined = stretches && lanes ? PyBytes_FromStringAndSize(NULL, 16 * count) : PyErr_NoMemory();
+    for (Py_ssize_t at = 0; joined && at < count; at++) {
+        memcpy(stretches[at].state, FIRST_STATE, 16);
+        if (parse(PyTuple_GetItem(items, at), &stretches[at])) Py_CLEAR(joined);
+    }
+    if (joined) {
+        PyThreadState *thread = file < 0 ? NULL : PyEval_SaveThread();
+        const int error = hash_stretches(stretches, count, file, widest, lanes);
+        if (thread) PyEval_RestoreThread(thread);
+        for (Py_ssize_t at = 0; at < count; at++) memcpy(PyBytes_AsString(joined) + 16 * at, stretches[at].state, 16);
+        if (error < 0) PyErr_SetString(PyExc_EOFError, "the file ends before a part does");
+        if (error > 0) errno = error, PyErr_SetFromErrno(PyExc_OSError);
+        if (error) Py_CLEAR(joined);
+    }
+    if (lanes != shared_lanes) free(lanes);
+    free(stretches);
     return joined;
 }
 
+static PyObject *advance(PyObject *module, PyObject *arguments) {
+    int file, widest;
+    PyObject *parts;
+    if (!PyArg_ParseTuple(arguments, "iO!i", &file, &PyTuple_Type, &parts, &widest)) return NULL;
+    return states(parts, parse_part, file, widest);
+}
+
+static PyObject *digests_of(PyObject *module, PyObject *messages) { return states(messages, parse_message, -1, 512); }
+
 static PyMethodDef methods[] = {
-    {"digests", digests, METH_VARARGS,
-     "digests(file, start, size, count, widest=512, begin=0, end=size, before=b''): the parts' MD5s, joined.\n"
-     "With an earlier `end`, the result is the `before` of a call that begins there."},
+    {"advance", advance, METH_VARARGS,
+     "advance(file, parts, widest): for each (start, size, begin, end, state at begin), the state at end, all joined.\n"
+     "The state at 0 is b'', and that at `size` is the MD5."},
     {"digests_of", digests_of, METH_VARARGS, "digests_of(*messages): their MD5s, joined. Quickest with the longest first."},
     {0},
 };

@@ -6,9 +6,8 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
-from itertools import groupby
 from typing import Any
 
 from mslaunch.storage.errors import Changed
@@ -104,51 +103,55 @@ def native() -> Any:
         return None
 
 
-def in_groups(parts: Sequence[range]) -> list[list[range]]:
-    """Neighbours that are hashed in one call: with the extension, equally long ones, side by side."""
-    groups = []
-    for _, equals in groupby(parts, key=len):
-        run = list(equals)
-        for group in (run[at : at + LANES] for at in range(0, len(run), LANES)):
-            groups += [group] if native() and len(group) >= FEWEST_LANES else [[part] for part in group]
-    return groups
+class PartHashes:
+    """The MD5s of a file's parts, each taken at its own pace. The extension takes sixteen side by side."""
 
+    def __init__(self, descriptor: int, parts: Sequence[range], name: str) -> None:
+        self._descriptor, self._parts, self._name = descriptor, parts, name
+        self.side_by_side = bool(native()) and len(parts) >= FEWEST_LANES
+        self._states: list[Any] = [b"" if self.side_by_side else md5() for _ in parts]
+        self.left = dict(enumerate(parts))  # of each part that is not finished
 
-class GroupHash:
-    """The MD5s of one of `in_groups`, taken a stretch of each part at a time."""
+    def advance(self, lengths: Mapping[int, int]) -> None:
+        """Hash so much more of each of these parts: whole MiB, or all that is left."""
+        stretches = {index: self.left[index][: lengths[index]] for index in sorted(lengths, key=lambda n: -lengths[n])}
+        if self.side_by_side:
+            self._advance_lanes(stretches)
+        for index, stretch in stretches.items():
+            for piece in () if self.side_by_side else cut(stretch.stop, SMALL, stretch.start):
+                self._states[index].update(read_exactly(self._descriptor, piece, self._name))
+            self.left[index] = self.left[index][len(stretch) :]
+            if not self.left[index]:
+                del self.left[index]
 
-    def __init__(self, descriptor: int, group: list[range], name: str) -> None:
-        self._descriptor, self._first, self._count, self._name = descriptor, group[0], len(group), name
-        self._alone, self._joined = md5(), b""
-
-    def advance(self, stretch: range) -> None:
-        """Stretches follow one another, and all but the last are whole MiB."""
-        start, size = self._first.start, len(self._first)
-        if self._count == 1:
-            for piece in cut(start + stretch.stop, SMALL, start + stretch.start):
-                self._alone.update(read_exactly(self._descriptor, piece, self._name))
-            return
+    def _advance_lanes(self, stretches: dict[int, range]) -> None:
+        asked = []
+        for index, stretch in stretches.items():
+            start, size = self._parts[index].start, len(self._parts[index])
+            asked.append((start, size, stretch.start - start, stretch.stop - start, self._states[index]))
         try:
-            self._joined = native().digests(
-                self._descriptor, start, size, self._count, WIDEST_VECTOR, stretch.start, stretch.stop, self._joined
-            )
+            states = _apart(native().advance(self._descriptor, tuple(asked), WIDEST_VECTOR))
         except EOFError:
             raise _shrank(self._name) from None
+        for index, state in zip(stretches, states, strict=True):
+            self._states[index] = state
 
     def digests(self) -> list[bytes]:
-        return _apart(self._joined or self._alone.digest())
+        """Finishes what is left."""
+        self.advance({index: len(rest) for index, rest in self.left.items()})
+        return [state if self.side_by_side else state.digest() for state in self._states]
 
 
-def hash_group(descriptor: int, group: list[range], name: str) -> list[bytes]:
-    running = GroupHash(descriptor, group, name)
-    running.advance(range(len(group[0])))
-    return running.digests()
+def _in_groups(parts: Sequence[range]) -> list[Sequence[range]]:
+    """What one thread hashes in one call."""
+    step = LANES if native() and len(parts) >= FEWEST_LANES else 1
+    return [parts[at : at + step] for at in range(0, len(parts), step)]
 
 
 async def file_digests(descriptor: int, size: int, layout: Layout, name: str) -> list[bytes]:
     """The MD5 of each part. Remembered, since a script copies its whole output folder again after every epoch."""
     if size <= SMALL and not layout:
-        return hash_group(descriptor, [range(size)], name)
+        return [md5(read_exactly(descriptor, range(size), name)).digest()]
     parts = layout or [range(size)]
     status = os.fstat(descriptor)
     identity = (status.st_dev, status.st_ino, status.st_mtime_ns, status.st_ctime_ns, hash(tuple(parts)))
@@ -160,7 +163,8 @@ async def file_digests(descriptor: int, size: int, layout: Layout, name: str) ->
     async def note(found: list[bytes]) -> None:
         digests.extend(found)
 
-    await in_order((in_thread(hash_group, descriptor, group, name) for group in in_groups(parts)), note, THREADS)
+    groups = (PartHashes(descriptor, group, name) for group in _in_groups(parts))
+    await in_order((in_thread(group.digests) for group in groups), note, THREADS)
     if settled:
         if len(_remembered) >= REMEMBERED_FILES:
             _remembered.clear()

@@ -1,6 +1,6 @@
 """Fills a file with an object: long requests side by side, each written at its offset and hashed as it comes."""
 
-import asyncio
+import contextlib
 import ctypes
 import hashlib
 import io
@@ -8,20 +8,24 @@ import os
 import struct
 import sys
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import takewhile
 from typing import Any
 
 from mslaunch.storage import checksums
 from mslaunch.storage.checksums import MIB, Layout, cut
 from mslaunch.storage.errors import Transient
-from mslaunch.storage.loop import for_each, in_order, in_thread, together
+from mslaunch.storage.loop import for_each, in_thread
 from mslaunch.storage.retry import retried
 from mslaunch.storage.spans import Version
 from mslaunch.storage.stores import Store
 
-LANES = 16
+LANES = 24
 SHORTEST, LONGEST = 4 * MIB, 64 * MIB  # long requests cost the server less
-WRITTEN_AT_ONCE = MIB  # libcurl hands over 16 KiB at a time
-HASHED_AT_ONCE = 2 * MIB
+WRITTEN_AT_ONCE = MIB // 4  # libcurl hands over 16 KiB at a time
+HASHED_EVERY = 16 * MIB
+MOST_HASHED_AT_ONCE, MOST_PARTS_AT_ONCE = 32 * MIB, 32  # so that Ctrl-C need not wait long
+ABREAST = 12
 COUNT = struct.Struct("<Q")
 
 
@@ -62,7 +66,11 @@ class Filling:
         self._pieces = cut(version.size, self._step)
         self._tag = hashlib.sha256(f"1 {version.etag} {version.size} {self._step}".encode()).digest()
         self._counts = self._resume() if resumable else [0] * len(self._pieces)
-        self._grown = asyncio.Event()
+        self._hashes = checksums.PartHashes(descriptor, layout or [range(version.size)], key)
+        self._hasher = ThreadPoolExecutor(1, "mslaunch-hash")
+        self._hashing: Future[None] = Future()
+        self._hashing.set_result(None)
+        self._fresh = self._frontier = 0  # bytes since hashing last began; the end of the last piece that was begun
         self.found = sum(self._counts)
 
     def _resume(self) -> list[int]:
@@ -78,18 +86,17 @@ class Filling:
 
     async def run(self, progress: Callable[[int], object]) -> str:
         """Returns the file's checksum."""
-        digests: list[bytes] = []
-
-        async def note(found: list[bytes]) -> None:
-            digests.extend(found)
-
         await in_thread(_reserve, self._descriptor, self._version.size)
-        groups = checksums.in_groups(self._layout or [range(self._version.size)])
-        fetching = for_each(range(len(self._pieces)), lambda index: self._fetch(index, progress), LANES)
         progress(self.found)
-        await together([fetching, in_order(map(self._hash, groups), note, max(2, checksums.THREADS))])
+        try:
+            await for_each(range(len(self._pieces)), lambda index: self._fetch(index, progress), LANES)
+        finally:
+            await in_thread(self._hasher.shutdown)
+        self._hashing.result()
+        while any(self._hashes.left.values()):
+            await in_thread(self._hash_some, False)
         os.ftruncate(self._descriptor, self._version.size)
-        return checksums.combine(digests, bool(self._layout))
+        return checksums.combine(self._hashes.digests(), bool(self._layout))
 
     async def _fetch(self, index: int, progress: Callable[[int], object]) -> None:
         def missing() -> range:
@@ -101,7 +108,7 @@ class Filling:
             if self._resumable:
                 place = self._version.size + len(self._tag) + index * COUNT.size
                 os.pwrite(self._descriptor, COUNT.pack(self._counts[index]), place)
-            self._grown.set()
+            self._hash_meanwhile(count)
             progress(count)
             return count
 
@@ -114,21 +121,37 @@ class Filling:
                 if missing() and len(wanted) - len(missing()) < MIB:  # one that got further earns new patience
                     raise
 
+        self._frontier = max(self._frontier, self._pieces[index].stop)
         while missing():
             await retried(self._store, go_on, self._key)
 
-    def _has(self, span: range) -> bool:
-        return all(
-            self._pieces[index].start + self._counts[index] >= min(span.stop, self._pieces[index].stop)
-            for index in range(span.start // self._step, -(-span.stop // self._step))
-        )
+    def _unbroken(self, span: range) -> int:
+        """How much of a span is in the file, counted from its start."""
+        for index in range(span.start // self._step, -(-span.stop // self._step)):
+            piece = self._pieces[index]
+            if self._counts[index] < len(piece):
+                return len(span[: max(0, piece.start + self._counts[index] - span.start)])
+        return len(span)
 
-    async def _hash(self, group: list[range]) -> list[bytes]:
-        running = checksums.GroupHash(self._descriptor, group, self._key)
-        for stretch in cut(len(group[0]), HASHED_AT_ONCE):
-            for part in group:
-                while not self._has(part[stretch.start : stretch.stop]):
-                    self._grown.clear()
-                    await self._grown.wait()
-            await in_thread(running.advance, stretch)
-        return running.digests()
+    def _hash_meanwhile(self, count: int) -> None:
+        """Started from the writes, since one turn of a busy loop can last for most of a download."""
+        self._fresh += count
+        if self._fresh >= HASHED_EVERY and self._hashing.done() and not self._hashing.exception():
+            self._fresh = 0
+            with contextlib.suppress(RuntimeError):  # Python is exiting, and it is all hashed at the end
+                self._hashing = self._hasher.submit(self._hash_some, only_abreast=True)
+
+    def _hash_some(self, only_abreast: bool) -> None:
+        lengths = {}
+        for index, rest in takewhile(lambda item: item[1].start < self._frontier, self._hashes.left.items()):
+            there = self._unbroken(rest[:MOST_HASHED_AT_ONCE])
+            if there := there if there == len(rest) else there // MIB * MIB:
+                lengths[index] = there
+            if len(lengths) == MOST_PARTS_AT_ONCE:
+                break
+        if only_abreast and self._hashes.side_by_side:
+            # A call lasts as long as its longest stretch, so those that are far ahead wait for company.
+            company = min(ABREAST, len(self._hashes.left))
+            level = sorted(lengths.values())[-company] if len(lengths) >= company else 0
+            lengths = {index: min(there, -(-level // MIB) * MIB) for index, there in lengths.items() if level}
+        self._hashes.advance(lengths)

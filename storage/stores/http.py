@@ -18,6 +18,7 @@ from mslaunch.storage.settings import Endpoint
 
 CONNECTIONS = 64
 CONNECT_SECONDS = 4
+BUFFER, STREAM_BUFFER = 256 << 10, 2 << 20  # how much one call takes from a socket
 TIMED_OUT = pycurl.E_OPERATION_TIMEDOUT
 UNTRUSTED = (pycurl.E_PEER_FAILED_VERIFICATION, pycurl.E_SSL_CACERT_BADFILE)
 
@@ -112,6 +113,7 @@ class Pool:
             received = io.BytesIO(bytes(expected))  # one that grows is copied again and again
             stream = _Stream(lines, accept, received.write) if accept else None
             _prepare(curl, endpoint, method, url, headers, body, idle_seconds)
+            curl.setopt(pycurl.BUFFERSIZE, STREAM_BUFFER if stream else BUFFER)
             curl.setopt(pycurl.HEADERFUNCTION, lines.append)
             curl.setopt(pycurl.WRITEFUNCTION, (stream or received).write)
             ended = self._running[curl] = self._loop.create_future()
@@ -179,7 +181,6 @@ def _prepare(
     option(pycurl.PATH_AS_IS, 1)  # ".." in a key is two dots
     option(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
     option(pycurl.NOSIGNAL, 1)
-    option(pycurl.BUFFERSIZE, 256 << 10)
     option(pycurl.CONNECTTIMEOUT, max(CONNECT_SECONDS, idle_seconds // 2))
     option(pycurl.LOW_SPEED_LIMIT, 1)
     option(pycurl.LOW_SPEED_TIME, idle_seconds)

@@ -1,6 +1,7 @@
 """The vectorised MD5 against hashlib, and the way files are hashed with and without it."""
 
 import hashlib
+import random
 
 import pytest
 
@@ -14,12 +15,16 @@ def test_each_lane_gives_the_md5_of_its_part(tmp_path, widest):
     native = pytest.importorskip("mslaunch.storage._md5", reason="needs a C compiler at install time")
     data = noise(2 * MIB)
     with open(write_tree(tmp_path, {"a": data}) / "a", "rb") as file:
-        for size in (0, 1, 55, 56, 63, 64, 119, 120, 32767, 32768, 32769, 65536, 100_000):
-            for count in (1, 5, 16):
-                expected = b"".join(hashlib.md5(data[3 + n * size :][:size]).digest() for n in range(count))
-                assert native.digests(file.fileno(), 3, size, count, widest) == expected
+        sizes = (0, 1, 55, 56, 63, 64, 119, 120, 32767, 32768, 32769, 65536, 100_000) * 3
+        for count in (1, 5, 16, len(sizes)):
+            parts = tuple((3 + 7 * n, size, 0, size, b"") for n, size in enumerate(sizes[-count:]))
+            expected = b"".join(hashlib.md5(data[start:][:size]).digest() for start, size, *_ in parts)
+            assert native.advance(file.fileno(), parts, widest) == expected
         with pytest.raises(EOFError):
-            native.digests(file.fileno(), 1, MIB, 2, widest)
+            native.advance(file.fileno(), ((MIB + 1, MIB, 0, MIB, b""),), widest)
+        for wrong in ((0, 200, 0, 100, b""), (0, 200, 64, 200, b""), (0, 200, 0, 256, b""), (-1, 0, 0, 0, b"")):
+            with pytest.raises(ValueError, match="cannot hash"):
+                native.advance(file.fileno(), (wrong,), widest)
 
 
 def test_messages_of_any_lengths_share_the_lanes():
@@ -37,15 +42,15 @@ def test_small_files_that_are_hashed_together_each_get_their_own_md5():
     assert found == [hashlib.md5(message).digest() for message in messages]
 
 
-@pytest.mark.parametrize("size", [MIB - 1, MIB, MIB + 1, 2 * MIB])
-def test_hashing_in_stretches_gives_the_same_md5s(tmp_path, size):
-    data = noise(4 * size)
+@pytest.mark.parametrize("size", [MIB - 1, MIB, 2 * MIB + 1, 8 * MIB])
+def test_parts_hashed_at_different_paces_give_the_same_md5s(tmp_path, size):
+    data, chance = noise(20 * MIB), random.Random(size)
+    parts = checksums.cut(len(data), size)
     with open(write_tree(tmp_path, {"a": data}) / "a", "rb") as file:
-        for group in checksums.in_groups(checksums.cut(len(data), size)):
-            running = checksums.GroupHash(file.fileno(), group, "a")
-            for stretch in checksums.cut(size, MIB):
-                running.advance(stretch)
-            assert running.digests() == [hashlib.md5(data[part.start : part.stop]).digest() for part in group]
+        hashes = checksums.PartHashes(file.fileno(), parts, "a")
+        for _ in range(3):
+            hashes.advance({index: chance.randint(1, 2) * MIB for index in hashes.left if chance.random() < 0.5})
+        assert hashes.digests() == [hashlib.md5(data[part.start : part.stop]).digest() for part in parts]
 
 
 @pytest.mark.parametrize("extension", [True, False])

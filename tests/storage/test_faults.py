@@ -121,7 +121,8 @@ def test_endless_damage_is_an_error_that_leaves_the_good_copy(bucket, faults, tm
 def test_a_damaged_listing_is_read_again(bucket, faults):
     bucket.put("p/数据", b"")
     counters = faults("--flip", 1, "--max-faults", 3)
-    assert [entry.key for entry in storage.ls(bucket.url("p/"))] == ["数据"]
+    for _ in range(3):  # a flip in the XML's namespace does no harm, and ends that listing
+        assert [entry.key for entry in storage.ls(bucket.url("p/"))] == ["数据"]
     assert counters()["faults"]["flip"] == 3
 
 
