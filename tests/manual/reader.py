@@ -1,0 +1,73 @@
+"""Does what a page says, block by block, in the current folder."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+from manual.elsewhere import is_covered_elsewhere
+from manual.pages import blocks_of
+
+from mslaunch import launcher
+from support.servers import running, wait_until
+
+SMALLEST_JOB = {"name": "example", "command": "python train.py", "outputs": [{"url": "s3://runs/example/{job_id}"}]}
+
+
+def examples_of(page):
+    return [block for block in blocks_of(page) if not (block.is_benchmark or is_covered_elsewhere(block))]
+
+
+class Reader:
+    """`names` holds what the Python blocks defined, `printed` each command's output, and `plans` each dry run."""
+
+    def __init__(self):
+        self.names, self.printed, self.plans = {"__name__": "__main__"}, {}, []
+
+    def follow(self, page):
+        ways = {"python": self._python, "sh": self._shell, "yaml": self._job_file}
+        for block in examples_of(page):
+            assert block.language in ways, f"{block.place}: mark it as one of {[*ways]}, or list it in elsewhere.py"
+            ways[block.language](block)
+        return self
+
+    def _python(self, block):
+        if file := re.match(r"# (\w+\.py)\n", block.text):
+            Path(file[1]).write_text(block.text, "utf-8")
+        else:
+            exec(compile("\n" * block.line + block.text, block.page, "exec"), self.names)
+
+    def _job_file(self, block):
+        keys = yaml.safe_load(block.text)
+        lacking = {key: value for key, value in SMALLEST_JOB.items() if key not in keys and "command" not in keys}
+        Path("job.yaml").write_text(block.text + (yaml.safe_dump(lacking) if lacking else ""), "utf-8")
+        self.plans.append(launcher.dry_run("job.yaml"))
+
+    def _shell(self, block):
+        for line in block.lines:
+            program, *words = shlex.split(line)
+            assert program == "mslaunch", f"{block.place}: cannot run {program} here; list the block in elsewhere.py"
+            words = [launcher.list_jobs(limit=1)[0].id if word == "ID" else word for word in words]
+            command = [sys.executable, "-m", "mslaunch", *words]
+            self.printed[line] = _mount(command) if words[0] == "mount" else _run(command, block.place)
+
+
+def _run(command, place):
+    detached = {"DETACHED": "1"} if "--detach" in command else {}  # so that a script can wait to be cancelled
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | detached)
+    assert done.returncode == 0, f"{place}: {shlex.join(command[2:])}\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def _mount(command):
+    """It stays in the foreground, so look into the folder and then stop it."""
+    folder = Path(command[-1])
+    with running(command) as process:
+        names = wait_until(lambda: folder.is_dir() and sorted(os.listdir(folder)), "the mount", 30)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
+    return "\n".join(names)

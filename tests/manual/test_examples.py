@@ -1,0 +1,193 @@
+"""Each page's examples run from top to bottom. A page with a test of its own also has its results checked."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from manual.pages import PAGES
+from manual.reader import SMALLEST_JOB, Reader, examples_of
+
+import mslaunch.pipeline as ds
+from loaders.miniatures import scenes, write
+from mslaunch import launcher
+from support import ROOT
+from support.jobs import needs_namespaces
+from support.servers import Bucket, s3_server
+
+EXAMPLE = ROOT / "jobs/imagenet"
+SCRIPT = """
+import os, time
+
+print("rank", os.environ["RANK_ID"], "at rate", os.environ.get("RATE"))
+open(os.environ["MSLAUNCH_OUTPUT"] + "/weights-" + os.environ["RANK_ID"], "w").close()
+if "DETACHED" in os.environ:
+    time.sleep(100)
+"""
+# The Chinese README has the English one's blocks, which test_pages.py checks.
+CHECKED = {"README.zh-CN.md"}
+
+
+def follows(*pages):
+    CHECKED.update(pages)
+    return pytest.mark.parametrize("page", pages)
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """A server of its own, since the manual's buckets have fixed names."""
+    with s3_server(tmp_path_factory.mktemp("manual")) as server:
+        for name in ("data", "runs"):
+            server.client.make_bucket(name)
+        Bucket(server, "data").put_folder(EXAMPLE / "photos", "imagenet")
+        yield server
+
+
+@pytest.fixture
+def reader(store, tmp_path, monkeypatch):
+    for name, value in {**store.env, "HOME": str(tmp_path / "home")}.items():
+        monkeypatch.setenv(name, value)
+    shutil.copytree(EXAMPLE, tmp_path / "work/jobs/imagenet", ignore=shutil.ignore_patterns("runs"))
+    monkeypatch.chdir(tmp_path / "work")
+    yield Reader()
+    for job in launcher.list_jobs():
+        if job.status().state in ("pending", "running"):
+            job.cancel(force=True)
+
+
+def write_job(**keys):
+    Path("train.py").write_text(SCRIPT)
+    Path("job.yaml").write_text(yaml.safe_dump(SMALLEST_JOB | keys))
+
+
+def rows_of(data):
+    return list(data.create_dict_iterator(num_epochs=1, output_numpy=True))
+
+
+@pytest.mark.slow
+@follows("README.md", "docs/job-file.md")
+def test_the_job_file_trains_the_example_from_a_bucket(reader, page, store):
+    shutil.copy(EXAMPLE / "train.py", ".")
+    reader.follow(page)
+    status = launcher.submit("job.yaml").wait(120)
+
+    assert status.state == "succeeded", status.reason
+    assert len(json.loads(Bucket(store, "runs").get(f"imagenet/{status.id}/metrics.json"))) == 2
+
+
+@pytest.mark.slow
+@needs_namespaces
+@follows("docs/platforms.md")
+def test_both_walk_throughs_store_their_result(reader, page, store):
+    pytest.importorskip("c2net")
+    reader.follow(page)
+
+    runs = Bucket(store, "runs")
+    for listing, prefix in (("s3://runs/openi", "openi/"), ("obs://runs/modelarts", "modelarts/")):
+        assert [runs.get(key) for key in runs.keys(prefix)] == [b"4 classes"]
+        assert "result.txt" in reader.printed[f"mslaunch ls -r {listing}"]
+
+
+@follows(*(f"docs/backends/{name}.md" for name in ("kubernetes", "modelarts", "ray", "slurm")))
+def test_a_back_ends_options_reach_its_request(reader, page):
+    expected = {"kubernetes": "ascend", "modelarts": "FLAVOR", "ray": "GPU", "slurm": "module load cuda"}
+    (plan,) = reader.follow(page).plans
+
+    assert expected[Path(page).stem] in json.dumps(plan["request"])
+
+
+@pytest.mark.slow
+@follows("docs/jobs.md")
+def test_a_job_is_cancelled_resumed_and_followed(reader, page):
+    write_job(procs_per_node=4)
+    reader.follow(page)
+
+    from_python, resumed, first = (job.status() for job in launcher.list_jobs())
+    assert [(job.state, job.attempt) for job in (first, resumed)] == [("succeeded", 1), ("succeeded", 2)]
+    assert "rank 3" in reader.printed["mslaunch logs ID -f --rank 3"]
+    assert "rank 2" not in reader.printed["mslaunch logs ID -f --rank 3"]
+    assert first.id in reader.printed["mslaunch jobs --records s3://runs/.mslaunch"]
+    assert (reader.names["status"].state, len(from_python.outputs)) == ("succeeded", 4)
+
+
+@follows("docs/report.md")
+def test_the_reports_are_written(reader, page):
+    write_job()
+    status = launcher.submit("job.yaml").wait(120)
+    reader.follow(page)
+
+    assert {file.name for file in Path().glob("*.html")} == {f"{status.id}.html", "slow.html"}
+    assert json.loads(reader.printed["mslaunch report ID --json"])["verdict"]["kind"]
+
+
+@follows("docs/storage.md")
+def test_a_file_is_stored_and_a_dataset_fetched(reader, page, store):
+    reader.follow(page)
+
+    assert Bucket(store, "runs").get("model.ckpt") == b"weights"
+    assert len(list(Path.home().glob("imagenet/train/*/*.jpg"))) == 16
+
+
+@follows("docs/mounts.md")
+def test_the_dataset_is_mounted_and_a_lone_rank_passes_the_barrier(reader, page, monkeypatch):
+    monkeypatch.setenv("RANK_ID", "0")
+    monkeypatch.setenv("RANK_SIZE", "1")
+    reader.follow(page)
+
+    assert list(reader.printed.values()) == ["CREDITS.md\ntrain"]
+
+
+@follows("docs/pipeline.md")
+def test_the_cached_pipeline_gives_crops(reader, page):
+    assert rows_of(reader.follow(page).names["decoded"])[0]["image"].shape == (224, 224, 3)
+
+
+@follows("docs/loaders.md")
+def test_coco_is_read_from_a_bucket(reader, page, store, tmp_path):
+    Bucket(store, "data").put_folder(write(tmp_path / "coco", scenes.coco(4)), "coco")
+
+    assert {row["image"].shape for row in rows_of(reader.follow(page).names["data"])} == {(10, 12, 3)}
+
+
+@follows("docs/records.md")
+def test_records_are_converted_written_and_read_back(reader, page):
+    names = reader.follow(page).names
+
+    assert len(rows_of(names["data"])) == 2
+    (pet,) = rows_of(ds.MindDataset("s3://data/pets"))
+    assert (pet["label"], pet["image"].tobytes()) == (3, names["jpeg"])
+
+
+@follows("docs/transforms.md")
+def test_images_are_augmented_and_the_new_transform_rolls(reader, page):
+    names = reader.follow(page).names
+    image = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
+
+    assert np.squeeze(names["image"]).shape == rows_of(names["data"])[0]["image"].shape == (3, 224, 224)
+    assert names["RandomRoll"]()(image).tolist() in [np.roll(image, shift, 1).tolist() for shift in range(4)]
+
+
+@follows("docs/text.md")
+def test_the_sentence_gets_the_ids_in_the_comment(reader, page):
+    assert rows_of(reader.follow(page).names["rows"])[0]["text"].tolist() == [1, 2, 0, 3, 4]
+
+
+@follows("docs/audio.md")
+def test_the_tone_becomes_a_spectrogram(reader, page):
+    assert rows_of(reader.follow(page).names["data"])[0]["waveform"].shape == (80, 81)
+
+
+@follows("docs/graphs.md")
+def test_the_graphs_results_have_the_shapes_in_the_comments(reader, page):
+    names = reader.follow(page).names
+
+    assert (names["nodes"].shape, names["x"].shape) == ((2, 7), (2, 7, 3))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page not in CHECKED and examples_of(page)])
+def test_the_examples_of_every_other_page_run(reader, page):
+    reader.follow(page)
+
+    assert reader.printed or reader.plans or "__builtins__" in reader.names
