@@ -84,6 +84,7 @@ def test_both_walk_throughs_store_their_result(reader, page, store):
     pytest.importorskip("c2net")
     reader.follow(page)
 
+    assert reader.printed["mslaunch check job.yaml"] == "No problems found.\n"
     runs = Bucket(store, "runs")
     for listing, prefix in (("s3://runs/openi", "openi/"), ("obs://runs/modelarts", "modelarts/")):
         assert [runs.get(key) for key in runs.keys(prefix)] == [b"4 classes"]

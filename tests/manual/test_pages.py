@@ -42,12 +42,12 @@ def benchmark_commands():
     return sorted({*fenced, *quoted})
 
 
-def test_every_link_leads_to_a_file_and_a_heading():
-    links = [(page, path, anchor) for page in PAGES for path, anchor in links_of(page)]
+@pytest.mark.parametrize("page", PAGES)
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    links = links_of(page)
 
-    assert links
-    assert [(page, path) for page, path, _ in links if not path.exists()] == []
-    assert [(page, anchor) for page, path, anchor in links if anchor and anchor not in anchors_of(path)] == []
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [anchor for path, anchor in links if anchor and anchor not in anchors_of(path)] == []
 
 
 @pytest.mark.parametrize("readme", READMES)
