@@ -53,7 +53,8 @@ class _Lookahead:
         for block in stream:
             each, at = block.rows_each(), 0
             while at < len(block):
-                tickets = block[at : at + max(1, self._pace.rows // each)]
+                size = max(1, self._pace.rows // each)
+                tickets = block[at : at + size] if len(block) - at >= 1.5 * size else block[at:]  # no scraps
                 at += len(tickets)
                 load = Load(self._run, self._pace)
                 yield _Piece(tickets, len(tickets) * each, load, load.prepare(tickets))

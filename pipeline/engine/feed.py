@@ -42,8 +42,9 @@ class Feed(Generic[T]):
                         break
                     self._queue.append(item)
                     self._changed(self._queue)
-                    self._moved.notify_all()
-                    self._moved.wait_for(lambda: self._closed or not self._queue or not self._is_full(self._queue))
+                    if len(self._queue) == 1 or not self._has_room():
+                        self._moved.notify_all()
+                    self._moved.wait_for(lambda: self._closed or self._has_room())
                     if self._closed:
                         break
         except BaseException as error:
@@ -53,11 +54,19 @@ class Feed(Generic[T]):
                 self._ended = True
                 self._moved.notify_all()
 
-    def take(self, most: int = 1) -> list[T]:
-        """Wait for an item and return up to `most`; nothing at the end. An error comes after the items before it."""
+    def _has_room(self) -> bool:
+        return not self._queue or not self._is_full(self._queue)
+
+    def take(self, most: int = 1, linger: float = 0) -> list[T]:
+        """Wait for an item, then `linger` seconds for a full queue, and return up to `most`.
+
+        There is nothing at the end. An error comes after the items before it.
+        """
         with self._moved:
             while not self._moved.wait_for(lambda: self._queue or self._ended or self._closed, _patience(self._run)):
                 _complain(self._run)
+            if linger:
+                self._moved.wait_for(lambda: self._ended or self._closed or not self._has_room(), linger)
             if self._closed:
                 raise Stopped
             if not self._queue and self._error:

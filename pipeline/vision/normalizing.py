@@ -46,17 +46,18 @@ class Normalize(ImageTransform):
                 f"{type(self).__name__} has {len(self.mean)} means for an image of shape {shape}. It reads images as "
                 + ("(H, W, C): after ToTensor or HWC2CHW, pass is_hwc=False." if self.is_hwc else "(C, H, W).")
             )
-        result = rows = pixels.astype(np.float32, order="C")
+        rows = pixels.astype(np.float32, order="C", copy=False)
+        is_copy = rows is not pixels
         if len(self.mean) == 1:
             mean, std = self._moments[:, 0]
         elif self.is_hwc:  # NumPy is slow along an axis of three values, so work on whole rows
-            rows = result.reshape(-1, shape[1] * channels)
+            rows = rows.reshape(-1, shape[1] * channels)
             mean, std = self._moments[:, None].repeat(shape[1], axis=1).reshape(2, -1)
         else:
             mean, std = self._moments[:, :, None, None]
-        rows -= mean
+        rows = np.subtract(rows, mean, out=rows if is_copy else None)
         rows /= std
-        return result
+        return rows.reshape(pixels.shape)
 
 
 @dataclass(frozen=True)

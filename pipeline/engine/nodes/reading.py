@@ -21,7 +21,8 @@ from mslaunch.pipeline.errors import add_place
 
 BLOCK = 4 * MOST_CHUNK_ROWS
 ITERATED_ROWS_AHEAD = 256
-ITERATED_BYTES_AHEAD = 4 << 20
+ITERATED_BYTES_AHEAD = 8 << 20
+LINGER_SECONDS = 0.002  # handing rows on one by one costs more than many transforms do
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +128,7 @@ class Iterate(Node):
         recipe = run.keep((self.id, Recipe), lambda: Recipe(None, self._describe))
         feed = Feed(run, self._timed_rows(start), _enough_ahead)
         try:
-            while taken := feed.take(ITERATED_ROWS_AHEAD):
+            while taken := feed.take(ITERATED_ROWS_AHEAD, LINGER_SECONDS):
                 rows, seconds = zip(*taken, strict=True)
                 run.ledger.add(self.name, sum(seconds), len(rows))
                 numbers = np.arange(start, start + len(rows))
