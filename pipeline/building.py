@@ -19,8 +19,9 @@ Ids = Iterator[int]
 Build = Callable[[Ids, Node], Node]
 
 
-def workers(who: str, count: int | None, processes: bool = False, max_rowsize: Any = None) -> Workers:
+def workers(who: str, count: int | None, processes: bool | None = False, max_rowsize: Any = None) -> Workers:
     """`max_rowsize` has nothing to act on: shared memory grows to fit the rows."""
+    processes = False if processes is None else processes
     check_type(f"{who}: python_multiprocessing", processes, bool)
     if max_rowsize is not None:
         check_type(f"{who}: max_rowsize", max_rowsize, int, list)

@@ -15,7 +15,7 @@ _NAMES = {
     "caching": "DatasetCache",
     "callbacks": "DSCallback",
     "config": "ErrorSamplesMode get_seed set_seed",
-    "dataset": "ConcatDataset Dataset",
+    "dataset": "BatchDataset ConcatDataset Dataset MapDataset RepeatDataset",
     "engine.nodes.batching": "BatchInfo",
     "errors": "DataError PipelineWarning WorkerDied",
     "graph.argoverse": "ArgoverseDataset",

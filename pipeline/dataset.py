@@ -84,7 +84,7 @@ class Dataset:
         **kwargs: Any,
     ) -> Dataset:
         """Apply transforms or functions to columns: to the first, unless `input_columns` names others."""
-        return Derived(
+        return MapDataset(
             [self],
             building.map_(self._plan(), operations, input_columns, output_columns, num_parallel_workers, **kwargs),
         )
@@ -93,7 +93,7 @@ class Dataset:
         self, batch_size: Any, drop_remainder: bool = False, num_parallel_workers: int | None = None, **kwargs: Any
     ) -> Dataset:
         """Stack rows along a new first axis. `batch_size` may be a function of a `BatchInfo`."""
-        batched = Derived(
+        batched = BatchDataset(
             [self], building.batch(self._plan(), batch_size, drop_remainder, num_parallel_workers, **kwargs)
         )
         vars(batched).update(batch_size=batch_size, drop_remainder=drop_remainder)
@@ -163,7 +163,8 @@ class Dataset:
 
     def repeat(self, count: int | None = None) -> Dataset:
         """Without a count, or with -1, for ever."""
-        return self._then(ordering.Repeat, _count_or_all("repeat", -1 if count is None else count))
+        times = _count_or_all("repeat", -1 if count is None else count)
+        return RepeatDataset([self], lambda ids, child: ordering.Repeat(next(ids), (child,), times))
 
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows of each epoch."""
@@ -416,6 +417,18 @@ class Derived(Dataset):
 
     def _compile(self, ids: Ids) -> Node:
         return self._build(ids, *[child._compile(ids) for child in self.children])
+
+
+class MapDataset(Derived):
+    """What `map` returns."""
+
+
+class BatchDataset(Derived):
+    """What `batch` returns. It keeps `batch_size` and `drop_remainder` as attributes."""
+
+
+class RepeatDataset(Derived):
+    """What `repeat` returns."""
 
 
 class ConcatDataset(Derived):

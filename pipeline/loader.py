@@ -60,12 +60,13 @@ class Loader(Dataset):
         if arguments.get("sampler") is None:
             shuffle, *rest = (arguments.get(name) for name in SAMPLING_ARGUMENTS)
             self.sampler = self._default_sampler(shuffle_mode(f"{who}: shuffle", shuffle is None or shuffle), *rest)
-        elif clashing := [name for name in SAMPLING_ARGUMENTS if arguments.get(name) is not None]:
-            raise DataError(
-                f"{who}: a sampler cannot be combined with {' or '.join(clashing)}. Set that on the sampler."
-            )
         else:
-            self.sampler = as_sampler(arguments["sampler"])
+            self.sampler = as_sampler(arguments["sampler"], arguments.get("num_samples"))
+            taken = () if self.sampler is arguments["sampler"] else ("num_samples",)
+            if clashing := [n for n in SAMPLING_ARGUMENTS if n not in taken and arguments.get(n) is not None]:
+                raise DataError(
+                    f"{who}: a sampler cannot be combined with {' or '.join(clashing)}. Set that on the sampler."
+                )
         self._plan()
 
     def __getattr__(self, name: str) -> Any:

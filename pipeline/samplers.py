@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Iterable, Iterator, Sized
 from dataclasses import replace
 from enum import Enum
-from itertools import islice
+from itertools import chain, islice
 from numbers import Integral
 from types import GeneratorType
 from typing import Any
@@ -129,11 +129,19 @@ class Sampler:
         return bool(self.child_sampler and self.child_sampler.is_sharded())
 
     def get_indices(self) -> np.ndarray:
-        """One epoch of `__iter__` as an int64 array, cut to `num_samples`."""
-        indices = np.fromiter(map(_index, islice(self, self.num_samples or MOST_INDICES + 1)), np.int64)
+        """One epoch of `__iter__` as an int64 array, cut to `num_samples` and to any `__len__`."""
+        series = iter(self)
+        first = list(islice(series, 1))  # starting an epoch may set its length
+        indices = np.fromiter(map(_index, islice(chain(first, series), self._limit())), np.int64)
         if len(indices) > MOST_INDICES:
             raise DataError(f"{type(self).__name__} gave over {MOST_INDICES:,} indices. End it, or set num_samples.")
         return indices
+
+    def _length(self) -> int | None:
+        return len(self) if isinstance(self, Sized) else None
+
+    def _limit(self) -> int:
+        return min(filter(None, [self._length(), self.num_samples]), default=MOST_INDICES + 1)
 
     def _order(self, source: Source, rng: np.random.Generator) -> np.ndarray:
         self.dataset_size = len(source)
@@ -142,8 +150,7 @@ class Sampler:
         return _within(indices, source, self)
 
     def _own(self) -> Sampling:
-        length = (lambda: min(len(self), self.num_samples or INT64_MAX)) if isinstance(self, Sized) else None
-        return Sampling("a user's", self._order, opaque=True, length=length)
+        return Sampling("a user's", self._order, opaque=True, length=self._limit if self._length() else None)
 
     def _sampling(self) -> Sampling:
         return chained(self._own(), self.child_sampler._sampling()) if self.child_sampler else self._own()
@@ -152,12 +159,13 @@ class Sampler:
 def _index(value: Any) -> int:
     if isinstance(value, Integral) or getattr(value, "size", None) == 1:
         return value if isinstance(value, int) else int(np.asarray(value).item())
-    raise DataError(f"A sampler must yield integers, got {value!r:.60}")
+    raise DataError(f"A sampler must yield integers, got {value!r:.60}. Lists of them are for `batch_sampler`.")
 
 
 def _within(indices: np.ndarray, source: Source, sampler: Sampler) -> np.ndarray:
     if len(outside := indices[(indices < 0) | (indices >= len(source))]):
-        raise DataError(f"{type(sampler).__name__} asks for row {outside[0]}, and the dataset has {len(source)} rows.")
+        name = type(sampler._indices if isinstance(sampler, _Iterable) else sampler).__name__
+        raise DataError(f"{name} asks for row {outside[0]}, and the dataset has {len(source)} rows.")
     return indices
 
 
@@ -378,23 +386,28 @@ class PKSampler(_BuiltIn):
 
 
 class _Iterable(Sampler):
-    def __init__(self, indices: Iterable[int]) -> None:
+    def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
+        super().__init__(num_samples)
         self._indices = indices
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._indices)
 
-    def _own(self) -> Sampling:
-        return replace(super()._own(), length=self._indices.__len__ if isinstance(self._indices, Sized) else None)
+    def _length(self) -> int | None:
+        return len(self._indices) if isinstance(self._indices, Sized) else None
 
 
-def as_sampler(value: Any) -> Sampler:
+def as_sampler(value: Any, num_samples: int | None = None) -> Sampler:
+    """`num_samples` is for a list or an iterable, which has no place for it."""
     if isinstance(value, Sampler):
         return value
     if isinstance(value, (Integral, list, tuple, range, np.ndarray)):
-        return SubsetSampler(value)  # type: ignore[arg-type]
+        return SubsetSampler(value, num_samples)  # type: ignore[arg-type]
     if isinstance(value, GeneratorType):
-        return SubsetSampler(_Iterable(value).get_indices())  # it would be empty from the second epoch on
+        return SubsetSampler(_Iterable(value, num_samples).get_indices())  # or the second epoch would be empty
     if isinstance(value, Iterable) and not isinstance(value, str):
-        return _Iterable(value)
+        return _Iterable(value, num_samples)
+    if type(value).__module__.startswith("mindspore."):
+        name = type(value).__name__
+        raise TypeError(f"This {name} is for MindSpore's own engine. Import it from `mindspore.dataset` itself.")
     raise TypeError(f"sampler must be a Sampler or an iterable of row indices, got {value!r:.60}")

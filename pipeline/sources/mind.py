@@ -44,7 +44,7 @@ class MindRows(Source):
     def pad(self, sample: Mapping[str, Any], count: int) -> None:
         for field in map(self.records.fields.__getitem__, self.columns):
             try:
-                value = field.fit(sample[field.name])
+                value = field.fit(_whole(sample[field.name]) if field.type[0] == "i" else sample[field.name])
             except (KeyError, ValueError) as error:
                 problem = "it is missing" if isinstance(error, KeyError) else error
                 raise DataError(f"MindDataset: padded_sample[{field.name!r}] does not fit: {problem}") from None
@@ -93,6 +93,12 @@ class MindRows(Source):
             return "padded_sample"
         shard, number = self.records.place(index)
         return f"row {number} of {shard.url}"
+
+
+def _whole(value: Any) -> Any:
+    """Scripts pad integer fields with `np.zeros`, which makes floats."""
+    is_whole = isinstance(value, np.ndarray) and value.dtype.kind == "f" and (abs(value) < 2**53).all()
+    return value.astype(np.int64) if is_whole and not (value % 1).any() else value
 
 
 class _Fetching:

@@ -8,7 +8,11 @@ import numpy as np
 from mslaunch.pipeline import transforms
 from mslaunch.pipeline.transforms import *  # noqa: F403
 
-__all__ = [*transforms.__all__, "OneHotOp"]
+__all__ = [*transforms.__all__, "OneHotOp", "PyTensorOperation"]
+
+
+class PyTensorOperation:
+    """What 1.x scripts derive their own transforms from. A subclass writes `__call__`."""
 
 
 @dataclass(frozen=True)

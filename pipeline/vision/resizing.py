@@ -1,5 +1,6 @@
 """Changing an image's size."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,12 +50,15 @@ def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Pictu
     return like(image, without_ipp(cv2.resize, image, size[::-1], interpolation=OPENCV_FILTERS[interpolation]))
 
 
-def resized_size(height: int, width: int, size: Size) -> tuple[int, int]:
+def resized_size(image: Picture, size: Size) -> tuple[int, int]:
     """What `Resize(size)` makes of an image: one integer is the short side, and the long side is rounded down."""
-    if isinstance(size, tuple | list):
+    if isinstance(size, Sequence):
         return size[0], size[1]
+    height, width = size_of(image)
+    if is_pil(image):  # MindSpore goes through a float here, which can fall a pixel short
+        return (int(size / (width / height)), size) if width < height else (size, int(size * (width / height)))
     short = min(height, width)
-    return height * size // short, width * size // short  # type: ignore[operator]
+    return height * size // short, width * size // short
 
 
 @dataclass(frozen=True)
@@ -71,7 +75,7 @@ class Resize(ImageTransform):
         check_type(f"{type(self).__name__}: interpolation", self.interpolation, Inter)
 
     def apply(self, image: Picture) -> Picture:
-        return resize(image, resized_size(*size_of(image), self.size), self.interpolation)
+        return resize(image, resized_size(image, self.size), self.interpolation)
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,7 @@ class RandomResize(RandomImageTransform):
         return list(OPENCV_FILTERS)[draws.integer(0, len(OPENCV_FILTERS) - 1)]
 
     def apply(self, image: np.ndarray, interpolation: Inter) -> np.ndarray:
-        return resize(image, resized_size(*size_of(image), self.size), interpolation)
+        return resize(image, resized_size(image, self.size), interpolation)
 
 
 @dataclass(frozen=True)

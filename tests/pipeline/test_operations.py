@@ -91,7 +91,7 @@ WRONG = {
     "sharded already": lambda: numbers(num_shards=2, shard_id=0).split([3, 2]),
     "come together": lambda: numbers(num_shards=2),
     "shard_id must be between 0 and 1": lambda: numbers(num_shards=2, shard_id=2),
-    "cannot be combined with num_samples": lambda: numbers(sampler=[1], num_samples=1),
+    "cannot be combined with num_samples": lambda: numbers(sampler=ds.SequentialSampler(), num_samples=1),
     "num_shards needs a source with": lambda: ds.GeneratorDataset(list, "a", num_shards=2, shard_id=0),
     "either column_names or a schema": lambda: ds.GeneratorDataset([1]),
     "the same rows": lambda: ds.NumpySlicesDataset(([1, 2], [3])),
@@ -262,3 +262,18 @@ def test_the_pool_follows_what_was_asked_and_the_ranks_on_the_node(folder, monke
     assert (pool(None), pool(1), pool(3)) == (4, 1, 3)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     assert pool(None) == 2
+
+
+def test_results_have_the_classes_that_scripts_test_for():
+    mapped = numbers().map(abs, python_multiprocessing=None)
+    handles = mapped, mapped.batch(2), mapped.repeat(2)
+
+    assert list(map(type, handles)) == [ds.MapDataset, ds.BatchDataset, ds.RepeatDataset]
+
+
+def test_a_transform_can_derive_from_the_old_base_class():
+    class Doubled(transforms.py_transforms.PyTensorOperation):
+        def __call__(self, value):
+            return 2 * value
+
+    assert firsts(numbers(3).map(Doubled())) == [0, 2, 4]

@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -127,3 +128,37 @@ def test_a_random_sampler_mixes_concatenated_datasets():
 
     assert sorted(found) == list(range(150)) != found
     assert [n for n in found if n < 100] == list(range(100))
+
+
+class Cycling:
+    """Only its length ends an epoch."""
+
+    def __len__(self):
+        return 4
+
+    def __iter__(self):
+        return cycle([5, 3, 1])
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"sampler": Cycling()}, [5, 3, 1, 5]),
+        ({"sampler": Cycling(), "num_samples": 2}, [5, 3]),
+        ({"sampler": [4, 2, 0], "num_samples": 2}, [4, 2]),
+    ],
+)
+def test_a_users_sampler_is_cut_to_its_length_and_to_num_samples(options, expected):
+    data = ds.GeneratorDataset(range(10), ["n"], **options)
+
+    assert (len(data), firsts(data)) == (len(expected), expected)
+
+
+def test_a_users_sampler_that_is_wrong_is_named():
+    with pytest.raises(ds.DataError, match="Cycling asks for row 5"):
+        rows(numbers(4, sampler=Cycling()))
+
+
+def test_a_sampler_of_mindspores_own_engine_is_refused_with_the_way_out(ms):
+    with pytest.raises(TypeError, match=r"Import it from `mindspore\.dataset`"):
+        numbers(sampler=ms.dataset.engine.samplers.SequentialSampler())

@@ -208,3 +208,14 @@ def test_file_reader_and_mind_page_answer_as_mindspores(tmp_path, ms):
         return found
 
     np.testing.assert_equal(answers(mindrecord), answers(ms.mindrecord))
+
+
+def test_an_integer_field_is_padded_with_floats_only_if_they_are_whole(tmp_path):
+    with mindrecord.FileWriter(path := str(tmp_path / "boxes")) as writer:
+        writer.add_schema({"box": {"type": "int32", "shape": [2]}})
+        writer.write_raw_data([{"box": np.array([3, 4])}])
+
+    padded = ds.MindDataset(path, shuffle=False, padded_sample={"box": np.zeros(2)}, num_padded=1).batch(2)
+    np.testing.assert_array_equal(next(padded.create_tuple_iterator(output_numpy=True))[0], [[3, 4], [0, 0]])
+    with pytest.raises(ds.DataError, match="does not fit"):
+        ds.MindDataset(path, padded_sample={"box": np.full(2, 0.5)}, num_padded=1)

@@ -4,6 +4,7 @@ from enum import Enum
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from mslaunch.pipeline import transforms, utils, vision
 from mslaunch.pipeline.engine.randomness import Draws
@@ -26,6 +27,12 @@ def test_values_equal_mindspores(theirs, case):
         actual = case.op.build(vision, transforms)(*values)
         assert isinstance(actual, tuple) == isinstance(expected, tuple)
         oracle.assert_same_result(actual, expected, case.tolerance, label)
+
+
+def test_the_long_side_of_a_pil_image_is_rounded_as_mindspore_rounds_it(theirs):
+    for size, shape in (299, (300, 260)), (36, (18, 28)), (256, (500, 375)):
+        image = Image.new("L", shape)
+        assert vision.Resize(size)(image).size == theirs[0].Resize(size)(image).size
 
 
 def features(row):
