@@ -1,5 +1,6 @@
 """What the engine asks of a built-in transform."""
 
+import random
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,8 +52,16 @@ class Transform:
         return type(self).apply_to_stack is not Transform.apply_to_stack
 
     def __call__(self, *values: Any) -> Any:
-        results = self.run(tuple(map(as_operand, values)), eager_draws() if self.is_random else NO_DRAWS)
+        results = self.run(tuple(map(as_operand, values)), self._direct_draws(values) if self.is_random else NO_DRAWS)
         return results[0] if len(results) == 1 and not self.returns_tuple(values) else results
+
+    def _direct_draws(self, values: tuple[Any, ...]) -> Draws:
+        """MindSpore's Pillow code draws from `random`, and scripts seed that to treat an image and its mask alike."""
+        return Draws(random.getrandbits(64)) if self.uses_pillow(values) else eager_draws()
+
+    def uses_pillow(self, values: tuple[Any, ...]) -> bool:
+        """Whether MindSpore would run a direct call through Pillow."""
+        return any(hasattr(value, "getbands") for value in values)
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:
         """Whether a direct call wraps even a single result in a tuple."""

@@ -59,6 +59,9 @@ class Container(Transform):
             values = call(operation, values, draws)
         return values
 
+    def uses_pillow(self, values: tuple[Any, ...]) -> bool:
+        return super().uses_pillow(values) or is_python_only(self)
+
     @property
     def calls_user_code(self) -> bool:
         return not all(map(is_pure, self.transforms))
@@ -82,7 +85,7 @@ class Compose(Container):
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:
         """As in MindSpore, a direct call that involves Pillow gives a tuple even of one, and scripts index it."""
-        return any(hasattr(value, "getbands") for value in values) or any(map(is_python_only, self.transforms))
+        return self.uses_pillow(values)
 
     @property
     def is_random(self) -> bool:

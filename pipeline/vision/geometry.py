@@ -10,7 +10,15 @@ from mslaunch.pipeline.checks import check_number, check_positive, check_type
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import Color, Interval, check_length, check_probability, interval, rgb, spread
 from mslaunch.pipeline.vision.enums import Inter
-from mslaunch.pipeline.vision.images import ImageTransform, Picture, RandomImageTransform, Takes, is_pil, size_of
+from mslaunch.pipeline.vision.images import (
+    ImageTransform,
+    Picture,
+    RandomImageTransform,
+    Takes,
+    common_size,
+    is_pil,
+    size_of,
+)
 from mslaunch.pipeline.vision.warping import Pair, affine, check_warp_filter, perspective, rotate
 
 
@@ -66,6 +74,7 @@ class RandomRotation(RandomImageTransform):
     fill_value: Color = 0
 
     takes = Takes.BOTH
+    takes_many = True
 
     def __post_init__(self) -> None:
         _check_rotation("RandomRotation", self.resample, self.expand, self.center)
@@ -74,7 +83,7 @@ class RandomRotation(RandomImageTransform):
             _fill=rgb("RandomRotation: fill_value", self.fill_value),
         )
 
-    def draw(self, draws: Draws, image: Picture) -> float:
+    def draw(self, draws: Draws, *images: Picture) -> float:
         return draws.uniform(*self._degrees)
 
     def apply(self, image: Picture, degrees: float) -> Picture:
@@ -124,6 +133,7 @@ class RandomAffine(RandomImageTransform):
     fill_value: Color = 0
 
     takes = Takes.BOTH
+    takes_many = True
 
     def __post_init__(self) -> None:
         check_warp_filter("RandomAffine: resample", self.resample)
@@ -149,8 +159,8 @@ class RandomAffine(RandomImageTransform):
         )
         check_positive("RandomAffine: the largest scale", self._scale[1])
 
-    def draw(self, draws: Draws, image: Picture) -> tuple[float, Pair, float, Pair]:
-        height, width = size_of(image)
+    def draw(self, draws: Draws, *images: Picture) -> tuple[float, Pair, float, Pair]:
+        image, (height, width) = images[0], common_size("RandomAffine", images)
         across, down = self._pil_shifts if is_pil(image) else self._shifts
         shift = [draws.uniform(*across) * width, draws.uniform(*down) * height]
         if is_pil(image):
@@ -192,17 +202,19 @@ class RandomPerspective(RandomImageTransform):
     interpolation: Inter = Inter.BICUBIC
 
     takes = Takes.BOTH
+    takes_many = True
 
     def __post_init__(self) -> None:
         check_number("RandomPerspective: distortion_scale", self.distortion_scale, 0, 1)
         check_probability("RandomPerspective: prob", self.prob)
         check_warp_filter("RandomPerspective: interpolation", self.interpolation)
 
-    def draw(self, draws: Draws, image: Picture) -> list[Pair] | None:
+    def draw(self, draws: Draws, *images: Picture) -> list[Pair] | None:
         """Where the corners go."""
+        image, size = images[0], common_size("RandomPerspective", images)
         if draws.random() >= self.prob:
             return None
-        across, down = (int(side / 2 * self.distortion_scale) for side in size_of(image)[::-1])
+        across, down = (int(side / 2 * self.distortion_scale) for side in size[::-1])
         return [(abs(x - draws.integer(0, across)), abs(y - draws.integer(0, down))) for x, y in _corners(image)]
 
     def apply(self, image: Picture, ends: list[Pair] | None) -> Picture:

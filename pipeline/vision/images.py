@@ -165,5 +165,5 @@ def first_frame(image: Picture) -> Picture:
 def common_size(name: str, images: tuple[Picture, ...]) -> tuple[int, int]:
     sizes = [size_of(image) for image in images]
     if sizes.count(sizes[0]) < len(sizes):
-        raise ValueError(f"{name} cuts one box from all its columns, so they must be of one size, got {sizes}")
+        raise ValueError(f"{name} treats all its columns alike, so they must be of one size, got {sizes}")
     return sizes[0]

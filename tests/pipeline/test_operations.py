@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -277,3 +278,26 @@ def test_a_transform_can_derive_from_the_old_base_class():
             return 2 * value
 
     assert firsts(numbers(3).map(Doubled())) == [0, 2, 4]
+
+
+@pytest.mark.parametrize(
+    "moving",
+    [
+        vision.RandomHorizontalFlip(),
+        vision.RandomRotation(40),
+        transforms.RandomApply([vision.RandomAffine(20, (0.1, 0.3))]),
+        vision.RandomPerspective(),
+    ],
+)
+def test_a_mask_follows_its_image_in_one_map_and_two_maps_are_warned_of(moving):
+    images = np.random.default_rng(0).integers(256, size=(6, 12, 12, 3), dtype=np.uint8)
+    pairs = ds.NumpySlicesDataset({"image": images, "mask": images}, shuffle=False)
+    ds.config.set_seed(1)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        pairs.map(moving, "image").map(moving, "image")
+        [(moved, masks)] = rows(pairs.map(moving, ["image", "mask"]).batch(6))
+    assert (moved == masks).all() and (moved != images).any()
+    with pytest.warns(ds.PipelineWarning, match=r"input_columns=\['image', 'mask'\]"):
+        pairs.map(moving, "image").map(moving, "mask")

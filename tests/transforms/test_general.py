@@ -1,5 +1,7 @@
 """`transforms`, the containers, and the 1.x modules."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -88,3 +90,16 @@ def test_not_random_marks_the_function_itself():
         return value * 2
 
     assert transforms.not_random(double) is double and double.random is False
+
+
+@pytest.mark.parametrize(
+    ("crop", "sample"),
+    [(vision.RandomCrop(4), "pil"), (transforms.Compose([vision.ToPIL(), vision.RandomCrop(4)]), "rgb")],
+)
+def test_seeding_pythons_random_repeats_a_direct_call_on_a_pil_image(crop, sample):
+    def cut(seed):
+        random.seed(seed)
+        result = crop(SAMPLES[sample])
+        return np.array(result[0] if isinstance(result, tuple) else result).tobytes()
+
+    assert cut(1) == cut(1) != cut(2)
