@@ -42,6 +42,12 @@ def check_callable(name: str, value: Any) -> None:
         raise TypeError(f"{name} must be callable, got {value!r}")
 
 
+def check_class_indexing(who: str, numbers: Any) -> None:
+    check_type(f"{who}: class_indexing", numbers or {}, dict)
+    for number in (numbers or {}).values():
+        check_int(f"{who}: each number in class_indexing", number, -(2**31))
+
+
 def column_names(name: str, value: Any) -> tuple[str, ...]:
     """One name or a list of names, as a tuple."""
     check_type(name, value, str, list, tuple)

@@ -1,5 +1,7 @@
 """Errors and warnings of the pipeline."""
 
+import warnings
+
 from mslaunch.errors import MslaunchError
 
 
@@ -16,6 +18,11 @@ class WorkerDied(MslaunchError, RuntimeError):
 
 class PipelineWarning(UserWarning):
     """The pipeline goes on, but perhaps not as its author expects."""
+
+
+def warn(message: str) -> None:
+    """For a source, which a loader opens: the warning points at the script's line."""
+    warnings.warn(message, PipelineWarning, stacklevel=4)
 
 
 def add_place(error: BaseException, place: str) -> None:

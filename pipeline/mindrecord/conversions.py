@@ -2,14 +2,13 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.errors import DataError, PipelineWarning
+from mslaunch.pipeline.errors import DataError, warn
 from mslaunch.pipeline.mindrecord.header import MOST_HEADER_SIZE, MOST_PAGE_SIZE
 from mslaunch.pipeline.mindrecord.reader import as_dicts
 from mslaunch.pipeline.mindrecord.records import Records
@@ -125,9 +124,9 @@ def from_images(
             f"It has the folders {classes[:3]}."
         )
     if empty := [name for name, own in found.items() if not own]:
-        _warn(f"{who}: {len(empty)} classes have no images in {listed.url}, such as {empty[0]!r}.")
+        warn(f"{who}: {len(empty)} classes have no images in {listed.url}, such as {empty[0]!r}.")
     if skipped:
-        _warn(f"{who}: left out {len(skipped)} files of other types or in no class's folder, such as {skipped[0]!r}.")
+        warn(f"{who}: left out {len(skipped)} files of other types or in no class's folder, such as {skipped[0]!r}.")
 
     def rows() -> Iterator[Row]:
         for start in range(0, len(files), FILES_AT_ONCE):
@@ -161,7 +160,3 @@ def from_mindrecord(records: Records) -> Conversion:
     ]
     size = 2 * records.size
     return Conversion(header.desc, schema, rows, len(records), size, records.largest, header.index_fields, files=facts)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, PipelineWarning, stacklevel=4)

@@ -2,16 +2,15 @@
 
 import hashlib
 import os
-import warnings
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_callable, check_int, check_type
+from mslaunch.pipeline.checks import check_callable, check_class_indexing, check_type
 from mslaunch.pipeline.engine.source import FileSource, Source, Table
-from mslaunch.pipeline.errors import DataError, PipelineWarning
+from mslaunch.pipeline.errors import DataError, warn
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.sources.folders import is_junk, list_folder
 from mslaunch.storage.snapshot import Snapshot
@@ -34,7 +33,7 @@ class ClassFolders(FileSource):
             renumbered = (
                 any(folders.index(name) != number for name, number in self._classes.items()) if hidden else False
             )
-            _warn(
+            warn(
                 f"{files.url}: skipped {len(hidden) + len(junk)} hidden or junk files and folders, such as "
                 f"{(hidden or junk)[0]!r}."
                 + (
@@ -44,7 +43,7 @@ class ClassFolders(FileSource):
             )
         filled = set(np.unique(self._labels).tolist())
         if empty := [name for name, number in self._classes.items() if number not in filled]:
-            _warn(f"{files.url}: {len(empty)} classes have no files, such as {empty[0]!r}. They keep their numbers.")
+            warn(f"{files.url}: {len(empty)} classes have no files, such as {empty[0]!r}. They keep their numbers.")
 
     def _scan(self, extensions: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, list[str]]:
         rows, labels, junk = array("q"), array("i"), []
@@ -99,10 +98,6 @@ def _class_of(keys: Sequence[str], first: np.ndarray) -> bytes:
     return os.fsencode(keys[int(first[0])].partition("/")[0]) if len(first) else b""
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, PipelineWarning, stacklevel=4)
-
-
 def _nothing_found(files: Snapshot, classes: list[str], extensions: Sequence[str], numbers: Any) -> str:
     if not classes:
         return f"{files.url} has no class folders, and {len(files.keys)} files. Give each class a folder of its images."
@@ -149,9 +144,7 @@ class ImageFolderDataset(Loader):
     ) -> None:
         arguments = dict(locals())
         check_type("ImageFolderDataset: extensions", extensions or [], list, tuple)
-        check_type("ImageFolderDataset: class_indexing", class_indexing or {}, dict)
-        for number in (class_indexing or {}).values():
-            check_int("ImageFolderDataset: each number in class_indexing", number, -(2**31))
+        check_class_indexing("ImageFolderDataset", class_indexing)
         folders = ClassFolders(list_folder("ImageFolderDataset", dataset_dir), extensions or (), class_indexing)
         if decrypt is not None:
             check_callable("ImageFolderDataset: decrypt", decrypt)

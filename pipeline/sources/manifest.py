@@ -3,15 +3,14 @@
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_choice, check_int, check_type
+from mslaunch.pipeline.checks import check_choice, check_class_indexing, check_type
 from mslaunch.pipeline.engine.source import FileSource, Table
-from mslaunch.pipeline.errors import DataError, PipelineWarning
+from mslaunch.pipeline.errors import DataError, warn
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.sources.folders import MissingFolder
 from mslaunch.pipeline.sources.lines import bad_line, read_lines
@@ -88,19 +87,17 @@ class Manifest(FileSource):
             elif names := [name for name in names if not numbers or name in numbers]:
                 rows.append((place, names))
         if odd_usages:
-            _warn(f"{url}: lines with a usage such as {min(odd_usages)!r} are never read. The usages are {USAGES}.")
+            warn(f"{url}: lines with a usage such as {min(odd_usages)!r} are never read. The usages are {USAGES}.")
         if not rows:
             raise DataError(
                 f"{url} has no image with the usage {usage!r} and a label{' in class_indexing' * bool(numbers)}."
             )
         if left_out:
-            _warn(
-                f"{url}: left out {len(left_out)} files that have no label or are no images, such as {left_out[0]!r}."
-            )
+            warn(f"{url}: left out {len(left_out)} files that have no label or are no images, such as {left_out[0]!r}.")
         self._used = sorted({name for _, names in rows for name in names})
         self._classes = dict(numbers or {name: number for number, name in enumerate(self._used)})
         if not numbers and sorted(every_name)[: len(self._used)] != self._used:
-            _warn(f"{url}: {usage!r} lacks some classes, so other usages' labels may differ. Pass class_indexing.")
+            warn(f"{url}: {usage!r} lacks some classes, so other usages' labels may differ. Pass class_indexing.")
         self._spans = _with_versions([place for place, _ in rows])
         self._labels = [[self._classes[name] for name in names] for _, names in rows]
 
@@ -127,10 +124,6 @@ class Manifest(FileSource):
         return hashlib.sha256(ascii((names, self._labels)).encode()).hexdigest()
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, PipelineWarning, stacklevel=4)
-
-
 class ManifestDataset(Loader):
     """Columns `image` and `label`: an int32, or an array of them for an image that has several."""
 
@@ -153,9 +146,7 @@ class ManifestDataset(Loader):
         arguments = dict(locals())
         check_type("ManifestDataset: dataset_file", dataset_file, str, os.PathLike)
         check_choice("ManifestDataset: usage", str(usage).lower(), USAGES)
-        check_type("ManifestDataset: class_indexing", class_indexing or {}, dict)
-        for number in (class_indexing or {}).values():
-            check_int("ManifestDataset: each number in class_indexing", number, -(2**31))
+        check_class_indexing("ManifestDataset", class_indexing)
         if not files.file_entry(url := urls.normalise(dataset_file)):
             raise MissingFolder(f"ManifestDataset: there is no file {url}.")
         super().__init__(Manifest(url, usage.lower(), class_indexing, encoding), arguments)

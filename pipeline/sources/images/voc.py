@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.checks import check_class_indexing, check_type
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.sources.formats import MALFORMED, damaged, load_xml
 from mslaunch.pipeline.sources.gathered import Files, Groups, gather, texts
@@ -87,9 +87,7 @@ class VOCDataset(Loader):
         task, usage = choose("VOCDataset: task", task, "Segmentation", LISTS), "train" if usage is None else usage
         check_type("VOCDataset: usage", usage, str)
         check_type("VOCDataset: extra_metadata", extra_metadata, bool)
-        check_type("VOCDataset: class_indexing", class_indexing or {}, dict)
-        for number in (class_indexing or {}).values():
-            check_int("VOCDataset: each number in class_indexing", number, -(2**31))
+        check_class_indexing("VOCDataset", class_indexing)
         if class_indexing is not None and task == "Segmentation":
             raise ValueError("VOCDataset: class_indexing is only for the task 'Detection'")
         folder = Folder("VOCDataset", dataset_dir)
