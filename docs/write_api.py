@@ -52,7 +52,11 @@ def arguments(thing: Any) -> str:
 def summary(thing: Any) -> str:
     """Not what dataclasses, named tuples and enums write for themselves."""
     text = (vars(thing).get("__doc__") if isinstance(thing, type) else thing.__doc__) or ""
-    written = text and not text.startswith((f"{getattr(thing, '__name__', '')}(", "An enumeration."))
+    written = (
+        isinstance(text, str)
+        and text
+        and not text.startswith((f"{getattr(thing, '__name__', '')}(", "An enumeration."))
+    )
     return f": {text.strip().splitlines()[0]}" if written else ""
 
 

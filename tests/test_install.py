@@ -1,10 +1,11 @@
-"""Clean installs from a package index, which bring the newest NumPy and OpenCV."""
+"""Clean installs from a package index. Unless a test says otherwise, they bring the newest NumPy and OpenCV."""
 
 import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -56,6 +57,29 @@ def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewher
     installed = {path.name for path in clone.glob(".venv/lib/*/site-packages/*")}
     assert "mslaunch" in installed
     assert not installed & {"mindspore", "moxing", "storage", "pipeline", "launcher"}
+
+
+@pytest.mark.parametrize(
+    ("python", "archive", "needs", "variables"),
+    [
+        ("OLDEST", "sdist", ["numpy==1.26.*", "opencv-python-headless<4.12"], {"CC": "false"}),
+        ("NEWEST", "git", ["numpy>=2", "opencv-python-headless>=5"], {}),
+    ],
+)
+def test_an_ordinary_user_installs_and_trains_on_other_pythons(clone, tmp_path, python, archive, needs, variables):
+    if not (program := os.environ.get(f"MSLAUNCH_TEST_{python}_PYTHON")):
+        pytest.skip(f"needs another Python, named in MSLAUNCH_TEST_{python}_PYTHON")
+    source = f"git+file://{clone}"
+    if archive == "sdist":
+        run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", tmp_path, clone)
+        (source,) = tmp_path.glob("*.tar.gz")
+    run(*AS_ORDINARY_USER, program, "-m", "venv", tmp_path / "venv")
+    run(*AS_ORDINARY_USER, tmp_path / "venv/bin/pip", "install", source, *needs, env=os.environ | variables)
+    job = shutil.copytree(clone / "jobs/imagenet", tmp_path / "job", ignore=shutil.ignore_patterns("runs"))
+    run(*AS_ORDINARY_USER, tmp_path / "venv/bin/mslaunch", "submit", "job.yaml", cwd=job)
+
+    assert_trained(job)
+    assert any(tmp_path.glob("venv/lib/*/site-packages/mslaunch/pipeline/native/*.so")) == ("CC" not in variables)
 
 
 def test_installing_from_source_asks_for_the_opencv_that_is_there(clone, tmp_path):

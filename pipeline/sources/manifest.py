@@ -62,7 +62,10 @@ def _with_versions(places: list[str]) -> list[Span]:
             buckets.setdefault("/".join(url.split("/")[:3]), []).append(url)
     spans = {}
     for own in buckets.values():
-        folder = os.path.commonprefix(own).rpartition("/")[0]  # noqa: RUF071
+        folder = max(own).rpartition("/")[0]
+        first = min(own)  # what the first and the last share, all do
+        while not first.startswith(f"{folder}/"):
+            folder = folder.rpartition("/")[0]
         listed = snapshot(folder)
         for url in own:
             if (index := listed.find(url[len(folder) + 1 :])) is None:

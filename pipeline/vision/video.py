@@ -47,7 +47,8 @@ def _counted_stamp(stream: Any, index: int) -> int:
 
 
 def _stack(frames: list[np.ndarray], stream: Any) -> np.ndarray:
-    return np.stack(frames) if frames else np.empty((0, stream.height, stream.width, 3), np.uint8)
+    codec = stream.codec_context
+    return np.stack(frames) if frames else np.empty((0, codec.height, codec.width, 3), np.uint8)
 
 
 def _samples(frame: Any) -> np.ndarray:
@@ -83,7 +84,7 @@ def _decode(container: Any, start: float = 0, end: float = math.inf) -> tuple[np
         return _stack(frames, video), np.empty((1, 0), np.float32)
     sound = np.concatenate(sounds, axis=1)
     shown_from = float(stamps[0] * video.time_base) if start and stamps else sound_start if stamps else math.inf
-    span = (np.array([shown_from, shown_until]) - sound_start) * audio[0].rate
+    span = (np.array([shown_from, shown_until]) - sound_start) * audio[0].codec_context.sample_rate
     first, last = span.clip(0, sound.shape[1]).round().astype(int)
     return _stack(frames, video), sound[:, first:last].copy()
 
@@ -100,7 +101,7 @@ def read_video(
         stream = container.streams.video[0]
         rates = {"video_fps": _frame_rate(stream)}
         if container.streams.audio:
-            rates["audio_fps"] = container.streams.audio[0].rate
+            rates["audio_fps"] = container.streams.audio[0].codec_context.sample_rate
         unit = 1 / stream.time_base if pts_unit == "sec" else 1
         start, end = (np.floor(float(pts * unit) + 0.5) for pts in (start_pts, end_pts))
         return (*_decode(container, start, end), rates)
@@ -134,8 +135,8 @@ class VideoDecoder:
             rate = _frame_rate(stream)
             seconds = float(stream.duration * stream.time_base) if stream.duration else count / (rate or 1)
             self._metadata = {
-                "width": stream.width,
-                "height": stream.height,
+                "width": stream.codec_context.width,
+                "height": stream.codec_context.height,
                 "duration_seconds": seconds,
                 "num_frames": count,
                 "average_fps": rate,

@@ -117,7 +117,7 @@ def test_a_truncated_file_says_what_was_expected_and_found(refusal, loader, name
         (b'"iscrowd": 0, ', b"", "missing required field `iscrowd` - at `$.annotations[0]`"),
         (b'"image_id": 12', b'"image_id": 13', "image_id among the images; found: no 13"),
         (b'"category_id": 18', b'"category_id": 19', "category_id among the categories; found: no 19"),
-        (b'"info": ', b'"deep": ' + b"[" * 100_000, "recursion"),
+        (b'"info": ', b'"deep": ' + b"[" * 2_000_000, "recursion"),
     ],
     ids=range(7),
 )
@@ -156,7 +156,7 @@ def test_a_wrong_value_in_json_is_named_with_its_line(miniature, tmp_path, task,
 def test_broken_polygons_are_named_with_their_line(refusal, miniature):
     folder = miniature(CASES["Cityscapes"].miniature)
     name = next(folder.glob("gtFine/train/*/*polygons.json")).relative_to(folder).as_posix()
-    assert "line 3 is damaged" in refusal("Cityscapes", name, lambda _: b'{\n"a": 1,\n}', task="polygon")
+    assert "line 3 is damaged" in refusal("Cityscapes", name, lambda _: b'{\n"a": 1,\n?}', task="polygon")
 
 
 @pytest.mark.parametrize(

@@ -174,13 +174,14 @@ def test_break_leaves_no_thread_process_or_open_file(folder, workers):
 
 
 SCRIPT = """
-import os, time
+import os, select
 import mslaunch.pipeline as ds
 os.sched_getaffinity = lambda pid: {0, 1}
 rows = ds.GeneratorDataset(range(10**6), ["n"], num_parallel_workers=2).map(lambda n: n).create_tuple_iterator()
 next(rows)
 print(flush=True)
-input()
+while not select.select([0], [], [], 0.1)[0]:  # input() can miss a signal that comes as it starts
+    pass
 """
 
 
