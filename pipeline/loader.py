@@ -35,6 +35,7 @@ from mslaunch.pipeline.samplers import (
 )
 
 SAMPLING_ARGUMENTS = ("shuffle", "num_samples", "num_shards", "shard_id")
+UNSHARDED = {"num_shards": 1, "shard_id": 0}
 
 
 class Loader(Dataset):
@@ -72,9 +73,10 @@ class Loader(Dataset):
     def __getattr__(self, name: str) -> Any:
         """Scripts read arguments back, such as `dataset_dir`."""
         try:
-            return vars(self)["_arguments"][name]
+            value = vars(self)["_arguments"][name]
         except KeyError:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
+        return UNSHARDED.get(name) if value is None else value
 
     def _given(self) -> dict[str, Any]:
         """The constructor's arguments, without its other local names."""

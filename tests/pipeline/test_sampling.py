@@ -162,3 +162,9 @@ def test_a_users_sampler_that_is_wrong_is_named():
 def test_a_sampler_of_mindspores_own_engine_is_refused_with_the_way_out(ms):
     with pytest.raises(TypeError, match=r"Import it from `mindspore\.dataset`"):
         numbers(sampler=ms.dataset.engine.samplers.SequentialSampler())
+
+
+def test_a_loader_that_is_not_sharded_reads_back_as_the_one_shard():
+    whole, part = numbers(), numbers(num_shards=3, shard_id=2)
+
+    assert (whole.num_shards, whole.shard_id, part.num_shards, part.shard_id) == (1, 0, 3, 2)
