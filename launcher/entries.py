@@ -144,6 +144,7 @@ class StoredFile(Entry):
     url: str
     size: int
     sha256: str
+    modified: float | None = Field(default=None, description="When the script last wrote it")
 
 
 class Receipt(Entry):

@@ -30,6 +30,7 @@ from mslaunch.storage import journal
 _T = TypeVar("_T")
 _GRACE_AFTER_A_DEATH = 5  # the survivors usually hang in a collective, and must be gone within ten seconds
 _MAX_WARNINGS = 50
+_AFTER_A_HANDLER = {0, 128 + signal.SIGTERM, -signal.SIGTERM}  # it exits as a shell would, or passes the signal on
 
 
 class Node:
@@ -139,9 +140,12 @@ class Node:
         while self._ranks.look() and time.monotonic() < deadline and not self._peers.forced:
             time.sleep(0.05)
         killed = self._ranks.kill()
-        crashed = killed or not (none_failed and self._ranks.scripts_exited_0())
+        script_codes = self._ranks.script_codes()
+        crashed = killed or not (none_failed and script_codes <= {0})
         by_signal = killed or any(code and code > 128 for code in self._ranks.exit_codes().values())
         cut_off = self._ranks.writing_since(since) if crashed and by_signal else set()
+        if none_failed and not killed and script_codes <= _AFTER_A_HANDLER:
+            cut_off &= disturbed  # what was opened after the signal is the handler's own save
         return Interruption(cut_off, disturbed, files if none_failed else {}, crashed)
 
     def _stop_leftovers(self) -> Interruption | None:
@@ -185,7 +189,7 @@ class Node:
             stop = stop.model_copy(update={"reason": self.log.hide_secrets(f"{stop.reason} {reason}".strip())})
         if strays := sorted(set(self._stage.uncollected()) - set(self._outputs.paths.values())):
             self._warn(
-                f"{len(strays)} files were written outside the job's outputs and not uploaded, such as {strays[0]}"
+                f"Files outside the job's outputs are kept and not uploaded: {len(strays):,}, such as {strays[0]}"
             )
         return Outcome(stop=stop, outputs=self._outputs.stored, unsaved=unsaved), bool(
             unsaved or any(problems) or strays

@@ -25,6 +25,7 @@ _WORKERS = 8
 _GROWING = (".log", ".txt", ".out", ".err", ".csv", ".tsv", ".jsonl")
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".lock")
 _GROWING_BYTES_PER_SECOND = 1 << 20  # a long log is sent again less often
+_NEWEST, _CLOCK_TICK = 30, 0.011
 
 Key = tuple[int, str]  # the output's index, and the file's name in it
 
@@ -56,6 +57,7 @@ class Outputs:
         self._unreadable: list[str] = []
         self.folders: list[Path] = []
         self._stored: dict[Key, StoredFile] = {}
+        self._owners: dict[str, int] = {}  # the output that has taken each URL
         self._settled: dict[Key, Stamp] = {}
         self._sent_at: dict[Key, float] = {}
         self._in_receipt: list[StoredFile] | None = None
@@ -70,12 +72,13 @@ class Outputs:
         record = self._attempt.record
         self._stored = {(file.output, file.name): file for file in record.receipt(self._node).files}
         shared = {(file.output, file.name): file for file in record.receipt(0).files} if self._node else {}
-        wanted = [key for key in shared | self._stored if not key[1].endswith(".partial")]
+        wanted = {key: file for key, file in (shared | self._stored).items() if not key[1].endswith(".partial")}
+        self._owners = {file.url: file.output for file in (shared | self._stored).values()}
 
         def fetch(key: Key) -> None:
             path = self._path(key)
             try:
-                storage.copy((self._stored.get(key) or shared[key]).url, path)
+                storage.copy(wanted[key].url, path)
             except FileNotFoundError:
                 self._stored.pop(key, None)
                 self._warn(f"{key[1]} is no longer in the store, so it was not restored.")
@@ -87,7 +90,16 @@ class Outputs:
 
         with ThreadPoolExecutor(_WORKERS) as pool:
             list(pool.map(fetch, wanted))
+        self._restore_times({key: modified for key in self._settled if (modified := wanted[key].modified)})
         return len(self._settled)
+
+    def _restore_times(self, times: Mapping[Key, float]) -> None:
+        """Scripts take the newest file for the last checkpoint. Some go by ctime, which only the order here can set."""
+        for position, key in enumerate(sorted(times, key=times.__getitem__)):
+            if position >= len(times) - _NEWEST:
+                time.sleep(_CLOCK_TICK)
+            os.utime(self._path(key), (times[key], times[key]))
+            self._settled[key] = _stamp(self._path(key))
 
     def scan(self) -> dict[Key, Stamp]:
         listings = list(map(self._list, self.folders))
@@ -123,7 +135,7 @@ class Outputs:
                 shutil.copyfile(path, copy.name)
                 intact = os.path.getsize(copy.name) >= stamp.size if growing else _stamp(path) == stamp
                 if intact and not interrupted(0):
-                    self._store(key, Path(copy.name))
+                    self._store(key, Path(copy.name), stamp)
                     self._settled[key], self._sent_at[key] = stamp, time.monotonic()
 
         self._send_all(send, before)
@@ -137,7 +149,7 @@ class Outputs:
             if interruption and self._may_be_half_written(key, changed[key], interruption):
                 name = f"{name}.partial"
                 self._warn(f"{key[1]} was being written when the script ended, so it is stored as {name}.")
-            self._store((key[0], name), self._path(key))
+            self._store((key[0], name), self._path(key), changed[key])
             self._settled[key] = changed[key]
             progress.advance(changed[key].size)
 
@@ -196,17 +208,27 @@ class Outputs:
         except STORE_ERRORS:  # the outputs may be in another store, which is up
             return False
 
-    def _store(self, key: Key, path: Path) -> None:
+    def _store(self, key: Key, path: Path, stamp: Stamp) -> None:
         checksum, earlier = file_sha256(path), self._stored.get(key)
-        if earlier and earlier.sha256 == checksum:
-            return
         key[1].encode()  # a name that is not text cannot be an object's key
         url = earlier.url if earlier else self._destination(key)
-        storage.copy(path, url)
-        self._stored[key] = StoredFile(output=key[0], name=key[1], url=url, size=path.stat().st_size, sha256=checksum)
+        if not earlier or earlier.sha256 != checksum:
+            storage.copy(path, url)
+        self._stored[key] = StoredFile(
+            output=key[0],
+            name=key[1],
+            url=url,
+            size=path.stat().st_size,
+            sha256=checksum,
+            modified=stamp.modified / 1e9,
+        )
 
     def _destination(self, key: Key) -> str:
-        base, name = self._spec.outputs[key[0]].url, key[1]
+        output, name = self._spec.outputs[key[0]], key[1]
+        base = output.url
+        if self._owners.setdefault(f"{base}/{name}", key[0]) != key[0]:
+            base = f"{base}/output-{key[0]}"
+            self._warn(f"Another output also has {name}, so that of {output.path} is stored in {base}.")
         if self._spec.nodes == 1 or self._attempt.record.claim(f"{base}/{name}", self._node):
             return f"{base}/{name}"
         self._warn(f"Another node also writes {name}, so node {self._node}'s is stored as node-{self._node}/{name}.")

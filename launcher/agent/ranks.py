@@ -163,10 +163,10 @@ class Ranks:
             _send(chosen, signal.SIGTERM)
             _send(chosen, signal.SIGCONT)
 
-    def scripts_exited_0(self) -> bool:
-        """After `terminating`. A shell's exit code says only that it was signalled, so this asks for the script's."""
+    def script_codes(self) -> set[int | None]:
+        """After `terminating`. A shell's exit code says only that it was signalled, so this asks for the scripts'."""
         codes = self._adopted_codes | {process.pid: process.poll() for process in self._ranks.values()}
-        return all(codes.get(pid) == 0 for pid in self._scripts or codes)
+        return {codes.get(pid) for pid in self._scripts or codes}
 
     def kill(self) -> bool:
         """Whether anything was left to kill."""

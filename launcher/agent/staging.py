@@ -32,7 +32,7 @@ class Stage:
         self._mounts = contextlib.ExitStack()
         self._env = dict(os.environ)
         self._pythons: list[str] = []
-        self._packed: set[str] = set()
+        self._staged: dict[Path, int] = {}
         self.journal = workspace.folder / "journal"
 
     def prepare(self, announce: bool) -> None:
@@ -42,7 +42,6 @@ class Stage:
         archive = workspace.folder / "spool/code.tar.gz"
         storage.copy(self._attempt.record.code_url(self._job.code_digest), archive)
         unpack_code(archive, code := workspace.real(workspace.code))
-        self._packed = set(map(str, code.rglob("*")))
         for path in spec.paths:
             workspace.reserve(path)
         for output in spec.outputs:
@@ -65,6 +64,7 @@ class Stage:
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
             journal.VARIABLE: str(self.journal),
         }
+        self._staged = workspace.loose_files(spec.paths)
 
     def _mount(self, index: int, announce: bool) -> Mount:
         item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
@@ -106,8 +106,9 @@ class Stage:
         return commands
 
     def uncollected(self) -> list[Path]:
-        covered = list(map(self._workspace.real, self._spec.paths))
-        return self._workspace.uncollected(self._packed, covered)
+        """Files that the script wrote or changed where no output covers them."""
+        found = self._workspace.loose_files(self._spec.paths)
+        return [path for path, modified in found.items() if self._staged.get(path) != modified]
 
     def release(self) -> None:
         with contextlib.suppress(OSError):  # the cache clears what is left once this process is gone

@@ -1,5 +1,6 @@
 """Where a node keeps the job's folders, and where the script sees them."""
 
+import contextlib
 import json
 import os
 import posixpath
@@ -75,7 +76,10 @@ class Workspace:
         if source is None:
             real.mkdir(exist_ok=True)
         elif self.view != "private" and not (real.exists() and real.samefile(source)):
-            if real.is_dir():
+            if real.parent.resolve().is_relative_to(self.real(self.code).resolve()) and os.path.lexists(real):
+                # The dataset takes the place of this part of the code's copy, as a mount would.
+                shutil.rmtree(real) if real.is_dir() and not real.is_symlink() else real.unlink()
+            elif real.is_dir():
                 real.rmdir()
             real.symlink_to(source)
         # An output under /cache stays a plain folder, which the script may remove and make again.
@@ -123,15 +127,17 @@ class Workspace:
         self._view = binds
         return self._enter(binds, self.code) + argv
 
-    def uncollected(self, packed: set[str], collected: list[Path]) -> list[Path]:
-        """Files that look like results, in the working folder or a customary place, which no output covers."""
-        found = []
-        for top in (self.real(self.code), *map(self.real, _CUSTOMARY_OUTPUTS)):
+    def loose_files(self, covered: list[str]) -> dict[Path, int]:
+        """The time of each file in or beside the working folder, or in a customary place for results."""
+        found, collected = {}, list(map(self.real, covered))
+        for top in map(self.real, (posixpath.dirname(self.code), *_CUSTOMARY_OUTPUTS)):
             for folder, inner, names in os.walk(top):
                 if Path(folder) in collected or os.path.basename(folder) in ("__pycache__", "kernel_meta"):
                     inner.clear()
-                else:
-                    found += [path for name in names if str(path := Path(folder, name)) not in packed]
+                    continue
+                for name in names:
+                    with contextlib.suppress(OSError):
+                        found[Path(folder, name)] = Path(folder, name).lstat().st_mtime_ns
         return found
 
     def remove(self, keep: bool) -> None:

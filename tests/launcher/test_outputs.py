@@ -85,8 +85,35 @@ def test_two_nodes_writing_one_name_both_keep_theirs(project):
     assert "Another node also writes same" in status.warnings[0]
 
 
-def test_results_outside_the_outputs_are_kept_and_named(project):
-    status, _ = project.run("Path('stray.ckpt').write_text('weights')")
+@pytest.mark.parametrize(
+    "ending", ["os._exit(143)", "signal.signal(number, signal.SIG_DFL); signal.raise_signal(number)"]
+)
+def test_a_checkpoint_that_a_handler_saves_is_whole_however_abruptly_it_then_ends(project, ending):
+    script = f"""
+        def save(number, frame):
+            with open(OUT / "model", "w") as model:
+                time.sleep(0.2)
+                model.write("weights")
+            {ending}
+        signal.signal(signal.SIGTERM, save)
+        os.kill(os.getppid(), signal.SIGTERM)
+        time.sleep(60)
+    """
+    status, _ = project.run(script, command=["python", "train.py"])
+    assert [(file.name, file.size) for file in status.outputs] == [("model", 7)]
+
+
+def test_two_outputs_with_one_url_both_keep_a_name_that_they_share(project):
+    outputs = [{"url": str(project.out), "path": path} for path in ("a", "b")]
+    status, _ = project.run(command="echo a > a/model; echo b > b/model", outputs=outputs)
+    assert [Path(file.url).read_text() for file in status.outputs] == ["a\n", "b\n"]
+    assert "Another output also has model" in status.warnings[0]
+
+
+@pytest.mark.parametrize("name", ["stray.ckpt", "../beside.ckpt", "packed.ckpt"])
+def test_results_outside_the_outputs_are_kept_and_named(project, name):
+    (project.code / "packed.ckpt").write_text("earlier")
+    status, _ = project.run(f"Path({name!r}).write_text('weights')")
     assert Path(status.warnings[0].rpartition("such as ")[2]).read_text() == "weights"
 
 

@@ -49,6 +49,20 @@ def test_retries_go_on_from_the_stored_outputs_until_they_are_used_up(project):
         job.resume()
 
 
+def test_the_newest_checkpoint_is_still_the_newest_when_restored(project):
+    script = """
+        if saved := list(OUT.iterdir()):
+            for key in (os.path.getmtime, os.path.getctime):
+                print(*(path.name for path in sorted(saved, key=key)))
+            sys.exit()
+        for epoch in range(8, 12):
+            (OUT / str(epoch)).touch()
+            os.utime(OUT / str(epoch), (epoch, epoch))
+        sys.exit(1)
+    """
+    assert project.succeed(script, retries=1).count("8 9 10 11") == 2
+
+
 @pytest.mark.slow
 def test_resume_uses_the_same_code_and_snapshot_and_gives_every_node_the_checkpoint(project, bucket):
     bucket.put("data/a", b"1")
