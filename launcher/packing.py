@@ -26,13 +26,13 @@ class Code:
     size: int
     digest: str
 
-    def pack(self, archive: Path) -> None:
+    def pack(self, archive: Path) -> str:
+        """Returns the digest of what was packed, since a log in the folder may have grown in the meantime."""
         with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
             for name in self.names:
                 path = self.folder / name
                 tar.add(path if _stays_a_link(path, self.folder) else path.resolve(), name, recursive=False)
-        if _digest(self.folder, self.names) != self.digest:
-            raise LaunchError(f"A file in {self.folder} changed while it was being packed. Submit again. {_WAY_OUT}.")
+        return self.digest if _digest(self.folder, self.names) == self.digest else file_sha256(archive)
 
 
 def collect_code(folder: Path, max_size: int, leave_out: Collection[Path] = ()) -> Code:

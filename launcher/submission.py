@@ -32,9 +32,8 @@ def submit(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
             raise LaunchError("\n".join(errors))
         for finding in checked.findings:
             log.warning(f"Warning: {finding}")
-        submission = Submission(id=run.job_id, spec=run.spec, code_digest=code.digest)
         try:
-            _store_code(code, record.code_url(code.digest))
+            submission = Submission(id=run.job_id, spec=run.spec, code_digest=_store_code(code, record))
             for index, snapshot in checked.snapshots.items():
                 snapshot.save(record.snapshot_url(index))
             record.put_submission(submission)
@@ -64,8 +63,11 @@ def dry_run(job: JobSource, overrides: Mapping[str, Any] | None = None) -> dict[
     }
 
 
-def _store_code(code: Code, url: str) -> None:
-    if files.file_entry(url) is None:
-        with tempfile.TemporaryDirectory() as folder:
-            code.pack(archive := Path(folder, "code.tar.gz"))
-            storage.copy(archive, url)
+def _store_code(code: Code, record: Record) -> str:
+    """Returns the digest that it is stored under."""
+    if files.file_entry(record.code_url(code.digest)):
+        return code.digest
+    with tempfile.TemporaryDirectory() as folder:
+        digest = code.pack(archive := Path(folder, "code.tar.gz"))
+        storage.copy(archive, record.code_url(digest))
+    return digest

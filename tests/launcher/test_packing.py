@@ -51,6 +51,21 @@ def test_the_digest_follows_content_and_not_times(tmp_path):
     assert collect_code(tmp_path, 10).digest != first
 
 
+def test_a_log_that_grows_during_submission_changes_only_the_archives_name(tmp_path):
+    write(tmp_path, {"code/nohup.out": "1"})
+    code = collect_code(tmp_path / "code", 10)
+    assert code.pack(tmp_path / "code.tar.gz") == code.digest
+    write(tmp_path, {"code/nohup.out": "12"})
+    assert code.pack(tmp_path / "code.tar.gz") != code.digest
+
+
+def test_a_dataset_takes_the_place_of_a_packed_folder_without_a_private_view_too(project):
+    write(project.root, {"code/data/README": "", "photos/a.jpg": ""})
+    keys = {"datasets": [{"url": "../photos", "path": "data"}], "local": {"private_view": False}}
+    assert "['a.jpg']" in project.succeed("print(os.listdir('data'))", **keys)
+    assert (project.code / "data/README").exists()
+
+
 def test_modes_links_and_empty_folders_arrive(tmp_path):
     write(tmp_path, {"code/run.sh": "echo", "shared.py": "outside"})
     code, copy = tmp_path / "code", tmp_path / "copy"
