@@ -136,7 +136,8 @@ def _plain(node: yaml.Node, location: Location, document: Document) -> Any:
     if isinstance(node, yaml.ScalarNode):
         if node.style:
             return Quoted(node.value)
-        return None if node.value in ("", "null") and location[:1] not in (("env",), ("command",)) else node.value
+        text = node.value.strip()  # YAML leaves a full-width or no-break space, which nobody can see
+        return None if text in ("", "null") and location[:1] not in (("env",), ("command",)) else text
     if isinstance(node, yaml.SequenceNode):
         document.lines.update({(*location, index): item.start_mark.line + 1 for index, item in enumerate(node.value)})
         return [_plain(item, (*location, index), document) for index, item in enumerate(node.value)]

@@ -13,13 +13,24 @@ from pydantic import ValidationError
 from mslaunch.launcher.backends import BACKENDS, backend_class
 from mslaunch.launcher.document import Document, Location, Quoted, parse_document, read_document
 from mslaunch.launcher.errors import JobFileError
-from mslaunch.launcher.spec import JobSpec, Section
+from mslaunch.launcher.spec import JobSpec, Resources, Section, Storage
 
 _EXPECTED = {
     "model_type": "this must be keys with values, each on its own line as `key: value`",
     "dict_type": "this must be keys with values, each on its own line as `key: value`",
     "list_type": "this must be a list, with `- ` before each entry",
     "string_type": "this must be text; put quotes around it",
+}
+_BELONGS_UNDER = {
+    **dict.fromkeys(Resources.model_fields, "`resources:`"),
+    **dict.fromkeys(Storage.model_fields, "`storage:`"),
+    "image": "the back end's name, such as `docker:`",
+}
+# Each of these would pass for the name of a local folder.
+_URL_SLIPS = {
+    r"^[“”‘’]": "it has curly quotes. Remove them",
+    r"(?i)^(s3|obs)(：|:(?!//[^/])|//)": "a bucket's URL starts with s3://BUCKET or obs://BUCKET, in ASCII",
+    r"(^|/)\$[A-Z_]+(/|$)": "variables are not expanded here. Write the value, or pass it with --set",
 }
 _MOST_MISTAKES = 20
 JobSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -168,12 +179,19 @@ def _written_part(location: Location, data: Any, missing: bool) -> Location:
 def _explain(problem: Any, model: type[Section], at: Location, location: Location) -> str:
     key = ".".join(map(str, (*at, *location)))
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {str(location[-1])!r}. {_advice(str(location[-1]), _keys_at(model, location[:-1]))}"
+        word = str(location[-1])
+        if model is JobSpec and len(location) == 1 and word in _BELONGS_UNDER:
+            return f"unknown key {word!r}. Put it under {_BELONGS_UNDER[word]}."
+        return f"unknown key {word!r}. {_advice(word, _keys_at(model, location[:-1]))}"
     if problem["type"] == "missing":
         return f"`{key}` is required. Give it a value."
     cause = _EXPECTED.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").replace(
         "Input should", "must"
     )
+    if problem["type"] == "model_type" and location[:1] in (("datasets",), ("models",), ("outputs",)):
+        cause = "write each entry as `- url: ...`, with `path: ...` below it"
+    if location[:1] == ("arguments",):
+        cause += "; the script's own arguments go in `command`"
     value = problem["input"]
     shown = f" (got {value!r})" if isinstance(value, str | int | float) and key != "storage.endpoint" else ""
     return f"{key}: {cause}{shown}." if key else f"{cause}."
@@ -193,13 +211,14 @@ def _advice(word: str, choices: list[str]) -> str:
 
 
 def _with_absolute_urls(spec: JobSpec, folder: Path, document: Document) -> JobSpec:
+    _refuse_url_slips(spec, document)
     root = absolute_url(spec.storage.root or ".", str(folder))
     changed: dict[str, Any] = {
         key: [item.model_copy(update={"url": absolute_url(item.url, root)}) for item in getattr(spec, key)]
         for key in ("datasets", "models", "outputs")
     }
     for index, output in enumerate(spec.outputs):
-        if unknown := set(re.findall(r"\$?\{\w*\}", output.url)) - {"{job_id}", "{name}"}:
+        if unknown := set(re.findall(r"\$?\{+[\w -]*\}+", output.url)) - {"{job_id}", "{name}"}:
             place = document.place(("outputs", index, "url"))
             raise JobFileError(
                 f"{place}: {unknown.pop()} means nothing here. An output's URL may hold {{job_id}} and {{name}}."
@@ -212,6 +231,16 @@ def _with_absolute_urls(spec: JobSpec, folder: Path, document: Document) -> JobS
     spec = spec.model_copy(update=changed)
     _require_encodable([*spec.paths, *(item.url for item in spec.inputs), *(item.url for item in spec.outputs)])
     return spec
+
+
+def _refuse_url_slips(spec: JobSpec, document: Document) -> None:
+    urls: dict[Location, str] = {("storage", key): getattr(spec.storage, key) or "" for key in ("root", "records")}
+    for key in ("datasets", "models", "outputs"):
+        urls |= {(key, index, "url"): item.url for index, item in enumerate(getattr(spec, key))}
+    for location, url in urls.items():
+        for pattern, cause in _URL_SLIPS.items():
+            if re.search(pattern, url):
+                raise JobFileError(f"{document.place(location)}: {url}: {cause}.")
 
 
 def _require_encodable(paths: list[str]) -> None:

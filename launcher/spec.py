@@ -52,6 +52,11 @@ def _endpoint(url: str) -> str:
     return f"{scheme.lower()}://{rest}" if separator else f"https://{scheme}"
 
 
+def _with_unit(size: Any) -> Any:
+    """Kubernetes writes 32Gi."""
+    return f"{size}B" if isinstance(size, str) and size.endswith("i") else size
+
+
 def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str | dict) else value
 
@@ -144,7 +149,7 @@ class Resources(Section):
     """What each node needs."""
 
     cpus: float | None = Field(default=None, gt=0, description="Cores")
-    memory: ByteSize | None = Field(default=None, description="Such as 32GiB")
+    memory: Annotated[ByteSize, BeforeValidator(_with_unit)] | None = Field(default=None, description="Such as 32GiB")
     gpus: int = Field(default=0, ge=0, description="NVIDIA devices")
     npus: int = Field(default=0, ge=0, description="Ascend devices")
 

@@ -39,6 +39,7 @@ def load(tmp_path):
         CLEAN.replace("s3://", "S3://").replace("obs://", "OBS://").replace("copy", "Copy"),
         CLEAN.replace("imagenet\n", "imagenet/\n").replace("output\n", "output/\n").replace("}", "}/"),
         CLEAN.replace("nodes: 2", "nodes: '2'"),
+        CLEAN.replace("output\n", "output\u3000\n").replace("}", "}\xa0"),
     ],
 )
 def test_a_file_as_people_save_it_means_the_same(load, typed):
@@ -69,6 +70,7 @@ def test_settings_change_add_and_clear_keys(load):
     assert [(item.url, item.label) for item in spec.datasets] == [("s3://b/x", "imagenet"), ("s3://b/y.zip", "y")]
     assert (spec.env, spec.secrets, spec.nodes) == ({"A": "[1]"}, ["K", "L"], 1)
     assert (spec.timeout, spec.resources.memory) == (5400, 2e9)
+    assert load(CLEAN, "resources.memory=2Gi").resources.memory == 2**31
 
 
 def test_anchors_and_merges_work(load):
@@ -101,6 +103,14 @@ def test_anchors_and_merges_work(load):
         ("name: 图像分类\n", "", "`name` is required"),
         ("    url: obs://runs/{job_id}\n", "", "line 8: `outputs.0.url` is required"),
         ("{job_id}", "{jobid}", "line 9: {jobid} means nothing here"),
+        ("{job_id}", "{job-id}", "line 9: {job-id} means nothing here"),
+        ("obs://", "obs：//", "line 9: .* starts with s3://BUCKET"),
+        ("obs://", "obs:/", "line 9: .* starts with s3://BUCKET"),
+        ("obs://", "“obs://", "line 9: .* curly quotes"),
+        ("obs://", "$HOME/", "line 9: .* variables are not expanded"),
+        ("nodes: 2", "gpus: 1", "line 10: unknown key 'gpus'. Put it under `resources:`"),
+        ("nodes: 2", "models: [s3://a/b]", "line 10: models.0: write each entry as `- url: "),
+        ("nodes: 2", "arguments: --epochs 3", "line 10: .* own arguments go in `command`"),
         ("/cache/output", "/cache/sfs", "the paths /cache/sfs and /cache/sfs/data/imagenet overlap"),
         ("/cache/output", "s3://runs/a", "line 8: .* a URL goes under `url`"),
         ("nodes: 2", "env: {AWS_SECRET_ACCESS_KEY: hush}", "line 10: env: AWS_SECRET_ACCESS_KEY would be stored"),
