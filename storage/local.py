@@ -32,6 +32,8 @@ def walk(folder: str, leftovers: list[str] | None = None, follow_links: bool = T
         if prefix:
             yield prefix
         for name in names:
+            if name == "lost+found/" and not os.access(f"{folder}/{prefix}{name}", os.R_OK):
+                continue  # the file system's own, at the top of a disk
             if name[-1] == "/":
                 with contextlib.suppress(FileNotFoundError):  # removed since its parent was read
                     yield from descend(prefix + name, parents | {identity})
@@ -78,7 +80,12 @@ class Staged:
         """None while another writer has it."""
         folder, _, name = path.rpartition("/")
         tag = hashlib.sha256(os.fsencode(name + salt)).hexdigest()[:20]
-        return cls._lock(path, f"{folder}/.{tag}{STAGING_SUFFIX}")
+        try:
+            return cls._lock(path, f"{folder}/.{tag}{STAGING_SUFFIX}")
+        except OSError as error:
+            if str(error.filename).endswith(STAGING_SUFFIX):  # the hidden name means nothing to the user
+                error.filename = path
+            raise
 
     @classmethod
     def alone(cls, path: str) -> "Staged":

@@ -28,7 +28,8 @@ class LocalBackend:
         self._options = options
 
     def render(self, run: Run) -> list[list[str]]:
-        _check_fit(run)
+        if os.name != "posix":
+            raise LaunchError("The local back end needs Linux or macOS. Use `--backend docker`, or WSL 2.")
         command = [sys.executable, *run.agent_arguments(), "--address", "127.0.0.1"]
         view = [] if self._options.private_view else ["--view", "none"]
         return [[*command, *view, "--node", str(node)] for node in range(run.spec.nodes)]
@@ -49,21 +50,6 @@ class LocalBackend:
         for process in filter(None, map(_process, handle)):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.terminate()
-
-
-def _check_fit(run: Run) -> None:
-    if os.name != "posix":
-        raise LaunchError("The local back end needs Linux or macOS. Use `--backend docker`, or WSL 2.")
-    asked = run.spec.resources
-    for key, each, total in (
-        ("cpus", asked.cpus, os.cpu_count() or 1),
-        ("memory", asked.memory, psutil.virtual_memory().total),
-    ):
-        if each and each * run.spec.nodes > total:
-            raise LaunchError(
-                f"The job asks for {each * run.spec.nodes:,.0f} of resources.{key} in all, "
-                f"and this machine has {total:,}. Ask for less, or use another back end."
-            )
 
 
 def _process(agent: dict[str, Any]) -> psutil.Process | None:

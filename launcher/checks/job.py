@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from mslaunch.launcher.attempts import backend_for
 from mslaunch.launcher.checks.contents import check_contents, inside_zip
 from mslaunch.launcher.checks.disk import check_disk, nearest_existing
-from mslaunch.launcher.checks.findings import Finding
+from mslaunch.launcher.checks.findings import Finding, some_of
 from mslaunch.launcher.checks.script import check_script
 from mslaunch.launcher.endpoint import using_endpoint
 from mslaunch.launcher.errors import JobFileError
@@ -60,6 +62,10 @@ class Inspection:
         contents = self._list_inputs()
         self._check_outputs()
         self.findings += check_contents(spec, contents, QUICK_KEYS if quick else None)
+        self.findings += _check_resources(spec)
+        for written, output in zip(given.outputs, spec.outputs, strict=False):
+            if "{job_id}" not in written.url and self._worth_asking(output.url):
+                self.findings += _check_vacant(output.url)
         with self._noting("disk"):
             listed = {spec.inputs[index].path: snapshot for index, snapshot in self.snapshots.items()}
             self.findings += check_disk(spec, listed | contents)
@@ -115,6 +121,21 @@ class Inspection:
                 with self._noting("outputs", f"Cannot store {what} in {url}: "):
                     _try_writing(url)
                     failed.remove(bucket)
+
+
+def _check_resources(spec: JobSpec) -> Iterator[Finding]:
+    """A file that was written for a cluster should still run here."""
+    for key, total in (("cpus", os.cpu_count() or 1), ("memory", psutil.virtual_memory().total)):
+        if spec.backend == "local" and (asked := (getattr(spec.resources, key) or 0) * spec.nodes) > total:
+            message = f"The job asks for {asked:,.0f} of resources.{key} in all, and this machine has {total:,}."
+            yield Finding("warning", "resources", message, "If it needs that much, use another back end.")
+
+
+def _check_vacant(url: str) -> Iterator[Finding]:
+    with contextlib.suppress(*STORE_ERRORS):
+        if names := [entry.key for entry in files.ls(f"{url}/") if not entry.key.startswith(".")]:
+            message = f"{url} already holds {some_of(names)}, and the job will replace files of the same name."
+            yield Finding("warning", "outputs", message, "To keep each job's apart, end the `url` with /{job_id}.")
 
 
 def _try_writing(url: str) -> None:

@@ -20,6 +20,7 @@ def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], bu
     env, packed = _variables(spec), set(code.names)
     steps = steps_of(spec.command, env)
     uses: list[Use] = []
+    yield from _broken_lines(spec.command, steps)
     for step in steps:
         words = [*step.words, *(_appended(spec) if step is steps[-1] else ())]
         if step.script in packed and (code.folder / step.script).is_file():
@@ -40,6 +41,20 @@ def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], bu
     yield from _unprovided(spec, uses)
     yield from _not_in_inputs(spec, uses, contents)
     yield from _uncollected(spec, uses)
+
+
+def _broken_lines(command: str | list[str], steps: list[Step]) -> Iterator[Finding]:
+    """What YAML makes of a command of several lines is often not what a shell would."""
+    if isinstance(command, list):
+        slip = f"takes {command[0]!r} for a program's name, as a list has one word in each entry" * (" " in command[0])
+    elif re.search(r"\s\\ +-", command):
+        slip = "has a backslash in mid-line, since YAML has joined its lines"
+    else:
+        loose = [step.words[0] for step in steps if not step.script and step.words[0].startswith("-")]
+        slip = f"runs {loose[0]} as a command of its own" if loose else ""
+    if slip:
+        fix = "For several lines, write `command: |`, and end each line that goes on with a backslash."
+        yield Finding("warning", "command", f"`command` {slip}.", fix)
 
 
 def _variables(spec: JobSpec) -> dict[str, str]:
@@ -75,7 +90,7 @@ def _missing(spec: JobSpec, code: Code, step: Step, is_first: bool) -> Iterator[
     name = step.script
     if not name and len(step.words) > 1 and step.words[0] in ("bash", "sh") and step.words[1].endswith(".sh"):
         name = posixpath.normpath(posixpath.join(step.folder, step.words[1]))
-    if not name or step.is_module or UNKNOWN in name or name.startswith(("/", "..")) or not is_first:
+    if not name or step.may_be_elsewhere or UNKNOWN in name or name.startswith(("/", "..")) or not is_first:
         return
     links = (packed for packed in code.names if within(name, packed) and (code.folder / packed).is_symlink())
     if name in code.names or any(within(name, path) for path in spec.paths) or any(links):

@@ -18,7 +18,7 @@ class Step(NamedTuple):
     script: str
     words: list[str]
     folder: str = "."
-    is_module: bool = False  # started with -m, so it may just as well be installed
+    may_be_elsewhere: bool = False  # installed, for -m; or only an argument of what a starter runs
 
 
 def steps_of(command: str | list[str], env: Mapping[str, str]) -> list[Step]:
@@ -28,7 +28,9 @@ def steps_of(command: str | list[str], env: Mapping[str, str]) -> list[Step]:
         while words and (re.match(r"\w+=", words[0]) or words[0] in ("exec", "env", "time", "nohup")):
             words = words[1:]
         if words[:1] == ["cd"]:
-            folder = posixpath.normpath(posixpath.join(folder, "".join(words[1:]) or UNKNOWN))
+            folder = posixpath.normpath(
+                posixpath.join(folder, words[-1] if words[1:] and words[-1] != "-" else UNKNOWN)
+            )
         elif words:
             steps.append(_step(words, folder))
     return steps
@@ -66,12 +68,12 @@ def _expanded(word: str, env: Mapping[str, str]) -> str:
 
 def _step(words: list[str], folder: str) -> Step:
     program, rest = posixpath.basename(words[0]), words[1:]
-    script, is_module = "", False
+    script, elsewhere = "", False
     if _PYTHON.fullmatch(program):
         while rest and re.fullmatch(r"-[bBdEIOqsSuv]+|-[WX].*", rest[0]):
             rest = rest[2:] if rest[0] in ("-W", "-X") else rest[1:]
         if rest[:1] == ["-m"] and rest[1:]:
-            program, is_module = rest[1], rest[1] not in _STARTERS
+            program, elsewhere = rest[1], rest[1] not in _STARTERS
             script, rest = f"{rest[1].replace('.', '/')}.py", rest[2:]
         elif rest and rest[0].endswith(".py"):
             script, rest = rest[0], rest[1:]
@@ -79,8 +81,9 @@ def _step(words: list[str], folder: str) -> Step:
         script = words[0]
     if program in _STARTERS:
         at = next((index for index, word in enumerate(rest) if word.endswith(".py")), None)
+        elsewhere = program == "mpirun" or bool({"-m", "--module", "--no-python", "--no_python"} & set(rest[:at]))
         script, rest = ("", rest) if at is None else (rest[at], rest[at + 1 :])
     path = posixpath.normpath(posixpath.join(folder, script))
     if not script or UNKNOWN in path or path.startswith(("/", "..")):
         return Step("", words, folder)
-    return Step(path, rest, folder, is_module)
+    return Step(path, rest, folder, elsewhere)

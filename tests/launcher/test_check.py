@@ -16,7 +16,7 @@ from mslaunch import launcher
 from mslaunch.launcher.checks import job as job_checks
 from mslaunch.launcher.cli.main import main
 from support import ROOT
-from support.jobs import WITHOUT_NAMESPACES, mslaunch, needs_namespaces
+from support.jobs import AS_ORDINARY_USER, WITHOUT_NAMESPACES, mslaunch, needs_namespaces
 from support.servers import free_port
 
 PARSER = """
@@ -333,3 +333,38 @@ def test_a_path_that_the_locale_cannot_spell_gets_a_message(job):
     env = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     done = mslaunch("check", job(datasets={"url": "数据"}), env=env)
     assert (done.returncode, done.stderr) == (2, "") and "LC_ALL=C.UTF-8" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "command", ["mpirun -wdir src python a.py", "torchrun -m tool --write config.py", "cd -P src && python a.py"]
+)
+def test_a_script_that_may_be_elsewhere_is_not_refused(job, command):
+    assert_warns(job(files=["src/a.py"], command=command))
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("python train.py \\ --lr 1", "backslash in mid-line"),
+        ("python train.py\n--lr 1", "runs --lr as a command"),
+        (["cd src", "python train.py"], "one word in each entry"),
+    ],
+)
+def test_a_command_that_yaml_has_broken_gets_a_warning(job, command, words):
+    assert_warns(job(command=command), words)
+
+
+def test_a_clusters_resources_do_not_stop_a_local_job(job):
+    assert_warns(job(resources={"cpus": 100_000}), "this machine has")
+
+
+def test_an_output_that_would_replace_earlier_results_gets_a_warning(job):
+    assert_warns(job(files=["runs/best.ckpt"], outputs=[{"url": "runs"}]), "already holds 'best.ckpt'")
+    assert_warns(job(outputs=[{"url": "runs/{job_id}"}]))
+
+
+@needs_namespaces
+def test_a_dataset_at_the_top_of_a_disk_is_not_refused_for_its_lost_and_found(job):
+    file = job(files=["disk/a.jpg"], datasets=[{"url": "disk"}])
+    (file.parent / "disk/lost+found").mkdir(mode=0)
+    assert mslaunch("check", file, prefix=AS_ORDINARY_USER).returncode == 0

@@ -80,7 +80,6 @@ def test_unchanged_code_is_stored_once(project):
         ("datasets.0.url=/no/such/folder", 1, "/no/such/folder"),
         ("outputs.0.url=s3://no-such-bucket/out", 1, "no-such-bucket"),
         ("outputs.0.url=/dev/null/out", 1, "/dev/null is not a folder"),
-        ("resources.cpus=100000", 1, "this machine has"),
         ("storage.endpoint=http://127.0.0.1:{port}", 1, "cannot reach"),
     ],
 )
