@@ -4,6 +4,7 @@ import contextlib
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from datetime import timedelta
 
 from mslaunch.storage import activity
@@ -12,6 +13,7 @@ from mslaunch.storage.settings import format_size
 SECONDS_BETWEEN_LINES = 5.0
 MOST_TITLE = 22
 Advance = Callable[[int], object]
+asked_for: ContextVar[bool | None] = ContextVar("asked_for", default=None)  # `shown`, for calls that do not take it
 
 
 @contextlib.contextmanager
@@ -22,6 +24,7 @@ def progress_bar(
 
     Unless it is asked for with `shown`, progress appears only on a terminal, and is wiped when the work is done.
     """
+    shown = asked_for.get() if shown is None else shown
     watched = activity.waiting("step", title) if rows else activity.waiting("copy", title, total)  # for `status`
     with watched as wait, _display(title, total, shown, rows) as show:
 

@@ -8,6 +8,7 @@ import click
 
 from mslaunch import storage
 from mslaunch.launcher.cli.options import complete_path
+from mslaunch.storage import progress
 
 
 @click.command()
@@ -34,6 +35,9 @@ def mount(url: str, folder: str, mode: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, signal.default_int_handler)
-    with storage.mount(url, folder, mode=mode) as mounted, contextlib.suppress(KeyboardInterrupt):
+    with contextlib.ExitStack() as stack:
+        stack.callback(progress.asked_for.reset, progress.asked_for.set(True))
+        mounted = stack.enter_context(storage.mount(url, folder, mode=mode))
+        stack.enter_context(contextlib.suppress(KeyboardInterrupt))
         click.echo(f"{mounted.url} is at {folder} ({len(mounted.snapshot):,} files, {mounted.mode}). Ctrl-C unmounts.")
         mounted.session.wait() if mounted.session else signal.pause()

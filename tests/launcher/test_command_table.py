@@ -167,6 +167,19 @@ def test_a_pipe_gets_plain_lines_with_the_rate_and_the_time_left(tmp_path, monke
     assert not set(copying + converting) & set("\r\x1b")
 
 
+def test_a_mount_that_copies_shows_its_progress_in_a_pipe(bucket, tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO", "mslaunch")  # as the command does; the fixture undoes it
+    bucket.put("data/a", b"12345")
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    for name in ("signal.signal", "signal.pause", "logging.basicConfig"):
+        monkeypatch.setattr(name, lambda *_, **__: None)
+    assert "data: 5 B of 5 B" in invoke("mount", bucket.url("data"), tmp_path / "here", "--mode", "copy").output
+
+
+def test_a_file_that_cannot_be_written_is_called_by_its_own_name():
+    assert "/dev/null/copy'" in invoke("cp", __file__, "/dev/null/copy").output
+
+
 def test_a_name_that_the_locale_cannot_spell_is_escaped(tmp_path):
     (tmp_path / "猫").touch()
     assert mslaunch("ls", tmp_path, env={**os.environ, "PYTHONIOENCODING": "latin-1"}).stdout.endswith("\\u732b\n")
