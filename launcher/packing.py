@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
-from pydantic import ByteSize
 
 from mslaunch.launcher.errors import LaunchError
+from mslaunch.storage.settings import format_size
 
 MAX_FILES = 100_000
 IGNORE_FILES = (".gitignore", ".mslaunchignore")
@@ -46,8 +46,8 @@ def collect_code(folder: Path, max_size: int, leave_out: Collection[Path] = ()) 
     if (total := sum(sizes.values())) > max_size:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:5]
         raise LaunchError(
-            f"The code folder {folder} holds {_readable(total)}, over the limit of {_readable(max_size)}. Largest:\n"
-            + "".join(f"  {_readable(sizes[name]):>8}  {name}\n" for name in largest)
+            f"The code folder {folder} holds {format_size(total)}; the limit is {format_size(max_size)}. Largest:\n"
+            + "".join(f"  {format_size(sizes[name]):>8}  {name}\n" for name in largest)
             + f"{_WAY_OUT}; or raise `max_code_size`."
         )
     return Code(folder, tuple(sizes), total, _digest(folder, sizes))
@@ -58,10 +58,6 @@ def unpack_code(archive: Path, folder: Path) -> None:
     with tarfile.open(archive) as tar:
         tar.extraction_filter = getattr(tarfile, "tar_filter", None)  # absent before Python 3.10.12
         tar.extractall(folder)
-
-
-def _readable(size: int) -> str:
-    return ByteSize(size).human_readable(decimal=True)
 
 
 def _read_rules(folder: Path, names: Collection[str] = IGNORE_FILES) -> _Rules:

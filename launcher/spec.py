@@ -7,6 +7,8 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
+from mslaunch.launcher.nesting import within
+
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 
@@ -217,7 +219,7 @@ class JobSpec(Section):
     @model_validator(mode="after")
     def _check_together(self) -> "JobSpec":
         for first, second in combinations(sorted(self.paths), 2):
-            if f"{second}/".startswith(f"{first}/"):
+            if within(second, first):
                 raise ValueError(f"the paths {first} and {second} overlap; give each dataset and output its own folder")
         for key, items in (("datasets", self.datasets), ("models", self.models)):
             labels = [item.label for item in items]

@@ -11,11 +11,12 @@ from pathlib import Path
 import yaml
 
 from mslaunch.launcher.errors import JobFileError, LaunchError
+from mslaunch.launcher.nesting import overlap, within
 from mslaunch.launcher.schema import TITLE, job_schema
 from mslaunch.launcher.script.command import UNKNOWN, Step
 from mslaunch.launcher.script.options import Parser
 from mslaunch.launcher.script.paths import C2NET, Use
-from mslaunch.launcher.script.reading import needed, overlap, read_script, results, within
+from mslaunch.launcher.script.reading import needed, read_script, results
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, argument_source
 

@@ -14,8 +14,8 @@ from mslaunch.storage.locks import pauses
 from mslaunch.storage.loop import in_thread
 from mslaunch.storage.retry import retried
 from mslaunch.storage.spans import Version
-from mslaunch.storage.stores import Store
-from mslaunch.storage.urls import as_prefix
+from mslaunch.storage.stores import Store, locate
+from mslaunch.storage.urls import as_prefix, is_local
 
 LARGEST_SERVER_COPY = 5 * 10**9
 
@@ -25,6 +25,10 @@ class Place(NamedTuple):
 
     store: Store | None
     key: str
+
+    @classmethod
+    def of(cls, url: str) -> "Place":
+        return cls(None, url) if is_local(url) else cls(*locate(url))
 
     def __str__(self) -> str:
         return f"{self.store.name}/{self.key}".rstrip("/") if self.store else self.key

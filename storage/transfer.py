@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 
-from mslaunch.storage import files, folders, journal, local, loop, stores
+from mslaunch.storage import files, folders, journal, local, loop
 from mslaunch.storage.copier import Copier, FolderCopy, Report
 from mslaunch.storage.errors import BadKeys, CopyFailed, Denied, Refused
 from mslaunch.storage.movers import Place
@@ -58,9 +58,9 @@ def _copy_file(entry: Entry, origin: str, destination: Location, copier: Copier,
             target = join(target, entry.key)
     with _unless_write_only():
         present = files.file_entry(target)
-    if _place(origin).identity() != _place(target).identity():
+    if Place.of(origin).identity() != Place.of(target).identity():
         with progress_bar(origin, entry.size, progress) as advance:
-            loop.run(copier.file(entry, _place(origin), _place(target), present and present.version, advance))
+            loop.run(copier.file(entry, Place.of(origin), Place.of(target), present and present.version, advance))
     return target
 
 
@@ -74,10 +74,6 @@ def _unless_write_only() -> Iterator[None]:
             raise
 
 
-def _place(url: str) -> Place:
-    return Place(None, url) if is_local(url) else Place(*stores.locate(url))
-
-
 def _copy_folder(
     origin: str,
     target: str,
@@ -87,7 +83,7 @@ def _copy_folder(
     missing_ok: bool,
     progress: bool | None,
 ) -> Report:
-    source, destination = _place(origin), _place(target)
+    source, destination = Place.of(origin), Place.of(target)
     # A download starts while its listing goes on. It cannot overlap its source, so there is nothing to check first.
     downloading = bool(source.store and not destination.store)
     listed = None

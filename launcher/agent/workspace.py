@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 import mslaunch
+from mslaunch.launcher.nesting import nearest_existing, overlap, within
 from mslaunch.launcher.spec import JobSpec
 
 # private: namespaces give the ranks their own /cache and /tmp. container: the real ones are the job's already.
@@ -121,7 +122,7 @@ class Workspace:
         own = [str(self.folder), sys.executable, sys.prefix, sys.base_prefix, *mslaunch.__path__, __file__, *sys.path]
         binds = {top: (self.real(top), False) for top in _PRIVATE}
         for path in _hidden([*own, *mentioned]):
-            if not any(_overlap(path, taken) for taken in (*self._binds, self.code, *_CUSTOMARY_OUTPUTS)):
+            if not any(overlap(path, taken) for taken in (*self._binds, self.code, *_CUSTOMARY_OUTPUTS)):
                 binds[path] = (Path(path), False)
         binds |= {path if _is_private(path) else os.path.realpath(path): bind for path, bind in self._binds.items()}
         self._view = binds
@@ -158,16 +159,11 @@ class Workspace:
 
 
 def _is_private(path: str) -> bool:
-    return f"{path}/".startswith(tuple(f"{top}/" for top in _PRIVATE))
-
-
-def _overlap(first: str, second: str) -> bool:
-    return f"{first}/".startswith(f"{second}/") or f"{second}/".startswith(f"{first}/")
+    return any(within(path, top) for top in _PRIVATE)
 
 
 def _can_create(path: str) -> bool:
-    nearest = next(folder for folder in (Path(path), *Path(path).parents) if folder.exists())
-    return os.access(nearest, os.W_OK)
+    return os.access(nearest_existing(Path(path)), os.W_OK)
 
 
 def _hidden(paths: Iterable[str]) -> set[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.home import work_folder
+from mslaunch.launcher.nesting import nearest_existing
 from mslaunch.launcher.spec import Input, JobSpec
 from mslaunch.storage import cache as caches
 from mslaunch.storage.archives import is_archive
@@ -16,10 +17,6 @@ from mslaunch.storage.snapshot import Snapshot
 from mslaunch.storage.urls import is_local
 
 LITTLE = 10**9
-
-
-def nearest_existing(path: Path) -> Path:
-    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))
 
 
 def check_disk(spec: JobSpec, listings: Mapping[str, Snapshot]) -> Iterator[Finding]:

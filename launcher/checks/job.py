@@ -10,13 +10,14 @@ import psutil
 
 from mslaunch.launcher.attempts import backend_for
 from mslaunch.launcher.checks.contents import check_contents, inside_zip
-from mslaunch.launcher.checks.disk import check_disk, nearest_existing
+from mslaunch.launcher.checks.disk import check_disk
 from mslaunch.launcher.checks.findings import Finding, some_of
 from mslaunch.launcher.checks.script import check_script
 from mslaunch.launcher.endpoint import using_endpoint
 from mslaunch.launcher.errors import JobFileError
 from mslaunch.launcher.job import require_secrets
 from mslaunch.launcher.jobfile import JobSource, read_job
+from mslaunch.launcher.nesting import nearest_existing
 from mslaunch.launcher.packing import Code
 from mslaunch.launcher.planning import code_of, plan_run, request_for
 from mslaunch.launcher.record import STORE_ERRORS

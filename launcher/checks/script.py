@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
 from mslaunch.launcher.checks.findings import Finding, some_of
+from mslaunch.launcher.nesting import overlap, within
 from mslaunch.launcher.packing import Code
 from mslaunch.launcher.script.command import UNKNOWN, Step, steps_of
 from mslaunch.launcher.script.paths import C2NET, Use, paths_in
-from mslaunch.launcher.script.reading import needed, overlap, read_script, results, within
+from mslaunch.launcher.script.reading import needed, read_script, results
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, JobSpec, argument_source
 from mslaunch.storage.snapshot import Snapshot

@@ -22,14 +22,9 @@ _job_id = options.job_id
 
 
 @click.command()
-@click.argument("job_file", type=click.Path(), default="job.yaml")
-@click.option(
-    "--backend",
-    metavar="NAME",
-    shell_complete=options.complete_backend,
-    help="Run on this back end, whatever the file says.",
-)
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a key of the file. Repeatable.")
+@options.job_file
+@options.backend
+@options.settings
 @_detach
 @click.option("--dry-run", is_flag=True, help="Print the job and the back end's request. Nothing is written or sent.")
 @_as_json

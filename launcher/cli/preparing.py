@@ -51,14 +51,9 @@ def init(script: Path | None, force: bool, schema_only: bool) -> None:
 
 
 @click.command()
-@click.argument("job_file", type=click.Path(), default="job.yaml")
-@click.option(
-    "--backend",
-    metavar="NAME",
-    shell_complete=options.complete_backend,
-    help="Check for this back end, whatever the file says.",
-)
-@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a key of the file. Repeatable.")
+@options.job_file
+@options.backend
+@options.settings
 @_as_json
 def check(job_file: str, backend: str | None, settings: tuple[str, ...], as_json: bool) -> None:
     """Find what would fail later: in the job file, its datasets, its outputs and its script.

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from mslaunch.launcher.nesting import overlap, within
 from mslaunch.launcher.script.options import Parser, find_parser, try_words
 from mslaunch.launcher.script.paths import Use, path_uses
 from mslaunch.launcher.script.scopes import live_scopes
@@ -37,14 +38,6 @@ def _read(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading
         scopes = live_scopes(sources, steady)
     uses = path_uses(scopes, settings, env, c2net="c2net" in sources.packages)
     return Reading(parser, rejections, uses, set().union(*(scope.mentions for scope in scopes)))
-
-
-def within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
-
-
-def overlap(first: str, second: str) -> bool:
-    return within(first, second) or within(second, first)
 
 
 def _resumes(use: Use) -> bool:

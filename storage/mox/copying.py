@@ -57,8 +57,7 @@ def _key_in(folder: str, name: str) -> str:
 
 
 def _same(first: str, second: str) -> bool:
-    places = (Place(None, url) if is_local(url) else Place(*locate(url)) for url in (first, second))
-    return len({place.identity() for place in places}) == 1
+    return Place.of(first).identity() == Place.of(second).identity()
 
 
 @as_moxing()

@@ -84,5 +84,5 @@ def test_gigabytes_of_data_are_refused_by_name(project):
     for name, size in (("train.tar", 3 * 10**9), ("val.tar", 10**9)):
         with (project.code / name).open("wb") as file:
             file.truncate(size)
-    with pytest.raises(LaunchError, match=r"(?s)holds 4.0GB.*3.0GB  train.tar.*1.0GB  val.tar.*`datasets`"):
+    with pytest.raises(LaunchError, match=r"(?s)holds 4.0 GB.*3.0 GB  train.tar.*1.0 GB  val.tar.*`datasets`"):
         project.start()
