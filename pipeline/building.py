@@ -1,20 +1,19 @@
 """Checks the arguments of `map` and the batch operations, and says how to build their nodes."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
+from mslaunch.pipeline import aligning
 from mslaunch.pipeline.checks import check_callable, check_int, check_type, column_names
 from mslaunch.pipeline.engine.calling import Workers
 from mslaunch.pipeline.engine.collating import Collate, Padding
 from mslaunch.pipeline.engine.cpus import fit_to_cpus, usable_cpus
 from mslaunch.pipeline.engine.nodes import batching, mapping, notifying
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.engine.settings import ErrorSamplesMode, current_seed, settings
+from mslaunch.pipeline.engine.settings import ErrorSamplesMode, settings
 from mslaunch.pipeline.engine.transform import is_builtin, is_pure
-from mslaunch.pipeline.errors import PipelineWarning
 
 DEFAULT_PROCESSES = 8
 Ids = Iterator[int]
@@ -72,7 +71,7 @@ def map_(
     if offload is not None:
         check_type("map: offload", offload, bool)
     listeners = _callbacks(callbacks)
-    _warn_of_separate_draws(plan, flat, inputs)
+    aligning.warn_of_borrowing(plan, flat, inputs)
 
     def build(ids: Ids, child: Node) -> Node:
         number = next(ids)  # the nodes around the map take negative ids, so as not to change later draws
@@ -82,7 +81,8 @@ def map_(
             child = notifying.Notify(-1 - 2 * number, (child,), listeners)
         hooks = settings.debug_hooks if settings.debug_mode else ()
         threads = num_parallel_workers and asked.count
-        node: Node = mapping.Map(number, (child,), asked, inputs, outputs, flat, threads, hooks)
+        salts = aligning.borrowed_salts(child, flat, inputs)
+        node: Node = mapping.Map(number, (child,), asked, inputs, outputs, flat, threads, hooks, borrowed_salts=salts)
         if cache is not None:
             from mslaunch.pipeline.caching import cached
 
@@ -94,30 +94,6 @@ def map_(
         return mapping.Project(next(ids), (node,), order) if order else node
 
     return build
-
-
-def _moving_pixels(operations: Any) -> set[str]:
-    """The names of the random crops, flips and warps, those in containers included."""
-    built_in = list(filter(is_builtin, operations))
-    inner = (_moving_pixels(getattr(each, "transforms", ())) for each in built_in)
-    return {type(each).__name__ for each in built_in if getattr(each, "takes_many", False)}.union(*inner)
-
-
-def _warn_of_separate_draws(plan: Node, operations: tuple[Any, ...], inputs: tuple[str, ...]) -> None:
-    """With a seed, MindSpore starts every transform on the same numbers, and scripts align masks by that."""
-    if current_seed() is None or not (own := _moving_pixels(operations)):
-        return
-    for node in plan.walk():
-        if not isinstance(node, mapping.Map) or not set(node.outputs) <= set(plan.columns) - set(inputs):
-            continue
-        if shared := own & _moving_pixels(node.operations):
-            message = (
-                f"{min(shared)} draws apart for {list(node.outputs)} and {list(inputs)}, where a seeded MindSpore "
-                "draws alike. If these must match, as an image and its mask must, give both to one `map`: "
-                f"input_columns={[*node.outputs, *inputs]}."
-            )
-            warnings.warn(message, PipelineWarning, stacklevel=4)
-            return
 
 
 def _callbacks(callbacks: Any) -> tuple[Any, ...]:

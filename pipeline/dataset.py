@@ -9,7 +9,7 @@ from importlib import import_module
 from itertools import count as counter
 from typing import Any
 
-from mslaunch.pipeline import building, queries
+from mslaunch.pipeline import aligning, building, queries
 from mslaunch.pipeline.building import Ids
 from mslaunch.pipeline.checks import check_callable, check_int, check_type, column_names
 from mslaunch.pipeline.engine.nodes import batching, combining, flattening, mapping, ordering, waiting
@@ -461,4 +461,6 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
     check_type("zip: datasets", datasets, tuple)
     if len(datasets) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(datasets)}")
-    return Derived(datasets, lambda ids, *plans: combining.Zip(next(ids), plans))
+    zipped = Derived(datasets, lambda ids, *plans: combining.Zip(next(ids), plans))
+    aligning.warn_of_zipping(zipped._plan().children)
+    return zipped

@@ -289,7 +289,7 @@ def test_a_transform_can_derive_from_the_old_base_class():
         vision.RandomPerspective(),
     ],
 )
-def test_a_mask_follows_its_image_in_one_map_and_two_maps_are_warned_of(moving):
+def test_a_mask_follows_its_image_in_one_map_and_in_two_seeded_ones(moving):
     images = np.random.default_rng(0).integers(256, size=(6, 12, 12, 3), dtype=np.uint8)
     pairs = ds.NumpySlicesDataset({"image": images, "mask": images}, shuffle=False)
     ds.config.set_seed(1)
@@ -299,5 +299,20 @@ def test_a_mask_follows_its_image_in_one_map_and_two_maps_are_warned_of(moving):
         pairs.map(moving, "image").map(moving, "image")
         [(moved, masks)] = rows(pairs.map(moving, ["image", "mask"]).batch(6))
     assert (moved == masks).all() and (moved != images).any()
-    with pytest.warns(ds.PipelineWarning, match=r"input_columns=\['image', 'mask'\]"):
-        pairs.map(moving, "image").map(moving, "mask")
+    with pytest.warns(ds.PipelineWarning, match=r"draws for \['mask'\] what it drew for another column"):
+        apart = pairs.map([vision.Invert(), moving, vision.Invert(), moving], "image").map(np.copy, "mask")
+        apart = apart.map([vision.Invert(), moving], "mask").map([vision.Invert(), moving], "mask")
+    [(moved, masks)] = rows(apart.batch(6))
+    assert (moved == masks).all() and (moved != images).any()
+    [(moved, views)] = rows(pairs.map(moving, "image").map(lambda view: moving(view), "mask").batch(6))
+    assert (moved != views).any()
+    with pytest.warns(ds.PipelineWarning, match="zip first"):
+        pairs.project("image").map(moving).zip(pairs.project("mask").map(moving))
+
+
+def test_without_a_seed_two_columns_draw_apart():
+    images = np.random.default_rng(0).integers(256, size=(20, 12, 12, 3), dtype=np.uint8)
+    crop = vision.RandomCrop(4)
+    [(first, second)] = rows(ds.NumpySlicesDataset({"a": images, "b": images}).map(crop, "a").map(crop, "b").batch(20))
+
+    assert (first != second).any()

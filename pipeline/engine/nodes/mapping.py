@@ -1,7 +1,7 @@
 """Nodes that change rows: lazily where the operations are built in, and by calling where they are a user's."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -154,12 +154,13 @@ class Map(_Rewiring):
     threads: int | None = None  # what built-in operations were asked to run on
     hooks: tuple[Any, ...] = ()  # debug hooks, called before the first operation and after each
     implied: bool = False  # by a loader's `decode=True`
+    borrowed_salts: Mapping[int, int] = field(default_factory=dict)  # for operations that draw as earlier ones did
 
     @cached_property
     def step(self) -> Step:
         salted = [Salted(hook._placed(self.operations[0], before=True), 0) for hook in self.hooks]
         for number, operation in enumerate(self.operations):
-            salted.append(Salted(operation, derive(self.id, number)))
+            salted.append(Salted(operation, self.borrowed_salts.get(number, derive(self.id, number))))
             salted += [Salted(hook._placed(operation, before=False), 0) for hook in self.hooks]
         return replace(self.wiring, operations=tuple(salted))
 
