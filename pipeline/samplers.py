@@ -163,7 +163,7 @@ def _index(value: Any) -> int:
 
 
 def _within(indices: np.ndarray, source: Source, sampler: Sampler) -> np.ndarray:
-    if len(outside := indices[(indices < 0) | (indices >= len(source))]):
+    if not source.takes_any_index and len(outside := indices[(indices < 0) | (indices >= len(source))]):
         name = type(sampler._indices if isinstance(sampler, _Iterable) else sampler).__name__
         raise DataError(f"{name} asks for row {outside[0]}, and the dataset has {len(source)} rows.")
     return indices

@@ -48,7 +48,9 @@ def rebind(module: ModuleType, aliases: Mapping[str, str], target: str) -> None:
         def __getattribute__(self, name: str) -> Any:
             if name == "__all__":
                 return sorted({*vars(self).get("__all__", ()), *_public_names(target)})
-            if not name.startswith("_"):
+            # MindSpore's own engine reaches its transforms through these modules too.
+            asker = sys._getframe(1).f_globals.get("__name__", "")
+            if not name.startswith("_") and not asker.startswith("mindspore.dataset."):
                 child = f"{self.__name__}.{name}"
                 if child in aliases:
                     return vars(self).get(name) or sys.modules.get(child) or import_module(child)

@@ -21,6 +21,7 @@ class Source:
     """
 
     columns: tuple[str, ...]
+    takes_any_index = False  # a user's `__getitem__` decides what an index past its length means
 
     def __len__(self) -> int:
         raise NotImplementedError

@@ -4,7 +4,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import count, islice
-from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,7 @@ class _Numbers(Source):
     """Only the indices: the user's object is asked for each row afterwards."""
 
     columns = ("index",)
+    takes_any_index = True
 
     def __init__(self, rows: Any) -> None:
         self._rows = rows
@@ -147,7 +147,7 @@ class GeneratorDataset(Loader):
         collate_fn: Callable[..., Any] | None = None,
     ) -> None:
         arguments = sampler_first(locals())
-        self.source = source
+        self.source = source = list(source) if isinstance(source, zip) else source  # as MindSpore does
         self._columns = _declared(column_names, column_types, schema)
         self.column_names = list(self._columns.names)
         count = 1 if num_parallel_workers is None else num_parallel_workers
@@ -155,7 +155,8 @@ class GeneratorDataset(Loader):
         self._indexable = (
             hasattr(type(source), "__getitem__") and isinstance(source, Sized) and not isinstance(source, Dataset)
         )
-        self._replayed = _Replayed(map(self._columns.row, source)) if isinstance(source, GeneratorType) else None
+        runs_once = isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools")
+        self._replayed = _Replayed(map(self._columns.row, source)) if runs_once else None
         if not self._indexable:
             if not (callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")):
                 raise TypeError(f"GeneratorDataset: source must be indexable, iterable or callable, got {source!r:.60}")
@@ -176,6 +177,11 @@ class GeneratorDataset(Loader):
 
     def __getitem__(self, index: int) -> Any:
         return self.source[index]
+
+    @property
+    def source_len(self) -> int:
+        """The source's length before any sampling, or -1 if it has none."""
+        return len(self.source) if isinstance(self.source, Sized) else -1
 
     def _samples(self) -> bool:
         return self._indexable and self._arguments["batch_sampler"] is None

@@ -319,3 +319,20 @@ def test_large_rows_with_small_results_are_not_read_far_ahead():
     time.sleep(0.3)
 
     assert len(made) < 100 + 64
+
+
+@pytest.mark.parametrize("once", [zip, lambda items: iter([(n,) for n in items]), lambda items: map(abs, items)])
+def test_a_source_that_runs_once_still_has_its_rows_after_being_counted(once):
+    data = ds.GeneratorDataset(once([1, 2, 3]), ["n"], shuffle=False)
+
+    assert (len(data), firsts(data), firsts(data)) == (3, [1, 2, 3], [1, 2, 3])
+
+
+def test_a_users_getitem_decides_what_an_index_past_its_length_means():
+    class Wrapping(list):
+        def __getitem__(self, index):
+            return super().__getitem__(index % len(self))
+
+    data = ds.GeneratorDataset(Wrapping([7, 8]), ["n"], sampler=[0, 3, -1])
+
+    assert (data.source_len, firsts(data)) == (2, [7, 8, 8])
