@@ -42,7 +42,9 @@ def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Pictu
         return image.resize(size[::-1], PILLOW_FILTERS[interpolation])
     if interpolation not in OPENCV_FILTERS:
         check_uint8(f"Resizing with Inter.{interpolation.name}", image)
-        return like(image, np.array(resize(to_pil(image), size, interpolation)))
+        # Across first, as in MindSpore. Newer Pillow picks the cheaper order, which rounds and clips differently.
+        across = resize(to_pil(image), (image.shape[0], size[1]), interpolation)
+        return like(image, np.array(resize(across, size, interpolation)))
     if image.dtype.char not in ("BbHhifd" if interpolation == Inter.NEAREST else "BHhfd"):
         raise TypeError(
             f"Cannot resize {image.dtype} with Inter.{interpolation.name}. TypeCast it to uint8 or float32."
