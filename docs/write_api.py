@@ -13,7 +13,10 @@ from mslaunch.pipeline.iterators import DictIterator, TupleIterator
 PAGE = Path(__file__).with_name("api.md")
 ROOTS = ("mslaunch", "mslaunch.launcher", "mslaunch.storage", "mslaunch.storage.mox", "mslaunch.pipeline")
 UNNAMED = {"mslaunch.pipeline": [TupleIterator, DictIterator]}  # returned by public calls, and in no `__all__`
-MADE_FOR_YOU = ("Job", "BatchInfo", "ConcatDataset", "Dataset", "MappableDataset", "TupleIterator", "DictIterator")
+MADE_FOR_YOU = (
+    *("Job", "BatchInfo", "TupleIterator", "DictIterator"),
+    *(f"{kind}Dataset" for kind in ("", "Batch", "Concat", "Map", "Mappable", "Repeat")),
+)
 INTRODUCTION = """\
 # API reference
 

@@ -43,7 +43,7 @@ class DockerOptions(Section):
 
 class DockerBackend:
     Options: ClassVar[type[Section]] = DockerOptions
-    shares_files: ClassVar[bool] = os.name == "posix"  # a Windows path cannot be the same in a container
+    shares_files: ClassVar[bool] = True
 
     def __init__(self, options: DockerOptions) -> None:
         self._options, self._program = options, options.program
@@ -149,8 +149,8 @@ class DockerBackend:
     def _identity(self) -> list[str]:
         # Without this, SELinux keeps a container out of the user's folders.
         flags = ["--security-opt=label=disable"] if self._program == "podman" else []
-        if self._options.user or os.name != "posix":
-            return flags + ([f"--user={self._options.user}"] if self._options.user else [])
+        if self._options.user:
+            return [*flags, f"--user={self._options.user}"]
         if self._program == "podman" and os.getuid():
             flags.append("--userns=keep-id")
         groups = [f"--group-add={group}" for group in os.getgroups() if self._program == "docker"]

@@ -1,7 +1,6 @@
 """This machine as the engine: one agent per node, each outliving the submitter."""
 
 import contextlib
-import os
 import sys
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,7 +9,6 @@ import psutil
 
 from mslaunch.launcher.backends.engine import LAST_WORDS, judge_agents
 from mslaunch.launcher.backends.protocol import Poll, Run
-from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import agent_log
 from mslaunch.launcher.processes import is_alive, start_detached
 from mslaunch.launcher.spec import Section
@@ -28,8 +26,6 @@ class LocalBackend:
         self._options = options
 
     def render(self, run: Run) -> list[list[str]]:
-        if os.name != "posix":
-            raise LaunchError("The local back end needs Linux or macOS. Use `--backend docker`, or WSL 2.")
         command = [sys.executable, *run.agent_arguments(), "--address", "127.0.0.1"]
         view = [] if self._options.private_view else ["--view", "none"]
         return [[*command, *view, "--node", str(node)] for node in range(run.spec.nodes)]

@@ -30,10 +30,8 @@ _INSTALL = {
 def check_engines(chosen: str, options: Options) -> Iterator[Finding]:
     """`options` are those of the chosen back end."""
     for name in BACKENDS:
-        if name == "local" and os.name == "posix":
+        if name == "local":
             yield Finding("ok", name, "Jobs can run on this machine.")
-        elif name == "local":
-            yield Finding("absent", name, "It needs Linux or macOS.", "Use `--backend docker`, or WSL 2.")
         elif lacking := _lacking(name, options if name == chosen else {}):
             yield Finding("error" if name == chosen else "absent", name, lacking, _INSTALL[name])
         elif name != chosen:

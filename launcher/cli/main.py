@@ -100,6 +100,11 @@ class _Commands(click.Group):
             with formatter.section(heading):
                 formatter.write_dl([(name.ljust(max(map(len, _MODULES))), summary) for name, _, summary in rows])
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if os.name != "posix":
+            raise click.ClickException("On Windows, install mslaunch in WSL 2, where Docker Desktop also works.")
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale cannot spell is no reason to fail
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -65,7 +65,7 @@ class _StrictHeader(tarfile.TarInfo):
 
 def _tar_members(file: IO[bytes]) -> Iterator[Member]:
     with tarfile.open(fileobj=file, tarinfo=_StrictHeader) as archive:
-        while info := archive.next():
+        while archive.offset and (info := archive.next()):  # on an empty one, Python 3.10 would seek to -1
             archive.members.clear()  # type: ignore[attr-defined]
             kinds = {"file": info.isreg(), "folder": info.isdir(), "symlink": info.issym(), "hardlink": info.islnk()}
             kind: Any = next((kind for kind, fits in kinds.items() if fits), "special")
