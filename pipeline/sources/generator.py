@@ -147,7 +147,8 @@ class GeneratorDataset(Loader):
         collate_fn: Callable[..., Any] | None = None,
     ) -> None:
         arguments = sampler_first(locals())
-        self.source = source = list(source) if isinstance(source, zip) else source  # as MindSpore does
+        source = list(source) if isinstance(source, zip) else source  # as MindSpore does
+        self.source: Any = source
         self._columns = _declared(column_names, column_types, schema)
         self.column_names = list(self._columns.names)
         count = 1 if num_parallel_workers is None else num_parallel_workers
