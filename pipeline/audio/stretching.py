@@ -20,8 +20,10 @@ from mslaunch.pipeline.audio.signals import (
     pad_time,
     scipy,
 )
+from mslaunch.pipeline.vision.libraries import cv2
 
 MAX_TAPS = 2**26
+MOST_PHASES = 12
 KAISER_BETA = 14.769656459379492  # MindSpore's default
 Rate = Annotated[float, Range(1)]
 Speed = Annotated[float, Range(1 / 256)]
@@ -70,8 +72,21 @@ class Resample(AudioTransform):
         if up == 1:  # a third less time than upfirdn
             spans = sliding_window_view(pad_time(waveform, reach, reach), len(taps), -1)[..., ::down, :]
             return np.einsum("...k,k->...", spans, taps)
+        if down == 1 and up <= MOST_PHASES and waveform.size:  # a third of upfirdn's time
+            return _upsampled(waveform, taps, up)
         filtered = scipy("signal").upfirdn(taps, waveform, up, down)
         return fit_length(filtered[..., reach // down :], -(-waveform.shape[-1] * up // down))
+
+
+def _upsampled(waveform: np.ndarray, taps: np.ndarray, up: int) -> np.ndarray:
+    """Each of the `up` samples that follow an old one is a short filter of its own, which OpenCV vectorises."""
+    rows, reach = waveform.reshape(-1, waveform.shape[-1]), len(taps) // 2
+    before = -reach % up
+    phases = np.pad(taps, (before, before + up - 1)).reshape(-1, up)[::-1].T.copy()
+    result = np.empty((*rows.shape, up), rows.dtype)
+    for number, phase in enumerate(phases):
+        result[..., number] = cv2.filter2D(rows, -1, phase[None], borderType=cv2.BORDER_CONSTANT)
+    return result.reshape(*waveform.shape[:-1], -1)
 
 
 def _stretch(spectra: np.ndarray, rate: float) -> np.ndarray:

@@ -188,6 +188,7 @@ VALUES = [
         "mono batch stereo64",
         Op("Resample"),
         Op("Resample", RATE, 8000),
+        Op("Resample", RATE, 48000),
         Op("Resample", 44100, RATE),
         Op("Resample", 8000.0, 12000.0, lowpass_filter_width=16, rolloff=0.9),
         *(Op("Resample", 48000, RATE, a.ResampleMethod.KAISER_WINDOW, beta=beta) for beta in (None, 6.0)),
