@@ -31,9 +31,9 @@ def _converter(output_numpy: bool, do_copy: bool) -> Callable[[Any], Any]:
     mindspore = loaded_mindspore()
 
     def convert(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: convert(np.asarray(v) if np.isscalar(v) else v) for key, v in value.items()}
         if type(value) is not np.ndarray:
+            if isinstance(value, dict):
+                return {key: convert(np.asarray(v) if np.isscalar(v) else v) for key, v in value.items()}
             return value
         value = value.copy() if do_copy else tables.owned(value)
         if output_numpy or (mindspore and value.dtype.kind in "SU"):

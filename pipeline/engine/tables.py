@@ -28,7 +28,7 @@ def as_value(value: Any, copy: bool = False) -> Any:
 
 def owned(value: Any) -> Any:
     """A value that its receiver may write to without changing a source or a cache."""
-    if type(value) is np.ndarray and not (value.flags.writeable and value.flags.c_contiguous):
+    if type(value) is np.ndarray and not value.flags.carray:  # writable, aligned and contiguous
         return value.copy()
     return value
 

@@ -8,6 +8,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mslaunch.pipeline.mindrecord.errors import damaged
 from mslaunch.storage import reading, stores
 from mslaunch.storage.cache import entry_name
@@ -23,15 +25,21 @@ class LocalFile:
     def read(self, extent: range) -> bytes:
         return self.read_many([extent.start], [len(extent)])[0]
 
-    def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        descriptor = os.open(self.url, os.O_RDONLY)
+    def read_many(self, starts: Sequence[int], lengths: Sequence[int], writable: bool = False) -> list[Any]:
+        """Bytes, or if `writable` arrays of them, which a script can then be given without a copy."""
+        descriptor, read = os.open(self.url, os.O_RDONLY), _read_array if writable else os.pread
         try:
-            parts = [os.pread(descriptor, length, start) for start, length in zip(starts, lengths, strict=True)]
+            parts = [read(descriptor, length, start) for start, length in zip(starts, lengths, strict=True)]
             if sum(map(len, parts)) != sum(lengths):
                 raise damaged(self.url, os.fstat(descriptor).st_size, "it was cut short while it was being read")
             return parts
         finally:
             os.close(descriptor)
+
+
+def _read_array(descriptor: int, length: int, start: int) -> np.ndarray:
+    array = np.empty(length, np.uint8)
+    return array[: os.preadv(descriptor, [array.data], start)]
 
 
 class MemoryFile(LocalFile):
@@ -41,7 +49,7 @@ class MemoryFile(LocalFile):
         super().__init__(url, len(data))
         self._data = data
 
-    def read_many(self, starts: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+    def read_many(self, starts: Sequence[int], lengths: Sequence[int], writable: bool = False) -> list[Any]:
         return [self._data[start : start + length] for start, length in zip(starts, lengths, strict=True)]
 
 

@@ -20,6 +20,7 @@ RUN_BYTES = 256 << 10  # consecutive rows that are fetched in one request, where
 NEARLY_ALL = 0.95
 SMALL_RAW = 128  # bytes a row, up to which a group's raw records are kept in memory
 RAW_ALLOWANCE = 0.08  # the most that fetching them all may add to a rank's download
+COSTLY_COPY = 16 << 10
 BATCH_BYTES, BATCH_ROWS = 4 << 20, 4096
 
 log = logging.getLogger("mslaunch.storage")
@@ -167,7 +168,9 @@ class Records:
         for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
             file, own = self.shards[owners[places[0]]].file, rows[places]
             if isinstance(file, LocalFile):
-                parts = file.read_many(self._starts[kind, own].tolist(), self._lengths[kind, own].tolist())
+                lengths = self._lengths[kind, own]
+                writable = kind == BLOB and bool(lengths.mean() >= COSTLY_COPY)
+                parts = file.read_many(self._starts[kind, own].tolist(), lengths.tolist(), writable)
                 found[places] = np.fromiter(parts, object, len(parts))
             else:
                 remote.append(places)

@@ -170,3 +170,18 @@ def test_the_stored_sample_of_our_format_is_verified(tmp_path):
     flip(tmp_path / "a", FIRST_PAGE + 100)
     with pytest.raises(ds.DataError, match="row 0"):
         read(tmp_path / "a")
+
+
+def test_large_rows_are_read_appended_to_and_checked_like_small_ones(tmp_path):
+    schema = {**NUMBERED, "tokens": {"type": "int64", "shape": [-1]}}
+    rows = [{**row, "tokens": np.arange(row["id"] + 1)} for row in numbered(4, 50_000)]
+    path = write(tmp_path / "a", rows[:3], schema, page=1 << 20)
+    with mindrecord.FileWriter.open_for_append(path) as writer:
+        writer.write_raw_data(rows[3:])
+
+    np.testing.assert_equal(list(mindrecord.FileReader(path).get_next()), rows)
+    read = ds.MindDataset(path, shuffle=False).create_dict_iterator(num_epochs=1, output_numpy=True)
+    assert [row["data"].tobytes() for row in read] == [row["data"] for row in rows]
+    flip(path, FIRST_PAGE + 70_000)
+    with pytest.raises(ds.DataError, match="in row 1, its bytes are not those that were written"):
+        ids(ds.MindDataset(path))
