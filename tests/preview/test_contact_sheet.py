@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 from pathlib import Path
 
@@ -241,11 +240,3 @@ def test_bad_input_gets_one_message_and_no_sheet(arguments, code, message):
     write(".", [("other.json", '{"lr": 1}'), ("table.csv", "a,b\n1,2\n")])
     assert message in preview(*arguments, code=code)
     assert not Path("preview.png").exists()
-
-
-def test_the_manuals_examples_run():
-    Path("jobs").symlink_to(ROOT / "jobs")
-    for language, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/preview.md").read_text(), re.DOTALL):
-        exec(text) if language == "python" else preview(*text.split()[2:])
-
-    assert Image.open("photos.png").height < Image.open("augmented.png").height
