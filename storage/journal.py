@@ -2,6 +2,7 @@
 
 Each is a file in the folder that MSLAUNCH_JOURNAL names. An upload is noted before it starts, so one that is cut off
 counts too. A note ends when the same transfer succeeds, or when each of its files has been stored some other way.
+The checkpoints that were copied are listed too, so that the job can tell which of those it holds are nowhere else.
 """
 
 import contextlib
@@ -17,6 +18,8 @@ from mslaunch.storage.urls import Location, as_prefix, below, is_local, normalis
 
 VARIABLE = "MSLAUNCH_JOURNAL"
 MOST_DOWNLOADS = 100  # these are only shown, so a script that fails thousands need not fill the folder
+_COPIES = "checkpoint-copies"
+_CHECKPOINTS = (".ckpt", ".safetensors", ".pt", ".pth", ".pth.tar", ".pdparams", ".mindir", ".air", ".onnx")
 
 
 class Failure(NamedTuple):
@@ -24,6 +27,26 @@ class Failure(NamedTuple):
     destination: str  # "" for data that it read
     error: str
     is_upload: bool
+
+
+class Stamp(NamedTuple):
+    """One version of a local file, under whatever path it is seen."""
+
+    inode: int
+    size: int
+    modified: int
+
+
+def stamp_of(path: Location) -> Stamp | None:
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return None
+    return Stamp(found.st_ino, found.st_size, found.st_mtime_ns)
+
+
+def is_checkpoint(name: str) -> bool:
+    return name.lower().endswith(_CHECKPOINTS)
 
 
 @contextlib.contextmanager
@@ -53,6 +76,7 @@ def watching(source: Location, destination: Location, only: Callable[[str], bool
     finally:
         with contextlib.suppress(OSError):
             _credit(Path(folder), arrived)
+            _list_copies(Path(folder), origin, target, arrived)
 
 
 def unresolved(folder: Location, stored: Iterable[str] = ()) -> list[Failure]:
@@ -64,6 +88,26 @@ def unresolved(folder: Location, stored: Iterable[str] = ()) -> list[Failure]:
         if wanted.difference(in_place, note["arrived"]):
             failures.append(Failure(source, note["destination"], note["error"], path.name.startswith("up")))
     return sorted(failures)
+
+
+def checkpoint_copies(folder: Path) -> Iterator[tuple[Stamp, str]]:
+    """Each local checkpoint at one end of a finished copy, with the URL at the other."""
+    with contextlib.suppress(FileNotFoundError), open(folder / _COPIES) as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError):  # cut short by a kill or a full disk
+                stamp, other = json.loads(line)
+                yield Stamp(*stamp), other
+
+
+def _list_copies(folder: Path, origin: str, target: str, arrived: list[str]) -> None:
+    for url in arrived if origin else ():
+        if not (is_checkpoint(url) or is_checkpoint(origin)):
+            continue
+        source = as_prefix(origin) + url.removeprefix(as_prefix(target)) if os.path.isdir(origin) else origin
+        for end, other in ((source, url), (url, source)):
+            if is_local(end) and (stamp := stamp_of(end)):
+                with open(folder / _COPIES, "a") as lines:
+                    lines.write(json.dumps([stamp, other]) + "\n")
 
 
 def _plain(url: str) -> str:

@@ -187,7 +187,7 @@ class Node:
             reason = f"Not everything was stored: {'; '.join(filter(None, problems[-4:]))}. The files are kept {kept}"
             stop = stop or self._peers.stop or Stop(cause="outputs", reason="")
             stop = stop.model_copy(update={"reason": self.log.hide_secrets(f"{stop.reason} {reason}".strip())})
-        if strays := sorted(set(self._stage.uncollected()) - set(self._outputs.paths.values())):
+        if strays := sorted(self._stage.uncollected(self._outputs.stored) - set(self._outputs.paths.values())):
             self._warn(
                 f"Files outside the job's outputs are kept and not uploaded: {len(strays):,}, such as {strays[0]}"
             )

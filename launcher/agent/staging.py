@@ -11,8 +11,9 @@ from mslaunch.launcher.agent.fixed_paths import refuse_fixed_paths
 from mslaunch.launcher.agent.interpreter import choose_python, python_variables, with_requirements
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.agent.ranks import SCHEDULER, Command
+from mslaunch.launcher.agent.strays import Strays
 from mslaunch.launcher.agent.workspace import Workspace
-from mslaunch.launcher.entries import Meeting, Submission
+from mslaunch.launcher.entries import Meeting, StoredFile, Submission
 from mslaunch.launcher.home import home
 from mslaunch.launcher.job import require_secrets
 from mslaunch.launcher.packing import unpack_code
@@ -32,7 +33,7 @@ class Stage:
         self._mounts = contextlib.ExitStack()
         self._env = dict(os.environ)
         self._pythons: list[str] = []
-        self._staged: dict[Path, int] = {}
+        self._strays: Strays | None = None
         self.journal = workspace.folder / "journal"
 
     def prepare(self, announce: bool) -> None:
@@ -64,7 +65,7 @@ class Stage:
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
             journal.VARIABLE: str(self.journal),
         }
-        self._staged = workspace.loose_files(spec.paths)
+        self._strays = Strays(workspace, spec.paths)
 
     def _mount(self, index: int, announce: bool) -> Mount:
         item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
@@ -105,10 +106,9 @@ class Stage:
             )
         return commands
 
-    def uncollected(self) -> list[Path]:
+    def uncollected(self, stored: list[StoredFile]) -> set[Path]:
         """Files that the script wrote or changed where no output covers them."""
-        found = self._workspace.loose_files(self._spec.paths)
-        return [path for path, modified in found.items() if self._staged.get(path) != modified]
+        return self._strays.find(self.journal, stored) if self._strays else set()
 
     def release(self) -> None:
         with contextlib.suppress(OSError):  # the cache clears what is left once this process is gone

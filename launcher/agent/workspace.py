@@ -1,6 +1,5 @@
 """Where a node keeps the job's folders, and where the script sees them."""
 
-import contextlib
 import json
 import os
 import posixpath
@@ -18,9 +17,9 @@ from mslaunch.launcher.spec import JobSpec
 # private: namespaces give the ranks their own /cache and /tmp. container: the real ones are the job's already.
 # none: the script finds its folders through variables.
 View = Literal["private", "container", "none"]
-_PRIVATE = ("/cache", "/tmp")
+PRIVATE = ("/cache", "/tmp")
 _PRESET = ("outputs", "ascend", "ma-user/modelarts/log", "ma-user/work")
-_CUSTOMARY_OUTPUTS = ("/cache/output", "/cache/outputs", "/cache/train", "/cache/train_output")
+CUSTOMARY_OUTPUTS = ("/cache/output", "/cache/outputs", "/cache/train", "/cache/train_output")
 _MOST_LINKS = 40
 _ENTER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("private_view.py"))]
 
@@ -98,10 +97,10 @@ class Workspace:
             done = Path(os.path.normpath(done / rest.pop(0)))
             if hops < _MOST_LINKS and done.is_symlink():
                 hops += 1
-                done, rest = done.parent, [*self._outside_view(done.readlink()).parts, *rest]
+                done, rest = done.parent, [*self.outside_view(done.readlink()).parts, *rest]
         return done
 
-    def _outside_view(self, path: Path) -> Path:
+    def outside_view(self, path: Path) -> Path:
         for target, (source, _) in sorted(self._view.items(), reverse=True):
             if path.is_relative_to(target):
                 return source / path.relative_to(target)
@@ -120,26 +119,13 @@ class Workspace:
         if self.view != "private":
             return argv
         own = [str(self.folder), sys.executable, sys.prefix, sys.base_prefix, *mslaunch.__path__, __file__, *sys.path]
-        binds = {top: (self.real(top), False) for top in _PRIVATE}
+        binds = {top: (self.real(top), False) for top in PRIVATE}
         for path in _hidden([*own, *mentioned]):
-            if not any(overlap(path, taken) for taken in (*self._binds, self.code, *_CUSTOMARY_OUTPUTS)):
+            if not any(overlap(path, taken) for taken in (*self._binds, self.code, *CUSTOMARY_OUTPUTS)):
                 binds[path] = (Path(path), False)
         binds |= {path if _is_private(path) else os.path.realpath(path): bind for path, bind in self._binds.items()}
         self._view = binds
         return self._enter(binds, self.code) + argv
-
-    def loose_files(self, covered: list[str]) -> dict[Path, int]:
-        """The time of each file in or beside the working folder, or in a customary place for results."""
-        found, collected = {}, list(map(self.real, covered))
-        for top in map(self.real, (posixpath.dirname(self.code), *_CUSTOMARY_OUTPUTS)):
-            for folder, inner, names in os.walk(top):
-                if Path(folder) in collected or os.path.basename(folder) in ("__pycache__", "kernel_meta"):
-                    inner.clear()
-                    continue
-                for name in names:
-                    with contextlib.suppress(OSError):
-                        found[Path(folder, name)] = Path(folder, name).lstat().st_mtime_ns
-        return found
 
     def remove(self, keep: bool) -> None:
         """With `keep`, only what holds no result."""
@@ -153,13 +139,13 @@ class Workspace:
     def _try_private_view(self) -> str:
         if sys.platform != "linux":
             return "this system has no mount namespaces"
-        command = self._enter({top: (self.real(top), True) for top in _PRIVATE}, "/")
+        command = self._enter({top: (self.real(top), True) for top in PRIVATE}, "/")
         trial = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=120)
         return f"this machine does not allow user namespaces ({trial.stderr.strip()})" if trial.returncode else ""
 
 
 def _is_private(path: str) -> bool:
-    return any(within(path, top) for top in _PRIVATE)
+    return any(within(path, top) for top in PRIVATE)
 
 
 def _can_create(path: str) -> bool:
@@ -172,4 +158,4 @@ def _hidden(paths: Iterable[str]) -> set[str]:
         spelling(path) for path in paths if path.startswith("/") for spelling in (os.path.normpath, os.path.realpath)
     )
     entries = {"/".join(path.split("/")[:3]) for path in spellings if _is_private(path)}
-    return {entry for entry in entries if entry not in _PRIVATE and os.path.exists(entry)}
+    return {entry for entry in entries if entry not in PRIVATE and os.path.exists(entry)}
