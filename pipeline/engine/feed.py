@@ -78,6 +78,8 @@ class Feed(Generic[T]):
 
     def close(self) -> list[T]:
         """Return what was never taken."""
+        if self._run.is_inherited:
+            return []
         with self._moved:
             self._closed = True
             left, self._queue = list(self._queue), deque()

@@ -76,6 +76,11 @@ class Run:
         self._lock = threading.RLock()
         self._pid = os.getpid()
 
+    @property
+    def is_inherited(self) -> bool:
+        """True in a forked child, where a lock may be held for ever by a thread that was left behind."""
+        return os.getpid() != self._pid
+
     def keep(self, key: Any, make: Callable[[], T]) -> T:
         """What a node holds for the length of the run."""
         with self._lock:
@@ -108,8 +113,9 @@ class Run:
             yield inner
         finally:
             inner.close()
-            with self._lock:
-                self._closers = [close for close in self._closers if close != inner.close]
+            if not self.is_inherited:
+                with self._lock:
+                    self._closers = [close for close in self._closers if close != inner.close]
 
     def whereabouts(self) -> str:
         frames = sys._current_frames()
@@ -117,8 +123,10 @@ class Run:
         return "".join(traceback.format_stack(frames[ident], 1)[0] for ident in ours if ident in frames)
 
     def close(self) -> None:
+        if self.is_inherited:
+            return
         with self._lock:
-            if self.stopped.done() or os.getpid() != self._pid:
+            if self.stopped.done():
                 return
             self.stopped.set_result(None)
         for close in (*self._threads.values(), *self._closers):

@@ -273,6 +273,26 @@ def test_an_iterator_goes_on_in_a_forked_child():
     assert child.exitcode == sum(firsts(data)) == 6
 
 
+@pytest.mark.slow
+def test_a_child_forked_while_the_threads_are_busy_can_drop_the_iterator():
+    script = """
+import gc, os, signal, sys
+import mslaunch.pipeline as ds
+sys.setswitchinterval(1e-6)  # so that some forks find a thread inside a lock
+rows = ds.GeneratorDataset(lambda: ((n,) for n in range(10**9)), ["n"], shuffle=False).map(lambda n: n).batch(2)
+for _ in range(150):
+    data = rows.create_tuple_iterator(output_numpy=True)
+    next(data)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        del data
+        gc.collect()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+"""
+    subprocess.run([sys.executable, "-W", "ignore", "-c", script], check=True, timeout=120)
+
+
 def slow(n):
     time.sleep(0.005)
     return n
