@@ -7,6 +7,8 @@ import os
 import pickle
 import shutil
 import struct
+import subprocess
+import sys
 from collections import namedtuple
 
 import numpy as np
@@ -85,7 +87,9 @@ def test_a_converter_gives_mindspores_rows(tmp_path, ms, name):
     make, suffixes = CONVERTERS[name]
     sources = make(tmp_path / "source")
     assert getattr(mindrecord, name)(*sources, "ours").transform() == mindrecord.SUCCESS
-    getattr(ms.mindrecord, name)(*sources, "theirs").transform()
+    # MindSpore's converters fork, which is only safe in a process without other tests' threads.
+    script = f"import sys, mindspore.mindrecord as m; m.{name}(*sys.argv[1:]).transform()"
+    subprocess.run([sys.executable, "-c", script, *sources, "theirs"], check=True, timeout=120)
     for suffix in suffixes:
         ours, theirs = (exact(ms.dataset.MindDataset(side + suffix, shuffle=False)) for side in ("ours", "theirs"))
         if name in ("Cifar10ToMR", "ImageNetToMR"):  # MindSpore takes files in the order that the disk lists them
