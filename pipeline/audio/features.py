@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from mslaunch.pipeline.arguments import Count, Positive, Range, Whole
 from mslaunch.pipeline.audio.enums import BorderType
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, fit_length, pad_time, scipy
+from mslaunch.pipeline.native import extension
 
 # SciPy's names, in which "reflect" means something else.
 _BORDERS = {"constant": "constant", "edge": "nearest", "reflect": "mirror", "symmetric": "reflect"}
@@ -44,13 +45,17 @@ class SlidingWindowCmn(AudioTransform):
 
     def apply(self, features: np.ndarray) -> np.ndarray:
         length = features.shape[-2]
-        now = np.arange(length)
+        now = np.arange(length, dtype=np.int64)
         if self.center:
             starts = np.maximum(now - self.cmn_window // 2, 0)
             ends = starts + max(self.cmn_window, 1)
         else:
             starts, ends = np.maximum(now - self.cmn_window, 0), np.maximum(now + 1, self.min_cmn_window)
         starts, ends = np.maximum(starts - np.maximum(ends - length, 0), 0), np.minimum(ends, length)
+        if features.dtype == np.float32 and (loops := extension.loops()):
+            packed, out = np.require(features, None, ["C", "A"]), np.empty(features.shape, np.float32)
+            loops.normalize_windows(packed, out.shape[-1], starts, ends, self.norm_vars, out, extension.may_vectorise())
+            return out
         means = _window_means(features, starts, ends, 1)
         centred = features - means.astype(features.dtype, copy=False)
         if self.norm_vars:

@@ -1,11 +1,11 @@
-"""How setup.py builds the C extension. It is optional: where the build fails, images go through OpenCV."""
+"""How setup.py builds the C extensions. They are optional: where a build fails, the plain code does the work."""
 
 import sys
 import sysconfig
 from pathlib import Path
 from typing import Any
 
-SOURCES = Path("pipeline/native/src")  # setuptools wants paths from the project's root
+SOURCES = Path("pipeline/native")  # setuptools wants paths from the project's root
 
 # Without contraction, floating point rounds as Python's and OpenCV's does. The two after it let loops vectorise.
 FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden"]
@@ -19,16 +19,27 @@ def setup_arguments() -> dict[str, Any]:
     # Buffers joined the limited API in Python 3.11, and free-threaded Python has none.
     limited = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
     prefixes = [prefix for prefix in _HOMEBREW if prefix.is_dir()]
-    extension = Extension(
-        "mslaunch.pipeline.native._images",
-        sources=sorted(map(str, SOURCES.glob("*.c"))),
-        depends=sorted(map(str, SOURCES.glob("*.h"))),
+
+    def extension(name: str, folder: str, **linking: Any) -> Extension:
+        return Extension(
+            f"mslaunch.pipeline.native.{name}",
+            sources=sorted(map(str, (SOURCES / folder).glob("*.c"))),
+            depends=sorted(map(str, (SOURCES / folder).glob("*.h"))),
+            define_macros=[("Py_LIMITED_API", "0x030B0000")] if limited else [],
+            extra_compile_args=FLAGS,
+            py_limited_api=limited,
+            optional=True,
+            **linking,
+        )
+
+    images = extension(
+        "_images",
+        "src",
         include_dirs=[str(prefix / "include") for prefix in prefixes],
         library_dirs=[str(prefix / "lib") for prefix in prefixes],
         libraries=["jpeg", "m", "pthread"],
-        define_macros=[("Py_LIMITED_API", "0x030B0000")] if limited else [],
-        extra_compile_args=FLAGS,
-        py_limited_api=limited,
-        optional=True,
     )
-    return {"ext_modules": [extension], "options": {"bdist_wheel": {"py_limited_api": "cp311"}} if limited else {}}
+    return {
+        "ext_modules": [images, extension("_loops", "loops", libraries=["m"])],
+        "options": {"bdist_wheel": {"py_limited_api": "cp311"}} if limited else {},
+    }

@@ -1,4 +1,4 @@
-"""The C extension, where it was built, and the setting that limits it."""
+"""The C extensions, where they were built, and the setting that limits them."""
 
 import functools
 import os
@@ -16,17 +16,39 @@ _CROP_AWARE, _VECTORISED = 1, 2  # as in src/options.h
 _OPTIONS = {"on": _CROP_AWARE | _VECTORISED, "stock": _VECTORISED, "portable": _CROP_AWARE, "off": None}
 
 
-def options() -> int | None:
-    """What the extension may use, or None where it is turned off or missing."""
+def _allowed() -> int | None:
     choice = os.environ.get(SETTING, "").strip().lower() or "on"
     if choice not in _OPTIONS:
         raise ValueError(f"{SETTING} must be one of {', '.join(_OPTIONS)}, got {choice!r}")
-    return None if choice == "off" or load() is None else _OPTIONS[choice]
+    return _OPTIONS[choice]
+
+
+def options() -> int | None:
+    """What the image extension may use, or None where it is turned off or missing."""
+    allowed = _allowed()
+    return None if allowed is None or load() is None else allowed
+
+
+def may_vectorise() -> bool:
+    return bool((_allowed() or 0) & _VECTORISED)
+
+
+def loops() -> Any:
+    """The extension in loops/, or None where it is turned off or missing."""
+    return None if _allowed() is None else _load_loops()
+
+
+@functools.cache
+def _load_loops() -> Any:
+    try:
+        return import_module("mslaunch.pipeline.native._loops")
+    except ImportError:
+        return None
 
 
 @functools.cache
 def load() -> Any:
-    """The extension. The first call without it says what to install."""
+    """The image extension. The first call without it says what to install."""
     try:
         module = import_module("mslaunch.pipeline.native._images")
     except ImportError as error:

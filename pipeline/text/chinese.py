@@ -6,23 +6,29 @@ The `jieba` package weighs unknown characters and added words otherwise, and so 
 import math
 import os
 import re
+import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 from operator import add
 from typing import Any
 
 from mslaunch.pipeline.checks import check_int, check_type
 from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.sources.formats import parse_lines
 from mslaunch.pipeline.sources.lines import bad_line, read_lines
 from mslaunch.pipeline.text.tokenizers import Tokenizer
 
 _NEVER = -3.14e100  # the model files' logarithm of 0
 _BREAK = re.compile(r"([ \t\n，。])")
+_ASCII = re.compile(r"[\x00-\x7f]")
 _RUN = re.compile(r"([A-Za-z][A-Za-z0-9]*|[0-9][0-9.]*|[\x00-\x7f])|([^\x00-\x7f]+)")
 _ENTRY = re.compile(r"\s*(\S+?)(?:\s+([0-9]+(?:\.[0-9]*)?)(?:\s+[^\s0-9]\S*)?|\s+[a-z]{1,4})?\s*")
 _OTHER_SEPARATOR = re.compile(r"[^0-9][,;，][0-9]")
+
+Cut = Callable[[str], list[str]]
 
 
 class JiebaMode(IntEnum):
@@ -63,7 +69,13 @@ class Dictionary:
         for length in range(2, len(word)):
             self._weights.setdefault(word[:length], -math.inf)
 
-    def cut(self, text: str) -> list[str]:
+    def cutter(self, recut: Cut | None) -> Cut:
+        """`recut` gets each run of characters that the dictionary leaves alone."""
+        if loops := extension.loops():
+            return partial(loops.cut_by_dictionary, self._weights, self._rarest, recut)
+        return partial(_mixed, self._likeliest, recut) if recut else self._likeliest
+
+    def _likeliest(self, text: str) -> list[str]:
         size, weight_of, rarest = len(text), self._weights.get, self._rarest
         scores, ends, score = [0.0] * (size + 1), list(range(1, size + 1)), 0.0
         for start in range(size - 1, -1, -1):
@@ -103,13 +115,22 @@ class MarkovModel:
             problem = f"an HMM model has 9 lines besides its comments, and this has {len(lines)}."
             raise bad_line(url, lines[:10][-1][0] if lines else 1, problem)
         self._start, *self._moves = numbers
+        self._packed = b"".join(struct.pack("4d", *row) for row in numbers)
         self._emitted = {key: [table.get(key, _NEVER) for table in tables] for key in set().union(*tables)}
 
-    def cut(self, text: str) -> list[str]:
-        words: list[str] = []
-        for plain, run in _RUN.findall(text):
-            words += self._likeliest(run) if run else [plain]
-        return words
+    def cutter(self) -> Cut:
+        loops = extension.loops()
+        likeliest = partial(loops.cut_by_model, self._packed, self._emitted) if loops else self._likeliest
+
+        def cut(text: str) -> list[str]:
+            if not _ASCII.search(text):
+                return likeliest(text)
+            words: list[str] = []
+            for plain, run in _RUN.findall(text):
+                words += likeliest(run) if run else [plain]
+            return words
+
+        return cut
 
     def _likeliest(self, text: str) -> list[str]:
         """Viterbi's search. Each state has a score, and the ends of the words so far as a chain of (end, earlier)."""
@@ -175,20 +196,25 @@ class JiebaTokenizer(Tokenizer):
             self._dictionary.add(word, frequency)
 
     def split(self, text: str) -> list[str]:
-        cut = (self._mixed, self._dictionary.cut, self._model.cut)[self.mode]
+        if self.mode == JiebaMode.HMM:
+            cut = self._model.cutter()
+        else:
+            cut = self._dictionary.cutter(self._model.cutter() if self.mode == JiebaMode.MIX else None)
         words: list[str] = []
         for part in _BREAK.split(text):
             words += cut(part) if len(part) > 1 else part
         return words
 
-    def _mixed(self, text: str) -> list[str]:
-        words: list[str] = []
-        loose = ""
-        for word in [*self._dictionary.cut(text), ""]:
-            if len(word) == 1:
-                loose += word
-            else:
-                words += self._model.cut(loose) if len(loose) > 1 else loose
-                words.append(word)
-                loose = ""
-        return words[:-1]
+
+def _mixed(by_dictionary: Cut, by_model: Cut, text: str) -> list[str]:
+    words: list[str] = []
+    loose = ""
+    for word in [*by_dictionary(text), ""]:
+        if len(word) == 1:
+            loose += word
+            continue
+        if loose:
+            words += by_model(loose) if len(loose) > 1 else loose
+            loose = ""
+        words.append(word)
+    return words[:-1]

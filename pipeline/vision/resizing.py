@@ -10,6 +10,7 @@ from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import Interval, Size, int_pair
 from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, draw_resized_box, fixed_box
 from mslaunch.pipeline.vision.cropping import check_inside, cut
+from mslaunch.pipeline.vision.cubic import resize_cubic
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -42,6 +43,8 @@ def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Pictu
         return image.resize(size[::-1], PILLOW_FILTERS[interpolation])
     if interpolation not in OPENCV_FILTERS:
         check_uint8(f"Resizing with Inter.{interpolation.name}", image)
+        if interpolation == Inter.PILCUBIC and (resized := resize_cubic(image, *size)) is not None:
+            return resized
         # Across first, as in MindSpore. Newer Pillow picks the cheaper order, which rounds and clips differently.
         across = resize(to_pil(image), (image.shape[0], size[1]), interpolation)
         return like(image, np.array(resize(across, size, interpolation)))

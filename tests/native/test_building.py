@@ -74,6 +74,7 @@ def test_the_repaired_wheel_runs_on_its_own_copy_of_the_library(built, source, t
     python("-m", "auditwheel", "repair", "-w", tmp_path / "repaired", wheel_from(source, tmp_path), PATH=path)
     (wheel,) = (tmp_path / "repaired").iterdir()
     assert "manylinux" in wheel.name
+    assert any(name.startswith("mslaunch/pipeline/native/_loops.") for name in zipfile.ZipFile(wheel).namelist())
     assert "-cp311-abi3-" in wheel.name or sys.version_info < (3, 11)
     done = run_pipeline(wheel, tmp_path, photo_files)
     assert "libjpeg-dev" not in done.stderr
