@@ -5,7 +5,8 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-SOURCES = Path("pipeline/native")  # setuptools wants paths from the project's root
+SOURCES = Path("pipeline/native/src")  # setuptools wants paths from the project's root
+LOOP_SOURCES = Path("pipeline/native/loops")
 
 # Without contraction, floating point rounds as Python's and OpenCV's does. The two after it let loops vectorise.
 FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden"]
@@ -20,11 +21,11 @@ def setup_arguments() -> dict[str, Any]:
     limited = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
     prefixes = [prefix for prefix in _HOMEBREW if prefix.is_dir()]
 
-    def extension(name: str, folder: str, **linking: Any) -> Extension:
+    def extension(name: str, folder: Path, **linking: Any) -> Extension:
         return Extension(
             f"mslaunch.pipeline.native.{name}",
-            sources=sorted(map(str, (SOURCES / folder).glob("*.c"))),
-            depends=sorted(map(str, (SOURCES / folder).glob("*.h"))),
+            sources=sorted(map(str, folder.glob("*.c"))),
+            depends=sorted(map(str, folder.glob("*.h"))),
             define_macros=[("Py_LIMITED_API", "0x030B0000")] if limited else [],
             extra_compile_args=FLAGS,
             py_limited_api=limited,
@@ -34,12 +35,12 @@ def setup_arguments() -> dict[str, Any]:
 
     images = extension(
         "_images",
-        "src",
+        SOURCES,
         include_dirs=[str(prefix / "include") for prefix in prefixes],
         library_dirs=[str(prefix / "lib") for prefix in prefixes],
         libraries=["jpeg", "m", "pthread"],
     )
     return {
-        "ext_modules": [images, extension("_loops", "loops", libraries=["m"])],
+        "ext_modules": [images, extension("_loops", LOOP_SOURCES, libraries=["m"])],
         "options": {"bdist_wheel": {"py_limited_api": "cp311"}} if limited else {},
     }
