@@ -1,15 +1,14 @@
 """Checksums in the form of S3's ETags: an MD5, or the MD5 of the parts' MD5s followed by their number."""
 
 import asyncio
-import functools
 import hashlib
 import os
 import re
 import time
 from collections.abc import Mapping, Sequence
-from importlib import import_module
 from typing import Any
 
+from mslaunch.extras import built_extension
 from mslaunch.storage.errors import Changed
 from mslaunch.storage.loop import in_order, in_thread
 
@@ -94,13 +93,8 @@ def read_exactly(descriptor: int, part: range, name: str) -> bytes:
     return data
 
 
-@functools.cache
 def native() -> Any:
-    """The C extension, where it could be built."""
-    try:
-        return import_module("mslaunch.storage._md5")
-    except ImportError:
-        return None
+    return built_extension("mslaunch.storage._md5")
 
 
 class PartHashes:

@@ -6,6 +6,7 @@ import warnings
 from importlib import import_module
 from typing import Any
 
+from mslaunch.extras import built_extension
 from mslaunch.pipeline.engine.cpus import usable_cpus
 from mslaunch.pipeline.errors import PipelineWarning
 
@@ -35,15 +36,7 @@ def may_vectorise() -> bool:
 
 def loops() -> Any:
     """The extension in loops/, or None where it is turned off or missing."""
-    return None if _allowed() is None else _load_loops()
-
-
-@functools.cache
-def _load_loops() -> Any:
-    try:
-        return import_module("mslaunch.pipeline.native._loops")
-    except ImportError:
-        return None
+    return None if _allowed() is None else built_extension("mslaunch.pipeline.native._loops")
 
 
 @functools.cache

@@ -212,9 +212,8 @@ def _mixed(by_dictionary: Cut, by_model: Cut, text: str) -> list[str]:
     for word in [*by_dictionary(text), ""]:
         if len(word) == 1:
             loose += word
-            continue
-        if loose:
+        else:
             words += by_model(loose) if len(loose) > 1 else loose
+            words.append(word)
             loose = ""
-        words.append(word)
     return words[:-1]

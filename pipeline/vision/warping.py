@@ -30,7 +30,7 @@ def _warp(image: np.ndarray, matrix: np.ndarray, size: tuple[int, int], interpol
     """`matrix` takes the image's (x, y) to the result's, and `size` is (width, height)."""
     function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
     image = np.ascontiguousarray(image)
-    # The CPU cannot prefetch along a slant. Touching the image in order first saves a third of the time in a pipeline.
+    # The CPU cannot prefetch along a slant. So bring the image into its cache first, by touching it in order.
     image.reshape(-1).view(np.uint8)[::_CACHE_LINE_BYTES].sum()
     return like(
         image, without_ipp(function, image, matrix, size, flags=OPENCV_FILTERS[interpolation], borderValue=fill)

@@ -1,5 +1,6 @@
 """Optional dependencies, loaded on first use."""
 
+import functools
 from importlib import import_module
 from typing import Any
 
@@ -15,3 +16,12 @@ def require(module: str, extra: str) -> Any:
             f"This needs the package {error.name!r}, which is not installed. "
             f"Install mslaunch with its {extra!r} extra: `pip install '.[{extra}]'` in its checkout."
         ) from error
+
+
+@functools.cache
+def built_extension(module: str) -> Any:
+    """One of our C extensions, or None where it could not be built."""
+    try:
+        return import_module(module)
+    except ImportError:
+        return None
