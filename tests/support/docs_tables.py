@@ -21,6 +21,6 @@ def assert_table_is_current(page, titles, rows):
     assert path.read_text("utf-8") == expected
 
 
-def assert_coverage_is_current(page, names_by_check):
+def assert_coverage_is_current(page, names_by_check, release="2.10"):
     rows = [(check, as_code(sorted(names))) for check, names in names_by_check.items()]
-    assert_table_is_current(page, ("Compared with MindSpore 2.10", "Names"), rows)
+    assert_table_is_current(page, (f"Compared with MindSpore {release}", "Names"), rows)
