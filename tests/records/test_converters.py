@@ -100,6 +100,29 @@ def test_a_converter_gives_mindspores_rows(tmp_path, ms, name):
         assert ours == theirs and ours
 
 
+@pytest.mark.slow
+def test_the_tfrecord_converter_gives_mindspores_rows(tmp_path, ms):
+    if not (python := os.environ.get("MSLAUNCH_TEST_TENSORFLOW_PYTHON")):
+        pytest.skip("needs MSLAUNCH_TEST_TENSORFLOW_PYTHON, a Python with MindSpore 2.10 and TensorFlow")
+    rows = [
+        {"a/name": [f"猫{n}".encode()], "image": [jpeg(8 + n)], "n": [-n], "x": [n / 3], "ns": [n, 7], "xs": [0.1, n]}
+        for n in range(5)
+    ]
+    (tmp_path / "a.tfrecord").write_bytes(tfrecord(example(**row) for row in rows))
+    features = {"a/name": ([], "string"), "image": ([], "string"), "n": ([], "int64"), "x": ([], "float32")}
+    features |= {"ns": ([2], "int64"), "xs": ([2], "float32"), "absent": ([], "int64", -1)}
+    declared = {name: Feature(*feature) for name, feature in features.items()}
+    mindrecord.TFRecordToMR("a.tfrecord", "ours", declared, ["image"]).transform()
+    script = f"""
+import tensorflow as tf, mindspore.mindrecord as m
+declared = {{name: tf.io.FixedLenFeature(f[0], tf.as_dtype(f[1]), *f[2:]) for name, f in {features!r}.items()}}
+m.TFRecordToMR("a.tfrecord", "theirs", declared, ["image"]).transform()
+"""
+    subprocess.run([python, "-c", script], check=True, timeout=120)
+    ours, theirs = (exact(ms.dataset.MindDataset(side, shuffle=False)) for side in ("ours", "theirs"))
+    assert ours == theirs and len(ours) == len(rows)
+
+
 def test_tutorial_images_written_ten_at_a_time():
     writer = mindrecord.FileWriter(file_name="test.mindrecord", shard_num=1)
     writer.add_schema(
