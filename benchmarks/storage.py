@@ -154,7 +154,8 @@ class Cases:
         }
         harness.compare(title, contenders, self.rounds, self.files, self.clear)
         boto3 = [*there, *SELF, "boto3_download", "small/", self.out, str(threads)]
-        harness.compare(title, {"boto3": boto3, "mslaunch": contenders["mslaunch"]}, 1, self.files, self.clear)
+        contenders = {"boto3": boto3, "mslaunch": contenders["mslaunch"]}
+        harness.compare(title, contenders, self.rounds, self.files, self.clear)
 
     def latency(self):
         from support.servers import fault_proxy
