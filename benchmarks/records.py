@@ -17,6 +17,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -63,14 +64,31 @@ def run_read(api: str, path: str) -> None:
     report(sum(1 for _ in range(2) for _ in rows), time.perf_counter() - began)
 
 
-def run_bucket(url: str, ranks: str, shuffle: str, extent: str) -> None:
-    """The clock starts before the pipeline is imported."""
-    began = time.perf_counter()
+def bucket_dataset(url: str, file_count: int, shuffle: str, ranks: int, rank: int = 0) -> Any:
     import mslaunch.pipeline as ds
 
     keys = (os.environ[f"AWS_{name}"] for name in ("ENDPOINT_URL", "ACCESS_KEY_ID", "SECRET_ACCESS_KEY"))
-    files = [f"{url}/{number}" for number in range(BUCKET_FILES if extent == "first" else 1)]
-    dataset = ds.OBSMindDataset(files, *keys, url, shuffle=ds.Shuffle(shuffle), num_shards=int(ranks), shard_id=0)
+    files = [f"{url}/{number}" for number in range(file_count)]
+    return ds.OBSMindDataset(files, *keys, url, shuffle=ds.Shuffle(shuffle), num_shards=ranks, shard_id=rank)
+
+
+def pauses(url: str, ranks: int, count: int) -> list[float]:
+    """From the last row of an epoch on any rank, until every rank has a row of the next. Ranks are threads."""
+
+    def ends_of_epochs(rank: int) -> list[list[float]]:
+        rows = bucket_dataset(url, 1, "global", ranks, rank).create_tuple_iterator(count + 1, output_numpy=True)
+        epochs = ([time.perf_counter() for _ in rows] for _ in range(count + 1))
+        return [[times[0], times[-1]] for times in epochs]
+
+    with ThreadPoolExecutor(ranks) as pool:
+        firsts, lasts = np.max(list(pool.map(ends_of_epochs, range(ranks))), axis=0).T
+    return list(firsts[1:] - lasts[:-1])
+
+
+def run_bucket(url: str, ranks: str, shuffle: str, extent: str) -> None:
+    """The clock starts before the pipeline is imported."""
+    began = time.perf_counter()
+    dataset = bucket_dataset(url, BUCKET_FILES if extent == "first" else 1, shuffle, int(ranks))
     rows = dataset.create_tuple_iterator(num_epochs=1, output_numpy=True)
     if extent == "first":
         next(rows)
@@ -134,6 +152,13 @@ def bucket(folder: Path, options: Any) -> None:
             times = [1 / run.rate for run in runs]
             spread, peak = f"{min(times):.2f}-{max(times):.2f}", max(run.peak_mb for run in runs)
             print(f"| {size // 1000} KB rows | {ranks} | {statistics.median(times):.2f} ({spread}) | {peak:.0f} |")
+
+    print("\n| Pause between epochs, 250 MB | Ranks | Seconds (range) |\n|---|---|---|")
+    for size in options.sizes:
+        for ranks in (1, RANKS):
+            times = pauses(f"{options.url}/{size}", ranks, options.rounds)
+            spread = f"{min(times):.2f}-{max(times):.2f}"
+            print(f"| {size // 1000} KB rows | {ranks} | {statistics.median(times):.2f} ({spread}) |", flush=True)
 
     print(f"\n| One rank of {RANKS}, cold, 250 MB | Shuffle | Transferred / needed | Requests |\n|---|---|---|---|")
     upstream = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
