@@ -15,7 +15,8 @@ from mslaunch.storage.spans import Version
 from mslaunch.storage.stores import Entry
 from mslaunch.storage.urls import as_prefix, path_for
 
-LANES = 64
+LANES = 64  # each may hold a socket and a file, and some systems allow a process only 256
+DOWNLOAD_LANES = 128  # a small download opens its file only when it has all its bytes
 MEMORY = 128 << 20
 MOST_FAILURES = 100
 TRIES_WHILE_CHANGING = 3
@@ -92,8 +93,9 @@ class FolderCopy:
 
     async def run(self, listed: Iterable[Entry] | None, list_now: bool, advance: Progress) -> Iterable[Entry] | None:
         """Returns the source's listing."""
+        lanes = DOWNLOAD_LANES if self._source.store and not self._destination.store else LANES
         pieces: asyncio.Queue[Iterable[Entry] | None] = asyncio.Queue()  # holds no more than the listing does
-        waiting: asyncio.Queue[Entry | None] = asyncio.Queue(4 * LANES)
+        waiting: asyncio.Queue[Entry | None] = asyncio.Queue(4 * lanes)
 
         def add(piece: Iterable[Entry]) -> None:
             self.total += sum(entry.size for entry in self._chosen(piece))
@@ -116,7 +118,7 @@ class FolderCopy:
             for entry in self._chosen(listed):  # only now is it known which folders are empty, and which names clash
                 if entry.key.endswith("/") or (list_now and entry.key + "/" in self._folders):
                     await waiting.put(entry)
-            for _ in range(LANES):
+            for _ in range(lanes):
                 await waiting.put(None)
 
         async def lane() -> None:
@@ -124,7 +126,7 @@ class FolderCopy:
                 await self._copy(entry, advance)
 
         try:
-            await loop.together([find(), hand_out(), *(lane() for _ in range(LANES))])
+            await loop.together([find(), hand_out(), *(lane() for _ in range(lanes))])
         except OSError as error:
             if error not in self.failures.values():
                 raise

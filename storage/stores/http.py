@@ -16,7 +16,7 @@ import pycurl
 from mslaunch.storage.loop import never_finalise
 from mslaunch.storage.settings import Endpoint
 
-CONNECTIONS = 64
+CONNECTIONS = 128
 CONNECT_SECONDS = 4
 BUFFER, STREAM_BUFFER = 256 << 10, 2 << 20  # how much one call takes from a socket
 TIMED_OUT = pycurl.E_OPERATION_TIMEDOUT

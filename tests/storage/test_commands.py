@@ -14,6 +14,7 @@ from support.trees import read_tree, write_tree
 
 MSLAUNCH = [sys.executable, "-c", "from mslaunch.launcher.cli.main import main; main()"]
 TREE = {"a/1": b"one", "b\x1b[2J": b"", "empty/": None}
+NO_RETRIES = {"MSLAUNCH_STORAGE_PATIENCE": "0"}
 
 
 def run(command, *arguments):
@@ -111,3 +112,13 @@ def test_pipes_and_broken_links_are_passed_over_with_a_warning(tmp_path, caplog)
         with pytest.raises(Refused, match="is a pipe"):
             storage.copy(*pair)
     assert (source / "pipe").is_fifo()
+
+
+def test_a_folder_goes_up_and_down_within_256_open_files(bucket, faults, tmp_path):
+    tree = {f"{number}": os.urandom(100) for number in range(300)}
+    write_tree(tmp_path / "up", tree)
+    faults("--latency", 1, "--latency-ms", 200)  # so that every lane is busy at once
+    limited = ["bash", "-c", 'ulimit -n 256 && exec "$@"', "-", *MSLAUNCH, "cp"]
+    for source, target in (tmp_path / "up", bucket.url("p")), (bucket.url("p"), tmp_path / "down"):
+        subprocess.run([*limited, source, target], check=True, timeout=60, env={**os.environ, **NO_RETRIES})
+    assert read_tree(tmp_path / "down") == tree
