@@ -23,7 +23,7 @@ from mslaunch.storage import reading
 CHUNK_SECONDS = 0.012  # long enough to pay for taking the GIL, which a training step may hold for 5 ms
 CHUNK_BYTES = 8 << 20
 MOST_CHUNK_ROWS = 4096
-FIRST_CHUNK_ROWS = 8
+FIRST_CHUNK_ROWS = 2  # rows may be slow, and one chunk keeps only one worker busy
 
 
 class Pace:
