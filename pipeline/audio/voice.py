@@ -40,6 +40,8 @@ class Vad(AudioTransform):
     hp_lifter_freq: Positive = 150.0
     lp_lifter_freq: Positive = 2000.0
 
+    _takes_turns = True
+
     def check(self) -> None:
         if self.noise_down_time > self.noise_up_time:
             raise self.refuse(f"noise_down_time must be at most noise_up_time, got {self.noise_down_time}")

@@ -1,6 +1,8 @@
 """Pure steps on a table, and their rewriting into fused kernels."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -32,6 +34,10 @@ class Step:
     @cached_property
     def name(self) -> str:
         return ", ".join(operation_name(operation) for operation, _ in self.operations) or "project"
+
+    @cached_property
+    def takes_turns(self) -> bool:
+        return any(is_builtin(operation) and operation._takes_turns for operation, _ in self.operations)
 
     def run(self, table: Table, keys: np.ndarray) -> Table:
         return self.arrange(table, self.compute([table[column] for column in self.inputs], keys))
@@ -105,6 +111,7 @@ class Program:
 
     def __init__(self, steps: Sequence[Step]) -> None:
         self.stages = [stage for step in _merged(steps) for stage in _fused(step)]
+        self._turn = threading.Lock()
 
     @cached_property
     def reads_files(self) -> bool:
@@ -119,7 +126,11 @@ class Program:
         self, table: Table, keys: np.ndarray, outs: Mapping[Fused, np.ndarray], finished: Callable[[str], None]
     ) -> Table:
         for stage in self.stages:
-            table = stage.run(table, keys, outs[stage]) if isinstance(stage, Fused) else stage.run(table, keys)
+            if isinstance(stage, Fused):
+                table = stage.run(table, keys, outs[stage])
+            else:
+                with self._turn if stage.takes_turns else nullcontext():
+                    table = stage.run(table, keys)
             finished(stage.name)
         return table
 

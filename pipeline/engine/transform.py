@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,10 @@ class Transform:
     `apply` takes one argument per input column and returns a value, or a tuple for several columns. It must not
     change its arguments, which may be read-only views of a source or a cache.
     """
+
+    # Made of many short calls that give up the GIL. Threads that run it at once spend more on handing that over
+    # than on the work, so they take turns by the chunk.
+    _takes_turns: ClassVar[bool] = False
 
     def apply(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError

@@ -38,6 +38,8 @@ class NormalizeForm(IntEnum):
 class TextTransform(Transform):
     """Its fields are checked against their annotations."""
 
+    _takes_turns = True
+
     def __post_init__(self) -> None:
         check_fields(self)
         self._check()

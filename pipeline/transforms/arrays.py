@@ -154,6 +154,8 @@ class Duplicate(Transform):
 class Unique(Transform):
     """Three columns: the distinct values in order of appearance, each value's index among them, and their counts."""
 
+    _takes_turns = True
+
     def apply(self, value: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         flat = value.ravel()
         _, groups, counts = np.unique(flat, return_inverse=True, return_counts=True)

@@ -356,3 +356,27 @@ def test_a_users_getitem_decides_what_an_index_past_its_length_means():
     data = ds.GeneratorDataset(Wrapping([7, 8]), ["n"], sampler=[0, 3, -1])
 
     assert (data.source_len, firsts(data)) == (2, [7, 8, 8])
+
+
+def most_at_once(base, *arguments, rows):
+    """How many threads were ever inside a slow subclass of a built-in transform together, and the rows that it gave."""
+    inside, counts = set(), []
+
+    class Slow(base):
+        def apply(self, value):
+            inside.add(threading.get_ident())
+            time.sleep(0.01)
+            counts.append(len(inside))
+            inside.remove(threading.get_ident())
+            return super().apply(value)
+
+    data = ds.NumpySlicesDataset({"x": rows}, shuffle=False).map(Slow(*arguments), num_parallel_workers=2)
+    results = [value.tolist() for (value,) in data.create_tuple_iterator(num_epochs=1, output_numpy=True)]
+    return max(counts), results
+
+
+def test_threads_take_turns_at_text_and_share_other_transforms(monkeypatch):
+    monkeypatch.setattr("mslaunch.pipeline.engine.tuning.usable_cpus", lambda: 2)
+    words = [[str(number), "a"] for number in range(40)]
+    assert most_at_once(ds.text.WhitespaceTokenizer, rows=np.array(list(map(" ".join, words)))) == (1, words)
+    assert most_at_once(ds.vision.Crop, (0, 0), 1, rows=np.ones((40, 2, 2), np.uint8)) == (2, [[[1]]] * 40)
