@@ -76,7 +76,8 @@ def pauses(url: str, ranks: int, count: int) -> list[float]:
     """From the last row of an epoch on any rank, until every rank has a row of the next. Ranks are threads."""
 
     def ends_of_epochs(rank: int) -> list[list[float]]:
-        rows = bucket_dataset(url, 1, "global", ranks, rank).create_tuple_iterator(count + 1, output_numpy=True)
+        dataset = bucket_dataset(url, 1, "partial", ranks, rank)
+        rows = dataset.create_tuple_iterator(num_epochs=count + 1, output_numpy=True)
         epochs = ([time.perf_counter() for _ in rows] for _ in range(count + 1))
         return [[times[0], times[-1]] for times in epochs]
 
@@ -153,7 +154,7 @@ def bucket(folder: Path, options: Any) -> None:
             spread, peak = f"{min(times):.2f}-{max(times):.2f}", max(run.peak_mb for run in runs)
             print(f"| {size // 1000} KB rows | {ranks} | {statistics.median(times):.2f} ({spread}) | {peak:.0f} |")
 
-    print("\n| Pause between epochs, 250 MB | Ranks | Seconds (range) |\n|---|---|---|")
+    print("\n| Pause between epochs, 250 MB, PARTIAL | Ranks | Seconds (range) |\n|---|---|---|")
     for size in options.sizes:
         for ranks in (1, RANKS):
             times = pauses(f"{options.url}/{size}", ranks, options.rounds)
