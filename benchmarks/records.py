@@ -17,8 +17,10 @@ import subprocess
 import sys
 import time
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib import import_module
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -72,17 +74,18 @@ def bucket_dataset(url: str, file_count: int, shuffle: str, ranks: int, rank: in
     return ds.OBSMindDataset(files, *keys, url, shuffle=ds.Shuffle(shuffle), num_shards=ranks, shard_id=rank)
 
 
+def ends_of_epochs(url: str, ranks: int, epochs: int, rank: int) -> list[list[float]]:
+    dataset = bucket_dataset(url, 1, "partial", ranks, rank)
+    rows = dataset.create_tuple_iterator(num_epochs=epochs, output_numpy=True)
+    arrivals = ([time.monotonic() for _ in rows] for _ in range(epochs))  # one clock for all processes
+    return [[times[0], times[-1]] for times in arrivals]
+
+
 def pauses(url: str, ranks: int, count: int) -> list[float]:
-    """From the last row of an epoch on any rank, until every rank has a row of the next. Ranks are threads."""
-
-    def ends_of_epochs(rank: int) -> list[list[float]]:
-        dataset = bucket_dataset(url, 1, "partial", ranks, rank)
-        rows = dataset.create_tuple_iterator(num_epochs=count + 1, output_numpy=True)
-        epochs = ([time.perf_counter() for _ in rows] for _ in range(count + 1))
-        return [[times[0], times[-1]] for times in epochs]
-
-    with ThreadPoolExecutor(ranks) as pool:
-        firsts, lasts = np.max(list(pool.map(ends_of_epochs, range(ranks))), axis=0).T
+    """From the last row of an epoch on any rank, until every rank has a row of the next."""
+    with ProcessPoolExecutor(ranks, get_context("spawn")) as pool:
+        ends = list(pool.map(partial(ends_of_epochs, url, ranks, count + 1), range(ranks)))
+    firsts, lasts = np.max(ends, axis=0).T
     return list(firsts[1:] - lasts[:-1])
 
 
