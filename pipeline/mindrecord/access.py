@@ -96,12 +96,22 @@ def fetch(pieces: Sequence[Piece]) -> list[bytes]:
     from mslaunch.storage.retry import retried
 
     cache, found = cached.usable_cache(), [b""] * len(pieces)
-    missing: dict[tuple[RemoteFile, range], list[int]] = {}
-    for at, (file, part, extent, _, page) in enumerate(pieces):
+    neighbours: dict[tuple[RemoteFile, range], list[int]] = {}
+    for at, piece in enumerate(pieces):
+        neighbours.setdefault((piece.file, piece.extent), []).append(at)
+
+    def share_out(places: list[int], data: bytes, start: int) -> None:
+        for at in places:
+            found[at] = data[pieces[at].part.start - start : pieces[at].part.stop - start]
+
+    missing = []
+    for places in neighbours.values():  # one read for them all, since each call gives up the GIL
+        file, _, extent, _, page = pieces[places[0]]
+        part = range(min(pieces[at].part.start for at in places), max(pieces[at].part.stop for at in places))
         if cache and (data := (page and file.cached(cache, page, part)) or file.cached(cache, extent, part)):
-            found[at] = data
+            share_out(places, data, part.start)
         else:
-            missing.setdefault((file, extent), []).append(at)
+            missing.append(places)
 
     async def fill(places: list[int]) -> None:
         file, _, extent, check, _ = pieces[places[0]]
@@ -114,9 +124,8 @@ def fetch(pieces: Sequence[Piece]) -> list[bytes]:
             return await download.fetch_range(file.store, file.key, file.version, extent)
 
         data = await cached.fetch_once(cache, file.entry(extent), len(extent), range(len(extent)), get)
-        for at in places:
-            found[at] = data[pieces[at].part.start - extent.start : pieces[at].part.stop - extent.start]
+        share_out(places, data, extent.start)
 
     if missing:
-        loop.run(loop.for_each(list(missing.values()), fill, min(LANES, len(missing))))
+        loop.run(loop.for_each(missing, fill, min(LANES, len(missing))))
     return found
