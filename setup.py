@@ -50,10 +50,9 @@ def layout() -> dict:
 def extensions() -> dict:
     images = runpy.run_path("pipeline/native/build.py")["setup_arguments"]()
     limited = not sysconfig.get_config_var("Py_GIL_DISABLED")
-    md5 = Extension(
-        "mslaunch.storage._md5", ["storage/_md5.c"], extra_compile_args=["-O3"], py_limited_api=limited, optional=True
-    )
-    return {**images, "ext_modules": [*images["ext_modules"], md5]}
+    options = {"extra_compile_args": ["-O3"], "py_limited_api": limited, "optional": True}
+    storage = [Extension(f"mslaunch.storage.{name}", [f"storage/{name}.c"], **options) for name in ("_md5", "_files")]
+    return {**images, "ext_modules": [*images["ext_modules"], *storage]}
 
 
 setup(

@@ -2,10 +2,11 @@
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
+from mslaunch.extras import built_extension
 from mslaunch.storage import activity, mount_table, stores
 from mslaunch.storage.errors import IsFolder, NotFound, StorageError
 from mslaunch.storage.spans import Span, Version
@@ -72,10 +73,18 @@ def _part(span: Span, size: int) -> range:
     return range(span.offset, stop)
 
 
-def _read_local(span: Span) -> bytes:
+def _read_whole(paths: list[str]) -> Iterator[bytes]:
+    """Python reads what the extension leaves, and so raises the errors."""
+    native = built_extension("mslaunch.storage._files")
+    for path, blob in zip(paths, native.read_whole(*paths) if native else [None] * len(paths), strict=True):
+        if blob is None:
+            with open(path, "rb", buffering=0) as file:
+                blob = file.readall()
+        yield blob
+
+
+def _read_part(span: Span) -> bytes:
     with open(span.url, "rb", buffering=0) as file:
-        if not span.offset and span.length is None:
-            return file.readall()
         part = _part(span, os.fstat(file.fileno()).st_size)
         data = os.pread(file.fileno(), len(part), part.start)
         while len(data) < len(part):  # one call reads 2 GB at most
@@ -87,12 +96,16 @@ def _read_local(span: Span) -> bytes:
 def _read_from_disk(spans: Sequence[Span]) -> tuple[list[bytes], list[tuple[int, "Wanted"]]]:
     """What is local or cached, and which spans remain."""
     blobs = [b""] * len(spans)
-    remote = []
+    whole_files, remote = [], []
     for index, span in enumerate(spans):
-        if span.url.startswith("/") or is_local(span.url):
-            blobs[index] = _read_local(span)
-        else:
+        if not (span.url.startswith("/") or is_local(span.url)):
             remote.append(index)
+        elif span.offset or span.length is not None:
+            blobs[index] = _read_part(span)
+        else:
+            whole_files.append(index)
+    for index, blob in zip(whole_files, _read_whole([spans[index].url for index in whole_files]), strict=True):
+        blobs[index] = blob
     if not remote:
         return blobs, []
     from mslaunch.storage import cached
