@@ -5,6 +5,7 @@ import math
 import struct
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from mslaunch.extras import require
@@ -22,23 +23,32 @@ COMPLEX = 0x800
 PLAIN_COUNTS = {CELL: 0, STRUCT: 2, OBJECT: 3, CHAR: 1, SPARSE: 3, **dict.fromkeys(range(6, 16), 1)}
 
 
+def _plain(elements: Iterator[tuple[int, memoryview]], count: int) -> list[memoryview]:
+    parts = [data for kind, data in islice(elements, count) if kind in PLAIN_TYPES]
+    if len(parts) < count:
+        raise ValueError("an array that lacks its header or its values")
+    return parts
+
+
 class _Checker:
     def __init__(self, order: str) -> None:
         self._order, self._parts = order, 0
+        self._read_tag = struct.Struct(f"{order}II").unpack_from
 
     def elements(self, data: memoryview, padded: bool = True) -> Iterator[tuple[int, memoryview]]:
-        at = 0
-        while at < len(data):
-            kind, size = struct.unpack_from(f"{self._order}II", data, at)
+        at, end = 0, len(data)
+        while at < end:
+            kind, size = self._read_tag(data, at)
             start = at + 8
             if kind >> 16:  # up to four bytes share the tag's place
                 kind, size, start = kind & 0xFFFF, kind >> 16, at + 4
                 if size > 4 or kind not in PLAIN_TYPES:
                     raise ValueError("a broken tag")
-            if start + size > len(data):
-                raise ValueError(f"a part of {size} bytes where {len(data) - start} remain")
-            yield kind, data[start : start + size]
-            at = start + size + (-(start + size) % 8 if padded else 0)
+            if (at := start + size) > end:
+                raise ValueError(f"a part of {size} bytes where {end - start} remain")
+            yield kind, data[start:at]
+            if padded:
+                at += -at % 8
 
     def _integers(self, data: memoryview) -> tuple[int, ...]:
         if not 4 <= len(data) <= 4 * MOST_DEPTH:
@@ -63,16 +73,11 @@ class _Checker:
         return found
 
     def _check_array(self, elements: Iterator[tuple[int, memoryview]], depth: int) -> None:
-        def plain() -> memoryview:
-            kind, data = next(elements, (0, memoryview(b"")))
-            if kind not in PLAIN_TYPES:
-                raise ValueError("an array that lacks its header or its values")
-            return data
-
-        (flags, _), size, _ = self._integers(plain()), math.prod(self._integers(plain())), plain()
+        header, shape, _ = _plain(elements, 3)
+        (flags, _), size = self._integers(header), math.prod(self._integers(shape))
         if (kind := flags & 0xFF) not in PLAIN_COUNTS or flags & COMPLEX:
             raise ValueError("complex numbers, a function or an opaque object")
-        parts = [plain() for _ in range(PLAIN_COUNTS[kind])]
+        parts = _plain(elements, PLAIN_COUNTS[kind])
         fields = len(parts[-1]) // self._integers(parts[-2])[0] if kind in (STRUCT, OBJECT) else int(kind == CELL)
         if kind <= CHAR:
             self.count(max(size, 1) * max(fields, 1) + (len(parts[0]) if kind == CHAR else 0))

@@ -17,7 +17,7 @@ import pytest
 
 import mslaunch.pipeline as ds
 from loaders.cases import ONE_FOR_EACH_LOADER, rows_of
-from loaders.miniatures import write
+from loaders.miniatures import mat, write
 
 CASES = {case.loader.removesuffix("Dataset"): case for case in ONE_FOR_EACH_LOADER}
 DETECTION = {"task": "Detection"}
@@ -223,6 +223,18 @@ def test_a_pickle_cannot_run_code(tmp_path):
 class HugeArray:
     def __reduce__(self):
         return np.ndarray, ((2**31,), "u1")
+
+
+@pytest.mark.parametrize(
+    ("row", "height", "said"), [(10**9, 4, "invalid entry"), (-1, 4, "invalid entry"), (0, 5, "(4, 1), (5, 1)")]
+)
+def test_a_boundary_outside_its_mask_is_refused(refusal, row, height, said):
+    sparse = pytest.importorskip("scipy.sparse")
+    masks = np.empty((2, 1), object)
+    masks[:, 0] = [sparse.csc_matrix(np.eye(rows, 1)) for rows in (4, height)]
+    masks[1, 0].indices[0] = row
+    name, data = mat("cls/2008_000001.mat", GTcls={"Boundaries": masks})
+    assert said in refusal("SB", name, lambda _: data)
 
 
 def mat_file(body):

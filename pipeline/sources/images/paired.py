@@ -107,7 +107,20 @@ def _boundaries(data: bytes) -> tuple[np.ndarray]:
     masks = load_mat(data)["GTcls"]["Boundaries"][0, 0].ravel()
     if not all(hasattr(mask, "toarray") for mask in masks) or sum(math.prod(m.shape) for m in masks) > MOST_MAT_BYTES:
         raise ValueError(f"masks that are not sparse, or of more than {MOST_MAT_BYTES} pixels")
-    return (np.array([mask.toarray() for mask in masks]),)
+    if len(shapes := {mask.shape for mask in masks}) != 1:
+        raise ValueError(f"masks of the shapes {sorted(shapes)}")
+    return (_dense(masks),)
+
+
+def _dense(masks: np.ndarray) -> np.ndarray:
+    """From compressed columns. `toarray` would write wherever the file's indices say, and in the wrong order."""
+    values = np.concatenate([mask.data for mask in masks])
+    dense = np.zeros((len(masks), *masks[0].shape), values.dtype)
+    counts = np.diff(np.array([mask.indptr for mask in masks], np.int64)).ravel()
+    layers, columns = np.divmod(np.arange(len(counts)).repeat(counts), dense.shape[2])
+    rows = np.concatenate([mask.indices for mask in masks])
+    dense.put(np.ravel_multi_index((layers, rows, columns), dense.shape), values)
+    return dense
 
 
 class SBDataset(Loader):
