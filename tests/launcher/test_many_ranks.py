@@ -104,6 +104,7 @@ def simulate(project, bucket, monkeypatch, nodes):
     return sum(stats["requests"].values()) / nodes, stats["faults"]["latency"], sum(lifetimes) / nodes
 
 
+@pytest.mark.timeout(600)  # starting 256 agents takes three minutes on two slow cores
 def test_requests_per_agent_stay_flat_up_to_256_and_the_dataset_is_listed_once(project, bucket, minio, monkeypatch):
     bucket.put("data/a", b"a")
     for nodes in (4, 256):
