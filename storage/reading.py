@@ -104,8 +104,8 @@ def _read_from_disk(spans: Sequence[Span]) -> tuple[list[bytes], list[tuple[int,
             blobs[index] = _read_part(span)
         else:
             whole_files.append(index)
-    for index, blob in zip(whole_files, _read_whole([spans[index].url for index in whole_files]), strict=True):
-        blobs[index] = blob
+    for index, data in zip(whole_files, _read_whole([spans[index].url for index in whole_files]), strict=True):
+        blobs[index] = data
     if not remote:
         return blobs, []
     from mslaunch.storage import cached
