@@ -95,8 +95,10 @@ def simulate(project, bucket, monkeypatch, nodes):
         )
         for thread in threads:
             thread.start()
+        deadline = time.monotonic() + 500
         for thread in threads:
-            thread.join(150)
+            thread.join(max(0, deadline - time.monotonic()))
+        assert len(lifetimes) == nodes, "some agents did not finish"
         with urllib.request.urlopen(f"{endpoint}/_faultproxy/stats") as reply:
             stats = json.load(reply)
         status = job.status()
