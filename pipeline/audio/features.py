@@ -9,11 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from mslaunch.pipeline.arguments import Count, Positive, Range, Whole
 from mslaunch.pipeline.audio.enums import BorderType
-from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, fit_length, pad_time, scipy
+from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, fit_length, pad_time
 from mslaunch.pipeline.native import extension
+from mslaunch.pipeline.vision.libraries import cv2
 
-# SciPy's names, in which "reflect" means something else.
-_BORDERS = {"constant": "constant", "edge": "nearest", "reflect": "mirror", "symmetric": "reflect"}
+_OPENCV_BORDERS = {"constant": 0, "edge": 1, "symmetric": 2, "reflect": 4}
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,8 @@ class ComputeDeltas(AudioTransform):
         reach = (self.win_length - 1) // 2
         offsets = np.arange(-reach, reach + 1)
         weights = offsets / (offsets @ offsets)
-        return scipy("ndimage").correlate1d(spectrogram, weights, mode=_BORDERS[self.pad_mode.value])
+        rows, border = spectrogram.reshape(-1, spectrogram.shape[-1]), _OPENCV_BORDERS[self.pad_mode.value]
+        return cv2.sepFilter2D(rows, -1, weights, np.ones(1), borderType=border).reshape(spectrogram.shape)
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class SlidingWindowCmn(AudioTransform):
         starts, ends = np.maximum(starts - np.maximum(ends - length, 0), 0), np.minimum(ends, length)
         if features.dtype == np.float32 and (loops := extension.loops()):
             packed, out = np.require(features, None, ["C", "A"]), np.empty(features.shape, np.float32)
-            loops.normalize_windows(packed, out.shape[-1], starts, ends, self.norm_vars, out, extension.may_vectorise())
+            loops.normalize_windows(packed, out.shape[-1], starts, ends, self.norm_vars, out)
             return out
         means = _window_means(features, starts, ends, 1)
         centred = features - means.astype(features.dtype, copy=False)

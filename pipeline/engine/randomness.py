@@ -5,11 +5,14 @@ gives the same numbers from Python, from NumPy for a whole chunk, and from C.
 """
 
 import itertools
-import secrets
+import os
+import random
+from collections.abc import Callable
 
 import numpy as np
 
 from mslaunch.pipeline.engine.settings import current_seed
+from mslaunch.pipeline.native import extension
 
 MASK = 2**64 - 1
 STEP = 0x9E3779B97F4A7C15
@@ -17,10 +20,13 @@ _SPREAD = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _UNIT = 2.0**-53
 
 
-def mix(value: int) -> int:
+def plain_mix(value: int) -> int:
     value = (value ^ value >> 30) * _SPREAD[0] & MASK
     value = (value ^ value >> 27) * _SPREAD[1] & MASK
     return value ^ value >> 31
+
+
+mix: Callable[[int], int] = extension.loops().mix if extension.loops() else plain_mix
 
 
 def mix_all(values: np.ndarray) -> np.ndarray:
@@ -56,7 +62,8 @@ class Draws:
 
     def random(self) -> float:
         """Uniform in [0, 1)."""
-        return (self.bits() >> 11) * _UNIT
+        self._state = state = self._state + STEP & MASK
+        return (mix(state) >> 11) * _UNIT
 
     def uniform(self, low: float, high: float) -> float:
         return low + (high - low) * self.random()
@@ -74,12 +81,14 @@ class Draws:
 
 
 _eager_calls = itertools.count()
+_unseeded = random.Random()
+os.register_at_fork(after_in_child=_unseeded.seed)
 
 
 def eager_draws() -> Draws:
     """Draws for a transform that is called directly: new on each call, and the same series after each `set_seed`."""
     seed = current_seed()
-    return Draws(secrets.randbits(64) if seed is None else derive(seed, next(_eager_calls)))
+    return Draws(_unseeded.getrandbits(64) if seed is None else derive(seed, next(_eager_calls)))
 
 
 def restart_eager_draws(start: int = 0) -> None:

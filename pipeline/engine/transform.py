@@ -1,5 +1,6 @@
 """What the engine asks of a built-in transform."""
 
+import itertools
 import random
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -9,6 +10,7 @@ import numpy as np
 from mslaunch.pipeline.engine.randomness import Draws, eager_draws
 
 NO_DRAWS = Draws(0)  # for transforms that draw nothing
+_BANDS = itertools.repeat("getbands")  # what only a PIL image has
 _T = TypeVar("_T", bound="Transform")
 
 
@@ -65,7 +67,7 @@ class Transform:
 
     def uses_pillow(self, values: tuple[Any, ...]) -> bool:
         """Whether MindSpore would run a direct call through Pillow."""
-        return any(hasattr(value, "getbands") for value in values)
+        return any(map(hasattr, values, _BANDS))
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:
         """Whether a direct call wraps even a single result in a tuple."""

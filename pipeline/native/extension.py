@@ -17,26 +17,24 @@ _CROP_AWARE, _VECTORISED = 1, 2  # as in src/options.h
 _OPTIONS = {"on": _CROP_AWARE | _VECTORISED, "stock": _VECTORISED, "portable": _CROP_AWARE, "off": None}
 
 
-def _allowed() -> int | None:
-    choice = os.environ.get(SETTING, "").strip().lower() or "on"
-    if choice not in _OPTIONS:
-        raise ValueError(f"{SETTING} must be one of {', '.join(_OPTIONS)}, got {choice!r}")
-    return _OPTIONS[choice]
+def _choice() -> str:
+    return os.environ.get(SETTING, "").strip().lower() or "on"
 
 
 def options() -> int | None:
     """What the image extension may use, or None where it is turned off or missing."""
-    allowed = _allowed()
-    return None if allowed is None or load() is None else allowed
+    if (choice := _choice()) not in _OPTIONS:
+        raise ValueError(f"{SETTING} must be one of {', '.join(_OPTIONS)}, got {choice!r}")
+    return None if choice == "off" or load() is None else _OPTIONS[choice]
 
 
-def may_vectorise() -> bool:
-    return bool((_allowed() or 0) & _VECTORISED)
-
-
+@functools.cache  # it is asked for each row
 def loops() -> Any:
-    """The extension in loops/, or None where it is turned off or missing."""
-    return None if _allowed() is None else built_extension("mslaunch.pipeline.native._loops")
+    """The extension in loops/, or None where it is turned off or missing. The setting is read once."""
+    if _choice() == "off" or (module := built_extension("mslaunch.pipeline.native._loops")) is None:
+        return None
+    module.allow_vectors(_choice() != "portable")
+    return module
 
 
 @functools.cache

@@ -6,24 +6,26 @@ The `jieba` package weighs unknown characters and added words otherwise, and so 
 import math
 import os
 import re
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
+from itertools import pairwise
 from operator import add
 from typing import Any
+
+import numpy as np
 
 from mslaunch.pipeline.checks import check_int, check_type
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.sources.formats import parse_lines
 from mslaunch.pipeline.sources.lines import bad_line, read_lines
+from mslaunch.pipeline.text.strings import one_string
 from mslaunch.pipeline.text.tokenizers import Tokenizer
 
 _NEVER = -3.14e100  # the model files' logarithm of 0
 _BREAK = re.compile(r"([ \t\n，。])")
-_ASCII = re.compile(r"[\x00-\x7f]")
 _RUN = re.compile(r"([A-Za-z][A-Za-z0-9]*|[0-9][0-9.]*|[\x00-\x7f])|([^\x00-\x7f]+)")
 _ENTRY = re.compile(r"\s*(\S+?)(?:\s+([0-9]+(?:\.[0-9]*)?)(?:\s+[^\s0-9]\S*)?|\s+[a-z]{1,4})?\s*")
 _OTHER_SEPARATOR = re.compile(r"[^0-9][,;，][0-9]")
@@ -65,17 +67,17 @@ class Dictionary:
             self.add(word, frequency)
 
     def add(self, word: str, frequency: float | None) -> None:
+        vars(self).pop("packed", None)
         self._weights[word] = math.log((frequency or self._median) / self._total)
         for length in range(2, len(word)):
             self._weights.setdefault(word[:length], -math.inf)
 
-    def cutter(self, recut: Cut | None) -> Cut:
-        """`recut` gets each run of characters that the dictionary leaves alone."""
-        if loops := extension.loops():
-            return partial(loops.cut_by_dictionary, self._weights, self._rarest, recut)
-        return partial(_mixed, self._likeliest, recut) if recut else self._likeliest
+    @cached_property
+    def packed(self) -> tuple[bytes, float]:
+        """For the native loop."""
+        return extension.loops().make_trie(self._weights), self._rarest
 
-    def _likeliest(self, text: str) -> list[str]:
+    def cut(self, text: str) -> list[str]:
         size, weight_of, rarest = len(text), self._weights.get, self._rarest
         scores, ends, score = [0.0] * (size + 1), list(range(1, size + 1)), 0.0
         for start in range(size - 1, -1, -1):
@@ -115,22 +117,19 @@ class MarkovModel:
             problem = f"an HMM model has 9 lines besides its comments, and this has {len(lines)}."
             raise bad_line(url, lines[:10][-1][0] if lines else 1, problem)
         self._start, *self._moves = numbers
-        self._packed = b"".join(struct.pack("4d", *row) for row in numbers)
         self._emitted = {key: [table.get(key, _NEVER) for table in tables] for key in set().union(*tables)}
 
-    def cutter(self) -> Cut:
-        loops = extension.loops()
-        likeliest = partial(loops.cut_by_model, self._packed, self._emitted) if loops else self._likeliest
+    @cached_property
+    def packed(self) -> tuple[bytes, bytes]:
+        """For the native loop."""
+        rows = extension.loops().make_trie({character: row for row, character in enumerate(self._emitted)})
+        return rows, np.array([self._start, *self._moves, *self._emitted.values()]).tobytes()
 
-        def cut(text: str) -> list[str]:
-            if not _ASCII.search(text):
-                return likeliest(text)
-            words: list[str] = []
-            for plain, run in _RUN.findall(text):
-                words += likeliest(run) if run else [plain]
-            return words
-
-        return cut
+    def cut(self, text: str) -> list[str]:
+        words: list[str] = []
+        for plain, run in _RUN.findall(text):
+            words += self._likeliest(run) if run else [plain]
+        return words
 
     def _likeliest(self, text: str) -> list[str]:
         """Viterbi's search. Each state has a score, and the ends of the words so far as a chain of (end, earlier)."""
@@ -195,15 +194,37 @@ class JiebaTokenizer(Tokenizer):
         for word, frequency in list(parse_lines(url, read_lines(url), expected, _entry)):
             self._dictionary.add(word, frequency)
 
+    def _word_lengths(self, utf32: bytes) -> np.ndarray:
+        dictionary = (b"", 0) if self.mode == JiebaMode.HMM else self._dictionary.packed
+        model = (b"", b"") if self.mode == JiebaMode.MP else self._model.packed
+        return np.frombuffer(extension.loops().cut_words(utf32, dictionary, model), np.int64)
+
+    def apply(self, array: np.ndarray) -> Any:
+        if self.with_offsets or not extension.loops() or not (utf32 := _as_utf32(one_string(array))):
+            return super().apply(array)
+        lengths = self._word_lengths(utf32)  # making a `str` of each word would take longer than cutting
+        words = np.zeros((len(lengths), width := lengths.max()), np.uint32)
+        words[np.arange(width) < lengths[:, None]] = np.frombuffer(utf32, np.uint32)
+        return words.view(f"U{width}")[:, 0]
+
     def split(self, text: str) -> list[str]:
-        if self.mode == JiebaMode.HMM:
-            cut = self._model.cutter()
-        else:
-            cut = self._dictionary.cutter(self._model.cutter() if self.mode == JiebaMode.MIX else None)
+        if extension.loops():
+            bounds = [0, *self._word_lengths(_as_utf32(text)).cumsum().tolist()]
+            return [text[start:end] for start, end in pairwise(bounds)]
+        cuts: list[Cut] = [
+            partial(_mixed, self._dictionary.cut, self._model.cut),
+            self._dictionary.cut,
+            self._model.cut,
+        ]
+        cut = cuts[self.mode]
         words: list[str] = []
         for part in _BREAK.split(text):
             words += cut(part) if len(part) > 1 else part
         return words
+
+
+def _as_utf32(text: str) -> bytes:
+    return text.encode("utf-32", "surrogatepass")[4:]  # in this machine's byte order, less the mark of it
 
 
 def _mixed(by_dictionary: Cut, by_model: Cut, text: str) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_int, check_type
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.native.copying import copy_of
 from mslaunch.pipeline.vision.arguments import Color, Size, check_length, int_pair, margins, rgb
 from mslaunch.pipeline.vision.boxes import Box
 from mslaunch.pipeline.vision.enums import Border, SliceMode
@@ -42,7 +43,7 @@ def check_inside(name: str, image: Picture, box: Box) -> None:
 
 
 def crop(image: Picture, box: Box) -> Picture:
-    return cut(image, box) if is_pil(image) else cut(image, box).copy()
+    return cut(image, box) if is_pil(image) else copy_of(cut(image, box))
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,12 @@ class RandomCrop(RandomImageTransform):
         return draws.integer(0, height - self._size[0]), draws.integer(0, width - self._size[1])
 
     def apply(self, image: Picture, corner: tuple[int, int]) -> Picture:
-        for sides in self._borders(*size_of(image)):
+        height, width = size_of(image)
+        borders = self._borders(height, width)
+        top, left = corner[0] - sum(sides[1] for sides in borders), corner[1] - sum(sides[0] for sides in borders)
+        if not is_pil(image) and 0 <= top <= height - self._size[0] and 0 <= left <= width - self._size[1]:
+            return crop(image, (top, left, self._size[0], self._size[1]))  # none of the padding would show
+        for sides in borders:
             image = pad(image, sides, self._fill, self.padding_mode)
         return crop(image, corner + self._size)
 

@@ -22,7 +22,7 @@ def resize_cubic(image: np.ndarray, height: int, width: int) -> np.ndarray | Non
 
 def _resize_down(loops: Any, image: np.ndarray, height: int) -> np.ndarray:
     out = np.empty((height, *image.shape[1:]), np.uint8)
-    loops.blend_rows(image, image[0].size, *_weights(len(image), height), out, extension.may_vectorise())
+    loops.blend_rows(image, image[0].size, *_weights(len(image), height), out)
     return out
 
 

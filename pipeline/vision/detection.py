@@ -8,6 +8,7 @@ import numpy as np
 from mslaunch.pipeline.checks import check_callable
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform, Transform, call, is_pure
+from mslaunch.pipeline.native.copying import copy_into, copy_of
 from mslaunch.pipeline.vision.arguments import check_probability
 from mslaunch.pipeline.vision.boxes import Box
 from mslaunch.pipeline.vision.cropping import RandomCrop, cut
@@ -139,12 +140,11 @@ class BoundingBoxAugment(Transform):
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
         image, boxes = _image_and_boxes("BoundingBoxAugment", values)
-        image = image.copy()
+        image = copy_of(image)
         for x, y, width, height in boxes[:, :4].astype(int).tolist():
             region = cut(image, (y, x, height, width))
             if draws.random() < self.ratio and region.size:
-                changed = np.asarray(call(self.transform, (region.copy(),), draws)[0])
-                region[...] = (
-                    changed if changed.shape == region.shape else resize(changed, region.shape[:2], Inter.LINEAR)
-                )
+                changed = np.asarray(call(self.transform, (copy_of(region),), draws)[0])
+                fits = changed.shape == region.shape
+                copy_into(region, changed if fits else resize(changed, region.shape[:2], Inter.LINEAR))
         return image, boxes

@@ -9,6 +9,7 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_choice, check_int, check_number, check_type
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.native.copying import copy_of
 from mslaunch.pipeline.vision.arguments import Interval, check_length, check_probability
 from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, fixed_box
 from mslaunch.pipeline.vision.cropping import check_inside, cut
@@ -46,7 +47,7 @@ class Erase(ImageTransform):
         check_inside("Erase", image, (self.top, self.left, 1, 1))
         if len(self._paint) == 3:
             check_channels("Erase with three values", image, 3)
-        erased = image.copy()
+        erased = copy_of(image)
         box = cut(erased, self._box)
         box[0] = self._paint if image.dtype.kind == "f" else self._paint.round()
         box[1:] = box[0].copy()  # far quicker than spreading a pixel over the whole box
@@ -80,7 +81,7 @@ class CutOut(RandomImageTransform):
         return slice(max(start, 0), start + self.length)
 
     def apply(self, image: np.ndarray, squares: list[tuple[slice, ...]]) -> np.ndarray:
-        erased = image.copy()
+        erased = copy_of(image)
         for square in squares:
             erased[square if self.is_hwc else (..., *square)] = 0
         return erased
@@ -105,7 +106,7 @@ class RandomErasing(RandomImageTransform):
             check_choice("RandomErasing: value", self.value, ["random"])
         else:
             paint = _paint("RandomErasing: value", self.value)
-            self._keep(_paint=paint[0] if len(paint) == 1 else paint[:, None, None])
+            self._keep(_paint=paint.item() if len(paint) == 1 else paint[:, None, None])
 
     def draw(self, draws: Draws, image: np.ndarray) -> tuple[Box, np.ndarray] | None:
         if image.ndim != 3 or image.shape[2] <= 4 < image.shape[0]:
@@ -128,6 +129,6 @@ class RandomErasing(RandomImageTransform):
         if drawn is None:
             return image
         (top, left, height, width), paint = drawn
-        erased = image.copy()
+        erased = image.copy()  # the transform before has just made it, so it is still in the CPU's cache
         erased[:, top : top + height, left : left + width] = paint
         return erased

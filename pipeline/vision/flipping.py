@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from mslaunch.pipeline.native.copying import copy_of
 from mslaunch.pipeline.vision.images import ImageTransform, Picture, Sometimes, Takes, is_pil, like, suits_opencv
 from mslaunch.pipeline.vision.libraries import Image, cv2
 
@@ -13,7 +14,7 @@ def flip_horizontally(image: Picture) -> Picture:
 
 
 def flip_vertically(image: Picture) -> Picture:
-    return image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if is_pil(image) else image[::-1].copy()
+    return image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if is_pil(image) else copy_of(image[::-1])
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,15 @@ class ImageTransform(Transform):
     takes: ClassVar[Takes] = Takes.ARRAY
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        if self._is_usual(values):
+            return as_tuple(self.apply(values[0]))
         return as_tuple(self._apply_to_frames(self._only_image(values)))
+
+    def _is_usual(self, values: tuple[Any, ...]) -> bool:
+        """Whether this is one image that `apply` takes as it is. The checks cost a cheap transform dearly."""
+        if len(values) != 1 or type(image := values[0]) is not np.ndarray or self.takes is _PIL:
+            return False
+        return image.ndim == 3 and image.size > 0 and image.dtype.kind in "biuf"
 
     def _keep(self, **checked: Any) -> None:
         """Store arguments in their checked form, beside the frozen fields that hold them as they were given."""
@@ -130,6 +138,8 @@ class RandomImageTransform(ImageTransform, RandomTransform):
     takes_many: ClassVar[bool] = False
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        if self._is_usual(values):
+            return (self.apply(values[0], self.draw(draws, values[0])),)
         if len(values) < 2 or not self.takes_many:
             image = self._only_image(values)
             if not isinstance(image, np.ndarray):

@@ -8,6 +8,7 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_choice, check_number, check_positive, check_type
 from mslaunch.pipeline.engine.transform import Transform
+from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.images import ImageTransform, Picture, is_image_stack
 from mslaunch.pipeline.vision.libraries import cv2
 
@@ -39,6 +40,16 @@ class Normalize(ImageTransform):
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray | None:
         return self._normalize(stack, stack.shape[1:]) if is_image_stack(stack) else None
 
+    def _in_one_pass(self, pixels: np.ndarray, padded: bool) -> np.ndarray | None:
+        """None for what the native loop does not take."""
+        suits = self.is_hwc and len(self.mean) == pixels.shape[-1] == 3 and pixels.dtype in (np.uint8, np.float32)
+        if not suits or (loops := extension.loops()) is None:
+            return None
+        out = np.empty((*pixels.shape[:-1], 3 + padded), np.float32)
+        packed = pixels if pixels.flags.c_contiguous and pixels.flags.aligned else pixels.copy()
+        loops.normalize_pixels(packed, self._moments.tolist(), padded, out)
+        return out
+
     def _normalize(self, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         channels = 1 if len(shape) == 2 else shape[-1 if self.is_hwc else 0]
         if len(self.mean) not in (1, channels):
@@ -46,6 +57,8 @@ class Normalize(ImageTransform):
                 f"{type(self).__name__} has {len(self.mean)} means for an image of shape {shape}. It reads images as "
                 + ("(H, W, C): after ToTensor or HWC2CHW, pass is_hwc=False." if self.is_hwc else "(C, H, W).")
             )
+        if (normal := self._in_one_pass(pixels, padded=False)) is not None:
+            return normal
         rows = pixels.astype(np.float32, order="C", copy=False)
         is_copy = rows is not pixels
         if len(self.mean) == 1:
@@ -101,11 +114,9 @@ class NormalizePad(ImageTransform):
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         axis = 2 if self.is_hwc else 0
-        normal = self._normalize.apply(np.expand_dims(image, axis) if image.ndim == 2 else image)
-        if self.is_hwc and normal.shape[2] == 3:
-            padded = cv2.cvtColor(normal, cv2.COLOR_RGB2RGBA)
-            padded[..., 3] = 0
-        else:
+        image = np.expand_dims(image, axis) if image.ndim == 2 else image
+        if (padded := self._normalize._in_one_pass(image, padded=True)) is None:
+            normal = self._normalize.apply(image)
             padded = np.concatenate([normal, np.zeros_like(normal.take([0], axis))], axis)
         return padded.astype(self.dtype, copy=False)
 

@@ -1,6 +1,7 @@
 """Transforms that map each value through a curve."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -9,6 +10,7 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_int, check_number, check_type
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.native.copying import inverted
 from mslaunch.pipeline.vision.arguments import Interval, check_factor, interval
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -20,6 +22,7 @@ from mslaunch.pipeline.vision.images import (
     is_pil,
     like,
 )
+from mslaunch.pipeline.vision.levels import count_levels, look_up_levels
 from mslaunch.pipeline.vision.libraries import ImageOps, cv2
 
 _LEVELS = np.arange(256, dtype=np.uint8)
@@ -30,14 +33,25 @@ def _look_up(image: np.ndarray, table: np.ndarray) -> np.ndarray:
 
 
 def invert(image: Picture) -> Picture:
-    return ImageOps.invert(image) if is_pil(image) else 255 - image
+    return ImageOps.invert(image) if is_pil(image) else inverted(image)
 
 
 def equalize(image: Picture) -> Picture:
     if is_pil(image):
         return ImageOps.equalize(image)
     check_uint8("Equalizing", image)
-    return like(image, cv2.merge([cv2.equalizeHist(plane) for plane in cv2.split(image)]))
+    return look_up_levels(image, list(map(_flatten, count_levels(image))))
+
+
+def _flatten(counts: np.ndarray) -> np.ndarray:
+    """The darkest level stays black, and the others are spread by their ranks, in float32 as OpenCV does."""
+    running = counts.cumsum()
+    running -= counts[counts.nonzero()[0][0]]
+    if not running[-1]:
+        return _LEVELS
+    return np.rint(np.maximum(running, 0).astype(np.float32) * (np.float32(255) / np.float32(running[-1]))).astype(
+        np.uint8
+    )
 
 
 def posterize(image: np.ndarray, bits: int) -> np.ndarray:
@@ -58,19 +72,15 @@ def auto_contrast(image: Picture, cutoff: float = 0, ignore: Sequence[int] = ())
     if is_pil(image):
         return ImageOps.autocontrast(image, cutoff, ignore)
     check_uint8("Stretching contrast", image)
-    planes = [cv2.LUT(plane, _stretch(plane, cutoff, ignore)) for plane in cv2.split(image)]
-    return like(image, cv2.merge(planes))
+    return look_up_levels(image, [_stretch(counts, cutoff, ignore) for counts in count_levels(image)])
 
 
-def _stretch(plane: np.ndarray, cutoff: float, ignore: Sequence[int]) -> np.ndarray:
-    if cutoff or ignore:
-        counts = cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel().astype(np.int64)
-        counts[list(ignore)] = 0
-        running = counts.cumsum()
-        dropped = int(cutoff) * running[-1] // 100  # MindSpore cuts whole percents from an array
-        low, high = running.searchsorted([dropped + 1, running[-1] - dropped]).tolist()
-    else:
-        low, high = cv2.minMaxLoc(plane)[:2]
+def _stretch(counts: np.ndarray, cutoff: float, ignore: Sequence[int]) -> np.ndarray:
+    for level in ignore:
+        counts[level] = 0
+    running = counts.cumsum().tolist()
+    dropped = int(cutoff) * running[-1] // 100  # MindSpore cuts whole percents from an array
+    low, high = bisect_left(running, dropped + 1), bisect_left(running, running[-1] - dropped)
     if high <= low:
         return _LEVELS
     scale = np.float32(255 / (high - low))

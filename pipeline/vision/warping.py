@@ -1,5 +1,6 @@
 """Rotation, affine and perspective warps of an array or a PIL image."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.images import Picture, is_pil, like
 from mslaunch.pipeline.vision.libraries import Image, cv2, without_ipp
@@ -18,6 +20,7 @@ Fill = tuple[int, int, int]
 
 _PILLOW_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 2, Inter.CUBIC: 3, Inter.AREA: 2}
 _CACHE_LINE_BYTES = 64
+_FARTHEST_PIXEL = 26_000  # within the 16 bits of OpenCV's positions, and the 2 GiB of the native loop's offsets
 
 
 def check_warp_filter(name: str, interpolation: Any) -> None:
@@ -26,10 +29,37 @@ def check_warp_filter(name: str, interpolation: Any) -> None:
         raise ValueError(f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: Inter.{interpolation.name} only resizes")
 
 
+def _pick_nearest(image: np.ndarray, matrix: np.ndarray, size: tuple[int, int], fill: Fill) -> np.ndarray | None:
+    """By the native loop. None for what is left to OpenCV."""
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        return None
+    back = cv2.invertAffineTransform(matrix.astype(np.float64)).tolist()
+    reaches = [abs(across) * size[0] + abs(down) * size[1] + abs(start) for across, down, start in back]
+    if not all(0 < pixels < _FARTHEST_PIXEL for pixels in (*size, *image.shape, *reaches)):
+        return None
+    out = np.empty((size[1], size[0], 3), np.uint8)
+    extension.loops().pick_pixels(image, image.shape[1], back, fill, out, size[0])
+    return out
+
+
+@functools.cache
+def _loop_rounds_as_opencv() -> bool:
+    """OpenCV 5 rounds otherwise, and an image must stay on the same pixels as its mask, which OpenCV warps."""
+    image = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
+    matrix, size = cv2.getRotationMatrix2D((149.5, 99.5), 17, 1.1), (300, 200)
+    theirs = without_ipp(cv2.warpAffine, image, matrix, size, flags=cv2.INTER_NEAREST)
+    ours = _pick_nearest(image, matrix, size, (0, 0, 0))
+    return ours is not None and np.array_equal(ours, theirs)
+
+
 def _warp(image: np.ndarray, matrix: np.ndarray, size: tuple[int, int], interpolation: Inter, fill: Fill) -> np.ndarray:
     """`matrix` takes the image's (x, y) to the result's, and `size` is (width, height)."""
     function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
     image = np.ascontiguousarray(image)
+    if len(matrix) == 2 and interpolation == Inter.NEAREST and extension.loops() and _loop_rounds_as_opencv():
+        picked = _pick_nearest(image, matrix, size, fill)
+        if picked is not None:
+            return picked
     # The CPU cannot prefetch along a slant. So bring the image into its cache first, by touching it in order.
     image.reshape(-1).view(np.uint8)[::_CACHE_LINE_BYTES].sum()
     return like(
@@ -58,10 +88,11 @@ def affine(
     if is_pil(image):
         # For PIL images MindSpore shears by leaning each axis, about a centre that is half a pixel further on.
         across, down = turn + shear_x, turn + shear_y
-        inverse = np.array([[math.cos(across), math.sin(across)], [-math.sin(down), math.cos(down)]])
-        inverse /= scale * math.cos(shear_x - shear_y)
-        centre = np.add(image.size, 1) / 2
-        matrix = np.column_stack([inverse, centre - inverse @ (centre + shift)]).ravel().tolist()
+        area = scale * math.cos(shear_x - shear_y)
+        a, b, c, d = math.cos(across) / area, math.sin(across) / area, -math.sin(down) / area, math.cos(down) / area
+        x, y = (image.width + 1) / 2, (image.height + 1) / 2
+        to_x, to_y = x + shift[0], y + shift[1]
+        matrix = a, b, x - (a * to_x + b * to_y), c, d, y - (c * to_x + d * to_y)
         return image.transform(
             image.size, Image.Transform.AFFINE, matrix, _PILLOW_FILTERS[resample], fillcolor=pillow_fill(image, fill)
         )

@@ -1,3 +1,4 @@
+import functools
 from importlib.util import find_spec
 
 import numpy as np
@@ -21,6 +22,7 @@ def either_path(request, monkeypatch):
     if request.param == "on":
         request.getfixturevalue("built")
     monkeypatch.setenv(extension.SETTING, request.param)
+    monkeypatch.setattr(extension, "loops", functools.cache(extension.loops.__wrapped__))
 
 
 @pytest.fixture(scope="session")

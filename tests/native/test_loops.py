@@ -1,14 +1,18 @@
 """Each native loop gives what its plain twin gives, bit for bit."""
 
+import functools
 import pickle
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from mslaunch.pipeline import audio, text, vision
+from mslaunch.pipeline import audio, config, text, vision
+from mslaunch.pipeline.engine import randomness
 from mslaunch.pipeline.native import extension
+from mslaunch.pipeline.vision import warping
 from support.text_cases import DICTIONARY, HMM
 
 pytest.importorskip("mslaunch.pipeline.native._loops", reason="needs a C compiler at install time")
@@ -16,12 +20,27 @@ pytest.importorskip("mslaunch.pipeline.native._loops", reason="needs a C compile
 SIZES = st.tuples(st.integers(1, 400), st.integers(1, 400))
 
 
+LAYOUTS = st.sampled_from([np.s_[:], np.s_[::-1], np.s_[::2], np.s_[:, ::-1], np.s_[:, 1:], np.s_[..., ::-1]])
+COLORS = st.tuples(*[st.integers(0, 255)] * 3)
+
+
+@st.composite
+def images(draw, types=(np.uint8,), channels=(3,)):
+    """With any range of levels, down to one, and with gaps or backwards in memory."""
+    height, width = draw(st.sampled_from([(1, 1), (2, 67), (131, 1), (37, 255), (90, 300), (200, 128)]))
+    low, high = sorted(draw(COLORS)[:2])
+    levels = np.random.default_rng(height).uniform(low, high + 1, (height, width + 1, draw(st.sampled_from(channels))))
+    return levels.astype(draw(st.sampled_from(types)))[draw(LAYOUTS)]
+
+
 def assert_every_setting_agrees(transform, value):
     results = []
-    for setting in "off", "on", "portable":
+    for setting in "off", "portable", "on":
         with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
             patch.setenv(extension.SETTING, setting)
+            patch.setattr(extension, "loops", functools.cache(extension.loops.__wrapped__))
             assert (extension.loops() is None) == (setting == "off")
+            config.set_seed(1)
             results.append(transform(value))
     for result in results[1:]:
         np.testing.assert_array_equal(result, results[0], strict=True)
@@ -34,6 +53,61 @@ def test_a_cubic_resize_has_pillows_pixels(before, after, step, mirrored):
     """A step of 255 gives black and white, whose edges overshoot."""
     image = np.random.default_rng(before).integers(0, 255 // step + 1, (*before, 3), np.uint8) * np.uint8(step)
     assert_every_setting_agrees(vision.Resize(after, vision.Inter.PILCUBIC), image[:, ::-1] if mirrored else image)
+
+
+@given(st.integers(0, 2**64 - 1))
+@example(2**64 - 1)
+def test_random_bits_are_mixed_alike(number):
+    assert extension.loops().mix(number) == randomness.plain_mix(number)
+
+
+@given(images((np.uint8, np.int16, np.float32, np.float64, bool), (1, 3, 4)))
+def test_images_are_copied_alike(image):
+    part = vision.Crop((len(image) // 4, 0), (len(image) // 2 + 1, (image.shape[1] + 1) // 2))
+    for transform in part, vision.VerticalFlip(), vision.Invert(), vision.CutOut(1):
+        assert_every_setting_agrees(transform, image)
+
+
+@given(images(), st.sampled_from([vision.Invert(), vision.HorizontalFlip(), vision.ToType(np.int8), np.negative]))
+def test_boxes_are_pasted_alike(image, change):
+    height, width = image.shape[:2]
+    boxes = np.array([[0, 0, width, height], [width // 3, height // 3, width // 2, height // 2]])
+    assert_every_setting_agrees(lambda image: vision.BoundingBoxAugment(change, 1)(image, boxes)[0], image)
+
+
+@settings(max_examples=150)
+@given(
+    images(),
+    st.one_of(
+        st.builds(vision.Rotate, st.floats(-360, 360) | st.sampled_from([0, 45, 90, 180]), expand=st.booleans()),
+        st.builds(vision.Rotate, st.just(30), center=st.tuples(*[st.integers(-(10**5), 10**5)] * 2), fill_value=COLORS),
+        st.builds(
+            vision.Affine,
+            st.floats(-180, 180),
+            st.tuples(*[st.floats(-1, 1)] * 2),
+            st.floats(1e-3, 100),
+            st.floats(-80, 80),
+            fill_value=COLORS,
+        ),
+    ),
+)
+def test_nearest_warps_have_opencvs_pixels(image, warp):
+    assert_every_setting_agrees(warp, image)
+    assert warping._loop_rounds_as_opencv() or not cv2.__version__.startswith("4.11.")
+
+
+@given(images(), st.floats(0, 49), st.lists(st.integers(0, 255), max_size=3))
+def test_levels_are_counted_and_looked_up_alike(image, cutoff, ignore):
+    assert_every_setting_agrees(vision.AutoContrast(cutoff, ignore), image)
+    assert_every_setting_agrees(vision.Equalize(), image)
+    np.testing.assert_array_equal(vision.Equalize()(image), cv2.merge(list(map(cv2.equalizeHist, cv2.split(image)))))
+
+
+@given(images((np.uint8, np.float32)), COLORS, st.tuples(*[st.floats(1e-3, 255)] * 3))
+def test_pixels_are_normalised_alike(image, mean, std):
+    for transform in vision.Normalize(mean, std), vision.NormalizePad(mean, std):
+        assert_every_setting_agrees(transform, image)
+    assert_every_setting_agrees(vision.Normalize(mean, std).apply_to_stack, np.stack([image, image[::-1]]))
 
 
 @settings(max_examples=300)
@@ -49,17 +123,20 @@ def test_windows_are_normalised_alike(transform, shape, spread, odd_value):
     assert_every_setting_agrees(transform, features)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(
-    st.text("北京欢迎你吃😀，a1. ", max_size=40),
+    st.text("北京欢迎你吃😀，。aZ@[19. \t\n", max_size=40),
+    st.sampled_from([1, 50]),
     st.sampled_from(text.JiebaMode),
     st.dictionaries(st.text("北京欢迎你😀a", min_size=1, max_size=4), st.integers(0, 9), max_size=8),
 )
-def test_chinese_is_cut_alike_also_after_pickling(tmp_path_factory, line, mode, words):
+def test_chinese_is_cut_alike_also_after_pickling(tmp_path_factory, line, repeats, mode, words):
     model, dictionary = (tmp_path_factory.getbasetemp() / name for name in ("hmm.txt", "dictionary.txt"))
     model.write_text(HMM, "utf-8")
     dictionary.write_text(DICTIONARY, "utf-8")
     tokenizer = text.JiebaTokenizer(model, dictionary, mode)
-    tokenizer.add_dict(words)
     assert "".join(tokenizer(line)) == line
-    assert_every_setting_agrees(pickle.loads(pickle.dumps(tokenizer)), line)
+    tokenizer.add_dict(words)  # after a first use
+    assert "".join(tokenizer(line)) == line
+    assert_every_setting_agrees(pickle.loads(pickle.dumps(tokenizer)), line * repeats)
+    assert_every_setting_agrees(lambda line: np.array(tokenizer.split(line), str), line)

@@ -8,17 +8,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An INLINED body is compiled again inside an AVX2 function, which is called if `has_avx2()`. */
+/* An INLINED body is compiled again inside an AVX2 function, which is called if `use_avx2()`. */
 #define INLINED static inline __attribute__((always_inline))
 #ifdef __x86_64__
 #define AVX2 static __attribute__((target("avx2")))
-#define has_avx2() __builtin_cpu_supports("avx2")
+#define use_avx2() (vectors_allowed && __builtin_cpu_supports("avx2"))
 #else
 #define AVX2 static
-#define has_avx2() false
+#define use_avx2() false
 #endif
 
+extern bool vectors_allowed;
+
+enum { CACHE_LINE = 64, AHEAD = 2048 };
+
+/* Any address will do: nothing is read from it. */
+INLINED void fetch(const void *at, Py_ssize_t ahead) { __builtin_prefetch((const void *)((uintptr_t)at + ahead)); }
+
+PyObject *copy_rows(PyObject *module, PyObject *args);
+PyObject *pick_pixels(PyObject *module, PyObject *args);
+PyObject *normalize_pixels(PyObject *module, PyObject *args);
+PyObject *count_levels(PyObject *module, PyObject *args);
+PyObject *look_up_levels(PyObject *module, PyObject *args);
 PyObject *blend_rows(PyObject *module, PyObject *args);
 PyObject *normalize_windows(PyObject *module, PyObject *args);
-PyObject *cut_by_dictionary(PyObject *module, PyObject *args);
-PyObject *cut_by_model(PyObject *module, PyObject *args);
+PyObject *make_trie(PyObject *module, PyObject *args);
+PyObject *cut_words(PyObject *module, PyObject *args);

@@ -1,11 +1,32 @@
 #include "loops.h"
 
+#include "../src/mix.h"
+
+bool vectors_allowed;
+
+static PyObject *allow_vectors(PyObject *Py_UNUSED(module), PyObject *allowed) {
+    vectors_allowed = allowed == Py_True;
+    Py_RETURN_NONE;
+}
+
+static PyObject *mix_number(PyObject *Py_UNUSED(module), PyObject *number) {
+    uint64_t value = PyLong_AsUnsignedLongLongMask(number);
+    return value == UINT64_MAX && PyErr_Occurred() ? NULL : PyLong_FromUnsignedLongLong(mix(value));
+}
+
 static PyMethodDef METHODS[] = {
-    {"blend_rows", blend_rows, METH_VARARGS, "blend_rows(rows, row_size, firsts, weights, out, vectorised)"},
+    {"mix", mix_number, METH_O, "mix(value): as in engine/randomness.py."},
+    {"allow_vectors", allow_vectors, METH_O, "allow_vectors(allowed): whether the loops may use AVX2."},
+    {"copy_rows", copy_rows, METH_VARARGS, "copy_rows(source, target, toggled_bits): whether it could."},
+    {"pick_pixels", pick_pixels, METH_VARARGS, "pick_pixels(image, width, matrix_back, fill, out, out_width)"},
+    {"normalize_pixels", normalize_pixels, METH_VARARGS, "normalize_pixels(pixels, (means, deviations), padded, out)"},
+    {"count_levels", count_levels, METH_VARARGS, "count_levels(image): 3 by 256 int64."},
+    {"look_up_levels", look_up_levels, METH_VARARGS, "look_up_levels(image, tables, out)"},
+    {"blend_rows", blend_rows, METH_VARARGS, "blend_rows(rows, row_size, firsts, weights, out)"},
     {"normalize_windows", normalize_windows, METH_VARARGS,
-     "normalize_windows(features, width, starts, ends, variances, out, vectorised)"},
-    {"cut_by_dictionary", cut_by_dictionary, METH_VARARGS, "cut_by_dictionary(weights, rarest, recut, text): words."},
-    {"cut_by_model", cut_by_model, METH_VARARGS, "cut_by_model(start_and_moves, emitted, text): words."},
+     "normalize_windows(features, width, starts, ends, variances, out)"},
+    {"make_trie", make_trie, METH_VARARGS, "make_trie(numbers_by_word)"},
+    {"cut_words", cut_words, METH_VARARGS, "cut_words(utf32, (weights, rarest), (rows, chances)): int64 lengths."},
     {NULL, NULL, 0, NULL},
 };
 

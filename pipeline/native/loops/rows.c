@@ -40,8 +40,7 @@ AVX2 void blend_all_avx2(struct blend job) { blend_all(job); }
 PyObject *blend_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer rows, firsts, weights, out;
     Py_ssize_t row_size;
-    int vectorised;
-    if (!PyArg_ParseTuple(args, "y*ny*y*w*p", &rows, &row_size, &firsts, &weights, &out, &vectorised)) return NULL;
+    if (!PyArg_ParseTuple(args, "y*ny*y*w*", &rows, &row_size, &firsts, &weights, &out)) return NULL;
     Py_ssize_t count = firsts.len / sizeof(int32_t), taps = count ? weights.len / sizeof(int32_t) / count : 0;
     struct blend job = {rows.buf, firsts.buf, weights.buf, row_size, count, taps, out.buf};
     bool fits = row_size > 0 && out.len / row_size == count;
@@ -49,7 +48,7 @@ PyObject *blend_rows(PyObject *Py_UNUSED(module), PyObject *args) {
         fits = job.firsts[y] >= 0 && job.firsts[y] + taps <= rows.len / row_size;
     if (fits) {
         Py_BEGIN_ALLOW_THREADS;
-        vectorised && has_avx2() ? blend_all_avx2(job) : blend_all(job);
+        use_avx2() ? blend_all_avx2(job) : blend_all(job);
         Py_END_ALLOW_THREADS;
     }
     PyBuffer_Release(&rows);

@@ -76,9 +76,8 @@ AVX2 void normalize_avx2(struct job job) { normalize(job); }
 PyObject *normalize_windows(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer features, starts, ends, out;
     Py_ssize_t width;
-    int variances, vectorised;
-    if (!PyArg_ParseTuple(args, "y*ny*y*pw*p", &features, &width, &starts, &ends, &variances, &out, &vectorised))
-        return NULL;
+    int variances;
+    if (!PyArg_ParseTuple(args, "y*ny*y*pw*", &features, &width, &starts, &ends, &variances, &out)) return NULL;
     Py_ssize_t length = starts.len / sizeof(int64_t), values = features.len / sizeof(float);
     struct job job = {features.buf, starts.buf, ends.buf, length, width, variances, out.buf, NULL};
     bool fits = length && width > 0 && width <= values / length && ends.len == starts.len && out.len == features.len;
@@ -90,7 +89,7 @@ PyObject *normalize_windows(PyObject *Py_UNUSED(module), PyObject *args) {
     } else {
         Py_BEGIN_ALLOW_THREADS;
         for (Py_ssize_t size = length * width; values >= size; values -= size, job.features += size, job.out += size)
-            vectorised && has_avx2() ? normalize_avx2(job) : normalize(job);
+            use_avx2() ? normalize_avx2(job) : normalize(job);
         Py_END_ALLOW_THREADS;
     }
     free(job.memory);

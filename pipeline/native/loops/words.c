@@ -1,74 +1,52 @@
-/* JiebaTokenizer's two searches. They read the dicts that their twins in text/chinese.py read. */
-#include "loops.h"
+/* JiebaTokenizer's whole cut, without the GIL. text/chinese.py has the plain twin of each function. */
+#include "tries.h"
 
-static const double NEVER = -3.14e100; /* as in chinese.py */
+#define NEVER (-3.14e100) /* as in chinese.py */
 
 enum state { BEGIN, END, MIDDLE, SINGLE, STATES };
 
-/* A place in the text. */
+/* A character of the text. */
 struct place {
-    double score;            /* of the best cut from here on */
-    Py_ssize_t word_end;     /* of the word that starts here */
+    Py_UCS4 character;
     uint8_t earlier[STATES]; /* for each state, the likeliest one before it */
+    double score;            /* of the best cut from here on */
+    Py_ssize_t length;       /* of the word that starts here */
 };
 
-/* Borrowed. NULL if the part is not there, and on an error. */
-static PyObject *look_up(PyObject *dict, PyObject *text, Py_ssize_t start, Py_ssize_t end) {
-    PyObject *part = PyUnicode_Substring(text, start, end);
-    PyObject *found = part ? PyDict_GetItemWithError(dict, part) : NULL;
-    Py_XDECREF(part);
-    return found;
-}
-
-static bool append_recut(PyObject *words, PyObject *part, PyObject *recut) {
-    PyObject *more = PyObject_CallFunctionObjArgs(recut, part, NULL);
-    bool done = more && !PyList_SetSlice(words, PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, more);
-    Py_XDECREF(more);
-    return done;
-}
-
-/* Frees `places`. Unless it is None, `recut` is called on each run of lone characters. */
-static PyObject *list_words(PyObject *text, Py_ssize_t size, struct place *places, PyObject *recut) {
-    PyObject *words = PyErr_Occurred() ? NULL : PyList_New(0);
-    for (Py_ssize_t start = 0, end = 0; words && start < size; start = end) {
-        while (recut != Py_None && end < size && places[end].word_end == end + 1) end++;
-        bool is_run = end - start > 1;
-        if (!is_run) end = places[start].word_end;
-        PyObject *part = PyUnicode_Substring(text, start, end);
-        if (!part || (is_run ? !append_recut(words, part, recut) : PyList_Append(words, part))) Py_CLEAR(words);
-        Py_XDECREF(part);
-    }
-    PyMem_Free(places);
-    return words;
-}
-
-PyObject *cut_by_dictionary(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *weights, *recut, *text;
+struct dictionary {
+    struct trie weights; /* with no room if the mode has no use for it */
     double rarest;
-    if (!PyArg_ParseTuple(args, "O!dOU", &PyDict_Type, &weights, &rarest, &recut, &text)) return NULL;
-    Py_ssize_t size = PyUnicode_GetLength(text);
-    struct place *places = PyMem_Calloc(size + 1, sizeof *places);
-    if (!places) return PyErr_NoMemory();
-    for (Py_ssize_t start = size - 1; start >= 0 && !PyErr_Occurred(); start--) {
+};
+
+struct model {
+    struct trie rows; /* as above */
+    const struct {
+        double start[STATES], moves[STATES][STATES], emitted[][STATES];
+    } *chances;
+};
+
+static void cut_by_dictionary(struct dictionary dictionary, struct place *places, Py_ssize_t size) {
+    places[size].score = 0;
+    for (Py_ssize_t start = size - 1; start >= 0; start--) {
         struct place *here = &places[start];
-        PyObject *weight = look_up(weights, text, start, start + 1);
-        here->score = here[1].score + (weight ? PyFloat_AsDouble(weight) : rarest);
-        here->word_end = start + 1;
-        for (Py_ssize_t end = start + 2; end <= size && (weight = look_up(weights, text, start, end)); end++) {
-            double score = PyFloat_AsDouble(weight) + places[end].score;
-            if (score > here->score) here->score = score, here->word_end = end;
+        const struct edge *edge = follow(dictionary.weights, NULL, here->character);
+        here->score = here[1].score + (edge && !isnan(edge->number) ? edge->number : dictionary.rarest);
+        here->length = 1;
+        for (Py_ssize_t length = 2; edge && start + length <= size; length++) {
+            edge = follow(dictionary.weights, edge, here[length - 1].character);
+            if (edge && edge->number + here[length].score > here->score)
+                here->score = edge->number + here[length].score, here->length = length;
         }
     }
-    return list_words(text, size, places, recut);
 }
 
-static void read_emitted(PyObject *emitted, PyObject *text, Py_ssize_t at, double chances[STATES]) {
-    PyObject *list = look_up(emitted, text, at, at + 1);
-    for (int state = 0; state < STATES; state++)
-        chances[state] = list ? PyFloat_AsDouble(PyList_GetItem(list, state)) : NEVER;
+static const double *emitted_as(struct model model, Py_UCS4 character) {
+    static const double unknown[STATES] = {NEVER, NEVER, NEVER, NEVER};
+    const struct edge *edge = follow(model.rows, NULL, character);
+    return edge ? model.chances->emitted[(size_t)edge->number] : unknown;
 }
 
-static void advance(double scores[STATES], double moves[][STATES], const double emitted[STATES], uint8_t *earlier) {
+static void advance(double scores[STATES], const double moves[][STATES], const double *emitted, uint8_t *earlier) {
     double next[STATES];
     for (int state = 0; state < STATES; state++) {
         bool opens = state == BEGIN || state == SINGLE;
@@ -82,29 +60,79 @@ static void advance(double scores[STATES], double moves[][STATES], const double 
     memcpy(scores, next, sizeof next);
 }
 
-PyObject *cut_by_model(PyObject *Py_UNUSED(module), PyObject *args) {
-    struct {
-        double start[STATES], moves[STATES][STATES];
-    } model;
-    const char *packed;
-    Py_ssize_t packed_size;
-    PyObject *emitted, *text;
-    if (!PyArg_ParseTuple(args, "y#O!U", &packed, &packed_size, &PyDict_Type, &emitted, &text)) return NULL;
-    if (packed_size != sizeof model) return PyErr_Format(PyExc_ValueError, "cut_by_model: a model has 20 numbers");
-    memcpy(&model, packed, sizeof model);
-    Py_ssize_t size = PyUnicode_GetLength(text);
-    struct place *places = PyMem_Calloc(size + 1, sizeof *places);
-    if (!places) return PyErr_NoMemory();
-
-    double scores[STATES], chances[STATES];
-    read_emitted(emitted, text, 0, chances);
-    for (int state = 0; state < STATES; state++) scores[state] = model.start[state] + chances[state];
-    for (Py_ssize_t at = 1; at < size && !PyErr_Occurred(); at++) {
-        read_emitted(emitted, text, at, chances);
-        advance(scores, model.moves, chances, places[at].earlier);
-    }
+static void cut_by_states(struct model model, struct place *places, Py_ssize_t size) {
+    double scores[STATES];
+    const double *first = emitted_as(model, places->character);
+    for (int state = 0; state < STATES; state++) scores[state] = model.chances->start[state] + first[state];
+    for (Py_ssize_t at = 1; at < size; at++)
+        advance(scores, model.chances->moves, emitted_as(model, places[at].character), places[at].earlier);
     enum state state = scores[END] >= scores[SINGLE] ? END : SINGLE;
     for (Py_ssize_t at = size - 1; at >= 0; state = places[at--].earlier[state])
-        places[at].word_end = state == END || state == SINGLE ? at + 1 : places[at + 1].word_end;
-    return list_words(text, size, places, Py_None);
+        places[at].length = state == END || state == SINGLE ? 1 : places[at + 1].length + 1;
+}
+
+static bool is_digit(Py_UCS4 character) { return character - '0' < 10; }
+
+static bool is_letter(Py_UCS4 character) { return (character | ' ') - 'a' < 26; }
+
+static bool is_in_run(Py_UCS4 first, Py_UCS4 next) {
+    if (first > 0x7f) return next > 0x7f;
+    return is_letter(first) ? is_letter(next) || is_digit(next) : is_digit(first) && (is_digit(next) || next == '.');
+}
+
+static void cut_by_model(struct model model, struct place *places, Py_ssize_t size) {
+    for (Py_ssize_t start = 0, end; start < size; start = end) {
+        const Py_UCS4 first = places[start].character;
+        for (end = start + 1; end < size && is_in_run(first, places[end].character);) end++;
+        places[start].length = end - start;
+        if (first > 0x7f) cut_by_states(model, places + start, end - start);
+    }
+}
+
+static void cut_part(struct dictionary dictionary, struct model model, struct place *places, Py_ssize_t size) {
+    if (!dictionary.weights.room) return cut_by_model(model, places, size);
+    cut_by_dictionary(dictionary, places, size);
+    for (Py_ssize_t start = 0, end; model.rows.room && start < size; start = end < size ? end + places[end].length : end) {
+        for (end = start; end < size && places[end].length == 1;) end++;
+        cut_by_model(model, places + start, end - start);
+    }
+}
+
+/* White space, and the full-width comma and full stop. */
+static bool is_break(Py_UCS4 character) {
+    return character == ' ' || character == '\t' || character == '\n' || character == 0xFF0C || character == 0x3002;
+}
+
+static struct trie as_trie(const char *packed, Py_ssize_t size) {
+    return (struct trie){(struct edge *)packed, size / sizeof(struct edge)};
+}
+
+PyObject *cut_words(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *text, *weights, *rows, *chances;
+    Py_ssize_t size, weights_size, rows_size, chances_size, count = 0;
+    double rarest;
+    if (!PyArg_ParseTuple(args, "y#(y#d)(y#y#)", &text, &size, &weights, &weights_size, &rarest, &rows, &rows_size, &chances,
+                          &chances_size))
+        return NULL;
+    if (!weights_size && !rows_size) return PyErr_Format(PyExc_ValueError, "cut_words needs a dictionary or a model");
+    const struct dictionary dictionary = {as_trie(weights, weights_size), rarest};
+    const struct model model = {as_trie(rows, rows_size), (const void *)chances};
+    size /= sizeof(Py_UCS4);
+    struct place *places = calloc(size + 1, sizeof *places);
+    int64_t *lengths = calloc(size + 1, sizeof *lengths);
+    if (!places || !lengths) return free(places), free(lengths), PyErr_NoMemory();
+
+    PyThreadState *thread = size > 1000 ? PyEval_SaveThread() : NULL;
+    for (Py_ssize_t at = 0; at < size; at++) memcpy(&places[at].character, text + at * sizeof(Py_UCS4), sizeof(Py_UCS4));
+    for (Py_ssize_t start = 0, end; start < size; start = end + 1) {
+        for (end = start; end < size && !is_break(places[end].character);) end++;
+        cut_part(dictionary, model, places + start, end - start);
+        places[end].length = 1;
+    }
+    for (Py_ssize_t at = 0; at < size; at += places[at].length) lengths[count++] = places[at].length;
+    if (thread) PyEval_RestoreThread(thread);
+
+    PyObject *packed = PyBytes_FromStringAndSize((const char *)lengths, count * sizeof *lengths);
+    free(places), free(lengths);
+    return packed;
 }

@@ -3,17 +3,12 @@
 
 #include <stdint.h>
 
+#include "mix.h"
 #include "options.h"
 
 struct draws {
     uint64_t state;
 };
-
-INLINE uint64_t mix(uint64_t value) {
-    value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9;
-    value = (value ^ value >> 27) * 0x94D049BB133111EB;
-    return value ^ value >> 31;
-}
 
 INLINE struct draws draws_for(uint64_t row_key, uint64_t salt) { return (struct draws){mix(row_key ^ salt)}; }
 
