@@ -85,14 +85,14 @@ class DCShift(AudioTransform):
 
     def apply(self, waveform: np.ndarray) -> np.ndarray:
         shift = float(self.shift)
-        shifted = clip(waveform + shift)
+        shifted = clip(np.add(waveform, shift, order="C"))
         if self.limiter_gain is None or not shift or abs(shift) == self.limiter_gain:
             return shifted
         excess = abs(shift) - float(self.limiter_gain)
         knee = math.copysign(1, shift) * (1 - excess)
         peaks = np.flatnonzero(waveform > knee if shift > 0 else waveform < knee)
         squeezed = (waveform.take(peaks) - knee) * (float(self.limiter_gain) / excess) + (knee + shift)
-        shifted.put(peaks, np.minimum(squeezed, knee) if shift > 0 else np.maximum(squeezed, knee))
+        shifted.ravel()[peaks] = np.minimum(squeezed, knee) if shift > 0 else np.maximum(squeezed, knee)
         return shifted
 
 

@@ -69,6 +69,8 @@ class Resample(AudioTransform):
         if up == down:
             return waveform
         taps, reach = self._taps.astype(waveform.dtype), len(self._taps) // 2
+        if up == 1 and down <= MOST_PHASES:
+            return _downsampled(waveform, taps, down)
         if up == 1:  # a third less time than upfirdn
             spans = sliding_window_view(pad_time(waveform, reach, reach), len(taps), -1)[..., ::down, :]
             return np.einsum("...k,k->...", spans, taps)
@@ -76,6 +78,17 @@ class Resample(AudioTransform):
             return _upsampled(waveform, taps, up)
         filtered = scipy("signal").upfirdn(taps, waveform, up, down)
         return fit_length(filtered[..., reach // down :], -(-waveform.shape[-1] * up // down))
+
+
+def _downsampled(waveform: np.ndarray, taps: np.ndarray, down: int) -> np.ndarray:
+    """Every `down`th sample meets every `down`th tap, so this is a sum of short filters, which OpenCV vectorises."""
+    rows, anchor = waveform.reshape(-1, waveform.shape[-1]), (len(taps) // 2 // down, 0)
+    rows = pad_time(rows, 0, -rows.shape[1] % down)
+    result = sum(
+        cv2.filter2D(rows[:, phase::down], -1, taps[None, phase::down], anchor=anchor, borderType=cv2.BORDER_CONSTANT)
+        for phase in range(down)
+    )
+    return np.reshape(result, (*waveform.shape[:-1], -1))
 
 
 def _upsampled(waveform: np.ndarray, taps: np.ndarray, up: int) -> np.ndarray:

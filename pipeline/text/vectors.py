@@ -5,6 +5,7 @@ import string
 from array import array as packed
 from dataclasses import dataclass
 from functools import cached_property
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -79,13 +80,21 @@ class CharNGram(Vectors):
     """A word's vector is the mean of those of its 2-, 3- and 4-grams."""
 
     def _look_up(self, words: list[str], unknown: np.ndarray) -> np.ndarray:
-        found = np.tile(unknown, (len(words), 1))
-        for vector, word in zip(found, words, strict=True):
-            marks = ["#BEGIN#", *word, "#END#"]
-            keys = (f"{n}gram-{''.join(marks[at : at + n])}" for n in (2, 3, 4) for at in range(len(marks) - n + 1))
-            if rows := [self._rows[key] for key in keys if key in self._rows]:
-                vector[:] = np.add.reduce(self._table[rows]) / len(rows)
-        return found
+        places = {word: place for place, word in enumerate(dict.fromkeys(words))}
+        found = np.tile(unknown, (len(places), 1))
+        for vector, word in zip(found, places, strict=True):
+            if rows := self._rows_of_grams(word):
+                vector[:] = np.add.reduce(self._table.take(rows, 0)) / len(rows)
+        return found.take([places[word] for word in words], 0)
+
+    def _rows_of_grams(self, word: str) -> list[int]:
+        marks = ["#BEGIN#", *word, "#END#"]
+        keys: list[str] = []
+        grams = marks
+        for n, prefix in enumerate(("2gram-", "3gram-", "4gram-"), 1):
+            grams = list(map(add, grams, marks[n:]))
+            keys += map(prefix.__add__, grams)
+        return [row for row in map(self._rows.get, keys) if row is not None]
 
 
 @dataclass(frozen=True)
