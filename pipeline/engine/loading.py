@@ -100,7 +100,7 @@ class Load:
         except Exception as error:
             raise self._blame(recipe, opening, chunk, arrived) or error from None
         if recipe.origin is None or recipe.origin.is_cut_into_chunks:
-            self.pace.observe(len(chunk), time.thread_time() - began, held_bytes + tables.size_in_bytes(table))
+            self.pace.observe(len(chunk), time.thread_time() - began, max(held_bytes, tables.size_in_bytes(table)))
         return table
 
     def _blame(self, recipe: Recipe, opening: "Opening", chunk: Tickets, arrived: tuple) -> Exception | None:

@@ -21,7 +21,7 @@ from mslaunch.pipeline.errors import add_place
 
 BLOCK = 4 * MOST_CHUNK_ROWS
 ITERATED_ROWS_AHEAD = 256
-ITERATED_BYTES_AHEAD = 8 << 20
+ITERATED_BYTES_AHEAD = 16 << 20
 LINGER_SECONDS = 0.002  # handing rows on one by one costs more than many transforms do
 
 
@@ -127,8 +127,10 @@ class Iterate(Node):
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(None, self._describe))
         feed = Feed(run, self._timed_rows(start), _enough_ahead)
+        linger = 0.0  # the workers are idle until the first rows come
         try:
-            while taken := feed.take(ITERATED_ROWS_AHEAD, LINGER_SECONDS):
+            while taken := feed.take(ITERATED_ROWS_AHEAD, linger):
+                linger = LINGER_SECONDS
                 rows, seconds = zip(*taken, strict=True)
                 run.ledger.add(self.name, sum(seconds), len(rows))
                 numbers = np.arange(start, start + len(rows))
