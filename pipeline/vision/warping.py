@@ -17,6 +17,7 @@ from mslaunch.pipeline.vision.resizing import OPENCV_FILTERS
 
 Pair = Sequence[float]
 Fill = tuple[int, int, int]
+Size = tuple[int, int]  # width, height
 
 _PILLOW_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 2, Inter.CUBIC: 3, Inter.AREA: 2}
 _CACHE_LINE_BYTES = 64
@@ -29,37 +30,38 @@ def check_warp_filter(name: str, interpolation: Any) -> None:
         raise ValueError(f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: Inter.{interpolation.name} only resizes")
 
 
-def _pick_nearest(image: np.ndarray, matrix: np.ndarray, size: tuple[int, int], fill: Fill) -> np.ndarray | None:
-    """By the native loop. None for what is left to OpenCV."""
+def _by_loop(image: np.ndarray, matrix: np.ndarray, size: Size, interpolation: Inter, fill: Fill) -> np.ndarray | None:
+    """None for what is left to OpenCV."""
     if image.dtype != np.uint8 or image.shape[2:] != (3,):
         return None
     back = cv2.invertAffineTransform(matrix.astype(np.float64)).tolist()
     reaches = [abs(across) * size[0] + abs(down) * size[1] + abs(start) for across, down, start in back]
     if not all(0 < pixels < _FARTHEST_PIXEL for pixels in (*size, *image.shape, *reaches)):
         return None
-    out = np.empty((size[1], size[0], 3), np.uint8)
-    extension.loops().pick_pixels(image, image.shape[1], back, fill, out, size[0])
-    return out
+    out, blending = np.empty((size[1], size[0], 3), np.uint8), interpolation == Inter.LINEAR
+    return out if extension.loops().warp_pixels(image, image.shape[1], back, blending, fill, out, size[0]) else None
 
 
 @functools.cache
-def _loop_rounds_as_opencv() -> bool:
+def _loop_rounds_as_opencv(interpolation: Inter) -> bool:
     """OpenCV 5 rounds otherwise, and an image must stay on the same pixels as its mask, which OpenCV warps."""
+    if interpolation not in (Inter.NEAREST, Inter.LINEAR):
+        return False
     image = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
     matrix, size = cv2.getRotationMatrix2D((149.5, 99.5), 17, 1.1), (300, 200)
-    theirs = without_ipp(cv2.warpAffine, image, matrix, size, flags=cv2.INTER_NEAREST)
-    ours = _pick_nearest(image, matrix, size, (0, 0, 0))
+    theirs = without_ipp(cv2.warpAffine, image, matrix, size, flags=OPENCV_FILTERS[interpolation])
+    ours = _by_loop(image, matrix, size, interpolation, (0, 0, 0))
     return ours is not None and np.array_equal(ours, theirs)
 
 
-def _warp(image: np.ndarray, matrix: np.ndarray, size: tuple[int, int], interpolation: Inter, fill: Fill) -> np.ndarray:
-    """`matrix` takes the image's (x, y) to the result's, and `size` is (width, height)."""
+def _warp(image: np.ndarray, matrix: np.ndarray, size: Size, interpolation: Inter, fill: Fill) -> np.ndarray:
+    """`matrix` takes the image's (x, y) to the result's."""
     function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
     image = np.ascontiguousarray(image)
-    if len(matrix) == 2 and interpolation == Inter.NEAREST and extension.loops() and _loop_rounds_as_opencv():
-        picked = _pick_nearest(image, matrix, size, fill)
-        if picked is not None:
-            return picked
+    if len(matrix) == 2 and extension.loops() and _loop_rounds_as_opencv(interpolation):
+        warped = _by_loop(image, matrix, size, interpolation, fill)
+        if warped is not None:
+            return warped
     # The CPU cannot prefetch along a slant. So bring the image into its cache first, by touching it in order.
     image.reshape(-1).view(np.uint8)[::_CACHE_LINE_BYTES].sum()
     return like(

@@ -1,7 +1,9 @@
 """Each native loop gives what its plain twin gives, bit for bit."""
 
+import dataclasses
 import functools
 import pickle
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -75,7 +77,7 @@ def test_boxes_are_pasted_alike(image, change):
     assert_every_setting_agrees(lambda image: vision.BoundingBoxAugment(change, 1)(image, boxes)[0], image)
 
 
-@settings(max_examples=150)
+@settings(max_examples=300)
 @given(
     images(),
     st.one_of(
@@ -90,10 +92,12 @@ def test_boxes_are_pasted_alike(image, change):
             fill_value=COLORS,
         ),
     ),
+    st.sampled_from([vision.Inter.NEAREST, vision.Inter.BILINEAR]),
 )
-def test_nearest_warps_have_opencvs_pixels(image, warp):
-    assert_every_setting_agrees(warp, image)
-    assert warping._loop_rounds_as_opencv() or not cv2.__version__.startswith("4.11.")
+def test_warps_have_opencvs_pixels(image, warp, resample):
+    has_loop = resample == vision.Inter.NEAREST or " avx2 " in Path("/proc/cpuinfo").read_text()
+    assert warping._loop_rounds_as_opencv(resample) or not (has_loop and cv2.__version__.startswith("4.11."))
+    assert_every_setting_agrees(dataclasses.replace(warp, resample=resample), image)
 
 
 @given(images(), st.floats(0, 49), st.lists(st.integers(0, 255), max_size=3))

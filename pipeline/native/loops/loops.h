@@ -26,7 +26,7 @@ enum { CACHE_LINE = 64, AHEAD = 2048 };
 INLINED void fetch(const void *at, Py_ssize_t ahead) { __builtin_prefetch((const void *)((uintptr_t)at + ahead)); }
 
 PyObject *copy_rows(PyObject *module, PyObject *args);
-PyObject *pick_pixels(PyObject *module, PyObject *args);
+PyObject *warp_pixels(PyObject *module, PyObject *args);
 PyObject *normalize_pixels(PyObject *module, PyObject *args);
 PyObject *count_levels(PyObject *module, PyObject *args);
 PyObject *look_up_levels(PyObject *module, PyObject *args);
