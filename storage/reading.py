@@ -75,7 +75,7 @@ def _part(span: Span, size: int) -> range:
 
 def _read_whole(paths: list[str]) -> Iterator[bytes]:
     """Python reads what the extension leaves, and so raises the errors."""
-    native = built_extension("mslaunch.storage._files")
+    native = paths and built_extension("mslaunch.storage._files")
     for path, blob in zip(paths, native.read_whole(*paths) if native else [None] * len(paths), strict=True):
         if blob is None:
             with open(path, "rb", buffering=0) as file:
