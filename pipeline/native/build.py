@@ -25,7 +25,7 @@ def setup_arguments() -> dict[str, Any]:
         return Extension(
             f"mslaunch.pipeline.native.{name}",
             sources=sorted(map(str, folder.glob("*.c"))),
-            depends=sorted(map(str, {*folder.glob("*.h"), SOURCES / "mix.h"})),
+            depends=sorted(map(str, {*folder.glob("*.h"), *SOURCES.glob("*.h")})),
             define_macros=[("Py_LIMITED_API", "0x030B0000")] if limited else [],
             extra_compile_args=FLAGS,
             py_limited_api=limited,

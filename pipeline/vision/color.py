@@ -8,6 +8,8 @@ import numpy as np
 from mslaunch.pipeline.checks import check_number
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import Interval, check_factor, interval, spread
+from mslaunch.pipeline.vision.color_spaces import convert_color
+from mslaunch.pipeline.vision.enums import ConvertMode
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
     Picture,
@@ -22,14 +24,17 @@ from mslaunch.pipeline.vision.libraries import Image, ImageEnhance, cv2, without
 
 
 def blend(base: np.ndarray, image: np.ndarray, factor: float, image_first: bool = False) -> np.ndarray:
-    """`base` at factor 0 and `image` at 1. The order of the terms, which varies in MindSpore, decides the rounding."""
+    """`base` at factor 0 and `image` at 1, written over `base`.
+
+    The order of the terms, which varies in MindSpore, decides the rounding.
+    """
     factor = float(np.float32(factor))
     terms = (image, factor, base, 1 - factor) if image_first else (base, 1 - factor, image, factor)
-    return like(image, cv2.addWeighted(*terms, 0))
+    return like(image, cv2.addWeighted(*terms, 0, base))
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
-    return without_ipp(cv2.cvtColor, image, cv2.COLOR_RGB2GRAY)
+    return convert_color(image, ConvertMode.COLOR_RGB2GRAY)
 
 
 def adjust_brightness(image: Picture, factor: float) -> Picture:
@@ -45,14 +50,14 @@ def adjust_contrast(image: Picture, factor: float) -> Picture:
         return ImageEnhance.Contrast(image).enhance(factor)
     check_channels("Adjusting contrast", image, 3)
     mean = cv2.mean(_grey(image))[0]
-    return blend(np.full_like(image, mean if image.dtype.kind == "f" else round(mean)), image, factor)
+    return blend(np.full(image.shape, mean if image.dtype.kind == "f" else round(mean), image.dtype), image, factor)
 
 
 def adjust_saturation(image: Picture, factor: float, image_first: bool = False) -> Picture:
     if is_pil(image):
         return ImageEnhance.Color(image).enhance(factor)
     check_channels("Adjusting saturation", image, 3)
-    return blend(cv2.cvtColor(_grey(image), cv2.COLOR_GRAY2RGB), image, factor, image_first)
+    return blend(convert_color(_grey(image), ConvertMode.COLOR_GRAY2RGB), image, factor, image_first)
 
 
 def adjust_hue(image: Picture, turn: float) -> Picture:

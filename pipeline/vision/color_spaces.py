@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mslaunch.pipeline.checks import check_choice, check_type
+from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.enums import ConvertMode
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -17,6 +18,19 @@ from mslaunch.pipeline.vision.images import (
 )
 from mslaunch.pipeline.vision.libraries import cv2, without_ipp
 
+_TO_GREY = ConvertMode.COLOR_RGB2GRAY
+_PIXEL_SHAPES = {
+    mode: {"GRAY": (), "BGR": (3,), "RGB": (3,)}.get(mode.name.partition("2")[2], (4,)) for mode in ConvertMode
+}
+
+
+def convert_color(image: np.ndarray, mode: ConvertMode) -> np.ndarray:
+    if image.dtype.char != "B":
+        return without_ipp(cv2.cvtColor, image, mode)
+    out = np.empty(image.shape[:2] + _PIXEL_SHAPES[mode], np.uint8)  # OpenCV would wait for the GIL to make one
+    loops = extension.loops() if mode == _TO_GREY and image.flags.c_contiguous else None
+    return out if loops and loops.grey_pixels(image, out) else cv2.cvtColor(image, mode, out)  # IPP agrees on bytes
+
 
 @dataclass(frozen=True)
 class ConvertColor(ImageTransform):
@@ -26,11 +40,12 @@ class ConvertColor(ImageTransform):
 
     def __post_init__(self) -> None:
         check_type("ConvertColor: convert_mode", self.convert_mode, ConvertMode)
+        from_grey = self.convert_mode in (ConvertMode.COLOR_GRAY2RGB, ConvertMode.COLOR_GRAY2RGBA)
+        self._keep(_channels=(1,) if from_grey else (3, 4))
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        from_grey = self.convert_mode in (ConvertMode.COLOR_GRAY2RGB, ConvertMode.COLOR_GRAY2RGBA)
-        check_channels("ConvertColor", image, *((1,) if from_grey else (3, 4)))
-        return without_ipp(cv2.cvtColor, image, self.convert_mode)
+        check_channels("ConvertColor", image, *self._channels)
+        return convert_color(image, self.convert_mode)
 
 
 def _grey(image: Picture, channels: int) -> Picture:

@@ -8,13 +8,14 @@ import numpy as np
 from mslaunch.pipeline.checks import check_callable
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform, Transform, call, is_pure
+from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.native.copying import copy_into, copy_of
 from mslaunch.pipeline.vision.arguments import check_probability
 from mslaunch.pipeline.vision.boxes import Box
-from mslaunch.pipeline.vision.cropping import RandomCrop, cut
+from mslaunch.pipeline.vision.cropping import RandomCrop
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.flipping import RandomHorizontalFlip, RandomVerticalFlip
-from mslaunch.pipeline.vision.images import check_image
+from mslaunch.pipeline.vision.images import check_image, size_of
 from mslaunch.pipeline.vision.resizing import RandomResize, RandomResizedCrop, Resize, resize
 
 Shape = tuple[int, ...]
@@ -26,15 +27,15 @@ def _image_and_boxes(name: str, values: tuple[Any, ...]) -> tuple[np.ndarray, np
     """The boxes are a float32 copy."""
     if len(values) != 2:
         raise ValueError(f"{name} takes two columns, an image and its boxes, got {len(values)}. Check `input_columns`.")
-    image, boxes = np.asarray(values[0]), np.array(values[1], np.float32)
+    image, boxes = np.asarray(values[0]), np.array(values[1], np.float32, order="C")
     check_image(name, image)
     if image.ndim > 3 or boxes.ndim != 2 or boxes.shape[1] < 4:
         raise ValueError(f"{name} needs one image and (N, 4 or more) boxes, got {image.shape} and {boxes.shape}")
     height, width = image.shape[:2]
+    least, right, bottom = -_SLACK, width + 1.0, height + 1.0
     for x, y, box_width, box_height in boxes[:, :4].tolist():
-        if not (
-            min(x, y, box_width, box_height) >= -_SLACK and x + box_width < width + 1 and y + box_height < height + 1
-        ):
+        positive = x >= least and y >= least and box_width >= least and box_height >= least
+        if not (positive and x + box_width < right and y + box_height < bottom):
             raise ValueError(
                 f"{name}: the box {[x, y, box_width, box_height]} leaves its image, {width} wide and {height} high. "
                 "Boxes are (x, y, width, height)."
@@ -50,6 +51,8 @@ def _scaled(boxes: np.ndarray, before: Shape, after: Shape) -> np.ndarray:
 def _cropped(boxes: np.ndarray, window: Box) -> np.ndarray:
     """Clip the boxes to the window, and drop those of which nothing is left."""
     top, left, height, width = window
+    if loops := extension.loops():
+        return boxes[: loops.clip_boxes(boxes, boxes.shape[1], left, top, left + width, top + height)]
     origin, end = np.array([(left, top), (left + width, top + height)], np.float32)
     starts = np.maximum(boxes[:, :2], origin) - origin
     boxes[:, 2:4] = np.minimum(boxes[:, :2] + boxes[:, 2:4], end) - origin - starts
@@ -141,10 +144,16 @@ class BoundingBoxAugment(Transform):
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
         image, boxes = _image_and_boxes("BoundingBoxAugment", values)
         image = copy_of(image)
+        pure = is_pure(self.transform)
         for x, y, width, height in boxes[:, :4].astype(int).tolist():
-            region = cut(image, (y, x, height, width))
+            region = image[y : y + height, x : x + width]
             if draws.random() < self.ratio and region.size:
-                changed = np.asarray(call(self.transform, (copy_of(region),), draws)[0])
+                results = (
+                    self.transform.run((region,), draws) if pure else call(self.transform, (region.copy(),), draws)
+                )
+                changed = np.asarray(results[0])
+                if changed.base is not None:  # it may be a view of the region
+                    changed = changed.copy()
                 fits = changed.shape == region.shape
-                copy_into(region, changed if fits else resize(changed, region.shape[:2], Inter.LINEAR))
+                copy_into(region, changed if fits else resize(changed, size_of(region), Inter.LINEAR))
         return image, boxes

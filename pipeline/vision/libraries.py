@@ -35,7 +35,10 @@ ImageOps: Any = _Lazy(lambda: import_module("PIL.ImageOps"))
 
 
 def without_ipp(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call OpenCV's own routine, as MindSpore does: Intel's substitutes in the x86 wheels round differently."""
+    """Call OpenCV's own routine, as MindSpore does: Intel's substitutes in the x86 wheels round differently.
+
+    Each switch gives up the GIL, which costs a cheap transform dearly. So it is left out where the two agree.
+    """
     before = cv2.ipp.useIPP()  # a per-thread switch
     cv2.ipp.setUseIPP(False)
     try:

@@ -1,5 +1,6 @@
 """Arithmetic that prepares pixel values for a network."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,20 @@ from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.images import ImageTransform, Picture, is_image_stack
 from mslaunch.pipeline.vision.libraries import cv2
+
+_LOOP_TYPES = (np.dtype(np.uint8), np.dtype(np.float32))
+
+
+def _packed(pixels: np.ndarray) -> np.ndarray:
+    return pixels if pixels.flags.c_contiguous and pixels.flags.aligned else pixels.copy()
+
+
+def _by_planes(pixels: np.ndarray, plane_size: int, terms: np.ndarray, dividing: bool) -> np.ndarray | None:
+    """Each plane takes the next row of `terms`. None for what the native loop does not take."""
+    if pixels.dtype not in _LOOP_TYPES or (loops := extension.loops()) is None:
+        return None
+    out = np.empty(pixels.shape, np.float32)
+    return out if loops.map_planes(_packed(pixels), plane_size, terms, dividing, out) else None
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,8 @@ class Normalize(ImageTransform):
             check_number(f"{name}: mean", mean, 0, 255)
             check_number(f"{name}: std", std, 0, 255)
             check_positive(f"{name}: std", std)
-        self._keep(_moments=np.array([self.mean, self.std], np.float32))
+        moments = np.array([self.mean, self.std], np.float32)
+        self._keep(_moments=moments, _terms=moments.T.copy())
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return self._normalize(image, image.shape)
@@ -42,12 +58,11 @@ class Normalize(ImageTransform):
 
     def _in_one_pass(self, pixels: np.ndarray, padded: bool) -> np.ndarray | None:
         """None for what the native loop does not take."""
-        suits = self.is_hwc and len(self.mean) == pixels.shape[-1] == 3 and pixels.dtype in (np.uint8, np.float32)
+        suits = self.is_hwc and len(self.mean) == pixels.shape[-1] == 3 and pixels.dtype in _LOOP_TYPES
         if not suits or (loops := extension.loops()) is None:
             return None
         out = np.empty((*pixels.shape[:-1], 3 + padded), np.float32)
-        packed = pixels if pixels.flags.c_contiguous and pixels.flags.aligned else pixels.copy()
-        loops.normalize_pixels(packed, self._moments.tolist(), padded, out)
+        loops.normalize_pixels(_packed(pixels), self._moments.tolist(), padded, out)
         return out
 
     def _normalize(self, pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -57,7 +72,11 @@ class Normalize(ImageTransform):
                 f"{type(self).__name__} has {len(self.mean)} means for an image of shape {shape}. It reads images as "
                 + ("(H, W, C): after ToTensor or HWC2CHW, pass is_hwc=False." if self.is_hwc else "(C, H, W).")
             )
-        if (normal := self._in_one_pass(pixels, padded=False)) is not None:
+        if self.is_hwc and len(self.mean) > 1:
+            normal = self._in_one_pass(pixels, padded=False)
+        else:
+            normal = _by_planes(pixels, math.prod(shape) // channels, self._terms, dividing=True)
+        if normal is not None:
             return normal
         rows = pixels.astype(np.float32, order="C", copy=False)
         is_copy = rows is not pixels
@@ -85,15 +104,18 @@ class Rescale(Transform):
         check_number("Rescale: shift", self.shift)
 
     @cached_property
-    def _line(self) -> np.ndarray:
-        return np.array([[self.rescale, self.shift]], np.float32).astype(np.float64)
+    def _terms(self) -> np.ndarray:
+        return np.array([[self.rescale, self.shift]], np.float32)
 
     def apply(self, image: Picture) -> np.ndarray:
         pixels = np.asarray(image)
+        if (rescaled := _by_planes(pixels, pixels.size, self._terms, dividing=False)) is not None:
+            return rescaled
+        line = self._terms.astype(np.float64)
         if pixels.dtype.char not in "Bf" or not pixels.size:
-            return np.asarray(pixels.astype(np.float64) * self._line[0, 0] + self._line[0, 1], np.float32)
+            return np.asarray(pixels.astype(np.float64) * line[0, 0] + line[0, 1], np.float32)
         flat = pixels.astype(np.float32, order="C", copy=False).reshape(1, -1)
-        return cv2.transform(flat, self._line).reshape(pixels.shape)  # a fused multiply-add
+        return cv2.transform(flat, line).reshape(pixels.shape)  # a fused multiply-add
 
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray:
         return self.apply(stack)

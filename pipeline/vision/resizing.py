@@ -7,6 +7,7 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_type
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.native.bilinear import resized_into
 from mslaunch.pipeline.vision.arguments import Interval, Size, int_pair
 from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, draw_resized_box, fixed_box
 from mslaunch.pipeline.vision.cropping import check_inside, cut
@@ -48,6 +49,11 @@ def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Pictu
         # Across first, as in MindSpore. Newer Pillow picks the cheaper order, which rounds and clips differently.
         across = resize(to_pil(image), (image.shape[0], size[1]), interpolation)
         return like(image, np.array(resize(across, size, interpolation)))
+    if image.dtype.char == "B" and interpolation != Inter.CUBIC:  # IPP agrees here
+        resized = np.empty(size + image.shape[2:], np.uint8)  # OpenCV would wait for the GIL to make one
+        if interpolation == Inter.LINEAR and resized_into(resized, image):
+            return resized
+        return like(image, cv2.resize(image, size[::-1], resized, 0, 0, OPENCV_FILTERS[interpolation]))
     if image.dtype.char not in ("BbHhifd" if interpolation == Inter.NEAREST else "BHhfd"):
         raise TypeError(
             f"Cannot resize {image.dtype} with Inter.{interpolation.name}. TypeCast it to uint8 or float32."

@@ -1,12 +1,14 @@
 """Image files of every kind, made from the sample photographs, and two ways to run transforms on them."""
 
 import io
+from unittest import mock
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.engine.settings import settings
 from mslaunch.pipeline.engine.transform import Salted, call
 from mslaunch.pipeline.native.fusing import fuse
 
@@ -49,6 +51,7 @@ def keys_for(rows):
     return np.random.default_rng(len(rows)).integers(0, 2**64, len(rows), np.uint64)
 
 
+@mock.patch.object(settings, "fusing", False)  # or else a lone resize is the kernel's too
 def plainly(operations, rows):
     results = []
     for row, key in zip(rows, keys_for(rows).tolist(), strict=True):

@@ -15,6 +15,7 @@ from mslaunch.pipeline import audio, config, text, vision
 from mslaunch.pipeline.engine import randomness
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision import warping
+from mslaunch.pipeline.vision.libraries import without_ipp
 from support.text_cases import DICTIONARY, HMM
 
 pytest.importorskip("mslaunch.pipeline.native._loops", reason="needs a C compiler at install time")
@@ -23,6 +24,7 @@ SIZES = st.tuples(st.integers(1, 400), st.integers(1, 400))
 
 
 LAYOUTS = st.sampled_from([np.s_[:], np.s_[::-1], np.s_[::2], np.s_[:, ::-1], np.s_[:, 1:], np.s_[..., ::-1]])
+BOX_CHANGES = [vision.Invert(), vision.RandomInvert(0), vision.HorizontalFlip(), vision.ToType(np.int8), np.flipud]
 COLORS = st.tuples(*[st.integers(0, 255)] * 3)
 
 
@@ -57,6 +59,39 @@ def test_a_cubic_resize_has_pillows_pixels(before, after, step, mirrored):
     assert_every_setting_agrees(vision.Resize(after, vision.Inter.PILCUBIC), image[:, ::-1] if mirrored else image)
 
 
+@settings(max_examples=200)
+@given(SIZES, SIZES, LAYOUTS)
+@example((2, 5000), (700, 3), np.s_[:])
+@example((300, 200), (150, 100), np.s_[:])
+def test_a_bilinear_resize_has_opencvs_pixels(before, after, layout):
+    image = np.random.default_rng(before).integers(0, 256, (before[0], before[1] + 1, 3), np.uint8)[layout]
+    expected = without_ipp(cv2.resize, image, after[::-1], interpolation=cv2.INTER_LINEAR)
+    np.testing.assert_array_equal(vision.Resize(after)(image), expected, strict=True)
+
+
+@given(images(channels=(1, 3, 4)), SIZES, st.sampled_from(vision.ConvertMode))
+def test_bytes_need_no_switching_off_of_ipp(image, size, mode):
+    for name, flag in [("NEAREST", cv2.INTER_NEAREST), ("LINEAR", cv2.INTER_LINEAR), ("AREA", cv2.INTER_AREA)]:
+        expected = without_ipp(cv2.resize, image, size[::-1], interpolation=flag).reshape(*size, -1)
+        np.testing.assert_array_equal(vision.Resize(size, vision.Inter[name])(image), expected, strict=True)
+    if mode.name.startswith("COLOR_GRAY") == (image.shape[2] == 1):
+        expected = without_ipp(cv2.cvtColor, image, mode)
+        np.testing.assert_array_equal(vision.ConvertColor(mode)(image), expected, strict=True)
+
+
+def test_every_colour_has_opencvs_grey():
+    colours = np.indices((256, 256, 256), np.uint8).reshape(3, 4096, 4096).transpose(1, 2, 0).copy()
+    for image in colours, colours[7:8, :33], colours[7:8, :34], np.zeros((9, 9, 4), np.uint8):
+        assert_every_setting_agrees(vision.ConvertColor(vision.ConvertMode.COLOR_RGB2GRAY), image)
+
+
+@given(st.lists(st.tuples(*[st.floats(0, 50, width=32)] * 5), max_size=9), st.tuples(*[st.integers(1, 100)] * 2))
+def test_boxes_are_clipped_alike(rows, size):
+    image, boxes = np.zeros((100, 100), np.uint8), np.array(rows, order="F").reshape(-1, 5)
+    for transform in vision.RandomCropWithBBox(size, 3), vision.RandomResizedCropWithBBox(size):
+        assert_every_setting_agrees(lambda boxes, transform=transform: transform(image, boxes)[1], boxes)
+
+
 @given(st.integers(0, 2**64 - 1))
 @example(2**64 - 1)
 def test_random_bits_are_mixed_alike(number):
@@ -70,7 +105,7 @@ def test_images_are_copied_alike(image):
         assert_every_setting_agrees(transform, image)
 
 
-@given(images(), st.sampled_from([vision.Invert(), vision.HorizontalFlip(), vision.ToType(np.int8), np.negative]))
+@given(images(), st.sampled_from(BOX_CHANGES))
 def test_boxes_are_pasted_alike(image, change):
     height, width = image.shape[:2]
     boxes = np.array([[0, 0, width, height], [width // 3, height // 3, width // 2, height // 2]])
@@ -112,6 +147,11 @@ def test_pixels_are_normalised_alike(image, mean, std):
     for transform in vision.Normalize(mean, std), vision.NormalizePad(mean, std):
         assert_every_setting_agrees(transform, image)
     assert_every_setting_agrees(vision.Normalize(mean, std).apply_to_stack, np.stack([image, image[::-1]]))
+    planes = image.transpose(2, 0, 1)
+    for transform in vision.Normalize(mean, std, False), vision.Normalize(mean[:1], std[:1]):
+        assert_every_setting_agrees(transform, planes)
+        assert_every_setting_agrees(transform.apply_to_stack, np.stack([planes, planes[::-1]]))
+    assert_every_setting_agrees(vision.Rescale(1 / std[0], -std[1]), image)
 
 
 @settings(max_examples=300)

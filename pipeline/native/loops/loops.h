@@ -8,11 +8,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../src/fetch.h"
+
 /* An INLINED body is compiled again inside an AVX2 function, which is called if `use_avx2()`. */
 #define INLINED static inline __attribute__((always_inline))
 #ifdef __x86_64__
-#define AVX2 static __attribute__((target("avx2")))
-#define use_avx2() (vectors_allowed && __builtin_cpu_supports("avx2"))
+#define AVX2 static __attribute__((target("avx2,fma")))
+#define use_avx2() (vectors_allowed && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
 #else
 #define AVX2 static
 #define use_avx2() false
@@ -20,14 +22,14 @@
 
 extern bool vectors_allowed;
 
-enum { CACHE_LINE = 64, AHEAD = 2048 };
-
-/* Any address will do: nothing is read from it. */
-INLINED void fetch(const void *at, Py_ssize_t ahead) { __builtin_prefetch((const void *)((uintptr_t)at + ahead)); }
+enum { AHEAD = 2048 };
 
 PyObject *copy_rows(PyObject *module, PyObject *args);
 PyObject *warp_pixels(PyObject *module, PyObject *args);
+PyObject *clip_boxes(PyObject *module, PyObject *args);
 PyObject *normalize_pixels(PyObject *module, PyObject *args);
+PyObject *map_planes(PyObject *module, PyObject *args);
+PyObject *grey_pixels(PyObject *module, PyObject *args);
 PyObject *count_levels(PyObject *module, PyObject *args);
 PyObject *look_up_levels(PyObject *module, PyObject *args);
 PyObject *blend_rows(PyObject *module, PyObject *args);

@@ -1,5 +1,9 @@
 #include "arrays.h"
 
+#include "fetch.h"
+
+enum { ROWS_AHEAD = 2 };
+
 /* Which of `length` positions gives the pixel at `position`, or -1 for the fill colour. */
 static int bordered(int position, int length, enum border border) {
     if (position >= 0 && position < length) return position;
@@ -24,6 +28,9 @@ bool read_array(const struct array *array, const struct plan *plan, struct box b
     if (!pixels) return false;
     for (int y = 0; y < box.height; y++) {
         int row = bordered(box.top + y, array->height, plan->border);
+        /* The CPU fetches ahead only within a page, which a few rows fill. */
+        ptrdiff_t later = (row + ROWS_AHEAD) * array->strides[0] + box.left * array->strides[1];
+        for (int at = 0; at < box.width * CHANNELS; at += CACHE_LINE) fetch(array->pixels, later + at);
         for (int x = box.left, end = box.left + box.width, count; x < end; x += count) {
             int column = bordered(x, array->width, plan->border);
             uint8_t *to = pixels + (x - box.left) * CHANNELS;

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "fetch.h"
+
 enum { BYTES = 256 };
 
 /* `size` is a constant wherever this is inlined, which makes each copy one move. */
@@ -41,9 +43,28 @@ AVX2 static bool compute_planes(const struct output *output, const struct planes
     return true;
 }
 
+/* False, with nothing written, unless the table leaves every byte as it is. */
+AVX2 static bool interleave(const struct output *output, const struct planes *planes, uint8_t *restrict out) {
+    const uint8_t *table = output->table;
+    uint8_t changed = 0;
+    for (int at = 0; at < CHANNELS * BYTES; at++) changed |= table[at] ^ (uint8_t)at;
+    if (changed) return false;
+
+    const size_t width = planes->width, pitch = planes->pitch;
+    for (int y = 0; y < planes->height; y++, out += width * CHANNELS) {
+        const uint8_t *from = planes_row(planes, y);
+        for (size_t at = 0; at < width * CHANNELS; at += CACHE_LINE) fetch(out + at, 2 * width * CHANNELS);
+        for (size_t x = 0; x < width; x++)
+            for (size_t channel = 0; channel < CHANNELS; channel++) out[x * CHANNELS + channel] = from[channel * pitch + x];
+    }
+    return true;
+}
+
 bool write_output(const struct output *output, const struct planes *planes, void *out, int options) {
     bool float_planes = output->channels_first && output->item_size == sizeof(float);
     if (float_planes && use_avx2(options) && compute_planes(output, planes, out)) return true;
+    bool byte_pixels = !output->channels_first && output->item_size == 1;
+    if (byte_pixels && use_avx2(options) && interleave(output, planes, out)) return true;
     switch (output->item_size) {
     case 1: look_up(output, planes, out, 1); return true;
     case 2: look_up(output, planes, out, 2); return true;
