@@ -7,6 +7,7 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_number
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.arguments import Interval, check_factor, interval, spread
 from mslaunch.pipeline.vision.color_spaces import convert_color
 from mslaunch.pipeline.vision.enums import ConvertMode
@@ -57,6 +58,10 @@ def adjust_saturation(image: Picture, factor: float, image_first: bool = False) 
     if is_pil(image):
         return ImageEnhance.Color(image).enhance(factor)
     check_channels("Adjusting saturation", image, 3)
+    if image.dtype.char == "B" and not image_first and (loops := extension.loops()):
+        out = np.empty(image.shape, np.uint8)
+        if loops.saturate_pixels(np.ascontiguousarray(image), factor, out):
+            return out
     return blend(convert_color(_grey(image), ConvertMode.COLOR_GRAY2RGB), image, factor, image_first)
 
 

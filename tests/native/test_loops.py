@@ -79,6 +79,12 @@ def test_bytes_need_no_switching_off_of_ipp(image, size, mode):
         np.testing.assert_array_equal(vision.ConvertColor(mode)(image), expected, strict=True)
 
 
+@settings(max_examples=200)
+@given(images(), st.floats(0, 3) | st.sampled_from([0.5, 0.7, 1.1, 1.5, 1000, 1e7]))
+def test_saturation_has_opencvs_pixels(image, factor):
+    assert_every_setting_agrees(vision.AdjustSaturation(factor), image)
+
+
 def test_every_colour_has_opencvs_grey():
     colours = np.indices((256, 256, 256), np.uint8).reshape(3, 4096, 4096).transpose(1, 2, 0).copy()
     for image in colours, colours[7:8, :33], colours[7:8, :34], np.zeros((9, 9, 4), np.uint8):

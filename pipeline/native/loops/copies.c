@@ -12,6 +12,10 @@ struct copy {
     uint8_t toggled;
 };
 
+INLINED void copy_line(const uint8_t *from, uint8_t *to, uint8_t toggled) {
+    for (int half = 0; half < 2; half++) ((Half *)to)[half] = ((const Half *)from)[half] ^ toggled;
+}
+
 INLINED void copy_all(struct copy job) {
     Py_ssize_t rows_ahead = AHEAD / job.row_size + 1;
     Py_ssize_t from_ahead = job.rows > 1 ? rows_ahead * job.from_step : AHEAD;
@@ -22,10 +26,13 @@ INLINED void copy_all(struct copy job) {
         Py_ssize_t x = 0;
         for (; x + CACHE_LINE <= job.row_size; x += CACHE_LINE) {
             fetch(from + x, from_ahead), fetch(to + x, to_ahead);
-            for (int half = 0; half < 2; half++) ((Half *)(to + x))[half] = ((const Half *)(from + x))[half] ^ job.toggled;
+            copy_line(from + x, to + x, job.toggled);
         }
         fetch(from + x, from_ahead), fetch(to + x, to_ahead);
-        for (; x < job.row_size; x++) to[x] = from[x] ^ job.toggled;
+        if (x) /* the last line overlaps the one before */
+            copy_line(from + job.row_size - CACHE_LINE, to + job.row_size - CACHE_LINE, job.toggled);
+        else
+            for (; x < job.row_size; x++) to[x] = from[x] ^ job.toggled;
     }
 }
 

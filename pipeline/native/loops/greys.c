@@ -1,12 +1,15 @@
-/* The grey of each pixel of (H, W, 3) bytes, in OpenCV's fixed point. Without AVX2 it is left to OpenCV, the twin. */
+/* Grey and saturation of (H, W, 3) bytes, rounded as OpenCV does. Without AVX2 they are left to it, the twin. */
 #include "loops.h"
 
+#include <math.h>
+
 enum { CHANNELS = 3, GREY_BITS = 15, RED = 9798, GREEN = 19235, BLUE = 3735 };
+enum { LARGEST_FACTOR = 1000 }; /* so that a blend fits an int */
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
-enum { GROUP = 32 /* pixels */, ZERO = -1 /* in a byte shuffle */ };
+enum { GROUP = 32 /* pixels */, STRIP = 16 * GROUP + 2, ZERO = -1 /* in a byte shuffle */ };
 
 /* Of the four pixels at `from` in the low half, and of the four that are 16 pixels on in the high half. */
 AVX2 inline __m256i greys_of(const uint8_t *from) {
@@ -32,8 +35,24 @@ AVX2 void grey_all_avx2(const uint8_t *from, Py_ssize_t count, uint8_t *to) {
     for (; count; count--, from += CHANNELS)
         *to++ = (from[0] * RED + from[1] * GREEN + from[2] * BLUE + (1 << (GREY_BITS - 1))) >> GREY_BITS;
 }
+
+AVX2 void saturate_all_avx2(const uint8_t *restrict from, Py_ssize_t count, float factor, uint8_t *restrict to) {
+    uint8_t greys[STRIP], bases[STRIP * CHANNELS];
+    for (; count > 0; count -= STRIP, from += sizeof bases, to += sizeof bases) {
+        const int length = count < STRIP ? count : STRIP;
+        for (size_t at = 0; at < sizeof bases; at += CACHE_LINE) fetch(to + at, AHEAD);
+        grey_all_avx2(from, length, greys);
+        for (int at = 0; at < length; at++)
+            for (int channel = 0; channel < CHANNELS; channel++) bases[at * CHANNELS + channel] = greys[at];
+        for (int at = 0; at < length * CHANNELS; at++) {
+            const int value = (int)rintf(fmaf(bases[at], 1 - factor, from[at] * factor));
+            to[at] = value < 0 ? 0 : value > UINT8_MAX ? UINT8_MAX : value;
+        }
+    }
+}
 #else
 #define grey_all_avx2(from, count, to)
+#define saturate_all_avx2(from, count, factor, to)
 #endif
 
 PyObject *grey_pixels(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -43,6 +62,21 @@ PyObject *grey_pixels(PyObject *Py_UNUSED(module), PyObject *args) {
     if (able) {
         Py_BEGIN_ALLOW_THREADS;
         grey_all_avx2(image.buf, out.len, out.buf);
+        Py_END_ALLOW_THREADS;
+    }
+    PyBuffer_Release(&image);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(able);
+}
+
+PyObject *saturate_pixels(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer image, out;
+    float factor;
+    if (!PyArg_ParseTuple(args, "y*fw*", &image, &factor, &out)) return NULL;
+    const bool able = use_avx2() && image.len == out.len && 0 <= factor && factor <= LARGEST_FACTOR;
+    if (able) {
+        Py_BEGIN_ALLOW_THREADS;
+        saturate_all_avx2(image.buf, image.len / CHANNELS, factor, out.buf);
         Py_END_ALLOW_THREADS;
     }
     PyBuffer_Release(&image);
