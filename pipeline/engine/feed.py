@@ -42,9 +42,11 @@ class Feed(Generic[T]):
                         break
                     self._queue.append(item)
                     self._changed(self._queue)
-                    if len(self._queue) == 1 or not self._has_room():
+                    is_full = self._is_full(self._queue)
+                    if is_full or len(self._queue) == 1:
                         self._moved.notify_all()
-                    self._moved.wait_for(lambda: self._closed or self._has_room())
+                    if is_full:
+                        self._moved.wait_for(lambda: self._closed or self._has_room())
                     if self._closed:
                         break
         except BaseException as error:

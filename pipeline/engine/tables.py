@@ -72,8 +72,11 @@ def size_in_bytes(value: Any) -> int:
     """An estimate for a value, a row, a column or a table. A long list is judged by its ends."""
     if isinstance(value, np.ndarray):
         return value.nbytes
-    if isinstance(value, dict):
-        return size_in_bytes(tuple(value.values()))
-    if isinstance(value, list) and len(value) > 32:
+    if not isinstance(value, (tuple, list)):
+        return size_in_bytes(tuple(value.values())) if isinstance(value, dict) else 0
+    if len(value) > 32 and isinstance(value, list):
         return size_in_bytes((value[0], value[-1])) * len(value) // 2
-    return sum(map(size_in_bytes, value)) if isinstance(value, (tuple, list)) else 0
+    size = 0
+    for part in value:
+        size += part.nbytes if type(part) is np.ndarray else size_in_bytes(part)
+    return size

@@ -48,7 +48,9 @@ class Tickets:
     def of(cls, recipe: Recipe, indices: np.ndarray, keys: np.ndarray, cargo: Iterable[Any] | None = None) -> Tickets:
         count = len(indices)
         carried = np.empty(count, object) if cargo is None else np.fromiter(cargo, object, count)
-        return cls(np.full(count, recipe, object), indices, keys, carried)
+        recipes = np.empty(count, object)
+        recipes.fill(recipe)  # `np.full` first asks at length whether it is an array
+        return cls(recipes, indices, keys, carried)
 
     @classmethod
     def join(cls, blocks: Sequence[Tickets]) -> Tickets:

@@ -52,17 +52,17 @@ class Ledger:
     """Collects timings from every thread of a run."""
 
     def __init__(self) -> None:
-        self._stages: dict[str, Stage] = {}
+        self._stages: dict[str, tuple[float, int, int]] = {}
         self._lock = threading.Lock()
 
     def add(self, name: str, seconds: float, rows: int, workers: int = 1) -> None:
         with self._lock:
-            stage = self._stages.get(name) or Stage(name, 0.0, 0, workers)
-            self._stages[name] = Stage(name, stage.seconds + seconds, stage.rows + rows, workers)
+            earlier_seconds, earlier_rows, _ = self._stages.get(name, (0.0, 0, 0))
+            self._stages[name] = earlier_seconds + seconds, earlier_rows + rows, workers
 
     def stages(self) -> tuple[Stage, ...]:
         with self._lock:
-            return tuple(self._stages.values())
+            return tuple(Stage(name, *totals) for name, totals in self._stages.items())
 
 
 class Stopwatch:

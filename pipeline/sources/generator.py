@@ -65,7 +65,7 @@ class _Columns:
                 f"GeneratorDataset: the source gave {len(row)} values for the columns {list(self.names)}. "
                 "A tuple or list is one value for each column."
             )
-        for name, wanted, value in zip(self.names, self.types or (), row, strict=False):
+        for name, wanted, value in zip(self.names, self.types, row, strict=True) if self.types else ():
             if value.dtype != wanted and not value.dtype.kind == wanted.kind in "SU":
                 raise DataError(f"GeneratorDataset: column {name!r} is declared {wanted}, and is {value.dtype}")
         return row

@@ -21,8 +21,8 @@ from mslaunch.pipeline.errors import add_place
 
 BLOCK = 4 * MOST_CHUNK_ROWS
 ITERATED_ROWS_AHEAD = 256
-ITERATED_BYTES_AHEAD = 16 << 20
-LINGER_SECONDS = 0.002  # handing rows on one by one costs more than many transforms do
+ITERATED_BYTES_AHEAD = 8 << 20  # with the chunks in work, under the 64 MiB past which glibc maps and unmaps a heap
+LINGER_SECONDS = 0.004  # handing rows on one by one costs more than many transforms do
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,14 +128,17 @@ class Iterate(Node):
         recipe = run.keep((self.id, Recipe), lambda: Recipe(None, self._describe))
         feed = Feed(run, self._timed_rows(start), _enough_ahead)
         linger = 0.0  # the workers are idle until the first rows come
+        keys = np.empty(0, np.uint64)
         try:
             while taken := feed.take(ITERATED_ROWS_AHEAD, linger):
                 linger = LINGER_SECONDS
                 rows, seconds = zip(*taken, strict=True)
                 run.ledger.add(self.name, sum(seconds), len(rows))
                 numbers = np.arange(start, start + len(rows))
-                start += len(rows)
-                yield Tickets.of(recipe, numbers, keys_at(derive(lap.draws, self.id), numbers), rows)
+                if len(keys) < len(rows):  # a few keys cost as much as many
+                    keys = keys_at(derive(lap.draws, self.id), np.arange(start, start + 4 * ITERATED_ROWS_AHEAD))
+                yield Tickets.of(recipe, numbers, keys[: len(rows)], rows)
+                start, keys = start + len(rows), keys[len(rows) :]
         finally:
             feed.close()
 
