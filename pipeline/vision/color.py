@@ -34,6 +34,14 @@ def blend(base: np.ndarray, image: np.ndarray, factor: float, image_first: bool 
     return like(image, cv2.addWeighted(*terms, 0, base))
 
 
+def _blend_by_loop(image: np.ndarray, factor: float, with_grey: bool) -> np.ndarray | None:
+    """`blend` from the image's grey, or else from black. None for what is left to OpenCV."""
+    if image.dtype.char != "B" or (loops := extension.loops()) is None:
+        return None
+    out = np.empty(image.shape, np.uint8)
+    return out if loops.blend_pixels(np.ascontiguousarray(image), with_grey, factor, out) else None
+
+
 def _grey(image: np.ndarray) -> np.ndarray:
     return convert_color(image, ConvertMode.COLOR_RGB2GRAY)
 
@@ -41,6 +49,8 @@ def _grey(image: np.ndarray) -> np.ndarray:
 def adjust_brightness(image: Picture, factor: float) -> Picture:
     if is_pil(image):
         return ImageEnhance.Brightness(image).enhance(factor)
+    if (blended := _blend_by_loop(image, factor, with_grey=False)) is not None:
+        return blended
     if image.dtype == np.uint8:
         return like(image, cv2.convertScaleAbs(image, alpha=factor))
     return like(image, cv2.addWeighted(image, float(np.float32(factor)), image, 0, 0))
@@ -58,10 +68,8 @@ def adjust_saturation(image: Picture, factor: float, image_first: bool = False) 
     if is_pil(image):
         return ImageEnhance.Color(image).enhance(factor)
     check_channels("Adjusting saturation", image, 3)
-    if image.dtype.char == "B" and not image_first and (loops := extension.loops()):
-        out = np.empty(image.shape, np.uint8)
-        if loops.saturate_pixels(np.ascontiguousarray(image), factor, out):
-            return out
+    if not image_first and (blended := _blend_by_loop(image, factor, with_grey=True)) is not None:
+        return blended
     return blend(convert_color(_grey(image), ConvertMode.COLOR_GRAY2RGB), image, factor, image_first)
 
 

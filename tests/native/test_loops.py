@@ -81,8 +81,9 @@ def test_bytes_need_no_switching_off_of_ipp(image, size, mode):
 
 @settings(max_examples=200)
 @given(images(), st.floats(0, 3) | st.sampled_from([0.5, 0.7, 1.1, 1.5, 1000, 1e7]))
-def test_saturation_has_opencvs_pixels(image, factor):
+def test_saturation_and_brightness_have_opencvs_pixels(image, factor):
     assert_every_setting_agrees(vision.AdjustSaturation(factor), image)
+    assert_every_setting_agrees(vision.AdjustBrightness(factor), image)
 
 
 def test_every_colour_has_opencvs_grey():

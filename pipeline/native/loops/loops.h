@@ -30,7 +30,7 @@ PyObject *clip_boxes(PyObject *module, PyObject *args);
 PyObject *normalize_pixels(PyObject *module, PyObject *args);
 PyObject *map_planes(PyObject *module, PyObject *args);
 PyObject *grey_pixels(PyObject *module, PyObject *args);
-PyObject *saturate_pixels(PyObject *module, PyObject *args);
+PyObject *blend_pixels(PyObject *module, PyObject *args);
 PyObject *count_levels(PyObject *module, PyObject *args);
 PyObject *look_up_levels(PyObject *module, PyObject *args);
 PyObject *blend_rows(PyObject *module, PyObject *args);

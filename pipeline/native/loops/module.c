@@ -24,7 +24,7 @@ static PyMethodDef METHODS[] = {
     {"normalize_pixels", normalize_pixels, METH_VARARGS, "normalize_pixels(pixels, (means, deviations), padded, out)"},
     {"map_planes", map_planes, METH_VARARGS, "map_planes(values, plane_size, terms, dividing, out): whether it could."},
     {"grey_pixels", grey_pixels, METH_VARARGS, "grey_pixels(image, out): whether it could."},
-    {"saturate_pixels", saturate_pixels, METH_VARARGS, "saturate_pixels(image, factor, out): whether it could."},
+    {"blend_pixels", blend_pixels, METH_VARARGS, "blend_pixels(image, with_grey, factor, out): whether it could."},
     {"count_levels", count_levels, METH_VARARGS, "count_levels(image): 3 by 256 int64."},
     {"look_up_levels", look_up_levels, METH_VARARGS, "look_up_levels(image, tables, out)"},
     {"blend_rows", blend_rows, METH_VARARGS, "blend_rows(rows, row_size, firsts, weights, out)"},
