@@ -10,8 +10,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from mslaunch.pipeline.engine.nodes.iterating import Iterate
 from mslaunch.pipeline.engine.nodes.mapping import Calling, Fetch
-from mslaunch.pipeline.engine.nodes.reading import Iterate
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.timings import Ledger, Timings
 from mslaunch.storage import activity

@@ -48,6 +48,10 @@ def keys_at(key: int, positions: np.ndarray) -> np.ndarray:
     return mix_all(positions.astype(np.uint64) * np.uint64(STEP) + np.uint64(key))
 
 
+def key_at(key: int, position: int) -> int:
+    return mix(position * STEP + key & MASK)
+
+
 class Draws:
     """The random numbers of one transform for one row."""
 

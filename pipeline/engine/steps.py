@@ -39,6 +39,13 @@ class Step:
     def takes_turns(self) -> bool:
         return any(is_builtin(operation) and operation._takes_turns for operation, _ in self.operations)
 
+    @cached_property
+    def may_cost_a_copy(self) -> bool:
+        return self.may_fuse and len(self.operations) == 1 and bool(self.operations[0].operation._costs_a_copy)
+
+    def costs_a_copy(self, value: np.ndarray) -> bool:
+        return value.dtype.char in self.operations[0].operation._costs_a_copy
+
     def run(self, table: Table, keys: np.ndarray) -> Table:
         return self.arrange(table, self.compute([table[column] for column in self.inputs], keys))
 

@@ -24,6 +24,9 @@ class Transform:
     # Made of many short calls that give up the GIL. Threads that run it at once spend more on handing that over
     # than on the work, so they take turns by the chunk.
     _takes_turns: ClassVar[bool] = False
+    # The types of array (`dtype.char`) on which it takes about as long as a copy, so that it can stand in for one.
+    # Its first result is then a new array, or a view of its first argument.
+    _costs_a_copy: ClassVar[str] = ""
 
     def apply(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError

@@ -6,7 +6,16 @@ import re
 from typing import Any
 
 from mslaunch.pipeline.dataset import Dataset
-from mslaunch.pipeline.engine.nodes import batching, combining, flattening, mapping, ordering, reading, waiting
+from mslaunch.pipeline.engine.nodes import (
+    batching,
+    combining,
+    flattening,
+    iterating,
+    mapping,
+    ordering,
+    reading,
+    waiting,
+)
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.run import Run, Seeds
 from mslaunch.pipeline.engine.steps import operation_name
@@ -52,7 +61,7 @@ def calls(node: Node) -> list[str]:
     match node := getattr(node, "uncached", None) or node:
         case reading.Read():
             return [f"{node.name}({_place(node.handle)})"]
-        case reading.Iterate():
+        case iterating.Iterate():
             return [f"{node.name}()"]
         case mapping.Fetch():
             return [f"{node.label}()"]

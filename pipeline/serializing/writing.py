@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline import config, queries, samplers
-from mslaunch.pipeline.engine.nodes import batching, combining, mapping, notifying, ordering, reading
+from mslaunch.pipeline.engine.nodes import batching, combining, iterating, mapping, notifying, ordering, reading
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.loader import BlockLoader, Loader
 from mslaunch.pipeline.samplers import Shuffle
@@ -29,7 +29,7 @@ def describe(node: Node) -> Json:
     match node:
         case reading.Read():
             return _loader(node.handle)
-        case reading.Iterate() | mapping.Fetch():
+        case iterating.Iterate() | mapping.Fetch():
             return {"op_type": "GeneratorDataset", "children": [], **_workers(node)}
         case mapping.Tolerate() | notifying.Notify() | mapping.Map(implied=True):
             return describe(node.child)

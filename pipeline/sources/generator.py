@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from mslaunch.pipeline.dtypes import numpy_dtype
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.calling import Call
 from mslaunch.pipeline.engine.collating import stack
+from mslaunch.pipeline.engine.nodes.iterating import Iterate
 from mslaunch.pipeline.engine.nodes.mapping import Fetch
-from mslaunch.pipeline.engine.nodes.reading import Iterate
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.errors import DataError
@@ -48,9 +48,9 @@ class _Numbers(Source):
         return f"{len(self)} rows"
 
 
-def _values(item: Any) -> tables.Row:
+def _values(item: Any, copy: bool = True) -> tables.Row:
     """Copies, since a source may hand out the same array again."""
-    return tuple([tables.as_value(value, True) for value in (item if isinstance(item, (tuple, list)) else (item,))])
+    return tuple([tables.as_value(value, copy) for value in (item if isinstance(item, (tuple, list)) else (item,))])
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class _Columns:
     names: tuple[str, ...]
     types: tuple[np.dtype, ...] | None
 
-    def row(self, item: Any) -> tables.Row:
-        row = _values(item)
+    def row(self, item: Any, copy: bool = True) -> tables.Row:
+        row = _values(item, copy)
         if len(row) != len(self.names):
             raise DataError(
                 f"GeneratorDataset: the source gave {len(row)} values for the columns {list(self.names)}. "
@@ -104,13 +104,13 @@ class _Replayed:
         self._kept: list[tables.Row] = []
         self._given = self._bytes = 0
 
-    def __iter__(self) -> Iterator[tables.Row]:
+    def rows(self, copy: bool) -> Iterator[tables.Row]:
         for number in count():
             with self._lock:
                 row = self._kept[number] if number < len(self._kept) else self._next(number)
             if row is None:
                 return
-            yield _values(row)
+            yield _values(row, copy)
 
     def _next(self, number: int) -> tables.Row | None:
         if number < self._given:
@@ -199,23 +199,24 @@ class GeneratorDataset(Loader):
                 (),
                 "batch_sampler",
                 ("indices",),
-                lambda: ((np.array(b),) for b in batches),
+                lambda copy: ((np.array(b),) for b in batches),
                 _length(batches),
             )
             collect = _GetBatch(self.source, self._columns, self._arguments["collate_fn"])
             return Fetch(next(ids), (lists,), self._workers, name, names, collect)
         limit, length = self._arguments["num_samples"] or None, _length(self.source)
-        return Iterate(
-            next(ids), (), name, names, lambda: islice(self._rows(), limit), length and min(length, limit or length)
-        )
+        length = length and min(length, limit or length)
+        return Iterate(next(ids), (), name, names, lambda copy: islice(self._rows(copy), limit), length)
 
-    def _rows(self) -> Iterable[tables.Row]:
+    def _rows(self, copy: bool) -> Iterable[tables.Row]:
         if self._replayed:
-            return self._replayed
-        if isinstance(self.source, Dataset):
-            return map(self._columns.row, self.source.create_tuple_iterator(num_epochs=1, output_numpy=True))
-        iterable = isinstance(self.source, Iterable) or not callable(self.source)
-        return map(self._columns.row, self.source if iterable else self.source())
+            return self._replayed.rows(copy)
+        items = self.source
+        if isinstance(items, Dataset):
+            items = items.create_tuple_iterator(num_epochs=1, output_numpy=True)
+        elif callable(items) and not isinstance(items, Iterable):
+            items = items()
+        return map(self._columns.row, items, repeat(copy))
 
     def use_sampler(self, new_sampler: Any) -> None:
         if not self._samples():

@@ -38,6 +38,8 @@ def _channels_first(stack: np.ndarray) -> np.ndarray:
 class HWC2CHW(ImageTransform):
     """Move the channels to the front. An (H, W) image stays as it is."""
 
+    _costs_a_copy = "f"
+
     def apply(self, image: np.ndarray) -> np.ndarray:
         return image if image.ndim == 2 else _channels_first(image[None])[0]
 
@@ -52,6 +54,8 @@ class ToTensor(ImageTransform):
     """Scale 0-255 to 0-1 and move the channels to the front."""
 
     output_type: Any = np.float32
+
+    _costs_a_copy = "f"
 
     def __post_init__(self) -> None:
         self._keep(_dtype=numpy_dtype("ToTensor: output_type", self.output_type))

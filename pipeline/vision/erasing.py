@@ -36,6 +36,8 @@ class Erase(ImageTransform):
     value: float | Sequence[float] = 0.0
     inplace: bool = False
 
+    _costs_a_copy = "Bf"
+
     def __post_init__(self) -> None:
         check_type("Erase: inplace", self.inplace, bool)
         self._keep(
@@ -61,6 +63,8 @@ class CutOut(RandomImageTransform):
     length: int
     num_patches: int = 1
     is_hwc: bool = True
+
+    _costs_a_copy = "Bf"
 
     def __post_init__(self) -> None:
         check_int("CutOut: length", self.length, 1)
@@ -97,6 +101,8 @@ class RandomErasing(RandomImageTransform):
     value: float | Sequence[float] | str = 0
     inplace: bool = False
     max_attempts: int = 10
+
+    _costs_a_copy = "Bf"
 
     def __post_init__(self) -> None:
         check_probability("RandomErasing: prob", self.prob)

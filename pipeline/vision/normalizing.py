@@ -99,6 +99,8 @@ class Rescale(Transform):
     rescale: float
     shift: float
 
+    _costs_a_copy = "f"
+
     def __post_init__(self) -> None:
         check_number("Rescale: rescale", self.rescale)
         check_number("Rescale: shift", self.shift)

@@ -55,6 +55,7 @@ class Pad(ImageTransform):
     padding_mode: Border = Border.CONSTANT
 
     takes = Takes.BOTH
+    _costs_a_copy = "Bf"
 
     def __post_init__(self) -> None:
         check_type("Pad: padding_mode", self.padding_mode, Border)

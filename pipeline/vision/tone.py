@@ -108,6 +108,7 @@ class Invert(ImageTransform):
     """`255 - x`."""
 
     takes = Takes.BOTH
+    _costs_a_copy = "B"
 
     def apply(self, image: Picture) -> Picture:
         return invert(image)
@@ -118,6 +119,8 @@ class RandomInvert(Sometimes):
     """`Invert` with probability `prob`."""
 
     prob: float = 0.5
+
+    _costs_a_copy = "B"
 
     def change(self, image: np.ndarray) -> np.ndarray:
         return invert(image)

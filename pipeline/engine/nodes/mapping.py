@@ -12,6 +12,7 @@ from mslaunch.pipeline.engine.calling import Call, Caller, Failed, Workers, rais
 from mslaunch.pipeline.engine.collating import stack
 from mslaunch.pipeline.engine.executor import force, held, note_bad_row
 from mslaunch.pipeline.engine.nodes.batching import BatchInfo
+from mslaunch.pipeline.engine.nodes.iterating import Iterate
 from mslaunch.pipeline.engine.nodes.notifying import Notify
 from mslaunch.pipeline.engine.nodes.waiting import SyncWait
 from mslaunch.pipeline.engine.plan import Count, Node, RowForRow, unique_columns
@@ -186,6 +187,8 @@ class Map(_Rewiring):
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         if self.is_pure:
             step = run.keep((self.id, Step), lambda: replace(self.step, may_fuse=run.settings.fusing))
+            if isinstance(self.child, Iterate) and step.may_cost_a_copy:
+                return self.child.stream(run, lap, start, step)
             return (block.then(step) for block in self.child.stream(run, lap, start))
         return _holding(self.results(run, lap, start))
 
