@@ -74,6 +74,8 @@ class PadToSize(ImageTransform):
     fill_value: Color = 0
     padding_mode: Border = Border.CONSTANT
 
+    _costs_a_copy = "Bf"
+
     def __post_init__(self) -> None:
         check_type("PadToSize: padding_mode", self.padding_mode, Border)
         self._keep(

@@ -19,6 +19,7 @@ LIKE_A_COPY = [
     vision.Invert(),
     vision.RandomInvert(),
     vision.Pad(2),
+    vision.PadToSize(256),
     vision.HWC2CHW(),
     vision.ToTensor(),
     vision.Rescale(0.5, 1),
