@@ -128,8 +128,8 @@ def _stacked(folder: Folder, name: str, rows: Sequence[tuple[np.ndarray, int]]) 
 
 
 def _semeion_row(line: str) -> tuple[np.ndarray, int]:
-    numbers = np.array(line.split(), np.float32).reshape(256 + 10)
-    (digit,) = np.flatnonzero(numbers[256:])
+    numbers = np.loadtxt([line], np.float32, comments=None).reshape(256 + 10)
+    ((digit,),) = numbers[256:].nonzero()
     return numbers[:256].astype(np.uint8).reshape(16, 16), digit
 
 

@@ -18,6 +18,7 @@ from mslaunch.pipeline.sources.lines import read_lines
 from mslaunch.pipeline.sources.signatures import Parts, Whole
 
 WAV_PCM = (1, 0xFFFE)  # plain and extensible
+_LOUDEST = np.float32(32767)
 ARCTIC_SPEAKERS = "aew ahw aup awb axb bdl clb eey fem gka jmk ksp ljm lnh rms rxr slp slt"
 ARCTIC_PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
 COMMAND_LISTS = {"test": "testing_list.txt", "valid": "validation_list.txt"}
@@ -34,7 +35,9 @@ LIBRI_TTS_PARTS = (
 
 def as_waveform(data: bytes | memoryview, dtype: str, channels: int) -> np.ndarray:
     """From interleaved 16-bit samples."""
-    return np.divide(np.frombuffer(data, dtype).reshape(-1, channels).T, 32767, dtype=np.float32, order="C")
+    waveform = np.frombuffer(data, dtype).reshape(-1, channels).T.astype(np.float32, order="C")
+    waveform /= _LOUDEST
+    return waveform
 
 
 def _read_wav(rate_type: type, data: bytes) -> tuple[np.ndarray, Any]:
