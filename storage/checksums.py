@@ -19,12 +19,13 @@ SMALL = 256 << 10  # handing less than this to a thread costs more than the work
 TINY = 16 << 10  # and waiting for others to be hashed with costs more than this much
 THREADS = min(8, os.cpu_count() or 1)
 LANES, FEWEST_LANES, WIDEST_VECTOR = 16, 4, 512
+FULL_BATCH, PATIENCE_SECONDS = 2 * LANES, 0.05  # files differ in size, so it takes several each to keep the lanes busy
 SETTLED_SECONDS = 2  # some file systems keep times no finer than this
 REMEMBERED_FILES = 50_000
 
 _FORM = re.compile(r"[0-9a-f]{32}(?:-([1-9]\d{0,4}))?", re.IGNORECASE)
 _remembered: dict[tuple[Any, ...], list[bytes]] = {}
-_batches: dict[asyncio.AbstractEventLoop, list[tuple[bytes, asyncio.Future[bytes]]]] = {}
+_batches: dict[asyncio.AbstractEventLoop, "_Batch"] = {}
 
 # The ranges that were hashed apart; None stands for a plain MD5.
 Layout = Sequence[range] | None
@@ -34,18 +35,32 @@ def md5(data: bytes = b"") -> Any:
     return hashlib.md5(data, usedforsecurity=False)
 
 
-async def md5_of(data: bytes) -> bytes:
-    """Small files that ask in the same turn of the loop are hashed side by side."""
-    if len(data) > SMALL:
+async def md5_of(data: bytes, patient: bool = False) -> bytes:
+    """Small files that ask in the same turn of the loop are hashed side by side. A `patient` one waits for more."""
+    if len(data) > (MIB if patient and native() else SMALL):
         return (await in_thread(md5, data)).digest()
     if len(data) <= TINY or not native():
         return md5(data).digest()
     loop = asyncio.get_running_loop()
-    if loop not in _batches:
-        loop.call_soon(lambda: _hash_batch(_batches.pop(loop)))
+    batch = _batches.get(loop) or _batches.setdefault(loop, _Batch(loop))
     digest = loop.create_future()
-    _batches.setdefault(loop, []).append((bytes(data), digest))
+    batch.asked.append((bytes(data), digest))
+    if not patient or len(batch.asked) >= FULL_BATCH:
+        batch.hurry()
     return await digest
+
+
+class _Batch:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.asked: list[tuple[bytes, asyncio.Future[bytes]]] = []
+        self._loop, self._hurried = loop, False
+        self._timer = loop.call_later(PATIENCE_SECONDS, self.hurry)
+
+    def hurry(self) -> None:
+        if not self._hurried:
+            self._hurried = True
+            self._timer.cancel()
+            self._loop.call_soon(lambda: _hash_batch(_batches.pop(self._loop).asked))
 
 
 def _hash_batch(batch: list[tuple[bytes, asyncio.Future[bytes]]]) -> None:

@@ -16,7 +16,7 @@ from mslaunch.storage.stores import Entry
 from mslaunch.storage.urls import as_prefix, path_for
 
 LANES = 64  # each may hold a socket and a file, and some systems allow a process only 256
-DOWNLOAD_LANES = 128  # a small download opens its file only when it has all its bytes
+DOWNLOAD_LANES = 192  # some wait for a connection or for hashing, and a small one opens its file only at the end
 MEMORY = 128 << 20
 MOST_FAILURES = 100
 TRIES_WHILE_CHANGING = 3
@@ -44,7 +44,13 @@ class Copier:
         self._budget = loop.Budget(MEMORY)
 
     async def file(
-        self, entry: Entry, source: Place, target: Place, present: Version | None, advance: Progress
+        self,
+        entry: Entry,
+        source: Place,
+        target: Place,
+        present: Version | None,
+        advance: Progress,
+        is_new: bool = False,
     ) -> None:
         version = entry.version
         async with self._budget.hold(entry.size):
@@ -57,7 +63,8 @@ class Copier:
                 return
             for tries_left in reversed(range(TRIES_WHILE_CHANGING)):
                 try:
-                    self.report.copied.append(Copied(entry.key, *await movers.move(source, version, target, advance)))
+                    moved = await movers.move(source, version, target, advance, is_new)
+                    self.report.copied.append(Copied(entry.key, *moved))
                     return
                 except Changed:
                     if not tries_left:
@@ -140,8 +147,9 @@ class FolderCopy:
         try:
             self._check(key)
             if not key.endswith("/"):
+                present = self._present.get(key)
                 await self._copier.file(
-                    entry, source.inside(key), destination.inside(key), self._present.get(key), advance
+                    entry, source.inside(key), destination.inside(key), present, advance, not present
                 )
             elif key not in self._present and not self._folders[key]:
                 await self._copier.folder(destination.inside(key))

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
@@ -18,11 +19,14 @@ CHUNK = 4 * MIB
 LARGEST_CHUNK = 16 * MIB  # long requests cost both ends less, and short ones lose less to a fault
 WINDOW_BYTES = 80 * MIB
 MOST_READS = 8
+CROWD = 128  # with so many small reads under way, each connection has its next, and a wait for hashing idles none
 USUAL_PART_SIZES = [size * MIB for size in (8, 5, 16, 50, 64, 9, 10, 15, 32, 100, 128, 256, 512, 1024)]
 
 Progress = Callable[[int], object]
 log = logging.getLogger("mslaunch.storage")
 _warned: set[tuple[str, str]] = set()
+_under_way: set[object] = set()
+os.register_at_fork(after_in_child=_under_way.clear)
 
 
 class Fetched(NamedTuple):
@@ -40,8 +44,12 @@ async def fetch(store: Store, key: str, version: Version, progress: Progress = u
         file = io.BytesIO()
         fetched = await fetch_into(store, key, version, file, progress)
         return file.getvalue(), fetched
-    data, details = await retried(store, store.get, key, version.etag)
-    checksum = (await checksums.md5_of(data)).hex()
+    _under_way.add(ticket := object())
+    try:
+        data, details = await retried(store, store.get, key, version.etag)
+    finally:
+        _under_way.discard(ticket)
+    checksum = (await checksums.md5_of(data, patient=len(_under_way) >= CROWD)).hex()
     progress(version.size)
     if checksum == version.etag:
         return data, Fetched(checksum, True)

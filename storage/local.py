@@ -4,6 +4,7 @@ import contextlib
 import errno
 import hashlib
 import os
+import random
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -13,6 +14,7 @@ from mslaunch.storage.errors import IsFolder, NotFound, Refused
 STAGING_SUFFIX = ".mslaunch-part"
 BUFFER = 8192
 
+_tags = random.Random()  # not the user's seeded stream
 _staging: dict[str, object] = {}  # the files that this process is writing; the system's locks tell only processes apart
 
 
@@ -66,6 +68,31 @@ def _is_folder(entry: os.DirEntry[str], follow_links: bool) -> bool:
         return False
 
 
+def write_new(path: str, data: bytes) -> bool:
+    """Put a small file where there is none, in half of `Staged`'s time. False leaves it, and any error, to `Staged`.
+
+    The hidden name is this call's alone, so it needs no lock. After a crash only a copy of the folder removes it.
+    """
+    hidden = f"{path[: path.rfind('/')]}/.{_tags.getrandbits(80):x}{STAGING_SUFFIX}"
+    try:
+        descriptor = os.open(hidden, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    except OSError:
+        return False
+    try:
+        try:
+            written = os.write(descriptor, data)
+        finally:
+            os.close(descriptor)
+        if written == len(data) and not os.access(path, os.F_OK):
+            os.rename(hidden, path)
+            return True
+    except OSError:
+        pass
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(hidden)
+    return False
+
+
 class Staged:
     """A hidden file beside `path` that takes its place on `commit`.
 
@@ -98,11 +125,12 @@ class Staged:
 
     @classmethod
     def remove_if_abandoned(cls, hidden: str) -> None:
-        if staged := cls._lock("", hidden):
-            staged.discard()
+        with contextlib.suppress(FileNotFoundError):  # were it made again, `write_new` could rename an empty file
+            if staged := cls._lock("", hidden, create=False):
+                staged.discard()
 
     @classmethod
-    def _lock(cls, path: str, hidden: str) -> "Staged | None":
+    def _lock(cls, path: str, hidden: str, create: bool = True) -> "Staged | None":
         from mslaunch.storage.locks import try_lock
 
         mine = object()
@@ -110,7 +138,7 @@ class Staged:
             return None
         descriptor = -1
         try:
-            descriptor = _create(hidden)
+            descriptor = _create(hidden) if create else os.open(hidden, os.O_RDWR | os.O_NOFOLLOW)
             if try_lock(descriptor):
                 status = os.fstat(descriptor)
                 with contextlib.suppress(FileNotFoundError):  # its last holder may have just renamed it
@@ -171,3 +199,4 @@ def _create(path: str) -> int:
 
 
 os.register_at_fork(after_in_child=_staging.clear)
+os.register_at_fork(after_in_child=_tags.seed)

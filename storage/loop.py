@@ -1,11 +1,10 @@
 """The one background thread of a process on which all requests run, and ways to run many at once within bounds."""
 
 import asyncio
-import contextlib
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -104,22 +103,42 @@ class Budget:
 
     def __init__(self, total: int) -> None:
         self._total = self._free = total
+        self._waiting = 0
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
 
-    @contextlib.asynccontextmanager
-    async def hold(self, size: int) -> AsyncIterator[None]:
-        size = min(size, self._total * 3 // 4)  # a larger file is streamed through a window of about this size
-        async with self._turn:
-            while self._free < size:
-                self._freed.clear()
-                await self._freed.wait()
-            self._free -= size
-        try:
-            yield
-        finally:
-            self._free += size
-            self._freed.set()
+    def hold(self, size: int) -> "_Hold":
+        """For `async with`. A larger file than the budget is streamed through a window of about three quarters."""
+        return _Hold(self, min(size, self._total * 3 // 4))
+
+    async def _take(self, size: int) -> None:
+        if self._free < size or self._waiting:
+            self._waiting += 1
+            try:
+                async with self._turn:
+                    while self._free < size:
+                        self._freed.clear()
+                        await self._freed.wait()
+            finally:
+                self._waiting -= 1
+        self._free -= size
+
+    def _give_back(self, size: int) -> None:
+        self._free += size
+        self._freed.set()
+
+
+class _Hold:
+    """A generator would do, but the loop keeps a weak reference to each, which is dear for a small file."""
+
+    def __init__(self, budget: Budget, size: int) -> None:
+        self._budget, self._size = budget, size
+
+    def __aenter__(self) -> Awaitable[None]:
+        return self._budget._take(self._size)
+
+    async def __aexit__(self, *_: object) -> None:
+        self._budget._give_back(self._size)
 
 
 def never_finalise(thing: object) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mslaunch.storage import checksums, download, upload
 from mslaunch.storage.download import Progress
-from mslaunch.storage.local import Staged
+from mslaunch.storage.local import Staged, write_new
 from mslaunch.storage.locks import pauses
 from mslaunch.storage.loop import in_thread
 from mslaunch.storage.retry import retried
@@ -97,11 +97,12 @@ async def _matches(path: str, store: Store, key: str, version: Version) -> str |
     return None
 
 
-async def move(source: Place, version: Version, target: Place, progress: Progress) -> Moved:
+async def move(source: Place, version: Version, target: Place, progress: Progress, is_new: bool = False) -> Moved:
+    """`is_new` is for a file that a folder's copy has found missing."""
     if source.store and target.store:
         return await _between_stores(source.store, source.key, version, target.store, target.key, progress)
     if source.store:
-        return await _download(source.store, source.key, version, target.key, progress)
+        return await _download(source.store, source.key, version, target.key, progress, is_new)
     with _opened(source.key) as descriptor:
         if target.store:
             return Moved(*await upload.put_file(target.store, target.key, descriptor, source.key, progress))
@@ -117,9 +118,11 @@ async def _stage(path: str) -> tuple[Staged, bool]:
     return staged, waited
 
 
-async def _download(store: Store, key: str, version: Version, path: str, progress: Progress) -> Moved:
+async def _download(store: Store, key: str, version: Version, path: str, progress: Progress, is_new: bool) -> Moved:
     if version.size <= download.CHUNK:
         data, fetched = await download.fetch(store, key, version, progress)
+        if is_new and write_new(path, data):
+            return Moved(version.size, *fetched)
         staged, _ = await _stage(path)
         try:
             staged.cut_to(0)

@@ -1,5 +1,6 @@
 """The commands that work on files: ls, cp, sync, rm and cache."""
 
+import gc
 import json
 import time
 from typing import Any
@@ -9,6 +10,8 @@ import click
 from mslaunch import storage
 from mslaunch.launcher.cli.options import as_json, complete_path
 from mslaunch.storage.settings import format_size, parse_size
+
+YOUNG_OBJECTS = 20_000  # more than the requests under way hold, which the collector would go through again and again
 
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
@@ -46,6 +49,7 @@ def ls(url: str, recursive: bool, as_json: bool) -> None:
 
 
 def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: bool = False) -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
     report = storage.copy(source, destination, delete=delete, dry_run=dry_run, progress=True)
     size = sum(file.size for file in report.copied)
     unverified = [] if dry_run else [file.key for file in report.copied if not file.verified]

@@ -60,29 +60,31 @@ def were_rotated(refused: Keys) -> bool:
 
 
 @functools.lru_cache(maxsize=8)
-def _signing_key(secret: str, scope: str) -> bytes:
-    key = f"AWS4{secret}".encode()
+def _signer(secret: str, region: str, second: int) -> tuple[str, str, hmac.HMAC]:
+    """What the requests of one second share: their time, their scope, and the start of their signature."""
+    now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
+    scope, key = f"{now[:8]}/{region}/s3/aws4_request", f"AWS4{secret}".encode()
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
-    return key
+    return now, scope, hmac.new(key, f"AWS4-HMAC-SHA256\n{now}\n{scope}\n".encode(), "sha256")
 
 
 def sign(keys: Keys, region: str, method: str, path: str, query: str, headers: dict[str, str]) -> list[str]:
     """The header lines to send. `path` and `query` are in canonical form, and the names in `headers` lower-case."""
-    now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+    now, scope, begun = _signer(keys.secret, region, int(time.time()))
     headers = {**headers, "x-amz-content-sha256": UNSIGNED, "x-amz-date": now}
     if keys.token:
         headers["x-amz-security-token"] = keys.token
     names = sorted(headers)
     lines = [f"{name}:{headers[name]}" for name in names]
-    signed, scope = ";".join(names), f"{now[:8]}/{region}/s3/aws4_request"
+    signed = ";".join(names)
     request = hashlib.sha256("\n".join([method, path, query, *lines, "", signed, UNSIGNED]).encode()).hexdigest()
-    text = f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{request}".encode()
-    signature = hmac.new(_signing_key(keys.secret, scope), text, "sha256").hexdigest()
+    signature = begun.copy()
+    signature.update(request.encode())
     return [
         *lines,
         f"Authorization: AWS4-HMAC-SHA256 Credential={keys.access}/{scope}, "
-        f"SignedHeaders={signed}, Signature={signature}",
+        f"SignedHeaders={signed}, Signature={signature.hexdigest()}",
     ]
 
 
