@@ -158,10 +158,18 @@ class Cases:
         harness.compare(title, contenders, self.rounds, self.files, self.clear)
 
     def latency(self):
+        from support.servers import running
+
+        command = [sys.executable, Path(__file__).with_name("relay.py"), self.endpoint.rpartition(":")[2], "20"]
+        with running(command, stdout=subprocess.PIPE, text=True) as relay:
+            self.download("Small files down at +20 ms, files/s", relay.stdout.readline().strip(), threads=64)
+
+    def proxied(self):
+        """The same delay from the tests' fault proxy, which takes a sixth of the two cores for itself."""
         from support.servers import fault_proxy
 
         with fault_proxy(self.endpoint, "--latency", 1, "--latency-ms", 20) as slow:
-            self.download("Small files down at +20 ms, files/s", slow, threads=64)
+            self.download("Small files down at +20 ms by the fault proxy, files/s", slow, threads=64)
 
     def upload(self):
         contenders = {
@@ -199,7 +207,7 @@ def main():
         return globals()[sys.argv[2]](*sys.argv[3:])
     from support.servers import s3_server
 
-    every = ["prepare", "download", "latency", "upload", "prepare_big", "big_down", "big_up"]
+    every = ["prepare", "download", "latency", "proxied", "upload", "prepare_big", "big_down", "big_up"]
     every += ["snapshot", "prepare_many", "cold_start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
