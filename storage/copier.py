@@ -16,7 +16,7 @@ from mslaunch.storage.stores import Entry
 from mslaunch.storage.urls import as_prefix, path_for
 
 LANES = 64  # each may hold a socket and a file, and some systems allow a process only 256
-DOWNLOAD_LANES = 192  # some wait for a connection or for hashing, and a small one opens its file only at the end
+DOWNLOAD_LANES = 256  # some wait for a connection or for hashing, and a small one opens its file only at the end
 MEMORY = 128 << 20
 MOST_FAILURES = 100
 TRIES_WHILE_CHANGING = 3

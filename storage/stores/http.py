@@ -8,6 +8,7 @@ import os
 import re
 import selectors
 import ssl
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -72,6 +73,33 @@ class _Stream:
         return len(data)
 
 
+class _Transfer:
+    """One request, from its place in the queue to its reply."""
+
+    def __init__(self, request: tuple[Any, ...], expected: int, accept: Accept | None) -> None:
+        self._request, self._expected, self._accept = request, expected, accept
+        self.ended: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.curl: Any = None  # while it runs
+
+    def prepare(self, curl: Any) -> None:
+        self._lines: list[bytes] = []
+        self._received = io.BytesIO(bytes(self._expected))  # one that grows is copied again and again
+        self._stream = _Stream(self._lines, self._accept, self._received.write) if self._accept else None
+        _prepare(curl, *self._request)
+        curl.setopt(pycurl.BUFFERSIZE, STREAM_BUFFER if self._stream else BUFFER)
+        curl.setopt(pycurl.HEADERFUNCTION, self._lines.append)
+        curl.setopt(pycurl.WRITEFUNCTION, (self._stream or self._received).write)
+
+    def end(self, status: int, code: int, text: str) -> None:
+        if self._stream and self._stream.error:
+            self.ended.set_exception(self._stream.error)
+        elif code:
+            self.ended.set_exception(Broken(code, text, answered=status > 0))
+        else:
+            self._received.truncate()
+            self.ended.set_result(Reply(status, _fields(self._lines), self._received.getvalue()))
+
+
 @functools.cache
 def _usual_authorities() -> str:
     """libcurl's wheels look where their build machine kept its certificates."""
@@ -83,9 +111,9 @@ def _usual_authorities() -> str:
 class Pool:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._slots = asyncio.Semaphore(CONNECTIONS)
+        self._waiting: deque[_Transfer] = deque()  # no longer than the callers' lanes make it
         self._idle: list[Any] = []
-        self._running: dict[Any, asyncio.Future[tuple[int, str]]] = {}
+        self._running: dict[Any, _Transfer] = {}
         self._sockets = selectors.DefaultSelector()  # cheaper for each request than the loop's own watching
         self._loop.add_reader(self._sockets, self._on_sockets)  # type: ignore[arg-type,unused-ignore]
         self._watched: set[int] = set()
@@ -107,31 +135,36 @@ class Pool:
         expected: int = 0,
         accept: Accept | None = None,
     ) -> Reply:
-        async with self._slots:
-            curl = self._idle.pop() if self._idle else pycurl.Curl()
-            lines: list[bytes] = []
-            received = io.BytesIO(bytes(expected))  # one that grows is copied again and again
-            stream = _Stream(lines, accept, received.write) if accept else None
-            _prepare(curl, endpoint, method, url, headers, body, idle_seconds)
-            curl.setopt(pycurl.BUFFERSIZE, STREAM_BUFFER if stream else BUFFER)
-            curl.setopt(pycurl.HEADERFUNCTION, lines.append)
-            curl.setopt(pycurl.WRITEFUNCTION, (stream or received).write)
-            ended = self._running[curl] = self._loop.create_future()
-            self._multi.add_handle(curl)
-            try:
-                code, text = await ended
-                status = curl.getinfo(pycurl.RESPONSE_CODE)
-            finally:
-                del self._running[curl]
-                self._multi.remove_handle(curl)
-                curl.reset()
-                self._idle.append(curl)
-        if stream and stream.error:
-            raise stream.error
-        if code:
-            raise Broken(code, text, answered=status > 0)
-        received.truncate()
-        return Reply(status, _fields(lines), received.getvalue())
+        transfer = _Transfer((endpoint, method, url, headers, body, idle_seconds), expected, accept)
+        self._waiting.append(transfer)
+        self._start_more()
+        try:
+            return await transfer.ended
+        finally:
+            if transfer.curl:  # it was cancelled on its way
+                self._release(transfer)
+                self._start_more()
+
+    def _start_more(self) -> None:
+        """A free connection takes its next request at once, without a turn of the loop or a task's waking."""
+        while self._waiting and len(self._running) < CONNECTIONS:
+            transfer = self._waiting.popleft()
+            if not transfer.ended.done():
+                curl = self._idle.pop() if self._idle else pycurl.Curl()
+                try:
+                    transfer.prepare(curl)
+                    self._multi.add_handle(curl)
+                except Exception as error:
+                    transfer.ended.set_exception(error)
+                else:
+                    transfer.curl, self._running[curl] = curl, transfer
+
+    def _release(self, transfer: _Transfer) -> None:
+        curl, transfer.curl = transfer.curl, None
+        del self._running[curl]
+        self._multi.remove_handle(curl)
+        curl.reset()
+        self._idle.append(curl)
 
     def _watch(self, wanted: int, socket: int, *_: object) -> None:
         if socket in self._watched:
@@ -168,8 +201,11 @@ class Pool:
     def _collect(self) -> None:
         _, succeeded, failed = self._multi.info_read()
         for curl, code, text in [*((curl, 0, "") for curl in succeeded), *failed]:
-            if not self._running[curl].cancelled():
-                self._running[curl].set_result((code, text))
+            transfer, status = self._running[curl], curl.getinfo(pycurl.RESPONSE_CODE)
+            self._release(transfer)
+            if not transfer.ended.done():
+                transfer.end(status, code, text)
+        self._start_more()
 
 
 def _prepare(
