@@ -60,7 +60,7 @@ class S3Requests:
         accept: http.Accept | None = None,
     ) -> http.Reply:
         """`slow` is for requests that keep the server busy in silence; `expected` is the reply's size, if known."""
-        keys, virtual, region = self._own_keys or signing.current_keys(), self._virtual, self._region
+        keys, virtual, region = self._own_keys or signing.keys_of_this_turn(), self._virtual, self._region
         reply = await self._exchange(keys, virtual, method, key, query, headers, body, slow, expected, accept)
         if reply.status < 300:
             self._bucket_seen = self._keys_worked = True

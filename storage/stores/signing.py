@@ -1,5 +1,6 @@
 """Finding keys, and signing requests with them (AWS Signature Version 4)."""
 
+import asyncio
 import functools
 import hashlib
 import hmac
@@ -20,6 +21,9 @@ class Keys:
     token: str | None = field(repr=False)
 
 
+_of_this_turn: dict[asyncio.AbstractEventLoop, Keys] = {}
+
+
 def current_keys() -> Keys:
     """The environment's keys, which spare us botocore's import, or else whatever botocore finds and refreshes."""
     get = os.environ.get
@@ -38,6 +42,15 @@ def current_keys() -> Keys:
     except (BotoCoreError, ClientError) as error:
         raise Transient(f"the keys could not be refreshed: {error}") from None
     return Keys(found.access_key, found.secret_key, found.token)
+
+
+def keys_of_this_turn() -> Keys:
+    """Looked up once for all the requests in a turn of the loop, so a user's next call still sees a change."""
+    loop = asyncio.get_running_loop()
+    if loop not in _of_this_turn:
+        loop.call_soon(_of_this_turn.pop, loop, None)
+        _of_this_turn[loop] = current_keys()
+    return _of_this_turn[loop]
 
 
 @functools.lru_cache(maxsize=1)

@@ -54,6 +54,13 @@ def test_a_wrong_setting_is_named(minio, bucket, monkeypatch, variable, value, e
         assert isinstance(failure.value, MslaunchError) and isinstance(failure.value, OSError)
 
 
+def test_keys_that_are_changed_count_from_the_next_call(minio, bucket, monkeypatch):
+    assert not storage.exists(bucket.url("a"))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another")
+    with pytest.raises(errors.BadKeys):
+        storage.exists(bucket.url("a"))
+
+
 def test_a_missing_bucket_is_not_a_missing_file(bucket):
     for call in (storage.exists, snapshot, lambda url: files.write_bytes(url, b"")):
         with pytest.raises(errors.NoBucket, match="no bucket 'misspelt'"):
