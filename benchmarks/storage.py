@@ -165,7 +165,7 @@ class Cases:
             self.download("Small files down at +20 ms, files/s", relay.stdout.readline().strip(), threads=64)
 
     def proxied(self):
-        """The same delay from the tests' fault proxy, which takes a sixth of the two cores for itself."""
+        """The same delay from the tests' fault proxy, which takes far more of the two cores for itself."""
         from support.servers import fault_proxy
 
         with fault_proxy(self.endpoint, "--latency", 1, "--latency-ms", 20) as slow:
