@@ -3,7 +3,9 @@
 
 #include <math.h>
 
-enum { CHANNELS = 3, GREY_BITS = 15, RED = 9798, GREEN = 19235, BLUE = 3735 };
+#include "../src/grey.h"
+
+enum { CHANNELS = 3 };
 enum { LARGEST_FACTOR = 1000 }; /* so that a blend fits an int */
 
 #ifdef __x86_64__
@@ -19,9 +21,9 @@ AVX2 inline __m256i greys_of(const uint8_t *from) {
         _mm_setr_epi8(2, ZERO, ZERO, ZERO, 5, ZERO, ZERO, ZERO, 8, ZERO, ZERO, ZERO, 11, ZERO, ZERO, ZERO));
     const __m256i pixels = _mm256_inserti128_si256(_mm256_castsi128_si256(_mm_loadu_si128((const void *)from)),
                                                    _mm_loadu_si128((const void *)(from + GROUP / 2 * CHANNELS)), 1);
-    const __m256i sums =
-        _mm256_add_epi32(_mm256_madd_epi16(_mm256_shuffle_epi8(pixels, red_green), _mm256_set1_epi32(RED | GREEN << 16)),
-                         _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, blue), _mm256_set1_epi32(BLUE)));
+    const __m256i sums = _mm256_add_epi32(
+        _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, red_green), _mm256_set1_epi32(RED_IN_GREY | GREEN_IN_GREY << 16)),
+        _mm256_madd_epi16(_mm256_shuffle_epi8(pixels, blue), _mm256_set1_epi32(BLUE_IN_GREY)));
     return _mm256_srli_epi32(_mm256_add_epi32(sums, _mm256_set1_epi32(1 << (GREY_BITS - 1))), GREY_BITS);
 }
 
@@ -32,8 +34,7 @@ AVX2 void grey_all_avx2(const uint8_t *from, Py_ssize_t count, uint8_t *to) {
         const __m256i second = _mm256_packs_epi32(greys_of(from + 8 * CHANNELS), greys_of(from + 12 * CHANNELS));
         _mm256_storeu_si256((void *)to, _mm256_packus_epi16(first, second));
     }
-    for (; count; count--, from += CHANNELS)
-        *to++ = (from[0] * RED + from[1] * GREEN + from[2] * BLUE + (1 << (GREY_BITS - 1))) >> GREY_BITS;
+    for (; count; count--, from += CHANNELS) *to++ = grey_of(from[0], from[1], from[2]);
 }
 
 AVX2 inline __m256 floats_of(const uint8_t *bytes) {

@@ -3,23 +3,14 @@
 
 #include <math.h>
 
-enum {
-    GREY_BITS = 15,
-    RED_IN_GREY = 9798,
-    GREEN_IN_GREY = 19235,
-    BLUE_IN_GREY = 3735,
-    HSV_BITS = 12,
-    SECTORS = 6,
-};
+#include "grey.h"
+
+enum { HSV_BITS = 12, SECTORS = 6 };
 
 INLINE int nearest(float value) { return (int)rintf(value); }
 
 /* Factors are limited in steps.py, so that the value fits an int. */
 INLINE uint8_t to_byte(float value) { return clamp(nearest(value), 0, 255); }
-
-INLINE int grey_of(int red, int green, int blue) {
-    return (red * RED_IN_GREY + green * GREEN_IN_GREY + blue * BLUE_IN_GREY + (1 << (GREY_BITS - 1))) >> GREY_BITS;
-}
 
 INLINE uint8_t blend(int base, int value, float factor) { return to_byte(fmaf(base, 1 - factor, value * factor)); }
 
