@@ -13,7 +13,7 @@ from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.kernel import Kernel
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.source import Column, Table
-from mslaunch.pipeline.engine.transform import Salted, as_operand, is_builtin
+from mslaunch.pipeline.engine.transform import Salted, call, is_builtin
 from mslaunch.pipeline.errors import DataError
 
 SMALL_VALUE_BYTES = 16 * 1024  # below this, stacking values costs less than a call for each
@@ -66,7 +66,7 @@ class Step:
     def compute_row(self, values: tables.Row, key: int, operations: Sequence[Salted], copy: bool = False) -> tables.Row:
         for operation, salt in operations:
             if is_builtin(operation):
-                values = operation.run(tuple(map(as_operand, values)), Draws(key, salt))
+                values = call(operation, values, Draws(key, salt))
             else:
                 result = operation(*map(tables.owned, values))
                 values = result if isinstance(result, tuple) else (result,)

@@ -12,7 +12,7 @@ from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.native.copying import copy_into, copy_of
 from mslaunch.pipeline.vision.arguments import check_probability
 from mslaunch.pipeline.vision.boxes import Box
-from mslaunch.pipeline.vision.cropping import RandomCrop
+from mslaunch.pipeline.vision.cropping import RandomCrop, cut
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.flipping import RandomHorizontalFlip, RandomVerticalFlip
 from mslaunch.pipeline.vision.images import check_image, size_of
@@ -151,12 +151,9 @@ class BoundingBoxAugment(Transform):
         image = copy_of(image)
         pure = is_pure(self.transform)
         for x, y, width, height in boxes[:, :4].astype(int).tolist():
-            region = image[y : y + height, x : x + width]
+            region = cut(image, (y, x, height, width))
             if draws.random() < self.ratio and region.size:
-                results = (
-                    self.transform.run((region,), draws) if pure else call(self.transform, (region.copy(),), draws)
-                )
-                changed = np.asarray(results[0])
+                changed = np.asarray(call(self.transform, (region if pure else copy_of(region),), draws)[0])
                 if changed.base is not None:  # it may be a view of the region
                     changed = changed.copy()
                 fits = changed.shape == region.shape
