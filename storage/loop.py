@@ -103,7 +103,6 @@ class Budget:
 
     def __init__(self, total: int) -> None:
         self._total = self._free = total
-        self._waiting = 0
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
 
@@ -112,16 +111,11 @@ class Budget:
         return _Hold(self, min(size, self._total * 3 // 4))
 
     async def _take(self, size: int) -> None:
-        if self._free < size or self._waiting:
-            self._waiting += 1
-            try:
-                async with self._turn:
-                    while self._free < size:
-                        self._freed.clear()
-                        await self._freed.wait()
-            finally:
-                self._waiting -= 1
-        self._free -= size
+        async with self._turn:
+            while self._free < size:
+                self._freed.clear()
+                await self._freed.wait()
+            self._free -= size
 
     def _give_back(self, size: int) -> None:
         self._free += size
