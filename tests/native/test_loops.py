@@ -24,7 +24,14 @@ SIZES = st.tuples(st.integers(1, 400), st.integers(1, 400))
 
 
 LAYOUTS = st.sampled_from([np.s_[:], np.s_[::-1], np.s_[::2], np.s_[:, ::-1], np.s_[:, 1:], np.s_[..., ::-1]])
-BOX_CHANGES = [vision.Invert(), vision.RandomInvert(0), vision.HorizontalFlip(), vision.ToType(np.int8), np.flipud]
+BOX_CHANGES = [
+    vision.Invert(),
+    vision.RandomInvert(0),
+    vision.HorizontalFlip(),
+    vision.ToType(np.int8),
+    np.negative,
+    np.flipud,
+]
 COLORS = st.tuples(*[st.integers(0, 255)] * 3)
 
 
