@@ -69,7 +69,7 @@ def _is_folder(entry: os.DirEntry[str], follow_links: bool) -> bool:
 
 
 def write_new(path: str, data: bytes) -> bool:
-    """Put a small file where there is none, in half of `Staged`'s time. False leaves it, and any error, to `Staged`.
+    """Put a small file where there is none, in fewer calls than `Staged`. False leaves it, and any error, to `Staged`.
 
     The hidden name is this call's alone, so it needs no lock. After a crash only a copy of the folder removes it.
     """

@@ -18,7 +18,7 @@ _NO_KEY = np.zeros(1, np.uint64)
 def _kernel(size: tuple[int, int]) -> ImageKernel | None:
     if not built_extension("mslaunch.pipeline.native._images") or (options := extension.options()) is None:
         return None
-    if not extension.load().uses_avx2(options):  # the portable code is slower than OpenCV's
+    if not extension.load().uses_avx2(options):  # only that code was timed against OpenCV's
         return None
     steps = (Step(Kind.RESIZE, size=size),)
     return ImageKernel(1, Source.PIXELS, steps, size, _UNCHANGED, _NO_FORMULAS, False, options)
