@@ -10,6 +10,8 @@ import numpy as np
 from mslaunch.pipeline.arguments import Count, NonNegative, Number, Positive
 from mslaunch.pipeline.audio.signals import AudioTransform, scipy
 
+HOPS_AT_ONCE = 16  # transforms are cheaper by the block, but the search may end at any hop
+
 
 def _taper(length: int) -> np.ndarray:
     return np.hanning(length + 1)[:-1] * 2 / math.sqrt(length)
@@ -86,17 +88,20 @@ class Vad(AudioTransform):
         )
         boot = int(self.boot_time * self.measure_freq - 0.5)
         spectrum, noise = np.zeros((2, len(channels), len(bins)))
-        voice = np.zeros((len(channels), self._size // 2))
-        for step, start in enumerate(range(0, channels.shape[1] - self._span + 1, self._hop)):
-            heard = np.abs(rfft(channels[:, start : start + self._span] * time_taper, self._size))
-            spectrum += (heard[:, bins.start : bins.stop] - spectrum) * (1 / (step + 1) if step <= boot else 1 - smooth)
-            power = spectrum**2
-            noise = power if step <= boot else power + (noise - power) * np.where(power > noise, rising, falling)
-            voice[:, bins.start : bins.stop] = bin_taper * np.sqrt(
-                np.maximum(power - self.noise_reduction_amount * noise, 0)
-            )
-            strength = (np.abs(rfft(voice)[:, lags.start : lags.stop]) ** 2).sum(1) / len(lags)
-            yield np.maximum(21 + np.log(strength + 1e-300), 0)
+        starts = range(0, channels.shape[1] - self._span + 1, self._hop)
+        for first in range(0, len(starts), HOPS_AT_ONCE):
+            frames = np.array([channels[:, at : at + self._span] for at in starts[first : first + HOPS_AT_ONCE]])
+            heard = np.abs(rfft(frames * time_taper, self._size)[..., bins.start : bins.stop])
+            excess = np.empty(heard.shape)
+            for step, now in enumerate(heard, first):
+                spectrum += (now - spectrum) * (1 / (step + 1) if step <= boot else 1 - smooth)
+                power = spectrum**2
+                noise = power if step <= boot else power + (noise - power) * np.where(power > noise, rising, falling)
+                excess[step - first] = power - self.noise_reduction_amount * noise
+            voice = np.zeros((*heard.shape[:2], self._size // 2))
+            voice[..., bins.start : bins.stop] = bin_taper * np.sqrt(np.maximum(excess, 0))
+            strength = (np.abs(rfft(voice)[..., lags.start : lags.stop]) ** 2).sum(-1) / len(lags)
+            yield from np.maximum(21 + np.log(strength + 1e-300), 0)
 
     def _lead(self, recent: list[float]) -> int:
         """How many hops before the trigger the sound began, given the measurements from the trigger backwards."""
