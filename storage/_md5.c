@@ -24,7 +24,7 @@
 enum { LANES = 16, BLOCK = 64, PIECE = 32 << 10, STRIDE = PIECE + 3 * BLOCK /* lanes then fall in different cache sets */ };
 static const long long FARTHEST = 1LL << 60;
 
-typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Lanes[LANES]; /* one word of each message */
 
 static const uint32_t SINES[64] = {
     0xd76aa478, 0xe8c7b756, 0x242070db, 0xc1bdceee, 0xf57c0faf, 0x4787c62a, 0xa8304613, 0xfd469501,
@@ -39,66 +39,85 @@ static const uint32_t SINES[64] = {
 static const uint32_t FIRST_STATE[4] = {0x67452301, 0xefcdab89, 0x98badcfe, 0x10325476};
 static const int SHIFTS[4][4] = {{7, 12, 17, 22}, {5, 9, 14, 20}, {4, 11, 16, 23}, {6, 10, 15, 21}};
 
-#define INLINE static inline __attribute__((always_inline))
+#define EACH(index, count) _Pragma("GCC unroll 64") for (int index = 0; index < (count); index++)
 
-/* Loads one block from each lane, turned so that a vector holds the same word of them all. */
-typedef void Load(uint32_t message[16][LANES], const uint8_t *blocks);
+/* Defines `name`, with vectors of `width` words. They must fit a register: compilers split wider ones through memory.
+ * `load` takes one block from each lane, turned so that a row holds the same word of them all.
+ */
+#define DEFINE_ABSORB(name, width, load)                                                                               \
+    static void name(Lanes state[4], const uint8_t *lanes, size_t length) {                                            \
+        typedef uint32_t Words __attribute__((vector_size(4 * width), aligned(4), may_alias));                         \
+        const uint32_t *volatile sines = SINES; /* loading them is quicker than what GCC does with constants */        \
+        for (size_t at = 0; at < length; at += BLOCK) {                                                                \
+            const uint32_t *const sine = sines;                                                                        \
+            _Alignas(64) Lanes message[16];                                                                            \
+            Words words[4][LANES / width];                                                                             \
+            load(message, lanes + at);                                                                                 \
+            EACH(word, 4) EACH(group, LANES / width) words[word][group] = ((Words *)state[word])[group];               \
+            EACH(step, 64) EACH(group, LANES / width) {                                                                \
+                const int round = step / 16, shift = SHIFTS[round][step % 4];                                          \
+                const int order[4] = {step, 5 * step + 1, 3 * step + 5, 7 * step};                                     \
+                const Words a = words[-step & 3][group], b = words[(1 - step) & 3][group];                             \
+                const Words c = words[(2 - step) & 3][group], d = words[(3 - step) & 3][group];                        \
+                const Words mixed[4] = {d ^ (b & (c ^ d)), c ^ (d & (b ^ c)), b ^ (c ^ d), c ^ (b | ~d)};              \
+                const Words sum = a + sine[step] + ((Words *)message[order[round] % 16])[group] + mixed[round];        \
+                words[-step & 3][group] = b + (sum << shift | sum >> (32 - shift));                                    \
+            }                                                                                                          \
+            EACH(word, 4) EACH(group, LANES / width) ((Words *)state[word])[group] += words[word][group];              \
+        }                                                                                                              \
+    }
 
-INLINE void load_by_words(uint32_t message[16][LANES], const uint8_t *blocks) {
+static inline void load_by_words(Lanes message[16], const uint8_t *blocks) {
     for (int lane = 0; lane < LANES; lane++)
         for (int word = 0; word < 16; word++) memcpy(&message[word][lane], blocks + lane * STRIDE + 4 * word, 4);
 }
 
-INLINE void absorb(Words state[4], const uint8_t *lanes, size_t length, Load load) {
-    for (size_t at = 0; at < length; at += BLOCK) {
-        uint32_t message[16][LANES];
-        load(message, lanes + at);
-        Words a = state[0], b = state[1], c = state[2], d = state[3];
-#pragma GCC unroll 64
-        for (int step = 0; step < 64; step++) {
-            const int round = step / 16, shift = SHIFTS[round][step % 4];
-            const int order[4] = {step, 5 * step + 1, 3 * step + 5, 7 * step};
-            const Words mixed[4] = {d ^ (b & (c ^ d)), c ^ (d & (b ^ c)), b ^ c ^ d, c ^ (b | ~d)};
-            Words sum;
-            memcpy(&sum, message[order[round] % 16], sizeof sum);
-            sum += a + SINES[step] + mixed[round];
-            a = d, d = c, c = b;
-            b += sum << shift | sum >> (32 - shift);
-        }
-        state[0] += a, state[1] += b, state[2] += c, state[3] += d;
-    }
-}
+DEFINE_ABSORB(absorb_anywhere, 4, load_by_words)
 
 #ifdef __x86_64__
+#define AVX2 __attribute__((target("avx2")))
+#define AVX512 __attribute__((target("avx512f")))
+
 /* Interleaving the upper half of the rows with the lower, four times over, transposes them. */
-__attribute__((target("avx512f"))) static inline void load_by_shuffles(uint32_t message[16][LANES], const uint8_t *blocks) {
+AVX512 static inline void load_sixteens(Lanes message[16], const uint8_t *blocks) {
     const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
     const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
     __m512i rows[5][LANES];
     for (int lane = 0; lane < LANES; lane++) rows[0][lane] = _mm512_loadu_si512(blocks + lane * STRIDE);
-#pragma GCC unroll 4
-    for (int pass = 0; pass < 4; pass++)
-#pragma GCC unroll 16
-        for (int row = 0; row < LANES; row++)
-            rows[pass + 1][row] = _mm512_permutex2var_epi32(rows[pass][row / 2], row % 2 ? high : low, rows[pass][row / 2 + 8]);
+    EACH(pass, 4) EACH(row, LANES)
+        rows[pass + 1][row] = _mm512_permutex2var_epi32(rows[pass][row / 2], row % 2 ? high : low, rows[pass][row / 2 + 8]);
     for (int word = 0; word < 16; word++) _mm512_storeu_si512(message[word], rows[4][word]);
 }
 
-__attribute__((target("avx512f"))) static void absorb_avx512(Words state[4], const uint8_t *lanes, size_t length) {
-    absorb(state, lanes, length, load_by_shuffles);
+/* The same with squares of four words, one in each half of a vector. */
+AVX2 static inline void load_fours(Lanes message[16], const uint8_t *blocks) {
+    for (int word = 0; word < 16; word += 4)
+        for (int lane = 0; lane < LANES; lane += 8) {
+            __m256i rows[3][4];
+            for (int row = 0; row < 4; row++) {
+                const uint8_t *low = blocks + (lane + row) * STRIDE + 4 * word, *high = low + 4 * STRIDE;
+                const __m256i half = _mm256_castsi128_si256(_mm_loadu_si128((const void *)low));
+                rows[0][row] = _mm256_inserti128_si256(half, _mm_loadu_si128((const void *)high), 1);
+            }
+            for (int pass = 0; pass < 2; pass++)
+                for (int row = 0; row < 2; row++) {
+                    rows[pass + 1][2 * row] = _mm256_unpacklo_epi32(rows[pass][row], rows[pass][row + 2]);
+                    rows[pass + 1][2 * row + 1] = _mm256_unpackhi_epi32(rows[pass][row], rows[pass][row + 2]);
+                }
+            for (int row = 0; row < 4; row++) _mm256_storeu_si256((void *)&message[word + row][lane], rows[2][row]);
+        }
 }
 
-__attribute__((target("avx2"))) static void absorb_avx2(Words state[4], const uint8_t *lanes, size_t length) {
-    absorb(state, lanes, length, load_by_words);
-}
+AVX512 DEFINE_ABSORB(absorb_avx512, 16, load_sixteens)
+AVX2 DEFINE_ABSORB(absorb_avx2, 8, load_fours)
 #endif
 
-static void absorb_fastest(Words state[4], const uint8_t *lanes, size_t length, int widest) {
+static void absorb_fastest(Lanes state[4], const uint8_t *lanes, size_t length, int widest) {
 #ifdef __x86_64__
     if (widest >= 512 && __builtin_cpu_supports("avx512f")) return absorb_avx512(state, lanes, length);
     if (widest >= 256 && __builtin_cpu_supports("avx2")) return absorb_avx2(state, lanes, length);
 #endif
-    absorb(state, lanes, length, load_by_words);
+    absorb_anywhere(state, lanes, length);
 }
 
 /* Returns 0, an errno, or -1 at the end of the file. */
@@ -136,7 +155,7 @@ static int take(Stretch *stretch, int file, uint8_t *into, long long length) {
 /* A lane that ends its stretch takes the next one. Returns what `read_exactly` does. */
 static int hash_stretches(Stretch *stretches, Py_ssize_t count, int file, int widest, uint8_t *lanes) {
     Stretch *in[LANES] = {0};
-    Words state[4] = {{0}};
+    _Alignas(64) Lanes state[4] = {{0}};
     for (Py_ssize_t next = 0, ended = 0; ended < count;) {
         long long length = PIECE;
         for (int lane = 0; lane < LANES; lane++) {
