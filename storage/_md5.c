@@ -39,60 +39,69 @@ static const uint32_t SINES[64] = {
 static const uint32_t FIRST_STATE[4] = {0x67452301, 0xefcdab89, 0x98badcfe, 0x10325476};
 static const int SHIFTS[4][4] = {{7, 12, 17, 22}, {5, 9, 14, 20}, {4, 11, 16, 23}, {6, 10, 15, 21}};
 
+#ifdef __x86_64__
+#define SETTLE(value) __asm__("" : "+v"(value)) /* the compiler may not regroup sums across this */
+#else
+#define SETTLE(value) (void)0
+#endif
 #define EACH(index, count) _Pragma("GCC unroll 64") for (int index = 0; index < (count); index++)
 
-/* Defines `name`, with vectors of `width` words. They must fit a register: compilers split wider ones through memory.
- * `load` takes one block from each lane, turned so that a row holds the same word of them all.
+/* Defines `name`, on `groups` vectors of `width` words. Each must fit a register: compilers split wider ones through memory.
+ * `load` takes one block from each of their lanes, turned so that a row holds the same word of them all.
  */
-#define DEFINE_ABSORB(name, width, load)                                                                               \
+#define DEFINE_ABSORB(name, width, groups, load)                                                                       \
     static void name(Lanes state[4], const uint8_t *lanes, size_t length) {                                            \
         typedef uint32_t Words __attribute__((vector_size(4 * width), aligned(4), may_alias));                         \
         const uint32_t *volatile sines = SINES; /* loading them is quicker than what GCC does with constants */        \
         for (size_t at = 0; at < length; at += BLOCK) {                                                                \
             const uint32_t *const sine = sines;                                                                        \
             _Alignas(64) Lanes message[16];                                                                            \
-            Words words[4][LANES / width];                                                                             \
-            load(message, lanes + at);                                                                                 \
-            EACH(word, 4) EACH(group, LANES / width) words[word][group] = ((Words *)state[word])[group];               \
-            EACH(step, 64) EACH(group, LANES / width) {                                                                \
+            Words words[4][groups];                                                                                    \
+            load(message, lanes + at, groups * width);                                                                 \
+            EACH(word, 4) EACH(group, groups) words[word][group] = ((Words *)state[word])[group];                      \
+            EACH(step, 64) EACH(group, groups) {                                                                       \
                 const int round = step / 16, shift = SHIFTS[round][step % 4];                                          \
                 const int order[4] = {step, 5 * step + 1, 3 * step + 5, 7 * step};                                     \
                 const Words a = words[-step & 3][group], b = words[(1 - step) & 3][group];                             \
                 const Words c = words[(2 - step) & 3][group], d = words[(3 - step) & 3][group];                        \
-                const Words mixed[4] = {d ^ (b & (c ^ d)), c ^ (d & (b ^ c)), b ^ (c ^ d), c ^ (b | ~d)};              \
-                const Words sum = a + sine[step] + ((Words *)message[order[round] % 16])[group] + mixed[round];        \
+                /* Only `b` comes from the step before, so all that can be done without it is done first. */           \
+                const Words early[4] = {a, a + (c & ~d), a, a};                                                        \
+                Words sum = early[round] + sine[step] + ((Words *)message[order[round] % 16])[group], cd = c ^ d;      \
+                SETTLE(sum);                                                                                           \
+                if (round == 2) SETTLE(cd);                                                                            \
+                sum += (Words[4]){d ^ (b & cd), b & d, b ^ cd, c ^ (b | ~d)}[round];                                   \
                 words[-step & 3][group] = b + (sum << shift | sum >> (32 - shift));                                    \
             }                                                                                                          \
-            EACH(word, 4) EACH(group, LANES / width) ((Words *)state[word])[group] += words[word][group];              \
+            EACH(word, 4) EACH(group, groups) ((Words *)state[word])[group] += words[word][group];                     \
         }                                                                                                              \
     }
 
-static inline void load_by_words(Lanes message[16], const uint8_t *blocks) {
-    for (int lane = 0; lane < LANES; lane++)
+static inline void load_by_words(Lanes message[16], const uint8_t *blocks, int count) {
+    for (int lane = 0; lane < count; lane++)
         for (int word = 0; word < 16; word++) memcpy(&message[word][lane], blocks + lane * STRIDE + 4 * word, 4);
 }
 
-DEFINE_ABSORB(absorb_anywhere, 4, load_by_words)
+DEFINE_ABSORB(absorb_anywhere, 4, 4, load_by_words)
 
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2")))
 #define AVX512 __attribute__((target("avx512f")))
 
 /* Interleaving the upper half of the rows with the lower, four times over, transposes them. */
-AVX512 static inline void load_sixteens(Lanes message[16], const uint8_t *blocks) {
+AVX512 static inline void load_sixteens(Lanes message[16], const uint8_t *blocks, int count) {
     const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
     const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
     __m512i rows[5][LANES];
-    for (int lane = 0; lane < LANES; lane++) rows[0][lane] = _mm512_loadu_si512(blocks + lane * STRIDE);
+    for (int lane = 0; lane < count; lane++) rows[0][lane] = _mm512_loadu_si512(blocks + lane * STRIDE);
     EACH(pass, 4) EACH(row, LANES)
         rows[pass + 1][row] = _mm512_permutex2var_epi32(rows[pass][row / 2], row % 2 ? high : low, rows[pass][row / 2 + 8]);
     for (int word = 0; word < 16; word++) _mm512_storeu_si512(message[word], rows[4][word]);
 }
 
 /* The same with squares of four words, one in each half of a vector. */
-AVX2 static inline void load_fours(Lanes message[16], const uint8_t *blocks) {
+AVX2 static inline void load_fours(Lanes message[16], const uint8_t *blocks, int count) {
     for (int word = 0; word < 16; word += 4)
-        for (int lane = 0; lane < LANES; lane += 8) {
+        for (int lane = 0; lane < count; lane += 8) {
             __m256i rows[3][4];
             for (int row = 0; row < 4; row++) {
                 const uint8_t *low = blocks + (lane + row) * STRIDE + 4 * word, *high = low + 4 * STRIDE;
@@ -108,14 +117,16 @@ AVX2 static inline void load_fours(Lanes message[16], const uint8_t *blocks) {
         }
 }
 
-AVX512 DEFINE_ABSORB(absorb_avx512, 16, load_sixteens)
-AVX2 DEFINE_ABSORB(absorb_avx2, 8, load_fours)
+AVX512 DEFINE_ABSORB(absorb_avx512, 16, 1, load_sixteens)
+AVX2 DEFINE_ABSORB(absorb_avx2, 8, 2, load_fours)
+AVX2 DEFINE_ABSORB(absorb_first_eight, 8, 1, load_fours)
 #endif
 
-static void absorb_fastest(Lanes state[4], const uint8_t *lanes, size_t length, int widest) {
+static void absorb_fastest(Lanes state[4], const uint8_t *lanes, size_t length, int busy, int widest) {
 #ifdef __x86_64__
     if (widest >= 512 && __builtin_cpu_supports("avx512f")) return absorb_avx512(state, lanes, length);
-    if (widest >= 256 && __builtin_cpu_supports("avx2")) return absorb_avx2(state, lanes, length);
+    if (widest >= 256 && __builtin_cpu_supports("avx2"))
+        return (busy > 8 ? absorb_avx2 : absorb_first_eight)(state, lanes, length);
 #endif
     absorb_anywhere(state, lanes, length);
 }
@@ -152,27 +163,24 @@ static int take(Stretch *stretch, int file, uint8_t *into, long long length) {
     return error;
 }
 
-/* A lane that ends its stretch takes the next one. Returns what `read_exactly` does. */
+/* The busy lanes are kept first, and one that ends its stretch makes room for the next. Returns what `read_exactly` does. */
 static int hash_stretches(Stretch *stretches, Py_ssize_t count, int file, int widest, uint8_t *lanes) {
-    Stretch *in[LANES] = {0};
+    Stretch *in[LANES], *next = stretches;
     _Alignas(64) Lanes state[4] = {{0}};
-    for (Py_ssize_t next = 0, ended = 0; ended < count;) {
+    for (int busy = 0; busy || next < stretches + count;) {
+        while (busy < LANES && next < stretches + count) in[busy++] = next++;
         long long length = PIECE;
-        for (int lane = 0; lane < LANES; lane++) {
-            if (!in[lane] && next < count) {
-                in[lane] = &stretches[next++];
-                for (int word = 0; word < 4; word++) state[word][lane] = in[lane]->state[word];
-            }
-            if (in[lane] && in[lane]->stop - in[lane]->done < length) length = in[lane]->stop - in[lane]->done;
+        for (int lane = 0; lane < busy; lane++)
+            if (in[lane]->stop - in[lane]->done < length) length = in[lane]->stop - in[lane]->done;
+        for (int lane = 0, error; lane < busy; lane++) {
+            if ((error = take(in[lane], file, lanes + lane * STRIDE, length))) return error;
+            for (int word = 0; word < 4; word++) state[word][lane] = in[lane]->state[word];
         }
-        for (int lane = 0, error; lane < LANES; lane++)
-            if (in[lane] && (error = take(in[lane], file, lanes + lane * STRIDE, length))) return error;
-        absorb_fastest(state, lanes, length, widest);
-        for (int lane = 0; lane < LANES; lane++)
-            if (in[lane] && in[lane]->done == in[lane]->stop) {
-                for (int word = 0; word < 4; word++) in[lane]->state[word] = state[word][lane];
-                in[lane] = NULL, ended++;
-            }
+        absorb_fastest(state, lanes, length, busy, widest);
+        for (int lane = busy - 1; lane >= 0; lane--) {
+            for (int word = 0; word < 4; word++) in[lane]->state[word] = state[word][lane];
+            if (in[lane]->done == in[lane]->stop) in[lane] = in[--busy];
+        }
     }
     return 0;
 }
