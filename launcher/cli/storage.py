@@ -1,5 +1,6 @@
 """The commands that work on files: ls, cp, sync, rm and cache."""
 
+import atexit
 import gc
 import json
 import time
@@ -50,6 +51,7 @@ def ls(url: str, recursive: bool, as_json: bool) -> None:
 
 def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: bool = False) -> None:
     gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)  # or Python's last collections take a sixth of a short copy's time
     report = storage.copy(source, destination, delete=delete, dry_run=dry_run, progress=True)
     size = sum(file.size for file in report.copied)
     unverified = [] if dry_run else [file.key for file in report.copied if not file.verified]
