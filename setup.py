@@ -51,7 +51,8 @@ def extensions() -> dict:
     images = runpy.run_path("pipeline/native/build.py")["setup_arguments"]()
     limited = not sysconfig.get_config_var("Py_GIL_DISABLED")
     options = {"extra_compile_args": ["-O3"], "py_limited_api": limited, "optional": True}
-    storage = [Extension(f"mslaunch.storage.{name}", [f"storage/{name}.c"], **options) for name in ("_md5", "_files")]
+    names = ("_blocks", "_files", "_md5")
+    storage = [Extension(f"mslaunch.storage.{name}", [f"storage/{name}.c"], **options) for name in names]
     return {**images, "ext_modules": [*images["ext_modules"], *storage]}
 
 

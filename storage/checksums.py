@@ -17,6 +17,7 @@ PART_SIZE = 8 * MIB
 MOST_PARTS = 10_000
 SMALL = 256 << 10  # handing less than this to a thread costs more than the work
 TINY = 16 << 10  # and waiting for others to be hashed with costs more than this much
+GRAIN = 128 << 10
 THREADS = min(8, os.cpu_count() or 1)
 LANES, FEWEST_LANES, WIDEST_VECTOR = 16, 4, 512
 FULL_BATCH, PATIENCE_SECONDS = 2 * LANES, 0.05  # files differ in size, so it takes several each to keep the lanes busy
@@ -122,7 +123,7 @@ class PartHashes:
         self.left = dict(enumerate(parts))  # of each part that is not finished
 
     def advance(self, lengths: Mapping[int, int]) -> None:
-        """Hash so much more of each of these parts: whole MiB, or all that is left."""
+        """Hash so much more of each of these parts: whole grains, or all that is left."""
         stretches = {index: self.left[index][: lengths[index]] for index in sorted(lengths, key=lambda n: -lengths[n])}
         if self.side_by_side:
             self._advance_lanes(stretches)

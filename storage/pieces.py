@@ -3,47 +3,42 @@
 import contextlib
 import ctypes
 import hashlib
-import io
 import os
 import struct
 import sys
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import takewhile
-from typing import Any
 
-from mslaunch.storage import checksums
-from mslaunch.storage.checksums import MIB, Layout, cut
-from mslaunch.storage.errors import Transient
-from mslaunch.storage.loop import for_each, in_thread
+from mslaunch.storage import blocks, checksums
+from mslaunch.storage.checksums import GRAIN, MIB, Layout, cut
+from mslaunch.storage.errors import StorageError, Transient
+from mslaunch.storage.loop import for_each, in_thread, together
 from mslaunch.storage.retry import retried
 from mslaunch.storage.spans import Version
 from mslaunch.storage.stores import Store
 
 LANES = 24
 SHORTEST, LONGEST = 4 * MIB, 64 * MIB  # long requests cost the server less
-WRITTEN_AT_ONCE = MIB // 4  # libcurl hands over 16 KiB at a time
-HASHED_EVERY = 16 * MIB
-MOST_HASHED_AT_ONCE, MOST_PARTS_AT_ONCE = 32 * MIB, 32  # so that Ctrl-C need not wait long
-ABREAST = 12
+HASHED_EVERY = 4 * MIB
+MOST_HASHED_AT_ONCE = 8 * MIB  # of each part, so that Ctrl-C need not wait long
+PARTS_LOOKED_AT, ABREAST = 64, 8
+HASHER_NICENESS = 10
 COUNT = struct.Struct("<Q")
-
-
-class _Sink(io.RawIOBase):
-    def __init__(self, keep: Callable[[memoryview], int]) -> None:
-        self._keep = keep
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        return self._keep(data)
 
 
 def _reserve(descriptor: int, size: int) -> None:
     """Makes writes cheaper where it works. Elsewhere `os.posix_fallocate` would write the whole file."""
     if sys.platform == "linux":
         ctypes.CDLL(None).fallocate(descriptor, 0, ctypes.c_int64(0), ctypes.c_int64(size))
+
+
+def _give_way() -> None:
+    """Hashing then takes the time that receiving leaves. Only on Linux has each thread a niceness of its own."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.nice(HASHER_NICENESS)
 
 
 def _piece_size(size: int, layout: Layout) -> int:
@@ -67,7 +62,8 @@ class Filling:
         self._tag = hashlib.sha256(f"1 {version.etag} {version.size} {self._step}".encode()).digest()
         self._counts = self._resume() if resumable else [0] * len(self._pieces)
         self._hashes = checksums.PartHashes(descriptor, layout or [range(version.size)], key)
-        self._hasher = ThreadPoolExecutor(1, "mslaunch-hash")
+        # Parts that wait are hashed together for less. One MD5 is slower than the network, and must not wait.
+        self._hasher = ThreadPoolExecutor(1, "mslaunch-hash", _give_way if self._hashes.side_by_side else None)
         self._hashing: Future[None] = Future()
         self._hashing.set_result(None)
         self._fresh = self._frontier = 0  # bytes since hashing last began; the end of the last piece that was begun
@@ -93,8 +89,7 @@ class Filling:
         finally:
             await in_thread(self._hasher.shutdown)
         self._hashing.result()
-        while any(self._hashes.left.values()):
-            await in_thread(self._hash_some, False)
+        await self._hash_the_rest()
         os.ftruncate(self._descriptor, self._version.size)
         return checksums.combine(self._hashes.digests(), bool(self._layout))
 
@@ -102,21 +97,24 @@ class Filling:
         def missing() -> range:
             return self._pieces[index][self._counts[index] :]
 
-        def keep(data: memoryview) -> int:
-            count = os.pwrite(self._descriptor, data, missing().start)
+        def note(count: int) -> None:
             self._counts[index] += count
             if self._resumable:
                 place = self._version.size + len(self._tag) + index * COUNT.size
                 os.pwrite(self._descriptor, COUNT.pack(self._counts[index]), place)
             self._hash_meanwhile(count)
             progress(count)
-            return count
 
         async def go_on(key: str) -> None:
             wanted = missing()
             try:
-                with io.BufferedWriter(_Sink(keep), WRITTEN_AT_ONCE) as sink:
-                    await self._store.stream(key, self._version.etag, wanted, sink.write)
+                with blocks.writing(self._descriptor, wanted, note) as write:
+                    await self._store.stream(key, self._version.etag, wanted, write)
+                if missing():
+                    raise Transient(f"the reply lacks its last {len(missing())} bytes")
+            except OverflowError:
+                asked = f"{len(wanted)} bytes at {wanted.start}"
+                raise StorageError(f"{self._store.name}/{key}: asked for {asked}, and got more.") from None
             except Transient:
                 if missing() and len(wanted) - len(missing()) < MIB:  # one that got further earns new patience
                     raise
@@ -139,19 +137,32 @@ class Filling:
         if self._fresh >= HASHED_EVERY and self._hashing.done() and not self._hashing.exception():
             self._fresh = 0
             with contextlib.suppress(RuntimeError):  # Python is exiting, and it is all hashed at the end
-                self._hashing = self._hasher.submit(self._hash_some, only_abreast=True)
+                self._hashing = self._hasher.submit(self._hash_abreast)
 
-    def _hash_some(self, only_abreast: bool) -> None:
-        lengths = {}
+    def _unhashed(self, parts: int) -> list[tuple[int, int]]:
+        """The parts of which most is waiting in the file, each with how much to hash next."""
+        waiting = Counter[int]()
         for index, rest in takewhile(lambda item: item[1].start < self._frontier, self._hashes.left.items()):
-            there = self._unbroken(rest[:MOST_HASHED_AT_ONCE])
-            if there := there if there == len(rest) else there // MIB * MIB:
-                lengths[index] = there
-            if len(lengths) == MOST_PARTS_AT_ONCE:
+            there = self._unbroken(rest)
+            if there := there if there == len(rest) else there // GRAIN * GRAIN:
+                waiting[index] = there
+            if len(waiting) == PARTS_LOOKED_AT:
                 break
-        if only_abreast and self._hashes.side_by_side:
-            # A call lasts as long as its longest stretch, so those that are far ahead wait for company.
-            company = min(ABREAST, len(self._hashes.left))
-            level = sorted(lengths.values())[-company] if len(lengths) >= company else 0
-            lengths = {index: min(there, -(-level // MIB) * MIB) for index, there in lengths.items() if level}
-        self._hashes.advance(lengths)
+        return [(index, min(there, MOST_HASHED_AT_ONCE)) for index, there in waiting.most_common(parts)]
+
+    def _hash_abreast(self) -> None:
+        """A call lasts as long as its longest stretch, so parts wait for company, but for less as the end nears."""
+        chosen = self._unhashed(checksums.LANES)
+        if chosen and self._hashes.side_by_side:
+            to_come, longest = self._version.size - sum(self._counts), max(map(len, self._hashes.left.values()))
+            company = max(1, min(ABREAST, to_come // longest))
+            if len(chosen) < company:
+                return
+            level = -(-chosen[company - 1][1] // GRAIN) * GRAIN
+            chosen = [(index, min(length, level)) for index, length in chosen]
+        self._hashes.advance(dict(chosen))
+
+    async def _hash_the_rest(self) -> None:
+        """On two threads, now that receiving needs none."""
+        while chosen := self._unhashed(2 * checksums.LANES):
+            await together(in_thread(self._hashes.advance, dict(half)) for half in (chosen[::2], chosen[1::2]))

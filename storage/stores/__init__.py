@@ -56,7 +56,7 @@ class Store(Protocol):
         """Exactly the bytes asked for, or `Changed` if the object's ETag is not `etag`."""
 
     async def stream(self, key: str, etag: str, part: range, write: Callable[[bytes], object]) -> None:
-        """As `get`, but to `write` as they come. What a failed try has written is the start of `part`."""
+        """As `get`, but to `write` as they come, from the start of `part` on. The caller counts them."""
 
     async def part_size(self, key: str, number: int) -> int | None:
         """The size of one part of a multipart object, if the store tells."""

@@ -91,24 +91,13 @@ class S3Store(S3Requests):
         return data, self._checked(key, etag, part, headers, len(data))
 
     async def stream(self, key: str, etag: str, part: range, write: Callable[[bytes], object]) -> None:
-        left = len(part)
-
-        def counted(data: bytes) -> None:
-            nonlocal left
-            if len(data) > left:
-                raise StorageError(f"{self.name}/{key}: asked for {len(part)} bytes at {part.start}, and got more.")
-            left -= len(data)
-            write(data)
-
         def accept(headers: dict[str, str]) -> Callable[[bytes], object]:
             # A chunked reply has no length, and without a range either it is the whole object.
             length = headers.get("content-length", len(part) if "content-range" in headers or not part.start else 0)
             self._checked(key, etag, part, headers, int(length))
-            return counted
+            return write
 
         await self.send("GET", key, headers=_asking_for(etag, part), accept=accept)
-        if left:
-            raise Transient(f"the reply lacks its last {left} bytes")
 
     def _checked(self, key: str, etag: str, part: range | None, headers: dict[str, str], length: int) -> Details:
         span, _, total = headers.get("content-range", "").partition("/")

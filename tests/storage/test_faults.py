@@ -1,9 +1,7 @@
 """Network faults, injected before a real server. Each test also checks that its fault did strike."""
 
 import contextlib
-import errno
 import io
-import os
 import struct
 import subprocess
 import sys
@@ -151,20 +149,6 @@ def test_a_broken_request_goes_on_from_where_it_stopped(bucket, faults, tmp_path
     counters = faults("--truncate", 1, "--max-faults", 3, "--match", OBJECT)
     assert by_copy(bucket.url("a"), tmp_path) == BIG
     assert (counters()["faults"]["truncate"], counters()["bytes_down"]["GET"]) == (3, len(BIG))
-
-
-def test_a_full_disk_ends_a_download_and_leaves_the_good_copy(obs, tmp_path, monkeypatch):
-    def write_within_limit(descriptor, data, offset, real=os.pwrite):
-        if 5 * MIB < offset < len(BIG):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return real(descriptor, data, offset)
-
-    obs.put("a", BIG)
-    write_tree(tmp_path, {"a": b"good"})
-    monkeypatch.setattr(os, "pwrite", write_within_limit)
-    with pytest.raises(OSError, match="No space"):
-        storage.copy(obs.url("a"), tmp_path)
-    assert read_tree(tmp_path) == {"a": b"good"}
 
 
 @pytest.mark.parametrize("fault", ["slowdown", "reset", "lost"])

@@ -227,7 +227,11 @@ class Handler(BaseHTTPRequestHandler):
             status, fields, reply = refusal.args[0], {}, xml("Error", Code=refusal.args[1])
         reply = reply.encode() if isinstance(reply, str) else reply
         self.send_response(status)
-        for name, value in {**fields, "Content-Length": len(reply)}.items():
+        if "Transfer-Encoding" in fields:
+            reply = b"%x\r\n%b\r\n0\r\n\r\n" % (len(reply), reply)
+        else:
+            fields = {**fields, "Content-Length": len(reply)}
+        for name, value in fields.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
