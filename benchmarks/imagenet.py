@@ -153,6 +153,15 @@ class Cases:
         sizes = {folder.name: self.loader("mslaunch", "whole", folder) for folder in (self.images, self.tenfold)}
         self.compare("Ten times the files", sizes)
 
+    def cores(self):
+        """The first epoch on ever more of this machine's cores."""
+        cpus = sorted(os.sched_getaffinity(0))
+        for count in (2**power for power in range(len(cpus).bit_length())):
+            pinned = ["taskset", "-c", ",".join(map(str, cpus[:count]))]
+            loaders = {PEERS["pytorch"]: [*self.loader("pytorch"), "64"]} if self.options.pytorch else {}
+            loaders |= {f"mslaunch, batch {batch}": [*self.loader("mslaunch"), batch] for batch in ("16", "64", "256")}
+            self.compare(f"Cores: {count}", {name: [*pinned, *command] for name, command in loaders.items()})
+
     def pixels(self):
         subprocess.run([sys.executable, HERE / "imagenet_pixels.py", self.options.images], check=True)
 
@@ -176,7 +185,7 @@ class Cases:
 
 
 def main():
-    every = "prepare pixels training peers later evaluation color cifar gil cold growth serial imports chart"
+    every = "prepare pixels training peers later evaluation color cifar gil cold growth cores serial imports chart"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("work", type=Path)

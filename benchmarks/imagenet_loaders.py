@@ -1,4 +1,4 @@
-"""One timed run of one loader, for imagenet.py: `python imagenet_loaders.py LOADER FOLDER [WORK]`.
+"""One timed run of one loader, for imagenet.py: `python imagenet_loaders.py LOADER FOLDER [WORK [BATCH]]`.
 
 Each peer imports only its own library, so this file runs in that peer's environment.
 """
@@ -148,4 +148,5 @@ def main(loader, folder, work="training"):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    BATCH = int(sys.argv[4]) if sys.argv[4:] else BATCH
+    main(*sys.argv[1:4])
