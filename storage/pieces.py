@@ -66,6 +66,7 @@ class Filling:
         self._hasher = ThreadPoolExecutor(1, "mslaunch-hash", _give_way if self._hashes.side_by_side else None)
         self._hashing: Future[None] = Future()
         self._hashing.set_result(None)
+        self._receiving = True
         self._fresh = self._frontier = 0  # bytes since hashing last began; the end of the last piece that was begun
         self.found = sum(self._counts)
 
@@ -87,6 +88,7 @@ class Filling:
         try:
             await for_each(range(len(self._pieces)), lambda index: self._fetch(index, progress), LANES)
         finally:
+            self._receiving = False
             await in_thread(self._hasher.shutdown)
         self._hashing.result()
         await self._hash_the_rest()
@@ -137,7 +139,7 @@ class Filling:
         if self._fresh >= HASHED_EVERY and self._hashing.done() and not self._hashing.exception():
             self._fresh = 0
             with contextlib.suppress(RuntimeError):  # Python is exiting, and it is all hashed at the end
-                self._hashing = self._hasher.submit(self._hash_abreast)
+                self._hashing = self._hasher.submit(self._hash_what_waits)
 
     def _unhashed(self, parts: int) -> list[tuple[int, int]]:
         """The parts of which most is waiting in the file, each with how much to hash next."""
@@ -150,19 +152,25 @@ class Filling:
                 break
         return [(index, min(there, MOST_HASHED_AT_ONCE)) for index, there in waiting.most_common(parts)]
 
-    def _hash_abreast(self) -> None:
-        """A call lasts as long as its longest stretch, so parts wait for company, but for less as the end nears."""
+    def _abreast(self) -> dict[int, int]:
+        """A call lasts as long as its longest stretch, so parts wait for company. Long ones for less, near the end."""
         chosen = self._unhashed(checksums.LANES)
-        if chosen and self._hashes.side_by_side:
-            to_come, longest = self._version.size - sum(self._counts), max(map(len, self._hashes.left.values()))
-            company = max(1, min(ABREAST, to_come // longest))
-            if len(chosen) < company:
-                return
-            level = -(-chosen[company - 1][1] // GRAIN) * GRAIN
-            chosen = [(index, min(length, level)) for index, length in chosen]
-        self._hashes.advance(dict(chosen))
+        if not (chosen and self._hashes.side_by_side):
+            return dict(chosen)
+        company, longest = min(ABREAST, len(self._hashes.left)), max(map(len, self._hashes.left.values()))
+        if longest > MOST_HASHED_AT_ONCE:
+            company = max(1, min(company, (self._version.size - sum(self._counts)) // longest))
+        if len(chosen) < company:
+            return {}
+        level = -(-chosen[company - 1][1] // GRAIN) * GRAIN
+        return {index: min(length, level) for index, length in chosen}
+
+    def _hash_what_waits(self) -> None:
+        while self._receiving and (lengths := self._abreast()):
+            self._hashes.advance(lengths)
 
     async def _hash_the_rest(self) -> None:
-        """On two threads, now that receiving needs none."""
+        """On two threads where that is quicker, now that receiving needs none."""
         while chosen := self._unhashed(2 * checksums.LANES):
-            await together(in_thread(self._hashes.advance, dict(half)) for half in (chosen[::2], chosen[1::2]))
+            threads = 1 if self._hashes.side_by_side and len(chosen) <= ABREAST else 2
+            await together(in_thread(self._hashes.advance, dict(chosen[at::threads])) for at in range(threads))
