@@ -178,12 +178,25 @@ class Cases:
         }
         harness.compare("Small files up, files/s", contenders, self.rounds, self.files / self.copies, self.clear)
 
-    def big_down(self):
+    def big_down(self, title="1 GiB down, MiB/s", key="big", pattern=""):
         contenders = {
-            "s5cmd": s5cmd(self.endpoint, f"{BUCKET}/big", f"{self.out}/"),
-            "mslaunch": [*OURS, f"{BUCKET}/big", f"{self.out}/"],
+            "s5cmd": s5cmd(self.endpoint, f"{BUCKET}/{key}{pattern}", f"{self.out}/"),
+            "mslaunch": [*OURS, f"{BUCKET}/{key}", f"{self.out}/"],
         }
-        harness.compare("1 GiB down, MiB/s", contenders, self.rounds, 1024, self.clear)
+        harness.compare(title, contenders, self.rounds, 1024, self.clear)
+
+    def shapes(self):
+        """The same bytes stored in other ways, which decide how much of them can be hashed side by side."""
+        self.clear()
+        self.out.mkdir()
+        subprocess.run(["split", "-b", "32M", self.big, f"{self.out}/"], check=True)
+        subprocess.run([*OURS, self.out, f"{BUCKET}/shapes/files"], check=True)
+        subprocess.run([*OURS, self.big, f"{BUCKET}/shapes/ours"], check=True)
+        self.server.client.fput_object("bench", "shapes/whole", str(self.big), part_size=2 * GIB)
+        self.big_down("1 GiB down in parts of 8 MiB, MiB/s", "shapes/ours")
+        self.big_down("1 GiB down in one part, MiB/s", "shapes/whole")
+        self.big_down("1 GiB down as 32 files, MiB/s", "shapes/files", "/*")
+        shutil.rmtree(self.work / "minio/bench/shapes")
 
     def big_up(self):
         contenders = {
@@ -208,7 +221,7 @@ def main():
     from support.servers import s3_server
 
     every = ["prepare", "download", "latency", "proxied", "upload", "prepare_big", "big_down", "big_up"]
-    every += ["snapshot", "prepare_many", "cold_start"]
+    every += ["shapes", "snapshot", "prepare_many", "cold_start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("work", type=Path)
