@@ -192,7 +192,7 @@ class Cases:
         subprocess.run(["split", "-b", "32M", self.big, f"{self.out}/"], check=True)
         subprocess.run([*OURS, self.out, f"{BUCKET}/shapes/files"], check=True)
         subprocess.run([*OURS, self.big, f"{BUCKET}/shapes/ours"], check=True)
-        self.server.client.fput_object("bench", "shapes/whole", str(self.big), part_size=2 * GIB)
+        subprocess.run(s5cmd(self.endpoint, "--part-size", "2048", self.big, f"{BUCKET}/shapes/whole"), check=True)
         self.big_down("1 GiB down in parts of 8 MiB, MiB/s", "shapes/ours")
         self.big_down("1 GiB down in one part, MiB/s", "shapes/whole")
         self.big_down("1 GiB down as 32 files, MiB/s", "shapes/files", "/*")
