@@ -145,7 +145,7 @@ class Filling:
         """The parts of which most is waiting in the file, each with how much to hash next."""
         waiting = Counter[int]()
         for index, rest in takewhile(lambda item: item[1].start < self._frontier, self._hashes.left.items()):
-            there = self._unbroken(rest)
+            there = self._unbroken(rest[:LONGEST])  # a part may be the whole object, with thousands of pieces
             if there := there if there == len(rest) else there // GRAIN * GRAIN:
                 waiting[index] = there
             if len(waiting) == PARTS_LOOKED_AT:
