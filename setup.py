@@ -57,8 +57,10 @@ def extensions() -> dict:
 
 
 setup(
-    install_requires=[*DEPENDENCIES, opencv()],
-    package_data={"": ["py.typed", "*.pyi"]},
+    # Every job has c2net, which travels to the nodes with mslaunch. It has no bound, so that an image keeps its own.
+    install_requires=[*DEPENDENCIES, opencv(), "c2net"],
+    # The C sources tell a node whether the extensions in its image fit the mslaunch that it was sent.
+    package_data={"": ["py.typed", "*.pyi", "*.[ch]"], "mslaunch.pipeline.native": ["**/*.[ch]"]},
     **layout(),
     **extensions(),
 )
