@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from mslaunch.launcher.backends import backend_class
 from mslaunch.launcher.backends.protocol import Backend, Poll, Run
+from mslaunch.launcher.endpoint import resolve_endpoint
 from mslaunch.launcher.entries import CANCELLED, Heartbeat, Launch, Outcome, Status, Stop, Submission, lost_node
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.record import STORE_ERRORS, Attempt, Record
@@ -26,7 +27,8 @@ def backend_for(spec: JobSpec) -> Backend:
 
 
 def start_attempt(job: Submission, attempt: Attempt, retries_left: int) -> Launch:
-    backend, run = backend_for(job.spec), Run(job.id, attempt.number, job.spec, attempt.record.url)
+    backend = backend_for(job.spec)
+    run = Run(job.id, attempt.number, job.spec, attempt.record.url, resolve_endpoint(attempt.endpoint))
     launch = Launch(host=socket.gethostname(), retries_left=retries_left)
     attempt.put_launch(launch)
     try:

@@ -1,35 +1,36 @@
-"""Each job has its own endpoint, and storage reads the endpoint from the environment."""
+"""Each job has its own endpoint. It is passed to every call and child process, and never put in `os.environ`."""
 
-import contextlib
-import os
+import subprocess
 import threading
-from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
 
 from mslaunch.storage import settings
 from mslaunch.storage.errors import NoEndpoint
 
-_VARIABLES = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
-_lock = threading.RLock()
 
-
-def current_endpoint() -> str | None:
+def resolve_endpoint(named: str | None = None) -> str | None:
+    """The endpoint that a job names, or else this process's own, if it has one."""
     try:
-        with _lock:
-            return settings.endpoint().url
+        return settings.endpoint(named).url
     except NoEndpoint:
         return None
 
 
-@contextlib.contextmanager
-def using_endpoint(endpoint: str | None) -> Iterator[None]:
-    """Calls on jobs take turns, since the environment is the whole process's."""
-    with _lock:
-        before = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
-        if endpoint:
-            settings.use_endpoint(endpoint)
-        try:
-            yield
-        finally:
-            if "AWS_ENDPOINT_URL" not in before:
-                os.environ.pop("AWS_ENDPOINT_URL", None)
-            os.environ.update(before)
+def start_with_endpoint(command: list[str], log: Path, endpoint: str | None) -> psutil.Process:
+    """Start a process that outlives this one, with `endpoint` in its environment."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        child = subprocess.Popen(
+            command,
+            env=settings.child_environment(endpoint),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,  # `python -m` imports from its working folder, so that must not be the user's
+            start_new_session=True,
+        )
+    process = psutil.Process(child.pid)
+    threading.Thread(target=child.wait, daemon=True).start()
+    return process

@@ -4,15 +4,13 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from mslaunch.launcher.attempts import Observer, start_attempt
-from mslaunch.launcher.endpoint import using_endpoint
+from mslaunch.launcher.endpoint import start_with_endpoint
 from mslaunch.launcher.entries import CANCELLED, LogLine, Status, Stop, Submission
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import agent_log, remember
-from mslaunch.launcher.processes import start_detached
 from mslaunch.launcher.record import STORE_ERRORS, Record
 
 if TYPE_CHECKING:
@@ -26,10 +24,9 @@ _OUTAGE_SECONDS = 600
 class Job:
     """Made by `submit`, `get_job` and `list_jobs`."""
 
-    def __init__(self, record: Record, endpoint: str | None, submission: Submission | None = None) -> None:
-        self._record, self._endpoint = record, endpoint
-        with self._store():
-            self._job = submission or record.submission()
+    def __init__(self, record: Record, submission: Submission | None = None) -> None:
+        self._record = record
+        self._job = submission or record.submission()
         self._observer = Observer(self._job, record)
         self._attempt = 1
 
@@ -58,8 +55,7 @@ class Job:
 
     def status(self) -> Status:
         """Where the job stands now. Each call reads the record again."""
-        with self._store():
-            status = self._observer.status()
+        status = self._observer.status()
         self._attempt = status.attempt
         return status
 
@@ -67,8 +63,7 @@ class Job:
         """Where the time went so far, and a verdict: the figures of `mslaunch report --json`."""
         from mslaunch.launcher.report.gathering import gather
 
-        with self._store():
-            return gather(self._job, self._record, self.status())
+        return gather(self._job, self._record, self.status())
 
     def wait(self, timeout: float | None = None, on_log: Callable[[LogLine], object] | None = None) -> Status:
         """Until the job has ended, retries included. `on_log` gets the lines of the first eight nodes as they come."""
@@ -87,17 +82,16 @@ class Job:
 
     def cancel(self, force: bool = False) -> None:
         """Signal the script, then upload. With `force`, stop at once and list what is unsaved. Does not wait."""
-        with self._store():
-            try:
-                if self._observer.status().done:
-                    return
-                self._record.set_cancelled(True)  # first, so that an attempt that starts now sees one or the other
-                self._record.latest_attempt().put_stop(CANCELLED.model_copy(update={"force": force}))
-                if self._observer.engine and self._observer.engine.state == "pending":
-                    self._observer.cancel_on_engine()
-            except STORE_ERRORS:
-                if not self._observer.cancel_on_engine():
-                    raise
+        try:
+            if self._observer.status().done:
+                return
+            self._record.set_cancelled(True)  # first, so that an attempt that starts now sees one or the other
+            self._record.latest_attempt().put_stop(CANCELLED.model_copy(update={"force": force}))
+            if self._observer.engine and self._observer.engine.state == "pending":
+                self._observer.cancel_on_engine()
+        except STORE_ERRORS:
+            if not self._observer.cancel_on_engine():
+                raise
 
     def resume(self) -> None:
         """Start another attempt, with the same code and dataset snapshots, and the stored outputs put back."""
@@ -106,26 +100,20 @@ class Job:
             raise LaunchError(f"Job {self.id} is still {status.state}. Wait for it, or `mslaunch cancel {self.id}`.")
         if status.state == "succeeded":
             raise LaunchError(f"Job {self.id} has succeeded, so there is nothing to resume. Submit it again instead.")
-        with self._store():
-            last = self._record.attempt(status.attempt)
-            self._observer.give_up(last, last.stop() or Stop(cause=status.cause or "lost", reason=status.reason))
-            self._record.set_cancelled(False)
+        last = self._record.attempt(status.attempt)
+        self._observer.give_up(last, last.stop() or Stop(cause=status.cause or "lost", reason=status.reason))
+        self._record.set_cancelled(False)
         self._launch(status.attempt + 1)
 
     def _launch(self, number: int) -> None:
         spec = self._job.spec
         require_secrets(spec.secrets)
-        remember(self.id, self._record.url, self._endpoint)
-        with self._store():
-            self._observer.launch = start_attempt(self._job, self._record.attempt(number), spec.retries)
-            if spec.retries:
-                start_detached(
-                    [sys.executable, "-m", "mslaunch.launcher.retrier", self._record.url], agent_log(self.id, "retrier")
-                )
+        remember(self.id, self._record.url, self._record.endpoint)
+        self._observer.launch = start_attempt(self._job, self._record.attempt(number), spec.retries)
+        if spec.retries:
+            command = [sys.executable, "-m", "mslaunch.launcher.retrier", self._record.url]
+            start_with_endpoint(command, agent_log(self.id, "retrier"), self._record.endpoint)
         self._attempt = number
-
-    def _store(self) -> AbstractContextManager[None]:
-        return using_endpoint(self._endpoint)
 
     def _nodes(self, rank: int | None, follow: bool) -> list[int]:
         spec = self._job.spec
@@ -141,8 +129,7 @@ class Job:
         for number in range(first, last + 1):
             for node in nodes:
                 while True:
-                    with self._store():
-                        lines = self._record.attempt(number).log(node, cursors.get((number, node), 0))
+                    lines = self._record.attempt(number).log(node, cursors.get((number, node), 0))
                     if lines is None:
                         break
                     cursors[number, node] = cursors.get((number, node), 0) + 1
@@ -175,8 +162,7 @@ class Job:
             time.sleep(min(0.25, 0.02 + age / 50) if nearby else min(5, 0.2 + age / 30))
 
     def _status_without_store(self, error: Exception, seconds: float) -> Status:
-        with self._store():
-            engine = self._observer.ask_engine()
+        engine = self._observer.ask_engine()
         attempt = self._record.attempt(self._attempt)
         if engine and engine.state == "ended":
             reason = engine.reason or f"The job has ended, and its record cannot be read: {error}"

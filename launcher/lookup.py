@@ -3,29 +3,28 @@
 import logging
 import os
 
-from mslaunch.launcher.endpoint import current_endpoint
+from mslaunch.launcher.endpoint import resolve_endpoint
 from mslaunch.launcher.errors import JobNotFound
 from mslaunch.launcher.home import remembered
 from mslaunch.launcher.job import Job
 from mslaunch.launcher.jobfile import absolute_url
 from mslaunch.launcher.record import STORE_ERRORS, Record, job_ids
 
-Place = tuple[Record, str | None]
 
-
-def known_jobs(records: str | None = None) -> dict[str, Place]:
-    """Each job's record and endpoint. Naming `records` leaves out this machine's own list."""
-    own = {} if records else {job_id: (Record(url), endpoint) for job_id, (url, endpoint) in remembered().items()}
+def known_jobs(records: str | None = None) -> dict[str, Record]:
+    """Each job's record. Naming `records` leaves out this machine's own list."""
+    own = {} if records else {job_id: Record(url, endpoint) for job_id, (url, endpoint) in remembered().items()}
     if shared := records or os.environ.get("MSLAUNCH_RECORDS"):
         shared = absolute_url(shared, os.getcwd())
-        return {job_id: (Record.of(shared, job_id), current_endpoint()) for job_id in job_ids(shared)} | own
+        endpoint = resolve_endpoint()
+        return {job_id: Record.of(shared, job_id, endpoint) for job_id in job_ids(shared, endpoint)} | own
     return own
 
 
 def get_job(job_id: str, records: str | None = None) -> Job:
     """`job_id` is an id, a unique start of it or of its random part, or the URL of a record."""
     if "/" in job_id:
-        return Job(Record(absolute_url(job_id, os.getcwd())), current_endpoint())
+        return Job(Record(absolute_url(job_id, os.getcwd()), resolve_endpoint()))
     known = known_jobs(records)
     starts = [
         name for name in known if job_id and (name.startswith(job_id) or name.rpartition("-")[2].startswith(job_id))
@@ -40,7 +39,7 @@ def get_job(job_id: str, records: str | None = None) -> Job:
             f"There is no job {job_id!r}. `mslaunch jobs` lists those submitted here; "
             "for one from another machine, add `--records s3://BUCKET/.mslaunch`."
         )
-    return Job(*known[matches[0]])
+    return Job(known[matches[0]])
 
 
 def list_jobs(records: str | None = None, limit: int | None = None) -> list[Job]:
@@ -48,10 +47,10 @@ def list_jobs(records: str | None = None, limit: int | None = None) -> list[Job]
     known = list(known_jobs(records).values())
     in_order = not (records or os.environ.get("MSLAUNCH_RECORDS"))
     jobs, unreachable = [], set()
-    for record, endpoint in known[:limit] if in_order else known:
-        if (store := (record.url.rpartition("/")[0], endpoint)) not in unreachable:
+    for record in known[:limit] if in_order else known:
+        if (store := (record.url.rpartition("/")[0], record.endpoint)) not in unreachable:
             try:
-                jobs.append(Job(record, endpoint))
+                jobs.append(Job(record))
             except JobNotFound:
                 continue
             except STORE_ERRORS as error:

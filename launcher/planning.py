@@ -7,6 +7,7 @@ from typing import Any
 
 from mslaunch.launcher.attempts import backend_for
 from mslaunch.launcher.backends.protocol import Run
+from mslaunch.launcher.endpoint import resolve_endpoint
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import home, work_folder
 from mslaunch.launcher.jobfile import absolute_url
@@ -21,7 +22,7 @@ def plan_run(spec: JobSpec) -> Run:
     slug = re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).lstrip("0123456789-")[:24].strip("-")
     job_id = f"{slug or 'job'}-{os.urandom(4).hex()}"
     record = Record.of(_records(spec), job_id)
-    return Run(job_id, 1, _completed(spec, job_id, record), record.url)
+    return Run(job_id, 1, _completed(spec, job_id, record), record.url, resolve_endpoint(spec.storage.endpoint))
 
 
 def request_for(run: Run) -> Any:

@@ -2,19 +2,22 @@
 
 from mslaunch.storage import files
 
-put = files.write_bytes
+
+def put(url: str, data: bytes, endpoint: str | None) -> None:
+    files.write_bytes(url, data, endpoint=endpoint)
 
 
-def get(url: str) -> bytes | None:
+def get(url: str, endpoint: str | None) -> bytes | None:
     try:
-        return files.read_bytes(url)
+        return files.read_bytes(url, endpoint=endpoint)
     except FileNotFoundError:
         return None
 
 
-def names(folder: str) -> dict[str, str]:
+def names(folder: str, endpoint: str | None) -> dict[str, str]:
     """What is directly in `folder`, each with something that changes when it is rewritten."""
     try:
-        return {entry.key.rstrip("/"): f"{entry.etag} {entry.modified}" for entry in files.ls(f"{folder}/")}
+        entries = files.ls(f"{folder}/", endpoint=endpoint)
     except FileNotFoundError:
         return {}
+    return {entry.key.rstrip("/"): f"{entry.etag} {entry.modified}" for entry in entries}

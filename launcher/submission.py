@@ -8,7 +8,6 @@ from typing import Any
 
 from mslaunch import storage
 from mslaunch.launcher.checks.job import Inspection
-from mslaunch.launcher.endpoint import current_endpoint, using_endpoint
 from mslaunch.launcher.entries import Submission
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.job import Job
@@ -24,34 +23,30 @@ log = logging.getLogger("mslaunch.launcher")
 def submit(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
     """Start a job and return at once. `job` is a job file or its keys; `overrides` has dotted keys, as `--set` does."""
     spec = load_job(job, overrides)
-    with using_endpoint(spec.storage.endpoint):
-        checked = Inspection(spec, quick=True)
-        run, code, record = checked.run, checked.code, Record(checked.run.record_url)
-        errors = [str(finding) for finding in checked.findings if finding.level == "error"]
-        if errors or not code:
-            raise LaunchError("\n".join(errors))
-        for finding in checked.findings:
-            log.warning(f"Warning: {finding}")
-        try:
-            submission = Submission(id=run.job_id, spec=run.spec, code_digest=_store_code(code, record))
-            for index, snapshot in checked.snapshots.items():
-                snapshot.save(record.snapshot_url(index))
-            record.put_submission(submission)
-        except STORE_ERRORS as error:
-            raise LaunchError(
-                f"Cannot store the job's code and record (`storage.records` moves them): {error}"
-            ) from error
-        started = Job(record, current_endpoint(), submission)
-        started._launch(1)
+    checked = Inspection(spec, quick=True)
+    run, code, record = checked.run, checked.code, Record(checked.run.record_url, checked.run.endpoint)
+    errors = [str(finding) for finding in checked.findings if finding.level == "error"]
+    if errors or not code:
+        raise LaunchError("\n".join(errors))
+    for finding in checked.findings:
+        log.warning(f"Warning: {finding}")
+    try:
+        submission = Submission(id=run.job_id, spec=run.spec, code_digest=_store_code(code, record))
+        for index, snapshot in checked.snapshots.items():
+            snapshot.save(record.snapshot_url(index), record.endpoint)
+        record.put_submission(submission)
+    except STORE_ERRORS as error:
+        raise LaunchError(f"Cannot store the job's code and record (`storage.records` moves them): {error}") from error
+    started = Job(record, submission)
+    started._launch(1)
     return started
 
 
 def dry_run(job: JobSource, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """What `submit` would do, with the back end's exact request. Nothing is written, and no store is asked."""
     spec = load_job(job, overrides)
-    with using_endpoint(spec.storage.endpoint):
-        run = plan_run(spec)
-        request, code = request_for(run), code_of(spec)
+    run = plan_run(spec)
+    request, code = request_for(run), code_of(spec)
     return {
         "id": run.job_id,
         "state": "pending",
@@ -65,9 +60,9 @@ def dry_run(job: JobSource, overrides: Mapping[str, Any] | None = None) -> dict[
 
 def _store_code(code: Code, record: Record) -> str:
     """Returns the digest that it is stored under."""
-    if files.file_entry(record.code_url(code.digest)):
+    if files.file_entry(record.code_url(code.digest), endpoint=record.endpoint):
         return code.digest
     with tempfile.TemporaryDirectory() as folder:
         digest = code.pack(archive := Path(folder, "code.tar.gz"))
-        storage.copy(archive, record.code_url(digest))
+        storage.copy(archive, record.code_url(digest), endpoint=record.endpoint)
     return digest

@@ -1,6 +1,5 @@
-"""Single files and folders, at a path or a URL."""
+"""Single files and folders, at a path or a URL. `endpoint` names the server of a bucket, in place of the process's."""
 
-import builtins
 import contextlib
 import io
 import os
@@ -19,7 +18,13 @@ VERSIONS_TRIED = 5
 
 
 def open(
-    url: Location, mode: str = "r", encoding: str | None = None, errors: str | None = None, newline: str | None = None
+    url: Location,
+    mode: str = "r",
+    encoding: str | None = None,
+    errors: str | None = None,
+    newline: str | None = None,
+    *,
+    endpoint: str | None = None,
 ) -> IO[Any]:
     """Open a file to read ("r", "rb") or to replace ("w", "wb"). Text is UTF-8 unless `encoding` says otherwise."""
     if "".join(sorted(mode)) not in ("r", "rt", "br", "w", "tw", "bw"):
@@ -28,23 +33,26 @@ def open(
         raise ValueError("storage.open: a binary mode takes no encoding, errors or newline.")
     file: Any
     if "w" in mode:
-        url = _file_name(url)
-        file = streams.LocalWriter(url) if is_local(url) else streams.ObjectWriter(url, *stores.locate(url))
+        url = _file_name(url, endpoint)
+        file = streams.LocalWriter(url) if is_local(url) else streams.ObjectWriter(url, *stores.locate(url, endpoint))
         return file if "b" in mode else streams.TextWriter(file, encoding or "utf-8", errors, newline)
     url = normalise(url)
-    version = stat(url).version
-    file = builtins.open(url, "rb") if is_local(url) else io.BufferedReader(streams.Reader(url, version))  # noqa: SIM115
+    version = stat(url, endpoint=endpoint).version
+    reader = io.FileIO(url) if is_local(url) else streams.Reader(url, version, endpoint)
+    file = io.BufferedReader(reader)
     return file if "b" in mode else io.TextIOWrapper(file, encoding or "utf-8", errors, newline)
 
 
-def _file_name(url: Location) -> str:
+def _file_name(url: Location, endpoint: str | None) -> str:
     name = normalise(url)
-    if os.fspath(url).endswith("/") or (os.path.isdir(name) if is_local(name) else not stores.locate(name)[1]):
+    if os.fspath(url).endswith("/") or (
+        os.path.isdir(name) if is_local(name) else not stores.locate(name, endpoint)[1]
+    ):
         raise IsFolder(f"{os.fspath(url)} is a folder. Add the name of the file to write.")
     return name
 
 
-def read_bytes(url: Location) -> bytes:
+def read_bytes(url: Location, *, endpoint: str | None = None) -> bytes:
     """The newest version of a file, past the cache."""
     url = normalise(url)
     if is_local(url):
@@ -52,34 +60,34 @@ def read_bytes(url: Location) -> bytes:
             return file.read()
     for _ in range(VERSIONS_TRIED - 1):
         with contextlib.suppress(Changed):
-            return loop.run(download.fetch(*stores.locate(url), stat(url).version))[0]
-    return loop.run(download.fetch(*stores.locate(url), stat(url).version))[0]
+            return loop.run(download.fetch(*stores.locate(url, endpoint), stat(url, endpoint=endpoint).version))[0]
+    return loop.run(download.fetch(*stores.locate(url, endpoint), stat(url, endpoint=endpoint).version))[0]
 
 
-def write_bytes(url: Location, data: bytes) -> None:
+def write_bytes(url: Location, data: bytes, *, endpoint: str | None = None) -> None:
     """Readers see the old file or all of the new one."""
-    with open(url, "wb") as file:
+    with open(url, "wb", endpoint=endpoint) as file:
         file.write(data)
 
 
-def stat(url: Location) -> Entry:
+def stat(url: Location, *, endpoint: str | None = None) -> Entry:
     """A file's name, size, ETag and time."""
     url = normalise(url)
-    if entry := file_entry(url):
+    if entry := file_entry(url, endpoint=endpoint):
         return entry
-    if is_folder(url):
+    if is_folder(url, endpoint=endpoint):
         raise IsFolder(f"{url} is a folder, not a file.")
     raise NotFound(f"{url} does not exist.")
 
 
-def file_entry(url: str) -> Entry | None:
+def file_entry(url: str, *, endpoint: str | None = None) -> Entry | None:
     """None if there is no file at a normalised URL."""
     name = url.rpartition("/")[2]
     try:
         if is_local(url):
             status = os.stat(url)
             return None if modes.S_ISDIR(status.st_mode) else Entry(name, status.st_size, "", status.st_mtime)
-        store, key = stores.locate(url)
+        store, key = stores.locate(url, endpoint)
         if not key:
             return None
         details = loop.run(retried(store, store.stat, key))
@@ -88,43 +96,43 @@ def file_entry(url: str) -> Entry | None:
         return None
 
 
-def is_folder(url: Location) -> bool:
+def is_folder(url: Location, *, endpoint: str | None = None) -> bool:
     url = normalise(url)
     if is_local(url):
         return os.path.isdir(url)
-    store, key = stores.locate(url)
+    store, key = stores.locate(url, endpoint)
     return loop.run(listing.has_keys(store, as_prefix(key))) or not key
 
 
-def named_file(url: Location) -> Entry | None:
+def named_file(url: Location, *, endpoint: str | None = None) -> Entry | None:
     """As `file_entry`, but a trailing slash means the folder of that name."""
-    return None if os.fspath(url).endswith("/") else file_entry(normalise(url))
+    return None if os.fspath(url).endswith("/") else file_entry(normalise(url), endpoint=endpoint)
 
 
-def exists(url: Location) -> bool:
+def exists(url: Location, *, endpoint: str | None = None) -> bool:
     """Whether there is a file or folder. If the store cannot say, that is an error and never False."""
-    return named_file(url) is not None or is_folder(url)
+    return named_file(url, endpoint=endpoint) is not None or is_folder(url, endpoint=endpoint)
 
 
-def make_folder(url: Location) -> None:
+def make_folder(url: Location, *, endpoint: str | None = None) -> None:
     url = normalise(url)
     if is_local(url):
         os.makedirs(url, exist_ok=True)
-    elif not is_folder(url):
-        store, key = stores.locate(url)
+    elif not is_folder(url, endpoint=endpoint):
+        store, key = stores.locate(url, endpoint)
         loop.run(upload.put(store, as_prefix(key), b""))
 
 
-def ls(url: Location, recursive: bool = False) -> list[Entry]:
+def ls(url: Location, recursive: bool = False, *, endpoint: str | None = None) -> list[Entry]:
     """What is in a folder, in byte order, with relative keys. `recursive` gives every file, and the empty folders."""
-    if entry := named_file(url):
+    if entry := named_file(url, endpoint=endpoint):
         return [entry]
     url = normalise(url)
     if is_local(url):
         if not os.path.isdir(url):
             raise NotFound(f"{url} is not a folder." if os.path.exists(url) else f"{url} does not exist.")
         return local_entries(url, leaves(list(local.walk(url))) if recursive else local.children(url))
-    store, key = stores.locate(url)
+    store, key = stores.locate(url, endpoint)
     prefix = as_prefix(key)
     if recursive:
         found = {entry.key: entry for entry in loop.run(listing.list_tree(store, prefix)).drain()}
@@ -156,10 +164,10 @@ def local_entries(folder: str, keys: list[str]) -> list[Entry]:
     return entries
 
 
-def remove(url: Location, recursive: bool = False, dry_run: bool = False) -> list[str]:
+def remove(url: Location, recursive: bool = False, dry_run: bool = False, *, endpoint: str | None = None) -> list[str]:
     """Remove a file or an empty folder, or with `recursive` a folder and all in it. Returns the URLs removed."""
     link = is_local(url) and os.path.islink(normalise(url))
-    is_file = link or named_file(url) is not None
+    is_file = link or named_file(url, endpoint=endpoint) is not None
     url = normalise(url)
     if is_file:
         keys = [""]
@@ -170,7 +178,7 @@ def remove(url: Location, recursive: bool = False, dry_run: bool = False) -> lis
             raise Refused(f"{url} is the root or your home folder, which is never removed. Name what is in it.")
         keys = [f"/{key}" for key in leaves(["", *local.walk(url, follow_links=False)])]
     else:
-        store, key = stores.locate(url)
+        store, key = stores.locate(url, endpoint)
         keys = [f"/{entry.key}" for entry in loop.run(listing.list_tree(store, as_prefix(key))).drain()]
         if key and not keys:
             raise NotFound(f"{url} does not exist.")
@@ -179,7 +187,7 @@ def remove(url: Location, recursive: bool = False, dry_run: bool = False) -> lis
     if dry_run:
         pass
     elif not is_local(url):
-        store, key = stores.locate(url)
+        store, key = stores.locate(url, endpoint)
         loop.run(delete_keys(store, [key + name if key else name[1:] for name in keys]))
     elif is_file:
         os.unlink(url)

@@ -30,8 +30,10 @@ def announce(mounts: Mapping[str, "Mount"]) -> dict[str, str]:
     return {VARIABLE: json.dumps(table)}
 
 
-def find(url: str) -> "tuple[Snapshot, str] | None":
+def find(url: str, endpoint: str | None = None) -> "tuple[Snapshot, str] | None":
     """The snapshot of the innermost mount that holds a normalised path or URL, and its key in there."""
+    if endpoint and not is_local(url):  # the mounts are of this process's own server
+        return None
     mounts = json.loads(os.environ.get(VARIABLE) or "[]")
     spellings = {url, os.path.realpath(url)} if mounts and is_local(url) else {url}
     found = [

@@ -42,14 +42,14 @@ class Mount:
         return mount_table.announce({str(self.folder): self})
 
 
-def snapshot_of_dataset(url: Location) -> Snapshot:
+def snapshot_of_dataset(url: Location, endpoint: str | None = None) -> Snapshot:
     """Of a folder; or, for one file, of its parent folder with only that file in it."""
     url = normalise(url)
     try:
-        return list_folder(url)
+        return list_folder(url, endpoint)
     except NotFound as no_folder:
         try:
-            return Snapshot.of(url.rpartition("/")[0] or "/", [files.stat(url)])
+            return Snapshot.of(url.rpartition("/")[0] or "/", [files.stat(url, endpoint=endpoint)])
         except (FileNotFoundError, IsADirectoryError):
             raise no_folder from None
 

@@ -27,8 +27,8 @@ class Place(NamedTuple):
     key: str
 
     @classmethod
-    def of(cls, url: str) -> "Place":
-        return cls(None, url) if is_local(url) else cls(*locate(url))
+    def of(cls, url: str, endpoint: str | None = None) -> "Place":
+        return cls(None, url) if is_local(url) else cls(*locate(url, endpoint))
 
     def __str__(self) -> str:
         return f"{self.store.name}/{self.key}".rstrip("/") if self.store else self.key

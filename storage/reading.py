@@ -20,8 +20,8 @@ __all__ = ["is_local", "locate_file", "read", "start_reading"]
 LANES = 64
 
 
-def read(spans: Sequence[Span]) -> list[bytes]:
-    blobs, missing = _read_from_disk(spans)
+def read(spans: Sequence[Span], endpoint: str | None = None) -> list[bytes]:
+    blobs, missing = _read_from_disk(spans, endpoint)
     if missing:
         from mslaunch.storage import loop
 
@@ -29,12 +29,12 @@ def read(spans: Sequence[Span]) -> list[bytes]:
     return blobs
 
 
-def start_reading(spans: Sequence[Span]) -> Future[list[bytes]]:
+def start_reading(spans: Sequence[Span], endpoint: str | None = None) -> Future[list[bytes]]:
     """Returns at once. Cancelling the future stops its requests."""
     from mslaunch.storage import loop
 
     async def work() -> list[bytes]:
-        blobs, missing = await loop.in_thread(_read_from_disk, spans)
+        blobs, missing = await loop.in_thread(_read_from_disk, spans, endpoint)
         if missing:
             await _fetch(blobs, missing)
         return blobs
@@ -42,10 +42,10 @@ def start_reading(spans: Sequence[Span]) -> Future[list[bytes]]:
     return loop.start(work())
 
 
-def locate_file(url: Location) -> Span:
+def locate_file(url: Location, endpoint: str | None = None) -> Span:
     """A whole file, with its version. A file of a mounted dataset is found in the job's snapshot."""
     url = normalise(url)
-    if mounted := mount_table.find(url):
+    if mounted := mount_table.find(url, endpoint):
         listed, key = mounted
         if (index := listed.find(key)) is not None:
             span = listed.spans([index])[0]
@@ -60,7 +60,7 @@ def locate_file(url: Location) -> Span:
         return Span(url, version=Version(status.st_size, ""))
     from mslaunch.storage import files
 
-    return Span(url, version=files.stat(url).version)
+    return Span(url, version=files.stat(url, endpoint=endpoint).version)
 
 
 def _part(span: Span, size: int) -> range:
@@ -93,7 +93,7 @@ def _read_part(span: Span) -> bytes:
         return data
 
 
-def _read_from_disk(spans: Sequence[Span]) -> tuple[list[bytes], list[tuple[int, "Wanted"]]]:
+def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[bytes], list[tuple[int, "Wanted"]]]:
     """What is local or cached, and which spans remain."""
     blobs = [b""] * len(spans)
     whole_files, remote = [], []
@@ -115,9 +115,10 @@ def _read_from_disk(spans: Sequence[Span]) -> tuple[list[bytes], list[tuple[int,
     for index in remote:
         span = spans[index]
         if span.url not in located:
-            whole = span if span.version else locate_file(span.url)
+            whole = span if span.version else locate_file(span.url, endpoint)
             assert whole.version
-            located[span.url] = (*stores.locate(span.url if span.version else normalise(span.url)), whole.version)
+            url = span.url if span.version else normalise(span.url)
+            located[span.url] = (*stores.locate(url, endpoint), whole.version)
         store, key, version = located[span.url]
         version = span.version or version
         wanted = cached.Wanted(store, key, version, _part(span, version.size))

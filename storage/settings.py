@@ -1,8 +1,9 @@
-"""Settings, read from the environment at each use so that child processes agree with their parent."""
+"""Settings, read from the environment at each use. The environment itself is never changed."""
 
 import functools
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -11,6 +12,8 @@ from mslaunch.storage.errors import BadSetting, NoEndpoint
 
 PATIENCE_SECONDS = 90.0
 _OFF = ("0", "false", "no", "off")
+
+_overrides: dict[str, str | None] = {}  # None hides a variable of the environment
 
 
 class Endpoint(NamedTuple):
@@ -21,14 +24,30 @@ class Endpoint(NamedTuple):
     addressing: str = "auto"
 
 
-def use_endpoint(url: str) -> None:
-    """Send this process and its children to `url`, for both s3:// and obs://."""
-    os.environ["AWS_ENDPOINT_URL"] = _endpoint_url(url, True)
-    os.environ.pop("AWS_ENDPOINT_URL_S3", None)
+def variable(name: str) -> str | None:
+    """An environment variable, or what `override` has put in its place."""
+    return _overrides[name] if name in _overrides else os.environ.get(name)
+
+
+def override(variables: Mapping[str, str | None]) -> None:
+    """Use these values in place of the environment's, in this process and in those forked from it."""
+    _overrides.update(variables)
+
+
+def endpoint_variables(url: str) -> dict[str, str | None]:
+    """The variables that send both s3:// and obs:// to `url`."""
+    return {"AWS_ENDPOINT_URL": _endpoint_url(url, True), "AWS_ENDPOINT_URL_S3": None}
+
+
+def child_environment(address: str | None = None) -> dict[str, str]:
+    """The environment for a program that must use this process's keys, and its endpoint or the one at `address`."""
+    merged = {**os.environ, **_overrides, **(endpoint_variables(address) if address else {})}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 def endpoint(address: str | None = None) -> Endpoint:
-    get = os.environ.get
+    """How to reach the server at `address`, or by default this process's own."""
+    get = variable
     address = address or get("AWS_ENDPOINT_URL_S3") or get("AWS_ENDPOINT_URL") or get("S3_ENDPOINT")
     if not address:
         raise NoEndpoint(
@@ -39,8 +58,8 @@ def endpoint(address: str | None = None) -> Endpoint:
     if addressing not in ("auto", "path", "virtual"):
         raise BadSetting(f"MSLAUNCH_S3_ADDRESSING must be auto, path or virtual, not {addressing!r}.")
     return Endpoint(
-        _endpoint_url(address, get("S3_USE_HTTPS", "").lower() not in _OFF),
-        get("S3_VERIFY_SSL", "").lower() not in _OFF,
+        _endpoint_url(address, (get("S3_USE_HTTPS") or "").lower() not in _OFF),
+        (get("S3_VERIFY_SSL") or "").lower() not in _OFF,
         get("AWS_CA_BUNDLE"),
         get("AWS_REGION") or get("AWS_DEFAULT_REGION") or get("S3_REGION"),
         addressing,

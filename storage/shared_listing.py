@@ -15,8 +15,8 @@ from mslaunch.storage.snapshot import Snapshot
 from mslaunch.storage.urls import as_prefix
 
 
-def list_once(url: str) -> Snapshot:
-    store, key = stores.locate(url)
+def list_once(url: str, endpoint: str | None = None) -> Snapshot:
+    store, key = stores.locate(url, endpoint)
     cache = cached.usable_cache()
     if cache is None:
         return Snapshot.of(url, loop.run(list_tree(store, as_prefix(key))).drain())

@@ -111,10 +111,10 @@ class Snapshot:
         """The same files, to be read from a local copy of the whole."""
         return Snapshot(self._table, folder, self._prefix, self._file)
 
-    def save(self, url: Location) -> None:
+    def save(self, url: Location, endpoint: str | None = None) -> None:
         from mslaunch.storage import files
 
-        with files.open(url, "wb") as file:
+        with files.open(url, "wb", endpoint=endpoint) as file:
             if self._prefix:
                 spans = (self.spans([index])[0] for index in range(len(self)))
                 versions = (span.version or (UNKNOWN_SIZE, "") for span in spans)
@@ -153,10 +153,10 @@ def _restore(source: str | bytes, root: str, prefix: str) -> Snapshot:
     return Snapshot(snapshot_format.read(source, root), root, prefix)
 
 
-def snapshot(url: Location) -> Snapshot:
+def snapshot(url: Location, endpoint: str | None = None) -> Snapshot:
     """List a folder or prefix. At or below one of the job's mounts, take it from the job's snapshot instead."""
     url = normalise(url)
-    mounted = mount_table.find(url)
+    mounted = mount_table.find(url, endpoint)
     if mounted and (not mounted[1] or mounted[1] in mounted[0].folders):
         return mounted[0].below(mounted[1])
     if is_local(url):
@@ -166,7 +166,7 @@ def snapshot(url: Location) -> Snapshot:
     else:
         from mslaunch.storage.shared_listing import list_once
 
-        listed = list_once(url)
+        listed = list_once(url, endpoint)
     if not listed.keys and not listed.folders:
         raise NotFound(f"There is nothing in {url}. Check its spelling with `mslaunch ls`.")
     return listed

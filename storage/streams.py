@@ -26,8 +26,8 @@ log = logging.getLogger("mslaunch.storage")
 class Reader(io.RawIOBase):
     mode = "rb"
 
-    def __init__(self, url: str, version: Version) -> None:
-        self.name, self._version = url, version
+    def __init__(self, url: str, version: Version, endpoint: str | None = None) -> None:
+        self.name, self._version, self._endpoint = url, version, endpoint
         self._step = BLOCK if version.size > FETCHED_WHOLE else FETCHED_WHOLE
         self._position, self._number, self._block = 0, -2, b""
         self._ahead: dict[int, Future[list[bytes]]] = {}
@@ -48,7 +48,9 @@ class Reader(io.RawIOBase):
 
     def readall(self) -> bytes:
         start, self._position = self._position, max(self._position, self._version.size)
-        return reading.read([Span(self.name, start, None, self._version)])[0] if start < self._version.size else b""
+        if start >= self._version.size:
+            return b""
+        return reading.read([Span(self.name, start, None, self._version)], self._endpoint)[0]
 
     def readinto(self, buffer: Any) -> int:
         if self._position >= self._version.size:
@@ -74,7 +76,8 @@ class Reader(io.RawIOBase):
         for block in wanted:
             if block not in self._ahead:
                 length = min(self._step, self._version.size - block * self._step)
-                self._ahead[block] = reading.start_reading([Span(self.name, block * self._step, length, self._version)])
+                span = Span(self.name, block * self._step, length, self._version)
+                self._ahead[block] = reading.start_reading([span], self._endpoint)
         self._block, self._number = self._ahead.pop(number).result()[0], number
 
     def _forget_all_but(self, wanted: range) -> None:

@@ -22,31 +22,34 @@ def copy(
     only: Callable[[str], bool] | None = None,
     missing_ok: bool = False,
     progress: bool | None = None,
+    endpoint: str | None = None,
 ) -> Report:
     """Copy a file, or put a folder's contents under `destination`.
 
     `only` picks keys. `delete` removes what the source lacks, once all else has been copied. With `missing_ok`, a
-    missing source counts as an empty folder.
+    missing source counts as an empty folder. `endpoint` names the server of the buckets, in place of the process's.
     """
     copier = Copier(dry_run)
     with contextlib.ExitStack() as stack:
         arrived = [] if dry_run else stack.enter_context(journal.watching(source, destination, only))
-        entry = files.named_file(source)
+        entry = files.named_file(source, endpoint=endpoint)
         origin, target = normalise(source), normalise(destination)
         if entry and delete:
             raise Refused(f"{origin} is a file, and only a folder can be mirrored. Leave out --delete.")
         if entry:
             if only is None or only(entry.key):
-                arrived.append(_copy_file(entry, origin, destination, copier, progress))
+                arrived.append(_copy_file(entry, origin, destination, copier, progress, endpoint))
             return copier.report
         try:
-            return _copy_folder(origin, target, copier, delete, only, missing_ok, progress)
+            return _copy_folder(origin, target, copier, delete, only, missing_ok, progress, endpoint)
         finally:
             if journal.VARIABLE in os.environ:
                 arrived += [as_prefix(target) + file.key for file in (*copier.report.copied, *copier.report.unchanged)]
 
 
-def _copy_file(entry: Entry, origin: str, destination: Location, copier: Copier, progress: bool | None) -> str:
+def _copy_file(
+    entry: Entry, origin: str, destination: Location, copier: Copier, progress: bool | None, endpoint: str | None
+) -> str:
     """Returns where it went."""
     if is_local(origin) and not os.path.isfile(origin):
         raise Refused(f"{origin} is a pipe, a socket or a device. Only files and folders are copied.")
@@ -54,13 +57,14 @@ def _copy_file(entry: Entry, origin: str, destination: Location, copier: Copier,
     if is_local(target) and os.path.islink(target):  # the user named it, so it is written through
         target = os.path.realpath(target)
     with _unless_write_only():
-        if os.fspath(destination).endswith("/") or files.is_folder(target):
+        if os.fspath(destination).endswith("/") or files.is_folder(target, endpoint=endpoint):
             target = join(target, entry.key)
     with _unless_write_only():
-        present = files.file_entry(target)
-    if Place.of(origin).identity() != Place.of(target).identity():
+        present = files.file_entry(target, endpoint=endpoint)
+    source, copied = Place.of(origin, endpoint), Place.of(target, endpoint)
+    if source.identity() != copied.identity():
         with progress_bar(origin, entry.size, progress) as advance:
-            loop.run(copier.file(entry, Place.of(origin), Place.of(target), present and present.version, advance))
+            loop.run(copier.file(entry, source, copied, present and present.version, advance))
     return target
 
 
@@ -82,8 +86,9 @@ def _copy_folder(
     only: Callable[[str], bool] | None,
     missing_ok: bool,
     progress: bool | None,
+    endpoint: str | None,
 ) -> Report:
-    source, destination = Place.of(origin), Place.of(target)
+    source, destination = Place.of(origin, endpoint), Place.of(target, endpoint)
     # A download starts while its listing goes on. It cannot overlap its source, so there is nothing to check first.
     downloading = bool(source.store and not destination.store)
     listed = None
@@ -97,7 +102,7 @@ def _copy_folder(
     present, file_in_the_way = {}, None
     with contextlib.nullcontext() if delete else _unless_write_only():
         present = folders.list_destination(destination, leftovers)
-        file_in_the_way = None if present else files.file_entry(target)
+        file_in_the_way = None if present else files.file_entry(target, endpoint=endpoint)
     if file_in_the_way:
         raise Refused(f"{target} is a file, so the folder {origin} cannot be copied into it. Are the two swapped?")
     work = FolderCopy(copier, source, destination, present, only)

@@ -9,8 +9,9 @@ import psutil
 
 from mslaunch.launcher.backends.engine import LAST_WORDS, judge_agents
 from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.endpoint import start_with_endpoint
 from mslaunch.launcher.home import agent_log
-from mslaunch.launcher.processes import is_alive, start_detached
+from mslaunch.launcher.processes import is_alive
 from mslaunch.launcher.spec import Section
 
 
@@ -34,7 +35,7 @@ class LocalBackend:
         agents = []
         for node, command in enumerate(request):
             log = agent_log(run.job_id, f"{run.attempt}-{node}")
-            process = start_detached(command, log)
+            process = start_with_endpoint(command, log, run.endpoint)
             agents.append({"pid": process.pid, "created": process.create_time(), "log": str(log)})
         return agents
 

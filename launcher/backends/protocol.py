@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
-from mslaunch.launcher.endpoint import current_endpoint
 from mslaunch.launcher.spec import KEY_VARIABLES, JobSpec, Section
+from mslaunch.storage import settings
 
 AGENT_MODULE = "mslaunch.launcher.agent"
 
@@ -27,6 +27,7 @@ class Run:
     attempt: int
     spec: JobSpec
     record_url: str
+    endpoint: str | None = None  # of the job's buckets: pass it to every storage call
 
     @property
     def name(self) -> str:
@@ -40,13 +41,17 @@ class Run:
     @property
     def env(self) -> dict[str, str]:
         """What an agent needs to find the store. None of it is secret."""
-        found = {name: os.environ.get(name) for name in _STORE_VARIABLES} | {"AWS_ENDPOINT_URL": current_endpoint()}
-        return {name: value for name, value in found.items() if value}
+        found = {name: settings.variable(name) for name in _STORE_VARIABLES} | {"AWS_ENDPOINT_URL": self.endpoint}
+        env = {name: value for name, value in found.items() if value}
+        if os.environ.get("AWS_ENDPOINT_URL_S3"):
+            # Slurm hands the submitter's variables on, and this one would overrule the job's endpoint.
+            env["AWS_ENDPOINT_URL_S3"] = ""
+        return env
 
     @property
     def secret_names(self) -> list[str]:
         """Variables that the agent needs too. A request names them; only `start` reads their values."""
-        return [*(name for name in KEY_VARIABLES if os.environ.get(name)), *self.spec.secrets]
+        return [*(name for name in KEY_VARIABLES if settings.variable(name)), *self.spec.secrets]
 
     @property
     def local_urls(self) -> list[str]:

@@ -16,12 +16,12 @@ _NO_CLASSES = {"images", "image", "imgs", "img", "labels", "label", "annotations
 _PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 
-def inside_zip(url: str) -> Snapshot | None:
+def inside_zip(url: str, endpoint: str | None) -> Snapshot | None:
     """A zip has its list at the end. A tar would have to be read whole, and gives None."""
     from mslaunch.storage.archives.members import DAMAGE, members
     from mslaunch.storage.errors import Corrupt
 
-    with files.open(url, "rb") as file:
+    with files.open(url, "rb", endpoint=endpoint) as file:
         if file.read(2) != b"PK":
             return None
         file.seek(0)

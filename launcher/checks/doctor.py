@@ -1,13 +1,11 @@
 """Every check of this machine and of what it is set up to reach."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 
 from mslaunch.launcher.checks import machine
 from mslaunch.launcher.checks.endpoint import check_endpoint
 from mslaunch.launcher.checks.engines import check_engines
 from mslaunch.launcher.checks.findings import Finding
-from mslaunch.launcher.endpoint import using_endpoint
 from mslaunch.launcher.jobfile import load_job, require_backend
 from mslaunch.launcher.record import STORE_ERRORS
 
@@ -18,19 +16,16 @@ def examine(job_file: str | None, backend: str | None) -> Iterator[Finding]:
     if job_file:
         spec = load_job(job_file, {"backend": backend} if backend else {})
         chosen, options, endpoint = spec.backend, spec.backend_options[spec.backend], spec.storage.endpoint
-    # Finding no keys, botocore would ask a cloud's metadata address, which the user never named.
-    os.environ.setdefault("AWS_EC2_METADATA_DISABLED", "true")
     checks: list[tuple[str, Callable[[], Iterable[Finding]], str]] = [
         ("native", lambda: [machine.native_path()], ""),
         ("namespaces", lambda: [machine.namespaces()], "Set MSLAUNCH_WORK_DIR to a folder that you can write to."),
         ("fuse", lambda: [machine.fuse()], ""),
         ("cache", lambda: [machine.cache()], "Check MSLAUNCH_CACHE_DIR and MSLAUNCH_CACHE_SIZE."),
-        ("endpoint", check_endpoint, ""),
+        ("endpoint", lambda: check_endpoint(endpoint), ""),
         (chosen, lambda: check_engines(chosen, options), ""),
     ]
-    with using_endpoint(endpoint):
-        for topic, check, fix in checks:
-            try:
-                yield from check()
-            except STORE_ERRORS as error:
-                yield Finding("error", topic, str(error), fix)
+    for topic, check, fix in checks:
+        try:
+            yield from check()
+        except STORE_ERRORS as error:
+            yield Finding("error", topic, str(error), fix)

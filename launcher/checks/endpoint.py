@@ -1,6 +1,7 @@
 """One request to the user's endpoint: does it answer, does it know the keys, and does its clock agree with ours?"""
 
 import asyncio
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -29,9 +30,14 @@ def ask(server: settings.Endpoint, path: str, headers: list[str]) -> http.Reply:
         raise http.Broken(http.TIMED_OUT, f"no answer within {SECONDS} s", False) from None
 
 
-def check_endpoint() -> Iterator[Finding]:
+def named_keys() -> signing.Keys:
+    """Finding no keys, botocore would ask a cloud's metadata address. Only a user who has allowed that gets it."""
+    return signing.current_keys(ask_metadata=os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false")
+
+
+def check_endpoint(endpoint: str | None) -> Iterator[Finding]:
     try:
-        server = settings.endpoint()
+        server = settings.endpoint(endpoint)
     except errors.NoEndpoint:
         fix = "For buckets, set AWS_ENDPOINT_URL, or name a job file that has `storage.endpoint`."
         yield Finding("absent", "endpoint", "None is set, so no store was contacted. Local folders need none.", fix)
@@ -41,7 +47,7 @@ def check_endpoint() -> Iterator[Finding]:
     cloud = CLOUD_HOST.fullmatch(address.netloc)
     try:
         region = (cloud and cloud[1]) or server.region or "us-east-1"
-        headers = signing.sign(signing.current_keys(), region, "GET", f"{address.path}/", "", {"host": address.netloc})
+        headers = signing.sign(named_keys(), region, "GET", f"{address.path}/", "", {"host": address.netloc})
     except errors.StorageError as error:
         no_keys = str(error)
     try:

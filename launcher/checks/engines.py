@@ -10,7 +10,7 @@ from mslaunch.errors import MslaunchError
 from mslaunch.launcher.backends import BACKENDS
 from mslaunch.launcher.backends.engine import run_tool
 from mslaunch.launcher.backends.modelarts import ModelArtsBackend, ModelArtsOptions
-from mslaunch.launcher.checks.endpoint import SECONDS, ask
+from mslaunch.launcher.checks.endpoint import SECONDS, ask, named_keys
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.storage import settings
@@ -64,8 +64,10 @@ def _kubernetes(options: Options) -> str:
     if not (context := options.get("context") or run_tool(current, seconds=SECONDS).strip()):
         raise LaunchError("kubectl has no current context, so no cluster was contacted.")
     where = [f"--context={context}", *(f"--namespace={options[key]}" for key in ["namespace"] if key in options)]
+    # A login plug-in that finds no keys would ask a cloud's metadata address, which the user never named.
+    env = {"AWS_EC2_METADATA_DISABLED": os.environ.get("AWS_EC2_METADATA_DISABLED", "true")}
     try:
-        run_tool(["kubectl", *where, "auth", "can-i", "create", "jobs.batch"], seconds=SECONDS)
+        run_tool(["kubectl", *where, "auth", "can-i", "create", "jobs.batch"], env=env, seconds=SECONDS)
     except LaunchError as error:
         if "says: no" in str(error):
             raise LaunchError(f"The cluster of context {context} does not let you create jobs.") from None
@@ -97,6 +99,8 @@ def _ray(options: Options) -> str:
 def _modelarts(options: Options) -> str:
     if not options:
         raise LaunchError("No job file gives its project and region, so nothing was contacted.")
+    if not (os.environ.get("HUAWEICLOUD_SDK_AK") and os.environ.get("HUAWEICLOUD_SDK_SK")):
+        named_keys()  # raises if there are none, before the back end would look further
     ModelArtsBackend(ModelArtsOptions.model_validate(options | {"request_timeout": SECONDS}))._named("mslaunch-doctor")
     return "The API accepts the keys and the project."
 

@@ -13,7 +13,6 @@ from mslaunch.launcher.checks.contents import check_contents, inside_zip
 from mslaunch.launcher.checks.disk import check_disk
 from mslaunch.launcher.checks.findings import Finding, some_of
 from mslaunch.launcher.checks.script import check_script
-from mslaunch.launcher.endpoint import using_endpoint
 from mslaunch.launcher.errors import JobFileError
 from mslaunch.launcher.job import require_secrets
 from mslaunch.launcher.jobfile import JobSource, read_job
@@ -41,8 +40,7 @@ def check_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> lis
         spec, mistakes = None, [str(error)]
     findings = [Finding("error", JOB_FILE, mistake) for mistake in mistakes]
     if spec:
-        with using_endpoint(spec.storage.endpoint):
-            findings += Inspection(spec, quick=False).findings
+        findings += Inspection(spec, quick=False).findings
     return sorted(findings, key=lambda finding: finding.level != "error")
 
 
@@ -66,7 +64,7 @@ class Inspection:
         self.findings += _check_resources(spec)
         for written, output in zip(given.outputs, spec.outputs, strict=False):
             if "{job_id}" not in written.url and self._worth_asking(output.url):
-                self.findings += _check_vacant(output.url)
+                self.findings += _check_vacant(output.url, self.run.endpoint)
         with self._noting("disk"):
             listed = {spec.inputs[index].path: snapshot for index, snapshot in self.snapshots.items()}
             self.findings += check_disk(spec, listed | contents)
@@ -98,10 +96,10 @@ class Inspection:
             if not self._worth_asking(item.url):
                 continue
             with self._noting("datasets", f"Cannot use {item.label!r}: "):
-                self.snapshots[index] = listed = snapshot_of_dataset(item.url)
+                self.snapshots[index] = listed = snapshot_of_dataset(item.url, self.run.endpoint)
                 if listed.url == item.url or not is_archive(item.url):
                     contents[item.path] = listed
-                elif not self._quick and (inside := inside_zip(item.url)) is not None:
+                elif not self._quick and (inside := inside_zip(item.url, self.run.endpoint)) is not None:
                     contents[item.path] = inside
         return contents
 
@@ -120,7 +118,7 @@ class Inspection:
             if self._worth_asking(url) and bucket not in failed:
                 failed.add(bucket)
                 with self._noting("outputs", f"Cannot store {what} in {url}: "):
-                    _try_writing(url)
+                    _try_writing(url, self.run.endpoint)
                     failed.remove(bucket)
 
 
@@ -132,19 +130,20 @@ def _check_resources(spec: JobSpec) -> Iterator[Finding]:
             yield Finding("warning", "resources", message, "If it needs that much, use another back end.")
 
 
-def _check_vacant(url: str) -> Iterator[Finding]:
+def _check_vacant(url: str, endpoint: str | None) -> Iterator[Finding]:
     with contextlib.suppress(*STORE_ERRORS):
-        if names := [entry.key for entry in files.ls(f"{url}/") if not entry.key.startswith(".")]:
+        names = [entry.key for entry in files.ls(f"{url}/", endpoint=endpoint) if not entry.key.startswith(".")]
+        if names:
             message = f"{url} already holds {some_of(names)}, and the job will replace files of the same name."
             yield Finding("warning", "outputs", message, "To keep each job's apart, end the `url` with /{job_id}.")
 
 
-def _try_writing(url: str) -> None:
+def _try_writing(url: str, endpoint: str | None) -> None:
     if is_local(url):
         nearest = nearest_existing(Path(url))
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise errors.Denied(f"{nearest} is not a folder that you can write to.")
     else:
-        files.write_bytes(probe := f"{url}/.mslaunch-probe", b"")
+        files.write_bytes(probe := f"{url}/.mslaunch-probe", b"", endpoint=endpoint)
         with contextlib.suppress(PermissionError):
-            files.remove(probe)
+            files.remove(probe, endpoint=endpoint)

@@ -12,6 +12,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+from mslaunch.storage import settings
 from mslaunch.storage.errors import StorageError
 from mslaunch.storage.fuse import mount_points
 
@@ -39,6 +40,7 @@ class Session:
         self._settled, self._said = threading.Event(), list[str]()
         self._server = subprocess.Popen(
             [sys.executable, "-c", _MAIN, snapshot_file, self.folder, str(self._owner), *map(str, sys.path)],
+            env=settings.child_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -100,10 +100,11 @@ def use_for_bucket(bucket: str, server: str, access: str, secret: str) -> None:
     _own_servers[bucket] = settings.endpoint(server), Keys(access, secret, None)
 
 
-def locate(url: str) -> tuple[Store, str]:
-    """The store and the key of a normalised URL."""
+def locate(url: str, endpoint: str | None = None) -> tuple[Store, str]:
+    """The store and the key of a normalised URL. Without an `endpoint`, a bucket is on this process's own server."""
     scheme, bucket, key = urls.split(url)
     if scheme in ("s3", "obs"):
-        endpoint, keys = _own_servers.get(bucket) or (settings.endpoint(), None)
-        return _s3(scheme, bucket, endpoint, keys), key
+        if bucket in _own_servers and not endpoint:
+            return _s3(scheme, bucket, *_own_servers[bucket]), key
+        return _s3(scheme, bucket, settings.endpoint(endpoint), None), key
     return _other_scheme(scheme, bucket), key

@@ -9,6 +9,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from mslaunch.storage import settings
 from mslaunch.storage.errors import NoKeys, Transient
 
 UNSIGNED = "UNSIGNED-PAYLOAD"  # a body is covered by its signed Content-MD5 instead
@@ -24,9 +25,12 @@ class Keys:
 _of_this_turn: dict[asyncio.AbstractEventLoop, Keys] = {}
 
 
-def current_keys() -> Keys:
-    """The environment's keys, which spare us botocore's import, or else whatever botocore finds and refreshes."""
-    get = os.environ.get
+def current_keys(ask_metadata: bool = True) -> Keys:
+    """The environment's keys, which spare us botocore's import, or else whatever botocore finds and refreshes.
+
+    botocore's last resort is a cloud's metadata address. `ask_metadata=False` leaves that out.
+    """
+    get = settings.variable
     access, secret = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY")
     if access and secret:
         token = get("AWS_SESSION_TOKEN") or get("AWS_SECURITY_TOKEN")
@@ -34,7 +38,7 @@ def current_keys() -> Keys:
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
-        provider = _provider(get("AWS_PROFILE"), get("AWS_SHARED_CREDENTIALS_FILE"), get("AWS_CONFIG_FILE"))
+        provider = _provider(ask_metadata, *map(get, ("AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE")))
     except BotoCoreError as error:
         raise NoKeys(f"The keys for the store could not be loaded: {error}") from None
     try:
@@ -54,10 +58,14 @@ def keys_of_this_turn() -> Keys:
 
 
 @functools.lru_cache(maxsize=1)
-def _provider(*_environment: str | None) -> Any:
+def _provider(ask_metadata: bool, *_environment: str | None) -> Any:
     import botocore.session
 
-    if provider := botocore.session.Session().get_credentials():
+    session = botocore.session.Session()
+    if not ask_metadata:
+        session.get_component("credential_provider").remove("iam-role")
+    provider = session.get_credentials()
+    if provider:
         return provider
     raise NoKeys(
         "No keys were found for the store. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "

@@ -1,5 +1,6 @@
 import glob
 import logging
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -10,7 +11,8 @@ import numpy as np
 import pytest
 import yaml
 
-from mslaunch.storage import journal, mox
+from mslaunch import storage
+from mslaunch.storage import journal, mox, settings
 from support.obs import Refusal
 from support.trees import read_tree, write_tree
 
@@ -225,13 +227,22 @@ def test_a_body_that_always_breaks_off_is_a_read_exception(bucket, faults, monke
 
 
 def test_set_auth_sets_the_connection(s3, monkeypatch):
-    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(settings, "_overrides", {})
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-other-keys")
+    before = dict(os.environ)
     (bucket := s3.new_bucket()).put("f", b"text")
     keys = {"ak": s3.env["AWS_ACCESS_KEY_ID"], "sk": s3.env["AWS_SECRET_ACCESS_KEY"]}
     port = int(s3.endpoint.rpartition(":")[2])
     file.set_auth(**keys, server="127.0.0.1", port=port, is_secure=False, path_style=True, retry=3)
     file.set_auth(is_secure=True)
     assert file.read(bucket.url("f")) == "text"
+    worker = multiprocessing.get_context("fork").Process(target=file.write, args=(bucket.url("g"), "forked"))
+    worker.start()
+    worker.join(60)
+    assert bucket.get("g") == b"forked"
+    with storage.mount(bucket.url()) as mounted:  # with FUSE, a spawned server does the reading
+        assert (mounted.folder / "g").read_text() == "forked"
+    assert dict(os.environ) == before
 
 
 def test_shift_teaches_the_standard_library_urls_and_keeps_local_paths(obs, tmp_path):
