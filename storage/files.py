@@ -5,10 +5,11 @@ import io
 import os
 import shutil
 import stat as modes
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from mslaunch.storage import download, listing, local, loop, stores, streams, upload
-from mslaunch.storage.errors import Changed, IsFolder, NotFound, Refused
+from mslaunch.storage.errors import BadKeys, Changed, Denied, IsFolder, NotFound, Refused
 from mslaunch.storage.retry import retried
 from mslaunch.storage.stores import Entry, Store
 from mslaunch.storage.urls import Location, as_prefix, is_local, normalise
@@ -81,7 +82,7 @@ def stat(url: Location, *, endpoint: str | None = None) -> Entry:
 
 
 def file_entry(url: str, *, endpoint: str | None = None) -> Entry | None:
-    """None if there is no file at a normalised URL."""
+    """None if there is no file at a normalised URL. An empty object with keys below it is a folder."""
     name = url.rpartition("/")[2]
     try:
         if is_local(url):
@@ -91,9 +92,23 @@ def file_entry(url: str, *, endpoint: str | None = None) -> Entry | None:
         if not key:
             return None
         details = loop.run(retried(store, store.stat, key))
+        if not details.version.size:
+            with unless_denied():
+                if loop.run(listing.has_keys(store, as_prefix(key))):
+                    return None
         return Entry(name, *details.version, details.modified)
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+@contextlib.contextmanager
+def unless_denied() -> Iterator[None]:
+    """Keys may be allowed to write or read an object, and not to look at what is around it."""
+    try:
+        yield
+    except Denied as error:
+        if isinstance(error, BadKeys):
+            raise
 
 
 def is_folder(url: Location, *, endpoint: str | None = None) -> bool:
@@ -139,6 +154,8 @@ def ls(url: Location, recursive: bool = False, *, endpoint: str | None = None) -
         entries = [found[name] for name in leaves(list(found))]
     else:
         entries = [e._replace(key=e.key[len(prefix) :]) for e in loop.run(listing.list_folder(store, prefix))]
+        names = {entry.key for entry in entries}
+        entries = [e for e in entries if not (e.key and listing.is_empty_object(e) and f"{e.key}/" in names)]
     if key and not entries:
         raise NotFound(f"{url} does not exist.")
     return [Entry(entry.key) if entry.key.endswith("/") else entry for entry in entries if entry.key]
@@ -169,6 +186,7 @@ def remove(url: Location, recursive: bool = False, dry_run: bool = False, *, end
     link = is_local(url) and os.path.islink(normalise(url))
     is_file = link or named_file(url, endpoint=endpoint) is not None
     url = normalise(url)
+    markers: list[str] = []
     if is_file:
         keys = [""]
     elif is_local(url):
@@ -179,7 +197,9 @@ def remove(url: Location, recursive: bool = False, dry_run: bool = False, *, end
         keys = [f"/{key}" for key in leaves(["", *local.walk(url, follow_links=False)])]
     else:
         store, key = stores.locate(url, endpoint)
-        keys = [f"/{entry.key}" for entry in loop.run(listing.list_tree(store, as_prefix(key))).drain()]
+        listed = loop.run(listing.list_tree(store, as_prefix(key)))
+        markers = bare_markers(store, key, listed)
+        keys = [f"/{entry.key}" for entry in listed.drain()]
         if key and not keys:
             raise NotFound(f"{url} does not exist.")
     if not recursive and keys not in ([""], ["/"]):
@@ -188,7 +208,7 @@ def remove(url: Location, recursive: bool = False, dry_run: bool = False, *, end
         pass
     elif not is_local(url):
         store, key = stores.locate(url, endpoint)
-        loop.run(delete_keys(store, [key + name if key else name[1:] for name in keys]))
+        loop.run(delete_keys(store, [key + name if key else name[1:] for name in keys], markers))
     elif is_file:
         os.unlink(url)
     else:
@@ -196,7 +216,22 @@ def remove(url: Location, recursive: bool = False, dry_run: bool = False, *, end
     return [url + key for key in keys]
 
 
-async def delete_keys(store: Store, keys: list[str]) -> None:
+def bare_markers(store: Store, folder: str, listed: listing.Listing) -> list[str]:
+    """The whole keys of the empty objects that stand for `folder` and for those in it."""
+    markers = [as_prefix(folder) + key for key in listed.bare_markers]
+    with contextlib.suppress(NotFound), unless_denied():
+        if folder and listed and not loop.run(retried(store, store.stat, folder)).version.size:
+            markers.append(folder)
+    return markers
+
+
+async def delete_keys(store: Store, keys: list[str], markers: Iterable[str] = ()) -> None:
+    """`markers` go last. After a failure, their folders are then still folders."""
+    await _delete_in_batches(store, keys)
+    await _delete_in_batches(store, sorted(markers, reverse=True))
+
+
+async def _delete_in_batches(store: Store, keys: list[str]) -> None:
     async def delete(start: int) -> None:
         with contextlib.suppress(NotFound):
             await retried(store, store.delete, keys[start : start + DELETE_BATCH])

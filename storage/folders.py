@@ -19,8 +19,11 @@ NOT_A_FILE = Version(-1, "")
 log = logging.getLogger("mslaunch.storage")
 
 
-def list_source(place: Place) -> Iterable[Entry] | None:
-    """Files and folders in byte order, from the folder itself ("") if it is recorded. None if it is missing."""
+def list_source(place: Place, passed_over: list[str]) -> Iterable[Entry] | None:
+    """Files and folders in byte order, from the folder itself ("") if it is recorded. None if it is missing.
+
+    The keys of what cannot be copied are added to `passed_over`.
+    """
     if place.store:
         return loop.run(list_objects(place))
     if not os.path.isdir(place.key):
@@ -30,6 +33,7 @@ def list_source(place: Place) -> Iterable[Entry] | None:
         if (version := _local_version(f"{place.key}/{key}")) != NOT_A_FILE:
             entries.append(Entry(key, *version))
         elif os.path.lexists(f"{place.key}/{key}"):
+            passed_over.append(key)
             log.warning(f"{place.key}/{key} is a broken link, a pipe, a socket or a device, and is not copied.")
     return entries
 
@@ -46,10 +50,15 @@ def check_source(source: Place, listed: Iterable[Entry] | None, missing_ok: bool
         raise NotFound(f"{source} does not exist, or is not a folder. Check its spelling with `mslaunch ls`.")
 
 
-def list_destination(place: Place, leftovers: list[str]) -> dict[str, Version]:
-    """A link to a folder is one entry: what lies behind it is somebody else's, to be neither written nor deleted."""
+def list_destination(place: Place, leftovers: list[str], markers: list[str]) -> dict[str, Version]:
+    """A link to a folder is one entry: what lies behind it is somebody else's, to be neither written nor deleted.
+
+    Half-written files of ours are added to `leftovers`, and folders' markers that have no slash to `markers`.
+    """
     if place.store:
-        return {entry.key: entry.version for entry in loop.run(list_tree(place.store, as_prefix(place.key))).drain()}
+        listed = loop.run(list_tree(place.store, as_prefix(place.key)))
+        markers += listed.bare_markers
+        return {entry.key: entry.version for entry in listed.drain()}
     if not os.path.isdir(place.key):
         return {}
     return {key: _local_version(f"{place.key}/{key}") for key in local.walk(place.key, leftovers, follow_links=False)}
@@ -111,10 +120,24 @@ def extra_keys(
     return extra
 
 
-def delete(destination: Place, keys: list[str]) -> None:
+def outside(keys: Iterable[str], names: list[str]) -> list[str]:
+    """The keys that are neither one of `names` nor below one."""
+    left_out = set(names)
+    return [key for key in keys if not left_out or left_out.isdisjoint([key, *parents(key)])]
+
+
+def emptied(markers: list[str], copied: Iterable[Entry], present: Iterable[str], deleted: list[str]) -> list[str]:
+    """The markers of the folders that deleting leaves nothing in. They would turn into empty files."""
+    if not markers or not deleted:
+        return []
+    kept = implied({*present, *(entry.key for entry in copied)}.difference(deleted))
+    return [marker for marker in markers if f"{marker}/" not in kept]
+
+
+def delete(destination: Place, keys: list[str], markers: list[str]) -> None:
     names = [destination.inside(key).key for key in keys]
     if destination.store:
-        loop.run(files.delete_keys(destination.store, names))
+        loop.run(files.delete_keys(destination.store, names, [destination.inside(key).key for key in markers]))
         return
     for path in reversed(names):
         with contextlib.suppress(FileNotFoundError):

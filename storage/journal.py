@@ -2,7 +2,7 @@
 
 Each is a file in the folder that MSLAUNCH_JOURNAL names. An upload is noted before it starts, so one that is cut off
 counts too. A note ends when the same transfer succeeds, or when each of its files has been stored some other way.
-The checkpoints that were copied are listed too, so that the job can tell which of those it holds are nowhere else.
+The local files of each finished copy are listed too, so that the job can tell downloads from the script's results.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ from mslaunch.storage.urls import Location, as_prefix, below, is_local, normalis
 
 VARIABLE = "MSLAUNCH_JOURNAL"
 MOST_DOWNLOADS = 100  # these are only shown, so a script that fails thousands need not fill the folder
-_COPIES = "checkpoint-copies"
-_CHECKPOINTS = (".ckpt", ".safetensors", ".pt", ".pth", ".pth.tar", ".pdparams", ".mindir", ".air", ".onnx")
+_COPIES = "copies"
+_FILES_A_LINE = 1000
 
 
 class Failure(NamedTuple):
@@ -45,8 +45,37 @@ def stamp_of(path: Location) -> Stamp | None:
     return Stamp(found.st_ino, found.st_size, found.st_mtime_ns)
 
 
-def is_checkpoint(name: str) -> bool:
-    return name.lower().endswith(_CHECKPOINTS)
+class Copy(NamedTuple):
+    """A finished copy, or a part of a large one. `sent` and `received` are the local files at its two ends."""
+
+    source: str
+    destination: str
+    sent: list[Stamp]
+    received: list[Stamp]
+
+
+class Copies:
+    """Reads the list of copies while it grows."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._position = folder, 0
+
+    def new(self) -> Iterator[Copy]:
+        with contextlib.suppress(FileNotFoundError), open(self._folder / _COPIES, "rb") as lines:
+            lines.seek(self._position)
+            for line in lines:
+                if not line.endswith(b"\n"):
+                    return
+                self._position += len(line)
+                with contextlib.suppress(ValueError):  # A kill or a full disk has cut the line short.
+                    source, destination, *ends = json.loads(line)
+                    yield Copy(source, destination, *([Stamp(*stamp) for stamp in end] for end in ends))
+
+    def unfinished(self) -> Iterator[str]:
+        """The local destinations of the copies that are under way."""
+        for link in self._folder.glob("filling-*"):
+            with contextlib.suppress(FileNotFoundError):
+                yield os.readlink(link)
 
 
 @contextlib.contextmanager
@@ -65,6 +94,10 @@ def watching(source: Location, destination: Location, only: Callable[[str], bool
     note = {"source": origin, "destination": target, "keys": keys, "arrived": []}
     if is_upload:
         _save(path, {**note, "error": "its process ended before it did"})
+    filling = Path(folder, f"filling-{path.stem}")
+    if origin and target and not is_upload:
+        with contextlib.suppress(OSError):
+            filling.symlink_to(target)
     try:
         yield arrived
     except BaseException as error:
@@ -77,6 +110,7 @@ def watching(source: Location, destination: Location, only: Callable[[str], bool
         with contextlib.suppress(OSError):
             _credit(Path(folder), arrived)
             _list_copies(Path(folder), origin, target, arrived)
+            filling.unlink(missing_ok=True)
 
 
 def unresolved(folder: Location, stored: Iterable[str] = ()) -> list[Failure]:
@@ -90,24 +124,14 @@ def unresolved(folder: Location, stored: Iterable[str] = ()) -> list[Failure]:
     return sorted(failures)
 
 
-def checkpoint_copies(folder: Path) -> Iterator[tuple[Stamp, str]]:
-    """Each local checkpoint at one end of a finished copy, with the URL at the other."""
-    with contextlib.suppress(FileNotFoundError), open(folder / _COPIES) as lines:
-        for line in lines:
-            with contextlib.suppress(ValueError):  # cut short by a kill or a full disk
-                stamp, other = json.loads(line)
-                yield Stamp(*stamp), other
-
-
 def _list_copies(folder: Path, origin: str, target: str, arrived: list[str]) -> None:
-    for url in arrived if origin else ():
-        if not (is_checkpoint(url) or is_checkpoint(origin)):
-            continue
-        source = as_prefix(origin) + url.removeprefix(as_prefix(target)) if os.path.isdir(origin) else origin
-        for end, other in ((source, url), (url, source)):
-            if is_local(end) and (stamp := stamp_of(end)):
-                with open(folder / _COPIES, "a") as lines:
-                    lines.write(json.dumps([stamp, other]) + "\n")
+    is_folder = os.path.isdir(origin)
+    for start in range(0, len(arrived) if origin else 0, _FILES_A_LINE):
+        urls = arrived[start : start + _FILES_A_LINE]
+        sources = [as_prefix(origin) + url.removeprefix(as_prefix(target)) for url in urls] if is_folder else [origin]
+        ends = [list(filter(None, map(stamp_of, filter(is_local, end)))) for end in (sources, urls)]
+        with open(folder / _COPIES, "ab", buffering=0) as lines:  # One write keeps the ranks' lines apart.
+            lines.write(json.dumps([origin, target, *ends]).encode() + b"\n")
 
 
 def _plain(url: str) -> str:

@@ -15,22 +15,44 @@ MOST_FOLDERS_IN_A_PAGE = 8  # with smaller folders than that, a request for each
 
 
 class Listing:
-    """Entries in byte order, with keys relative to the prefix. They stay packed, at a quarter of the memory."""
+    """Entries in byte order, with keys relative to the prefix. They stay packed, at a quarter of the memory.
 
-    def __init__(self, packs: list[bytes]) -> None:
-        self._packs = packs
+    Some tools mark the folder "a/" with an empty object "a". Those keys are in `bare_markers`, and are not entries.
+    """
+
+    def __init__(self, packs: list[bytes], bare_markers: frozenset[str] = frozenset()) -> None:
+        self._packs, self.bare_markers = packs, bare_markers
         self.is_short = len(packs) <= 1
 
     def __bool__(self) -> bool:
         return bool(self._packs)
 
     def __iter__(self) -> Iterator[Entry]:
-        return _unpack(self._packs)
+        return self._entries(self._packs)
 
     def drain(self) -> Iterator[Entry]:
         """Iterate for the last time, freeing memory on the way."""
         self._packs.reverse()
-        return _unpack(self._packs.pop() for _ in range(len(self._packs)))
+        return self._entries(self._packs.pop() for _ in range(len(self._packs)))
+
+    def _entries(self, packs: Iterable[bytes]) -> Iterator[Entry]:
+        entries = _unpack(packs)
+        return (entry for entry in entries if entry.key not in self.bare_markers) if self.bare_markers else entries
+
+
+def is_empty_object(entry: Entry) -> bool:
+    """An empty file, or a folder's marker without a slash. Only the keys below it can tell which."""
+    return not entry.size and not entry.key.endswith("/")
+
+
+def _folders_of(entries: Iterable[Entry]) -> set[str]:
+    folders = {""}
+    for entry in entries:
+        folder = entry.key.rpartition("/")[0]
+        while folder not in folders:
+            folders.add(folder)
+            folder = folder.rpartition("/")[0]
+    return folders
 
 
 def _unpack(packs: Iterable[bytes]) -> Iterator[Entry]:
@@ -73,20 +95,25 @@ async def has_keys(store: Store, prefix: str) -> bool:
 async def list_tree(store: Store, root: str, early: Callable[[Listing], object] | None = None) -> Listing:
     """Every object below `root`, folder markers included: the root's own has the key "".
 
-    `early` is given each piece of it as soon as that has arrived, in no order.
+    `early` is given each piece of it as soon as that has arrived, in no order. Empty files come last, when it is known
+    that they are no folders.
     """
     lanes = asyncio.Semaphore(LANES)
     given: set[str] = set()  # keys that `early` has had from a first page, and that are listed again by folder
+    empty: dict[str, Entry] = {}
 
     def packed(entries: Iterable[Entry]) -> bytes:
         return marshal.dumps([(key[len(root) :], size, etag, modified) for key, size, etag, modified in entries])
 
     def give(entries: list[Entry]) -> None:
         if early:
-            early(Listing([packed(entry for entry in entries if entry.key not in given)]))
+            early(
+                Listing([packed(entry for entry in entries if entry.key not in given and not is_empty_object(entry))])
+            )
 
     def pack(entries: list[Entry]) -> bytes:
         give(entries)
+        empty.update((entry.key[len(root) :], entry) for entry in entries if is_empty_object(entry))
         return packed(entries)
 
     async def page_by_page(prefix: str, first: Page) -> list[bytes]:
@@ -123,7 +150,11 @@ async def list_tree(store: Store, root: str, early: Callable[[Listing], object] 
             packs += [found for folder in entries for found in below[folder.key]] if are_folders else [pack(entries)]
         return packs
 
-    return Listing(await tree(root))
+    packs = await tree(root)
+    markers = frozenset(empty.keys() & _folders_of(_unpack(packs)) if empty else ())
+    if early:
+        early(Listing([packed(empty.values())], markers))
+    return Listing(packs, markers)
 
 
 def _has_large_folders(prefix: str, first: Page) -> bool:

@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from mslaunch.storage import files, folders, journal, local, loop
 from mslaunch.storage.copier import Copier, FolderCopy, Report
-from mslaunch.storage.errors import BadKeys, CopyFailed, Denied, Refused
+from mslaunch.storage.errors import CopyFailed, Refused
 from mslaunch.storage.movers import Place
 from mslaunch.storage.progress import progress_bar
 from mslaunch.storage.stores import Entry
@@ -56,26 +56,16 @@ def _copy_file(
     target, present = normalise(destination), None
     if is_local(target) and os.path.islink(target):  # the user named it, so it is written through
         target = os.path.realpath(target)
-    with _unless_write_only():
+    with files.unless_denied():
         if os.fspath(destination).endswith("/") or files.is_folder(target, endpoint=endpoint):
             target = join(target, entry.key)
-    with _unless_write_only():
+    with files.unless_denied():
         present = files.file_entry(target, endpoint=endpoint)
     source, copied = Place.of(origin, endpoint), Place.of(target, endpoint)
     if source.identity() != copied.identity():
         with progress_bar(origin, entry.size, progress) as advance:
             loop.run(copier.file(entry, source, copied, present and present.version, advance))
     return target
-
-
-@contextlib.contextmanager
-def _unless_write_only() -> Iterator[None]:
-    """Keys may be allowed to write to a place and not to look at it."""
-    try:
-        yield
-    except Denied as error:
-        if isinstance(error, BadKeys):
-            raise
 
 
 def _copy_folder(
@@ -92,16 +82,18 @@ def _copy_folder(
     # A download starts while its listing goes on. It cannot overlap its source, so there is nothing to check first.
     downloading = bool(source.store and not destination.store)
     listed = None
+    passed_over: list[str] = []
     if not downloading:
-        listed = folders.list_source(source)
+        listed = folders.list_source(source, passed_over)
         folders.check_source(source, listed, missing_ok)
         if source.identity() == destination.identity():
             return copier.report
         folders.check_overlap(source, destination, listed or (), delete)
     leftovers: list[str] = []
+    markers: list[str] = []
     present, file_in_the_way = {}, None
-    with contextlib.nullcontext() if delete else _unless_write_only():
-        present = folders.list_destination(destination, leftovers)
+    with contextlib.nullcontext() if delete else files.unless_denied():
+        present = folders.list_destination(destination, leftovers, markers)
         file_in_the_way = None if present else files.file_entry(target, endpoint=endpoint)
     if file_in_the_way:
         raise Refused(f"{target} is a file, so the folder {origin} cannot be copied into it. Are the two swapped?")
@@ -114,14 +106,17 @@ def _copy_folder(
         raise _failed(origin, target, copier.report, work.failures)
     folders.check_source(source, listed, missing_ok)
     if delete:
-        copier.report.deleted = folders.extra_keys(source, destination, listed or (), present, only)
+        # A broken link may lead to a disk that is not mounted just now, and its copy may be the only one.
+        candidates = folders.outside(present, passed_over)
+        copier.report.deleted = folders.extra_keys(source, destination, listed or (), candidates, only)
     is_empty = not present and not any(entry.key for entry in listed or ())
     if is_empty and destination.key and (listed or not destination.store):
         loop.run(copier.folder(destination))
     if not copier.dry_run:
         for path in leftovers:
             local.Staged.remove_if_abandoned(path)
-        folders.delete(destination, copier.report.deleted)
+        emptied = folders.emptied(markers, listed or (), present, copier.report.deleted)
+        folders.delete(destination, copier.report.deleted, emptied)
     return copier.report
 
 

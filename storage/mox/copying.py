@@ -87,8 +87,10 @@ def _remove_moved(folder: str, keys: list[str]) -> None:
     """Only what was copied: a file that has appeared since stays."""
     if not is_local(folder):
         store, root = locate(folder)
-        markers = [e.key for e in loop.run(listing.list_tree(store, as_prefix(root))) if as_prefix(e.key) == e.key]
-        loop.run(files.delete_keys(store, [name for key in keys + markers if (name := as_prefix(root) + key)]))
+        listed = loop.run(listing.list_tree(store, as_prefix(root)))
+        markers = [entry.key for entry in listed if as_prefix(entry.key) == entry.key]
+        names = [as_prefix(root) + key for key in keys + markers if root or key]
+        loop.run(files.delete_keys(store, names, files.bare_markers(store, root, listed)))
     elif os.path.islink(folder):
         os.unlink(folder)
     else:

@@ -205,7 +205,7 @@ def test_an_exception_keeps_the_old_version_or_what_was_appended(obs, mode, left
 
 
 def test_the_exceptions(obs, tmp_path, monkeypatch):
-    obs.put("t/a", b"")
+    obs.put("t/a", b"a file")
     obs.put("t/a/b", b"")
     with pytest.raises(file.MoxFileNameDuplicateException):
         file.copy_parallel(obs.url("t"), tmp_path / "t")

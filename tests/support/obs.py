@@ -60,6 +60,7 @@ class Obs:
         self.token = None
         self.heeds_if_match = True
         self.page_size = 1000
+        self.folders_answer = False  # as on a parallel file system, where "a" finds the folder "a/"
         self.before = lambda request: None  # may raise a Refusal, or return a reply of its own
 
     def url(self, key=""):
@@ -125,6 +126,8 @@ class Obs:
         )
 
     def find(self, key, etag):
+        if self.folders_answer and any(name.startswith(f"{key}/") for name in list(self.objects)):
+            return Stored(b"", self.etag(b""))
         if key not in self.objects:
             raise Refusal(404, "NoSuchKey")
         if self.heeds_if_match and etag not in (None, f'"{self.objects[key].etag}"'):
