@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import signal
 import sys
 import threading
@@ -34,7 +36,7 @@ def submit(
     """Run a job and follow it to its end.
 
     The quick part of `mslaunch check` runs first. Ctrl-C cancels the job and still stores its outputs. A second Ctrl-C
-    stops it at once.
+    stops it at once. If this command is killed or its terminal closes, the job goes on.
 
     \b
     Examples:
@@ -119,6 +121,8 @@ def logs(job_id: str, follow: bool, rank: int | None, records: str | None, as_js
       mslaunch logs 3fa9 --rank 0
     """
     job = launcher.get_job(job_id, records)
+    if follow:
+        _leave_on_signals(job)
     for line in job.logs(rank, follow):
         if as_json:
             click.echo(json.dumps(line._asdict()))
@@ -151,7 +155,8 @@ def _attend(job: launcher.Job, detach: bool, as_json: bool) -> None:
         display.note(f"Job {job.id} is submitted. Follow it with `mslaunch logs -f {job.id}`. Record: {job.record_url}")
         click.echo(job.status().model_dump_json() if as_json else job.id)
         return
-    _cancel_on_signals(job)
+    _cancel_on_ctrl_c(job)
+    _leave_on_signals(job)
     display.note(f"Job {job.id}")
     final = job.wait(on_log=lambda line: display.log_line(line, show_rank=job.ranks > 1, to_stderr=as_json))
     click.echo(display.ending(final), err=True)
@@ -160,7 +165,25 @@ def _attend(job: launcher.Job, detach: bool, as_json: bool) -> None:
     sys.exit(_EXIT_CODES.get(final.state, 0))
 
 
-def _cancel_on_signals(job: launcher.Job) -> None:
+def _leave_on_signals(job: launcher.Job) -> None:
+    """`kill`, `timeout` and a closed terminal end this command, and do nothing to the job."""
+
+    def leave(number: int, _: object) -> None:
+        note = (
+            f"mslaunch: Stopped following job {job.id}, which does not cancel it. "
+            f"Follow it with `mslaunch logs -f {job.id}`, or stop it with `mslaunch cancel {job.id}`.\n"
+        )
+        # Past Python's buffer, which the signal may have interrupted. The terminal may be gone.
+        with contextlib.suppress(OSError):
+            os.write(2, note.encode())
+        os._exit(128 + number)  # without waiting for a request to the store
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, leave)
+
+
+def _cancel_on_ctrl_c(job: launcher.Job) -> None:
     """The first cancels, the second forces, and the third leaves the job to finish stopping by itself."""
     steps = [
         (False, "Cancelling: the script may finish its step, then outputs are stored. Ctrl-C again stops at once."),
@@ -179,5 +202,4 @@ def _cancel_on_signals(job: launcher.Job) -> None:
             raise KeyboardInterrupt
         threading.Thread(target=deliver, args=steps.pop(0), daemon=True).start()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, on_signal)
+    signal.signal(signal.SIGINT, on_signal)

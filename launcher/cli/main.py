@@ -67,7 +67,9 @@ Exit codes:
   0    done; for a job, the script succeeded and every output is stored
   1    the job or the command failed
   2    the command line or the job file is wrong
+  129  the command's terminal closed; the job goes on
   130  the job was cancelled, or the command interrupted
+  143  the command was killed; the job goes on
 
 \b
 Completion (for zsh, say zsh_source):
