@@ -53,7 +53,11 @@ def extensions() -> dict:
     options = {"extra_compile_args": ["-O3"], "py_limited_api": limited, "optional": True}
     names = ("_blocks", "_files", "_md5")
     storage = [Extension(f"mslaunch.storage.{name}", [f"storage/{name}.c"], **options) for name in names]
-    return {**images, "ext_modules": [*images["ext_modules"], *storage]}
+    modules = [*images["ext_modules"], *storage]
+    for module in modules:
+        # Debugging information would be most of their size, and they travel in a ConfigMap of at most 1 MiB.
+        module.extra_compile_args = [*module.extra_compile_args, "-g0"]
+    return {**images, "ext_modules": modules}
 
 
 setup(

@@ -9,10 +9,12 @@ import site
 import subprocess
 import sys
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
+import mslaunch
 from mslaunch.launcher.agent.log import NodeLog
-from mslaunch.launcher.compat import SITE_FOLDER, with_site_folder
+from mslaunch.launcher.compat import SITE_FOLDER, SPARE_FOLDER, with_site_folder
 from mslaunch.launcher.entries import Submission
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import home
@@ -52,7 +54,16 @@ def python_variables(pythons: list[str], shims: Path, env: Mapping[str, str]) ->
         "PATH": os.pathsep.join([str(shims), *beside, *path]),
         "PYTHONPATH": with_site_folder(env.get("PYTHONPATH", "")),
         "_MSLAUNCH_LENT": os.pathsep.join([sys.implementation.cache_tag, *_package_folders()]),
+        "_MSLAUNCH_C2NET": str(_c2net_folder()),
     }
+
+
+def _c2net_folder() -> Path:
+    """Where a script whose Python lacks c2net finds it: beside this interpreter's own, or else in the kit."""
+    own = find_spec("c2net")
+    if own and own.origin:
+        return Path(own.origin).parents[1]
+    return Path(mslaunch.__path__[0]).with_name(SPARE_FOLDER)
 
 
 def _package_folders() -> list[str]:

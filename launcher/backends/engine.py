@@ -1,7 +1,6 @@
 """What back ends have in common: running an engine's command, the agent's secrets, and reading how agents ended."""
 
 import ipaddress
-import os
 import subprocess
 from collections.abc import Mapping
 from urllib.parse import urlsplit
@@ -10,6 +9,7 @@ from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.processes import FAREWELL
 from mslaunch.launcher.spec import KEY_VARIABLES
+from mslaunch.storage import settings
 
 UPLOAD_SECONDS = 600  # what an engine is asked to allow, after the grace period, for the last upload
 LAST_WORDS = 4000  # characters
@@ -23,7 +23,7 @@ def run_tool(
         done = subprocess.run(
             command,
             input=text,
-            env={**os.environ, **(env or {})},
+            env={**settings.child_environment(), **(env or {})},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if merged else subprocess.PIPE,
             encoding="utf-8",
@@ -48,9 +48,10 @@ def secret_names(run: Run) -> list[str]:
 
 
 def secret_values(run: Run) -> dict[str, str]:
+    """The store's keys and the job's `secrets`, for the agent's environment. Never put them on a command line."""
     from mslaunch.storage.stores.signing import current_keys
 
-    values = {name: os.environ.get(name, "") for name in secret_names(run)}
+    values = {name: settings.variable(name) or "" for name in secret_names(run)}
     if values.get(KEY_VARIABLES[0]) == "":
         keys = current_keys()
         values |= zip(KEY_VARIABLES, (keys.access, keys.secret, keys.token or ""), strict=True)
@@ -66,7 +67,7 @@ def is_loopback(endpoint: str | None) -> bool:
 
 
 def judge_agents(ended: Mapping[int, str], nodes: int) -> Poll:
-    """`ended` has the last output of each agent that no longer runs."""
+    """The state of `nodes` agents, given by node the last output of each that no longer runs."""
     died = next((node for node, words in ended.items() if FAREWELL not in words), None)
     if died is None:
         reason = " ".join(dict.fromkeys(words.rpartition(FAREWELL)[2].strip() for words in ended.values())).strip()

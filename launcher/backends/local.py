@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import psutil
 
 from mslaunch.launcher.backends.engine import LAST_WORDS, judge_agents
+from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.endpoint import start_with_endpoint
 from mslaunch.launcher.home import agent_log
@@ -27,11 +28,15 @@ class LocalBackend:
         self._options = options
 
     def render(self, run: Run) -> list[list[str]]:
-        command = [sys.executable, *run.agent_arguments(), "--address", "127.0.0.1"]
+        # A retry may start after mslaunch was upgraded, so a job that has retries runs from a copy.
+        python = python_with_kit() if run.spec.retries else [sys.executable]
+        command = [*python, *run.agent_arguments(), "--address", "127.0.0.1"]
         view = [] if self._options.private_view else ["--view", "none"]
         return [[*command, *view, "--node", str(node)] for node in range(run.spec.nodes)]
 
     def start(self, run: Run, request: list[list[str]]) -> list[dict[str, Any]]:
+        if run.spec.retries:
+            make_kit()
         agents = []
         for node, command in enumerate(request):
             log = agent_log(run.job_id, f"{run.attempt}-{node}")

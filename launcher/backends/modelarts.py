@@ -13,7 +13,7 @@ from pydantic import Field, model_validator
 
 from mslaunch.extras import require
 from mslaunch.launcher.backends.engine import LAST_WORDS, secret_values
-from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, SCRIPTS, make_kit
+from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.backends.shipped.modelarts_boot import SEAL, SEALED, scrambled
 from mslaunch.launcher.errors import LaunchError
@@ -90,12 +90,12 @@ class ModelArtsBackend:
     def start(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
         folder = _boot_folder(run)
         try:
-            for file in (make_kit() / BOOT, make_kit() / ARCHIVE, SCRIPTS / _BOOT_FILE):
-                files.write_bytes(f"{folder}/{file.name}", file.read_bytes())
-            return self._create(run, copy.deepcopy(request)) | {"folder": folder}
+            for name in (BOOT, ARCHIVE, _BOOT_FILE):
+                files.write_bytes(f"{folder}/{name}", (make_kit() / name).read_bytes(), endpoint=run.endpoint)
+            return self._create(run, copy.deepcopy(request)) | {"folder": folder, "store": run.endpoint}
         except BaseException:
             with contextlib.suppress(OSError):
-                _remove(folder)
+                _remove(folder, run.endpoint)
             raise
 
     def poll(self, handle: dict[str, Any]) -> Poll:
@@ -121,7 +121,7 @@ class ModelArtsBackend:
             status = self._status(job_id)
             if status and status.phase not in (*_OVER, "Terminating"):
                 self._call("StopTrainingJob", training_job_id=job_id, body={"action_type": "terminate"})
-        _remove(handle["folder"])
+        _remove(handle["folder"], handle.get("store"))
 
     def _create(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
         """The API has no idempotency token. So a request without an answer is looked for by its name, and before it is
@@ -133,7 +133,7 @@ class ModelArtsBackend:
         unanswered: list[str] = []
         while True:
             request["algorithm"]["environments"][SEAL] = seal = os.urandom(32).hex()
-            files.write_bytes(f"{_boot_folder(run)}/{SEALED}", scrambled(plan, seal))
+            files.write_bytes(f"{_boot_folder(run)}/{SEALED}", scrambled(plan, seal), endpoint=run.endpoint)
             name = request["metadata"]["name"]
             try:
                 return {"id": self._call("CreateTrainingJob", body=request).metadata.id, "unanswered": unanswered}
@@ -204,6 +204,6 @@ def _boot_folder(run: Run) -> str:
     return f"{run.record_url}/boot-{run.attempt}"
 
 
-def _remove(folder: str) -> None:
+def _remove(folder: str, endpoint: str | None) -> None:
     with contextlib.suppress(FileNotFoundError):
-        files.remove(folder, recursive=True)
+        files.remove(folder, recursive=True, endpoint=endpoint)

@@ -76,7 +76,7 @@ class Poll:
 
 
 class Backend(Protocol):
-    """Failures are raised as LaunchError, with the engine's reason."""
+    """What a back end does. Failures are raised as LaunchError, with the engine's reason."""
 
     Options: ClassVar[type[Section]]
     shares_files: ClassVar[bool]  # whether the nodes see the submitter's folders, at the same paths
@@ -89,7 +89,8 @@ class Backend(Protocol):
     def start(self, run: Run, request: Any) -> Any:
         """Send the request. The result, JSON data, is kept in the record as the handle."""
 
-    def poll(self, handle: Any) -> Poll: ...
+    def poll(self, handle: Any) -> Poll:
+        """Ask the engine about the attempt. A later process may call this, with only the handle."""
 
     def cancel(self, handle: Any) -> None:
         """Send SIGTERM to any agent that is left and remove what the engine holds. Also called after a normal end."""

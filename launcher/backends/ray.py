@@ -17,7 +17,7 @@ from pydantic import Field
 
 from mslaunch.extras import require
 from mslaunch.launcher.backends.engine import LAST_WORDS, UPLOAD_SECONDS, judge_agents, secret_values
-from mslaunch.launcher.backends.kit import SCRIPTS, make_kit
+from mslaunch.launcher.backends.kit import make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.backends.shipped.ray_driver import NEWS, SECRETS
 from mslaunch.launcher.errors import LaunchError
@@ -69,7 +69,6 @@ class RayBackend:
             raise LaunchError("Set `ray.address` to the URL of the cluster's dashboard, such as http://head:8265.")
         with tempfile.TemporaryDirectory() as scratch, _jobs(address) as jobs:
             folder = Path(shutil.copytree(make_kit(), Path(scratch, "kit")))
-            shutil.copy(SCRIPTS / _DRIVER, folder)
             # In a file, since Ray shows env_vars in its dashboard, its logs and its workers' command lines.
             # The name makes the folder this attempt's own, so that its nodes can delete the file.
             (folder / SECRETS).write_text(json.dumps({"run": run.name, "values": secret_values(run)}))
@@ -119,15 +118,19 @@ def _jobs(address: str) -> Iterator[Any]:
 
 @functools.cache
 def _client(address: str) -> Any:
-    class Client(require("ray.job_submission", "ray").JobSubmissionClient):  # type: ignore[misc]
+    ray = require("ray", "ray")
+    jobs_client = require("ray.job_submission", "ray").JobSubmissionClient
+
+    class Client(jobs_client):  # type: ignore[misc, valid-type]
+        def __init__(self) -> None:
+            # Ray's own constructor lets RAY_ADDRESS and RAY_API_SERVER_ADDRESS overrule the address. Its base does not.
+            super(jobs_client, self).__init__(address)
+            self._client_ray_version = ray.__version__
+            self._check_connection_and_version("2.0", "The cluster must run Ray 2.0 or later.")
+
         def _do_request(self, *arguments: Any, **options: Any) -> Any:  # Ray's own waits for ever
             return super()._do_request(*arguments, **{"timeout": _REQUEST_SECONDS, **options})
 
     for name in ("ray", "ray.dashboard.modules.dashboard_sdk"):
         logging.getLogger(name).setLevel("WARNING")
-    # Ray lets these variables overrule the address that it is given.
-    hidden = {name: os.environ.pop(name) for name in ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS") if name in os.environ}
-    try:
-        return Client(address)
-    finally:
-        os.environ.update(hidden)
+    return Client()

@@ -3,14 +3,13 @@
 import math
 import re
 import shlex
-import sys
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import Field
 
 from mslaunch.launcher.backends.engine import LAST_WORDS, run_tool
-from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit
+from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import agent_log
@@ -78,7 +77,7 @@ class SlurmBackend:
         }
         command = ["sbatch", "--parsable", "--requeue", *shape]
         command += [f"--{name}={value}" for name, value in flags.items() if value]
-        python = [options.python, str(kit_folder() / BOOT)] if options.python else [sys.executable]
+        python = python_with_kit(options.python)  # mslaunch may be upgraded while the job is queued
         agent = [*python, *run.agent_arguments(), *([] if options.private_view else ["--view", "none"])]
         # A requeued job is the next attempt; the last --attempt counts.
         task = f'exec "$@" --node "$SLURM_NODEID" --attempt $(({run.attempt} + ${{SLURM_RESTART_COUNT:-0}}))'
@@ -89,8 +88,7 @@ class SlurmBackend:
 
     def start(self, run: Run, request: dict[str, Any]) -> dict[str, str]:
         _log(run).parent.mkdir(parents=True, exist_ok=True)
-        if self._options.python:
-            make_kit()
+        make_kit()
         number, _, cluster = run_tool(request["command"], request["script"]).split()[-1].partition(";")
         return {"id": number, "cluster": cluster, "name": run.name, "log": str(_log(run))}
 

@@ -6,6 +6,8 @@ import sys
 from mslaunch.launcher.compat.finder import CompatFinder
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
+# Beside the package in a kit. It holds c2net and is kept off the path, so that an image's own c2net comes first.
+SPARE_FOLDER = "spare"
 
 
 def activate() -> None:

@@ -2,36 +2,30 @@
 
 import contextlib
 import ctypes
-import json
 import os
 import shutil
 import subprocess
 import sys
-import textwrap
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
 import pytest
-import yaml
 from filelock import FileLock
 
-from support.servers import ACCESS_KEY, SECRET_KEY, S3Server, answers, wait_until
+from mslaunch.launcher.backends.testing import BackendSuite, Engine, Store
+from mslaunch.launcher.backends.testing import User as User  # for benchmarks/start_up.py
+from support.servers import ACCESS_KEY, SECRET_KEY, answers, wait_until
 
 IMAGE = "localhost/training:1"  # has Python and the libraries, and no mslaunch
 ABSENT_IMAGE = "127.0.0.1:19000/absent:1"  # the registry is the enclosure's MinIO, which has no images
-SECRET = "s3cret 'with' \"$quotes\" 密"
 real_engine = [pytest.mark.slow, pytest.mark.timeout(400)]
 _PROGRAMS = {"docker": "dockerd", "podman": "podman", "kubernetes": "kubelet", "slurm": "slurmctld", "ray": "ray"}
 
 
-@dataclass
-class Engine:
-    pid: int
-    folder: Path
-    env: dict
-    store: S3Server
-    job_keys: dict = field(default_factory=dict)
+class EnclosedEngine(Engine):
+    def __init__(self, pid, folder, env, store):
+        super().__init__(store, env=env)
+        self.pid, self.folder = pid, folder
 
     def command(self, *words):
         return [
@@ -42,11 +36,10 @@ class Engine:
             *map(str, words),
         ]
 
-    def run(self, *words, check=True, env=(), **options):
-        env = {**self.env, **dict(env)}
-        done = subprocess.run(self.command(*words), env=env, capture_output=True, text=True, timeout=300, **options)
-        assert done.returncode == 0 or not check, done.stdout + done.stderr
-        return done
+    def command_lines(self, job_id):
+        """Of every process in the enclosure, the engine's own included."""
+        found = filter(psutil.Process.is_running, psutil.Process(self.pid).children(recursive=True))
+        return [" ".join(process.as_dict(["cmdline"])["cmdline"] or []) for process in found]
 
     @contextlib.contextmanager
     def network(self):
@@ -93,63 +86,14 @@ def enclosed(name, folder, store_host="127.0.0.1"):
     ):
         assert shell.stdout.readline() == "ready\n", (folder / "engine.log").read_text()[-3000:]
         (first,) = psutil.Process(shell.pid).children()[0].children()
-        engine = Engine(first.pid, folder, env, S3Server(f"http://{store_host}:19000", is_minio=True))
+        engine = EnclosedEngine(first.pid, folder, env, Store(f"http://{store_host}:19000", ACCESS_KEY, SECRET_KEY))
         with engine.network():
             wait_until(lambda: answers(f"{engine.store.endpoint}/minio/health/cluster"), "MinIO")
         yield engine
 
 
-class User:
-    """Works through the command line, in folders with awkward names."""
-
-    def __init__(self, engine, folder):
-        self.engine, self.code, self.home = engine, folder / "my $code 代码", folder / "home, 'sweet' \"$HOME\" %j 家"
-        self.code.mkdir()
-        self.bucket = engine.store.new_bucket()
-        self.env = {**engine.store.env, "MSLAUNCH_HOME": str(self.home), "MSLAUNCH_CACHE_DIR": str(folder / "cache")}
-        self.env["TOKEN"] = SECRET
-
-    def write(self, script="", options=(), **keys):
-        """`options` are the back end's. The script starts with a few imports, `OUT` and `RANK`."""
-        preamble = "import json, os, signal, sys, time\nfrom pathlib import Path\n"
-        preamble += "OUT, RANK = Path(os.environ['MSLAUNCH_OUTPUT']), int(os.environ['RANK_ID'])\n"
-        (self.code / "train.py").write_text(preamble + textwrap.dedent(script))
-        job = {"name": "test", "command": "python train.py", "outputs": [{"url": self.bucket.url("out")}]}
-        job |= self.engine.job_keys | keys
-        job[job["backend"]] = job.get(job["backend"], {}) | dict(options)
-        (self.code / "job.yaml").write_text(yaml.safe_dump(job, allow_unicode=True))
-        return self.code / "job.yaml"
-
-    def move_keys_to_a_profile(self):
-        lines = [f"{name.lower()} = {self.env.pop(name)}" for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")]
-        (file := self.code.with_name("credentials")).write_text("\n".join(["[team]", *lines]))
-        self.env |= {"AWS_SHARED_CREDENTIALS_FILE": str(file), "AWS_PROFILE": "team"}
-
-    def mslaunch(self, *arguments):
-        return self.engine.run(sys.executable, "-m", "mslaunch", *arguments, check=False, env=self.env)
-
-    def ask(self, *arguments):
-        done = self.mslaunch(*arguments, "--json")
-        assert done.stdout, done.stderr
-        return json.loads(done.stdout) | {"returncode": done.returncode, "stderr": done.stderr}
-
-    def submit(self, script="", *flags, **keys):
-        return self.ask("submit", self.write(script, **keys), *flags)
-
-    def succeed(self, script="", **keys):
-        status = self.submit(script, **keys)
-        assert (status["state"], status["returncode"]) == ("succeeded", 0), status["stderr"] + str(status)
-        return status
-
-    def refusal(self, script="", **keys):
-        """What the user is told of a job that cannot run."""
-        done = self.mslaunch("submit", self.write(script, **keys))
-        assert done.returncode == 1 and "Traceback" not in done.stderr, done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    def follow(self, job_id):
-        """The log and the status, once the job has ended."""
-        return self.mslaunch("logs", job_id, "-f").stdout, self.ask("status", job_id)
-
-    def await_output(self, name):
-        wait_until(lambda: self.bucket.keys(f"out/{name}"), f"the output {name}", 150)
+class EnclosedSuite(BackendSuite):
+    @pytest.fixture
+    def user(self, user):
+        """The one in conftest.py, who is inside the enclosure's network."""
+        return user

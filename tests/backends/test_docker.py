@@ -6,9 +6,9 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from backends.enclosure import ABSENT_IMAGE, IMAGE, enclosed, real_engine
-from backends.suite import SharedSuite, start_training
+from backends.enclosure import ABSENT_IMAGE, IMAGE, EnclosedSuite, enclosed, real_engine
 
+from mslaunch.launcher.backends.testing import start_training
 from support import ROOT
 from support.servers import wait_until
 
@@ -22,7 +22,7 @@ def engine(tmp_path_factory):
         yield engine
 
 
-class TestDocker(SharedSuite):
+class TestDocker(EnclosedSuite):
     def held(self, user):
         return user.engine.run("docker", "ps", "--all", "--quiet").stdout or list(user.home.glob("work/*"))
 

@@ -1,9 +1,9 @@
 import json
 
 import pytest
-from backends.enclosure import ABSENT_IMAGE, IMAGE, enclosed, real_engine
-from backends.suite import SharedSuite, start_training
+from backends.enclosure import ABSENT_IMAGE, IMAGE, EnclosedSuite, enclosed, real_engine
 
+from mslaunch.launcher.backends.testing import start_training
 from support.servers import wait_until
 
 pytestmark = real_engine
@@ -25,7 +25,7 @@ def kubectl(user, *arguments):
     return user.engine.run("kubectl", "--namespace=training", *arguments).stdout
 
 
-class TestKubernetes(SharedSuite):
+class TestKubernetes(EnclosedSuite):
     def held(self, user):
         return kubectl(user, "get", "jobs,pods,secrets,configmaps", "--selector=mslaunch/run", "--output=name")
 

@@ -22,9 +22,9 @@ def platform(bucket, tmp_path, monkeypatch):
     with platform.serving() as options:
         keys = {"name": "训练", "command": "true", "code": tmp_path / "code", "outputs": {"url": bucket.url("out")}}
 
-        def submit(**more):
+        def submit(storage=None, **more):
             section = {**options, "image": "team/training:1", **more}
-            return launcher.submit({**keys, "backend": "modelarts", "modelarts": section})
+            return launcher.submit({**keys, "storage": storage, "backend": "modelarts", "modelarts": section})
 
         platform.submit = submit
         yield platform
@@ -41,6 +41,14 @@ def test_neither_the_request_nor_the_bucket_holds_a_key_and_cancelling_removes_w
     assert (job.status().state, job.status().reason) == ("pending", "Insufficient resources")
     job.cancel()
     assert (sent.phase, job.wait(60).state) == ("Terminated", "cancelled")
+    assert not [key for key in bucket.keys("") if "/boot-" in key]
+
+
+def test_the_kit_goes_to_the_jobs_own_endpoint_and_is_removed_there(platform, bucket, monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    job = platform.submit(storage={"endpoint": bucket.server.endpoint})
+    assert [key for key in bucket.keys("") if key.endswith("/boot-1/mslaunch.tar.gz")]
+    job.cancel()
     assert not [key for key in bucket.keys("") if "/boot-" in key]
 
 

@@ -5,9 +5,8 @@ import threading
 from pathlib import Path
 
 import pytest
-from backends.enclosure import IMAGE, enclosed, real_engine
+from backends.enclosure import IMAGE, EnclosedSuite, enclosed, real_engine
 from backends.stand_in import Platform
-from backends.suite import SharedSuite
 
 from support.servers import Bucket, wait_until
 
@@ -68,7 +67,7 @@ def engine(tmp_path_factory):
             yield engine
 
 
-class TestTheBootFileOncePerCard(SharedSuite):
+class TestTheBootFileOncePerCard(EnclosedSuite):
     def held(self, user):
         running = [job for job in user.engine.platform.jobs.values() if job.phase in ("Running", "Terminating")]
         return running or [key for key in user.bucket.keys("") if "/boot-" in key]

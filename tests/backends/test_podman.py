@@ -1,6 +1,5 @@
 import pytest
-from backends.enclosure import ABSENT_IMAGE, IMAGE, enclosed, real_engine
-from backends.suite import SharedSuite
+from backends.enclosure import ABSENT_IMAGE, IMAGE, EnclosedSuite, enclosed, real_engine
 
 pytestmark = real_engine
 
@@ -12,7 +11,7 @@ def engine(tmp_path_factory):
         yield engine
 
 
-class TestPodman(SharedSuite):
+class TestPodman(EnclosedSuite):
     def held(self, user):
         return user.engine.run("podman", "ps", "--all", "--quiet").stdout or list(user.home.glob("work/*"))
 

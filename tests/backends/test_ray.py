@@ -1,9 +1,9 @@
 import sys
 
 import pytest
-from backends.enclosure import enclosed, real_engine
-from backends.suite import SharedSuite, start_training
+from backends.enclosure import EnclosedSuite, enclosed, real_engine
 
+from mslaunch.launcher.backends.testing import start_training
 from support.servers import SECRET_KEY
 
 pytestmark = real_engine
@@ -25,7 +25,7 @@ def api(user, path, method="GET"):
     return reply.json()
 
 
-class TestRay(SharedSuite):
+class TestRay(EnclosedSuite):
     def held(self, user):
         return [job for job in api(user, "jobs/") if job["status"] in ("PENDING", "RUNNING")]
 
@@ -49,6 +49,20 @@ def test_a_request_that_no_node_fits_is_reported_with_rays_verdict(user):
 def test_a_refused_token_is_reported_in_rays_words(user):
     user.env["RAY_AUTH_TOKEN"] = "wrong"
     assert "Ray says: " in (said := user.refusal()) and "Invalid authentication token" in said
+
+
+def test_the_jobs_address_overrules_rays_variables_and_they_are_left_alone(user):
+    user.env |= dict.fromkeys(["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"], user.engine.store.endpoint)
+    script = """if True:
+        import sys
+        from mslaunch import launcher
+
+        changed = []
+        sys.addaudithook(lambda event, what: event in ("os.putenv", "os.unsetenv") and changed.append(what[0]))
+        status = launcher.submit(sys.argv[1]).wait(200)
+        print(status.state, [name for name in changed if name.endswith(b"_ADDRESS")])
+    """
+    assert user.engine.run(sys.executable, "-c", script, user.write(), env=user.env).stdout == "succeeded []\n"
 
 
 def test_an_interpreter_that_the_nodes_lack_is_named(user):

@@ -1,7 +1,7 @@
 import pytest
-from backends.enclosure import enclosed, real_engine
-from backends.suite import SharedSuite, start_training
+from backends.enclosure import EnclosedSuite, enclosed, real_engine
 
+from mslaunch.launcher.backends.testing import start_training
 from support.jobs import environment_without
 from support.servers import wait_until
 
@@ -15,7 +15,7 @@ def engine(tmp_path_factory):
         yield engine
 
 
-class TestSlurm(SharedSuite):
+class TestSlurm(EnclosedSuite):
     def held(self, user):
         return user.engine.run("squeue", "--noheader").stdout
 

@@ -1,12 +1,15 @@
-"""`python boot.py ARGUMENTS` is `python ARGUMENTS` with mslaunch at hand, from the archive beside this file if need be.
+"""`python boot.py [--no-install] ARGUMENTS` is `python ARGUMENTS` with the mslaunch in the archive beside this file.
 
-The interpreter's own packages are never changed. The syntax is that of Python 3.6, so that an old one can be told so.
+That one is used even if the interpreter has its own. Libraries that it lacks are installed first, unless
+`--no-install` is given. The interpreter's own packages are never changed.
+The syntax is that of Python 3.6, so that an old one can be told so.
 """
 
 import hashlib
 import os
 import re
 import shlex
+import shutil
 import site
 import subprocess
 import sys
@@ -16,6 +19,9 @@ from typing import Callable  # noqa: UP035
 
 ARCHIVE = Path(__file__).with_name("mslaunch.tar.gz")
 INSTALL_SECONDS = 1800
+C_DIGEST = "c-sources.sha256"  # in the archive
+NO_INSTALL = "--no-install"
+SITE_FOLDER = "mslaunch/launcher/compat/site"
 
 
 def main() -> None:
@@ -26,20 +32,27 @@ def main() -> None:
         )
     from importlib import metadata
 
-    digest = hashlib.sha256(ARCHIVE.read_bytes()).hexdigest()[:16]
-    unpacked = made_once(home() / "shipped" / digest, unpack)
+    extensions = fitting_extensions()
+    digest = hashlib.sha256(ARCHIVE.read_bytes())
+    for file in extensions.values():
+        digest.update(Path(file).read_bytes())
+    unpacked = made_once(home() / "shipped" / digest.hexdigest()[:16], lambda folder: unpack(folder, extensions))
     (shipped,) = metadata.distributions(path=[str(unpacked)])
     python = sys.executable
-    # The image's own copy is better if it has one: its C extension was built for it.
-    if version_of("mslaunch") != shipped.version:
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(unpacked), os.environ.get("PYTHONPATH")]))
-    missing = [line for line in shipped.requires or [] if not is_met(line)]
+    arguments = sys.argv[1:]
+    if arguments[0] == NO_INSTALL:
+        arguments, missing = arguments[1:], []
+    else:
+        missing = [line for line in shipped.requires or [] if not is_met(line)]
     if missing:
         key = hashlib.sha256(repr([python, sys.version, missing, version_of("numpy")]).encode()).hexdigest()[:16]
         python = str(made_once(home() / "environments" / key, lambda folder: install(missing, folder)) / "bin/python")
+    # An activated mslaunch leaves its `sitecustomize` on the path, which would have that copy imported instead.
+    paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if not path.endswith(SITE_FOLDER)]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(unpacked), *paths]))
     # `python -m` imports from its working folder, where an image may have a checkout or a `yaml.py`.
     os.chdir(unpacked.parent)
-    os.execv(python, [python, *sys.argv[1:]])
+    os.execv(python, [python, *arguments])
 
 
 def home() -> Path:
@@ -61,12 +74,51 @@ def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
     return folder
 
 
-def unpack(folder: Path) -> None:
+def unpack(folder: Path, extensions: "dict[str, str]") -> None:
     import tarfile
 
     with tarfile.open(ARCHIVE) as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)
+    for name, file in extensions.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / name)
+
+
+def fitting_extensions() -> "dict[str, str]":
+    """The compiled files of this interpreter's own mslaunch, by their name in the archive.
+
+    They were built for this machine, which the shipped ones may not be. They fit only if the C sources are the same.
+    """
+    import tarfile
+    from importlib.util import find_spec
+
+    own = find_spec("mslaunch")
+    if not own or not own.origin:
+        return {}
+    package = Path(own.origin).parent
+    files = package_files(package)
+    with tarfile.open(ARCHIVE) as archive:
+        member = next(member for member in archive if member.name == C_DIGEST)
+        if archive.extractfile(member).read().decode() != c_digest(files):  # type: ignore[union-attr]
+            return {}
+    compiled = {name: file for name, file in files.items() if name.endswith(".so")}
+    return {**compiled, **package_files(package.with_name("mslaunch.libs"))}  # where auditwheel puts libjpeg
+
+
+def package_files(package: Path) -> "dict[str, str]":
+    """The path of each file in a package, by its name from the package's parent."""
+    found = {}
+    for folder, inner, names in os.walk(package, followlinks=True):
+        inner[:] = sorted(name for name in inner if name != "__pycache__")
+        relative = os.path.relpath(folder, package.parent)
+        found.update({f"{relative}/{name}": f"{folder}/{name}" for name in sorted(names)})
+    return found
+
+
+def c_digest(files: "dict[str, str]") -> str:
+    sources = [(name, Path(file).read_bytes()) for name, file in files.items() if name.endswith((".c", ".h"))]
+    return hashlib.sha256(repr(sources).encode()).hexdigest()
 
 
 def version_of(name: str) -> str:

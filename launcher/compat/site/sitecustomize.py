@@ -1,13 +1,23 @@
 """Runs at the start of every interpreter in a job, whatever its version: it must stay cheap, in old syntax.
 
-It imports mslaunch only when `mindspore` or `moxing` is asked for, lends mslaunch to an interpreter that lacks it,
-and then runs the `sitecustomize` that it hides.
+`import mslaunch` gives the copy that this file belongs to, even in an interpreter that has another. That copy is
+activated only when `mindspore` or `moxing` is asked for. Packages that the interpreter lacks are lent to it, and then
+the `sitecustomize` that this one hides is run.
 """
 
 import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+class _ThisMslaunch:
+    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+        if name != "mslaunch":
+            return None
+        from importlib.machinery import PathFinder
+
+        return PathFinder.find_spec(name, [os.path.normpath(os.path.join(_HERE, *[os.pardir] * 4))])
 
 
 class _ActivateOnDemand:
@@ -27,13 +37,13 @@ def _installed():  # type: ignore[no-untyped-def]
 
 
 class _Lender:
-    """Asked last. Compiled packages fit only the same Python version, so other versions borrow mslaunch alone."""
+    """Asked last. Compiled packages fit only the same Python version, so other versions borrow c2net alone."""
 
     def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
         from importlib.machinery import PathFinder
 
-        if name == "mslaunch":
-            return PathFinder.find_spec(name, [os.path.normpath(os.path.join(_HERE, *[os.pardir] * 4))])
+        if name == "c2net" and os.environ.get("_MSLAUNCH_C2NET"):
+            return PathFinder.find_spec(name, [os.environ["_MSLAUNCH_C2NET"]])
         tag, _, folders = os.environ.get("_MSLAUNCH_LENT", "").partition(os.pathsep)
         if path is None and name != "mindspore" and tag == sys.implementation.cache_tag:
             return PathFinder.find_spec(name, folders.split(os.pathsep))
@@ -54,6 +64,6 @@ def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
 
 
 if __name__ == "sitecustomize" and sys.version_info >= (3, 5):
-    sys.meta_path.insert(0, _ActivateOnDemand())
+    sys.meta_path[:0] = [_ThisMslaunch(), _ActivateOnDemand()]
     sys.meta_path.append(_Lender())
     _run_hidden_sitecustomize()

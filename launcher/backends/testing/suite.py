@@ -1,11 +1,14 @@
-"""What every back end promises. Each engine's module inherits these tests, and says what the engine still holds."""
+"""What every back end promises."""
 
+import io
 import json
+from pathlib import Path
+from typing import Any
 
-import psutil
-from backends.enclosure import SECRET
+import pytest
+from PIL import Image
 
-from support.servers import SECRET_KEY, wait_until
+from mslaunch.launcher.backends.testing.user import SECRET, Engine, User, wait_until
 
 AWKWARD = ["two words", "it's", '"quoted"', "$HOME", "${PATH}", "$(id)", "$$", "`id`", "%j", "a\\b", "训练 数据", ""]
 UNTIL_SIGNALLED = """
@@ -24,37 +27,38 @@ UNTIL_SIGNALLED = """
 """
 
 
-def start_training(user, **keys):
+def start_training(user: User, **keys: Any) -> str:
+    """Start a job that saves when it is signalled, and return its id once every node trains."""
     job_id = user.submit(UNTIL_SIGNALLED, "--detach", upload_interval=0.5, **keys)["id"]
     for rank in range(keys.get("nodes", 1)):
         user.await_output(f"started-{rank}")
     return job_id
 
 
-def processes_of(user):
-    """Every process in the enclosure, with its command line."""
-    found = psutil.Process(user.engine.pid).children(recursive=True)
-    return {
-        process: process.as_dict(["cmdline"])["cmdline"] or [] for process in filter(psutil.Process.is_running, found)
-    }
+class BackendSuite:
+    """Inherit this in a test class, define `held`, and provide a fixture `engine` that gives an `Engine`."""
 
+    @pytest.fixture
+    def user(self, engine: Engine, tmp_path: Path) -> User:
+        return User(engine, tmp_path)
 
-class SharedSuite:
-    def held(self, user):
-        """What the engine still holds of any job."""
+    def held(self, user: User) -> Any:
+        """What the engine still holds of any job, such as containers or queue entries. Empty if there is nothing."""
         raise NotImplementedError
 
-    def assert_cleaned_up(self, user):
+    def assert_cleaned_up(self, user: User) -> None:
         wait_until(lambda: not self.held(user), "the engine to let go of the job")
 
-    def test_a_job_succeeds_with_its_logs_and_outputs_and_every_word_intact(self, user):
+    def test_a_job_has_c2net_and_succeeds_with_its_logs_and_outputs_and_every_word_intact(self, user: User) -> None:
         user.bucket.put("my $data 数据/it's.txt", "你好".encode())
         script = """
+            from c2net.context import prepare
+
             print("to stdout: 你好")
             print("to stderr", file=sys.stderr)
             text = Path("/cache/sfs/my $data 数据/it's.txt").read_text()
             seen = [sys.argv[1:], os.environ["NOTE"], os.environ["TOKEN"], text]
-            Path("/cache/output/结果 $1.json").write_text(json.dumps(seen))
+            Path(prepare().output_path, "结果 $1.json").write_text(json.dumps(seen))
         """
         status = user.succeed(
             script,
@@ -71,10 +75,11 @@ class SharedSuite:
         assert [(file["name"], file["size"]) for file in status["outputs"]] == [("结果 $1.json", len(stored))]
         assert "to stdout: 你好" in status["stderr"] and "to stderr" in status["stderr"]
         for key in user.bucket.keys("记录"):
-            assert SECRET_KEY.encode() not in (kept := user.bucket.get(key)) and b"s3cret" not in kept, key
+            kept = user.bucket.get(key)
+            assert user.engine.store.secret_key.encode() not in kept and b"s3cret" not in kept, key
         self.assert_cleaned_up(user)
 
-    def test_a_failure_gives_its_rank_and_exit_code_and_every_node_still_uploads(self, user):
+    def test_a_failure_gives_its_rank_and_exit_code_and_every_node_still_uploads(self, user: User) -> None:
         script = """
             from mslaunch import storage
             (OUT / f"partial-{RANK}").write_text("so far")
@@ -88,19 +93,24 @@ class SharedSuite:
         assert user.bucket.keys("out/") == ["out/partial-0", "out/partial-1"]
         self.assert_cleaned_up(user)
 
-    def test_a_detached_job_shows_no_secret_and_saves_when_cancelled(self, user):
+    def test_a_detached_job_shows_no_secret_and_saves_when_cancelled(self, user: User) -> None:
         job_id = start_training(user, secrets=["TOKEN"])
         assert user.ask("status", job_id)["state"] == "running"
-        lines = " ".join(word for words in processes_of(user).values() for word in words)
-        assert "train.py" in lines and SECRET_KEY not in lines and "s3cret" not in lines
+        lines = " ".join(user.engine.command_lines(job_id))
+        assert "train.py" in lines and user.engine.store.secret_key not in lines and "s3cret" not in lines
         assert user.mslaunch("cancel", job_id).returncode == 0
         log, status = user.follow(job_id)
         assert status["state"] == "cancelled" and "training" in log
         assert user.bucket.get("out/saved-0") == b"checkpoint"
         self.assert_cleaned_up(user)
 
-    def test_two_nodes_meet_at_a_barrier_read_disjoint_shards_and_reach_each_other(self, user, photo_files):
-        photos = user.bucket.put_folder(photo_files[0].parents[1], "photos")
+    def test_two_nodes_meet_at_a_barrier_read_disjoint_shards_and_reach_each_other(self, user: User) -> None:
+        sizes = []
+        for index in range(8):
+            photo = io.BytesIO()
+            Image.new("RGB", (64 * (index + 1), 64)).save(photo, "JPEG")
+            user.bucket.put(f"photos/class-{index % 2}/{index}.jpg", photo.getvalue())
+            sizes.append(photo.tell())
         script = """
             import socket
             import mslaunch.pipeline as ds
@@ -119,9 +129,9 @@ class SharedSuite:
             sizes = [row["image"].size for row in shard.create_dict_iterator(num_epochs=1, output_numpy=True)]
             (OUT / f"shard-{RANK}").write_text(json.dumps(sizes))
         """
-        datasets = [{"url": photos, "path": "/cache/photos"}]
+        datasets = [{"url": user.bucket.url("photos"), "path": "/cache/photos"}]
         status = user.succeed(script, nodes=2, datasets=datasets, env={"MEETING": user.bucket.url("meeting")})
         first, second = (json.loads(user.bucket.get(f"out/shard-{rank}")) for rank in (0, 1))
-        assert len(first) == len(second) and sorted(first + second) == sorted(f.stat().st_size for f in photo_files)
+        assert len(first) == len(second) and sorted(first + second) == sorted(sizes)
         assert "heard hello" in status["stderr"]
         self.assert_cleaned_up(user)

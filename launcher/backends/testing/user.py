@@ -1,0 +1,162 @@
+"""Someone who submits jobs to an engine, with a code folder and a bucket of their own."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+from minio import Minio
+
+SECRET = "s3cret 'with' \"$quotes\" 密"
+
+
+def wait_until(condition: Callable[[], Any], what: str, seconds: float = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"Waited {seconds}s for {what}"
+        time.sleep(0.1)
+
+
+@dataclass(frozen=True)
+class Store:
+    """An S3 server for tests, which the nodes can reach too. Each test makes a bucket there, and leaves it."""
+
+    endpoint: str
+    access_key: str
+    secret_key: str = field(repr=False)
+
+    @property
+    def env(self) -> dict[str, str]:
+        keys = {"AWS_ACCESS_KEY_ID": self.access_key, "AWS_SECRET_ACCESS_KEY": self.secret_key}
+        return {"AWS_ENDPOINT_URL": self.endpoint, **keys}
+
+    @property
+    def client(self) -> Minio:
+        """A client that shares no code with mslaunch's own."""
+        scheme, _, address = self.endpoint.partition("://")
+        keys: dict[str, Any] = {"access_key": self.access_key, "secret_key": self.secret_key}
+        return Minio(endpoint=address, secure=scheme == "https", region="us-east-1", **keys)
+
+
+class Bucket:
+    """A new, empty bucket."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.name = store, f"test-{uuid.uuid4().hex[:12]}"
+        store.client.make_bucket(bucket_name=self.name)
+
+    def url(self, key: str = "") -> str:
+        return f"s3://{self.name}/{key}"
+
+    def put(self, key: str, data: bytes) -> None:
+        self._store.client.put_object(bucket_name=self.name, object_name=key, data=io.BytesIO(data), length=len(data))
+
+    def get(self, key: str) -> bytes:
+        with self._store.client.get_object(bucket_name=self.name, object_name=key) as reply:
+            return reply.read()
+
+    def keys(self, prefix: str = "") -> list[str]:
+        found = self._store.client.list_objects(bucket_name=self.name, prefix=prefix, recursive=True)
+        return sorted(str(item.object_name) for item in found)
+
+
+@dataclass
+class Engine:
+    """Where jobs are submitted. `job_keys` go into each job file: `backend`, and that back end's options."""
+
+    store: Store
+    job_keys: dict[str, Any] = field(default_factory=dict)
+    # Without the developer's own keys, endpoint and job records.
+    env: dict[str, str] = field(
+        default_factory=lambda: {
+            name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "S3_", "MSLAUNCH_"))
+        },
+        repr=False,
+    )
+
+    def command(self, *words: Any) -> list[str]:
+        """The command line that runs `words` on the submitting machine."""
+        return list(map(str, words))
+
+    def run(self, *words: Any, check: bool = True, env: Any = (), **options: Any) -> subprocess.CompletedProcess[str]:
+        env = {**self.env, **dict(env)}
+        done = subprocess.run(self.command(*words), env=env, capture_output=True, text=True, timeout=300, **options)
+        assert done.returncode == 0 or not check, done.stdout + done.stderr
+        return done
+
+    def command_lines(self, job_id: str) -> list[str]:
+        """Those of a running job's processes. Override this if its nodes are on other machines."""
+        lines = {process: " ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"])}
+        agents = [process for process, line in lines.items() if job_id in line]
+        return [lines.get(process, "") for agent in agents for process in (agent, *agent.children(recursive=True))]
+
+
+class User:
+    """Works through the command line, in folders with awkward names."""
+
+    def __init__(self, engine: Engine, folder: Path) -> None:
+        self.engine, self.code, self.home = engine, folder / "my $code 代码", folder / "home, 'sweet' \"$HOME\" %j 家"
+        self.code.mkdir()
+        self.bucket = Bucket(engine.store)
+        self.env = {**engine.store.env, "MSLAUNCH_HOME": str(self.home), "MSLAUNCH_CACHE_DIR": str(folder / "cache")}
+        self.env["TOKEN"] = SECRET
+
+    def write(self, script: str = "", options: Any = (), **keys: Any) -> Path:
+        """`options` are the back end's. The script starts with a few imports, `OUT` and `RANK`."""
+        preamble = "import json, os, signal, sys, time\nfrom pathlib import Path\n"
+        preamble += "OUT, RANK = Path(os.environ['MSLAUNCH_OUTPUT']), int(os.environ['RANK_ID'])\n"
+        (self.code / "train.py").write_text(preamble + textwrap.dedent(script), "utf-8")
+        job: dict[str, Any] = {
+            "name": "test",
+            "command": "python train.py",
+            "outputs": [{"url": self.bucket.url("out")}],
+        }
+        job |= self.engine.job_keys | keys
+        job[job["backend"]] = job.get(job["backend"], {}) | dict(options)
+        (self.code / "job.yaml").write_text(yaml.safe_dump(job, allow_unicode=True), "utf-8")
+        return self.code / "job.yaml"
+
+    def move_keys_to_a_profile(self) -> None:
+        lines = [f"{name.lower()} = {self.env.pop(name)}" for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")]
+        file = self.code.with_name("credentials")
+        file.write_text("\n".join(["[team]", *lines]))
+        self.env |= {"AWS_SHARED_CREDENTIALS_FILE": str(file), "AWS_PROFILE": "team"}
+
+    def mslaunch(self, *arguments: Any) -> subprocess.CompletedProcess[str]:
+        return self.engine.run(sys.executable, "-m", "mslaunch", *arguments, check=False, env=self.env)
+
+    def ask(self, *arguments: Any) -> dict[str, Any]:
+        done = self.mslaunch(*arguments, "--json")
+        assert done.stdout, done.stderr
+        return json.loads(done.stdout) | {"returncode": done.returncode, "stderr": done.stderr}
+
+    def submit(self, script: str = "", *flags: str, **keys: Any) -> dict[str, Any]:
+        return self.ask("submit", self.write(script, **keys), *flags)
+
+    def succeed(self, script: str = "", **keys: Any) -> dict[str, Any]:
+        status = self.submit(script, **keys)
+        assert (status["state"], status["returncode"]) == ("succeeded", 0), status["stderr"] + str(status)
+        return status
+
+    def refusal(self, script: str = "", **keys: Any) -> str:
+        """What the user is told of a job that cannot run."""
+        done = self.mslaunch("submit", self.write(script, **keys))
+        assert done.returncode == 1 and "Traceback" not in done.stderr, done.stdout + done.stderr
+        return done.stdout + done.stderr
+
+    def follow(self, job_id: str) -> tuple[str, dict[str, Any]]:
+        """The log and the status, once the job has ended."""
+        return self.mslaunch("logs", job_id, "-f").stdout, self.ask("status", job_id)
+
+    def await_output(self, name: str) -> None:
+        wait_until(lambda: self.bucket.keys(f"out/{name}"), f"the output {name}", 150)
