@@ -7,14 +7,19 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy
+
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.iterators import DictIterator, TupleIterator
 
 PAGE = Path(__file__).with_name("api.md")
-ROOTS = ("mslaunch", "mslaunch.launcher", "mslaunch.storage", "mslaunch.storage.mox", "mslaunch.pipeline")
+ROOTS = (
+    *("mslaunch", "mslaunch.launcher", "mslaunch.launcher.backends.api"),
+    *("mslaunch.storage", "mslaunch.storage.mox", "mslaunch.pipeline"),
+)
 UNNAMED = {"mslaunch.pipeline": [TupleIterator, DictIterator]}  # returned by public calls, and in no `__all__`
 MADE_FOR_YOU = (
-    *("Job", "BatchInfo", "TupleIterator", "DictIterator"),
+    *("Job", "Backend", "Section", "BatchInfo", "TupleIterator", "DictIterator"),
     *(f"{kind}Dataset" for kind in ("", "Batch", "Concat", "Map", "Mappable", "Repeat")),
 )
 INTRODUCTION = """\
@@ -35,6 +40,8 @@ def shown(default: Any) -> str:
         return f"({', '.join(map(shown, default))}{',' * (len(default) == 1)})"
     if isinstance(default, float):
         return repr(float(f"{default:.6g}"))
+    if default is numpy.bool_:  # NumPy 2 calls it `bool`
+        return "bool_"
     if callable(default):
         return getattr(default, "__name__", "...")
     return repr(default) if default is None or isinstance(default, (int, str, bytes, list, dict)) else "..."
@@ -73,7 +80,7 @@ def entry(name: str, thing: Any, listed: list[Any]) -> Iterator[str]:
     elif issubclass(thing, BaseException):
         yield f"- `{name}` ({', '.join(base.__name__ for base in thing.__bases__)}){summary(thing)}"
     else:
-        fields = f" ({', '.join(thing.model_fields)})" if hasattr(thing, "model_fields") else ""
+        fields = f" ({', '.join(thing.model_fields)})" if getattr(thing, "model_fields", None) else ""
         yield f"- `{name}{'' if fields or name in MADE_FOR_YOU else arguments(thing)}`{fields}{summary(thing)}"
         if not issubclass(thing, Transform):  # whose methods are the engine's business
             yield from methods(thing, listed)

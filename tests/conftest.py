@@ -1,5 +1,6 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,13 @@ from hypothesis import HealthCheck, settings
 from mslaunch.pipeline.engine import settings as engine
 from support import ROOT
 from support.servers import s3_server
+
+# Started first, so that no worker is left with one of them at the end.
+LONGEST_FILES = (
+    *("test_install.py", "test_docker.py", "test_kubernetes.py", "test_ray.py"),
+    *("test_slurm.py", "test_podman.py", "test_modelarts_nodes.py", "test_building.py"),
+)
+WITHOUT_ARRAYS = ("tests/launcher/", "tests/backends/", "tests/storage/")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
@@ -23,12 +31,36 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
     parser.addoption("--no-skips", action="store_true", help="fail a test that skips")
+    parser.addoption("--save-settled", metavar="FILE", help="list the tests that need no second run with the oracle")
+    parser.addoption("--omit-settled", metavar="FILE", help="leave out the tests in such a list")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+    listed = config.getoption("--omit-settled")
+    settled = set(Path(listed).read_text("utf-8").splitlines() if listed else ())
+
+    def is_wanted(item):
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            return False
+        named = all(os.environ.get(mark.args[0]) for mark in item.iter_markers("needs_variable"))
+        return named and item.nodeid not in settled
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
+    if config.getoption("--slow"):
+        items.sort(key=lambda item: (*LONGEST_FILES, item.path.name).index(item.path.name))
+
+
+def note_if_settled(item, report):
+    """A test is settled once it has passed, unless another NumPy, MindSpore or a real server could change that."""
+    file = item.config.getoption("--save-settled")
+    if not file or report.when != "call" or not report.passed or not item.nodeid.startswith(WITHOUT_ARRAYS):
+        return
+    # The request's names include the fixtures that were asked for while the test ran.
+    used_a_server = {"s3", "seaweedfs"} & set(item._request.fixturenames)
+    if not used_a_server and "mindspore" not in item.path.read_text("utf-8").lower():
+        with open(file, "a", encoding="utf-8") as settled:
+            print(item.nodeid, file=settled)
 
 
 def refuse_skip(config, report):
@@ -39,7 +71,9 @@ def refuse_skip(config, report):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
-    return refuse_skip(item.config, (yield))
+    report = yield
+    note_if_settled(item, report)
+    return refuse_skip(item.config, report)
 
 
 @pytest.hookimpl(wrapper=True)

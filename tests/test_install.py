@@ -8,9 +8,12 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
+from mslaunch.launcher.backends.shipped.boot import c_digest, package_files
 from support import ROOT
-from support.jobs import AS_ORDINARY_USER
+from support.jobs import AS_ORDINARY_USER, needs_namespaces
+from support.openi import assert_described_its_pipeline, needs_reference, reference_job
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -43,6 +46,33 @@ def assert_trained(job):
 def test_the_readmes_first_command_trains_and_leaves_the_checkout_clean(clone):
     assert_trained(clone / "jobs/imagenet")
     assert run("git", "status", "--porcelain", cwd=clone) == ""
+    found = "import importlib.util as u; print(*(bool(u.find_spec(n)) for n in ('c2net', 'mindspore', 'moxing')))"
+    assert run(clone / ".venv/bin/python", "-c", found) == "True False False\n"
+
+
+@needs_namespaces
+@needs_reference
+def test_after_that_command_and_nothing_more_openis_script_runs_against_minio(clone, minio, bucket, tmp_path):
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(reference_job(tmp_path, bucket)))
+    # No other environment is on PATH, and pip could install nothing.
+    run(
+        clone / ".venv/bin/mslaunch", "submit", cwd=tmp_path, env=os.environ | {"PATH": os.defpath, "PIP_NO_INDEX": "1"}
+    )
+
+    assert_described_its_pipeline(bucket)
+
+
+@needs_namespaces
+def test_a_third_partys_back_end_passes_the_shared_suite_of_the_installed_mslaunch(clone, bucket, tmp_path):
+    package = shutil.copytree(ROOT / "tests/backends/third_party", tmp_path / "package")
+    # Into a folder of their own, so that the environment stays as the README left it.
+    run(clone / ".venv/bin/pip", "install", "--target", tmp_path / "site", package, "minio", "pytest")
+    checks = shutil.copy(package / "check_spawn.py", tmp_path)
+    env = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "PYTEST_ADDOPTS": "", "PATH": os.defpath}
+
+    report = run(clone / ".venv/bin/python", "-m", "pytest", "--basetemp=runs", checks, cwd=tmp_path, env=env)
+
+    assert " 4 passed" in report
 
 
 def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewhere(clone, tmp_path):
@@ -54,7 +84,9 @@ def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewher
     run(*AS_ORDINARY_USER, clone / ".venv/bin/mslaunch", "submit", "job.yaml", cwd=job)
 
     assert_trained(job)
-    installed = {path.name for path in clone.glob(".venv/lib/*/site-packages/*")}
+    (site,) = clone.glob(".venv/lib/*/site-packages")
+    assert c_digest(package_files(site / "mslaunch")) == c_digest(package_files(clone / "src/mslaunch"))
+    installed = {path.name for path in site.iterdir()}
     assert "mslaunch" in installed
     assert not installed & {"mindspore", "moxing", "storage", "pipeline", "launcher"}
 

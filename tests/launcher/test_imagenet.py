@@ -11,9 +11,9 @@ import pytest
 
 from support import ROOT
 from support.jobs import WITHOUT_NAMESPACES, mslaunch, mslaunch_json, needs_namespaces, path_with_no_python
+from support.openi import REFERENCE, assert_described_its_pipeline, needs_reference, reference_job
 
 EXAMPLE = ROOT / "jobs/imagenet"
-REFERENCE = ROOT.parent / "shared/reference/openi_imagenet_script.py"
 
 
 def assert_trained(read):
@@ -47,29 +47,21 @@ def test_one_setting_points_the_example_at_a_bucket(bucket):
 
 
 @needs_namespaces
-@pytest.mark.skipif(not REFERENCE.exists(), reason="needs ../shared/reference beside the checkout")
+@needs_reference
 @pytest.mark.parametrize("with_mindspore", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_real_openi_script_runs_unedited(project, bucket, python_without_mindspore, with_mindspore, request):
-    """MSLAUNCH_TEST_IMAGENET may name a folder that holds ImageNet's `train`."""
-    pytest.importorskip("c2net")
     if with_mindspore:
         request.getfixturevalue("ms")
     python = sys.executable if with_mindspore else python_without_mindspore
-    shutil.copy(REFERENCE, project.code)
-    images = bucket.put_folder(os.environ.get("MSLAUNCH_TEST_IMAGENET") or EXAMPLE / "photos", "imagenet")
     file = project.write(
         "import mindspore; print('real:', hasattr(mindspore, 'Tensor'))",
-        command=f"python {REFERENCE.name} && python train.py",
-        datasets=[{"url": images, "path": "/cache/sfs/data/imagenet"}],
-        outputs=[{"url": bucket.url("out"), "path": "/cache/output"}],
+        **reference_job(project.code, bucket) | {"command": f"python {REFERENCE.name} && python train.py"},
     )
     env = {**os.environ, "PATH": f"{os.path.dirname(python)}:{os.environ['PATH']}"}
     done = mslaunch("submit", file, python=python, env=env)
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"real: {with_mindspore}" in done.stdout
-    batch = json.loads(bucket.get("out/data_info.json"))
-    assert (batch["op_type"], batch["batch_size"]) == ("Batch", 16)
-    assert batch["children"][0]["children"][0]["dataset_dir"] == "/cache/sfs/data/imagenet/train"
+    assert_described_its_pipeline(bucket)
 
 
 @pytest.mark.slow
