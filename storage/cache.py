@@ -3,6 +3,8 @@
 A ledger holds the bytes in each of 256 shards. Room is entered in it before a byte is written, so downloads in progress
 count. Eviction counts a shard afresh, which mends whatever a killed process left. An entry that a mount has hard-linked
 into its folder is in use, and stays.
+
+Whatever is read or linked is checked against the entry's checksum first. A damaged entry is removed, and is a miss.
 """
 
 import contextlib
@@ -13,11 +15,13 @@ import shutil
 import struct
 import time
 import uuid
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from mslaunch.storage import settings
+from mslaunch.storage import cache_checksums, settings
+from mslaunch.storage.cache_checksums import CHUNK
 from mslaunch.storage.errors import WontFit
 from mslaunch.storage.locks import digest, locks_in
 
@@ -25,16 +29,21 @@ SHARDS = 256
 LEDGER = struct.Struct(f"<{SHARDS}q")
 DISK_BLOCK = 4096
 SAMPLE = 1000  # eviction takes the oldest tenth of at least this many entries
-SEALED_NS = 946_684_800 * 10**9  # every entry's mtime, so that one written to through a mount's link is not served
 RECENT_NS = 10 * 10**9
 FULL_SECONDS = 10
 PARTIAL = ".part"
+STORED_CHECKSUMS_FROM = 1 << 20  # for a smaller entry, each process works out the running checksums by itself
+CHECKSUMS_IN_A_PAGE, PAGES_HELD = 1024, 4096  # 16 MiB of memory, for 16 GiB of entries
 
 
 class Usage(NamedTuple):
     entries: int
     size: int
     in_use: int
+
+
+class _Damaged(Exception):
+    """Raised, and not returned, so that it is not remembered for the entry that replaces the damaged one."""
 
 
 def on_disk(size: int) -> int:
@@ -54,6 +63,7 @@ class Cache:
         self._ledger = os.open(f"{folder}/ledger-v1", os.O_RDWR | os.O_CREAT, 0o666)
         self._hand = os.getpid() % SHARDS
         self._full_until = 0.0
+        self._checksum_page = functools.lru_cache(PAGES_HELD)(self._load_checksum_page)
         with self._accounts() as sizes:
             self.limit = (shutil.disk_usage(folder).free + sum(sizes)) // 2 if limit is None else limit
 
@@ -61,33 +71,89 @@ class Cache:
         return f"{self._objects}/{name[:2]}/{name[2:]}"
 
     def read(self, name: str, size: int, part: range) -> bytes | None:
-        """`part` of an entry of `size` bytes, if it is here and whole."""
+        """`part` of an entry of `size` bytes, if it is here and undamaged."""
         try:
             descriptor = os.open(self.path(name), os.O_RDONLY)
         except FileNotFoundError:
             return None
         try:
             status = os.fstat(descriptor)
-            if (status.st_size, status.st_mtime_ns) != (size, SEALED_NS):
-                return None
-            if (now := time.time_ns()) - status.st_atime_ns > RECENT_NS:
+            data = self._read_checked(name, descriptor, status, part) if status.st_size == size else None
+            now = time.time_ns()
+            if data is None:
+                self._discard(name, status)
+            elif now - status.st_atime_ns > RECENT_NS:
                 with contextlib.suppress(PermissionError):  # another user's entry
-                    os.utime(descriptor, ns=(now, SEALED_NS))
-            data = os.pread(descriptor, len(part), part.start)
-            while len(data) < len(part) and (
-                more := os.pread(descriptor, len(part) - len(data), part.start + len(data))
-            ):
-                data += more  # one call reads 2 GB at most
-            return data if len(data) == len(part) else None
+                    os.utime(descriptor, ns=(now, status.st_mtime_ns))
+            return data
+        except FileNotFoundError:  # evicted while its running checksums were worked out
+            return None
         finally:
             os.close(descriptor)
 
-    def link(self, name: str, size: int, path: str) -> bool:
-        """Show an entry at `path`, which keeps it from eviction. False if it is not here."""
+    def _read_checked(self, name: str, descriptor: int, status: os.stat_result, part: range) -> bytes | None:
+        """Reads the chunks that `part` touches. None if they are damaged."""
+        size, mtime = status.st_size, status.st_mtime_ns
+        first, stop = part.start // CHUNK, -(-part.stop // CHUNK)
+        chunks = range(first * CHUNK, min(stop * CHUNK, size))
+        data = _read_range(descriptor, chunks)
+        if len(data) != len(chunks):
+            return None
+        if len(chunks) == size:
+            intact = cache_checksums.matches(data, mtime)
+        else:
+            before, after = (self._running_checksum(name, size, mtime, count) for count in (first, stop))
+            intact = before is not None and cache_checksums.extend(before, data) == after
+        return data[part.start - chunks.start : part.stop - chunks.start] if intact else None
+
+    def _running_checksum(self, name: str, size: int, mtime: int, chunks: int) -> int | None:
+        """Of an entry's first `chunks` chunks. None if the entry turned out to be damaged."""
+        number, place = divmod(chunks, CHECKSUMS_IN_A_PAGE)
         try:
-            status = os.stat(self.path(name))
-            if (status.st_size, status.st_mtime_ns) != (size, SEALED_NS):
-                return False
+            return self._checksum_page(name, size, mtime, number)[place]
+        except _Damaged:
+            return None
+
+    def _load_checksum_page(self, name: str, size: int, mtime: int, number: int) -> "array[int]":
+        """A large entry's running checksums are an entry of their own, made at the first read of a part of it."""
+        count = -(-size // CHUNK) + 1
+        page = range(count)[number * CHECKSUMS_IN_A_PAGE :][:CHECKSUMS_IN_A_PAGE]
+        if size < STORED_CHECKSUMS_FROM:
+            return self._work_out_checksums(name, size, mtime)
+        stored = entry_name(name, "running checksums", str(mtime))
+        with self.locks.hold(stored, "the checksums of a cache entry"):
+            data = self.read(stored, 4 * count, range(4 * page.start, 4 * page.stop))
+            if data is not None:
+                return array("I", data)
+            checksums = self._work_out_checksums(name, size, mtime)
+            with contextlib.suppress(OSError), self.writing(stored, 4 * count) as file:  # there may be no room
+                file.write(checksums)
+            return checksums[page.start : page.stop]
+
+    def _work_out_checksums(self, name: str, size: int, mtime: int) -> "array[int]":
+        with open(self.path(name), "rb", buffering=0) as file:
+            checksums = cache_checksums.running_checksums(file.fileno(), size)
+        if cache_checksums.time_for(checksums[-1]) != mtime:
+            raise _Damaged
+        return checksums
+
+    def _discard(self, name: str, status: os.stat_result) -> None:
+        """Remove a damaged entry, unless a new one has taken its place."""
+        with contextlib.suppress(OSError), self._accounts() as sizes:
+            if os.path.samestat(status, os.stat(self.path(name))):
+                os.unlink(self.path(name))
+                shard = int(name[:2], 16)
+                sizes[shard] = max(0, sizes[shard] - on_disk(status.st_size))
+                os.pwrite(self._ledger, LEDGER.pack(*sizes), 0)
+
+    def link(self, name: str, size: int, path: str) -> bool:
+        """Show an entry at `path`, which keeps it from eviction. False if it is not here, or is damaged."""
+        try:
+            with open(self.path(name), "rb", buffering=0) as file:
+                status = os.fstat(file.fileno())
+                if status.st_size != size or not cache_checksums.is_intact(file.fileno(), status):
+                    self._discard(name, status)
+                    return False
             with self._alone():
                 os.link(self.path(name), path)
         except FileNotFoundError:
@@ -101,8 +167,7 @@ class Cache:
         with open(self._reserve(name, size, insist=link is not None), "r+b") as file:
             try:
                 yield file
-                file.flush()
-                os.utime(file.fileno(), ns=(time.time_ns(), SEALED_NS))
+                cache_checksums.record(file)
                 if link:
                     os.link(path + PARTIAL, link)
                 with self._alone():  # a count in progress could miss both names
@@ -236,6 +301,16 @@ class Cache:
                 finally:
                     self.locks.release(name)
         return removed
+
+
+def _read_range(descriptor: int, part: range) -> bytes:
+    data = os.pread(descriptor, len(part), part.start)
+    while len(data) < len(part):  # one call reads 2 GB at most
+        more = os.pread(descriptor, len(part) - len(data), part.start + len(data))
+        if not more:
+            break
+        data += more
+    return data
 
 
 def _create(path: str, size: int) -> int:

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from mslaunch.storage import activity, download
+from mslaunch.storage import activity, cache_checksums, download
 from mslaunch.storage import cache as caches
 from mslaunch.storage.cache import Cache, entry_name
 from mslaunch.storage.checksums import MIB, SMALL
@@ -134,7 +134,8 @@ async def place(cache: Cache, store: Store, key: str, version: Version, path: st
     """Make a whole object appear at `path`, as a link to its entry."""
     name = entry_name(store.identity, key, version.etag)
     async with cache.locks.claim(name, "a download into the cache"):
-        if cache.link(name, version.size, path):
+        link = functools.partial(cache.link, name, version.size, path)
+        if link() if version.size <= SMALL else await in_thread(link):
             activity.count("cached", version.size)
             progress(version.size)
             return
@@ -143,4 +144,5 @@ async def place(cache: Cache, store: Store, key: str, version: Version, path: st
         else:
             with cache.writing(name, version.size, path) as file:
                 await download.fetch_into(store, key, version, file, progress)
+                await in_thread(cache_checksums.record, file)  # here, it holds up no other download
         activity.count("downloaded", version.size)

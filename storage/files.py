@@ -39,7 +39,7 @@ def open(
         return file if "b" in mode else streams.TextWriter(file, encoding or "utf-8", errors, newline)
     url = normalise(url)
     version = stat(url, endpoint=endpoint).version
-    reader = io.FileIO(url) if is_local(url) else streams.Reader(url, version, endpoint)
+    reader = streams.open_local(url) if is_local(url) else streams.Reader(url, version, endpoint)
     file = io.BufferedReader(reader)
     return file if "b" in mode else io.TextIOWrapper(file, encoding or "utf-8", errors, newline)
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from mslaunch.storage import activity, cached, loop, stores
 from mslaunch.storage.cache import DISK_BLOCK, Cache, entry_name, on_disk
@@ -14,6 +15,7 @@ from mslaunch.storage.spans import Version
 from mslaunch.storage.urls import as_prefix, path_for
 
 LANES = 64
+READERS, BATCH = 4, 256
 MEMORY = 128 << 20
 
 
@@ -44,12 +46,17 @@ def fill(cache: Cache, listed: Snapshot, folder: str) -> None:
             assert version
             yield index, listed.keys[index], version
 
-    # Linking what is here first keeps it from being evicted for the rest.
-    missing = [
-        index
-        for index, key, version in objects(range(len(listed)))
-        if not cache.link(entry_name(store.identity, root + key, version.etag), version.size, f"{folder}/{key}")
-    ]
+    def link_cached(start: int) -> list[int]:
+        """Returns the files of a batch that the cache lacks."""
+        return [
+            index
+            for index, key, version in objects(range(len(listed))[start : start + BATCH])
+            if not cache.link(entry_name(store.identity, root + key, version.etag), version.size, f"{folder}/{key}")
+        ]
+
+    # Linking what is here first keeps it from being evicted for the rest. Each entry is read, to check it.
+    with ThreadPoolExecutor(READERS) as readers:
+        missing = [index for batch in readers.map(link_cached, range(0, len(listed), BATCH)) for index in batch]
     _check_room(cache, listed, needed, sum(on_disk(listed.size(index)) for index in missing))
     budget, to_fetch = loop.Budget(MEMORY), sum(map(listed.size, missing))
     activity.count("cached", listed.total_size - to_fetch)

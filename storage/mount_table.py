@@ -6,7 +6,8 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from mslaunch.storage.urls import below, is_local, normalise
+from mslaunch.storage.spans import Version
+from mslaunch.storage.urls import as_prefix, below, is_local, normalise
 
 if TYPE_CHECKING:
     from mslaunch.storage.mounting import Mount
@@ -53,6 +54,23 @@ def find(url: str, endpoint: str | None = None) -> "tuple[Snapshot, str] | None"
     if not is_local(url) and listed.url != mount["url"]:  # an archive, or a single file
         return None
     return listed if mount["on_demand"] or not is_local(url) else listed.moved_to(root), key
+
+
+def version_of(path: str) -> Version | None:
+    """What the snapshot of a mount says of a file that is read from disk. None for any other file."""
+    folder, _, name = path.rpartition("/")
+    mounted = _find_on_disk(os.environ.get(VARIABLE), folder or "/")
+    if not mounted:
+        return None
+    listed, key = mounted
+    index = listed.find(as_prefix(key) + name)
+    return None if index is None else listed.spans([index])[0].version
+
+
+@functools.lru_cache(maxsize=4096)
+def _find_on_disk(_table: str | None, folder: str) -> "tuple[Snapshot, str] | None":
+    mounted = find(folder)
+    return mounted if mounted and is_local(mounted[0].url) else None
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mslaunch import storage
 from mslaunch.storage import cache as caches
-from mslaunch.storage import files, mount_table
+from mslaunch.storage import files, local_versions, mount_table
 from mslaunch.storage.archives import is_archive
 from mslaunch.storage.errors import BadSetting, NotFound, Refused
 from mslaunch.storage.fuse import mount_points
@@ -41,17 +41,32 @@ class Mount:
         """The variables that let a process read `folder` by the snapshot."""
         return mount_table.announce({str(self.folder): self})
 
+    def differences(self) -> local_versions.Differences:
+        """The files that were `changed`, `removed` or `added` since the snapshot, for programs that read `folder`.
+
+        A local folder costs a `stat` for each file. A copy or an unpacked archive is read whole, to check its
+        checksums. A FUSE mount of a bucket checks each read, and never differs.
+        """
+        if is_local(self.snapshot.url):
+            return local_versions.differences(
+                self.snapshot, whole_folder=self.mode != "fuse" or os.path.isdir(self.url)
+            )
+        if self.mode == "fuse":
+            return local_versions.Differences([], [], [])
+        return local_versions.differences(self.snapshot.moved_to(str(self.folder)), whole_folder=True)
+
 
 def snapshot_of_dataset(url: Location, endpoint: str | None = None) -> Snapshot:
-    """Of a folder; or, for one file, of its parent folder with only that file in it."""
+    """Of a folder; or, for one file, of its parent folder with only that file in it. Every file has its version."""
     url = normalise(url)
     try:
-        return list_folder(url, endpoint)
+        listed = list_folder(url, endpoint)
     except NotFound as no_folder:
         try:
-            return Snapshot.of(url.rpartition("/")[0] or "/", [files.stat(url, endpoint=endpoint)])
+            listed = Snapshot.of(url.rpartition("/")[0] or "/", [files.stat(url, endpoint=endpoint)])
         except (FileNotFoundError, IsADirectoryError):
             raise no_folder from None
+    return local_versions.with_versions(listed) if is_local(listed.url) else listed
 
 
 @contextlib.contextmanager
@@ -72,7 +87,8 @@ def mount(
         if listed.url != url and is_archive(url):
             from mslaunch.storage.archives.unpacking import unpack
 
-            listed, taken = unpack(cache, listed.spans([0])[0], private, place), "unpacked"
+            with _unchanged(listed):
+                listed, taken = unpack(cache, listed.spans([0])[0], private, place), "unpacked"
         elif os.path.isdir(url):
             place, taken = Path(url), "local"
         listed.save(saved)
@@ -86,12 +102,24 @@ def mount(
             undo.callback(session.close)
             place, taken = Path(session.folder), "fuse"
         elif taken == "copy" and is_local(url):
-            storage.copy(url, f"{place}/")
+            with _unchanged(listed):
+                storage.copy(url, f"{place}/")
+            listed = snapshot_of_dataset(place)  # the copy has a time of its own
+            listed.save(saved)
         elif taken == "copy":
             fill(cache, listed, str(place))
         if chosen and not session:
             place = undo.enter_context(_linked(chosen, place))
         yield Mount(url, place, taken, listed, saved, session)
+
+
+@contextlib.contextmanager
+def _unchanged(listed: Snapshot) -> Iterator[None]:
+    """Around the reading of a dataset that is one file, which must be the snapshot's from start to end."""
+    spans = listed.spans([0]) if is_local(listed.url) else []
+    local_versions.check_unchanged(spans)
+    yield
+    local_versions.check_unchanged(spans)
 
 
 def _try_fuse(url: str, snapshot_file: Path, folder: str | None, mode: str) -> Session | None:

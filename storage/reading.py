@@ -1,4 +1,4 @@
-"""Reads spans: local files directly, and objects concurrently through the cache, verified and of one version."""
+"""Reads spans, each of one version: local files directly, and objects concurrently through the cache, verified."""
 
 import os
 import stat
@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from mslaunch.extras import built_extension
-from mslaunch.storage import activity, mount_table, stores
+from mslaunch.storage import activity, local_versions, mount_table, stores
 from mslaunch.storage.errors import IsFolder, NotFound, StorageError
 from mslaunch.storage.spans import Span, Version
 from mslaunch.storage.urls import Location, is_local, normalise
@@ -49,6 +49,8 @@ def locate_file(url: Location, endpoint: str | None = None) -> Span:
         listed, key = mounted
         if (index := listed.find(key)) is not None:
             span = listed.spans([index])[0]
+            if is_local(span.url):
+                local_versions.check_unchanged([span])
             return span if span.version else span._replace(version=Version(listed.size(index), ""))
     if is_local(url):
         try:
@@ -57,7 +59,7 @@ def locate_file(url: Location, endpoint: str | None = None) -> Span:
             raise NotFound(f"{url} does not exist.") from None
         if stat.S_ISDIR(status.st_mode):
             raise IsFolder(f"{url} is a folder, not a file.")
-        return Span(url, version=Version(status.st_size, ""))
+        return Span(url, version=local_versions.version_from(status))
     from mslaunch.storage import files
 
     return Span(url, version=files.stat(url, endpoint=endpoint).version)
@@ -93,19 +95,27 @@ def _read_part(span: Span) -> bytes:
         return data
 
 
+def _read_local(spans: list[Span]) -> list[bytes]:
+    whole = _read_whole([span.url for span in spans if not span.offset and span.length is None])
+    try:
+        blobs = [_read_part(span) if span.offset or span.length is not None else next(whole) for span in spans]
+    except OSError:
+        local_versions.check_unchanged(spans)  # a change explains the failure best
+        raise
+    local_versions.check_unchanged(spans, blobs)  # after the read, so that a change during it counts too
+    return blobs
+
+
 def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[bytes], list[tuple[int, "Wanted"]]]:
     """What is local or cached, and which spans remain."""
     blobs = [b""] * len(spans)
-    whole_files, remote = [], []
+    on_disk: list[int] = []
+    remote: list[int] = []
     for index, span in enumerate(spans):
-        if not (span.url.startswith("/") or is_local(span.url)):
-            remote.append(index)
-        elif span.offset or span.length is not None:
-            blobs[index] = _read_part(span)
-        else:
-            whole_files.append(index)
-    for index, data in zip(whole_files, _read_whole([spans[index].url for index in whole_files]), strict=True):
-        blobs[index] = data
+        (on_disk if span.url.startswith("/") or is_local(span.url) else remote).append(index)
+    if on_disk:
+        for index, data in zip(on_disk, _read_local([spans[index] for index in on_disk]), strict=True):
+            blobs[index] = data
     if not remote:
         return blobs, []
     from mslaunch.storage import cached

@@ -13,7 +13,7 @@ from typing import Any, overload
 from mslaunch.storage import local, mount_table, snapshot_format
 from mslaunch.storage.errors import NotFound
 from mslaunch.storage.snapshot_format import UNKNOWN_SIZE, Table, decode, encode
-from mslaunch.storage.spans import Span, Version
+from mslaunch.storage.spans import IN_CACHE, Span, Version
 from mslaunch.storage.urls import Location, as_prefix, is_local, normalise
 
 BATCH = 4096
@@ -81,10 +81,12 @@ class Snapshot:
         data, _, offsets, sizes, _ = self._table
         root, rows, new, spans = as_prefix(self._root), self._rows, tuple.__new__, []
         remote = not is_local(root)
+        copied = not remote and not is_local(self._table.url)
         for index in indices:
             row = rows[index]
             key, etag, _ = data[offsets[row] : offsets[row + 1]].decode("utf-8", "surrogateescape").split("\0")
-            spans.append(new(Span, (root + key, 0, None, new(Version, (sizes[row], etag)) if remote else None)))
+            version = new(Version, (sizes[row], IN_CACHE if copied else etag)) if remote or copied or etag else None
+            spans.append(new(Span, (root + key, 0, None, version)))
         return spans
 
     def find(self, key: str) -> int | None:

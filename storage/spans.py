@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+IN_CACHE = "cached"  # the ETag of a local file that is a link to a cache entry
+
 
 class Version(NamedTuple):
     """What a listing said of an object. Reading any other version of it is an error."""

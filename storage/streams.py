@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from types import TracebackType
 from typing import Any
 
-from mslaunch.storage import checksums, journal, loop, reading, upload
+from mslaunch.storage import checksums, journal, local_versions, loop, mount_table, reading, upload
 from mslaunch.storage.cached import BLOCK, FETCHED_WHOLE
 from mslaunch.storage.errors import StorageError
 from mslaunch.storage.local import Staged
@@ -85,6 +85,31 @@ class Reader(io.RawIOBase):
             self._pid, self._ahead = os.getpid(), {}
         for block in [block for block in self._ahead if block not in wanted]:
             self._ahead.pop(block).cancel()
+
+
+class _PinnedFile(io.FileIO):
+    """A local file that raises at the first read after it has changed."""
+
+    def __init__(self, span: Span) -> None:
+        local_versions.check_unchanged([span])
+        super().__init__(span.url)
+        self._span = span
+
+    def readinto(self, buffer: Any) -> int | None:  # type: ignore[override]
+        count = super().readinto(buffer)
+        local_versions.check_unchanged([self._span])
+        return count
+
+    def readall(self) -> bytes:
+        data = super().readall()
+        local_versions.check_unchanged([self._span], [data])
+        return data
+
+
+def open_local(path: str) -> io.RawIOBase:
+    """A file of a mounted dataset must stay as the mount's snapshot saw it."""
+    version = mount_table.version_of(path)
+    return _PinnedFile(Span(path, version=version)) if version else io.FileIO(path)
 
 
 class Writer(io.BufferedIOBase):

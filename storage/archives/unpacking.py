@@ -20,7 +20,8 @@ from mslaunch.storage.progress import progress_bar
 from mslaunch.storage.settings import format_size
 from mslaunch.storage.snapshot import Snapshot
 from mslaunch.storage.snapshot_format import encode
-from mslaunch.storage.spans import Span
+from mslaunch.storage.spans import IN_CACHE, Span
+from mslaunch.storage.urls import is_local
 
 MOST_MEMBERS = 20_000_000
 MOST_GROWTH, GROWTH_ALLOWANCE = 200, 256 * 10**6  # the unpacked size may be this many times the packed, plus this
@@ -52,12 +53,12 @@ def unpack(cache: Cache, archive: Span, private: Path, folder: Path) -> Snapshot
                 entry.write(text)
     for key in (key for key, member in manifest.items() if not member):
         os.chmod(folder / key, 0o555)
-    rows = [(key, member[1], "") if member else (f"{key}/", 0, "") for key, member in manifest.items() if key]
+    rows = [(key, member[1], IN_CACHE) if member else (f"{key}/", 0, "") for key, member in manifest.items() if key]
     return Snapshot.of(str(folder), sorted(rows, key=lambda row: encode(row[0])))
 
 
 def _identity(archive: Span) -> str:
-    if archive.version:
+    if archive.version and not is_local(archive.url):
         store, key = stores.locate(archive.url)
         return entry_name(store.identity, key, archive.version.etag)
     status = os.stat(archive.url)
@@ -81,7 +82,7 @@ def _link_all(cache: Cache, identity: str, manifest: Manifest, folder: Path) -> 
 
 
 def _fetch(cache: Cache, archive: Span, link: Path) -> str:
-    if not archive.version:
+    if not archive.version or is_local(archive.url):
         return archive.url
     if archive.version.size > cache.limit:
         raise _wont_fit(cache, archive.url)

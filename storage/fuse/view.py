@@ -16,6 +16,7 @@ from mslaunch.storage import cached, reading, stores
 from mslaunch.storage.cached import BLOCK, FETCHED_WHOLE
 from mslaunch.storage.snapshot import Snapshot
 from mslaunch.storage.spans import Span
+from mslaunch.storage.urls import is_local
 
 BLOCKS_AHEAD = 4
 FILES_AHEAD, BYTES_AHEAD = 32, 16 << 20
@@ -84,8 +85,8 @@ class Contents:
     def read(self, index: int, offset: int, size: int) -> bytes:
         whole, total = self._listed.spans([index])[0], self._listed.size(index)
         stop, pieces = min(offset + size, total), []
-        if not whole.version:
-            return reading.read([Span(whole.url, offset, stop - offset)])[0] if offset < stop else b""
+        if is_local(whole.url):
+            return reading.read([whole._replace(offset=offset, length=stop - offset)])[0] if offset < stop else b""
         while offset < stop:
             block = _block_at(whole, offset)
             part = range(offset, min(stop, block.offset + (block.length or 0)))

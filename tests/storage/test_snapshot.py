@@ -43,7 +43,7 @@ def test_a_damaged_or_newer_snapshot_is_refused(tmp_path):
 @settings(max_examples=25)
 @given(st.sets(keys, min_size=1, max_size=25), st.integers(1, 5))
 def test_a_listing_has_every_key_once_however_it_is_paged(obs, names, page_size):
-    obs.objects, obs.page_size = {f"p/{name}": Stored(b"", "e") for name in {*names, "z"}}, page_size
+    obs.objects, obs.page_size = {f"p/{name}": Stored(b"x", "e") for name in {*names, "z"}}, page_size
     obs.put("p0", b"")
     assert list(snapshot(obs.url("p")).keys) == sorted(name for name in {*names, "z"} if name and name[-1] != "/")
 
