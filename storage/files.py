@@ -34,7 +34,7 @@ def open(
         raise ValueError("storage.open: a binary mode takes no encoding, errors or newline.")
     file: Any
     if "w" in mode:
-        url = _file_name(url, endpoint)
+        url = file_name(url, endpoint)
         file = streams.LocalWriter(url) if is_local(url) else streams.ObjectWriter(url, *stores.locate(url, endpoint))
         return file if "b" in mode else streams.TextWriter(file, encoding or "utf-8", errors, newline)
     url = normalise(url)
@@ -44,7 +44,8 @@ def open(
     return file if "b" in mode else io.TextIOWrapper(file, encoding or "utf-8", errors, newline)
 
 
-def _file_name(url: Location, endpoint: str | None) -> str:
+def file_name(url: Location, endpoint: str | None = None) -> str:
+    """The normalised URL of a file to write."""
     name = normalise(url)
     if os.fspath(url).endswith("/") or (
         os.path.isdir(name) if is_local(name) else not stores.locate(name, endpoint)[1]

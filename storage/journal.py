@@ -113,6 +113,24 @@ def watching(source: Location, destination: Location, only: Callable[[str], bool
             filling.unlink(missing_ok=True)
 
 
+def note_unclosed(url: str) -> None:
+    """A file has data that only `close` will store. It counts as a failed upload until stored or forgotten."""
+    path = _unclosed_note(url)
+    if path:
+        _save(path, {"source": "", "destination": url, "keys": None, "arrived": [], "error": "it was never closed"})
+
+
+def forget_unclosed(url: str) -> None:
+    path = _unclosed_note(url)
+    if path:
+        _drop(path)
+
+
+def _unclosed_note(url: str) -> Path | None:
+    folder = os.environ.get(VARIABLE)
+    return Path(folder, f"up-unclosed-{digest(_plain(url))}.json") if folder and os.path.isdir(folder) else None
+
+
 def unresolved(folder: Location, stored: Iterable[str] = ()) -> list[Failure]:
     """What was never made good. `stored` are the URLs that have since been written from outside the script."""
     in_place, failures = set(map(_plain, stored)), []

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
+import sys
+import traceback
 from datetime import datetime, timezone
 from typing import Any
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import NoOpCallback
 
-from mslaunch.storage import files, journal, reading, transfer
+from mslaunch.storage import files, journal, reading, stores, streams, transfer
 from mslaunch.storage.errors import BadSetting, IsFolder, NotFound
 from mslaunch.storage.mox.contents import File
 from mslaunch.storage.spans import Span
@@ -22,6 +24,28 @@ def _describe(path: str, entry: Entry) -> dict[str, Any]:
     if entry.key.endswith("/"):
         return {"name": path.removesuffix("/"), "size": 0, "type": "directory"}
     return {"name": path, "size": entry.size, "type": "file", "ETag": entry.etag, "mtime": entry.modified}
+
+
+class _Writer(streams.ObjectWriter):
+    """The `with` blocks of `fsspec.open` and of pandas call `close` after an exception too. That stores nothing."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url, *stores.locate(url))
+        self._earlier_error = sys.exc_info()[1]  # a file may be written inside an `except` block
+
+    def close(self) -> None:
+        error = sys.exc_info()[1]
+        if error is not None and error is not self._earlier_error and _is_leaving_a_library_block():
+            self.abort()
+        else:
+            super().close()
+
+
+def _is_leaving_a_library_block() -> bool:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "__exit__":
+            return frame.f_globals.get("__name__", "").startswith(("fsspec.", "pandas."))
+    return False
 
 
 class OBSFileSystem(AbstractFileSystem):
@@ -144,7 +168,9 @@ class OBSFileSystem(AbstractFileSystem):
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> Any:
         if not autocommit and mode != "rb":
             raise NotImplementedError("obs:// has no transactions. Each file appears when it is closed.")
-        return files.open(self._url(path), mode) if mode in ("rb", "wb") else File(self._url(path), mode)
+        if mode == "wb":
+            return _Writer(files.file_name(self._url(path)))
+        return files.open(self._url(path), mode) if mode == "rb" else File(self._url(path), mode)
 
 
 def _raise_unless_missing(error: OSError) -> None:

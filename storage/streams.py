@@ -119,6 +119,7 @@ class Writer(io.BufferedIOBase):
 
     def __init__(self, url: str) -> None:
         self.name, self._size, self._pid = url, 0, os.getpid()
+        journal.note_unclosed(url)
 
     def writable(self) -> bool:
         return True
@@ -148,13 +149,15 @@ class Writer(io.BufferedIOBase):
             except BaseException:
                 self.abort()
                 raise
+            journal.forget_unclosed(self.name)
         super().close()
 
-    def abort(self, wait: bool = True) -> None:
+    def abort(self) -> None:
         if not self.closed:
             super().close()
             if self._pid == os.getpid():
-                self._discard(wait)
+                journal.forget_unclosed(self.name)
+                self._discard(wait=True)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if error is None:
@@ -165,7 +168,8 @@ class Writer(io.BufferedIOBase):
     def __del__(self) -> None:
         if not self.closed and self._pid == os.getpid():
             log.warning(f"{self.name} was not stored, since it was never closed. Write it in a `with` block.")
-            self.abort(wait=False)  # the collector may run on the storage thread itself
+            super().close()
+            self._discard(wait=False)  # the collector may run on the storage thread itself
 
     def _write(self, data: memoryview) -> None:
         raise NotImplementedError

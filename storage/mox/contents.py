@@ -12,7 +12,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mslaunch.storage import download, files, journal, loop, stores, upload
+from mslaunch.storage import cached, download, files, journal, loop, stores, upload
 from mslaunch.storage.errors import IsFolder, NotFound
 from mslaunch.storage.mox.errors import as_moxing
 from mslaunch.storage.stores import Entry
@@ -20,6 +20,7 @@ from mslaunch.storage.urls import Location, is_local, normalise
 
 log = logging.getLogger("mslaunch.storage")
 _unclosed: "weakref.WeakSet[File]" = weakref.WeakSet()
+_this_thread = threading.local()
 
 
 class _Draft:
@@ -29,21 +30,48 @@ class _Draft:
         self._url, self._appends = url, kind == "a"
         self._store, self._key = stores.locate(url)
         self.bytes = tempfile.TemporaryFile()  # noqa: SIM115
-        self._base = None if kind == "w" else files.file_entry(url)
-        if kind == "r" and not self._base:
-            files.stat(url)  # says why
-        if kind == "x" and self._base:
-            raise FileExistsError(f"{url} exists.")
-        if self._base:
-            self._fetch(self._base, self.bytes)
+        with self._turn_to_append():
+            self._base = None if kind == "w" else files.file_entry(url)
+            if kind == "r" and not self._base:
+                files.stat(url)  # says why
+            if kind == "x" and self._base:
+                raise FileExistsError(f"{url} exists.")
+            if self._base:
+                self._fetch(self._base, self.bytes)
         self.bytes.seek(0, os.SEEK_END if self._appends else os.SEEK_SET)
-        self.changed = not self._base
+        self.changed = False
+        if not self._base:
+            self.mark_changed()
+
+    def mark_changed(self) -> None:
+        if not self.changed:
+            self.changed = True
+            journal.note_unclosed(self._url)  # a worker process ends without running `atexit`
+
+    def drop_changes(self) -> None:
+        self.changed = False
+        journal.forget_unclosed(self._url)
+
+    @contextlib.contextmanager
+    def _turn_to_append(self) -> Iterator[None]:
+        """An append reads the object and replaces it, so the threads and processes of a machine take turns."""
+        cache = cached.usable_cache() if self._appends else None
+        if cache is None or getattr(_this_thread, "has_turn", False):  # a signal handler must not wait for its thread
+            yield
+            return
+        _this_thread.has_turn = True
+        try:
+            with cache.locks.hold(f"append {self._store.identity}/{self._key}", f"the end of {self._url}"):
+                yield
+        finally:
+            _this_thread.has_turn = False
 
     def _fetch(self, entry: Entry, into: Any) -> None:
         loop.run(download.fetch_into(self._store, self._key, entry.version, into))
 
     def send(self) -> None:
-        with journal.watching("", self._url) as arrived:
+        with journal.watching("", self._url) as arrived, self._turn_to_append():
+            journal.forget_unclosed(self._url)  # from here on, the upload's own note tells of a failure
             if self._appends and (newest := files.file_entry(self._url)) != self._base:
                 self._move_onto(newest)
             self.bytes.flush()
@@ -159,7 +187,7 @@ class File(io.IOBase):
         if self._draft:
             if self._pid != os.getpid():
                 raise io.UnsupportedOperation(f"{self.name} was opened by another process. Open it again here.")
-            self._draft.changed = True
+            self._draft.mark_changed()
         return self._file
 
     def write(self, data: Any) -> int:
@@ -199,7 +227,7 @@ class File(io.IOBase):
         """Half of a new version never replaces a whole one. What was appended is kept."""
         exiting_well = error is None or (isinstance(error, SystemExit) and not error.code)
         if not exiting_well and self._draft and self._draft.changed and "a" not in self.mode:
-            self._draft.changed = False
+            self._draft.drop_changes()
             log.warning(f"What was written to {self.name} since its last flush is not stored, because of {error!r}.")
         self.close()
 

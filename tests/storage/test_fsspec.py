@@ -95,3 +95,35 @@ def test_another_file_system_is_a_store_that_says_it_cannot_verify(obs, tmp_path
     assert obs.get("data/a/b") == b"bytes"
     with pytest.raises(OSError, match="not a kind of store"):
         storage.ls("obz://bucket")
+
+
+@pytest.mark.parametrize("mode", ["w", "wb"])
+def test_an_exception_inside_fsspec_open_leaves_the_old_object(obs, mode):
+    data = "new" if mode == "w" else b"new"
+    obs.put("f", b"old")
+    with pytest.raises(KeyError), fsspec.open(obs.url("f"), mode) as file:
+        file.write(data)
+        raise KeyError
+    assert obs.get("f") == b"old"
+    unclosed = fsspec.open(obs.url("g"), mode).open()
+    try:
+        raise KeyError
+    except KeyError:  # a script that saves what it can
+        with fsspec.open(obs.url("f"), mode) as file:
+            file.write(data)
+        unclosed.write(data)
+        unclosed.close()
+    assert obs.get("f") == obs.get("g") == b"new"
+
+
+def test_a_table_that_pandas_fails_to_write_leaves_the_old_object(obs):
+    pandas = pytest.importorskip("pandas")
+
+    class Unprintable:
+        def __str__(self):
+            raise KeyError
+
+    obs.put("t.csv", b"old")
+    with pytest.raises(KeyError):
+        pandas.DataFrame({"a": [1, Unprintable()]}).to_csv(obs.url("t.csv"))
+    assert obs.get("t.csv") == b"old"

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -336,3 +337,32 @@ def test_an_upload_counts_as_failed_until_it_has_ended(obs, tmp_path, failures):
     obs.before = lambda request: during.append(failures())
     file.copy(write_tree(tmp_path / "out", TREE) / "a.txt", obs.url("a"))
     assert (during[-1], failures()) == ([(obs.url("a"), True)], [])
+
+
+def test_appends_at_the_same_instant_are_all_kept(obs):
+    lines = [f"{number}\n" for number in range(24)]
+    with ThreadPoolExecutor(8) as ranks:
+        list(ranks.map(lambda line: file.append(obs.url("log"), line), lines))
+    assert sorted(obs.get("log").decode().splitlines(keepends=True)) == sorted(lines)
+
+
+def test_a_file_that_was_never_closed_is_a_failed_upload(obs, tmp_path, failures):
+    script = """
+        import os, sys
+        from mslaunch import storage
+        from mslaunch.storage import mox
+        root, local = sys.argv[1:]
+        storage.open(root + "dropped", "w").write("lost")
+        storage.open(local, "w").write("lost")
+        storage.open(root + "again", "w").write("lost")
+        mox.file.write(root + "again", "stored")
+        storage.open(root + "aborted", "wb").abort()
+        flushed, unflushed = mox.file.File(root + "flushed", "w"), mox.file.File(root + "unflushed", "w")
+        for opened in (flushed, unflushed):
+            opened.write("first")
+            opened.flush()
+        unflushed.write("lost")
+        os._exit(0)  # as a worker of multiprocessing ends
+    """
+    subprocess.run([sys.executable, "-c", textwrap.dedent(script), obs.url(), tmp_path / "local"], check=True)
+    assert failures() == [(url, True) for url in (str(tmp_path / "local"), obs.url("dropped"), obs.url("unflushed"))]
