@@ -106,7 +106,7 @@ def _size_after(operations: Sequence[Salted]) -> tuple[int, int] | None:
 
 
 def _decode(run: _Run, decode: Any, salt: int) -> _Run | None:
-    plain = decode.rgb and not decode.to_pil and not decode.exif_rotate
+    plain = decode.rgb and not (decode.to_pil or decode.exif_rotate or decode.keep_depth)
     return replace(run, source=Source.WHOLE_FILE, size=None) if plain else None
 
 

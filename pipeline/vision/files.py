@@ -8,7 +8,7 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_int, check_type
 from mslaunch.pipeline.engine.transform import as_operand
-from mslaunch.pipeline.vision.decoding import ImageFile
+from mslaunch.pipeline.vision.decoding import ImageFile, through_opencv
 from mslaunch.pipeline.vision.enums import ImageReadMode
 from mslaunch.pipeline.vision.images import (
     Picture,
@@ -52,14 +52,23 @@ def read_image(filename: FileName, mode: ImageReadMode = ImageReadMode.UNCHANGED
     with open_file("read_image", filename) as file:
         data = file.read()
     try:
-        ImageFile(data)  # refuses what is truncated, which OpenCV would fill with grey, or too large
+        return _decoded(data, mode)
     except ValueError as error:
         raise ValueError(f"{filename}: {error}") from None
-    flags = cv2.IMREAD_UNCHANGED, cv2.IMREAD_GRAYSCALE, cv2.IMREAD_COLOR
-    image = cv2.imdecode(np.frombuffer(data, np.uint8), flags[mode])
-    if image is None:
-        raise ValueError(f"{filename} is not a whole JPEG, PNG, BMP or TIFF image")
-    return image[..., None] if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+
+def _decoded(data: bytes, mode: ImageReadMode) -> np.ndarray:
+    file = ImageFile(data)  # refuses what is truncated, which OpenCV would fill with grey, or too large
+    if mode == ImageReadMode.UNCHANGED:
+        return file.values()
+    # MindSpore has OpenCV's decoders make the grey or the colour, which is right for plain 8-bit files.
+    is_plain = file.is_jpeg or (file.suits_opencv and file.values().dtype == np.uint8)
+    flags = cv2.IMREAD_COLOR if mode == ImageReadMode.COLOR else cv2.IMREAD_GRAYSCALE
+    image = through_opencv(data, flags) if is_plain else None
+    if image is not None:
+        return image
+    pixels = file.pixels()
+    return pixels if mode == ImageReadMode.COLOR else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
 
 
 def _encode(owner: str, image: Picture, suffix: str, options: Sequence[int]) -> np.ndarray:
