@@ -14,16 +14,18 @@ from mslaunch.pipeline.mindrecord.reader import as_dicts
 from mslaunch.pipeline.mindrecord.records import Records
 from mslaunch.pipeline.mindrecord.saving import Row, batched
 from mslaunch.pipeline.mindrecord.writer import LEAST_HEADER_SIZE, LEAST_PAGE_SIZE, FileWriter
-from mslaunch.pipeline.sources.folders import is_junk, list_folder
+from mslaunch.pipeline.sources.folders import MissingFolder, is_junk, list_folder
 from mslaunch.pipeline.sources.images import cifar, mnist
 from mslaunch.pipeline.sources.lines import bad_line, read_lines
+from mslaunch.pipeline.sources.manifest import IMAGE_STARTS, IMAGE_SUFFIXES
 from mslaunch.storage import reading
+from mslaunch.storage.snapshot import Snapshot
 
 BUCKET_PAGE_SIZE = 8 << 20
 HEADER_BYTES_PER_GROUP = 500
 FILES_AT_ONCE = 64
 LABEL_LINE = re.compile(r"""\s*["']?(.+?)["']?[\s,;:|]+["']?(-?[0-9]{1,9})["']?(?:[\s,;|].*)?""")
-IMAGE_SUFFIXES = (".jpg", ".jpeg")
+THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}[, \xa0\u202f][0-9]{3}\b")
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,9 @@ def read_label_map(url: str, encoding: str) -> dict[str, int]:
         if not (found := LABEL_LINE.fullmatch(line[:1000])):
             advice = "Remove any title, header or note."
             raise bad_line(url, number, f"expected a folder's name and a whole number, found {line!r:.80}. {advice}")
+        if THOUSANDS.match(line, found.start(2)):
+            advice = "Write it without a separator, and remove any count after it."
+            raise bad_line(url, number, f"the label in {line!r:.80} may have a separator of thousands. {advice}")
         if labels.setdefault(found[1], int(found[2])) != int(found[2]):
             raise bad_line(url, number, f"{found[1]!r} has the label {labels[found[1]]} already. Keep one of the two.")
     if not labels:
@@ -102,31 +107,47 @@ def read_label_map(url: str, encoding: str) -> dict[str, int]:
     return labels
 
 
-def from_images(
-    who: str, image_dir: Any, labels: Mapping[str, int] | None, suffixes: tuple[str, ...] = IMAGE_SUFFIXES
-) -> Conversion:
+def _images_among(listed: Snapshot, places: list[int]) -> set[int]:
+    """Files with another suffix, or with none, are told by their first bytes."""
+    named = {at for at in places if listed.keys[at].lower().endswith(IMAGE_SUFFIXES)}
+    others = [at for at in places if at not in named and listed.size(at) >= 4]
+    starts = reading.read([span._replace(length=4) for span in listed.spans(others)])
+    return named | {at for at, start in zip(others, starts, strict=True) if bytes(start).startswith(IMAGE_STARTS)}
+
+
+def from_images(who: str, image_dir: Any, labels: Mapping[str, int] | None) -> Conversion:
     """Without `labels`, classes are numbered as `ImageFolderDataset` numbers them."""
     listed = list_folder(who, image_dir)
     classes = sorted((name for name in listed.folders if "/" not in name and not is_junk(name)), key=os.fsencode)
     labels = labels or {name: number for number, name in enumerate(classes)}
+    absent = sorted(labels.keys() - listed.folders)
+    if absent:
+        raise MissingFolder(
+            f"{who}: {listed.url} lacks the folders of {len(absent)} labels, such as {absent[:3]}. "
+            f"It has {classes[:3]}. Add the folders, or remove their lines."
+        )
+    keys = {at: key for at, key in enumerate(listed.keys) if "/" in key and not any(map(is_junk, key.split("/")))}
+    images = _images_among(listed, list(keys))
     found: dict[str, list[int]] = {name: [] for name in labels}
     skipped = []
-    for at, key in enumerate(listed.keys):
-        folder, _, name = key.rpartition("/")
-        if folder in found and not is_junk(name) and name.lower().endswith(suffixes):
+    for at, key in keys.items():
+        folder = key.rpartition("/")[0]
+        if at in images and folder in found:
             found[folder].append(at)
-        elif folder and not any(map(is_junk, key.split("/"))):
+        elif at in images and key.partition("/")[0] in found:
+            raise DataError(
+                f"{who}: {listed.url}/{key} is in a folder inside a class folder. Move it up, or give the folder that "
+                "holds one folder of images for each class."
+            )
+        else:
             skipped.append(key)
     files = [(at, labels[name]) for name, own in found.items() for at in own]
     if not files:
-        raise DataError(
-            f"{who}: {listed.url} has no {' or '.join(suffixes)} files in folders such as {list(labels)[:3]}. "
-            f"It has the folders {classes[:3]}."
-        )
+        raise DataError(f"{who}: {listed.url} has no images in folders such as {list(labels)[:3]}.")
     if empty := [name for name, own in found.items() if not own]:
         warn(f"{who}: {len(empty)} classes have no images in {listed.url}, such as {empty[0]!r}.")
     if skipped:
-        warn(f"{who}: left out {len(skipped)} files of other types or in no class's folder, such as {skipped[0]!r}.")
+        warn(f"{who}: left out {len(skipped)} files that are no images or have no label, such as {skipped[0]!r}.")
 
     def rows() -> Iterator[Row]:
         for start in range(0, len(files), FILES_AT_ONCE):

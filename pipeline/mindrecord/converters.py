@@ -77,7 +77,7 @@ class MnistToMR(_Converter):
 
 
 class ImageNetToMR(_Converter):
-    """Each line of `map_file` names a folder of JPEG files in `image_dir`, and its label."""
+    """Each line of `map_file` names a folder of images in `image_dir`, and its label."""
 
     def __init__(
         self, map_file: str, image_dir: str, destination: str, partition_number: int = 1, *, encoding: str = "utf-8"

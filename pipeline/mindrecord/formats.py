@@ -9,7 +9,6 @@ from mslaunch.pipeline.mindrecord.finding import find_shards
 from mslaunch.pipeline.mindrecord.records import Records
 from mslaunch.pipeline.sources.folders import is_junk
 from mslaunch.pipeline.sources.images import cifar
-from mslaunch.pipeline.sources.manifest import IMAGE_SUFFIXES
 from mslaunch.pipeline.sources.patterns import find_files
 from mslaunch.pipeline.sources.tfrecord_file import TFRecords
 from mslaunch.storage import files, urls
@@ -52,7 +51,7 @@ def open_format(
         return conversions.from_mnist(who, source)
     if kind == "images":
         numbers = conversions.read_label_map(labels, encoding) if labels else None
-        return [conversions.from_images(who, source, numbers, IMAGE_SUFFIXES)]
+        return [conversions.from_images(who, source, numbers)]
     if kind == "csv":
         delimiter = delimiter or ("\t" if source.lower().endswith(".tsv") else ",")
         return [table_conversions.from_csv(urls.normalise(source), None, delimiter, encoding)]

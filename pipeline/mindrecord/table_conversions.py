@@ -1,52 +1,41 @@
 """CSV and TFRecord files as a schema and rows, with the types found in the data where none are given."""
 
-import math
-import re
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.errors import DataError, PipelineWarning
+from mslaunch.pipeline.errors import DataError, warn
 from mslaunch.pipeline.mindrecord.conversions import Conversion
+from mslaunch.pipeline.mindrecord.csv_columns import PARSERS, CsvColumn
 from mslaunch.pipeline.mindrecord.saving import Row, field_names, number_type
 from mslaunch.pipeline.sources.csv_file import NUMBER, CsvFile
+from mslaunch.pipeline.sources.lines import Record, bad_line
 from mslaunch.pipeline.sources.tf_example import features_of
 from mslaunch.pipeline.sources.tfrecord_file import TFRecords
 
-# The spellings that pandas, which MindSpore's converter reads with, takes for a missing number and for a truth value.
-MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None"})
-TRUTHS = {"true": 1, "false": 0}
-WHOLE = re.compile(r"[+-]?[0-9]{1,19}")
-_PARSERS: dict[str, Callable[[str], Any]] = {
-    "int32": lambda cell: TRUTHS[cell.strip().lower()],
-    "int64": int,
-    "float64": lambda cell: math.nan if cell.strip() in MISSING else float(cell),
-    "string": str,
-}
+TOTALS = frozenset({"total", "totals", "grand total", "合计", "总计"})
 
 
-def _kind(cell: str) -> str:
-    if WHOLE.fullmatch(cell) and -(2**63) <= int(cell) < 2**63:
-        return "int64"
-    if cell in MISSING:
-        return "missing"
-    if cell.lstrip("+-").isdigit():
-        return "string"  # a long identifier, which a float would round
-    return "float64" if NUMBER.fullmatch(cell) else "int32" if cell.lower() in TRUTHS else "string"
+def _check_for_stray_rows(url: str, columns: Mapping[str, CsvColumn], first_line: int, last: Record) -> None:
+    """A spreadsheet's units and totals would become rows, and without a header the first row would be lost."""
+    numeric = {name: column for name, column in columns.items() if column.has_numbers()}
+    if not numeric:
+        return
+    is_numbered = list(columns) == list(map(str, range(len(columns))))  # as pandas names columns by default
+    if all(map(NUMBER.fullmatch, numeric)) and not is_numbered and not _is_a_scale(list(numeric)):
+        raise DataError(f"{url} starts with {list(columns)!r:.80}, which looks like a row. Add a header line of names.")
+    if len(numeric) > 1 and all(column.has_text_only_on(first_line) for column in numeric.values()):
+        raise bad_line(url, first_line, "it has text above each column of numbers, like a row of units. Remove it.")
+    line, cells = last
+    if line > first_line and cells[0].strip(" :").lower() in TOTALS:
+        raise bad_line(url, line, f"{cells[0]!r} looks like a row of totals. Remove it, or move it up if it is data.")
 
 
-def _column_type(url: str, name: str, kinds: dict[str, tuple[int, str]]) -> str:
-    if set(kinds) in ({"int64"}, {"int32"}):
-        return next(iter(kinds))
-    if set(kinds) <= {"int64", "float64", "missing"}:
-        return "float64"
-    if "string" in kinds and kinds.keys() & {"int64", "float64"}:
-        number, cell = kinds["string"]
-        message = f"{url}, line {number}: {cell!r:.60} is no number, so the whole column {name!r} is stored as text."
-        warnings.warn(message, PipelineWarning, stacklevel=4)
-    return "string"
+def _is_a_scale(names: Sequence[str]) -> bool:
+    """Columns may well be named by rising numbers, such as years."""
+    numbers = list(map(float, names))
+    return len(numbers) > 1 and numbers == sorted(set(numbers))
 
 
 def from_csv(url: str, columns: Sequence[str] | None, delimiter: str, encoding: str) -> Conversion:
@@ -55,15 +44,22 @@ def from_csv(url: str, columns: Sequence[str] | None, delimiter: str, encoding: 
     if unknown := [name for name in columns or () if name not in known]:
         raise DataError(f"{url} has no column {unknown[0]!r}; its columns are {known}.")
     names, places = field_names(url, columns or known), list(map(known.index, columns or known))
-    kinds: list[dict[str, tuple[int, str]]] = [{} for _ in places]  # the first cell of each kind
-    count = size = largest = 0
+    found = [CsvColumn() for _ in places]
+    count = size = largest = first_line = 0
     for number, cells in file:
-        for place, seen in zip(places, kinds, strict=True):
-            seen.setdefault(_kind(cells[place].strip()), (number, cells[place]))
+        first_line = first_line or number
+        for place, column in zip(places, found, strict=True):
+            column.add(number, cells[place])
         length = len("".join(cells).encode())
         count, size, largest = count + 1, size + length, max(largest, length)
-    types = [_column_type(url, name, seen) for name, seen in zip(names, kinds, strict=True)]
-    fields = list(zip(names, places, map(_PARSERS.__getitem__, types), strict=True))
+    if count and not columns:  # whoever names the columns has seen the table
+        by_name = dict(zip(known, found, strict=True))
+        _check_for_stray_rows(url, by_name, first_line, (number, cells))
+    for name, column in zip(names, found, strict=True):
+        if column.obstacle():
+            warn(f"{url}, {column.obstacle()}, so the whole column {name!r} is stored as text.")
+    types = [column.type() for column in found]
+    fields = list(zip(names, places, map(PARSERS.__getitem__, types), strict=True))
     rows = ({name: parse(cells[place]) for name, place, parse in fields} for _, cells in file)
     schema = {name: {"type": kind} for name, kind in zip(names, types, strict=True)}
     return Conversion("csv_schema", schema, rows, count, size, lambda: largest + 2 * len(repr(schema)), names[:500])

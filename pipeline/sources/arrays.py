@@ -11,8 +11,9 @@ from mslaunch.pipeline.checks import check_type
 from mslaunch.pipeline.checks import column_names as checked_names
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.source import Column, Source, Table
-from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.errors import DataError, PipelineWarning
 from mslaunch.pipeline.loader import Loader
+from mslaunch.pipeline.samplers import PKSampler, RandomSampler, SequentialSampler, WeightedRandomSampler
 
 FINGERPRINT_ROWS = 1024
 
@@ -101,11 +102,22 @@ class NumpySlicesDataset(_InMemory):
         super().__init__(Arrays(dict(zip(names, columns, strict=True))), sampler_first(locals()))
 
 
+def _gives_all_ranks_the_same(sampler: Any) -> bool:
+    """A user's sampler, a list of indices or a stretch of rows may be this rank's share."""
+    is_whole = type(sampler) in (PKSampler, RandomSampler, SequentialSampler, WeightedRandomSampler)
+    return is_whole and sampler.get_child() is None and not (type(sampler) is SequentialSampler and sampler.num_samples)
+
+
 def sampler_first(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """MindSpore's Python sources let a sampler win over these arguments, where the others refuse them."""
     if arguments["sampler"] is None:
         return dict(arguments)
     if (arguments["num_shards"] or 1) > 1:
+        if _gives_all_ranks_the_same(arguments["sampler"]):
+            raise DataError(
+                f"num_shards cannot be combined with a {type(arguments['sampler']).__name__}: every rank would "
+                "draw from all rows. Leave it out, and shard with `sampler.add_child(DistributedSampler(...))`."
+            )
         message = "num_shards and shard_id are ignored beside a sampler, as in MindSpore: the sampler has to shard."
         warnings.warn(message, PipelineWarning, stacklevel=3)
     return {**arguments, "shuffle": None, "num_shards": None, "shard_id": None}

@@ -49,11 +49,13 @@ class CsvFile:
         return tuple(names)
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        records, width = read_csv(self.url, self._delimiter, self._encoding), len(self.names)
-        if self._has_header:
-            next(records)
-        for record in records:
-            yield record[0], fit_cells(self.url, record, width, self._delimiter)
+        width = len(self.names)
+        records = read_csv(self.url, self._delimiter, self._encoding, one_column=width == 1)
+        header = next(cells for _, cells in records if any(cells)) if self._has_header else None
+        for number, cells in records:
+            if cells == header and width > 1:
+                raise bad_line(self.url, number, "the header is repeated, as in files that were joined. Remove it.")
+            yield number, fit_cells(self.url, (number, cells), width, self._delimiter)
 
 
 def _rows(file: CsvFile, names: tuple[str, ...], defaults: Sequence[Any]) -> Iterator[list[str]]:

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import translate
 from itertools import islice
 from typing import Any, TypeVar
@@ -12,7 +12,7 @@ from mslaunch import storage
 from mslaunch.pipeline.checks import check_choice, check_type
 from mslaunch.pipeline.errors import DataError, PipelineWarning
 from mslaunch.pipeline.sources.folders import MissingFolder, is_junk
-from mslaunch.pipeline.sources.formats import parse_lines
+from mslaunch.pipeline.sources.formats import damaged, parse_lines
 from mslaunch.pipeline.sources.lines import read_lines
 from mslaunch.storage import reading
 from mslaunch.storage.errors import IsFolder
@@ -44,6 +44,11 @@ def within(below: str, name: str) -> str:
 def folder_by_folder(name: str) -> str:
     """A sort key by which "a/" comes before "a-b/"."""
     return name.replace("/", "\0")
+
+
+def classes_in_order(*parts: Iterable[str]) -> list[str]:
+    """The classes of the training part by name, then those that each later part adds. So all parts number alike."""
+    return list(dict.fromkeys(name for part in parts for name in sorted(part)))
 
 
 def _matcher(pattern: str) -> Callable[[str], Any]:
@@ -113,20 +118,27 @@ class Folder:
     def read(self, name: str) -> bytes:
         return reading.read([self.file(name)])[0]
 
-    def present(self, names: Sequence[str]) -> list[str]:
-        """Those of a dataset's parts that are there, since people often fetch only some."""
-        found = [name for name in names if self.find(name)]
-        if not found:
-            raise self.missing(*names)
-        if absent := [name for name in names if name not in found]:
-            self.warn(f"reading without {', '.join(absent)}, which it lacks")
-        return found
+    def parts(self, names: Sequence[str]) -> Sequence[str]:
+        """The names, once it is known that the file of each of these parts is there."""
+        self.check_parts({name: bool(self.find(name)) for name in names})
+        return names
+
+    def check_parts(self, is_there: Mapping[str, bool]) -> None:
+        """Without one of its parts a dataset would silently be smaller."""
+        absent = [name for name, there in is_there.items() if not there]
+        if absent and len(absent) == len(is_there):
+            raise self.missing(*absent)
+        if absent:
+            raise MissingFolder(
+                f"{self.who}: {self.url} lacks {', '.join(absent)}. Add what is missing, or choose a part that is "
+                "there with `usage`."
+            )
 
     def text_file(self, name: str) -> str:
         """Its URL. An empty one, as a failed download leaves, would silently take a part out of the dataset."""
         span = self.file(name)
         if span.version and not span.version.size:
-            self.warn(f"{name} is empty")
+            raise damaged(span.url, "lines of text", "an empty file")
         return span.url
 
     def lines(self, name: str, keep_empty: bool = False) -> Iterator[tuple[int, str]]:

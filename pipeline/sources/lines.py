@@ -51,15 +51,18 @@ def read_lines(
 
 
 def read_csv(
-    url: str, delimiter: str = ",", encoding: str = "utf-8", binary: IO[bytes] | None = None
+    url: str, delimiter: str = ",", encoding: str = "utf-8", binary: IO[bytes] | None = None, one_column: bool = False
 ) -> Iterator[Record]:
-    """Each record's first line and its cells. Records with nothing in any cell are left out."""
+    """Each record's first line and its cells. Records with nothing in any cell are left out.
+
+    In a table of `one_column`, an empty cell is written as `""` to tell it from a blank line, and is kept.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
     with _opened(url, encoding, "", binary) as lines:
         reader, number = csv.reader((line for _, line in lines), delimiter=delimiter, strict=True), 1
         try:
             for cells in reader:
-                if any(map(str.strip, cells)):
+                if any(map(str.strip, cells)) or (one_column and cells == [""]):
                     yield number, cells
                 number = reader.line_num + 1
         except csv.Error as error:
@@ -84,4 +87,6 @@ def separator_advice(cells: Sequence[str], delimiter: str) -> str | None:
     if len(cells) > 1 or not others:
         return None
     other = max(others, key=cells[0].count)
-    return f"If the separator is {other!r} and not {delimiter!r}, pass field_delim={other!r}."
+    return (
+        f"If the separator is {other!r} and not {delimiter!r}, pass field_delim={other!r}, or --delimiter to a command."
+    )

@@ -10,21 +10,38 @@ import numpy as np
 
 from mslaunch.pipeline.checks import check_choice, check_class_indexing, check_type
 from mslaunch.pipeline.engine.source import FileSource, Table
-from mslaunch.pipeline.errors import DataError, warn
+from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.loader import Loader
-from mslaunch.pipeline.sources.folders import MissingFolder
+from mslaunch.pipeline.sources.folders import MissingFolder, is_junk
+from mslaunch.pipeline.sources.layout import classes_in_order
 from mslaunch.pipeline.sources.lines import bad_line, read_lines
 from mslaunch.storage import files, urls
 from mslaunch.storage.snapshot import snapshot
 from mslaunch.storage.spans import Span
 
-USAGES = ("train", "eval", "inference")
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff")
-IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"BM", b"GIF")
+USAGES = ("train", "eval", "test", "inference")  # in the order in which they number the classes
+IMAGE_SUFFIXES = (
+    ".jpg",
+    ".jpeg",
+    ".png",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".tif",
+    ".tiff",
+    ".jfif",
+    ".jp2",
+    ".ppm",
+    ".pgm",
+    ".pbm",
+    ".pfm",
+    ".avif",
+)
+IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"BM", b"GIF", b"II*\0", b"MM\0*")
 EXAMPLE = '{"source": "a.jpg", "usage": "train", "annotation": [{"name": "cat"}]}'
 
 
-def _entries(url: str, encoding: str) -> Iterator[tuple[str, str, list[str]]]:
+def _entries(url: str, encoding: str) -> Iterator[tuple[int, str, str, list[str]]]:
     for number, line in read_lines(url, encoding):
         if not line.strip():
             continue
@@ -32,12 +49,15 @@ def _entries(url: str, encoding: str) -> Iterator[tuple[str, str, list[str]]]:
             entry = json.loads(line)
             source, usage = entry["source"], entry["usage"].strip().lower()
             names = [annotation["name"] for annotation in entry.get("annotation") or ()]
-            if not source or not all(isinstance(text, str) for text in (source, *names)):
-                raise TypeError("the source and each name must be text")
+            if not all(isinstance(text, str) and text.strip() for text in (source, *names)):
+                raise TypeError("the source and each name must be text that is not empty")
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             problem = f"it has no {error}" if isinstance(error, KeyError) else error
             raise bad_line(url, number, f"expected an object such as {EXAMPLE}, but {problem}.") from None
-        yield source, usage, names
+        if usage not in USAGES:
+            raise bad_line(url, number, f"no dataset would read the usage {usage!r:.60}. Give one of {USAGES}.")
+        if not is_junk(source.rpartition("/")[2]):
+            yield number, source, usage, [name.strip() for name in names]
 
 
 def _place(manifest: str, source: str) -> str:
@@ -78,29 +98,27 @@ class Manifest(FileSource):
     columns = ("image", "label")
 
     def __init__(self, url: str, usage: str, numbers: Mapping[str, int] | None, encoding: str) -> None:
-        rows, left_out, every_name, odd_usages = [], [], set(), set()
-        for source, own_usage, names in _entries(url, encoding):
-            every_name.update(names)
-            if own_usage not in USAGES:
-                odd_usages.add(own_usage)
+        rows = []
+        classes: dict[str, set[str]] = {each: set() for each in USAGES}
+        for number, source, own_usage, names in _entries(url, encoding):
+            classes[own_usage].update(names)
             if own_usage != usage:
                 continue
-            if not names or not _is_image(place := _place(url, source)):
-                left_out.append(source)
-            elif names := [name for name in names if not numbers or name in numbers]:
-                rows.append((place, names))
-        if odd_usages:
-            warn(f"{url}: lines with a usage such as {min(odd_usages)!r} are never read. The usages are {USAGES}.")
+            place = _place(url, source)
+            if not names and usage != "inference":
+                raise bad_line(url, number, f"{source!r} has no label. Give it an annotation, or remove the line.")
+            if not _is_image(place):
+                raise bad_line(url, number, f"{source!r} is no image. Correct its name, or remove the line.")
+            wanted = [name for name in names if not numbers or name in numbers]
+            if wanted or not names:
+                rows.append((place, wanted))
         if not rows:
             raise DataError(
-                f"{url} has no image with the usage {usage!r} and a label{' in class_indexing' * bool(numbers)}."
+                f"{url} has no image with the usage {usage!r}{' and a label in class_indexing' * bool(numbers)}."
             )
-        if left_out:
-            warn(f"{url}: left out {len(left_out)} files that have no label or are no images, such as {left_out[0]!r}.")
-        self._used = sorted({name for _, names in rows for name in names})
-        self._classes = dict(numbers or {name: number for number, name in enumerate(self._used)})
-        if not numbers and sorted(every_name)[: len(self._used)] != self._used:
-            warn(f"{url}: {usage!r} lacks some classes, so other usages' labels may differ. Pass class_indexing.")
+        known = classes_in_order(*(classes[each] for each in USAGES[: USAGES.index(usage) + 1]))
+        self._classes = dict(numbers or {name: number for number, name in enumerate(known)})
+        self._class_count = len({name for _, names in rows for name in names} if numbers else known)
         self._spans = _with_versions([place for place, _ in rows])
         self._labels = [[self._classes[name] for name in names] for _, names in rows]
 
@@ -114,13 +132,13 @@ class Manifest(FileSource):
         return [[np.array(self._labels[index], np.int32).squeeze() for index in indices.tolist()]]
 
     def labels(self, column: str) -> np.ndarray | None:
-        return np.array([own[0] for own in self._labels]) if column == "label" else None
+        return np.array([own[0] if own else -1 for own in self._labels]) if column == "label" else None
 
     def class_indexing(self) -> dict[str, Any]:
         return self._classes
 
     def num_classes(self) -> int:
-        return len(self._used)
+        return self._class_count
 
     def fingerprint(self) -> str:
         names = [span.url.rpartition("/")[2] for span in self._spans]

@@ -38,7 +38,9 @@ def expand(who: str, url: str) -> list[str]:
     elif not (wildcard := _WILDCARD.search(url)):
         raise MissingFolder(f"{who}: {url} does not exist.")
     elif urls.is_local(url):
+        start = url.rindex("/", 0, wildcard.start()) + 1  # folders that the user spelt out may have any name
         found = list(filter(os.path.isfile, glob.glob(url, recursive=True)))
+        found = [name for name in found if not any(map(is_junk, name[start:].split("/")))]
     else:
         folder = url[: url.rindex("/", 0, wildcard.start())]
         parts = url[len(folder) + 1 :].split("/")

@@ -26,6 +26,7 @@ class _Published(Loader):
 
     def _start(self, arguments: dict[str, Any]) -> None:
         who = type(self).__name__
+        self._names_usage = arguments.get("usage") is not None
         usage = choose(f"{who}: usage", arguments.get("usage"), next(iter(self._usages)), self._usages)
         super().__init__(self._open(Folder(who, arguments["dataset_dir"]), usage), arguments)
 

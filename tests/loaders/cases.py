@@ -30,6 +30,10 @@ DIFFERENCES = {
     "classes": "The class table",
     "label": "Labels in the usages all and test",
     "waveform": "The samples' values",
+    "empty": "Images without objects",
+    "numbers": "The numbers of classes that the training part lacks",
+    "flags": "The names of three flags, and images without faces",
+    "depth": "The low byte of instance ids",
 }
 
 
@@ -100,6 +104,7 @@ CASES = [
         usages("train", "test", "val", "all")
         + each(quality_mode=["coarse"], usage=["train", "train_extra", "val", "all"])
         + each(task=CITYSCAPES_TASKS, decode=[False, True]),
+        differs=("depth",),
     ),
     Case(
         "DIV2KDataset",
@@ -152,6 +157,7 @@ CASES = [
             scenes.coco,
             each(task=[task], extra_metadata=[False, True]) + each(task=[task], decode=[True]),
             ("val2017", f"annotations/{name}_val2017.json"),
+            differs=("empty",),
         )
         for task, name in COCO_FILES.items()
     ),
@@ -161,8 +167,9 @@ CASES = [
         each(task=["Segmentation", "Detection"], usage=["train", "val", "trainval"])
         + each(task=["Segmentation", "Detection"], decode=[True], extra_metadata=[True])
         + each(task=["Detection"], class_indexing=[{"person": 7}, {"dog": 1, "cat": 0, "person": 5}]),
+        differs=("empty", "numbers"),
     ),
-    Case("WIDERFaceDataset", scenes.wider_face, THREE_PARTS + DECODED, differs=("order",)),
+    Case("WIDERFaceDataset", scenes.wider_face, THREE_PARTS + DECODED, differs=("order", "flags")),
     Case("KITTIDataset", scenes.kitti, usages("train", "test") + DECODED),
     Case("AGNewsDataset", texts.three_field_csv, TWO_PARTS),
     Case("AmazonReviewDataset", texts.three_field_csv, TWO_PARTS),

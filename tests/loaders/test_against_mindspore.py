@@ -1,15 +1,36 @@
 """Every usage and task of every loader gives what MindSpore gives."""
 
+import numpy as np
 import pytest
 
 import mslaunch.pipeline as ds
 from loaders.cases import CASES, rows_of
 
+# MindSpore's number in each part for our dog, person and aeroplane. The training part has no aeroplane.
+VOC_NUMBERS = {"val": [99, 1, 0], "trainval": [1, 2, 0]}
+
 
 def opened(module, case, folder, variant):
     """With one worker, since MindSpore deals rows from as many text files at once as it has workers."""
-    dataset = case.open(module, folder, variant, shuffle=False, num_parallel_workers=1)
+    ours = {"keep_empty": False} if module is ds and "empty" in case.differs else {}
+    dataset = case.open(module, folder, variant, shuffle=False, num_parallel_workers=1, **ours)
     return dataset, dataset.rename("_meta-filename", "filename") if variant.get("extra_metadata") else dataset
+
+
+def as_mindspore_has_it(case, variant, row):
+    """Redoes the faults that docs/differences.md lists, so that all else can be compared."""
+    if case.loader == "WIDERFaceDataset" and "bbox" in row:
+        row = {**row, "occlusion": row["invalid"], "pose": row["occlusion"], "invalid": row["pose"]}
+        return {name: v if len(v) else np.zeros((1, *v.shape[1:]), v.dtype) for name, v in row.items()}
+    if case.loader == "CityscapesDataset" and row["task"].dtype == np.uint16:
+        return {**row, "task": (row["task"] >> 8).astype(np.uint8)}
+    if case.loader == "VOCDataset" and "label" in row and has_more_classes(variant):
+        return {**row, "label": np.array(VOC_NUMBERS[variant["usage"]], np.uint32)[row["label"]]}
+    return row
+
+
+def has_more_classes(variant):
+    return variant.get("usage") in VOC_NUMBERS and "class_indexing" not in variant
 
 
 def plain(row, differs):
@@ -29,7 +50,8 @@ def test_columns_types_shapes_values_and_sizes_are_mindspores(ms, miniature, cas
         (ours, our_rows), (theirs, their_rows) = (
             opened(m, case, miniature(case.miniature), variant) for m in (ds, ms.dataset)
         )
-        found, expected = ([plain(row, case.differs) for row in rows_of(each)] for each in (our_rows, their_rows))
+        found = [plain(as_mindspore_has_it(case, variant, row), case.differs) for row in rows_of(our_rows)]
+        expected = [plain(row, case.differs) for row in rows_of(their_rows)]
         if "order" in case.differs:
             found, expected = sorted(found, key=repr), sorted(expected, key=repr)
 
@@ -43,6 +65,8 @@ def test_columns_types_shapes_values_and_sizes_are_mindspores(ms, miniature, cas
 @pytest.mark.parametrize("case", [c for c in CASES if not c.slow and "classes" not in c.differs], ids=str)
 def test_classes_are_mindspores(ms, miniature, case):
     for variant in case.variants if case.loader == "VOCDataset" else case.variants[:1]:
+        if case.loader == "VOCDataset" and has_more_classes(variant):
+            continue
         ours, theirs = (case.open(module, miniature(case.miniature), variant) for module in (ds, ms.dataset))
         assert ours.num_classes() == theirs.num_classes()
         if case.loader not in ("CocoDataset", "VOCDataset") or variant["task"] in ("Detection", "Panoptic"):

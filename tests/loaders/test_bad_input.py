@@ -163,20 +163,21 @@ def test_broken_polygons_are_named_with_their_line(refusal, miniature):
     ("loader", "name", "contents", "said"),
     [
         ("AGNews", "train.csv", "Class Index,Title,Description\n3,a,b\n", "line 1: 'Class Index' is no number"),
-        ("AGNews", "train.csv", "", "train.csv is empty"),
-        ("SST2", "train.tsv", "label\tsentence\n1\tfine\n", "line 2: 'fine' is no number"),
-        ("SST2", "train.tsv", "poor\t0\nfine\t1\n", "line 1 is left out as the header"),
-        ("Food101", "meta/test.txt", "", "meta/test.txt is empty"),
+        ("AGNews", "train.csv", "", "train.csv is damaged.*an empty file"),
+        ("SST2", "train.tsv", "label\tsentence\n1\tfine\n", "line 2 is damaged.*a label's number"),
+        ("CelebA", "list_attr_celeba.txt", "2\nBald\n000001.jpg 1\n", "2 images, as its first line says; found: 1"),
+        ("Food101", "meta/test.txt", "", "meta/test.txt is damaged.*an empty file"),
     ],
 )
-def test_a_file_that_can_be_read_but_looks_wrong_is_warned_of(miniature, tmp_path, loader, name, contents, said):
+def test_a_file_that_would_lose_rows_or_add_wrong_ones_is_refused(miniature, tmp_path, loader, name, contents, said):
     shutil.copytree(miniature(CASES[loader].miniature), tmp_path, dirs_exist_ok=True)
-    with pytest.warns(ds.PipelineWarning, match=said):
-        assert rows_of(CASES[loader].open(ds, write(tmp_path, [(name, contents)])))
+    with pytest.raises(ds.DataError, match=said):
+        rows_of(CASES[loader].open(ds, write(tmp_path, [(name, contents)])))
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "line"), [(b"<xmin>47.5", b"<xmin>99", 8), (b"<ymin>10", b"<ymin>ten", 3), (b"</pose>", b"", 7)]
+    ("old", "new", "line"),
+    [(b"<xmin>47.5", b"<xmin>99", 8), (b"<ymin>10", b"<ymin>ten", 3), (b"</pose>", b"", 7), (b">person<", b"><", 3)],
 )
 def test_a_wrong_voc_object_is_located(refusal, old, new, line):
     assert f"line {line} is damaged" in refusal("VOC", VOC_FILE, lambda data: data.replace(old, new, 1), **DETECTION)

@@ -36,6 +36,7 @@ def test_every_loader_of_mindspore_has_a_case(ms):
 @pytest.mark.parametrize("name", [*(case.loader for case in ONE_FOR_EACH_LOADER), "FakeImageDataset", "RandomDataset"])
 def test_arguments_and_defaults_are_mindspores(ms, name):
     ours, theirs = (inspect.signature(getattr(module, name)).parameters.values() for module in (ds, ms.dataset))
+    ours = [p for p in ours if p.name != "keep_empty"]
     assert [(p.name, str(p.default)) for p in ours] == [(p.name, str(p.default)) for p in theirs]
 
 
@@ -86,6 +87,7 @@ def test_a_bom_crlf_blank_lines_and_junk_files_change_nothing(miniature, tmp_pat
         if TEXT_FILE.search(path.name):
             data = b"\xef\xbb\xbf" + data.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") + b"\r\n\r\n"
         write(tmp_path, [(name, data), (name.with_name(f"._{name.name}"), b"\0\5"), (Path("__MACOSX", name), b"\0")])
+        write(tmp_path, [(f"{name}{end}", b"[ZoneTransfer]") for end in (":Zone.Identifier", "~")])
 
     messy, expected = (rows_of(case.open(ds, folder, shuffle=False)) for folder in (tmp_path, clean))
     np.testing.assert_equal(messy, expected)

@@ -10,7 +10,8 @@ import pytest
 
 import mslaunch.pipeline as ds
 from loaders.cases import rows_of
-from loaders.miniatures import lines, noise, picture, pictures, pixels, scenes, sounds, texts, write
+from loaders.miniatures import lines, noise, picture, pictures, pixels, scenes, sounds, write
+from mslaunch.pipeline.sources.images import captioned
 
 
 def column(dataset, name):
@@ -139,25 +140,25 @@ def test_the_file_name_column_is_hidden_until_it_is_renamed(miniature):
     assert column(dataset.rename("_meta-filename", "name"), "name")[0] == "2008_000003"
 
 
-def test_voc_takes_a_box_at_zero_and_leaves_out_an_image_without_objects(tmp_path):
-    xml = [
-        ("Annotations/a.xml", "<annotation/>"),
-        ("Annotations/b.xml", f"<annotation>{scenes.voc_object('cat', 0)}</annotation>"),
-    ]
-    write(tmp_path, [*xml, lines("ImageSets/Main/train.txt", "ab"), picture("JPEGImages/b.jpg")])
-    assert column(ds.VOCDataset(tmp_path, "Detection"), "bbox") == [[[0, 7, 40, 83]]]
+def test_sbu_names_each_file_after_its_url_as_mindspore_does(ms, tmp_path):
+    hosts = ["http://static.flickr.com", "https://static.flickr.com", "http://farm3.static.flickr.com"]
+    files = ["m_1_a.jpg", "om_1_a.jpg", "ckr.com_1_a.jpg"]
+    urls = [f"{host}/1/a.jpg" for host in hosts] + [f"{hosts[0]}/1/d.jpg"]
+    write(tmp_path, [lines(captioned.SBU_URLS, urls), lines(captioned.SBU_CAPTIONS, "abcd")])
+    write(tmp_path, [picture(f"sbu_images/{name}") for name in files])
+    with pytest.warns(ds.PipelineWarning, match="3 of the 4 photographs"):
+        ours = rows_of(ds.SBUDataset(tmp_path, shuffle=False))
+    np.testing.assert_equal(ours, rows_of(ms.dataset.SBUDataset(str(tmp_path), shuffle=False)))
+
+    write(tmp_path, [picture("sbu_images/d.jpg")])  # as wget names it
+    assert column(ds.SBUDataset(tmp_path, shuffle=False), "caption") == list("abcd")
 
 
-def test_flickr_leaves_out_the_captions_of_an_absent_image_with_a_warning(tmp_path):
-    write(tmp_path, [picture("a.jpg"), lines("tokens", ["a.jpg#0\tA dog .", "b.jpg.1#0\tA cat ."])])
-    with pytest.warns(ds.PipelineWarning, match=r"left out 1 .* b\.jpg\.1"):
-        assert column(ds.FlickrDataset(tmp_path, tmp_path / "tokens"), "annotation") == [["A dog ."]]
-
-
-def test_an_absent_part_is_warned_of(tmp_path):
-    write(tmp_path, [next(texts.three_field_csv(2))])
-    with pytest.warns(ds.PipelineWarning, match=r"reading without test\.csv"):
-        assert ds.AGNewsDataset(tmp_path).get_dataset_size() == 2
+def test_usps_pixels_at_the_edge_of_a_level_are_mindspores(ms, tmp_path):
+    rows = ["1 " + "".join(f"{k + 1}:{k / 127.5 - 1:.{digits}f} " for k in range(256)) for digits in (5, 6, 7, 8, 16)]
+    folder = str(write(tmp_path, [lines("usps", rows)]))
+    ours, theirs = (column(api.USPSDataset(folder, "train", shuffle=False), "image") for api in (ds, ms.dataset))
+    assert ours == theirs
 
 
 @pytest.mark.parametrize(
@@ -171,6 +172,7 @@ def test_an_absent_part_is_warned_of(tmp_path):
             "translation",
             ["x", "y", "z"],
         ),
+        ("SST2", {"train.tsv": "no header\t0\nfine\t1\n"}, "sentence", ["no header", "fine"]),
         ("SST2", {"train.tsv": 'sentence\tlabel\n"a" b\t1\n'}, "sentence", ['"a" b']),
     ],
 )

@@ -36,11 +36,14 @@ def test_a_hidden_folder_is_no_class_and_the_warning_says_that_mindspore_differs
     assert (data.get_class_indexing(), len(data), len(caught)) == (CLASSES, 16, 1)
 
 
-def test_junk_files_are_skipped_with_one_warning_that_counts_them(folder):
+@pytest.mark.parametrize("extensions", [None, [".jpg"]])
+def test_junk_files_are_skipped_with_one_warning_that_counts_them(folder, extensions):
     for name in ("cats/.DS_Store", "cats/Thumbs.db", "dogs/._a.jpg", "dogs/.cache/b.jpg", ".DS_Store", "labels.txt"):
         add(folder, name)
-    with pytest.warns(ds.PipelineWarning, match="skipped 4 hidden or junk") as caught:
-        data = ds.ImageFolderDataset(folder, decode=True, extensions=[".jpg"])
+    for end in (":Zone.Identifier", "\uf03aZone.Identifier", ":Zone.Identifier:$DATA", ":com.dropbox.attrs", "~"):
+        add(folder, f"cats/a.jpg{end}")
+    with pytest.warns(ds.PipelineWarning, match="skipped 9 hidden or junk") as caught:
+        data = ds.ImageFolderDataset(folder, decode=True, extensions=extensions)
 
     assert (len(rows(data)), len(caught)) == (16, 1)
     assert "differently" not in str(caught[0].message)

@@ -10,6 +10,7 @@ import struct
 import subprocess
 import sys
 from collections import namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ from support.records import SAMPLES, exact, example, flip, ids, numbered, rows_o
 
 PHOTOS = ROOT / "jobs/imagenet/photos/train"
 Feature = namedtuple("Feature", "shape dtype default_value", defaults=[None])
-MARKS = "id,name,math,passed,code\r\n1,Lily,78.5,True,007\r\n2,Lucy,99,False,1\r\n"
+MARKS = "id,name,math,passed,code\r\n1,Lily,78.5,True,A07\r\n2,Lucy,99,False,B\r\n"
 
 
 @pytest.fixture(autouse=True)
@@ -200,7 +201,14 @@ def test_a_label_map_as_people_save_it_gives_the_same_labels(tmp_path, photo_fil
 
 
 @pytest.mark.parametrize(
-    ("text", "said"), [("folder,label\na,1", "line 1: .*title"), ("a 1\na 2", "line 2: .*already")]
+    ("text", "said"),
+    [
+        ("folder,label\na,1", "line 1: .*title"),
+        ("a 1\na 2", "line 2: .*already"),
+        ('a,"1,200"', "line 1: .*thousands"),
+        ("a 1 200", "line 1: .*thousands"),
+        ("scene 0\nTotal 1", "lacks the folders of 1 labels, such as ..Total"),
+    ],
 )
 def test_a_wrong_label_map_names_its_line(tmp_path, text, said):
     (tmp_path / "map").write_text(text)
@@ -214,6 +222,99 @@ def test_csv_types_follow_the_cells_and_a_doubtful_column_is_warned_of(tmp_path)
         mindrecord.CsvToMR("a.csv", "a").transform()
     expected = [{"a": 1.0, "b": "2", "c_d": "x"}, {"a": np.nan, "b": "2,5", "c_d": ""}]
     np.testing.assert_equal(list(mindrecord.FileReader("a").get_next()), expected)
+
+
+@pytest.mark.filterwarnings("ignore::mslaunch.pipeline.PipelineWarning")
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "12"],
+        ["1", "007.5"],
+        ["+8613800000000", "13800000000"],
+        ["1e5", "2"],
+        ["12E3", "2.5"],
+        ["1_000", "2"],
+        ["١٢", "2"],
+        ["12345678901234567890", "1"],
+        ["9007199254740993", ""],
+        ["9007199254740993", "0.5"],
+        ["0.12345678901234567890123", "1"],
+        ["1.0e999", "1"],
+        ["1.0e-999", "1"],
+        ["1.9", "1.10"],
+        ["NA", "NA"],
+        ["None", "null", ""],
+        ["Nan", "inf"],
+        ["1", "NA", "None"],
+        ["", ""],
+        ["true", ""],
+        ["true", "1"],
+        [*map(str, range(2000)), "007"],
+    ],
+    ids=lambda cells: repr(cells[-2:]),
+)
+def test_a_csv_column_stays_text_where_a_number_would_lose_something(cells):
+    assert converted_column(cells) == cells
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["0", " -7 ", "9223372036854775807"], [0, -7, 2**63 - 1]),
+        (["1", "2.0", ".5", "1e-05", "1.50E+3", "-inf"], [1.0, 2.0, 0.5, 1e-5, 1500.0, -np.inf]),
+        (["1.50", "2.25", "0.00"], [1.5, 2.25, 0.0]),
+        (["1.000000000000000056e-01", "0.30000000000000004"], [0.1, 0.1 + 0.2]),
+        (["1", ""], [1.0, np.nan]),
+        (["NA", "2.5", "NA"], [np.nan, 2.5, np.nan]),
+    ],
+)
+def test_a_csv_column_of_numbers_as_programs_write_them_is_numbers(cells, expected):
+    assert repr(converted_column(cells)) == repr(expected)
+
+
+def converted_column(cells):
+    """The same from the class and from the command."""
+    Path("a.csv").write_text("row,value\n" + "".join(f"{at},{cell}\n" for at, cell in enumerate(cells)), "utf-8")
+    mindrecord.CsvToMR("a.csv", "a").transform()
+    run("convert", "a.csv", "b")
+    first, second = ([row["value"].item() for row in rows_of(ds.MindDataset(name, shuffle=False))] for name in "ab")
+    assert repr(first) == repr(second)
+    return first
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("a.jpg,3\nb.jpg,4\n", "looks like a row. Add a header"),
+        ("5.1,3.5,setosa\n4.9,3.0,setosa\n", "looks like a row. Add a header"),
+        ("mass,length\nkg,m\n1,2\n", "line 2: .*units"),
+        ("name,n\na,1\nb,2\nTotal,3\n", "line 4: .*totals"),
+    ],
+)
+def test_a_csv_row_that_would_be_lost_or_is_no_data_is_refused(text, said):
+    Path("a.csv").write_text(text)
+    with pytest.raises(ds.DataError, match=said):
+        mindrecord.CsvToMR("a.csv", "a").transform()
+
+
+@pytest.mark.parametrize("text", ["0,1\n5,x\n", "land,2019,2020\na,2,1\n"])
+def test_csv_columns_may_be_named_by_counting_or_by_years(text):
+    Path("a.csv").write_text(text)
+    assert "Wrote 1 rows" in run("convert", "a.csv", "a").stdout
+
+
+def test_every_image_is_converted_and_no_junk(tmp_path):
+    os.makedirs("images/cat")
+    for name in ("a.jpg", "b.png", "no_suffix", "a.jpg:Zone.Identifier", "a.jpg~"):
+        Path("images/cat", name).write_bytes(jpeg(4))
+    Path("map").write_text("cat 3\n")
+    mindrecord.ImageNetToMR("map", "images", "a").transform()
+    names = ids(ds.MindDataset("a", shuffle=False), "file_name")
+    assert names == ["images/cat/a.jpg", "images/cat/b.png", "images/cat/no_suffix"]
+
+    shutil.copytree("images/cat", tmp_path / "more")
+    shutil.move(tmp_path / "more", "images/cat")
+    assert "more/a.jpg is in a folder inside a class folder" in run("convert", "images", "b", code=1).stderr
 
 
 def run(*arguments, code=0):

@@ -64,6 +64,18 @@ def test_a_csv_file_as_people_save_it_gives_the_clean_rows(saved, text, options)
     assert table(saved(text, encoding=options.get("encoding", "utf-8")), **options) == ROWS
 
 
+def test_an_empty_cell_of_a_single_column_is_a_row_and_a_blank_line_is_none(saved):
+    assert ids(ds.CSVDataset(saved('text\na\n""\n\nb\n'), shuffle=False), "text") == ["a", "", "b"]
+
+
+def test_folders_and_globs_leave_junk_out(saved, tmp_path):
+    for name in ("a.txt", "a.txt:Zone.Identifier", "a.txt~", "~$a.txt", "@eaDir/a.txt", "__MACOSX/a.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        saved(name, name)
+    for files in (tmp_path, f"{tmp_path}/*", f"{tmp_path}/**/*.txt*"):
+        assert ids(ds.TextFileDataset(files), "text") == ["a.txt"]
+
+
 def test_an_empty_cell_takes_its_default_and_a_stray_quote_stays(saved):
     assert table(saved('id,name,score\n,5" disk,\n')) == [[0, '5" disk', 0.0]]
 
@@ -80,6 +92,7 @@ def test_an_empty_cell_takes_its_default_and_a_stray_quote_stays(saved):
         (TABLE + "12abc,d,1\n", "line 6: '12abc'"),
         (TABLE + "3000000000,d,1\n", "line 6: '3000000000'"),
         (TABLE + '4,d,"1,5"\n', "line 6: '1,5' in the column 'score'"),
+        (TABLE + TABLE, "line 6: the header is repeated"),
         (TABLE + "4,d\n", "line 6: expected 3 cells and found 2"),
         (TABLE + '4,"open,1\n5,e,1\n', "line 6: .*quotes"),
         ("", "is empty"),
@@ -119,27 +132,48 @@ def manifest(*entries):
     return "\n".join(json.dumps(line, ensure_ascii=False) for line in lines)
 
 
-@pytest.mark.filterwarnings("ignore::mslaunch.pipeline.PipelineWarning")
 @pytest.mark.parametrize(
-    "options", [{}, {"usage": "eval", "decode": True}, {"class_indexing": {"cat": 7, "eel": 2, "zz": 4}}]
+    "options",
+    [
+        {},
+        {"decode": True},
+        {"usage": "eval", "class_indexing": {"ant": 3}},
+        {"class_indexing": {"cat": 7, "eel": 2, "zz": 4}},
+    ],
 )
 def test_manifest_rows_equal_mindspores(saved, photo_files, ms, options):
     a, b, c, d = photo_files[:4]
-    entries = [(a, "TRAIN", "dog", "cat"), (b, "train", "cat"), (c, "eval", "ant"), (d, "train", "eel"), (d, "train")]
-    path = saved(manifest(*entries, (saved("text", "t.txt"), "train", "txt")))
+    entries = [(a, "TRAIN", "dog", "cat"), (b, "train", "cat"), (c, "eval", "ant"), (d, "train", "eel")]
+    path = saved(manifest(*entries))
     ours, theirs = (api.ManifestDataset(path, shuffle=False, **options) for api in (ds, ms.dataset))
     assert exact(ours) == exact(theirs)
     assert (ours.get_class_indexing(), ours.num_classes()) == (theirs.get_class_indexing(), theirs.num_classes())
 
 
-def test_a_manifest_warns_when_usages_would_number_classes_differently(saved):
-    with pytest.warns(ds.PipelineWarning, match="class_indexing"):
-        ds.ManifestDataset(saved(manifest(("a.jpg", "train", "ant"), ("b.jpg", "eval", "bee"))), "eval")
+def test_all_usages_of_a_manifest_number_the_classes_alike(saved, photo_files):
+    lines = [("train", "bee"), ("train", "cat"), ("eval", "cat "), ("eval", "ant"), ("TEST", "ant"), ("inference",)]
+    entries = [(photo_files[0], *line) for line in lines]
+    path = saved(manifest(*entries, ("a.jpg:Zone.Identifier", "train", "junk")))
+    labels = {
+        usage: [row["label"].tolist() for row in rows_of(ds.ManifestDataset(path, usage, shuffle=False))]
+        for usage in ("train", "eval", "test", "inference")
+    }
+    assert labels == {"train": [0, 1], "eval": [1, 2], "test": [2], "inference": [[]]}
 
 
-def test_a_misspelt_usage_is_warned_of(saved):
-    with pytest.warns(ds.PipelineWarning, match="'trian'"):
-        ds.ManifestDataset(saved(manifest(("a.jpg", "train", "ant"), ("b.jpg", "trian", "ant"))))
+@pytest.mark.parametrize(
+    ("entry", "said"),
+    [
+        (("b.jpg", "trian", "ant"), "the usage 'trian'"),
+        (("b.jpg", "train"), "has no label"),
+        (("b.jpg", "train", ""), "not empty"),
+        (("notes", "train", "ant"), "is no image"),
+    ],
+)
+def test_a_manifest_line_that_would_be_left_out_is_refused(saved, entry, said):
+    saved("text", "notes")
+    with pytest.raises(ds.DataError, match=f"line 2: .*{said}"):
+        ds.ManifestDataset(saved(manifest(("a.jpg", "train", "ant"), entry)))
 
 
 @pytest.mark.parametrize("line", ["My images", '{"source": "a.jpg"}', '{"source": 1, "usage": "train"}', "[]"])

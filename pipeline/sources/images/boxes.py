@@ -14,8 +14,8 @@ from mslaunch.pipeline.sources.signatures import ImageParts
 
 KITTI_FIELDS = {"truncated": 1, "occluded": 1, "alpha": 1, "bbox": 4, "dimensions": 3, "location": 3, "rotation_y": 1}
 KITTI_NUMBERS = sum(KITTI_FIELDS.values())
-# MindSpore's names for a face's last six numbers. The dataset's own for the last three are invalid, occlusion, pose.
-WIDER_FIELDS = ("blur", "expression", "illumination", "occlusion", "pose", "invalid")
+# MindSpore's columns, each with the place of its number in a face's line.
+WIDER_FIELDS = {"blur": 4, "expression": 5, "illumination": 6, "occlusion": 8, "pose": 9, "invalid": 7}
 WIDER_PARTS = {"all": ("train", "val"), "train": ("train",), "valid": ("val",), "test": ()}
 
 
@@ -85,5 +85,11 @@ class WIDERFaceDataset(ImageParts):
         rows.sort(key=lambda row: folder_by_folder(row[0]))
         images, counts = Files(folder, "", (name for name, _ in rows)), [len(faces) for _, faces in rows]
         numbers = np.array([face for _, faces in rows for face in faces], np.int32)
-        fields = {"bbox": numbers[:, :4], **dict(zip(WIDER_FIELDS, numbers[:, 4:].T, strict=True))}
-        return gather({"image": images, **{name: Groups(values, counts) for name, values in fields.items()}})
+        is_face = numbers.any(axis=1)  # a line of zeros stands for no face
+        faces = np.bincount(np.arange(len(rows)).repeat(counts)[is_face], minlength=len(rows))
+        fields = {"bbox": numbers[:, :4], **{name: numbers[:, place] for name, place in WIDER_FIELDS.items()}}
+        columns = {name: Groups(values[is_face], faces) for name, values in fields.items()}
+        # Saved iterator states know this data by its numbers as the file lists them.
+        for column, listed in zip(columns.values(), [numbers[:, :4], *numbers[:, 4:].T], strict=True):
+            column.fingerprint = Groups(listed, counts).fingerprint
+        return gather({"image": images, **columns})

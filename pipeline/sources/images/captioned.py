@@ -1,16 +1,19 @@
 """Images with captions: Flickr and SBU."""
 
+from collections import Counter
 from typing import Any
 
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.loader import Loader
+from mslaunch.pipeline.sources.folders import MissingFolder
 from mslaunch.pipeline.sources.formats import damaged
 from mslaunch.pipeline.sources.gathered import Files, Groups, gather, texts
-from mslaunch.pipeline.sources.layout import Folder
+from mslaunch.pipeline.sources.layout import NAMES_SHOWN, Folder
 from mslaunch.pipeline.sources.signatures import WholeImages
 
 SBU_URLS = "SBU_captioned_photo_dataset_urls.txt"
 SBU_CAPTIONS = "SBU_captioned_photo_dataset_captions.txt"
+SBU_URL_CUT = 23  # MindSpore drops this many characters, whatever the host: the usual one leaves an "m"
 
 
 def _flickr_caption(line: str) -> tuple[str, str]:
@@ -39,30 +42,46 @@ class FlickrDataset(Loader):
         captions: dict[str, list[str]] = {}
         for name, caption in home.rows(file, "file#number, a tab and a caption", _flickr_caption):
             captions.setdefault(name, []).append(caption)
-        first = min(captions, default="*.jpg")
-        names = sorted(captions.keys() & folder.listing("", first).keys)
-        if not names:
-            raise folder.missing(first)
-        if absent := captions.keys() - names:  # Flickr8k has captions for one image that it lacks
-            folder.warn(f"left out {len(absent)} captioned images that are not there, such as {min(absent)}")
+        names = sorted(captions)
+        absent = sorted(captions.keys() - folder.listing("", min(names, default="*.jpg")).keys)
+        if len(absent) == len(names):
+            raise folder.missing(min(names, default="*.jpg"))
+        if absent:
+            raise MissingFolder(
+                f"FlickrDataset: {folder.url} lacks {len(absent)} of the {len(names)} images that {home.path(file)} "
+                f"names: {', '.join(absent[:NAMES_SHOWN])}. Add them, or remove their lines."
+            )
         annotations = Groups([text for name in names for text in captions[name]], [len(captions[n]) for n in names])
         super().__init__(gather({"image": Files(folder, "", names), "annotation": annotations}), arguments)
 
 
-def _sbu_name(url: str) -> str:
-    return "m_" + url.strip().split("/", 3)[3].replace("/", "_")
+def _sbu_names(line: str) -> tuple[str, str]:
+    """A photograph's file as MindSpore names it, and as a plain download does."""
+    url = line.strip()
+    if url.count("/") < 3:
+        raise ValueError
+    return url[SBU_URL_CUT:].replace("/", "_"), url.rpartition("/")[2]
 
 
 class SBUDataset(WholeImages):
     """`image` and `caption`. Users fetch the images one by one, and those that could not be had are left out."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
-        names = list(folder.rows(SBU_URLS, "a photograph's URL", _sbu_name))
+        spellings = list(folder.rows(SBU_URLS, "a photograph's URL", _sbu_names))
         captions = [caption.rstrip() for _, caption in folder.lines(SBU_CAPTIONS, keep_empty=True)]
-        if len(captions) < len(names) or any(captions[len(names) :]):
-            raise damaged(folder.path(SBU_CAPTIONS), f"a line for each of the {len(names)} URLs", len(captions))
-        present = set(folder.listing("sbu_images", "m_*.jpg").keys)
-        if not (rows := [row for row, name in enumerate(names) if name in present]):
-            raise folder.missing("sbu_images/m_*.jpg")
-        images = Files(folder, "sbu_images", (names[row] for row in rows))
-        return gather({"image": images, "caption": texts(captions[row] for row in rows)})
+        if len(captions) < len(spellings) or any(captions[len(spellings) :]):
+            raise damaged(folder.path(SBU_CAPTIONS), f"a line for each of the {len(spellings)} URLs", len(captions))
+        present = set(folder.listing("sbu_images", "*.jpg").keys)
+        downloads = Counter(plain for _, plain in spellings)  # a name that two URLs share could get the wrong caption
+        names = {}
+        for row, (name, plain) in enumerate(spellings):
+            if name in present:
+                names[row] = name
+            elif plain in present and downloads[plain] == 1:
+                names[row] = plain
+        if not names:
+            raise folder.missing(f"sbu_images/{spellings[0][0] if spellings else '*.jpg'}")
+        if len(names) < len(spellings):
+            folder.warn(f"{len(names)} of the {len(spellings)} photographs were downloaded, and only those are rows")
+        images = Files(folder, "sbu_images", names.values())
+        return gather({"image": images, "caption": texts(captions[row] for row in names)})

@@ -1,5 +1,6 @@
 """CIFAR-10 and CIFAR-100, in their binary and their Python versions."""
 
+import re
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from mslaunch.pipeline.sources.layout import Folder, choose
 from mslaunch.pipeline.sources.signatures import Parts
 
 PIXELS = 3 * 32 * 32
+BATCH_NAME = re.compile(r"data_batch_([1-5])(?:\.bin)?")
 
 
 class Cifar(NamedTuple):
@@ -32,16 +34,27 @@ CIFAR100 = Cifar(
 
 
 def read_cifar(who: str, dataset_dir: Any, usage: str | None, kind: Cifar) -> dict[str, np.ndarray]:
-    usage = choose(f"{who}: usage", usage, "all", ("train", "test", "all"))
-    parts = ("train", "test") if usage == "all" else (usage,)
+    """With no `usage` it reads the parts that are there, since scripts keep each part in a folder of its own."""
+    chosen = choose(f"{who}: usage", usage, "all", ("train", "test", "all"))
+    parts = ("train", "test") if chosen == "all" else (chosen,)
     folder = Folder(who, dataset_dir)
     present = [name for name in folder.names() if not name.endswith("/")]
     for files, read in ((kind.binary, _read_binary), (kind.pickled, _read_pickled)):
         if names := [name for name in present if any(fnmatchcase(name, files[part]) for part in parts)]:
+            if usage == "all":
+                folder.check_parts({files[part]: any(fnmatchcase(n, files[part]) for n in names) for part in parts})
+            _check_no_batch_is_skipped(folder, names)
             images, labels = zip(*(read(folder, name, kind.labels) for name in names), strict=True)
             columns = np.concatenate(labels).T.astype(np.uint32, order="C")
             return {"image": np.concatenate(images), **dict(zip(kind.labels, columns, strict=True))}
     raise folder.missing(*(files[part] for files in (kind.binary, kind.pickled) for part in parts))
+
+
+def _check_no_batch_is_skipped(folder: Folder, names: list[str]) -> None:
+    numbers = [int(found[1]) for found in map(BATCH_NAME.fullmatch, names) if found]
+    for number in range(min(numbers, default=0), max(numbers, default=0)):
+        if number not in numbers:
+            raise folder.missing(f"data_batch_{number}.bin", f"data_batch_{number}")
 
 
 def _read_binary(folder: Folder, name: str, labels: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -72,7 +85,7 @@ class _Cifar(Parts):
     _kind: Cifar
 
     def _open(self, folder: Folder, usage: str) -> Source:
-        return Arrays(read_cifar(folder.who, folder.url, usage, self._kind))
+        return Arrays(read_cifar(folder.who, folder.url, usage if self._names_usage else None, self._kind))
 
 
 class Cifar10Dataset(_Cifar):

@@ -10,7 +10,7 @@ from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.loader import Loader
 from mslaunch.pipeline.sources.folders import is_junk
 from mslaunch.pipeline.sources.gathered import Columns, Files, gather
-from mslaunch.pipeline.sources.layout import PICTURES, Folder, choose, folder_by_folder
+from mslaunch.pipeline.sources.layout import PICTURES, Folder, choose, classes_in_order, folder_by_folder
 from mslaunch.pipeline.sources.matlab import load_mat
 from mslaunch.pipeline.sources.signatures import ImageParts, WholeImages
 
@@ -137,15 +137,22 @@ class LSUNDataset(Loader):
         arguments = dict(locals())
         suffixes = LSUN_SUFFIXES[choose("LSUNDataset: usage", usage, "all", LSUN_SUFFIXES)]
         folder = Folder("LSUNDataset", dataset_dir)
-        present = [name[:-1] for name in folder.names() if name[:-1].endswith(suffixes) and name.endswith("/")]
-        found = {name.rpartition("_")[0] for name in present}
-        kinds = sorted(column_names("LSUNDataset: classes", classes) if classes else found)
-        if suffixes and (absent := [kind for kind in kinds or ["*"] if kind not in found]):
-            raise folder.missing(f"{absent[0]}{suffixes[0]}/*.jpg")
-        labelled = [(kind + end, n) for n, kind in enumerate(kinds) for end in suffixes if kind + end in present]
-        super().__init__(
-            _labelled(folder, labelled if suffixes else [("test", 0)], len(kinds) * bool(suffixes)), arguments
-        )
+        if not suffixes:
+            super().__init__(_labelled(folder, [("test", 0)], 0), arguments)
+            return
+        folders = [name[:-1] for name in folder.names() if name.endswith("/")]
+        trained = {name.removesuffix("_train") for name in folders if name.endswith("_train")}
+        found = {name.rpartition("_")[0] for name in folders if name.endswith(suffixes)}
+        kinds = sorted(column_names("LSUNDataset: classes", classes)) if classes else classes_in_order(trained, found)
+        if not found:
+            raise folder.missing(f"{kinds[0] if classes else '*'}{suffixes[0]}/*.jpg")
+        labelled = []
+        for number, kind in enumerate(kinds):
+            own = [kind + suffix for suffix in suffixes]
+            there = [name for name in own if name in folders]
+            # With no usage, it reads the parts of the class that were exported.
+            labelled += [(name, number) for name in (there if usage is None and there else own)]
+        super().__init__(_labelled(folder, labelled, len(kinds)), arguments)
 
 
 class RenderedSST2Dataset(ImageParts):
@@ -168,7 +175,9 @@ class SUN397Dataset(WholeImages):
             name for name in folder.listing("").keys if name.lower().endswith(PICTURES) and _parent(name) in classes
         ]
         names = sorted((name for name in names if not is_junk(name.rpartition("/")[2])), key=folder_by_folder)
-        if not names:
-            raise folder.missing(f"{next(iter(classes), '*')}/*.jpg")
+        filled = set(map(_parent, names))
+        for name in classes or ["*"]:
+            if name not in filled:
+                raise folder.missing(f"{name}/*.jpg")
         labels = np.array([classes[_parent(name)] for name in names], np.uint32)
         return gather({"image": Files(folder, "", names), "label": labels})

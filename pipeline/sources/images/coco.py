@@ -130,15 +130,21 @@ def _outlines(file: JsonFile, outlines: Sequence[Outline]) -> np.ndarray:
     return _padded(rows)
 
 
-def _keypoints(file: JsonFile, poses: Sequence[Pose]) -> np.ndarray:
+def _keypoints(file: JsonFile, width: int, poses: Sequence[Pose]) -> np.ndarray:
+    if not poses:
+        return np.empty((0, width), np.float32)
     return _padded([file.load(f"keypoints for image_id {pose.image_id}", _NUMBERS, pose.keypoints) for pose in poses])
 
 
 def _column(file: JsonFile, name: str, items: list[Any], counts: np.ndarray) -> Groups:
-    if name in ("segmentation", "keypoints"):  # most of the file, so they stay text until their row is read
-        return Groups(items, counts, partial(_outlines if name == "segmentation" else _keypoints, file))
+    # Outlines and keypoints are most of the file, so they stay text until their row is read.
+    if name == "segmentation":
+        return Groups(items, counts, partial(_outlines, file))
+    if name == "keypoints":
+        width = _keypoints(file, 0, items[:1]).shape[1]  # for images without people
+        return Groups(items, counts, partial(_keypoints, file, width))
     if name == "captions":
-        return Groups([item.caption for item in items], counts, lambda captions: np.array(captions)[:, None])
+        return Groups([item.caption for item in items], counts, lambda captions: np.array(captions, str)[:, None])
     values = map(attrgetter(name), items)
     if name != "bbox":
         return Groups(np.fromiter(values, np.float64, len(items)).astype(np.uint32)[:, None], counts)
@@ -156,11 +162,23 @@ def _refuse(file: JsonFile, annotations: list[Any], wrong: Any, field: str, expe
     return damaged(file.place(path := next(paths)), expected, f"{found} at `${path}`")
 
 
-def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bool) -> Source:
+def _places(file: JsonFile, images: list[Image]) -> dict[int, int]:
+    """Each id's place among the images. Merged files may list an image twice, but two images cannot share an id."""
+    places: dict[int, int] = {}
+    for place, image in enumerate(images):
+        other = images[places.get(image.id, place)]
+        if other.file_name != image.file_name:
+            found = f"{image.id} for {other.file_name} and {image.file_name}"
+            raise damaged(file.place(f".images[{place}].id"), "an id of its own for each image", found)
+        places[image.id] = place
+    return places
+
+
+def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bool, keep_empty: bool) -> Source:
     file, (shape, names) = JsonFile(home.path(name), home.read(name)), TASKS[task]
     whole = file.load(f"COCO annotations for the task {task!r}", shape)
     items, refuse = whole.annotations, partial(_refuse, file, whole.annotations)
-    places = {image.id: place for place, image in enumerate(whole.images)}
+    places = _places(file, whole.images)
     owners = np.array([places.get(item.image_id, -1) for item in items], np.int64)
     if owners.min(initial=0) < 0:
         wrong = items[owners.argmin()]
@@ -181,8 +199,10 @@ def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bo
             wrong = next(item for item in items if len(item.bbox) != 4)
             raise refuse(wrong, "bbox", "four numbers in each bbox", len(wrong.bbox))
     items = [items[at] for at in np.argsort(owners, kind="stable").tolist()]
-    annotated, counts = np.unique(owners, return_counts=True)
-    files = [whole.images[place].file_name for place in annotated.tolist()]
+    counts = np.bincount(owners, minlength=len(whole.images))
+    kept = sorted(place for place in places.values() if keep_empty or counts[place])
+    counts = counts[kept]
+    files = [whole.images[place].file_name for place in kept]
     columns: dict[str, Any] = {"image": Files(folder, "", files)}
     columns |= {column: _column(file, column, items, counts) for column in names}
     if extra_metadata:
@@ -191,7 +211,10 @@ def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bo
 
 
 class CocoDataset(Loader):
-    """`image` and the task's columns, with a row in each for every object. Images without any are left out."""
+    """`image` and the task's columns, with a row in each for every object.
+
+    An image without objects is a row with none. `keep_empty=False` leaves it out, as MindSpore does.
+    """
 
     def __init__(
         self,
@@ -208,9 +231,12 @@ class CocoDataset(Loader):
         cache: Any = None,
         extra_metadata: bool = False,
         decrypt: Callable[[str], bytes] | None = None,
+        *,
+        keep_empty: bool = True,
     ) -> None:
         arguments, who = dict(locals()), "CocoDataset"
         task = choose(f"{who}: task", task, "Detection", TASKS)
         check_type(f"{who}: extra_metadata", extra_metadata, bool)
-        source = _read(Folder(who, dataset_dir), *Folder.around(who, annotation_file), task, extra_metadata)
+        check_type(f"{who}: keep_empty", keep_empty, bool)
+        source = _read(Folder(who, dataset_dir), *Folder.around(who, annotation_file), task, extra_metadata, keep_empty)
         super().__init__(decrypted(who, source, decrypt), arguments)

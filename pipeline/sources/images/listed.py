@@ -40,7 +40,7 @@ def _celeba_rows(folder: Folder) -> list[tuple[str, bytes]]:
 
     rows = list(folder.rows(CELEBA_ATTRIBUTES, f"a file name and {width} of 1 or -1", row, skip=2))
     if len(rows) != int(stated):
-        folder.warn(f"{CELEBA_ATTRIBUTES} says that it lists {stated} images, and lists {len(rows)}")
+        raise damaged(folder.path(CELEBA_ATTRIBUTES), f"{stated} images, as its first line says", len(rows))
     return rows
 
 
@@ -92,7 +92,7 @@ class Food101Dataset(ImageParts):
     """`image` and `label`, which is the name of the dish."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
-        lists = folder.present([f"meta/{part}.txt" for part in ("train", "test") if usage in (part, "all")])
+        lists = folder.parts([f"meta/{part}.txt" for part in ("train", "test") if usage in (part, "all")])
         rows = [row for name in lists for row in folder.rows(name, "class/number", _dish)]
         return gather(
             {"image": Files(folder, "images", (name for _, name in rows)), "label": texts(k for k, _ in rows)}
@@ -109,7 +109,7 @@ def _lfw_rows(folder: Folder, task: str, usage: str, expected: str, parse: Calla
     def row(line: str) -> Any:
         return None if "".join(cells := line.split()).isdigit() else parse(*cells)
 
-    names = folder.present([f"{task}{part}.txt" for part in LFW_LISTS[usage]])
+    names = folder.parts([f"{task}{part}.txt" for part in LFW_LISTS[usage]])
     return filter(None, chain.from_iterable(folder.rows(name, expected, row) for name in names))
 
 

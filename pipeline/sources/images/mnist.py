@@ -21,6 +21,7 @@ from mslaunch.pipeline.sources.signatures import Parts
 
 MOST_UNPACKED_BYTES = 1 << 30  # EMNIST's largest file has 547 MB
 IDX_TYPES: dict[int, np.dtype] = {0x08: np.dtype(np.uint8), 0x0C: np.dtype(">i4")}
+IMAGE_FILE = "-images*idx3-ubyte"
 MNIST_PARTS = {"all": "*", "train": "*train", "test": "*t10k"}
 EMNIST_NAMES = ("byclass", "bymerge", "balanced", "letters", "digits", "mnist")
 QMNIST_PARTS = {
@@ -57,11 +58,19 @@ def read_idx(folder: Folder, name: str, rank: int, kind: int = 0x08) -> np.ndarr
         return np.frombuffer(body, IDX_TYPES[kind]).reshape(shape)
 
 
+def _image_files(folder: Folder, prefix: str) -> list[str]:
+    return [name for name in folder.names() if fnmatchcase(name.removesuffix(".gz"), prefix + IMAGE_FILE)]
+
+
+def _check_parts(folder: Folder, *prefixes: str) -> None:
+    folder.check_parts({prefix + IMAGE_FILE: bool(_image_files(folder, prefix)) for prefix in prefixes})
+
+
 def _read_pairs(folder: Folder, prefix: str, wide: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Every image file that starts with `prefix`, and its labels. `wide` labels are QMNIST's rows of eight."""
-    pattern = f"{prefix}-images*idx3-ubyte"
-    if not (names := [name for name in folder.names() if fnmatchcase(name.removesuffix(".gz"), pattern)]):
-        raise folder.missing(pattern, f"{pattern}.gz")
+    names = _image_files(folder, prefix)
+    if not names:
+        raise folder.missing(prefix + IMAGE_FILE, f"{prefix}{IMAGE_FILE}.gz")
     stems = sorted({name[: name.rindex("idx3-ubyte")] for name in names})
     if wide:
         stems.sort(key=lambda stem: "train" not in stem)
@@ -85,14 +94,18 @@ def _unpacked_if_there(folder: Folder, name: str) -> str:
 
 
 def read_mnist(who: str, dataset_dir: Any, usage: str | None = None) -> dict[str, np.ndarray]:
+    """With no `usage` it reads the parts that are there, since scripts keep each part in a folder of its own."""
     prefix = MNIST_PARTS[choose(f"{who}: usage", usage, "all", MNIST_PARTS)]
-    images, labels = _read_pairs(Folder(who, dataset_dir), prefix)
+    folder = Folder(who, dataset_dir)
+    if usage == "all":
+        _check_parts(folder, MNIST_PARTS["train"], MNIST_PARTS["test"])
+    images, labels = _read_pairs(folder, prefix)
     return {"image": images, "label": labels}
 
 
 class _Mnist(Parts):
     def _open(self, folder: Folder, usage: str) -> Source:
-        return Arrays(read_mnist(folder.who, folder.url, usage))
+        return Arrays(read_mnist(folder.who, folder.url, usage if self._names_usage else None))
 
 
 class MnistDataset(_Mnist):
@@ -126,7 +139,10 @@ class EMnistDataset(Loader):
         arguments = dict(locals())
         choose("EMnistDataset: name", name, None, EMNIST_NAMES)
         part = choose("EMnistDataset: usage", usage, "all", MNIST_PARTS).replace("all", "*")
-        images, labels = _read_pairs(Folder("EMnistDataset", dataset_dir), f"emnist-{name}-{part}")
+        folder = Folder("EMnistDataset", dataset_dir)
+        if usage == "all":
+            _check_parts(folder, f"emnist-{name}-train", f"emnist-{name}-test")
+        images, labels = _read_pairs(folder, f"emnist-{name}-{part}")
         super().__init__(Arrays({"image": images, "label": labels}), arguments)
 
 
@@ -150,6 +166,8 @@ class QMnistDataset(Loader):
         check_type("QMnistDataset: compat", compat, bool)
         prefix, rows = QMNIST_PARTS[choose("QMnistDataset: usage", usage, "all", QMNIST_PARTS)]
         folder = Folder("QMnistDataset", dataset_dir)
+        if usage in (None, "all"):
+            _check_parts(folder, *(QMNIST_PARTS[part][0] for part in ("train", "test", "nist")))
         images, labels = _read_pairs(folder, prefix, wide=True)
         if not len(labels[rows]):
             raise damaged(folder.path(f"{prefix}-images-idx3-ubyte"), "60000 rows", len(labels))

@@ -33,6 +33,13 @@ def _polygons(data: bytes) -> tuple[str]:
     return (json.dumps(json.loads(data), ensure_ascii=False, sort_keys=True, separators=(",", ":")),)
 
 
+def _instance_ids(data: bytes) -> tuple[np.ndarray]:
+    """An id such as 26001, the second car, needs all 16 bits."""
+    from mslaunch.pipeline.vision.decoding import decode_image
+
+    return (decode_image(data, keep_depth=True).astype(np.uint16, copy=False),)
+
+
 class CityscapesDataset(Loader):
     """Streets: `image` and `task`, which is a picture of labels, or for polygons JSON text."""
 
@@ -60,11 +67,16 @@ class CityscapesDataset(Loader):
         names = [
             f"{part}/{name}" for part in parts for name in folder.walk(f"leftImg8bit/{part}", "*/*_leftImg8bit.png")
         ]
+        images = Files(folder, "leftImg8bit", names)
         targets = (f"{name.rpartition('leftImg8bit')[0]}{truth}_{suffix}" for name in names)
-        parse = _polygons if task == "polygon" else None
-        self._image_columns = ("image",) if parse else ("image", "task")
-        columns = {"image": Files(folder, "leftImg8bit", names), "task": Files(folder, truth, targets, parse, "JSON")}
-        super().__init__(gather(columns), arguments)
+        if task == "polygon":
+            truths = Files(folder, truth, targets, _polygons, "JSON")
+        elif suffix == CITYSCAPES_SUFFIXES["instance"] and decode:
+            truths = Files(folder, truth, targets, _instance_ids, "a PNG file of instance ids")
+        else:
+            truths = Files(folder, truth, targets)
+        self._image_columns = ("image",) if truths.parse else ("image", "task")
+        super().__init__(gather({"image": images, "task": truths}), arguments)
 
 
 class DIV2KDataset(Loader):
@@ -142,7 +154,7 @@ class SBDataset(Loader):
         arguments, tasks = dict(locals()), {"Boundaries": _boundaries, "Segmentation": _segmentation}
         parse = tasks[choose("SBDataset: task", task, "Boundaries", tasks)]
         folder = Folder("SBDataset", dataset_dir)
-        lists = folder.present([f"{part}.txt" for part in SB_LISTS[choose("SBDataset: usage", usage, "all", SB_LISTS)]])
+        lists = folder.parts([f"{part}.txt" for part in SB_LISTS[choose("SBDataset: usage", usage, "all", SB_LISTS)]])
         stems = [stem for name in lists for stem in folder.rows(name, "an image's name", str.strip)]
         images = Files(folder, "img", (f"{stem}.jpg" for stem in stems))
         masks = Files(folder, "cls", (f"{stem}.mat" for stem in stems), parse, f"a MATLAB file with GTcls.{task}")

@@ -38,7 +38,7 @@ class Stl10(Source):
     columns = ("image", "label")
 
     def __init__(self, folder: Folder, parts: Sequence[str]) -> None:
-        names = folder.present([f"{part}_X.bin" for part in parts])
+        names = folder.parts([f"{part}_X.bin" for part in parts])
         self._files = list(map(folder.file, names))
         labels = [self._read_labels(folder, name, span) for name, span in zip(names, self._files, strict=True)]
         self._starts = np.cumsum([0, *map(len, labels)])
@@ -114,7 +114,7 @@ class SVHNDataset(Loader):
         parts = ("train", "test", "extra")
         usage = choose("SVHNDataset: usage", usage, "all", ("all", *parts))
         folder = Folder("SVHNDataset", dataset_dir)
-        names = folder.present([f"{part}_32x32.mat" for part in parts if usage in (part, "all")])
+        names = folder.parts([f"{part}_32x32.mat" for part in parts if usage in (part, "all")])
         stacks, labels = zip(*(_read_svhn(folder, name) for name in names), strict=True)
         images = np.concatenate(stacks, out=np.empty((sum(map(len, stacks)), 32, 32, 3), stacks[0].dtype))
         super().__init__(Arrays({"image": images, "label": np.concatenate(labels)}), arguments)
@@ -143,7 +143,8 @@ class SemeionDataset(Whole):
 
 def _usps_row(line: str) -> tuple[np.ndarray, int]:
     label, *pairs = line.replace(":", " ").split()
-    pixels = np.array(pairs[1::2], np.float64).reshape(16, 16, 1)
+    # MindSpore reads float32 and scales in float64. Other precisions move some pixels by one.
+    pixels = np.array(pairs[1::2], np.float32).astype(np.float64).reshape(16, 16, 1)
     return ((pixels + 1) / 2 * 255).astype(np.uint8), range(1, 11).index(int(label))
 
 
@@ -160,7 +161,7 @@ class USPSDataset(BlockParts):
     """Digits: `image` (16, 16, 1) and `label`."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
-        expected, names = "a label from 1 to 10 and 256 of index:value", folder.present(USPS_FILES[usage])
+        expected, names = "a label from 1 to 10 and 256 of index:value", folder.parts(USPS_FILES[usage])
         return _ArraysInParts([_stacked(folder, name, list(folder.rows(name, expected, _usps_row))) for name in names])
 
 

@@ -153,6 +153,8 @@ class LibriTTSDataset(Parts):
 
     def _open(self, folder: Folder, usage: str) -> Source:
         present = [part for part in LIBRI_TTS_PARTS if f"{part}/" in folder.names()] if usage == "all" else [usage]
+        if usage == "all" and self._names_usage:  # with no usage, it reads the parts that were downloaded
+            folder.check_parts({f"{part}/": part in present for part in LIBRI_TTS_PARTS})
         parts = present or LIBRI_TTS_PARTS[:1]
         lists = [f"{part}/{name}" for part in parts for name in folder.walk(part, "*/*/*.trans.tsv")]
         expected, names, rows = "speaker_chapter_number, a text and a normalized one, with tabs", [], []

@@ -62,5 +62,5 @@ class GTZANDataset(Parts):
     def _open(self, folder: Folder, usage: str) -> Source:
         names = folder.walk("", "*/*.?????.wav")
         if usage != "all":
-            names = sorted(_names(usage).intersection(names))
+            names = sorted(_names(usage))  # one that is absent is an error when its row is read
         return clips(folder, "", names, np.uint32, label=texts(name.partition("/")[0] for name in names))

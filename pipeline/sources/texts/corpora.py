@@ -22,7 +22,7 @@ class _Corpus(BlockParts):
 
     def _open(self, folder: Folder, usage: str) -> Source:
         parts = ("test", "train", "valid") if usage == "all" else (usage,)
-        return _lines(folder, folder.present([self._file.format(part) for part in parts]))
+        return _lines(folder, folder.parts([self._file.format(part) for part in parts]))
 
 
 class PennTreebankDataset(_Corpus):

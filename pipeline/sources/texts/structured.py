@@ -130,7 +130,8 @@ class SQuADDataset(BlockParts):
     def _open(self, folder: Folder, usage: str) -> Source:
         parts = [part for part in ("train", "dev") if usage in (part, "all")]
         versions = [[f"{part}-v{version}.json" for part in parts] for version in ("1.1", "2.0")]
-        names = folder.present(next((names for names in versions if any(map(folder.find, names))), [*chain(*versions)]))
+        found = max(versions, key=lambda names: sum(bool(folder.find(name)) for name in names))
+        names = folder.parts(found if any(map(folder.find, found)) else [*chain(*versions)])
         files = ((folder.path(name), _questions(folder, name)) for name in names)
         return JsonCells(("context", "question", "text", "answer_start"), files)
 
@@ -149,7 +150,7 @@ def _sentences(folder: Folder, name: str, separator: str | None) -> Iterator[Seq
 
 
 def _tagged(folder: Folder, names: Sequence[str], columns: Sequence[str], separator: str | None = None) -> Source:
-    return JsonCells(columns, ((folder.path(n), _sentences(folder, n, separator)) for n in folder.present(names)))
+    return JsonCells(columns, ((folder.path(n), _sentences(folder, n, separator)) for n in folder.parts(names)))
 
 
 class CoNLL2000Dataset(BlockPartsWorkersLast):

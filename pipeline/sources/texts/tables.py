@@ -5,20 +5,25 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from mslaunch.pipeline.engine.source import Source
+from mslaunch.pipeline.sources.csv_file import INTEGER
 from mslaunch.pipeline.sources.formats import damaged
 from mslaunch.pipeline.sources.gathered import Files, gather
 from mslaunch.pipeline.sources.layout import Folder
-from mslaunch.pipeline.sources.lines import Record, fit_cells, read_csv
+from mslaunch.pipeline.sources.lines import Record, bad_line, fit_cells, read_csv
 from mslaunch.pipeline.sources.signatures import BlockParts, BlockPartsWorkersLast, Parts
 from mslaunch.pipeline.sources.text_file import TextRows
 
 
-def _numbered(folder: Folder, name: str, records: Iterable[Record], column: int) -> Iterator[list[str]]:
-    """Warns of the first row without a number in `column`. It stays, as in MindSpore, since scripts may `skip` it."""
-    warned = False
+def _labelled_alike(url: str, records: Iterable[Record], column: int) -> Iterator[list[str]]:
+    """Where some rows have a number in `column`, one without is a header or a note, and must not be trained on."""
+    firsts: dict[bool, tuple[int, str]] = {}  # the first cell that is a number, and the first that is none
     for number, cells in records:
-        if not warned and (warned := not cells[column].strip().isdecimal()):
-            folder.warn(f"{name}, line {number}: {cells[column]!r:.80} is no number. Remove any header, title or note")
+        firsts.setdefault(bool(INTEGER.fullmatch(cells[column])), (number, cells[column]))
+        if len(firsts) > 1:
+            line, cell = firsts[False]
+            raise bad_line(
+                url, line, f"{cell!r:.80} is no number, unlike other rows'. Remove any header, title or note."
+            )
         yield cells
 
 
@@ -29,13 +34,13 @@ class _Csv:
     _order = ("test", "train")
 
     def _open(self, folder: Folder, usage: str) -> Source:
-        names = folder.present([f"{part}.csv" for part in self._order if usage in (part, "all")])
+        names = folder.parts([f"{part}.csv" for part in self._order if usage in (part, "all")])
         return TextRows(self._fields, ((folder.path(name), self._rows(folder, name)) for name in names))
 
     def _rows(self, folder: Folder, name: str) -> Iterator[list[str]]:
         url = folder.text_file(name)
         records = ((record[0], fit_cells(url, record, len(self._fields))) for record in read_csv(url))
-        return _numbered(folder, name, records, 0)
+        return _labelled_alike(url, records, 0)
 
 
 class AGNewsDataset(_Csv, BlockParts):
@@ -83,18 +88,19 @@ class SST2Dataset(BlockParts):
         name, test = f"{usage}.tsv", usage == "test"
         column = 0 if test else 1  # of the row's index, or its label
 
-        def records() -> Iterator[Record]:
+        def rows() -> Iterator[list[str]]:
             lines = ((number, line) for number, line in folder.lines(name) if not line.isspace())
             for at, (number, line) in enumerate(lines):
-                if len(cells := line.split("\t")) != 2:
+                cells = line.split("\t")
+                if len(cells) != 2:
                     raise damaged(f"{folder.path(name)}, line {number}", "two cells with a tab between", repr(line))
-                if at:
-                    yield number, cells
-                elif cells[column].isdecimal():
-                    folder.warn(f"{name}, line {number} is left out as the header, and looks like a row. Add a header")
+                if INTEGER.fullmatch(cells[column]):
+                    yield cells[1:] if test else cells
+                elif at:  # the first line may be a header
+                    expected = "an index and a sentence" if test else "a sentence and a label's number"
+                    raise damaged(f"{folder.path(name)}, line {number}", expected, repr(line))
 
-        rows = (cells[1:] if test else cells for cells in _numbered(folder, name, records(), column))
-        return TextRows(("sentence",) if test else ("sentence", "label"), [(folder.path(name), rows)])
+        return TextRows(("sentence",) if test else ("sentence", "label"), [(folder.path(name), rows())])
 
 
 def _review(data: bytes) -> tuple[str]:

@@ -52,7 +52,7 @@ def _aligned(folder: Folder, source: str, target: str) -> Iterator[tuple[str, st
 def _pairs(folder: Folder, files: dict[str, str], usage: str, languages: Sequence[str]) -> Source:
     """`files` has each part's name, with the place of the language."""
     pairs = dict([name.format(each) for each in languages] for part, name in files.items() if usage in (part, "all"))
-    rows = ((folder.path(name), _aligned(folder, name, pairs[name])) for name in folder.present(list(pairs)))
+    rows = ((folder.path(name), _aligned(folder, name, pairs[name])) for name in folder.parts(list(pairs)))
     return TextRows(("text", "translation"), rows)
 
 
