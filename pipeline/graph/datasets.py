@@ -1,5 +1,7 @@
 """`InMemoryGraphDataset`: the base of a user's dataset of graphs."""
 
+import hashlib
+import inspect
 import os
 import warnings
 from contextlib import suppress
@@ -8,10 +10,11 @@ from typing import Any
 
 from mslaunch.pipeline.checks import check_type
 from mslaunch.pipeline.errors import PipelineWarning
-from mslaunch.pipeline.graph.saving import load_graphs, save_graphs
+from mslaunch.pipeline.graph.saving import load_graphs, save_graphs, saved_stamp
 from mslaunch.pipeline.sources.folders import is_junk
 from mslaunch.pipeline.sources.generator import GeneratorDataset
 from mslaunch.storage import files, urls
+from mslaunch.storage.stores import Entry
 
 SAVED = "graphs.mslaunch"
 
@@ -90,16 +93,35 @@ class InMemoryGraphDataset(GeneratorDataset):
 
     def _is_saved(self) -> bool:
         if type(self).load is InMemoryGraphDataset.load:
-            return files.exists(self._saved_url())
+            return files.exists(self._saved_url()) and not self._is_outdated()
         entries = files.ls(self.processed_path) if files.is_folder(self.processed_path) else []
         return any(entry.key and not is_junk(entry.key) for entry in entries)
 
+    def _is_outdated(self) -> bool:
+        """Where the raw files are gone, the saved graphs are all there is."""
+        raw_files = self._raw_files()
+        return bool(raw_files) and saved_stamp(self._saved_url()) not in (None, self._stamp(raw_files))
+
+    def _raw_files(self) -> list[Entry]:
+        if not files.is_folder(self.data_dir):
+            return []
+        entries = files.ls(self.data_dir, recursive=True)
+        named = ((entry, entry.key.split("/")) for entry in entries)
+        return [entry for entry, parts in named if parts[-1] not in ("", SAVED) and not any(map(is_junk, parts))]
+
+    def _stamp(self, raw_files: list[Entry]) -> str:
+        try:
+            code = inspect.getsource(type(self).process)
+        except (OSError, TypeError):  # typed at a prompt
+            code = ""
+        return hashlib.sha256(ascii((code, raw_files)).encode()).hexdigest()
+
     def process(self) -> None:
-        """Override it to fill `self.graphs`. It is not called once they have been saved."""
+        """Override it to fill `self.graphs`. Once they are saved, it is called again only if it or the data changes."""
         raise NotImplementedError(f"{type(self).__name__} needs a `process` method that fills `self.graphs`.")
 
     def save(self) -> None:  # type: ignore[override]  # MindSpore hides `Dataset.save` too
-        save_graphs(self._saved_url(), self.graphs)
+        save_graphs(self._saved_url(), self.graphs, self._stamp(self._raw_files()))
 
     def load(self) -> None:
         """Fill `self.graphs` from what an earlier run saved, in place of `process`."""

@@ -1,6 +1,5 @@
 """`GraphData`: what can be asked of a graph. As in MindSpore, results are int32 and lose every axis of length 1."""
 
-import warnings
 from itertools import accumulate
 from operator import mul
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 
 from mslaunch.pipeline.checks import INT32_MAX, check_choice, check_int, check_number, check_type
 from mslaunch.pipeline.engine.randomness import eager_draws
-from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.graph import sampling
 from mslaunch.pipeline.graph.enums import OutputFormat, SamplingStrategy
 from mslaunch.pipeline.graph.structure import NONE, Items, Structure
@@ -58,9 +57,9 @@ def _check_size(who: str, nodes: np.ndarray, each: int) -> None:
 def _features(items: Items, id_list: Any, feature_types: Any) -> list[np.ndarray]:
     ids = integers(f"{items.noun}_list", id_list)
     places = items.find(ids)
-    if ((places == NONE) & (ids != NONE)).any():
-        message = f"Some ids are of no {items.noun} in the graph. Their features are zeros, like those of -1."
-        warnings.warn(message, PipelineWarning, stacklevel=3)
+    unknown = ids[(places == NONE) & (ids != NONE)]
+    if unknown.size:
+        raise DataError(f"The graph has no {items.noun} with the id {unknown[0]}. Give -1 for padding, to get zeros.")
     return [items.feature(name).of(places).squeeze() for name in listed("feature_types", feature_types)]
 
 

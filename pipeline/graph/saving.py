@@ -15,6 +15,7 @@ from mslaunch.pipeline.graph.arrays import DEFAULT_TYPE, Graph
 from mslaunch.storage import files
 
 VERSION = b"mslaunch graphs 1"
+STAMP = "stamp"
 
 
 def _arrays(graph: Graph) -> Iterator[tuple[str, np.ndarray]]:
@@ -26,17 +27,27 @@ def _arrays(graph: Graph) -> Iterator[tuple[str, np.ndarray]]:
     yield from ((f"graph_feat/{name}", values) for name, values in graph._features.items())
 
 
-def save_graphs(url: str, graphs: Sequence[Graph]) -> None:
-    """All or nothing, so ranks may do it at the same time."""
+def save_graphs(url: str, graphs: Sequence[Graph], stamp: str) -> None:
+    """All or nothing, so ranks may do it at the same time. `stamp` stands for what the graphs were made from."""
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         archive.comment = VERSION
+        archive.writestr(zipfile.ZipInfo(STAMP), stamp)
         for number, graph in enumerate(graphs):
             check_type("Unless `save` and `load` are overridden, each of `graphs`", graph, Graph)
             for name, values in _arrays(graph):
                 with archive.open(f"{number}/{name}.npy", "w", force_zip64=True) as member:
                     npy.write_array(member, values, allow_pickle=False)
     files.write_bytes(url, data.getvalue())
+
+
+def saved_stamp(url: str) -> str | None:
+    """None for a file that has none, and for a damaged one, which `load_graphs` reports."""
+    try:
+        with files.open(url, "rb") as file, zipfile.ZipFile(file) as archive, archive.open(STAMP) as member:
+            return member.read(256).decode()
+    except (zipfile.BadZipFile, KeyError, ValueError):
+        return None
 
 
 def load_graphs(url: str) -> list[Graph]:
@@ -48,6 +59,8 @@ def load_graphs(url: str) -> list[Graph]:
             for member in archive.infolist():
                 if member.compress_type != zipfile.ZIP_STORED:
                     raise ValueError("it has been compressed")
+                if member.filename == STAMP:
+                    continue
                 number, argument, *feature = member.filename.removesuffix(".npy").split("/", 2)
                 values = npy.read_array(io.BytesIO(archive.read(member)), allow_pickle=False)
                 if feature:

@@ -43,6 +43,24 @@ def test_a_second_run_loads_what_the_first_processed(tmp_path, request, remote):
     np.testing.assert_equal(cases.in_memory_rows(ds, folder, num_parallel_workers=2), first)
 
 
+def test_saved_graphs_are_made_again_when_the_data_or_the_code_changes(tmp_path):
+    class Counted(Both):
+        def process(self):
+            self.graphs = [cases.featured(ds)] * int((tmp_path / "count").read_text())
+            self.is_new = True
+
+    def run(kind):
+        dataset = kind(tmp_path)
+        return len(dataset.graphs), "is_new" in vars(dataset)
+
+    (tmp_path / "count").write_text("1")
+    assert [run(Counted), run(Counted)] == [(1, True), (1, False)]
+    (tmp_path / "count").write_text("10")
+    assert [run(Counted), run(Both)] == [(10, True), (2, False)]
+    (tmp_path / "count").unlink()
+    assert run(Counted) == (2, False)
+
+
 def test_a_folder_that_cannot_be_written_costs_only_a_warning(tmp_path):
     (tmp_path / "processed").write_text("a file in the way, which stops root too")
     with pytest.warns(ds.PipelineWarning, match="not saved"):

@@ -101,9 +101,9 @@ def test_a_graph_shares_no_array_with_its_user():
     assert graph.get_graph_feature(["u"])[0].all() and graph.get_node_feature(range(5), ["x"])[0].all()
 
 
-def test_features_of_an_unknown_id_are_zeros_with_a_warning():
-    with pytest.warns(ds.PipelineWarning, match="no node"):
-        assert cases.featured(ds).get_node_feature([1, 99], ["label"])[0].tolist() == [1, 0]
+def test_features_of_an_unknown_id_are_refused():
+    with pytest.raises(ds.DataError, match="no node with the id 99"):
+        cases.featured(ds).get_node_feature([1, -1, 99], ["label"])
 
 
 def test_no_nodes_give_no_rows():
