@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from mslaunch.pipeline import aligning
 from mslaunch.pipeline.checks import check_callable, check_int, check_type, column_names
 from mslaunch.pipeline.engine.calling import Workers
 from mslaunch.pipeline.engine.collating import Collate, Padding
@@ -71,7 +70,6 @@ def map_(
     if offload is not None:
         check_type("map: offload", offload, bool)
     listeners = _callbacks(callbacks)
-    aligning.warn_of_borrowing(plan, flat, inputs)
 
     def build(ids: Ids, child: Node) -> Node:
         number = next(ids)  # the nodes around the map take negative ids, so as not to change later draws
@@ -81,8 +79,7 @@ def map_(
             child = notifying.Notify(-1 - 2 * number, (child,), listeners)
         hooks = settings.debug_hooks if settings.debug_mode else ()
         threads = num_parallel_workers and asked.count
-        salts = aligning.borrowed_salts(child, flat, inputs)
-        node: Node = mapping.Map(number, (child,), asked, inputs, outputs, flat, threads, hooks, borrowed_salts=salts)
+        node: Node = mapping.Map(number, (child,), asked, inputs, outputs, flat, threads, hooks)
         if cache is not None:
             from mslaunch.pipeline.caching import cached
 

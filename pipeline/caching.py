@@ -6,21 +6,23 @@ import pickle
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mslaunch.pipeline.checks import check_int, check_type
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.loading import Load, Opening, Origin
+from mslaunch.pipeline.engine.loading import Load, Opening
+from mslaunch.pipeline.engine.nodes.handoff import Handoff
 from mslaunch.pipeline.engine.nodes.mapping import Map, Project, Rename
 from mslaunch.pipeline.engine.nodes.reading import Read
-from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.plan import Node, Placeholder, RowForRow
 from mslaunch.pipeline.engine.row_store import RowStore
-from mslaunch.pipeline.engine.run import Run
+from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.steps import Step, operation_name
-from mslaunch.pipeline.engine.tickets import Recipe, Tickets
+from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.engine.transform import is_builtin
 from mslaunch.pipeline.errors import DataError
 
@@ -63,7 +65,7 @@ class DatasetCache:
         name = hashlib.sha256(repr((self.session_id, self.size, self.spilling, rows.contents())).encode()).hexdigest()
         with self._lock:
             if name not in self._stores:  # holding `rows` keeps every `id` in its contents from being reused
-                self._stores[name] = RowStore(name[:32], len(rows.source), self.size << 20, self.spilling), rows
+                self._stores[name] = RowStore(name[:32], len(rows.read.source), self.size << 20, self.spilling), rows
             return self._stores[name][0]
 
     def get_stat(self) -> CacheStat:
@@ -75,29 +77,40 @@ class DatasetCache:
 
 
 @dataclass(frozen=True, eq=False)
-class CachedRead(Read):
-    """A source and the steps after it, as one source."""
+class CachedRead(RowForRow):
+    """Its child's rows after `steps`: from the cache where they are there, and otherwise computed and put there."""
 
-    names: tuple[str, ...] = ()
-    steps: tuple[Step, ...] = ()
-    cache: Any = None
-    uncached: Any = None  # the plan that this stands for
+    steps: tuple[Step, ...]
+    cache: DatasetCache
+    uncached: Node  # the plan that this stands for
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return self.uncached.columns
 
     @property
-    def columns(self) -> tuple[str, ...]:
-        return self.names
+    def read(self) -> Read:
+        assert isinstance(self.child, Read)
+        return self.child
 
-    def origin(self, run: Run) -> Origin:
+    def _recipe(self, run: Run) -> Recipe:
         steps = tuple(replace(step, may_fuse=run.settings.fusing) for step in self.steps)
-        return _Cached(self.cache._store(self), Recipe(super().origin(run), self.source.describe, steps))
+        describe = self.read.source.describe
+        return Recipe(_Cached(self.cache._store(self), Recipe(self.read.origin(run), describe, steps)), describe)
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        recipe = run.keep((self.id, CachedRead), lambda: self._recipe(run))
+        for block in self.read.stream(run, lap, start):
+            yield Tickets.of(recipe, block.indices, block.keys)
 
     def contents(self) -> object:
         """Equal in two processes only if their rows are. What cannot be compared makes the store this process's own."""
-        spans = self.source.locate_chunk(np.arange(0, len(self.source), max(1, len(self.source) // 64)))
-        arguments = {k: v for k, v in self.handle._given().items() if k not in NOT_ABOUT_ROWS}
+        source = self.read.source
+        spans = source.locate_chunk(np.arange(0, len(source), max(1, len(source) // 64)))
+        arguments = {k: v for k, v in self.read.loader.arguments.items() if k not in NOT_ABOUT_ROWS}
         steps = [(step.layout, step.inputs, [_comparable(op) for op, _ in step.operations]) for step in self.steps]
-        source = (spans, self.source.fingerprint(), _comparable(arguments)) if spans else (os.getpid(), id(self.source))
-        return self.name, source, steps
+        rows = (spans, source.fingerprint(), _comparable(arguments)) if spans else (os.getpid(), id(source))
+        return self.read.name, rows, steps
 
 
 def _comparable(thing: Any) -> object:
@@ -136,21 +149,22 @@ def cached(plan: Node, cache: Any) -> Node:
     steps: list[Step] = []
     node = plan
     while not isinstance(node, Read):
+        if isinstance(node, Placeholder):
+            return plan
+        if isinstance(node, CachedRead):
+            raise DataError("This pipeline has a cache already. Keep only the later one.")
         if isinstance(node, Map):
             _refuse_random(node.operations)
             steps.insert(0, node.step)
         elif isinstance(node, Project):
             steps.insert(0, Step(node.child.column_numbers("project", node.names)))
-        elif not isinstance(node, Rename):
+        elif not isinstance(node, (Rename, Handoff)):
             raise DataError(
                 "A cache can follow only a loader and its map, project and rename calls, and not a GeneratorDataset. "
                 "Move the cached map before batch, shuffle and the other operations."
             )
         node = node.child
-    if isinstance(node, CachedRead):
-        raise DataError("This pipeline has a cache already. Keep only the later one.")
-    read = node.id, (), node.name, node.source, node.sampling, node.handle
-    return CachedRead(*read, plan.columns, tuple(steps), cache, plan)
+    return CachedRead(node.id, (node,), tuple(steps), cache, plan)
 
 
 def _refuse_random(operations: Sequence[Any]) -> None:

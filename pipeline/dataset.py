@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from itertools import count as counter
 from typing import Any
 
-from mslaunch.pipeline import aligning, building, queries
+from mslaunch.pipeline import building, queries
 from mslaunch.pipeline.building import Ids
 from mslaunch.pipeline.checks import check_callable, check_int, check_type, column_names
 from mslaunch.pipeline.engine.nodes import batching, combining, flattening, mapping, ordering, waiting
-from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.nodes.handoff import kept_shallow
+from mslaunch.pipeline.engine.plan import Node, Placeholder, bottom_up, fold
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.iterators import DictIterator, TupleIterator
 from mslaunch.pipeline.samplers import DistributedSampler, RandomSampler
@@ -27,38 +27,54 @@ class Dataset:
     """A handle on a pipeline. Each operation returns a new handle and leaves this one usable."""
 
     children: Sequence[Dataset] = ()
-    _edits = 0  # how often any handle has been changed, which outdates what all have remembered
+    _gates: Mapping[str, waiting.Gate] = {}  # of every `sync_wait` so far, by name
+    _edits = 0  # how often this handle's sampler has been replaced
     _init_step = 0
 
     def _compile(self, ids: Ids) -> Node:
+        """The plan of a dataset that has no children."""
         raise NotImplementedError(f"{type(self).__name__} has no rows. Wrap your own data in GeneratorDataset.")
 
-    def _plan(self) -> Node:
-        return self._compile(counter())
+    def _compile_on(self, ids: Ids, children: Sequence[Node]) -> Node:
+        return self._compile(ids)
+
+    def _plan(self, ids: Ids | None = None) -> Node:
+        """Compile the whole pipeline. An operation must not call this, or building a chain becomes quadratic."""
+        numbers = ids or counter()
+        return fold(self, lambda dataset, children: kept_shallow(dataset._compile_on(numbers, children)))
+
+    def _placeholder(self) -> Placeholder:
+        return Placeholder(0, (), self._plan().columns)
 
     def _visible_plan(self) -> Node:
         """A loader's `_meta-` columns are not given out unless they have been renamed."""
         ids = counter()
-        plan = self._compile(ids)
+        plan = self._plan(ids)
         shown = tuple(name for name in plan.columns if not name.startswith("_meta-"))
         return plan if shown == plan.columns else mapping.Project(next(ids), (plan,), shown)
 
+    def _known_answers(self) -> dict[str, Any]:
+        """What has been found out since a dataset of this pipeline was last changed."""
+        edits = sum(dataset._edits for dataset in bottom_up(self))
+        return vars(self).setdefault("_answers", {}).setdefault(edits, {})
+
     def _remembered(self, question: str, answer: Callable[[], Any]) -> Any:
-        key = (question, Dataset._edits)
-        answers = vars(self).setdefault("_answers", {})
-        if key not in answers:
-            answers[key] = answer()
-        return answers[key]
+        answers = self._known_answers()
+        if question not in answers:
+            answers[question] = answer()
+        return answers[question]
 
     def _then(self, kind: Callable[..., Node], *arguments: Any) -> Dataset:
         return Derived([self], lambda ids, child: kind(next(ids), (child,), *arguments))
 
     def __deepcopy__(self, memo: dict) -> Dataset:
         """Handles are copied, and the data behind them is shared."""
-        twin = copy.copy(self)
-        twin.children = [copy.deepcopy(child, memo) for child in self.children]
-        vars(twin).pop("_answers", None)
-        return twin
+        for dataset in bottom_up(self):
+            if id(dataset) not in memo:
+                twin = memo[id(dataset)] = copy.copy(dataset)
+                twin.children = [memo[id(child)] for child in dataset.children]
+                vars(twin).pop("_answers", None)
+        return memo[id(self)]
 
     def __repr__(self) -> str:
         try:
@@ -84,17 +100,20 @@ class Dataset:
         **kwargs: Any,
     ) -> Dataset:
         """Apply transforms or functions to columns: to the first, unless `input_columns` names others."""
-        return MapDataset(
-            [self],
-            building.map_(self._plan(), operations, input_columns, output_columns, num_parallel_workers, **kwargs),
+        build = building.map_(
+            self._placeholder(), operations, input_columns, output_columns, num_parallel_workers, **kwargs
         )
+        mapped = MapDataset([self], build)
+        if kwargs.get("cache") is not None:
+            mapped._plan()  # a cache checks every step before it
+        return mapped
 
     def batch(
         self, batch_size: Any, drop_remainder: bool = False, num_parallel_workers: int | None = None, **kwargs: Any
     ) -> Dataset:
         """Stack rows along a new first axis. `batch_size` may be a function of a `BatchInfo`."""
         batched = BatchDataset(
-            [self], building.batch(self._plan(), batch_size, drop_remainder, num_parallel_workers, **kwargs)
+            [self], building.batch(self._placeholder(), batch_size, drop_remainder, num_parallel_workers, **kwargs)
         )
         vars(batched).update(batch_size=batch_size, drop_remainder=drop_remainder)
         return batched
@@ -122,7 +141,7 @@ class Dataset:
         """Put rows of like length together, so that batches need less padding."""
         lengths = column_names, element_length_function, bucket_boundaries, bucket_batch_sizes
         return Derived(
-            [self], building.buckets(self._plan(), *lengths, pad_info, pad_to_bucket_boundary, drop_remainder)
+            [self], building.buckets(self._placeholder(), *lengths, pad_info, pad_to_bucket_boundary, drop_remainder)
         )
 
     def filter(
@@ -130,7 +149,8 @@ class Dataset:
     ) -> Dataset:
         """Keep the rows for which `predicate` is true. It gets `input_columns`, or else all, as arguments."""
         check_callable("filter: predicate", predicate)
-        inputs = self._plan().columns if input_columns is None else column_names("filter: input_columns", input_columns)
+        given = self.get_col_names() if input_columns is None else input_columns
+        inputs = column_names("filter: input_columns", given)
         return self._then(mapping.Filter, building.workers("filter", num_parallel_workers), predicate, inputs)
 
     def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
@@ -143,7 +163,7 @@ class Dataset:
             return dataset._plan()
 
         first = queries.first_rows(self._plan())
-        return self._then(flattening.FlatMap, (expand(first[0]) if first else self._plan()).columns, expand)
+        return self._then(flattening.FlatMap, (expand(first[0]) if first else self._placeholder()).columns, expand)
 
     def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
         """`apply_func(self)`, so that a function from dataset to dataset fits into a chain of calls."""
@@ -209,7 +229,8 @@ class Dataset:
         return tuple(self._part(seed, randomize, sum(counts[:number]), rows) for number, rows in enumerate(counts))
 
     def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
-        buffer = self.get_dataset_size() if self._plan().is_lazy else SPLIT_BUFFER
+        is_lazy = all(node.is_lazy for node in self._plan().walk())
+        buffer = self.get_dataset_size() if is_lazy else SPLIT_BUFFER
         whole = self._then(ordering.Shuffle, max(buffer, 2)) if randomize else self
         return whole._then(ordering.FixedOrder, seed).skip(start).take(rows)
 
@@ -221,28 +242,28 @@ class Dataset:
         check_int("sync_wait: num_batch", num_batch, 1)
         if callback is not None:
             check_callable("sync_wait: callback", callback)
-        if condition_name in self._gates():
+        if condition_name in self._gates:
             raise DataError(f"sync_wait: this pipeline waits for {condition_name!r} already. Use another name.")
-        return self._then(waiting.SyncWait, waiting.Gate(condition_name, num_batch, callback))
+        gate = waiting.Gate(condition_name, num_batch, callback)
+        gated = self._then(waiting.SyncWait, gate)
+        gated._gates = {condition_name: gate, **self._gates}
+        return gated
 
     def sync_update(self, condition_name: str, num_batch: int | None = None, data: Any = None) -> None:
         """Let more batches through the `sync_wait` of that name, whose callback gets `data`."""
         if num_batch is not None:
             check_int("sync_update: num_batch", num_batch, 1)
-        if condition_name not in (gates := self._gates()):
-            raise DataError(f"sync_update: no sync_wait is named {condition_name!r}; there are {list(gates)}")
-        gates[condition_name].release(num_batch, data)
-
-    def _gates(self) -> dict[str, waiting.Gate]:
-        return self._remembered("gates", lambda: {node.gate.name: node.gate for node in self._nodes(waiting.SyncWait)})
+        if condition_name not in self._gates:
+            raise DataError(f"sync_update: no sync_wait is named {condition_name!r}; there are {list(self._gates)}")
+        self._gates[condition_name].release(num_batch, data)
 
     def get_sync_notifiers(self) -> dict[str, Callable[..., None]]:
         """For each `sync_wait`, by its name, the function that lets more batches through."""
-        return {name: gate.release for name, gate in self._gates().items()}
+        return {name: gate.release for name, gate in self._gates.items()}
 
     def disable_sync(self) -> None:
         """Open every `sync_wait` of the pipeline, so that rows pass with no `sync_update`."""
-        for gate in self._gates().values():
+        for gate in self._gates.values():
             gate.disable()
 
     # Iterating
@@ -270,7 +291,10 @@ class Dataset:
 
     def get_init_step(self) -> int:
         """What `set_init_step` was given, here or earlier in the chain; else 0."""
-        return self._init_step or (self.children[0].get_init_step() if len(self.children) == 1 else 0)
+        dataset = self
+        while not dataset._init_step and len(dataset.children) == 1:
+            dataset = dataset.children[0]
+        return dataset._init_step
 
     def _first_step(self) -> tuple[int, int]:
         return divmod(step, max(self.get_dataset_size(), 1)) if (step := self.get_init_step()) else (0, 0)
@@ -280,9 +304,8 @@ class Dataset:
 
     # Questions
 
-    def _nodes(self, kind: type) -> list[Any]:
-        """The plan's nodes of one kind, the last operation first."""
-        return [node for node in self._plan().walk() if isinstance(node, kind)][::-1]
+    def _loaders(self) -> list[Dataset]:
+        return [dataset for dataset in bottom_up(self) if not dataset.children]
 
     def get_dataset_size(self) -> int:
         """Rows or batches in an epoch. After `filter`, or for a generator with no length, finding out takes a pass."""
@@ -296,7 +319,7 @@ class Dataset:
 
     def get_col_names(self) -> list[str]:
         """In the order of a row's values, the hidden `_meta-` columns included."""
-        return list(self._plan().columns)
+        return list(self._placeholder().columns)
 
     def _first_rows(self, rows: int) -> list[tuple[Any, ...]]:
         return queries.first_rows(self._visible_plan(), rows)
@@ -334,15 +357,17 @@ class Dataset:
 
     def num_classes(self) -> int | None:
         """As the loader counts them, whatever later operations drop. None if it does not know."""
-        return self.children[0].num_classes() if self.children else None
+        return self._loaders()[0].num_classes() if self.children else None
 
     def get_class_indexing(self) -> dict[str, Any]:
         """The loader's number for each class name. Empty if it has no such table."""
-        return self.children[0].get_class_indexing() if self.children else {}
+        return self._loaders()[0].get_class_indexing() if self.children else {}
 
     def is_shuffled(self) -> bool:
         """True after a `shuffle`, or if a loader's sampler shuffles."""
-        return bool(self._nodes(ordering.Shuffle)) or any(child.is_shuffled() for child in self.children)
+        if any(isinstance(node, ordering.Shuffle) for node in self._plan().walk()):
+            return True
+        return any(loader.is_shuffled() for loader in self._loaders())
 
     def is_sharded(self) -> bool:
         """Whether any part of the pipeline takes only one rank's share of the rows."""
@@ -350,7 +375,7 @@ class Dataset:
 
     def is_sync(self) -> bool:
         """Whether the pipeline holds a `sync_wait`."""
-        return bool(self._gates())
+        return bool(self._gates)
 
     # Other parts of the package, loaded when they are used
 
@@ -413,10 +438,15 @@ class Derived(Dataset):
         for child in children:
             check_type("each dataset", child, Dataset)
         self.children, self._build = list(children), build
-        self.get_col_names()  # so that a wrong column is an error now
+        self._gates = {name: gate for child in children for name, gate in child._gates.items()}
+        # Building the node on placeholders makes a wrong column an error now.
+        self._column_names = build(counter(), *[child._placeholder() for child in children]).columns
 
-    def _compile(self, ids: Ids) -> Node:
-        return self._build(ids, *[child._compile(ids) for child in self.children])
+    def _compile_on(self, ids: Ids, children: Sequence[Node]) -> Node:
+        return self._build(ids, *children)
+
+    def _placeholder(self) -> Placeholder:
+        return Placeholder(0, (), self._column_names)
 
 
 class MapDataset(Derived):
@@ -446,14 +476,13 @@ class ConcatDataset(Derived):
         if isinstance(sampler, DistributedSampler) and sampler.is_shuffled():
             raise ValueError("concat: its DistributedSampler needs shuffle=False. Shuffle each dataset instead.")
         self._sampler = sampler
-        Dataset._edits += 1
+        self._edits += 1
 
-    def _compile(self, ids: Ids) -> Node:
-        plan = super()._compile(ids)
-        assert isinstance(plan, combining.Concat)
+    def _compile_on(self, ids: Ids, children: Sequence[Node]) -> Node:
+        plan = combining.Concat(next(ids), tuple(children), interleave=isinstance(self._sampler, RandomSampler))
         if isinstance(self._sampler, DistributedSampler):
             return ordering.Stride(next(ids), (plan,), self._sampler.num_shards, self._sampler.shard_id)
-        return replace(plan, interleave=self._sampler is not None)
+        return plan
 
 
 def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
@@ -461,6 +490,4 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
     check_type("zip: datasets", datasets, tuple)
     if len(datasets) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(datasets)}")
-    zipped = Derived(datasets, lambda ids, *plans: combining.Zip(next(ids), plans))
-    aligning.warn_of_zipping(zipped._plan().children)
-    return zipped
+    return Derived(datasets, lambda ids, *plans: combining.Zip(next(ids), plans))

@@ -5,15 +5,18 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from mslaunch.pipeline import aligning, aligning_v1
 from mslaunch.pipeline.checks import check_int, check_type
 from mslaunch.pipeline.engine import resuming, tables, tuning
 from mslaunch.pipeline.engine.executor import force
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.run import Lap, Run, Seeds
+from mslaunch.pipeline.engine.series import Series
 from mslaunch.pipeline.engine.settings import loaded_mindspore, settings
 from mslaunch.pipeline.engine.timings import Timings
 from mslaunch.pipeline.errors import DataError
@@ -66,6 +69,21 @@ def rows_of(run: Run, plan: Node, lap: Lap, start: int = 0) -> Iterator[tables.R
             yield rows.pop()
 
 
+def _confirmed(rows: Iterator[tables.Row], series: Series) -> Iterator[tables.Row]:
+    """Making the first row starts every user's series that the rows before it came from."""
+    first = list(islice(rows, 1))
+    series.confirm()
+    if first:
+        yield first.pop()
+        yield from rows
+
+
+def _aligned(plan: Node, alignment: int) -> Node:
+    if not alignment:
+        return plan
+    return aligning_v1.aligned(plan) if alignment == 1 else aligning.aligned(plan)
+
+
 class TupleIterator:
     """Gives rows as lists. It raises StopIteration at the end of each epoch, and then goes on with the next."""
 
@@ -77,10 +95,11 @@ class TupleIterator:
             raise ValueError("num_epochs must be -1 or at least 1, got 0")
         check_type("output_numpy", output_numpy, bool)
         check_type("do_copy", do_copy, bool)
-        self._plan, self._columns = plan, plan.columns
+        self._unaligned_plan, self._columns = plan, plan.columns
         self._epochs_left = num_epochs
         self._convert = _converter(output_numpy, do_copy or settings.do_copy)
-        self._cursor = resuming.Cursor(seeds_for(plan), *first_step)
+        self._cursor = resuming.Cursor(seeds_for(plan), resuming.alignment_if_seeded(), *first_step)
+        self._plan = _aligned(plan, self._cursor.alignment)
         self._meter = Meter()
         self._tuned_at = Timings((), 0, 0)
         self._run: Run | None = None
@@ -129,8 +148,12 @@ class TupleIterator:
             self._close_run = weakref.finalize(self, self._run.close)
         run, cursor = self._run, self._cursor
         run.seen = resuming.rows_seen(cursor, self._plan) if cursor.earlier else {}
+        run.pads_rest = cursor.padded
+        records = cursor.series.records() if cursor.position else []
+        run.series = cursor.series = Series(records)
         self._plan.begin_epoch(run, cursor.epoch)
-        self._rows = rows_of(run, self._plan, self._lap(), cursor.position)
+        rows = rows_of(run, self._plan, self._lap(), cursor.position)
+        self._rows = _confirmed(rows, run.series) if records else rows
         return self._rows
 
     def _lap(self) -> Lap:
@@ -178,9 +201,9 @@ class TupleIterator:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from a saved place, with the seed that it was saved with."""
         cursor = resuming.restore(state, self._plan, self._fingerprint)
-        if cursor.earlier:
-            resuming.rows_seen(cursor, self._plan)  # a refusal belongs here, not at the first row
         self.close()
+        if cursor.alignment != self._cursor.alignment:
+            self._plan = _aligned(self._unaligned_plan, cursor.alignment)
         self._cursor = cursor
 
     def timings(self) -> Timings:

@@ -1,9 +1,11 @@
 """The base of every dataset that reads numbered rows: sampling, sharding and caching are done here."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from mslaunch.pipeline.checks import check_int, check_type
 from mslaunch.pipeline.dataset import Dataset
 from mslaunch.pipeline.engine.calling import Workers
 from mslaunch.pipeline.engine.nodes.mapping import Map
-from mslaunch.pipeline.engine.nodes.reading import Read
+from mslaunch.pipeline.engine.nodes.reading import LoaderCall, Read
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.randomness import derive
 from mslaunch.pipeline.engine.sampling import Sampling, Shards
@@ -46,6 +48,7 @@ class Loader(Dataset):
     """
 
     _image_columns: tuple[str, ...] = ("image",)
+    _read_node: type[Read] = Read
 
     def __init__(self, source: Source, arguments: Mapping[str, Any]) -> None:
         self._source = source
@@ -78,11 +81,10 @@ class Loader(Dataset):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
         return UNSHARDED.get(name) if value is None else value
 
-    def _given(self) -> dict[str, Any]:
-        """The constructor's arguments, without its other local names."""
-        known = (inspect.signature(kind).parameters for kind in type(self).__mro__ if issubclass(kind, Loader))
-        names = {name for parameters in known for name in parameters} - {"source", "arguments"}
-        return {name: value for name, value in self._arguments.items() if name in names}
+    def _call(self) -> LoaderCall:
+        names = _parameter_names(type(self))
+        given = {name: value for name, value in self._arguments.items() if name in names}
+        return LoaderCall(type(self), MappingProxyType(given), self.sampler._snapshot(), self._part_of)
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
         if num_shards is not None:
@@ -97,7 +99,7 @@ class Loader(Dataset):
         )
 
     def _compile(self, ids: Ids) -> Node:
-        node: Node = Read(next(ids), (), type(self).__name__, self._source, self._sampling(), self)
+        node: Node = self._read_node(next(ids), (), type(self).__name__, self._source, self._sampling(), self._call())
         if self._arguments.get("decode"):
             from mslaunch.pipeline.vision.decoding import Decode
 
@@ -113,7 +115,7 @@ class Loader(Dataset):
     def use_sampler(self, new_sampler: Any) -> None:
         """Replace the sampler. On a part of a `split`, it picks among that part's rows."""
         self.sampler = as_sampler(new_sampler)
-        Dataset._edits += 1
+        self._edits += 1
 
     def add_sampler(self, new_sampler: Any) -> None:
         """Pick among the rows that the present sampler picks."""
@@ -141,6 +143,13 @@ class Loader(Dataset):
 
     def get_class_indexing(self) -> dict[str, Any]:
         return dict(self._source.class_indexing())
+
+
+@functools.lru_cache
+def _parameter_names(loader: type) -> frozenset[str]:
+    """Those of its constructors, which tells their arguments from their other local names."""
+    known = (inspect.signature(kind).parameters for kind in loader.__mro__ if issubclass(kind, Loader))
+    return frozenset(name for parameters in known for name in parameters) - {"source", "arguments"}
 
 
 class _Blocks(Sampler):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.pipeline.aligning import aligned_if_seeded
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.run import Run
@@ -26,7 +27,7 @@ def size(plan: Node) -> int:
     lap = seeds_for(plan).lap(0)
     run = Run(pool_size(plan), measuring=True)
     try:
-        count = plan.count(run, lap)
+        count = aligned_if_seeded(plan).count(run, lap)
     finally:
         run.close()
     if count == math.inf:
@@ -36,6 +37,7 @@ def size(plan: Node) -> int:
 
 @contextmanager
 def _peeking(plan: Node) -> Iterator[Iterator[tables.Row]]:
+    plan = aligned_if_seeded(plan)
     run = open_run(plan, measuring=True)
     try:
         yield rows_of(run, plan, seeds_for(plan).lap(0))

@@ -77,6 +77,7 @@ def chained(parent: Sampling, child: Sampling) -> Sampling:
         parent.shards,
         opaque=parent.opaque or child.opaque,
         sharded_within=child.sharded_within or child.shards.count > 1,
+        owner=parent.owner if parent.opaque else child.owner,
     )
 
 
@@ -150,10 +151,16 @@ class Sampler:
         return _within(indices, source, self)
 
     def _own(self) -> Sampling:
-        return Sampling("a user's", self._order, opaque=True, length=self._limit if self._length() else None)
+        length = self._limit if self._length() else None
+        owner = self._indices if isinstance(self, _Iterable) else self
+        return Sampling("a user's", self._order, opaque=True, length=length, owner=owner)
 
     def _sampling(self) -> Sampling:
         return chained(self._own(), self.child_sampler._sampling()) if self.child_sampler else self._own()
+
+    def _snapshot(self) -> "Sampler":
+        """What a plan keeps of it. A user's sampler is running code, and is not copied."""
+        return self
 
 
 def _index(value: Any) -> int:
@@ -181,6 +188,11 @@ class _BuiltIn(Sampler):
     def _own(self) -> Sampling:
         cap = f", {self.num_samples} rows" if self.num_samples else ""
         return Sampling(self._name() + cap, copy.copy(self)._order)
+
+    def _snapshot(self) -> Sampler:
+        snapshot = copy.copy(self)
+        snapshot.child_sampler = self.child_sampler and self.child_sampler._snapshot()
+        return snapshot
 
     def _most(self, source: Source) -> int:
         return min(self.num_samples or len(source), len(source))

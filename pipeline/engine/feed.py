@@ -78,6 +78,11 @@ class Feed(Generic[T]):
             self._moved.notify_all()
             return taken
 
+    def wake(self) -> None:
+        """Have the thread ask `is_full` again."""
+        with self._moved:
+            self._moved.notify_all()
+
     def close(self) -> list[T]:
         """Return what was never taken."""
         if self._run.is_inherited:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +15,25 @@ from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError
 
 Count = int | float | None  # infinity for an endless stream, None where only reading would tell
+T = TypeVar("T")
+
+
+def bottom_up(root: Any) -> Iterator[Any]:
+    """Every node of a plan, or every dataset of a pipeline, each after its children. It does not recurse."""
+    last_first, waiting = [], [root]
+    while waiting:
+        last_first.append(waiting.pop())
+        waiting.extend(last_first[-1].children)
+    return reversed(last_first)
+
+
+def fold(root: Any, combine: Callable[[Any, Sequence[T]], T]) -> T:
+    """Call `combine` on each member of a tree, with what it gave for that member's children."""
+    results: list[T] = []
+    for member in bottom_up(root):
+        first = len(results) - len(member.children)
+        results[first:] = [combine(member, results[first:])]
+    return results[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,18 +43,27 @@ class Node:
     id: int
     children: tuple[Node, ...]
 
+    def __post_init__(self) -> None:
+        # Working these out now reports a wrong column at once, and spares later questions a deep recursion.
+        _ = self.columns, self.depth
+
+    @cached_property
+    def depth(self) -> int:
+        """How many nodes call one another on one thread, from this one down."""
+        return 1 + max((child.depth for child in self.children), default=0)
+
     @property
     def child(self) -> Node:
         return self.children[0]
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return self.child.columns
 
     @property
     def is_lazy(self) -> bool:
-        """Whether its tickets can be had without reading anything."""
-        return all(child.is_lazy for child in self.children)
+        """Whether its tickets can be had without reading anything, if its children's can."""
+        return True
 
     @property
     def takes_a_share(self) -> bool:
@@ -70,12 +101,10 @@ class Node:
         return None
 
     def walk(self) -> Iterator[Node]:
-        for child in self.children:
-            yield from child.walk()
-        yield self
+        return bottom_up(self)
 
     def rewritten(self, change: Callable[[Node], Node]) -> Node:
-        return change(replace(self, children=tuple(child.rewritten(change) for child in self.children)))
+        return fold(self, lambda node, children: change(replace(node, children=tuple(children))))
 
     def column_numbers(self, who: str, names: tuple[str, ...]) -> tuple[int, ...]:
         for name in names:
@@ -95,8 +124,19 @@ class RowForRow(Node):
         return self.child.trace(run, lap, positions)
 
 
+@dataclass(frozen=True, eq=False)
+class Placeholder(Node):
+    """Stands for the plan so far while one more operation is checked, which needs only the columns."""
+
+    names: tuple[str, ...]
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return self.names
+
+
 def unique_columns(who: str, names: tuple[str, ...]) -> tuple[str, ...]:
-    for name in names:
-        if names.count(name) > 1:
+    for name, uses in Counter(names).items():
+        if uses > 1:
             raise DataError(f"{who}: two columns would be named {name!r}. Rename one, or drop it with `project`.")
     return names

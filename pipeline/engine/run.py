@@ -17,6 +17,7 @@ import numpy as np
 from mslaunch.pipeline.engine.buffers import Buffers
 from mslaunch.pipeline.engine.heap import keep_freed_memory
 from mslaunch.pipeline.engine.randomness import derive
+from mslaunch.pipeline.engine.series import Pass, Series
 from mslaunch.pipeline.engine.settings import current_seed, settings
 from mslaunch.pipeline.engine.timings import Ledger
 
@@ -69,6 +70,9 @@ class Run:
         self.stopped: Future[None] = Future()
         # For an epoch resumed on other ranks: by source and lap, the positions that were seen before.
         self.seen: dict[tuple[int, int], np.ndarray] = {}
+        self.pads_rest = False  # whether what is left of such an epoch is padded to give every rank as many rows
+        self.series = Series()
+        self._scope = ""  # the ids of the nodes that this run is within
         self._kept: dict[Any, Any] = {}
         self._threads: dict[threading.Thread, Callable[[], object]] = {}
         self._closers: list[Callable[[], object]] = []
@@ -88,6 +92,9 @@ class Run:
                 self._kept[key] = make()
             return self._kept[key]
 
+    def new_pass(self, node_id: int, who: str, owner: Any) -> Pass:
+        return self.series.new_pass(f"{self._scope}{node_id}", who, owner)
+
     def on_close(self, close: Callable[[], object]) -> None:
         self._closers.append(close)
 
@@ -103,10 +110,11 @@ class Run:
             thread.start()
 
     @contextmanager
-    def inner(self) -> Iterator["Run"]:
+    def inner(self, node_id: int) -> Iterator["Run"]:
         """A run for a plan within this one's, which ends no later than this one."""
         inner = Run(self.workers, self.measuring)
         inner.settings, inner.ledger = self.settings, self.ledger
+        inner.series, inner._scope = self.series, f"{self._scope}{node_id}."
         with self._lock:
             self._closers.append(inner.close)
         try:

@@ -46,6 +46,7 @@ class Sampling:
     opaque: bool = False  # the order is a user's code: its length may change, and asking for it may change it
     length: Callable[[], int] | None = None  # of an opaque order, where it can tell without being run
     sharded_within: bool = False  # the order itself is one rank's share
+    owner: object = None  # the user's sampler behind an opaque order
 
 
 def in_order(source: Source, rng: np.random.Generator) -> np.ndarray:

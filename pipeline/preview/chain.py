@@ -32,7 +32,7 @@ def one_line(dataset: Dataset) -> str:
 def size(dataset: Dataset) -> str:
     plan = dataset._plan()
     unit = "batches" if is_batched(plan) else "rows"
-    count = vars(dataset).get("_answers", {}).get(("size", Dataset._edits))
+    count = dataset._known_answers().get("size")
     if count is None:
         count = plan.count(Run(), Seeds(0, 0, True).lap(0))
     if count is None:
@@ -58,14 +58,15 @@ def printable(text: str) -> str:
 
 def calls(node: Node) -> list[str]:
     """The calls that built a plan, the loader first."""
-    match node := getattr(node, "uncached", None) or node:
-        case reading.Read():
-            return [f"{node.name}({_place(node.handle)})"]
-        case iterating.Iterate():
-            return [f"{node.name}()"]
-        case mapping.Fetch():
-            return [f"{node.label}()"]
-    return [*calls(node.child), *filter(None, [call(node)])]
+    later = []
+    while True:
+        node = getattr(node, "uncached", node)
+        if isinstance(node, reading.Read):
+            return [f"{node.name}({_place(node.loader)})", *reversed(later)]
+        if isinstance(node, (iterating.Iterate, mapping.Fetch)):
+            return [f"{node.name}()", *reversed(later)]
+        later += filter(None, [call(node)])
+        node = node.child
 
 
 def call(node: Node) -> str:
@@ -100,8 +101,8 @@ def call(node: Node) -> str:
     return ""
 
 
-def _place(loader: Any) -> str:
-    place = next(filter(None, map(loader._arguments.get, PLACE_ARGUMENTS)), None)
+def _place(loader: reading.LoaderCall) -> str:
+    place = next(filter(None, map(loader.arguments.get, PLACE_ARGUMENTS)), None)
     if place is None:
         return ""
     first, *others = place if isinstance(place, (list, tuple)) else [place]

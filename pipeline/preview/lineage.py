@@ -41,7 +41,7 @@ def lineage(node: Node, column: str, reads: Sequence[Read]) -> Lineage | None:
 
 def class_names(read: Read, column: str) -> dict[int, str]:
     if read.name in ("Cifar10Dataset", "Cifar100Dataset") and column.endswith("label"):
-        return dict(enumerate(_cifar_names(read.handle.dataset_dir, column)))
+        return dict(enumerate(_cifar_names(read.loader.arguments["dataset_dir"], column)))
     if column not in CLASS_COLUMNS:
         return {}
     if read.name == "FashionMnistDataset":

@@ -66,8 +66,9 @@ def open_dataset(kind: str, source: str, images: str | None = None) -> tuple[Dat
 class ImageFiles(Loader):
     """A folder of images without classes."""
 
-    def __init__(self, folder: Folder) -> None:
-        super().__init__(gather({"image": Files(folder, "", folder.walk("", "*.jpg"))}), {"dataset_dir": folder.url})
+    def __init__(self, dataset_dir: Folder) -> None:
+        images = Files(dataset_dir, "", dataset_dir.walk("", "*.jpg"))
+        super().__init__(gather({"image": images}), {"dataset_dir": dataset_dir.url})
 
 
 def _coco_files(folder: Folder) -> list[str]:

@@ -10,20 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mslaunch.errors import MslaunchError
+from mslaunch.pipeline.aligning import aligned_if_seeded
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.executor import force
-from mslaunch.pipeline.engine.loading import Origin
-from mslaunch.pipeline.engine.nodes import batching, combining, mapping, notifying, ordering, waiting
+from mslaunch.pipeline.engine.nodes import batching, combining, handoff, mapping, notifying, ordering, waiting
 from mslaunch.pipeline.engine.nodes.reading import Read
-from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.plan import Node, RowForRow
 from mslaunch.pipeline.engine.run import Lap, Run
-from mslaunch.pipeline.engine.tickets import Recipe, Tickets
+from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.sources.obs_mind import Meet
 
-ONLY_WATCHING = (mapping.Tolerate, notifying.Notify, waiting.SyncWait, Meet)
+ONLY_WATCHING = (mapping.Tolerate, notifying.Notify, waiting.SyncWait, handoff.Handoff, Meet)
 ONLY_MOVING = (
     *(mapping.Project, mapping.Rename, combining.Zip, combining.Concat),
     *(ordering.Skip, ordering.Take, ordering.Stride, ordering.Repeat, ordering.Shuffle, ordering.FixedOrder),
+    ordering.Rekey,
 )
 
 
@@ -42,15 +43,15 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Sparse(Read):
-    """Reads as `whole` does, without telling it of the lap's other rows, which it would fetch along with these."""
+class _Sparse(RowForRow):
+    """Gives a `Read`'s tickets without telling it of the lap's other rows, which it would fetch along with these."""
 
-    whole: Any = None
-
-    def origin(self, run: Run) -> Origin:
-        origin = self.whole.origin(run)
-        _reads_by_origin(run)[id(origin)] = self
-        return origin
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        read = self.child
+        assert isinstance(read, Read)
+        for block in Read.stream(read, run, lap, start):
+            _reads_by_origin(run)[id(block.recipes[0].origin)] = read
+            yield block
 
 
 def _reads_by_origin(run: Run) -> dict[int, Read]:
@@ -59,9 +60,9 @@ def _reads_by_origin(run: Run) -> dict[int, Read]:
 
 def harmless_part(plan: Node) -> tuple[Node | None, Node | None]:
     """The plan as far as it runs none of the user's code, if any of it does not; and the node that comes next."""
-    part, stop = _plain(plan), None
+    part, stop = aligned_if_seeded(plan.rewritten(_plain)), None
     while not all(map(_is_harmless, part.walk())):
-        if not part.children or isinstance(part, mapping.Fetch):
+        if not part.children or isinstance(part, (mapping.Fetch, _Sparse)):
             return None, part
         # The batch under a `per_batch_map` is only half made.
         part, stop = part.child.child if isinstance(part, mapping.MapBatches) else part.child, part
@@ -69,25 +70,25 @@ def harmless_part(plan: Node) -> tuple[Node | None, Node | None]:
 
 
 def _plain(node: Node) -> Node:
+    """One node of a plan, whose children are plain already."""
     if isinstance(node, ONLY_WATCHING):
-        return _plain(node.child)
+        return node.child
     if uncached := getattr(node, "uncached", None):
-        return _plain(uncached)
+        return uncached.rewritten(_plain)
     if isinstance(node, Read):
-        return _Sparse(node.id, (), node.name, node.source, node.sampling, node.handle, node)
-    node = replace(node, hooks=()) if isinstance(node, mapping.Map) else node
-    return replace(node, children=tuple(map(_plain, node.children)))
+        return _Sparse(node.id, (node,))
+    return replace(node, hooks=()) if isinstance(node, mapping.Map) else node
 
 
 def _is_harmless(node: Node) -> bool:
     match node:
         case Read():
-            return not node.sampling.opaque and node.handle._arguments.get("decrypt") is None
+            return not node.sampling.opaque and node.loader.arguments.get("decrypt") is None
         case mapping.Map():
             return node.is_pure
         case batching.Batch():
             return isinstance(node.size, int)
-    return isinstance(node, ONLY_MOVING)
+    return isinstance(node, (*ONLY_MOVING, _Sparse))
 
 
 def first_samples(run: Run, part: Node, lap: Lap, count: int) -> Iterator[Sample]:

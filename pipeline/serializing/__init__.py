@@ -19,7 +19,10 @@ def serialize(dataset: Dataset, json_filepath: str = "") -> dict[str, Any]:
     """The pipeline as a dict in MindSpore's JSON form, also written to a path or URL if one is given."""
     check_type("serialize: dataset", dataset, Dataset)
     check_type("serialize: json_filepath", json_filepath, str, os.PathLike)
-    text = json.dumps(describe(dataset._plan()), sort_keys=True, separators=(",", ":"))
+    try:
+        text = json.dumps(describe(dataset._plan()), sort_keys=True, separators=(",", ":"))
+    except RecursionError:
+        raise DataError("serialize: this chain is too long to nest as JSON. Give one `map` several steps.") from None
     if json_filepath:
         _write(json_filepath, text)
     return json.loads(text)

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline import config, queries, samplers
-from mslaunch.pipeline.engine.nodes import batching, combining, iterating, mapping, notifying, ordering, reading
+from mslaunch.pipeline.engine.nodes import (
+    batching,
+    combining,
+    handoff,
+    iterating,
+    mapping,
+    notifying,
+    ordering,
+    reading,
+)
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.loader import BlockLoader, Loader
+from mslaunch.pipeline.loader import BlockLoader
 from mslaunch.pipeline.samplers import Shuffle
 from mslaunch.pipeline.serializing.operations import describe_operation
 
@@ -28,10 +37,10 @@ def describe(node: Node) -> Json:
         return describe(uncached)
     match node:
         case reading.Read():
-            return _loader(node.handle)
+            return _loader(node.loader)
         case iterating.Iterate() | mapping.Fetch():
             return {"op_type": "GeneratorDataset", "children": [], **_workers(node)}
-        case mapping.Tolerate() | notifying.Notify() | mapping.Map(implied=True):
+        case mapping.Tolerate() | notifying.Notify() | handoff.Handoff() | ordering.Rekey() | mapping.Map(implied=True):
             return describe(node.child)
         case mapping.MapBatches():
             return describe(node.child) | _columns(node) | _workers(node) | {"per_batch_map": "pyfunc"}
@@ -39,7 +48,14 @@ def describe(node: Node) -> Json:
             return describe(node.child) | {
                 "sampler": _sampler(samplers.DistributedSampler(node.ranks, node.rank, False))
             }
-    return {"op_type": type(node).__name__, "children": list(map(describe, node.children)), **_fields(node)}
+    return {"op_type": type(node).__name__, "children": list(map(describe, _children(node))), **_fields(node)}
+
+
+def _children(node: Node) -> tuple[Node, ...]:
+    """Concats nest as they were written, as in MindSpore, unless that would make the JSON too deep to read."""
+    if isinstance(node, combining.Concat) and len(node.parts) > handoff.MOST_DEPTH:
+        return node.parts
+    return node.children
 
 
 def _fields(node: Node) -> Json:
@@ -77,7 +93,7 @@ def _fields(node: Node) -> Json:
                 "num_parallel_workers": node.workers.count,
             }
         case combining.Concat():
-            sizes = [queries.size(child) for child in node.children]
+            sizes = [queries.size(child) for child in _children(node)]
             return {
                 "sampler": _sampler(samplers.RandomSampler() if node.interleave else samplers.SequentialSampler()),
                 "children_sizes": sizes,
@@ -102,9 +118,9 @@ def _workers(node: Node | None, asked: int | None = None) -> Json:
     }
 
 
-def _loader(handle: Loader) -> Json:
-    given = handle._given()
-    name = next(kind.__name__ for kind in type(handle).__mro__ if kind.__module__.startswith("mslaunch."))
+def _loader(call: reading.LoaderCall) -> Json:
+    given = dict(call.arguments)
+    name = next(kind.__name__ for kind in call.kind.__mro__ if kind.__module__.startswith("mslaunch."))
     common = {"children": [], **_workers(None, given.pop("num_parallel_workers", None))}
     if name in IN_MEMORY:
         return {"op_type": "GeneratorDataset", **common}
@@ -115,17 +131,17 @@ def _loader(handle: Loader) -> Json:
     }
     if name == "ImageFolderDataset":
         fields["recursive"] = False
-    if "dataset_files" in fields and isinstance(fields["dataset_files"], str) and isinstance(handle, BlockLoader):
+    if "dataset_files" in fields and isinstance(fields["dataset_files"], str) and issubclass(call.kind, BlockLoader):
         fields["dataset_files"] = [fields["dataset_files"]]
     if unsaved := [key for key, value in fields.items() if value is _UNSAVED]:
         fields = {key: value for key, value in fields.items() if key not in unsaved} | {LOST: " and ".join(unsaved)}
     if "sampler" in given:
-        fields["sampler"] = _sampler(handle.sampler, handle._part_of)
+        fields["sampler"] = _sampler(call.sampler, call.part_of)
     else:
         shuffle = given.get("shuffle")
         fields["shuffle"] = SHUFFLE_CODES.index(samplers.shuffle_mode("shuffle", shuffle is None or shuffle))
         fields |= {"num_samples": given.get("num_samples") or 0, "shard_id": given.get("shard_id") or 0}
-        fields |= {"num_shards": given.get("num_shards") or 1} | ({LOST: "its split"} if handle._part_of else {})
+        fields |= {"num_shards": given.get("num_shards") or 1} | ({LOST: "its split"} if call.part_of else {})
     return {"op_type": name, **common, **fields}
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, islice, repeat
 from typing import Any
 
@@ -201,22 +202,14 @@ class GeneratorDataset(Loader):
                 ("indices",),
                 lambda copy: ((np.array(b),) for b in batches),
                 _length(batches),
+                batches,
             )
             collect = _GetBatch(self.source, self._columns, self._arguments["collate_fn"])
             return Fetch(next(ids), (lists,), self._workers, name, names, collect)
         limit, length = self._arguments["num_samples"] or None, _length(self.source)
         length = length and min(length, limit or length)
-        return Iterate(next(ids), (), name, names, lambda copy: islice(self._rows(copy), limit), length)
-
-    def _rows(self, copy: bool) -> Iterable[tables.Row]:
-        if self._replayed:
-            return self._replayed.rows(copy)
-        items = self.source
-        if isinstance(items, Dataset):
-            items = items.create_tuple_iterator(num_epochs=1, output_numpy=True)
-        elif callable(items) and not isinstance(items, Iterable):
-            items = items()
-        return map(self._columns.row, items, repeat(copy))
+        rows = self._replayed.rows if self._replayed else partial(_rows_of, self.source, self._columns)
+        return Iterate(next(ids), (), name, names, lambda copy: islice(rows(copy), limit), length, self.source)
 
     def use_sampler(self, new_sampler: Any) -> None:
         if not self._samples():
@@ -228,6 +221,14 @@ class GeneratorDataset(Loader):
 
     def is_shuffled(self) -> bool:
         return self._samples() and super().is_shuffled()
+
+
+def _rows_of(source: Any, columns: _Columns, copy: bool) -> Iterator[tables.Row]:
+    if isinstance(source, Dataset):
+        source = source.create_tuple_iterator(num_epochs=1, output_numpy=True)
+    elif callable(source) and not isinstance(source, Iterable):
+        source = source()
+    return map(columns.row, source, repeat(copy))
 
 
 def _length(source: Any) -> int | None:

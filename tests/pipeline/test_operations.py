@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pytest
@@ -278,41 +277,3 @@ def test_a_transform_can_derive_from_the_old_base_class():
             return 2 * value
 
     assert firsts(numbers(3).map(Doubled())) == [0, 2, 4]
-
-
-@pytest.mark.parametrize(
-    "moving",
-    [
-        vision.RandomHorizontalFlip(),
-        vision.RandomRotation(40),
-        transforms.RandomApply([vision.RandomAffine(20, (0.1, 0.3))]),
-        vision.RandomPerspective(),
-    ],
-)
-def test_a_mask_follows_its_image_in_one_map_and_in_two_seeded_ones(moving):
-    images = np.random.default_rng(0).integers(256, size=(6, 12, 12, 3), dtype=np.uint8)
-    pairs = ds.NumpySlicesDataset({"image": images, "mask": images}, shuffle=False)
-    ds.config.set_seed(1)
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        pairs.map(moving, "image").map(moving, "image")
-        [(moved, masks)] = rows(pairs.map(moving, ["image", "mask"]).batch(6))
-    assert (moved == masks).all() and (moved != images).any()
-    with pytest.warns(ds.PipelineWarning, match=r"draws for \['mask'\] what it drew for another column"):
-        apart = pairs.map([vision.Invert(), moving, vision.Invert(), moving], "image").map(np.copy, "mask")
-        apart = apart.map([vision.Invert(), moving], "mask").map([vision.Invert(), moving], "mask")
-    [(moved, masks)] = rows(apart.batch(6))
-    assert (moved == masks).all() and (moved != images).any()
-    [(moved, views)] = rows(pairs.map(moving, "image").map(lambda view: moving(view), "mask").batch(6))
-    assert (moved != views).any()
-    with pytest.warns(ds.PipelineWarning, match="zip first"):
-        pairs.project("image").map(moving).zip(pairs.project("mask").map(moving))
-
-
-def test_without_a_seed_two_columns_draw_apart():
-    images = np.random.default_rng(0).integers(256, size=(20, 12, 12, 3), dtype=np.uint8)
-    crop = vision.RandomCrop(4)
-    [(first, second)] = rows(ds.NumpySlicesDataset({"a": images, "b": images}).map(crop, "a").map(crop, "b").batch(20))
-
-    assert (first != second).any()

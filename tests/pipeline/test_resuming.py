@@ -126,6 +126,43 @@ def test_a_row_keeps_its_augmentation_on_another_number_of_ranks(folder):
     assert rest <= images(4)
 
 
+@pytest.mark.parametrize("chain", [*CHAINS, "whole batches", "two laps"])
+@pytest.mark.parametrize(
+    ("total", "layouts"), [(41, [(2, 4), (4, 4)]), (25, [(3, 4), (5, 2)]), (71, [(1, 3), (4, 2), (3, 2)])]
+)
+def test_every_rank_gives_as_many_batches_after_a_change_of_ranks(chain, total, layouts):
+    chains = CHAINS | {
+        "whole batches": lambda data, size: data.batch(size, drop_remainder=True),
+        "two laps": lambda data, size: data.batch(size).repeat(2),
+    }
+    ds.config.set_seed(1)
+    seen, state = [], None
+    for ranks, size in layouts:
+        datasets = [
+            chains[chain](numbers(total, shuffle=True, num_shards=ranks, shard_id=r), size) for r in range(ranks)
+        ]
+        epochs = [firsts(resumed(data, state) if state else iterator(data)) for data in datasets]
+        assert len(set(map(len, epochs))) == 1
+        given = seen + [row for epoch in epochs for batch in epoch for row in batch]
+        assert set(given) == set(range(total)) or chain == "whole batches"
+        assert len(given) < total * (2 if chain == "two laps" else 1) + 2 * ranks
+
+        first = resumed(datasets[0], state) if state else iterator(datasets[0])
+        next(first)
+        state = first.state_dict()
+        assert [firsts(resumed(data, state)) for data in datasets] == [epoch[1:] for epoch in epochs]
+        seen += [row for epoch in epochs for row in epoch[0]]
+
+
+def test_an_evaluation_sampler_is_not_padded_on_other_ranks_either():
+    def build(ranks, rank):
+        return numbers(9, sampler=ds.DistributedSampler(ranks, rank, shuffle=False, pad=False))
+
+    state = state_after(build(2, 0), 1)[1]
+
+    assert [firsts(resumed(build(3, rank), state)) for rank in range(3)] == [[2, 5, 8], [3, 6], [4, 7]]
+
+
 def test_changing_ranks_is_refused_where_it_cannot_be_exact():
     def build(ranks):
         return numbers(20, num_shards=ranks, shard_id=0).filter(lambda n: n != 3)
@@ -147,7 +184,7 @@ def test_a_state_fits_the_same_data_anywhere_and_no_other(folder, bucket):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"version": 2}, "newer mslaunch"), ({"epoch": -1}, "not a state"), ({"taken": []}, "not a state")],
+    [({"version": 3}, "newer mslaunch"), ({"epoch": -1}, "not a state"), ({"taken": []}, "not a state")],
 )
 def test_a_damaged_or_newer_state_is_refused(change, message):
     with pytest.raises(ds.DataError, match=message):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby, repeat
 from typing import Any
 
@@ -21,7 +22,9 @@ from mslaunch.pipeline.errors import DataError
 
 @dataclass(frozen=True, eq=False)
 class Zip(Node):
-    @property
+    keys_from: int = 0  # the side whose random keys the joined rows take
+
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return unique_columns("zip", tuple(name for child in self.children for name in child.columns))
 
@@ -41,7 +44,9 @@ class Zip(Node):
                 return
             sides = tuple(block[:size] for block in waiting)
             waiting = [block[size:] for block in waiting]
-            yield Tickets.of(recipe, np.arange(start, start + size), sides[0].keys, zip(repeat(sides), range(size)))
+            yield Tickets.of(
+                recipe, np.arange(start, start + size), sides[self.keys_from].keys, zip(repeat(sides), range(size))
+            )
             start += size
 
     def identity(self) -> object:
@@ -69,7 +74,7 @@ class _Zipped:
 class Concat(Node):
     interleave: bool = False  # draw from the children at random, each in its own order
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         for other in self.children[1:]:
             if other.columns != self.child.columns:
@@ -79,8 +84,35 @@ class Concat(Node):
                 )
         return self.child.columns
 
+    def _absorbs(self, node: Node) -> bool:
+        return isinstance(node, Concat) and not node.interleave and not self.interleave
+
+    @cached_property
+    def parts(self) -> tuple[Node, ...]:
+        """The children, with nested concats opened, so that `a + b + c` runs as one concat of three."""
+        found, waiting = [], list(self.children)
+        while waiting:
+            node = waiting.pop()
+            if self._absorbs(node):
+                waiting.extend(node.children)
+            else:
+                found.append(node)
+        return tuple(reversed(found))
+
+    @cached_property
+    def depth(self) -> int:
+        return max(child.depth if self._absorbs(child) else child.depth + 1 for child in self.children)
+
+    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+        for part in self.parts:
+            part.begin_epoch(run, epoch, batch_rows)
+
+    def end_epoch(self, run: Run) -> None:
+        for part in self.parts:
+            part.end_epoch(run)
+
     def count(self, run: Run, lap: Lap) -> Count:
-        sizes = [child.count(run, lap) for child in self.children]
+        sizes = [part.count(run, lap) for part in self.parts]
         return None if None in sizes else sum(size or 0 for size in sizes)
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
@@ -92,10 +124,10 @@ class Concat(Node):
         return _SameTypes(tuple(range(len(self.columns))), names=self.columns, first=[])
 
     def _in_turn(self, run: Run, lap: Lap, start: int) -> Stream:
-        for number, child in enumerate(self.children):
+        for number, child in enumerate(self.parts):
             size = child.count(run, lap) if start else 0
             if size is None:
-                rest = (block for later in self.children[number:] for block in later.stream(run, lap))
+                rest = (block for later in self.parts[number:] for block in later.stream(run, lap))
                 yield from window(rest, start)
                 return
             if not start or start < size:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.executor import force, held
@@ -17,7 +18,7 @@ class FlatMap(Node):
     names: tuple[str, ...]
     expand: Callable[[tables.Row], Node]
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return self.names
 
@@ -47,5 +48,5 @@ class FlatMap(Node):
         if plan.columns != self.names:
             raise DataError(f"flat_map: one dataset has the columns {list(self.names)}, another {list(plan.columns)}")
         # Its nodes are numbered on their own, so it needs a run of its own.
-        with run.inner() as inner:
+        with run.inner(self.id) as inner:
             yield from map(held, force(inner, plan.stream(inner, lap), "flat_map"))

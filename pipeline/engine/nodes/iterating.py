@@ -1,18 +1,21 @@
 """The leaf of a plan that is a user's iterable."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.feed import Feed
+from mslaunch.pipeline.engine.feed import Feed, result_of
 from mslaunch.pipeline.engine.plan import Count, Node
 from mslaunch.pipeline.engine.randomness import derive, key_at, keys_at
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import Lap, Run, Stopped
+from mslaunch.pipeline.engine.series import Pass
 from mslaunch.pipeline.engine.steps import Step
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import add_place
@@ -32,9 +35,10 @@ class Iterate(Node):
     name: str
     names: tuple[str, ...]
     rows: Callable[[bool], Iterable[tables.Row]]  # copies if True; or else each is good until the next is asked for
-    length: int | None = None
+    length: int | None
+    owner: object  # the user's object or function
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return self.names
 
@@ -46,17 +50,40 @@ class Iterate(Node):
         # A stated length is reported, and never relied on to skip rows.
         return self.length if run.measuring and self.length is not None else super().count(run, lap)
 
-    def _timed_rows(self, start: int, step: Step | None, key: int) -> Iterator[Taken]:
+    def _timed_rows(self, this_pass: Pass, start: int, step: Step | None, key: int) -> Iterator[Taken]:
         number, began = 0, time.perf_counter()
         try:
+            this_pass.begin()
             for row in self.rows(step is None):
+                this_pass.add(row)
                 if number >= start:
                     row, done = _kept(row, step, key, number) if step else (row, False)
                     yield row, time.perf_counter() - began, done
                 number, began = number + 1, time.perf_counter()
-        except Exception as error:
-            add_place(error, self._describe(number))
+            this_pass.end()
+        except BaseException as error:
+            if isinstance(error, Exception):
+                add_place(error, self._describe(number))
+            this_pass.fail(Stopped() if isinstance(error, GeneratorExit) else error)
             raise
+
+    def _feed(self, run: Run, this_pass: Pass, rows: Iterator[Taken]) -> Feed[Taken]:
+        """The saved checksum covers the rows that had been read ahead too, so checking it may overfill the queue."""
+        awaited = threading.Event()
+
+        def is_full(queue: deque[Taken]) -> bool:
+            return _enough_ahead(queue) and (not awaited.is_set() or this_pass.checked.done())
+
+        def wait_for_check() -> None:
+            awaited.set()
+            feed.wake()
+            with suppress(Stopped):  # the run of a `flat_map`'s dataset may be over
+                result_of(run, this_pass.checked)
+
+        feed = Feed(run, rows, is_full)
+        if not this_pass.checked.done():
+            this_pass.wait_for_check = wait_for_check
+        return feed
 
     def _describe(self, number: int) -> str:
         return f"row {number} of {self.name}"
@@ -65,7 +92,8 @@ class Iterate(Node):
         """`step` follows at once, and may cost no more than a copy. Its result then serves as the row's copy."""
         recipe = run.keep((self.id, Recipe), lambda: Recipe(None, self._describe))
         key, keys = derive(lap.draws, self.id), np.empty(0, np.uint64)
-        feed = Feed(run, self._timed_rows(start, step, key), _enough_ahead)
+        this_pass = run.new_pass(self.id, self.name, self.owner)
+        feed = self._feed(run, this_pass, self._timed_rows(this_pass, start, step, key))
         linger = 0.0  # the workers are idle until the first rows come
         try:
             while taken := feed.take(ROWS_AHEAD, linger):
@@ -80,7 +108,8 @@ class Iterate(Node):
                 yield block
                 start, keys = start + len(rows), keys[len(rows) :]
         finally:
-            feed.close()
+            if this_pass.checked.done():  # otherwise the check needs more rows, and the run closes the feed
+                feed.close()
 
     def identity(self) -> object:
         return "iterate", self.names, self.length

@@ -31,7 +31,7 @@ Results = Iterator[tuple[Tickets, list[Any]]]
 class Project(RowForRow):
     names: tuple[str, ...]
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         self.child.column_numbers("project", self.names)
         return self.names
@@ -77,12 +77,17 @@ class Calling(Node):
         self._caller(run)
 
     def _caller(self, run: Run) -> Caller:
-        # What `sync_update` or a callback changes in this process would never reach another.
-        synchronised = any(isinstance(node, (SyncWait, Notify)) for node in self.walk())
-        workers = replace(self.workers, processes=self.workers.processes and not synchronised)
+        shared = getattr(self, "worker_salt", None)  # set where its worker processes draw as another node's do
+        salt = self.id if shared is None else shared
+        return run.keep((self.id, Caller), lambda: Caller(run, salt, self.name, self.function(), self._workers()))
+
+    def _workers(self) -> Workers:
         if isinstance(self.child, Notify):
-            workers = Workers()
-        return run.keep((self.id, Caller), lambda: Caller(run, self.id, self.name, self.function(), workers))
+            return Workers()
+        # What `sync_update` or a callback changes in this process would never reach another.
+        if self.workers.processes and any(isinstance(node, (SyncWait, Notify)) for node in self.walk()):
+            return replace(self.workers, processes=False)
+        return self.workers
 
     def results(self, run: Run, lap: Lap, start: int) -> Results:
         if isinstance(self.child, Notify):
@@ -107,12 +112,13 @@ class Fetch(Calling, RowForRow):
     label: str
     names: tuple[str, ...]
     fetch: Callable[[Call], tables.Row]
+    worker_salt: int | None = None
 
     @property
     def name(self) -> str:
         return self.label
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return self.names
 
@@ -155,13 +161,14 @@ class Map(_Rewiring):
     threads: int | None = None  # what built-in operations were asked to run on
     hooks: tuple[Any, ...] = ()  # debug hooks, called before the first operation and after each
     implied: bool = False  # by a loader's `decode=True`
-    borrowed_salts: Mapping[int, int] = field(default_factory=dict)  # for operations that draw as earlier ones did
+    shared: Mapping[int, Salted] = field(default_factory=dict)  # by number, operations that draw as others do
+    worker_salt: int | None = None
 
     @cached_property
     def step(self) -> Step:
         salted = [Salted(hook._placed(self.operations[0], before=True), 0) for hook in self.hooks]
         for number, operation in enumerate(self.operations):
-            salted.append(Salted(operation, self.borrowed_salts.get(number, derive(self.id, number))))
+            salted.append(self.shared.get(number, Salted(operation, derive(self.id, number))))
             salted += [Salted(hook._placed(operation, before=False), 0) for hook in self.hooks]
         return replace(self.wiring, operations=tuple(salted))
 
@@ -171,7 +178,7 @@ class Map(_Rewiring):
 
     @property
     def is_lazy(self) -> bool:
-        return self.is_pure and self.child.is_lazy
+        return self.is_pure
 
     @property
     def name(self) -> str:
@@ -287,7 +294,7 @@ class Filter(Calling):
     def name(self) -> str:
         return f"filter {operation_name(self.predicate)}"
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         self.child.column_numbers("filter", self.inputs)
         return self.child.columns

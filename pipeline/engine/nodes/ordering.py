@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, count
+from functools import cached_property
+from itertools import chain, count, islice
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets, window
 
 Traced = Iterator[tuple[Node, Lap, np.ndarray]]
+_REKEYED = 1  # keeps those keys apart from the sources' own
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +41,11 @@ class Take(Node):
         return window(self.child.stream(run, lap, start), 0, math.inf if self.rows < 0 else self.rows - start)
 
     def count(self, run: Run, lap: Lap) -> Count:
-        if run.measuring and self.rows >= 0 and self.child.count(Run(), lap) is None:
-            return super().count(run, lap)  # the child may never end
-        total = self.child.count(run, lap)
-        return total if total is None or self.rows < 0 else min(total, self.rows)
+        if self.rows < 0:
+            return self.child.count(run, lap)
+        total = self.child.count(Run() if run.measuring else run, lap)
+        # A child of unknown size may never end, so only the rows that are taken are counted.
+        return super().count(run, lap) if total is None else min(total, self.rows)
 
     def identity(self) -> object:
         return "take", self.rows
@@ -78,12 +81,15 @@ class Stride(Node):
 @dataclass(frozen=True, eq=False)
 class Repeat(Node):
     times: int  # -1 for ever
+    keeps_lap: bool = False  # for `repeat(1)` on a side of a zip, which must shuffle and draw as the other sides do
 
     def _laps(self, lap: Lap) -> Iterator[Lap]:
+        if self.keeps_lap:
+            return iter([lap])
         return map(lap.repetition, count() if self.times < 0 else range(self.times))
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        if self.child.count(run, lap.repetition(0)) is None:
+        if self.child.count(run, next(self._laps(lap))) is None:
             yield from self._uncounted(run, lap, start)
             return
         for each in self._laps(lap):
@@ -97,7 +103,7 @@ class Repeat(Node):
 
     def _uncounted(self, run: Run, lap: Lap, start: int) -> Stream:
         if self.times == 1:
-            return self.child.stream(run, lap.repetition(0), start)
+            return self.child.stream(run, next(self._laps(lap)), start)
 
         def blocks() -> Stream:
             for each in self._laps(lap):
@@ -109,12 +115,14 @@ class Repeat(Node):
         return window(blocks(), start)
 
     def count(self, run: Run, lap: Lap) -> Count:
-        size = self.child.count(run, lap.repetition(0))
+        size = self.child.count(run, next(self._laps(lap)))
         if size is None or (size == 0 and not run.seen):
             return size
         if self.times < 0:
             return math.inf
-        return sum(self.child.count(run, each) or 0 for each in self._laps(lap)) if run.seen else size * self.times
+        if not run.seen:
+            return size * self.times
+        return size + sum(self.child.count(run, each) or 0 for each in islice(self._laps(lap), 1, None))
 
     def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
         for each in self._laps(lap):
@@ -134,6 +142,11 @@ class Shuffle(RowForRow):
 
     size: int
 
+    @cached_property
+    def _number(self) -> int:
+        """Not the node's id: the same chain must give the same order wherever it stands, for `split` and `zip`."""
+        return sum(isinstance(node, Shuffle) for node in self.walk())
+
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         # Positions alone tell which tickets had left before `start`, so those need not be made again.
         total = self.child.count(run, lap) if start else None
@@ -150,8 +163,7 @@ class Shuffle(RowForRow):
 
     def _slide(self, lap: Lap, blocks: Iterator[Any], join: Callable[[list[Any]], Any]) -> Iterator[Any]:
         """Works on tickets and on bare positions alike, and gives one order however they are cut into blocks."""
-        # Not the node's id: the same chain must give the same order wherever it stands, for `split` and `zip`.
-        key = derive(lap.order, sum(isinstance(node, Shuffle) for node in self.walk()))
+        key = derive(lap.order, self._number)
         filling, filled = [], 0
         for block in blocks:
             filling.append(block)
@@ -185,6 +197,22 @@ class Shuffle(RowForRow):
 
 
 _GONE = Recipe(None, str)
+
+
+@dataclass(frozen=True, eq=False)
+class Rekey(RowForRow):
+    """Gives each row a random key by its position here, so that the rows that a zip will pair have the same."""
+
+    part: int  # differs between the parts of a concat
+    ranks: int
+    rank: int
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        key = derive(lap.draws, self.part, _REKEYED)
+        for block in self.child.stream(run, lap, start):
+            positions = np.arange(start, start + len(block)) * self.ranks + self.rank
+            start += len(block)
+            yield Tickets(block.recipes, block.indices, keys_at(key, positions), block.cargo)
 
 
 @dataclass(frozen=True, eq=False)

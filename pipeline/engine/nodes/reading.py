@@ -1,7 +1,9 @@
 """The leaf of a plan that has numbered rows."""
 
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,13 +20,23 @@ BLOCK = 4 * MOST_CHUNK_ROWS
 
 
 @dataclass(frozen=True, eq=False)
+class LoaderCall:
+    """How a loader stood when it was compiled, for `to_json`, caches and previews."""
+
+    kind: type
+    arguments: Mapping[str, Any]
+    sampler: Any
+    part_of: Any  # the sampler that picks its part of a `split`, or None
+
+
+@dataclass(frozen=True, eq=False)
 class Read(Node):
     name: str
     source: Source
     sampling: Sampling
-    handle: Any = None  # the dataset that this was compiled from, for `to_json`
+    loader: LoaderCall
 
-    @property
+    @cached_property
     def columns(self) -> tuple[str, ...]:
         return self.source.columns
 
@@ -48,11 +60,22 @@ class Read(Node):
         if (seen := run.seen.get((self.id, lap.draws))) is None:
             return shards.deal(total, rng)
         left = np.flatnonzero(~seen)
-        return left[replace(shards, pad=False).deal(len(left), rng)]
+        dealt = replace(shards, pad=shards.pad and run.pads_rest).deal(len(left), rng)
+        return left[dealt % max(len(left), 1)]
+
+    def _checked_order(self, run: Run, lap: Lap) -> np.ndarray:
+        """A user's sampler must give a resumed epoch the order that it gave before."""
+        if not self.sampling.opaque:
+            return self.order(run, lap)
+        this_pass = run.new_pass(self.id, f"The sampler of {self.name}", self.sampling.owner)
+        this_pass.begin()
+        order = self.order(run, lap)
+        this_pass.add([zlib.crc32(order.tobytes())])
+        return order
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(self.origin(run), self.source.describe))
-        order = self.order(run, lap)
+        order = self._checked_order(run, lap)
         positions = self._positions(run, lap, len(order))
         for at in range(start, len(positions), BLOCK):
             block = positions[at : at + BLOCK]
