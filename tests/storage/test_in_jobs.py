@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import pytest
 
 from support.fuse import WITHOUT_FUSE, needs_fuse
-from support.jobs import Project, mslaunch, needs_namespaces
+from support.jobs import Project, log_of, mslaunch, needs_namespaces
 from support.obs import Refusal
 from support.trees import noise, write_tree
 
@@ -156,3 +156,18 @@ def test_s3fs_reaches_the_jobs_endpoint_and_sees_what_others_write(project, buck
     """
     project.succeed(script, command=[python, "train.py"], storage={"endpoint": bucket.server.endpoint})
     assert bucket.get("d/out") == b"text"
+
+
+def test_a_job_fails_on_a_local_file_that_changed_after_it_was_submitted(project, tmp_path):
+    folder = write_tree(tmp_path / "pets", {"cat/1.jpg": b"one"})
+    script = """
+        import mslaunch.pipeline as ds
+        while not (SIGNALS / "changed").exists():
+            time.sleep(0.02)
+        list(ds.ImageFolderDataset("data").create_tuple_iterator(num_epochs=1, output_numpy=True))
+    """
+    job = project.start(script, datasets=[{"url": str(folder), "path": "data"}])
+    (folder / "cat/1.jpg").write_bytes(b"another")
+    (project.signals / "changed").touch()
+    status = job.wait(120)
+    assert status.state == "failed" and "cat/1.jpg" in status.reason + log_of(job)
