@@ -11,6 +11,7 @@ from mslaunch.launcher.endpoint import resolve_endpoint
 from mslaunch.launcher.entries import CANCELLED, Heartbeat, Launch, Outcome, Status, Stop, Submission, lost_node
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.record import STORE_ERRORS, Attempt, Record
+from mslaunch.launcher.replaced import relocated
 from mslaunch.launcher.spec import JobSpec
 
 RETRIED = ("script", "lost", "preempted")
@@ -77,7 +78,11 @@ class Observer:
         if self.launch and engine and engine.state == "ended":
             self.release(launched)
         ending = stop.model_dump(include={"cause", "reason", "exit_code", "rank"}) if stop else {"exit_code": 0}
-        lists = {name: getattr(outcome, name) for name in ("warnings", "outputs", "unsaved")}
+        lists = {name: getattr(outcome, name) for name in ("warnings", "outputs", "replaced", "unsaved")}
+        # Only a place without the job's id in it can have been written by another job since.
+        if any(self._job.id not in file.url for file in outcome.outputs):
+            with contextlib.suppress(*STORE_ERRORS):  # The outputs may be in another store, which is down.
+                lists["outputs"] = relocated(outcome.outputs, self._record.endpoint)
         return self.describe(attempt, state=state, ended=outcome.time, nodes=nodes, **ending, **lists)
 
     def describe(self, attempt: Attempt, **fields: object) -> Status:
@@ -160,11 +165,13 @@ class Observer:
 
     def give_up(self, attempt: Attempt, stop: Stop) -> Outcome:
         """Record the attempt as over. An agent of it that is alive after all sees this, stops and uploads no more."""
-        stored = [file for receipt in self._record.receipts() for file in receipt.files]
+        receipts = self._record.receipts()
+        stored = [file for receipt in receipts for file in receipt.files]
+        replaced = [file for receipt in receipts for file in receipt.replaced]
         attempt.put_stop(stop)
         outcome = attempt.outcome()
         if outcome is None:
-            attempt.put_outcome(outcome := Outcome(stop=stop, outputs=stored))
+            attempt.put_outcome(outcome := Outcome(stop=stop, outputs=stored, replaced=replaced))
         with contextlib.suppress(LaunchError):
             self.cancel_on_engine()
         return outcome

@@ -145,12 +145,15 @@ class StoredFile(Entry):
     size: int
     sha256: str
     modified: float | None = Field(default=None, description="When the script last wrote it")
+    executable: bool = False
+    version: str | None = Field(default=None, description="What the store said of it once it was written")
 
 
 class Receipt(Entry):
     """What one node has stored, over all attempts."""
 
     files: list[StoredFile] = []
+    replaced: list[StoredFile] = Field(default=[], description="Earlier files of the same names, and where they are")
 
 
 class Outcome(Entry):
@@ -159,6 +162,7 @@ class Outcome(Entry):
     stop: Stop | None = None
     warnings: list[str] = []
     outputs: list[StoredFile] = []
+    replaced: list[StoredFile] = []
     unsaved: list[str] = []
     time: float = Field(default_factory=time.time)
 
@@ -191,6 +195,7 @@ class Status(Entry):
     nodes: list[Heartbeat] = []
     warnings: list[str] = []
     outputs: list[StoredFile] = []
+    replaced: list[StoredFile] = []
     unsaved: list[str] = []
 
     @property

@@ -1,6 +1,5 @@
 """A handle on a submitted job. All that it knows comes from the record, so it works from any machine."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from mslaunch.launcher.entries import CANCELLED, LogLine, Status, Stop, Submissi
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import agent_log, remember
 from mslaunch.launcher.record import STORE_ERRORS, Record
+from mslaunch.launcher.spec import require_secrets
 
 if TYPE_CHECKING:
     from mslaunch.launcher.report.figures import Report
@@ -170,8 +170,3 @@ class Job:
         if engine is None and seconds > _OUTAGE_SECONDS:
             raise error
         return self._observer.describe(attempt, state="pending", reason=f"the job's record cannot be read: {error}")
-
-
-def require_secrets(names: list[str]) -> None:
-    if missing := [name for name in names if name not in os.environ]:
-        raise LaunchError(f"`secrets` names {', '.join(missing)}, not set here. Export it in the shell that submits.")

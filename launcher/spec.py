@@ -1,5 +1,6 @@
 """What a job is: the keys of job.yaml, checked when built."""
 
+import os
 import posixpath
 import re
 from itertools import combinations
@@ -7,10 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
+from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.nesting import within
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+CUSTOMARY_OUTPUTS = ("/cache/output", "/cache/outputs", "/cache/train", "/cache/train_output")
+SHORTEST_SECRET = 6  # Masking a shorter value would garble ordinary output, and so give the value away.
 
 
 def as_seconds(value: Any) -> Any:
@@ -40,8 +44,8 @@ def _job_path(path: str) -> str:
     path = posixpath.normpath(re.sub("^/+", "/", path))
     if "://" in path or ":/" in path:
         raise ValueError("this is where the script sees the folder, such as /cache/data; a URL goes under `url`")
-    if path in ("/", "/tmp", "/cache", ".") or path.split("/")[0] in ("..", "~"):
-        raise ValueError("name a folder of its own, such as /cache/output, or one inside the code folder")
+    if path in ("/", "/tmp", "/cache", ".") or re.match(r"~(/|$)|\.\.(/\.\.|$)", path):
+        raise ValueError("name a folder of its own, such as /cache/output, or one in or beside the code folder")
     return path
 
 
@@ -129,6 +133,7 @@ class Model(Input):
 class Output(Section):
     url: Text = Field(description="Where the files are stored; may hold {job_id} and {name}")
     path: JobPath = Field(default="/cache/output", description="Where the script writes")
+    create: bool = Field(default=True, description="False for a script that fails if the folder exists already")
 
     @property
     def label(self) -> str:
@@ -191,6 +196,9 @@ class JobSpec(Section):
         default=None, description="For the script, in each attempt"
     )
     grace_period: Duration = Field(default=30, description="Between SIGTERM and SIGKILL")
+    idle_timeout: Annotated[Duration, Field(gt=0)] = Field(
+        default=60, description="How long idle processes that the command leaves behind hold the job"
+    )
     start_timeout: Annotated[Duration, Field(gt=0)] = Field(
         default=3600, description="How long ready nodes wait for the rest"
     )
@@ -221,6 +229,8 @@ class JobSpec(Section):
         for first, second in combinations(sorted(self.paths), 2):
             if within(second, first):
                 raise ValueError(f"the paths {first} and {second} overlap; give each dataset and output its own folder")
+        if f"../{posixpath.basename(self.code)}" in self.paths:
+            raise ValueError(f"the path ../{posixpath.basename(self.code)} is the code folder itself; name another")
         for key, items in (("datasets", self.datasets), ("models", self.models)):
             labels = [item.label for item in items]
             if repeated := next((label for label in labels if labels.count(label) > 1), None):
@@ -236,3 +246,15 @@ def argument_source(argument: str) -> str:
     if argument in ("train_url", "result_url"):
         return "outputs"
     return "datasets" if argument.endswith("data_url") else "models"
+
+
+def require_secrets(names: list[str]) -> None:
+    missing = [name for name in names if name not in os.environ]
+    if missing:
+        raise LaunchError(f"`secrets` names {', '.join(missing)}, not set here. Export it in the shell that submits.")
+    short = [name for name in names if 0 < len(os.environ[name].strip()) < SHORTEST_SECRET]
+    if short:
+        raise LaunchError(
+            f"The secret {short[0]} has fewer than {SHORTEST_SECRET} characters, which is too few to hide in a log. "
+            "Use a longer value, or put it under `env` if it is no secret."
+        )

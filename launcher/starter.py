@@ -16,7 +16,7 @@ from mslaunch.launcher.schema import TITLE, job_schema
 from mslaunch.launcher.script.command import UNKNOWN, Step
 from mslaunch.launcher.script.options import Parser
 from mslaunch.launcher.script.paths import C2NET, Use
-from mslaunch.launcher.script.reading import needed, read_script, results
+from mslaunch.launcher.script.reading import Reading, needed, read_script, results
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, argument_source
 
@@ -24,6 +24,7 @@ JOB_FILE, SCHEMA_FILE = "job.yaml", "job.schema.json"
 _CLOUD_SWITCH = re.compile(r"--((enable|is|run|use|on)[_-]?)?(model[_-]?arts|openi|qizhi)", re.IGNORECASE)
 _SPLIT = re.compile(r"/(train|val|valid|validation|test|eval)(/.*)?$|/[^/]+\.\w+$")
 _MODEL = re.compile(r"ckpt|checkpoint|pretrain|weights|\.(pth?|safetensors)$", re.IGNORECASE)
+_DATA_FOLDER = re.compile(r"data|cache|te?mp|pretrain|mindrecord", re.IGNORECASE)
 _USUAL_FOLDERS = {"datasets": "/cache/dataset", "models": "/cache/pretrainmodel", "outputs": "/cache/output"}
 _GIVEN = "/given/"  # before an argument's name, as its value while the script is read
 
@@ -33,6 +34,7 @@ class _Entry:
     why: str
     path: str = ""
     name: str = ""
+    create: bool = True
 
 
 def write_starter(script: Path | None, force: bool) -> Path:
@@ -79,9 +81,11 @@ def _job_text(folder: Path, script: str) -> str:
     declared = {name: option for name in ARGUMENTS if (option := parser.option(f"--{name}"))}
     # A script that takes a pretrained model mostly runs without one too.
     offered = [name for name, option in declared.items() if option.required or argument_source(name) != "models"]
-    _, _, uses, mentions = read_script(sources, [*switch, *(f"--{name}={_GIVEN}{name}" for name in offered)], {})
+    reading = read_script(sources, [*switch, *(f"--{name}={_GIVEN}{name}" for name in offered)], {})
+    uses, mentions = reading.uses, reading.mentions
     arguments = [name for name in offered if declared[name].required or declared[name].name in mentions]
-    entries = _entries(uses, arguments, asks_for_data="dataset_path" in mentions and "c2net" in sources.packages)
+    asks_for_data = "dataset_path" in mentions and "c2net" in sources.packages
+    entries = _entries(uses, arguments, asks_for_data, _local_outputs(reading, folder))
     lines = [
         f"# yaml-language-server: $schema=./{SCHEMA_FILE}",
         _comment(f"Guessed from {script}. Fill in each `url`, then run `mslaunch check` and `mslaunch submit`."),
@@ -124,7 +128,20 @@ def _command_notes(parser: Parser, switch: list[str], arguments: list[str]) -> l
     return notes
 
 
-def _entries(uses: list[Use], arguments: list[str], asks_for_data: bool) -> dict[str, list[_Entry]]:
+def _local_outputs(reading: Reading, folder: Path) -> list[_Entry]:
+    """The folders in or beside the working folder that the script saves to. Code and data are not among them."""
+    entries: dict[str, _Entry] = {}
+    for local in reading.local_folders:
+        holds_code = local.path == f"../{folder.name}" or any((folder / local.path).glob("*.py"))
+        if not holds_code and not _DATA_FOLDER.search(local.path):
+            create = not any(other.must_be_new for other in reading.local_folders if other.path == local.path)
+            entries.setdefault(local.path, _Entry(f"{local.place} saves to {local.path}.", local.path, create=create))
+    return list(entries.values())
+
+
+def _entries(
+    uses: list[Use], arguments: list[str], asks_for_data: bool, local_outputs: list[_Entry]
+) -> dict[str, list[_Entry]]:
     found: dict[str, list[_Entry]] = {"datasets": [], "models": [], "outputs": []}
 
     def add(key: str, why: str, path: str) -> None:
@@ -165,7 +182,8 @@ def _entries(uses: list[Use], arguments: list[str], asks_for_data: bool) -> dict
         if "." not in (top := "/".join(use.path.split("/")[:3])):
             add("outputs", f"{use.place} writes to {use.path}.", top)
     if not found["outputs"]:
-        found["outputs"].append(_Entry("Only what the script writes here is stored. It is also in $MSLAUNCH_OUTPUT."))
+        found["outputs"].append(_Entry("What the script writes here is stored. It is also in $MSLAUNCH_OUTPUT."))
+    found["outputs"] += local_outputs
     taken = [entry.path for entries in found.values() for entry in entries if entry.path]
     for key, usual in _USUAL_FOLDERS.items():
         if any(overlap(usual, path) for path in taken):
@@ -200,6 +218,8 @@ def _section(key: str, entries: list[_Entry], folder: Path) -> list[str]:
             url = next((url for url in (f"data/{label}", f"{label}.zip") if (folder / url).exists()), label)
         lines += [f"  {_comment(entry.why)}", f"  - url: {_scalar(url)}"]
         lines += [f"    {field}: {_scalar(value)}" for field, value in (("path", path), ("name", name)) if value]
+        if not entry.create:
+            lines.append("    create: false  # the script makes this folder itself")
     return [*lines, ""]
 
 

@@ -1,39 +1,59 @@
 """A node's log: spooled to disk, so that a slow store never holds up a rank, and shipped in numbered chunks."""
 
+import codecs
+import contextlib
 import json
 import logging
 import os
+import re
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
+from mslaunch.launcher.agent.secrets import Secrets
 from mslaunch.launcher.record import STORE_ERRORS, Attempt
 
 _CHUNK_BYTES = 4 << 20
 _LINE_BYTES = 1 << 16
-_SHORTEST_SECRET = 6  # hiding a shorter value would garble ordinary output
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # A progress bar's carriage return ends a line too.
+
+
+class LogStream:
+    """Turns one source's bytes into masked lines, wherever the reads happen to cut them."""
+
+    def __init__(self, secrets: Secrets, emit: Callable[[list[str]], None]) -> None:
+        self._secrets, self._emit = secrets, emit
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._undecided, self._unfinished_line = b"", ""
+
+    def write(self, block: bytes) -> None:
+        data = self._undecided + block
+        end = self._secrets.decided_length(data)
+        self._undecided = data[end:]
+        lines = _LINE.findall(self._unfinished_line + self._decoder.decode(self._secrets.mask_bytes(data[:end])))
+        goes_on = lines and not lines[-1].endswith(("\n", "\r")) and len(lines[-1]) < _LINE_BYTES
+        self._unfinished_line = lines.pop() if goes_on else ""
+        self._emit(lines)
+
+    def close(self) -> None:
+        rest = self._unfinished_line + self._decoder.decode(self._secrets.mask_bytes(self._undecided), final=True)
+        if rest:
+            self._emit(_LINE.findall(rest.removesuffix("\n") + "\n"))
 
 
 class NodeLog:
-    def __init__(self, attempt: Attempt, node: int, spool: Path, secrets: Iterable[str]) -> None:
-        self._attempt, self._node, self._path = attempt, node, spool
+    def __init__(self, attempt: Attempt, node: int, spool: Path, secrets: Secrets) -> None:
+        self._attempt, self._node, self._path, self._secrets = attempt, node, spool, secrets
         self._spool = spool.open("wb", buffering=0)
-        lines = (line for secret in secrets for line in secret.splitlines() if len(line) >= _SHORTEST_SECRET)
-        self._secrets = sorted(lines, key=len, reverse=True)
         self._writing, self._shipping = threading.Lock(), threading.Lock()
         self._shipped_bytes = self._shipped_chunks = 0
         self._unconfirmed = b""
         self.last_output: dict[int | None, float] = {}
 
-    def hide_secrets(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "***")
-        return text
-
     def note(self, text: str) -> None:
-        self._write(None, [f"{text}\n".encode(errors="backslashreplace")])
+        self._write(None, [self._secrets.mask(f"{text}\n")])
 
     def take_over(self, logger: logging.Logger) -> None:
         """Storage reports its progress and its troubles there."""
@@ -42,21 +62,22 @@ class NodeLog:
         logger.addHandler(handler)
         logger.setLevel(logging.INFO)
 
-    def read(self, rank: int | None, pipe: IO[bytes]) -> None:
-        """Take a process's output until it ends. A progress bar's carriage return ends a line too."""
-        rest = b""
-        with pipe:
-            while block := os.read(pipe.fileno(), _LINE_BYTES):
-                self.last_output[rank] = time.time()
-                lines = (rest + block).splitlines(keepends=True)
-                whole = lines[-1].endswith((b"\n", b"\r")) or len(lines[-1]) >= _LINE_BYTES
-                rest = b"" if whole else lines.pop()
-                self._write(rank, lines)
-        self._write(rank, [rest + b"\n"] if rest else [])
+    def stream(self, rank: int, label: str = "") -> LogStream:
+        def emit(lines: list[str]) -> None:
+            self.last_output[rank] = time.time()
+            self._write(rank, [shown + line for line in lines])
 
-    def _write(self, rank: int | None, lines: list[bytes]) -> None:
+        shown = self._secrets.mask(label)
+        return LogStream(self._secrets, emit)
+
+    def read(self, rank: int, pipe: IO[bytes]) -> None:
+        """Take a process's output until it ends."""
+        with pipe, contextlib.closing(self.stream(rank)) as stream:
+            while block := os.read(pipe.fileno(), _LINE_BYTES):
+                stream.write(block)
+
+    def _write(self, rank: int | None, texts: list[str]) -> None:
         now = round(time.time(), 3)
-        texts = (self.hide_secrets(line.decode(errors="replace")) for line in lines)
         rows = "".join(json.dumps([rank, now, text], ensure_ascii=False) + "\n" for text in texts).encode()
         with self._writing:
             size = self._spool.tell()

@@ -1,4 +1,4 @@
-"""Getting a node's outputs into the store: changed files only, whole files only, and never over another node's."""
+"""Getting a node's outputs into the store, and back for a retry: changed files only, and whole files only."""
 
 import contextlib
 import os
@@ -9,31 +9,28 @@ from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from mslaunch import storage
+from mslaunch.launcher.agent.checkpoints import Evidence, Structure, is_checkpoint, is_model, is_whole, structure_of
+from mslaunch.launcher.agent.collector import MOST_BYTES, MOST_FILES, Collector, Found, places
 from mslaunch.launcher.agent.output_files import list_output
 from mslaunch.launcher.agent.ranks import OpenFile
+from mslaunch.launcher.agent.receipt import Key, NodeReceipt
+from mslaunch.launcher.agent.secrets import Secrets
 from mslaunch.launcher.agent.workspace import Workspace
-from mslaunch.launcher.entries import Receipt, StoredFile
 from mslaunch.launcher.packing import file_sha256
 from mslaunch.launcher.record import STORE_ERRORS, Attempt
+from mslaunch.launcher.replaced import version_at
 from mslaunch.launcher.spec import JobSpec
 from mslaunch.storage import activity
+from mslaunch.storage.journal import Stamp
+from mslaunch.storage.settings import format_size
 
 _WORKERS = 8
 _GROWING = (".log", ".txt", ".out", ".err", ".csv", ".tsv", ".jsonl")
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".lock")
 _GROWING_BYTES_PER_SECOND = 1 << 20  # a long log is sent again less often
 _NEWEST, _CLOCK_TICK = 30, 0.011
-
-Key = tuple[int, str]  # the output's index, and the file's name in it
-
-
-class Stamp(NamedTuple):
-    inode: int
-    size: int
-    modified: int
 
 
 @dataclass(frozen=True)
@@ -47,46 +44,79 @@ class Interruption:
 
 
 class Outputs:
+    """The declared outputs come first. After them, each place where results are collected counts as one more."""
+
     def __init__(
-        self, spec: JobSpec, attempt: Attempt, node: int, workspace: Workspace, warn: Callable[[str], None]
+        self,
+        spec: JobSpec,
+        attempt: Attempt,
+        node: int,
+        workspace: Workspace,
+        secrets: Secrets,
+        warn: Callable[[str], None],
     ) -> None:
-        self._spec, self._attempt, self._node = spec, attempt, node
-        self._spool, self._warn = workspace.folder / "spool", warn
-        self._list = lambda top: list_output(top, workspace, warn)
-        self.paths: dict[Key, Path] = {}  # of every file ever seen, with links followed
+        self._spec, self._attempt, self._workspace, self._secrets, self._warn = spec, attempt, workspace, secrets, warn
+        urls = [output.url for output in spec.outputs]
+        urls += [f"{urls[0]}/{place.stored_as}" for place in places(workspace)]
+        self.receipt = NodeReceipt(attempt, node, spec.nodes, urls, warn)
+        self._declared = len(spec.outputs)
+        self._folders: list[Path] = []
+        self._collector: Collector | None = None
+        self._paths: dict[Key, Path] = {}  # of every file ever seen, with links followed
+        self._collected: dict[Key, Path] = {}
+        self._past_the_bound: list[Found] = []
+        self._withheld: set[Key] = set()  # models that hold a secret
         self._unreadable: list[str] = []
-        self.folders: list[Path] = []
-        self._stored: dict[Key, StoredFile] = {}
-        self._owners: dict[str, int] = {}  # the output that has taken each URL
         self._settled: dict[Key, Stamp] = {}
         self._sent_at: dict[Key, float] = {}
-        self._in_receipt: list[StoredFile] | None = None
+        self.cut_short: list[str] = []  # checkpoints whose own structure shows it
         self.error = ""
 
-    @property
-    def stored(self) -> list[StoredFile]:
-        return [file for _, file in sorted(self._stored.copy().items())]
+    def start(self, collector: Collector) -> None:
+        paths = [*(output.path for output in self._spec.outputs), *(place.path for place in places(self._workspace))]
+        self._folders, self._collector = list(map(self._workspace.real, paths)), collector
+
+    def kept_in(self) -> list[Path]:
+        """The folders that hold what is not stored."""
+        indexes = {*range(self._declared), *(key[0] for key in self._unsaved())}
+        return [self._folders[index] for index in sorted(indexes)]
 
     def restore(self) -> int:
         """Bring back what earlier attempts stored: this node's files, and node 0's, where checkpoints usually are."""
-        record = self._attempt.record
-        self._stored = {(file.output, file.name): file for file in record.receipt(self._node).files}
-        shared = {(file.output, file.name): file for file in record.receipt(0).files} if self._node else {}
-        wanted = {key: file for key, file in (shared | self._stored).items() if not key[1].endswith(".partial")}
-        self._owners = {file.url: file.output for file in (shared | self._stored).values()}
+        # An empty file outside the outputs is mostly a flag such as "the data is copied", which no longer holds.
+        wanted = {
+            key: file
+            for key, file in self.receipt.load().items()
+            if not key[1].endswith(".partial") and (file.size or key[0] < self._declared)
+        }
+        own = self.receipt.files
+        script_writes_to_store = "url" in (
+            self._spec.arguments.get("train_url"),
+            self._spec.arguments.get("result_url"),
+        )
 
         def fetch(key: Key) -> None:
-            path = self._path(key)
+            path, file = self._path(key), wanted[key]
             try:
-                storage.copy(wanted[key].url, path)
+                version = version_at(file.url)
+                storage.copy(file.url, path)
             except FileNotFoundError:
-                self._stored.pop(key, None)
+                own.pop(key, None)
                 self._warn(f"{key[1]} is no longer in the store, so it was not restored.")
                 return
+            if structure_of(path, key[1]) is Structure.CUT_SHORT:
+                path.unlink()
+                own.pop(key, None)
+                self._warn(f"{file.url} is cut short, so it was not restored.")
+                return
+            if file.executable:
+                path.chmod(0o755)
             self._settled[key] = _stamp(path)
-            if key in self._stored:  # a node can die between an upload and its receipt
-                fresh = {"size": path.stat().st_size, "sha256": file_sha256(path)}
-                self._stored[key] = self._stored[key].model_copy(update=fresh)
+            if key in own and own[key].url == file.url:  # A node can die between an upload and its receipt.
+                fresh = {"size": path.stat().st_size, "sha256": file_sha256(path), "version": version}
+                own[key] = file.model_copy(update=fresh)
+                if script_writes_to_store and key[0] == 0 and is_model(key[1]):
+                    self.receipt.keep_now(key)
 
         with ThreadPoolExecutor(_WORKERS) as pool:
             list(pool.map(fetch, wanted))
@@ -102,24 +132,70 @@ class Outputs:
             self._settled[key] = _stamp(self._path(key))
 
     def scan(self) -> dict[Key, Stamp]:
-        listings = list(map(self._list, self.folders))
+        """The declared outputs' files, and those that the last search found elsewhere."""
+        listings = [list_output(top, self._workspace, self._warn) for top in self._folders[: self._declared]]
         paths = {(index, name): path for index, found in enumerate(listings) for name, path in found.files.items()}
-        self.paths, self._unreadable = self.paths | paths, [text for found in listings for text in found.unreadable]
+        declared = set(paths.values())  # A link in an output may lead to a file that the search finds too.
+        paths |= {key: path for key, path in self._collected.items() if path not in declared}
+        self._paths = self._paths | paths
+        self._unreadable = [text for found in listings for text in found.unreadable]
         stamps = {}
         for key, path in paths.items():
             with contextlib.suppress(FileNotFoundError):
                 stamps[key] = _stamp(path)
         return stamps
 
-    def changed(self) -> dict[Key, Stamp]:
+    def _changed(self) -> dict[Key, Stamp]:
         return {key: stamp for key, stamp in self.scan().items() if self._settled.get(key) != stamp}
 
+    def _search(self, last: bool) -> None:
+        """Look for results outside the declared outputs, and take as many as the bound allows."""
+        assert self._collector
+        known = {(index - self._declared, name): stamp.size for (index, name), stamp in self._settled.copy().items()}
+        collected: dict[Key, Path] = {}
+        left_over, size = [], 0
+        for found in self._collector.results(known, last):
+            key = found.place + self._declared, found.name
+            is_stored = self._settled.get(key) == found.stamp
+            if is_stored or (len(collected) < MOST_FILES and size + found.stamp.size <= MOST_BYTES):
+                collected[key] = found.path
+                size += found.stamp.size
+            elif not self._collector.copies.was_uploaded(found.stamp):
+                left_over.append(found)
+        self._collected, self._past_the_bound = collected, left_over
+
+    def _drop_stored_from_left_over(self) -> None:
+        """A file past the bound is not lost if the script has also put it in an output."""
+        contents = {(file.size, file.sha256) for file in self.receipt.files.values()}
+        sizes = {size for size, _ in contents}
+        self._past_the_bound = [
+            found
+            for found in self._past_the_bound
+            if found.stamp.size not in sizes or (found.stamp.size, file_sha256(found.path)) not in contents
+        ]
+
+    def _unsaved(self) -> dict[Key, Path]:
+        unsaved = {key: self._path(key) for key in (*self._changed(), *self._withheld)}
+        return unsaved | {(found.place + self._declared, found.name): found.path for found in self._past_the_bound}
+
     def unsaved(self) -> list[str]:
-        return sorted(os.fsencode(self._path(key)).decode(errors="backslashreplace") for key in self.changed())
+        """At most as many paths as the bound allows files, since they go into the job's record."""
+        paths = sorted(self._unsaved().values())[:MOST_FILES]
+        return [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
+
+    def _bound_error(self) -> str:
+        if not self._past_the_bound:
+            return ""
+        return (
+            f"the script's files outside the job's `outputs` are past the limit of {MOST_FILES:,} files and "
+            f"{format_size(MOST_BYTES)}, among them {self._past_the_bound[0].path}. Add their folder to `outputs`, "
+            "or write scratch files to /tmp"
+        )
 
     def sync(self, writing_now: Callable[[], set[OpenFile]], interrupted: Callable[[float], bool]) -> None:
         """While the script runs. Each file is copied aside first, and sent only if it did not change meanwhile."""
-        before = {key: stamp for key, stamp in self.changed().items() if not key[1].endswith(_TEMPORARY)}
+        self._search(last=False)
+        before = {key: stamp for key, stamp in self._changed().items() if not key[1].endswith(_TEMPORARY)}
         if not before or interrupted(min(1, self._spec.upload_interval / 2)):
             return
         writing = writing_now()
@@ -129,49 +205,63 @@ class Outputs:
             growing = _is_growing(key) and not self._shrank(key, stamp)
             if growing and time.monotonic() < self._sent_at.get(key, 0) + stamp.size / _GROWING_BYTES_PER_SECOND:
                 return
-            with contextlib.suppress(FileNotFoundError), tempfile.NamedTemporaryFile(dir=self._spool) as copy:
+            with (
+                contextlib.suppress(FileNotFoundError),
+                tempfile.NamedTemporaryFile(dir=self._workspace.folder / "spool") as copy,
+            ):
                 if not growing and ((stamp.inode, path.name) in writing or _stamp(path) != stamp):
+                    return
+                if structure_of(path, key[1]) is Structure.CUT_SHORT:
                     return
                 shutil.copyfile(path, copy.name)
                 intact = os.path.getsize(copy.name) >= stamp.size if growing else _stamp(path) == stamp
                 if intact and not interrupted(0):
-                    self._store(key, Path(copy.name), stamp)
+                    self._store(key, key[1], Path(copy.name), stamp)
                     self._settled[key], self._sent_at[key] = stamp, time.monotonic()
 
         self._send_all(send, before)
+        self.error = self.error or self._bound_error()
 
     def finish(self, interruption: Interruption | None) -> None:
         """After the last process has gone. Leaves `error` empty only if every file and the receipt are stored."""
-        changed = self.changed()
+        self._search(last=True)
+        changed = self._changed()
 
         def send(key: Key) -> None:
-            name = key[1]
-            if interruption and self._may_be_half_written(key, changed[key], interruption):
+            name, evidence = key[1], self._evidence(key, changed[key], interruption or Interruption())
+            if not is_whole(evidence):
                 name = f"{name}.partial"
-                self._warn(f"{key[1]} was being written when the script ended, so it is stored as {name}.")
-            self._store((key[0], name), self._path(key), changed[key])
+                is_broken = evidence.structure is Structure.CUT_SHORT
+                fault = "is cut short" if is_broken else "was being written when the script ended"
+                self._warn(f"{key[1]} {fault}, so it is stored as {name}.")
+            if evidence.structure is Structure.CUT_SHORT and is_model(key[1]):
+                self.cut_short.append(key[1])
+            self._store(key, name, self._path(key), changed[key])
             self._settled[key] = changed[key]
             progress.advance(changed[key].size)
 
         with activity.waiting("upload", total=sum(stamp.size for stamp in changed.values())) as progress:
             self._send_all(send, changed, last=True)
-        self.error = self.error or "; ".join(self._unreadable[:3])
+        self._drop_stored_from_left_over()
+        secret = [f"{name} holds one of the job's secrets" for _, name in sorted(self._withheld)]
+        self.error = "; ".join(filter(None, [self.error, *self._unreadable[:3], *secret[:3], self._bound_error()]))
 
-    def _may_be_half_written(self, key: Key, stamp: Stamp, interruption: Interruption) -> bool:
+    def _evidence(self, key: Key, stamp: Stamp, interruption: Interruption) -> Evidence:
         opened = stamp.inode, self._path(key).name
-        if interruption.earlier.get(key) == stamp and opened not in interruption.disturbed:
-            return False
-        if opened in interruption.cut_off and not _is_growing(key):
-            return True
-        rewritten_in_place = key in self._settled and self._settled[key].inode == stamp.inode
-        return (
-            rewritten_in_place
-            and self._shrank(key, stamp)
-            and (interruption.crashed or opened in interruption.disturbed)
+        in_place = key in self._settled and self._settled[key].inode == stamp.inode
+        return Evidence(
+            structure=structure_of(self._path(key), key[1]),
+            untouched_by_stop=interruption.earlier.get(key) == stamp and opened not in interruption.disturbed,
+            open_when_killed=opened in interruption.cut_off,
+            is_log=_is_growing(key),
+            is_empty_model=not stamp.size and is_model(key[1]),
+            shrank_in_place=in_place and self._shrank(key, stamp),
+            open_when_stopped=opened in interruption.disturbed,
+            script_crashed=interruption.crashed,
         )
 
     def _shrank(self, key: Key, stamp: Stamp) -> bool:
-        return key in self._stored and stamp.size < self._stored[key].size
+        return key in self.receipt.files and stamp.size < self.receipt.files[key].size
 
     def _send_all(self, send: Callable[[Key], None], keys: Iterable[Key], last: bool = False) -> None:
         failures_in_a_row = 0
@@ -195,10 +285,8 @@ class Outputs:
             list(pool.map(try_to_send, keys))
         try:
             if last and not self.error:
-                self._drop_renamed()
-            if (files := self.stored) != self._in_receipt:
-                self._attempt.record.put_receipt(self._node, Receipt(files=files))
-                self._in_receipt = files
+                self._tidy_up()
+            self.receipt.save()
         except STORE_ERRORS as error:
             self.error = str(error)
 
@@ -208,44 +296,32 @@ class Outputs:
         except STORE_ERRORS:  # the outputs may be in another store, which is up
             return False
 
-    def _store(self, key: Key, path: Path, stamp: Stamp) -> None:
-        checksum, earlier = file_sha256(path), self._stored.get(key)
-        key[1].encode()  # a name that is not text cannot be an object's key
-        url = earlier.url if earlier else self._destination(key)
-        if not earlier or earlier.sha256 != checksum:
-            storage.copy(path, url)
-        self._stored[key] = StoredFile(
-            output=key[0],
-            name=key[1],
-            url=url,
-            size=path.stat().st_size,
-            sha256=checksum,
-            modified=stamp.modified / 1e9,
-        )
+    def _store(self, key: Key, name: str, content: Path, stamp: Stamp) -> None:
+        self._withheld.discard(key)
+        if key[0] >= self._declared and self._secrets.are_in(content):
+            self._warn(f"{key[1]} holds one of the job's secrets, so it is not stored.")
+            if is_checkpoint(key[1]):
+                self._withheld.add(key)
+            return
+        is_executable = bool(self._path(key).stat().st_mode & 0o100)
+        self.receipt.store((key[0], name), content, stamp, is_executable)
 
-    def _destination(self, key: Key) -> str:
-        output, name = self._spec.outputs[key[0]], key[1]
-        base = output.url
-        if self._owners.setdefault(f"{base}/{name}", key[0]) != key[0]:
-            base = f"{base}/output-{key[0]}"
-            self._warn(f"Another output also has {name}, so that of {output.path} is stored in {base}.")
-        if self._spec.nodes == 1 or self._attempt.record.claim(f"{base}/{name}", self._node):
-            return f"{base}/{name}"
-        self._warn(f"Another node also writes {name}, so node {self._node}'s is stored as node-{self._node}/{name}.")
-        return f"{base}/node-{self._node}/{name}"
-
-    def _drop_renamed(self) -> None:
+    def _tidy_up(self) -> None:
         """A file that is gone here leaves the store only if its very content is there under another name."""
-        present = self.scan()
-        kept = {file.sha256 for key, file in self._stored.items() if key in present and file.size}
-        for key, file in list(self._stored.items()):
+        present, files = self.scan(), self.receipt.files
+        kept = {file.sha256 for key, file in files.items() if key in present and file.size}
+        for key, file in list(files.items()):
             if key not in present and file.sha256 in kept:
                 with contextlib.suppress(*STORE_ERRORS):
-                    storage.remove(file.url)
-                    del self._stored[key]
+                    self.receipt.remove(key)
+        job_id = os.path.basename(self._attempt.record.url)
+        shared = [key for key, file in files.items() if job_id not in file.url and key in present]
+        unchanged = [key for key in shared if files[key].modified == present[key].modified / 1e9]
+        with ThreadPoolExecutor(_WORKERS) as pool:
+            list(pool.map(lambda key: self.receipt.rescue(key, self._path(key)), unchanged))
 
     def _path(self, key: Key) -> Path:
-        return self.paths.get(key) or self.folders[key[0]] / key[1]
+        return self._paths.get(key) or self._folders[key[0]] / key[1]
 
 
 def _stamp(path: Path) -> Stamp:

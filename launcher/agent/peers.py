@@ -105,13 +105,16 @@ class Peers:
         outcomes = [own, *_for_each(self._attempt.node_outcome, sorted(done))]
         silent = sorted(set(range(1, self._spec.nodes)) - done)
         stops = [stop for stop in (self.own_stop, self.stop, *(outcome.stop for outcome in outcomes)) if stop]
+        receipts = _for_each(self._attempt.record.receipt, silent)
         return Outcome(
             stop=min(stops, key=_explains_most, default=None),
             warnings=list(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings))[:100],
             outputs=[
                 *(file for outcome in outcomes for file in outcome.outputs),
-                *(file for receipt in _for_each(self._attempt.record.receipt, silent) for file in receipt.files),
+                *(file for receipt in receipts for file in receipt.files),
             ],
+            replaced=[file for each in outcomes for file in each.replaced]
+            + [file for receipt in receipts for file in receipt.replaced],
             unsaved=[path for outcome in outcomes for path in outcome.unsaved],
         )
 

@@ -15,14 +15,13 @@ from dataclasses import dataclass
 import psutil
 
 from mslaunch.launcher.agent.log import NodeLog
+from mslaunch.launcher.agent.process_roles import FILTERS, SHELLS
 from mslaunch.launcher.processes import is_alive
 
 _PR_SET_CHILD_SUBREAPER = 36
 SCHEDULER = -1  # stands where a rank's number would
 # These run the script without passing SIGTERM on.
-_WRAPPERS = {"sh", "bash", "dash", "ash", "zsh", "ksh", "time", "make", "xargs", "conda", "flock"}
-# These read the script's output, and must outlive it or it dies of a broken pipe while saving.
-_FILTERS = {"tee", "cat", "grep", "sed", "awk", "mawk", "gawk", "ts"}
+_WRAPPERS = SHELLS | {"time", "make", "xargs", "conda", "flock"}
 # Kills the process groups on its last line of input when its input ends, as it does if the agent is killed.
 _WATCHDOG = 'trap "" TERM INT HUP; while read -r line; do all=$line; done; for one in $all; do kill -9 -$one; done'
 
@@ -45,10 +44,10 @@ class Ranks:
         self._writing: dict[int, tuple[float, set[OpenFile]]] = {}
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._lock = threading.RLock()
-        self._next_look = 0.0
         self._agents_own: set[int] = set()
         self._scripts: list[int] = []
         self._adopted_codes: dict[int, int | None] = {}
+        self._adopted_exits: dict[int, tuple[str, int]] = {}
         self.ended: dict[int, float] = {}
 
     def start(self, commands: Mapping[int, Command]) -> None:
@@ -82,16 +81,24 @@ class Ranks:
         """As a shell reports them: 128 plus the signal's number for a rank that was killed."""
         codes = {rank: process.poll() for rank, process in list(self._ranks.items())}
         self.ended = {rank: time.time() for rank, code in codes.items() if code is not None} | self.ended
-        return {rank: 128 - code if code and code < 0 else code for rank, code in codes.items()}
+        return {rank: code and _as_in_a_shell(code) for rank, code in codes.items()}
 
-    def watch(self) -> bool:
-        """Look as often as a fiftieth of one core allows, and say whether it did."""
-        if time.monotonic() < self._next_look:
-            return False
-        start = time.thread_time()
-        self.look()
-        self._next_look = time.monotonic() + 50 * (time.thread_time() - start)
-        return True
+    def is_leader(self, pid: int) -> bool:
+        """Whether it is the very process that the agent started for a rank."""
+        return any(process.pid == pid for process in self._ranks.values())
+
+    def rank_of(self, pid: int) -> int:
+        """By its session. A process that has left that session counts as the first rank's."""
+        leaders = {process.pid: rank for rank, process in self._ranks.items()}
+        with contextlib.suppress(OSError, KeyError):
+            return leaders[os.getsid(pid)]
+        return next(iter(self._ranks))
+
+    def take_adopted_exits(self) -> dict[int, tuple[str, int]]:
+        """The name and exit code of each process that has ended after its parent, since the last call."""
+        with self._lock:
+            exits, self._adopted_exits = self._adopted_exits, {}
+            return exits
 
     def look(self) -> list[psutil.Process]:
         """Find the living processes, even those whose parent is gone, and note which files they are writing."""
@@ -112,9 +119,8 @@ class Ranks:
                 queue += new
             self._members = [process for process in found.values() if is_alive(process)]
             for pid in found.keys() - sessions - {process.pid for process in self._members}:
-                with contextlib.suppress(ChildProcessError):
-                    reaped, status = os.waitpid(pid, os.WNOHANG)
-                    self._adopted_codes[pid] = os.waitstatus_to_exitcode(status) if reaped else None
+                with contextlib.suppress(ChildProcessError, psutil.Error):
+                    self._reap(found[pid])
             now, groups = time.monotonic(), set()
             self._writing = {pid: seen for pid, seen in self._writing.items() if seen[1]}
             for process in self._members:
@@ -123,6 +129,15 @@ class Ranks:
                     self._writing[process.pid] = now, _open_for_writing(process)
             self._tell_watchdog(groups)
             return self._members
+
+    def _reap(self, process: psutil.Process) -> None:
+        name = process.name()
+        reaped, status = os.waitpid(process.pid, os.WNOHANG)
+        if reaped:
+            self._adopted_codes[process.pid] = code = os.waitstatus_to_exitcode(status)
+            self._adopted_exits[process.pid] = name, _as_in_a_shell(code)
+        else:  # Its main thread has ended and others have not, so its code is still to come.
+            self._members.append(process)
 
     def _is_adopted(self, child: int) -> bool:
         return bool(self._ranks) and child not in self._agents_own and os.getsid(child) != os.getsid(0)
@@ -154,7 +169,7 @@ class Ranks:
             parent = parents[pid]
             return parent not in names or (names[parent] in _WRAPPERS and is_outermost(parent))
 
-        chosen = [members[pid] for pid in sorted(names) if names[pid] not in _FILTERS and is_outermost(pid)]
+        chosen = [members[pid] for pid in sorted(names) if names[pid] not in FILTERS and is_outermost(pid)]
         self._scripts = [process.pid for process in chosen if names[process.pid] not in _WRAPPERS]
         _send(chosen, signal.SIGSTOP)
         try:
@@ -192,6 +207,10 @@ class Ranks:
         if self._watchdog and self._watchdog.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._watchdog.stdin.write(f"{' '.join(map(str, groups))}\n".encode())
+
+
+def _as_in_a_shell(code: int) -> int:
+    return 128 - code if code < 0 else code
 
 
 def _send(processes: Iterable[psutil.Process], number: int) -> None:

@@ -3,21 +3,21 @@
 import contextlib
 import os
 import re
-from pathlib import Path
 
 from mslaunch import storage
 from mslaunch.launcher.agent import contract
+from mslaunch.launcher.agent.collector import Collector
 from mslaunch.launcher.agent.fixed_paths import refuse_fixed_paths
 from mslaunch.launcher.agent.interpreter import choose_python, python_variables, with_requirements
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.agent.ranks import SCHEDULER, Command
-from mslaunch.launcher.agent.strays import Strays
 from mslaunch.launcher.agent.workspace import Workspace
-from mslaunch.launcher.entries import Meeting, StoredFile, Submission
+from mslaunch.launcher.entries import Meeting, Submission
+from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.home import home
-from mslaunch.launcher.job import require_secrets
 from mslaunch.launcher.packing import unpack_code
 from mslaunch.launcher.record import Attempt
+from mslaunch.launcher.spec import require_secrets
 from mslaunch.storage import activity, files, journal, mount_table, other_clients
 from mslaunch.storage.mounting import Mount
 from mslaunch.storage.settings import cache_folder, format_size
@@ -33,10 +33,11 @@ class Stage:
         self._mounts = contextlib.ExitStack()
         self._env = dict(os.environ)
         self._pythons: list[str] = []
-        self._strays: Strays | None = None
+        self._local_mounts: list[Mount] = []
         self.journal = workspace.folder / "journal"
 
-    def prepare(self, announce: bool) -> None:
+    def prepare(self, announce: bool) -> Collector:
+        """Returns what will find the files that the script adds to all this."""
         spec, workspace = self._spec, self._workspace
         require_secrets(spec.secrets)
         workspace.create()
@@ -47,12 +48,19 @@ class Stage:
             workspace.reserve(path)
         for output in spec.outputs:
             workspace.add(output.path)
+            if not output.create and workspace.absolute(output.path).startswith("/cache/"):
+                with contextlib.suppress(OSError):  # The code has files there.
+                    workspace.real(output.path).rmdir()
         refuse_fixed_paths(spec, workspace)
         if announce and workspace.why_no_view:
             self._log.note(
                 f"Folders are at $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, not at their paths: {workspace.why_no_view}"
             )
         mounts = {workspace.seen(item.path): self._mount(index, announce) for index, item in enumerate(spec.inputs)}
+        self._local_mounts = [mount for mount in mounts.values() if mount.mode == "local"]
+        changes = self.local_changes()
+        if changes:
+            raise LaunchError(f"{changes} since the job was submitted. Submit a new job to use the data as it is now.")
         user_env = self._env | spec.env
         with activity.waiting("step", "preparing Python and its requirements"):
             self._pythons = with_requirements(choose_python(user_env), self._job, code, user_env, self._log)
@@ -65,7 +73,7 @@ class Stage:
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
             journal.VARIABLE: str(self.journal),
         }
-        self._strays = Strays(workspace, spec.paths)
+        return Collector(workspace, spec.paths, list(mounts.values()), self.journal)
 
     def _mount(self, index: int, announce: bool) -> Mount:
         item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
@@ -106,9 +114,15 @@ class Stage:
             )
         return commands
 
-    def uncollected(self, stored: list[StoredFile]) -> set[Path]:
-        """Files that the script wrote or changed where no output covers them."""
-        return self._strays.find(self.journal, stored) if self._strays else set()
+    def local_changes(self) -> str:
+        """What has happened to a local dataset since its snapshot, in words. A script reads such files directly."""
+        for mount in self._local_mounts:
+            found = mount.differences()
+            keys = sorted(found.changed + found.removed)
+            if keys:
+                more = f" and {len(keys) - 1:,} more" if len(keys) > 1 else ""
+                return f"In {mount.url}, {keys[0]}{more} changed or went missing"
+        return ""
 
     def release(self) -> None:
         with contextlib.suppress(OSError):  # the cache clears what is left once this process is gone

@@ -12,14 +12,13 @@ from typing import Literal
 
 import mslaunch
 from mslaunch.launcher.nesting import nearest_existing, overlap, within
-from mslaunch.launcher.spec import JobSpec
+from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS, JobSpec
 
 # private: namespaces give the ranks their own /cache and /tmp. container: the real ones are the job's already.
 # none: the script finds its folders through variables.
 View = Literal["private", "container", "none"]
 PRIVATE = ("/cache", "/tmp")
 _PRESET = ("outputs", "ascend", "ma-user/modelarts/log", "ma-user/work")
-CUSTOMARY_OUTPUTS = ("/cache/output", "/cache/outputs", "/cache/train", "/cache/train_output")
 _MOST_LINKS = 40
 _ENTER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("private_view.py"))]
 
@@ -44,7 +43,7 @@ class Workspace:
             self.real(f"/cache/{name}").mkdir(parents=True, exist_ok=True)
 
     def absolute(self, path: str) -> str:
-        return posixpath.join(self.code, path)
+        return posixpath.normpath(posixpath.join(self.code, path))
 
     def real(self, path: str) -> Path:
         """Where the agent finds what the job calls `path`."""

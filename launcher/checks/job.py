@@ -11,17 +11,16 @@ import psutil
 from mslaunch.launcher.attempts import backend_for
 from mslaunch.launcher.checks.contents import check_contents, inside_zip
 from mslaunch.launcher.checks.disk import check_disk
-from mslaunch.launcher.checks.findings import Finding, some_of
+from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.checks.script import check_script
 from mslaunch.launcher.errors import JobFileError
-from mslaunch.launcher.job import require_secrets
 from mslaunch.launcher.jobfile import JobSource, read_job
 from mslaunch.launcher.nesting import nearest_existing
 from mslaunch.launcher.packing import Code
 from mslaunch.launcher.planning import code_of, plan_run, request_for
 from mslaunch.launcher.record import STORE_ERRORS
 from mslaunch.launcher.script.sources import MOST_BYTES
-from mslaunch.launcher.spec import JobSpec
+from mslaunch.launcher.spec import JobSpec, require_secrets
 from mslaunch.storage import errors, files
 from mslaunch.storage.archives import is_archive
 from mslaunch.storage.mounting import snapshot_of_dataset
@@ -62,9 +61,6 @@ class Inspection:
         self._check_outputs()
         self.findings += check_contents(spec, contents, QUICK_KEYS if quick else None)
         self.findings += _check_resources(spec)
-        for written, output in zip(given.outputs, spec.outputs, strict=False):
-            if "{job_id}" not in written.url and self._worth_asking(output.url):
-                self.findings += _check_vacant(output.url, self.run.endpoint)
         with self._noting("disk"):
             listed = {spec.inputs[index].path: snapshot for index, snapshot in self.snapshots.items()}
             self.findings += check_disk(spec, listed | contents)
@@ -128,14 +124,6 @@ def _check_resources(spec: JobSpec) -> Iterator[Finding]:
         if spec.backend == "local" and (asked := (getattr(spec.resources, key) or 0) * spec.nodes) > total:
             message = f"The job asks for {asked:,.0f} of resources.{key} in all, and this machine has {total:,}."
             yield Finding("warning", "resources", message, "If it needs that much, use another back end.")
-
-
-def _check_vacant(url: str, endpoint: str | None) -> Iterator[Finding]:
-    with contextlib.suppress(*STORE_ERRORS):
-        names = [entry.key for entry in files.ls(f"{url}/", endpoint=endpoint) if not entry.key.startswith(".")]
-        if names:
-            message = f"{url} already holds {some_of(names)}, and the job will replace files of the same name."
-            yield Finding("warning", "outputs", message, "To keep each job's apart, end the `url` with /{job_id}.")
 
 
 def _try_writing(url: str, endpoint: str | None) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
+from mslaunch.launcher.agent.checkpoints import is_model
 from mslaunch.launcher.checks.findings import Finding, some_of
 from mslaunch.launcher.nesting import overlap, within
 from mslaunch.launcher.packing import Code
@@ -12,7 +13,7 @@ from mslaunch.launcher.script.command import UNKNOWN, Step, steps_of
 from mslaunch.launcher.script.paths import C2NET, Use, paths_in
 from mslaunch.launcher.script.reading import needed, read_script, results
 from mslaunch.launcher.script.sources import Sources
-from mslaunch.launcher.spec import ARGUMENTS, JobSpec, argument_source
+from mslaunch.launcher.spec import ARGUMENTS, CUSTOMARY_OUTPUTS, JobSpec, argument_source
 from mslaunch.storage.snapshot import Snapshot
 
 
@@ -152,10 +153,10 @@ def _not_in_inputs(spec: JobSpec, uses: list[Use], contents: Mapping[str, Snapsh
 
 def _uncollected(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
     sent = [use.path for use in uses if use.verb == "sends"]
-    lost = [use for use in results(uses) if not any(overlap(use.path, path) for path in (*spec.paths, *sent))]
+    covered = (*spec.paths, *CUSTOMARY_OUTPUTS, *sent)
+    lost = [use for use in results(uses) if not is_model(use.path) and not any(overlap(use.path, p) for p in covered)]
     for top, use in {"/".join(use.path.split("/")[:3]): use for use in reversed(lost)}.items():
-        have = ", ".join(output.path for output in spec.outputs)
-        message = f"{use.place} writes to {use.path}, which nothing collects. The job stores only {have}."
+        message = f"{use.place} writes to {use.path}, where only model files are collected."
         is_file = top == use.path and "." in top
         fix = "Write it below an output." if is_file else f"Add an output with `path: {top}`."
         yield Finding("warning", "paths", message, fix)

@@ -40,6 +40,7 @@ def as_yaml(data: Any) -> str:
 def ending(status: Status) -> str:
     lines = [f"Warning: {warning}" for warning in status.warnings]
     lines += _listed("Not stored:", status.unsaved)
+    lines += _replaced(status)
     if status.outputs:
         folders = dict.fromkeys(file.url.removesuffix(f"/{file.name}") for file in status.outputs)
         total = format_size(sum(file.size for file in status.outputs))
@@ -66,7 +67,13 @@ def status_page(status: Status) -> str:
         rows.append((f"Node {node.node}", ", ".join(filter(None, [f"{node.phase} on {node.host}", *live]))))
     rows += wording.rank_standings(status.nodes, status.done)
     stored = [f"{format_size(file.size):>8}  {file.url}" for file in status.outputs]
-    return "\n".join([_table(rows), *_listed("Stored:", stored), *_listed("Not stored:", status.unsaved)])
+    lists = [*_listed("Stored:", stored), *_replaced(status), *_listed("Not stored:", status.unsaved)]
+    return "\n".join([_table(rows), *lists])
+
+
+def _replaced(status: Status) -> list[str]:
+    kept = [f"{format_size(file.size):>8}  {file.url}" for file in status.replaced]
+    return _listed("Earlier files of the same names are kept at:", kept)
 
 
 def job_table(statuses: Sequence[Status]) -> str:

@@ -1,4 +1,4 @@
-"""The /cache paths that a script names, followed through its variables and functions to what it does with them."""
+"""The paths that a script names, followed through its variables and functions to what it does with them."""
 
 import ast
 import posixpath
@@ -31,6 +31,7 @@ _HARMLESS = re.compile(
     r"add_argument|print|format|join|Path|get|getenv|exists|is_?(dir|file)|(base|dir)name|split\w*|len|isinstance"
     r"|info|debug|warn(ing)?|error|log|remove|rmtree|replace|append|insert|(start|end)swith|set_context|\w*(Error|Exception)"
 )
+_SAVE_SETTING = re.compile(r"(\w+_)?(save|out|outputs?|results?)(_\w+)?_(dir|path|folder)|(ckpt|checkpoint|work)_dir")
 Values = frozenset[str]
 _ANYTHING = frozenset({UNKNOWN})
 
@@ -42,16 +43,29 @@ class Use(NamedTuple):
     other: Values = frozenset()  # the other end of a copy
 
 
+class LocalFolder(NamedTuple):
+    """One in or beside the working folder that the script makes or saves to."""
+
+    path: str
+    place: str
+    must_be_new: bool = False  # It is made without `exist_ok`.
+
+
 class _Frame(NamedTuple):
     scope: Scope
     known: dict[str, Values]  # the arguments of one call, then each name that has been worked out
 
 
-def path_uses(scopes: list[Scope], settings: Mapping[str, Any], env: Mapping[str, str], c2net: bool) -> list[Use]:
+def path_uses(
+    scopes: list[Scope], settings: Mapping[str, Any], env: Mapping[str, str], c2net: bool
+) -> tuple[list[Use], list[LocalFolder]]:
     tracer = _Tracer(scopes, settings, env, c2net)
     for scope in scopes:
         tracer.visit(tracer.frames[scope])
-    return list(dict.fromkeys(tracer.uses))
+    for name, value in settings.items():
+        if isinstance(value, str) and _SAVE_SETTING.fullmatch(name):
+            tracer.note_local(frozenset({value}), f"The setting {name}", is_folder=not posixpath.splitext(value)[1])
+    return list(dict.fromkeys(tracer.uses)), tracer.local_folders
 
 
 def paths_in(text: str) -> list[str]:
@@ -72,6 +86,7 @@ class _Tracer:
     def __init__(self, scopes: list[Scope], settings: Mapping[str, Any], env: Mapping[str, str], c2net: bool) -> None:
         self.frames = {scope: _Frame(scope, {}) for scope in scopes}
         self.uses: list[Use] = []
+        self.local_folders: list[LocalFolder] = []
         self._settings, self._env, self._c2net = settings, env, c2net
         self._attributes: dict[str, Values] = {}
         self._visited: set[Any] = set()
@@ -96,6 +111,7 @@ class _Tracer:
         if isinstance(call.func, ast.Attribute) and _ON_A_PATH.fullmatch(name):
             nodes = [call.func.value, *nodes] if self._values(call.func.value, frame) != _ANYTHING else nodes
         values = [self._values(node, frame) for node in nodes]
+        self._note_local_call(call, name, values, place)
         if not any("/cache/" in text or "/c2net/" in text for texts in values for text in texts):
             return
 
@@ -116,6 +132,23 @@ class _Tracer:
         elif not (name in self._functions and self._follow(call, values, self._functions[name])):
             fitting = [verb for verb, pattern in _VERBS.items() if pattern.fullmatch(name)]
             note(frozenset().union(*values), fitting[0] if fitting else "passes")
+
+    def _note_local_call(self, call: ast.Call, name: str, values: list[Values], place: str) -> None:
+        keywords = dict(zip(reversed([word.arg for word in call.keywords]), reversed(values), strict=False))
+        if name in ("makedirs", "mkdir", "make_dirs") and values:
+            self.note_local(values[0], place, is_folder=True, must_be_new="exist_ok" not in keywords)
+        elif name == "ModelCheckpoint" and "directory" in keywords:
+            self.note_local(keywords["directory"], place, is_folder=True)
+        elif _VERBS["saves"].fullmatch(name):
+            self.note_local(frozenset().union(*values), place, is_folder=False)
+
+    def note_local(self, texts: Values, place: str, is_folder: bool, must_be_new: bool = False) -> None:
+        for text in sorted(texts):
+            known, *rest = re.split(f"[{UNKNOWN}*?%{{$]", text, maxsplit=1)
+            folder = posixpath.normpath(known if is_folder and not rest else posixpath.dirname(known))
+            top = re.match(r"(\.\./)?\w[^/:\s]*(?=/|$)", folder)
+            if top:
+                self.local_folders.append(LocalFolder(top[0], place, must_be_new and top[0] == folder and not rest))
 
     def _follow(self, call: ast.Call, values: list[Values], functions: list[Scope]) -> bool:
         """Look into the script's own function, with this call's arguments. Whether that showed a use."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from mslaunch.launcher.nesting import overlap, within
 from mslaunch.launcher.script.options import Parser, find_parser, try_words
-from mslaunch.launcher.script.paths import Use, path_uses
+from mslaunch.launcher.script.paths import LocalFolder, Use, path_uses
 from mslaunch.launcher.script.scopes import live_scopes
 from mslaunch.launcher.script.sources import Sources
 
@@ -20,13 +20,14 @@ class Reading(NamedTuple):
     rejections: list[str]
     uses: list[Use]
     mentions: set[str]  # the names in the code that may run
+    local_folders: list[LocalFolder]
 
 
 def read_script(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading:
     try:
         return _read(sources, words, env)
     except RecursionError:  # an expression hundreds of levels deep; half a reading would mislead
-        return Reading(Parser(), [], [], set())
+        return Reading(Parser(), [], [], set(), [])
 
 
 def _read(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading:
@@ -36,8 +37,8 @@ def _read(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading
     changed = {name for scope in scopes for name in scope.attributes}
     if steady := {name: value for name, value in settings.items() if name not in changed}:
         scopes = live_scopes(sources, steady)
-    uses = path_uses(scopes, settings, env, c2net="c2net" in sources.packages)
-    return Reading(parser, rejections, uses, set().union(*(scope.mentions for scope in scopes)))
+    uses, local_folders = path_uses(scopes, settings, env, c2net="c2net" in sources.packages)
+    return Reading(parser, rejections, uses, set().union(*(scope.mentions for scope in scopes)), local_folders)
 
 
 def _resumes(use: Use) -> bool:

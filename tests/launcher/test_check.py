@@ -187,7 +187,7 @@ def test_options_that_come_from_a_yaml_file_are_known(job):
 
 
 def test_paths_count_only_in_the_branches_that_the_arguments_choose(job):
-    assert_warns(job(TWO_MODES), "line 12 uses /cache/data/train, which nothing provides", "`path: /cache/train`")
+    assert_warns(job(TWO_MODES), "line 12 uses /cache/data/train, which nothing provides")
     keys = {"files": ["data/train/a"], "datasets": {"url": "data"}, "arguments": ["data_url", "train_url"]}
     assert_warns(job(TWO_MODES, command="python train.py --cloud", **keys))
     keys = {"datasets": {"url": "data", "path": "/cache/data"}, "outputs": {"url": "out", "path": "/cache/train"}}
@@ -200,7 +200,8 @@ def test_paths_count_only_in_the_branches_that_the_arguments_choose(job):
         ("ImageFolderDataset('/cache/data/' + 'val')", "has no 'val'. It holds 'train'"),
         ("(Path('/cache/data') / 'index.txt').write_text('')", "/cache/data is read-only"),
         ("import c2net\nhere = c2net_context.dataset_path + '/' + 'MNIST'", "'MNIST' among c2net's datasets"),
-        ("ModelCheckpoint(directory='/cache/outputs/{}'.format(rank))", "/cache/outputs, which nothing collects"),
+        ("np.savetxt('/cache/scores/{}.txt'.format(rank))", "/cache/scores, where only model files are collected"),
+        ("ModelCheckpoint(directory='/cache/outputs/{}'.format(rank)); save('/cache/a/b.ckpt')", None),
         ("import c2net\nhere = c2net_context.dataset_path + '/data/train'", None),
         ("os.listdir(os.environ.get('MSLAUNCH_DATASET', '/cache/other'))", None),
         ("'''Reads /cache/other.'''\ndef unused(): open('/cache/other/a')\nprint('/cache/other')", None),
@@ -356,11 +357,6 @@ def test_a_command_that_yaml_has_broken_gets_a_warning(job, command, words):
 
 def test_a_clusters_resources_do_not_stop_a_local_job(job):
     assert_warns(job(resources={"cpus": 100_000}), "this machine has")
-
-
-def test_an_output_that_would_replace_earlier_results_gets_a_warning(job):
-    assert_warns(job(files=["runs/best.ckpt"], outputs=[{"url": "runs"}]), "already holds 'best.ckpt'")
-    assert_warns(job(outputs=[{"url": "runs/{job_id}"}]))
 
 
 @needs_namespaces

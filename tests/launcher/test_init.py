@@ -92,6 +92,24 @@ def test_each_folder_that_the_script_uses_gets_an_entry(script, paths):
     assert init(script).paths == paths
 
 
+@pytest.mark.parametrize(
+    ("script", "folder"),
+    [
+        ("p.add_argument('--to', default='./ckpt'); to = p.parse_args().to; os.makedirs(to, exist_ok=True)", "ckpt"),
+        ("p.add_argument('--save_dir', default='../outputs/a'); to = p.parse_args().save_dir; make(to)", "../outputs"),
+        ("to = 'weights'; os.mkdir(to); os.makedirs('data/unpacked')", "weights"),
+    ],
+    ids=["in the working folder", "beside it", "made by a script that wants it new"],
+)
+def test_the_folder_that_the_script_saves_to_is_declared(script, folder):
+    start = "import argparse, os\nfrom os import makedirs as make\np = argparse.ArgumentParser()\n"
+    spec = init(f"{start}{script}\nopen(to + '/scores', 'w').write('good')")
+    assert spec.paths == ["/cache/output", folder]
+    status = launcher.submit("job.yaml").wait(60)
+    assert status.state == "succeeded", status.reason
+    assert [(file.output, Path(file.url).read_text()) for file in status.outputs] == [(1, "good")]
+
+
 def test_the_script_is_never_run_and_odd_names_stay_text():
     name = "训练: #1 'a'\n.py"
     spec = init("open('ran', 'w'); os.listdir('/cache/a:#b')", name)

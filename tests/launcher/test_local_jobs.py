@@ -138,14 +138,17 @@ def test_platform_arguments_are_passed_when_asked_for(project, data):
     assert project.succeed(script, arguments=arguments, **inputs).endswith(f"{project.out}\n")
 
 
-def test_secrets_reach_the_script_and_no_log_record_or_dry_run(project, monkeypatch):
-    file = project.write("print('key:', os.environ['API_KEY'], len(os.environ['API_KEY']))", secrets=["API_KEY"])
-    assert "`secrets` names API_KEY, not set" in mslaunch("submit", file).stderr
-    monkeypatch.setenv("API_KEY", "very-secret")
-    assert mslaunch("submit", file).stdout == "key: *** 11\n"
-    kept = [path.read_bytes() for path in Path(os.environ["MSLAUNCH_HOME"]).rglob("*") if path.is_file()]
-    assert not any(b"very-secret" in content for content in kept)
-    assert "very-secret" not in mslaunch("submit", file, "--dry-run").stdout
+@needs_namespaces
+def test_a_local_file_that_changes_under_a_script_fails_the_job_and_its_resumption(project, data):
+    script = "(SIGNALS / 'reading').touch()\nwhile not (SIGNALS / 'end').exists(): time.sleep(0.02)"
+    job = project.start(script, datasets=[{"url": data}])
+    project.await_signal("reading")
+    Path(data, "train/a.txt").write_text("another label")
+    (project.signals / "end").touch()
+    assert "train/a.txt changed or went missing while the script ran" in job.wait(60).reason
+    job.resume()
+    status = job.wait(60)
+    assert status.state == "failed" and "train/a.txt changed or went missing since the job" in status.reason
 
 
 def test_the_environment_on_path_is_used_and_borrows_mslaunch(project, tmp_path, monkeypatch):

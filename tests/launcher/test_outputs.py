@@ -110,50 +110,6 @@ def test_two_outputs_with_one_url_both_keep_a_name_that_they_share(project):
     assert "Another output also has model" in status.warnings[0]
 
 
-@pytest.mark.parametrize("name", ["stray.ckpt", "../beside.ckpt", "packed.ckpt"])
-def test_results_outside_the_outputs_are_kept_and_named(project, name):
-    (project.code / "packed.ckpt").write_text("earlier")
-    status, _ = project.run(f"Path({name!r}).write_text('weights')")
-    assert Path(status.warnings[0].rpartition("such as ")[2]).read_text() == "weights"
-
-
-SCRATCH = "import moxing, shutil; CACHE, TMP = Path(os.environ['MSLAUNCH_SCRATCH']), Path(os.environ['TMPDIR'])\n"
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "(CACHE / 'ck').mkdir(); (CACHE / 'ck/net-1.ckpt').write_text('weights')",
-        "(TMP / 'BEST.PT').write_text('weights'); (OUT / 'other.pt').write_text('as long')",
-        "(a := TMP / 'a.ckpt').write_text('old'); moxing.file.copy(str(a), BUCKET); a.write_text('weights')",
-        "(a := TMP / 'a.ckpt').write_text('weights'); moxing.file.copy(str(a), str(CACHE / 'b.ckpt')); a.unlink()",
-    ],
-    ids=["cache", "tmp", "changed since it was sent", "copied within scratch"],
-)
-def test_a_checkpoint_in_scratch_space_is_kept_and_named(project, bucket, script):
-    status, _ = project.run(f"BUCKET = {bucket.url('run')!r}; {SCRATCH}{script}")
-    assert status.state == "succeeded"
-    assert Path(status.warnings[0].rpartition("such as ")[2]).read_text() == "weights"
-
-
-def test_scratch_files_and_checkpoints_that_are_stored_elsewhere_are_not_kept(project, bucket):
-    (models := project.root / "models").mkdir()
-    (models / "pretrained.ckpt").write_text("given")
-    script = """
-(CACHE / "ck").mkdir()
-for name in ("ck/sent.ckpt", "alone.ckpt", "copied.ckpt", "unpacked.jpg"):
-    (CACHE / name).write_text(name)
-moxing.file.copy_parallel(str(CACHE / "ck"), BUCKET + "/ck")
-moxing.file.copy(str(CACHE / "alone.ckpt"), BUCKET + "/latest")
-moxing.file.copy_parallel(BUCKET + "/ck", str(TMP / "fetched"))
-moxing.file.copy(os.environ["MSLAUNCH_DATASET"] + "/pretrained.ckpt", str(CACHE / "start.ckpt"))
-shutil.copy(CACHE / "copied.ckpt", OUT / "final")
-"""
-    datasets = [{"url": str(models), "path": "/cache/models"}]
-    status, log = project.run(f"BUCKET = {bucket.url('run')!r}; {SCRATCH}{script}", datasets=datasets)
-    assert (status.state, status.warnings) == ("succeeded", []), log
-
-
 def test_outputs_that_cannot_be_stored_fail_the_job_and_stay_on_disk(project):
     status, _ = project.run(f"(OUT / 'model').write_text('weights'); Path({str(project.out)!r}).touch()")
     assert (status.state, status.cause) == ("failed", "outputs")

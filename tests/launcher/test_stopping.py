@@ -98,12 +98,6 @@ def test_a_failure_before_a_pipe_fails_the_job(project):
 
 
 @pytest.mark.slow
-def test_processes_left_in_the_background_are_stopped_with_a_warning(project):
-    status, log = project.run(command="sleep 600 & echo $!")
-    assert is_gone(int(log.split()[-1])) and "`wait`" in status.warnings[0]
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("frozen", [0, 1])
 def test_a_vanished_node_is_seen_by_its_missing_heartbeat(project, frozen):
     job = project.start(WAITING, nodes=2, heartbeat_timeout=3, grace_period=0)

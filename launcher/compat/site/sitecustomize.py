@@ -50,6 +50,15 @@ class _Lender:
         return None
 
 
+def _note_exit():  # type: ignore[no-untyped-def]
+    # The variable is taken out, because this process answers for the ones that it starts.
+    folder = os.environ.pop("_MSLAUNCH_EXIT_NOTES", "")
+    if folder:
+        from _mslaunch_exit_note import write_note
+
+        write_note(folder)
+
+
 def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
     from importlib.machinery import PathFinder
 
@@ -66,4 +75,5 @@ def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
 if __name__ == "sitecustomize" and sys.version_info >= (3, 5):
     sys.meta_path[:0] = [_ThisMslaunch(), _ActivateOnDemand()]
     sys.meta_path.append(_Lender())
+    _note_exit()
     _run_hidden_sitecustomize()
