@@ -18,7 +18,7 @@ from mslaunch.pipeline.engine.steps import Fused
 from mslaunch.pipeline.engine.tickets import Recipe, Tickets
 from mslaunch.pipeline.engine.timings import Stopwatch
 from mslaunch.pipeline.errors import add_place
-from mslaunch.storage import reading
+from mslaunch.storage import local_versions, reading
 
 CHUNK_SECONDS = 0.012  # long enough to pay for taking the GIL, which a training step may hold for 5 ms
 CHUNK_BYTES = 8 << 20
@@ -189,5 +189,10 @@ class SourceRows:
             load.download_bytes += sum(span.length or (span.version.size if span.version else 0) for span in spans)
             return Opening(partial(source.parse_chunk, indices), lambda: [download], one_row)
         if isinstance(source, FileSource) and recipe.program.reads_files:
-            return Opening(lambda: [urls, *source.other_columns(indices)], one_row=one_row)
+
+            def paths() -> Table:
+                local_versions.check_unchanged(spans)  # the kernel opens the files by itself
+                return [urls, *source.other_columns(indices)]
+
+            return Opening(paths, one_row=one_row)
         return Opening(lambda: source.parse_chunk(indices, reading.read(spans) if spans else ()), one_row=one_row)

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mslaunch.pipeline.mindrecord.errors import damaged
-from mslaunch.storage import reading, stores
+from mslaunch.storage import local_versions, reading, stores
 from mslaunch.storage.cache import entry_name
-from mslaunch.storage.spans import Version
+from mslaunch.storage.spans import Span, Version
 
 LANES = 32
 
@@ -30,6 +30,7 @@ class LocalFile:
         descriptor, read = os.open(self.url, os.O_RDONLY), _read_array if writable else os.pread
         try:
             parts = [read(descriptor, length, start) for start, length in zip(starts, lengths, strict=True)]
+            local_versions.check_unchanged([Span(self.url)])
             if sum(map(len, parts)) != sum(lengths):
                 raise damaged(self.url, os.fstat(descriptor).st_size, "it was cut short while it was being read")
             return parts

@@ -210,3 +210,34 @@ def test_a_local_snapshot_without_versions_still_mounts(folder, tmp_path, monkey
         assert images(folder) == list(TREE.values())
         (folder / "dog/3").unlink()
         assert mounted.differences() == ([], ["dog/3"], [])
+
+
+def test_a_changed_image_is_an_error_where_the_kernel_opens_it(photo_files, tmp_path, monkeypatch):
+    import mslaunch.pipeline as ds
+    from mslaunch.pipeline import vision
+
+    folder = write_tree(tmp_path / "set", {"cat/1.jpg": photo_files[0].read_bytes()})
+    with storage.mount(folder) as mounted:
+        announce(mounted, monkeypatch)
+        (folder / "cat/1.jpg").write_bytes(photo_files[1].read_bytes())
+        data = ds.ImageFolderDataset(str(folder)).map([vision.Decode(), vision.Resize((8, 8))], "image").batch(1)
+        with pytest.raises(Changed, match="cat/1"):
+            list(data.create_tuple_iterator(num_epochs=1, output_numpy=True))
+
+
+def test_a_mindrecord_file_that_changes_while_it_is_read_is_an_error(tmp_path, monkeypatch):
+    import mslaunch.pipeline as ds
+    from mslaunch.pipeline.mindrecord import FileWriter
+
+    path = write_tree(tmp_path / "set", {"notes": b""}) / "rows.mindrecord"
+    writer = FileWriter(str(path))
+    writer.add_schema({"data": {"type": "bytes"}}, "rows")
+    writer.write_raw_data([{"data": b"old bytes"}])
+    writer.commit()
+    with storage.mount(path.parent) as mounted:
+        announce(mounted, monkeypatch)
+        data = ds.MindDataset(str(path))
+        assert len(list(data.create_tuple_iterator(num_epochs=1, output_numpy=True))) == 1
+        path.write_bytes(path.read_bytes().replace(b"old bytes", b"new bytes"))
+        with pytest.raises(Changed, match="rows"):
+            list(data.create_tuple_iterator(num_epochs=1, output_numpy=True))
