@@ -144,16 +144,16 @@ def _follow_map(node: Map, history: _History) -> dict[int, _Use]:
     before: Counter = Counter()
     for column in node.inputs:
         before |= history[column]
-    uses, met = {}, Counter(before)
+    uses, met = {}, before.copy()
     for number, kind in _aligned_kinds(node):
         uses[number] = _Use(kind, met[kind])
         met[kind] += 1
     added = Counter({use.kind: met[use.kind] for use in uses.values()})
-    inherited = {column: history[column] for column in node.inputs}
+    inherited: _History = {column: history[column] for column in node.inputs}
     if len(node.inputs) == len(node.outputs):
         inherited = dict(zip(node.outputs, inherited.values(), strict=True))
     for column in node.outputs:
-        history[column] = inherited.get(column, before) | added
+        history[column] = added | inherited.get(column, before)
     return uses
 
 

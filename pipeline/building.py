@@ -31,7 +31,8 @@ def workers(who: str, count: int | None, processes: bool | None = False, max_row
             min(settings.num_parallel_workers or DEFAULT_PROCESSES, usable_cpus()) if processes else 1, processes
         )
     check_int(f"{who}: num_parallel_workers", count, 1)
-    return Workers(fit_to_cpus(int(count)), processes)
+    # One worker always fits, and asking for the CPU quota costs more than building a small dataset.
+    return Workers(1 if count == 1 else fit_to_cpus(int(count)), processes)
 
 
 def _flattened(operations: Any) -> list[Any]:

@@ -144,7 +144,7 @@ class TupleIterator:
             self._meter.begin(self, self._plan)
         if self._run is None:
             self._run = open_run(self._plan)
-            self._run.ledger = self._meter.ledger
+            self._run.ledger, self._run.waited = self._meter.ledger, self._meter.present_wait
             self._close_run = weakref.finalize(self, self._run.close)
         run, cursor = self._run, self._cursor
         run.seen = resuming.rows_seen(cursor, self._plan) if cursor.earlier else {}

@@ -82,9 +82,10 @@ class Loader(Dataset):
         return UNSHARDED.get(name) if value is None else value
 
     def _call(self) -> LoaderCall:
-        names = _parameter_names(type(self))
+        kind: type = type(self)
+        names = _parameter_names(kind)
         given = {name: value for name, value in self._arguments.items() if name in names}
-        return LoaderCall(type(self), MappingProxyType(given), self.sampler._snapshot(), self._part_of)
+        return LoaderCall(kind, MappingProxyType(given), self.sampler._snapshot(), self._part_of)
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
         if num_shards is not None:

@@ -32,6 +32,11 @@ class Meter:
     def timings(self) -> Timings:
         return Timings(self.ledger.stages(), self.waited, max(0, self.latest - self.began))
 
+    def present_wait(self) -> float:
+        """Seconds since the script asked for a row that it has not got yet, or 0."""
+        asked = self.asked
+        return time.perf_counter() - asked if asked > self.latest else 0.0
+
     def begin(self, iterator: object, plan: Node) -> None:
         self.began = self.asked
         # One that runs on a thread of ours feeds another pipeline, whose figures include it.

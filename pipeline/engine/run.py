@@ -1,6 +1,7 @@
 """The running state of one iterator: its seeds, threads and workers."""
 
 import copy
+import math
 import os
 import secrets
 import sys
@@ -72,6 +73,7 @@ class Run:
         self.seen: dict[tuple[int, int], np.ndarray] = {}
         self.pads_rest = False  # whether what is left of such an epoch is padded to give every rank as many rows
         self.series = Series()
+        self.waited: Callable[[], float] = lambda: math.inf  # seconds since the script asked for the row it lacks
         self._scope = ""  # the ids of the nodes that this run is within
         self._kept: dict[Any, Any] = {}
         self._threads: dict[threading.Thread, Callable[[], object]] = {}

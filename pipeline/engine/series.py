@@ -1,4 +1,4 @@
-"""Makes sure that a user's generator or sampler gives the same series when it is run again to resume.
+"""Makes sure that a user's generator, sampler or filter gives the same series when it is run again to resume.
 
 Each pass over one is recorded: how many rows it has given, their checksum, and where the random generators that it
 draws from stood at its start. To resume, those are put back and the pass is run again. No row is given out until the
@@ -69,7 +69,7 @@ class Series:
 
 
 class Pass:
-    """One run of a user's series. Call `begin`, then `add` for each row, then `end`, all on one thread."""
+    """One run of a user's series. Enter it before the first row is asked for, and add each row."""
 
     def __init__(self, source: str, number: int, who: str, owner: Any, earlier: Record | None) -> None:
         self._name, self._who, self._owner = (source, number), who, owner
@@ -82,7 +82,7 @@ class Pass:
         if earlier is None:
             self.checked.set_result(None)
 
-    def begin(self) -> None:
+    def __enter__(self) -> "Pass":
         states = _random_states(self._owner)
         if self._expected:
             # Another rank's random generators may have been seeded differently, but it counts epochs alike.
@@ -91,6 +91,7 @@ class Pass:
                 if name in states and (is_own or isinstance(saved, int)):
                     states[name].put(saved)
         self._started_from = {name: state.get() for name, state in states.items()}
+        return self
 
     def add(self, row: Iterable[Any]) -> None:
         rows, checksum = self._progress
@@ -100,18 +101,32 @@ class Pass:
             is_small = type(value) is np.ndarray and value.nbytes <= WHOLE_BYTES
             checksum = zlib.crc32(value.tobytes() if is_small else _sample(value), checksum)
         self._progress = rows + 1, checksum
-        if self._expected and self._expected.rows == rows + 1:
-            if checksum != self._expected.checksum:
-                raise self._mismatch()
-            self._accept()
-
-    def end(self) -> None:
         if self._expected:
-            raise self._mismatch()
+            self._compare()
 
-    def fail(self, error: BaseException) -> None:
-        if not self.checked.done():
+    def add_keys(self, keys: np.ndarray) -> None:
+        """Add rows by their random keys, which tell them apart whatever has been done to their values."""
+        rows, checksum = self._progress
+        if not rows:
+            self._note_draws()
+        if self._expected and self._expected.rank != _rank():
+            self._accept()  # another rank had other rows, and its draws may come from any function before this node
+        split = self._expected.rows - rows if self._expected else len(keys)
+        for part in keys[:split], keys[split:]:
+            rows, checksum = rows + len(part), zlib.crc32(part.tobytes(), checksum)
+            self._progress = rows, checksum
+            self._compare()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not self._expected:
+            return
+        if error is None:
+            self.checked.set_exception(self._mismatch())
+            self.checked.result()
+        elif isinstance(error, Exception):
             self.checked.set_exception(error)
+        else:
+            self.checked.set_result(None)  # the run was closed, and the record still stands
 
     def confirm(self) -> None:
         self.wait_for_check()
@@ -134,6 +149,13 @@ class Pass:
         if expected and expected.rank != _rank() and expected.moved_to == _checksum_of(now, expected.started_from):
             self._accept()
 
+    def _compare(self) -> None:
+        rows, checksum = self._progress
+        if self._expected and self._expected.rows == rows:
+            if checksum != self._expected.checksum:
+                raise self._mismatch()
+            self._accept()
+
     def _accept(self) -> None:
         self._expected = None
         self.checked.set_result(None)
@@ -145,7 +167,9 @@ class Pass:
                 f"The state is rank {self._expected.rank}'s and the series is random: save and load one for each rank."
             )
         else:
-            advice = "Have it give the same series again, or use an indexable source with a built-in sampler."
+            advice = (
+                "Have it give the same series again, or leave its random choices to built-in samplers and transforms."
+            )
         return DataError(
             f"{self._who} gives another series than before, so resuming in mid-epoch would repeat and skip rows. "
             f"{advice} A state saved between epochs always resumes."
@@ -160,7 +184,8 @@ def _sample(value: Any) -> bytes:
     if isinstance(value, dict):
         return b"".join(map(_sample, value.values()))
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
-        return value.flat[:: value.size // SAMPLES | 1].tobytes()  # an odd step does not stay in one column
+        flat = value.reshape(-1) if value.flags.c_contiguous else value.flat
+        return flat[:: value.size // SAMPLES | 1].tobytes()  # an odd step does not stay in one column
     return repr(value).encode() if isinstance(value, (str, bytes, int, float, np.generic)) else b""
 
 

@@ -58,7 +58,7 @@ def printable(text: str) -> str:
 
 def calls(node: Node) -> list[str]:
     """The calls that built a plan, the loader first."""
-    later = []
+    later: list[str] = []
     while True:
         node = getattr(node, "uncached", node)
         if isinstance(node, reading.Read):

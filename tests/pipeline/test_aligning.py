@@ -130,6 +130,17 @@ def test_seeded_columns_draw_alike_or_apart(name):
     check(ds, name)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ALIKE + APART)
+def test_mindspore_does_the_same(ms, name):
+    seed = ms.dataset.config.get_seed()
+    ms.dataset.config.set_seed(3)
+    try:
+        check(ms.dataset, name)
+    finally:
+        ms.dataset.config.set_seed(seed)
+
+
 @pytest.mark.parametrize("name", ["two_maps", "zipped"])
 def test_without_a_seed_they_draw_apart(name):
     assert any((a != b).any() for a, b in rows(getattr(Pipelines(), name)()))

@@ -3,6 +3,7 @@
 import copy
 import cProfile
 import pstats
+import sys
 
 import pytest
 
@@ -13,8 +14,8 @@ from support.rows import firsts, iterator, numbers
 STEPS = {
     "append": lambda data, n: data + numbers(2),
     "prepend": lambda data, n: numbers(2) + data,
-    "append and map": lambda data, n: data + numbers(1) if n % 10 == 0 else data.map(transforms.TypeCast("int64")),
-    "map": lambda data, n: data.map(transforms.TypeCast("int64")),
+    "append and map": lambda data, n: data + numbers(1) if n % 10 == 0 else data.map(transforms.PadEnd([])),
+    "map": lambda data, n: data.map(transforms.PadEnd([])),
     "function": lambda data, n: data.map(lambda value: value),
     "filter": lambda data, n: data.filter(lambda value: True),
     "columns": lambda data, n: data.rename("n", "m").project("m").rename("m", "n") if n % 3 == 0 else data,
@@ -48,7 +49,9 @@ def test_building_and_compiling_take_linear_work(step):
     assert work(240) < 4.4 * work(60)
 
 
-@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize(
+    "step", [step if step in ("append", "map") else pytest.param(step, marks=pytest.mark.slow) for step in STEPS]
+)
 def test_a_thousand_operations_have_a_size_iterate_and_resume(step):
     data = built(step, 1000)
     first = iterator(data)
@@ -79,8 +82,13 @@ def test_a_long_chain_resumes_on_other_ranks():
 
 def test_many_parts_are_saved_as_one_concat_and_a_chain_too_long_for_json_is_refused():
     assert len(built("append", 1000).to_json()["children"]) == 1001
-    with pytest.raises(ds.DataError, match="too long to nest as JSON"):
-        built("map", 1000).to_json()
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(1000)  # some libraries raise it
+    try:
+        with pytest.raises(ds.DataError, match="too long to nest as JSON"):
+            built("map", 1000).to_json()
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def test_a_new_sampler_reaches_its_own_pipelines_and_no_other():

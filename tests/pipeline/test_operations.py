@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -171,6 +172,20 @@ def test_without_an_update_sync_wait_warns_and_runs_on():
     ds.config.set_callback_timeout(1)
     with pytest.warns(ds.PipelineWarning, match="no sync_update came within 1 s"):
         assert firsts(numbers(3).sync_wait("never")) == [0, 1, 2]
+
+
+@pytest.mark.slow
+def test_a_step_that_is_longer_than_the_timeout_stays_synchronised():
+    ds.config.set_callback_timeout(1)
+    updates = []
+    data = numbers(3).sync_wait("step", callback=updates.append).map(lambda n: len(updates))
+    seen = []
+    for (value,) in data.create_tuple_iterator(num_epochs=1, output_numpy=True):
+        time.sleep(0 if seen else 1.5)
+        seen.append(int(value))
+        data.sync_update("step")
+
+    assert seen == [0, 1, 2]
 
 
 def test_a_callback_hears_of_epochs_and_steps_in_time_to_change_the_function():

@@ -154,6 +154,20 @@ def test_every_rank_gives_as_many_batches_after_a_change_of_ranks(chain, total, 
         seen += [row for epoch in epochs for row in epoch[0]]
 
 
+def test_a_state_of_version_1_from_an_epoch_whose_ranks_ended_apart_evens_them_out():
+    taken = [{"position": 1, "ranks": [ranks], "batch_sizes": [4]} for ranks in (2, 4)]
+    seeds = {"draws": 1, "order": 1, "shared": True}
+    state = {"version": 1, "data": "0c1cd571baf184bee19ff760", "seeds": seeds, "epoch": 0, "taken": taken}
+    ranks = [numbers(41, shuffle=True, num_shards=4, shard_id=rank).batch(4) for rank in range(4)]
+
+    assert [firsts(resumed(data, state)) for data in ranks] == [
+        [[6, 1, 37, 26], [13]],
+        [[11, 20, 31, 35], [6]],
+        [[38, 33, 23, 28], [11]],
+        [[25, 12, 39, 3], [38]],
+    ]
+
+
 def test_an_evaluation_sampler_is_not_padded_on_other_ranks_either():
     def build(ranks, rank):
         return numbers(9, sampler=ds.DistributedSampler(ranks, rank, shuffle=False, pad=False))

@@ -1,4 +1,4 @@
-"""Resuming over a user's generator or sampler is exact or an error, and never repeats and skips rows."""
+"""Resuming over a user's generator, sampler or filter is exact or an error, and never repeats and skips rows."""
 
 import json
 import random
@@ -130,6 +130,40 @@ def test_a_state_stays_small_however_often_a_generator_is_repeated():
     next(rows)
 
     assert len(json.dumps(rows.state_dict())) < 2000
+
+
+DECIDING = {
+    "filter": lambda data, draw: data.filter(lambda n: draw() < 0.5),
+    "filter after a function": lambda data, draw: data.map(lambda n: n * (draw() < 0.5)).filter(bool),
+    "batch_size": lambda data, draw: data.batch(lambda info: 1 + int(draw() * 30)),
+    "flat_map": lambda data, draw: data.take(30).flat_map(lambda n: numbers(1 + int(draw() * 9))),
+    "buckets": lambda data, draw: data.bucket_batch_by_length(["n"], [1], [4, 4], lambda n: int(draw() * 2)),
+}
+
+
+@pytest.mark.parametrize("name", DECIDING)
+def test_a_function_that_picks_rows_at_random_resumes_exactly_or_is_an_error(name):
+    def build(draw):
+        return DECIDING[name](numbers(ROWS), draw)
+
+    first = in_second_epoch(build(np.random.rand), steps=6)
+    state = first.state_dict()
+    expected = firsts(first)
+    assert firsts(resumed(build(np.random.rand), state)) == expected
+
+    state = in_second_epoch(build(random.Random(1).random), steps=6).state_dict()
+    with pytest.raises(ds.DataError, match="another series"):
+        next(resumed(build(random.Random(2).random), state))
+
+
+def test_rank_zeros_state_resumes_a_filter_on_another_rank(monkeypatch):
+    def build(rank):
+        return numbers(20, num_shards=2, shard_id=rank).filter(lambda n: np.random.rand() < 1)
+
+    state = in_second_epoch(build(0)).state_dict()
+    monkeypatch.setenv("RANK_ID", "1")
+
+    assert firsts(resumed(build(1), state)) == [7, 9, 11, 13, 15, 17, 19]
 
 
 def test_a_users_sampler_resumes_exactly_or_is_an_error():

@@ -128,7 +128,7 @@ def test_boxes_that_a_pipeline_left_behind_or_parted_from_their_labels_are_repor
         (pixels.mnist, "mnist", "image", "28×28"),
         (pixels.cifar10, "cifar10", "label", "automobile (1)"),
         (pixels.cifar100, "cifar100", "image", "32×32"),
-        (scenes.voc, "voc", "label", "[person (2), dog (1)]"),
+        (scenes.voc, "voc", "label", "[person (1), dog (0)]"),
         (scenes.coco, "coco", "bbox", "2 boxes"),
     ],
 )

@@ -16,9 +16,10 @@ from mslaunch.pipeline.engine.executor import force, held
 from mslaunch.pipeline.engine.loading import Load, Opening
 from mslaunch.pipeline.engine.nodes.waiting import SyncWait
 from mslaunch.pipeline.engine.plan import Count, Node
+from mslaunch.pipeline.engine.replaying import replayed
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.source import Table
-from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets, window
+from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import DataError, add_place
 
 
@@ -88,7 +89,8 @@ class Batch(Node):
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(_Batches(self.collate), "batch {}".format))
         if not isinstance(self.size, int):
-            yield from window(self._grouped(run, recipe, self.child.stream(run, lap), self._sizes(lap), 0), start)
+            batches = self._grouped(run, recipe, self.child.stream(run, lap), self._sizes(lap), 0)
+            yield from replayed(run, self.id, "The batch_size function", batches, start)
         else:
             yield from self._grouped(
                 run, recipe, self.child.stream(run, lap, start * self.size), self._sizes(lap), start
@@ -155,7 +157,7 @@ class BucketBatch(Node):
         return False
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return window(self._batches(run, lap), start)
+        return replayed(run, self.id, "bucket_batch_by_length", self._batches(run, lap), start)
 
     def _bucket(self, row: tables.Row, inputs: tuple[int, ...]) -> int:
         values = [tables.owned(row[column]) for column in inputs]

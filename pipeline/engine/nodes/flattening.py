@@ -8,8 +8,9 @@ from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.executor import force, held
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.randomness import derive
+from mslaunch.pipeline.engine.replaying import replayed
 from mslaunch.pipeline.engine.run import Lap, Run
-from mslaunch.pipeline.engine.tickets import Stream, window
+from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError, add_place
 
 
@@ -27,7 +28,7 @@ class FlatMap(Node):
         return False
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return window(self._flattened(run, lap), start)
+        return replayed(run, self.id, "flat_map", self._flattened(run, lap), start)
 
     def identity(self) -> object:
         return "flat_map"

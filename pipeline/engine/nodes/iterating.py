@@ -1,6 +1,5 @@
 """The leaf of a plan that is a user's iterable."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,10 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.feed import Feed, result_of
 from mslaunch.pipeline.engine.plan import Count, Node
 from mslaunch.pipeline.engine.randomness import derive, key_at, keys_at
-from mslaunch.pipeline.engine.run import Lap, Run, Stopped
+from mslaunch.pipeline.engine.replaying import checking_feed
+from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.series import Pass
 from mslaunch.pipeline.engine.steps import Step
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
@@ -53,37 +52,16 @@ class Iterate(Node):
     def _timed_rows(self, this_pass: Pass, start: int, step: Step | None, key: int) -> Iterator[Taken]:
         number, began = 0, time.perf_counter()
         try:
-            this_pass.begin()
-            for row in self.rows(step is None):
-                this_pass.add(row)
-                if number >= start:
-                    row, done = _kept(row, step, key, number) if step else (row, False)
-                    yield row, time.perf_counter() - began, done
-                number, began = number + 1, time.perf_counter()
-            this_pass.end()
-        except BaseException as error:
-            if isinstance(error, Exception):
-                add_place(error, self._describe(number))
-            this_pass.fail(Stopped() if isinstance(error, GeneratorExit) else error)
+            with this_pass:
+                for row in self.rows(step is None):
+                    this_pass.add(row)
+                    if number >= start:
+                        row, done = _kept(row, step, key, number) if step else (row, False)
+                        yield row, time.perf_counter() - began, done
+                    number, began = number + 1, time.perf_counter()
+        except Exception as error:
+            add_place(error, self._describe(number))
             raise
-
-    def _feed(self, run: Run, this_pass: Pass, rows: Iterator[Taken]) -> Feed[Taken]:
-        """The saved checksum covers the rows that had been read ahead too, so checking it may overfill the queue."""
-        awaited = threading.Event()
-
-        def is_full(queue: deque[Taken]) -> bool:
-            return _enough_ahead(queue) and (not awaited.is_set() or this_pass.checked.done())
-
-        def wait_for_check() -> None:
-            awaited.set()
-            feed.wake()
-            with suppress(Stopped):  # the run of a `flat_map`'s dataset may be over
-                result_of(run, this_pass.checked)
-
-        feed = Feed(run, rows, is_full)
-        if not this_pass.checked.done():
-            this_pass.wait_for_check = wait_for_check
-        return feed
 
     def _describe(self, number: int) -> str:
         return f"row {number} of {self.name}"
@@ -93,9 +71,8 @@ class Iterate(Node):
         recipe = run.keep((self.id, Recipe), lambda: Recipe(None, self._describe))
         key, keys = derive(lap.draws, self.id), np.empty(0, np.uint64)
         this_pass = run.new_pass(self.id, self.name, self.owner)
-        feed = self._feed(run, this_pass, self._timed_rows(this_pass, start, step, key))
         linger = 0.0  # the workers are idle until the first rows come
-        try:
+        with checking_feed(run, this_pass, self._timed_rows(this_pass, start, step, key), _enough_ahead) as feed:
             while taken := feed.take(ROWS_AHEAD, linger):
                 linger = LINGER_SECONDS
                 rows, seconds, done = zip(*taken, strict=True)
@@ -107,9 +84,6 @@ class Iterate(Node):
                     block.recipes[np.logical_not(done)] = recipe.then(step)
                 yield block
                 start, keys = start + len(rows), keys[len(rows) :]
-        finally:
-            if this_pass.checked.done():  # otherwise the check needs more rows, and the run closes the feed
-                feed.close()
 
     def identity(self) -> object:
         return "iterate", self.names, self.length

@@ -17,10 +17,11 @@ from mslaunch.pipeline.engine.nodes.notifying import Notify
 from mslaunch.pipeline.engine.nodes.waiting import SyncWait
 from mslaunch.pipeline.engine.plan import Count, Node, RowForRow, unique_columns
 from mslaunch.pipeline.engine.randomness import derive
+from mslaunch.pipeline.engine.replaying import replayed
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.settings import ErrorSamplesMode
 from mslaunch.pipeline.engine.steps import Step, operation_name
-from mslaunch.pipeline.engine.tickets import Stream, Tickets, window
+from mslaunch.pipeline.engine.tickets import Stream, Tickets
 from mslaunch.pipeline.engine.transform import Salted, as_tuple, is_pure
 from mslaunch.pipeline.errors import DataError
 
@@ -235,7 +236,7 @@ class Tolerate(Node):
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         if self.mode is ErrorSamplesMode.SKIP:
-            yield from window(filter(None, self._rows(run, lap, 0)), start)
+            yield from replayed(run, self.id, "A map that skips bad rows", filter(None, self._rows(run, lap, 0)), start)
             return
         spare, owed = None, 0
         for block in self._rows(run, lap, start):
@@ -304,7 +305,7 @@ class Filter(Calling):
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         kept = (block[np.flatnonzero(block.cargo.astype(bool))] for block in _holding(self.results(run, lap, 0)))
-        return window(filter(None, kept), start)
+        return replayed(run, self.id, self.name, filter(None, kept), start)
 
     def identity(self) -> object:
         return "filter"

@@ -67,10 +67,9 @@ class Read(Node):
         """A user's sampler must give a resumed epoch the order that it gave before."""
         if not self.sampling.opaque:
             return self.order(run, lap)
-        this_pass = run.new_pass(self.id, f"The sampler of {self.name}", self.sampling.owner)
-        this_pass.begin()
-        order = self.order(run, lap)
-        this_pass.add([zlib.crc32(order.tobytes())])
+        with run.new_pass(self.id, f"The sampler of {self.name}", self.sampling.owner) as this_pass:
+            order = self.order(run, lap)
+            this_pass.add([zlib.crc32(order.tobytes())])
         return order
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:

@@ -44,7 +44,12 @@ class Gate:
     def admit(self, run: Run, wanted: int) -> int:
         timeout = run.settings.callback_timeout
         with self._changed:
-            if not self._changed.wait_for(lambda: self._allowed > 0 or run.stopped.done(), timeout):
+            patience: float = timeout
+            while not self._changed.wait_for(lambda: self._allowed > 0 or run.stopped.done(), patience):
+                # A script that is busy with a long step will still send its update. One that waits for a row cannot.
+                patience = timeout - run.waited()
+                if patience > 0:
+                    continue
                 self._allowed = math.inf
                 warnings.warn(
                     f"sync_wait({self.name!r}): no sync_update came within {timeout} s, so this epoch runs on "
