@@ -45,7 +45,7 @@ class _Place(NamedTuple):
 
 
 _Uses = dict[Node, dict[int, _Use]]  # for each node, by the operation's number
-_History = dict[str, Counter]  # for each column, how often it has met each kind
+_History = dict[str, Counter[str]]  # for each column, how often it has met each kind
 
 
 def aligned_if_seeded(plan: Node) -> Node:
@@ -141,7 +141,7 @@ def _uses(plan: Node) -> _Uses:
 
 def _follow_map(node: Map, history: _History) -> dict[int, _Use]:
     """Give the uses of a map's operations, and add them to the history of its output columns."""
-    before: Counter = Counter()
+    before: Counter[str] = Counter()
     for column in node.inputs:
         before |= history[column]
     uses, met = {}, before.copy()

@@ -48,7 +48,6 @@ class Loader(Dataset):
     """
 
     _image_columns: tuple[str, ...] = ("image",)
-    _read_node: type[Read] = Read
 
     def __init__(self, source: Source, arguments: Mapping[str, Any]) -> None:
         self._source = source
@@ -99,8 +98,14 @@ class Loader(Dataset):
             chained(self.sampler._sampling(), self._part_of._sampling()) if self._part_of else self.sampler._sampling()
         )
 
+    def _read_class(self) -> type[Read]:
+        """For a loader that fetches its rows in a way of its own."""
+        return Read
+
     def _compile(self, ids: Ids) -> Node:
-        node: Node = self._read_node(next(ids), (), type(self).__name__, self._source, self._sampling(), self._call())
+        node: Node = self._read_class()(
+            next(ids), (), type(self).__name__, self._source, self._sampling(), self._call()
+        )
         if self._arguments.get("decode"):
             from mslaunch.pipeline.vision.decoding import Decode
 

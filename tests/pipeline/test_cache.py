@@ -87,3 +87,14 @@ def test_what_cannot_be_cached_is_refused(folder):
         data.map(lambda image: image, cache=cache)
     with pytest.raises(RuntimeError, match="before batch"):
         data.batch(1).map(vision.Decode(), cache=cache)
+
+
+def test_records_in_a_bucket_go_through_a_cache(bucket, tmp_path):
+    (tmp_path / "set").mkdir()
+    ds.NumpySlicesDataset({"n": np.arange(9)}, shuffle=False).save(str(tmp_path / "set/rows.mindrecord"))
+    url = bucket.put_folder(tmp_path / "set", "set")
+    cache = ds.DatasetCache(session_id=77)
+    records = ds.MindDataset(f"{url}/rows.mindrecord", shuffle=False, cache=cache)
+
+    assert firsts(records) == firsts(records) == list(range(9))
+    assert cache.get_stat().num_mem_cached == 9
