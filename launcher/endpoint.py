@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from mslaunch.launcher.compat import with_site_folder
 from mslaunch.storage import settings
 from mslaunch.storage.errors import NoEndpoint
 
@@ -20,11 +21,13 @@ def resolve_endpoint(named: str | None = None) -> str | None:
 
 def start_with_endpoint(command: list[str], log: Path, endpoint: str | None) -> psutil.Process:
     """Start a process that outlives this one, with `endpoint` in its environment."""
+    env = settings.child_environment(endpoint)
+    env["PYTHONPATH"] = with_site_folder(env.get("PYTHONPATH", ""))  # so that it imports this very mslaunch
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:
         child = subprocess.Popen(
             command,
-            env=settings.child_environment(endpoint),
+            env=env,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -94,7 +94,9 @@ def _validated(document: Document, mistakes: list[str]) -> JobSpec | None:
         del data["env"]
     if "backend_options" in data:
         raise JobFileError(f"{document.place(('backend_options',))}: put a back end's options under its own name.")
-    sections = {name: _typed(data.pop(name)) for name in BACKENDS if name in data}
+    # Only other keys are looked up, so that a job for a built-in back end never reads the installed packages.
+    others = [name for name in data if name not in JobSpec.model_fields]
+    sections = {name: _typed(data.pop(name)) for name in others if name in BACKENDS}
     spec = _build(JobSpec, data, (), document, mistakes)
     backend = require_backend(str(data.get("backend", "local")), document.place(("backend",)))
     # Only the chosen back end's section has to be complete, so one file can serve them all.

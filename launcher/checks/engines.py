@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from mslaunch.errors import MslaunchError
-from mslaunch.launcher.backends import BACKENDS
+from mslaunch.launcher.backends import BACKENDS, BUILT_IN
 from mslaunch.launcher.backends.engine import run_tool
 from mslaunch.launcher.backends.modelarts import ModelArtsBackend, ModelArtsOptions
 from mslaunch.launcher.checks.endpoint import SECONDS, ask, named_keys
@@ -32,6 +32,8 @@ def check_engines(chosen: str, options: Options) -> Iterator[Finding]:
     for name in BACKENDS:
         if name == "local":
             yield Finding("ok", name, "Jobs can run on this machine.")
+        elif name not in BUILT_IN:
+            yield Finding("absent", name, f"Provided by {BACKENDS[name]}. Its engine was not asked.")
         elif lacking := _lacking(name, options if name == chosen else {}):
             yield Finding("error" if name == chosen else "absent", name, lacking, _INSTALL[name])
         elif name != chosen:

@@ -41,3 +41,15 @@ def test_a_broken_one_is_named_and_none_can_take_the_place_of_a_key_or_a_built_i
     done = mslaunch("submit", file, "--backend", "broken")
     assert done.returncode == 1 and "Cannot load the back end 'broken' from absent_module:Backend" in done.stderr
     assert "absent_module:Command is ignored: its name 'command' is taken" in done.stderr
+
+
+def test_doctor_lists_it(register, tmp_path):
+    register("spawn = mslaunch_spawn:SpawnBackend")
+
+    assert "Provided by mslaunch_spawn:SpawnBackend" in mslaunch("doctor", cwd=tmp_path).stdout
+
+
+def test_a_job_for_a_built_in_back_end_does_not_read_the_entry_points(register, tmp_path):
+    register("local = absent_module:Local")  # which would be warned of
+
+    assert "ignored" not in mslaunch("submit", Project(tmp_path).write(), "--dry-run").stderr

@@ -8,7 +8,8 @@ import pytest
 
 from support import ROOT
 
-INVENTORY = ROOT.parent / "shared/notes/api-inventory.json"
+# MindSpore 2.10's public names: a paragraph for each module, which starts with its name.
+INVENTORY = (ROOT / "tests/pipeline/public_names.txt").read_text().split("\n\n")
 GRAPHS = "ArgoverseDataset Graph GraphData InMemoryGraphDataset OutputFormat SamplingStrategy"
 # What MindSpore 2.0's reference lists, but for the loaders that 2.10 still has and tests/loaders covers.
 DOCUMENTED = {
@@ -53,9 +54,8 @@ assert T.Lookup(Vocab.from_list(["a", "b"]), data_type=sys.modules["mindspore"].
 
 def names_that_are_not_ours(python):
     names = {module: listed.split() for module, listed in DOCUMENTED.items()}
-    for module, entries in json.loads(INVENTORY.read_text())["modules"].items() if INVENTORY.exists() else ():
-        if not module.endswith("dataloader"):  # refused as a whole
-            names.setdefault(module, []).extend(name for name, entry in entries.items() if entry["intended_public"])
+    for module, *public in map(str.split, INVENTORY):
+        names.setdefault(module, []).extend(public)
     done = subprocess.run([python, "-c", SCRIPT], input=json.dumps(names), capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()

@@ -126,3 +126,11 @@ def test_a_node_without_c2net_gets_the_submitters_unchanged(project, tmp_path):
     sources = [{file.relative_to(top): file.read_bytes() for file in top.rglob("*.py")} for top in (shipped, own)]
     assert sources[0] == sources[1]
     assert "License: MIT" in next(shipped.parent.glob("c2net-*.dist-info/METADATA")).read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_a_local_job_runs_a_checkout_that_is_not_the_installed_mslaunch(project, tmp_path):
+    install_copy(tmp_path / "checkout", "checkout")
+    file = project.write("import mslaunch; print('edition', mslaunch.edition)")
+
+    assert "edition checkout" in mslaunch("submit", file, cwd=tmp_path / "checkout").stdout
