@@ -16,6 +16,7 @@ DEPENDENCIES = [
     "filelock>=3.12",
     "fsspec>=2023.6",
     "google-crc32c>=1.5",
+    "lazy-loader>=0.4",
     "mfusepy>=3.0",
     "msgpack>=1.0",
     "msgspec>=0.18",
@@ -51,8 +52,8 @@ def extensions() -> dict:
     images = runpy.run_path("pipeline/native/build.py")["setup_arguments"]()
     limited = not sysconfig.get_config_var("Py_GIL_DISABLED")
     options = {"extra_compile_args": ["-O3"], "py_limited_api": limited, "optional": True}
-    names = ("_blocks", "_files", "_md5")
-    storage = [Extension(f"mslaunch.storage.{name}", [f"storage/{name}.c"], **options) for name in names]
+    paths = ("storage/objects/_blocks", "storage/files/_files", "storage/base/_md5")
+    storage = [Extension(f"mslaunch.{path.replace('/', '.')}", [f"{path}.c"], **options) for path in paths]
     modules = [*images["ext_modules"], *storage]
     for module in modules:
         # Debugging information would be most of their size, and they travel in a ConfigMap of at most 1 MiB.

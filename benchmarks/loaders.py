@@ -17,7 +17,9 @@ from pathlib import Path
 
 from harness import compare, report
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))  # ahead of this file, which has the package's name
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+# This goes ahead of the present file, which has the same name as the package there.
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/pipeline"))
 
 from loaders.cases import ONE_FOR_EACH_LOADER, Case
 from loaders.miniatures import picture, pixels, scenes, write

@@ -12,6 +12,7 @@ from pathlib import Path
 from harness import measure
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/launcher"))
 from backends.enclosure import IMAGE, User, enclosed
 
 RAY_TASK = "import ray; ray.init(); ray.get(ray.remote(lambda: 0).remote())"

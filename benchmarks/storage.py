@@ -49,16 +49,16 @@ def first_batch(url):
     """From the end of the listing to the first decoded batch, with a cold cache."""
     import mslaunch.pipeline as ds
     from mslaunch.pipeline import vision
-    from mslaunch.storage import shared_listing
+    from mslaunch.storage.snapshots import take
 
-    real, ended = shared_listing.list_tree, []
+    real, ended = take.list_tree, []
 
     async def timed(*arguments):
         listing = await real(*arguments)
         ended.append(time.perf_counter())
         return listing
 
-    shared_listing.list_tree = timed
+    take.list_tree = timed
     start = time.perf_counter()
     data = ds.ImageFolderDataset(url, shuffle=True).map(vision.RandomCropDecodeResize(224), "image").batch(32)
     next(data.create_tuple_iterator(num_epochs=1, output_numpy=True))
@@ -69,21 +69,21 @@ def make_snapshot(path):
     """List 1.3 million ImageNet-like keys from a store that makes its pages up."""
     import hashlib
 
-    from mslaunch.storage import stores
-    from mslaunch.storage.snapshot import snapshot
+    from mslaunch.storage.snapshots.snapshot import snapshot
+    from mslaunch.storage.stores import protocol
 
     class MadeUp:
         name = identity = "s3://made-up"
 
         async def list_page(self, prefix, marker="", shallow=False, limit=1000):
             if shallow:
-                return stores.Page([], [f"train/n{number:08}/" for number in range(1000)], None)
+                return protocol.Page([], [f"train/n{number:08}/" for number in range(1000)], None)
             folder = prefix.split("/")[1] or "n00000000"
             keys = [f"train/{folder}/{folder}_{n:05}.JPEG" for n in (range(1000, 1300) if marker else range(1000))]
-            entries = [stores.Entry(key, 110_000, hashlib.md5(key.encode()).hexdigest(), 1.7e9) for key in keys]
-            return stores.Page(entries, [], None if marker else keys[-1])
+            entries = [protocol.Entry(key, 110_000, hashlib.md5(key.encode()).hexdigest(), 1.7e9) for key in keys]
+            return protocol.Page(entries, [], None if marker else keys[-1])
 
-    stores.locate = lambda url: (MadeUp(), "train")
+    protocol.locate = lambda url: (MadeUp(), "train")
     listed = snapshot("s3://made-up/train")
     listed.save(path)
 
@@ -91,7 +91,7 @@ def make_snapshot(path):
 def use_snapshot(path):
     import psutil
 
-    from mslaunch.storage.snapshot import Snapshot
+    from mslaunch.storage.snapshots.snapshot import Snapshot
 
     before = psutil.Process().memory_info()
     listed = Snapshot.load(path)

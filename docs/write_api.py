@@ -10,14 +10,12 @@ from typing import Any
 import numpy
 
 from mslaunch.pipeline.engine.transform import Transform
-from mslaunch.pipeline.iterators import DictIterator, TupleIterator
 
 PAGE = Path(__file__).with_name("api.md")
 ROOTS = (
     *("mslaunch", "mslaunch.launcher", "mslaunch.launcher.backends.api"),
     *("mslaunch.storage", "mslaunch.storage.mox", "mslaunch.pipeline"),
 )
-UNNAMED = {"mslaunch.pipeline": [TupleIterator, DictIterator]}  # returned by public calls, and in no `__all__`
 MADE_FOR_YOU = (
     *("Job", "Backend", "Section", "BatchInfo", "TupleIterator", "DictIterator"),
     *(f"{kind}Dataset" for kind in ("", "Batch", "Concat", "Map", "Mappable", "Repeat")),
@@ -103,7 +101,6 @@ def methods(kind: type, listed: list[Any]) -> Iterator[str]:
 def sections(path: str, seen: dict[int, tuple[str, str]]) -> Iterator[str]:
     module = import_module(path)
     members = {name: getattr(module, name) for name in module.__all__}
-    members |= {kind.__name__: kind for kind in UNNAMED.get(path, ())}
     modules = [members.pop(name) for name in list(members) if inspect.ismodule(members[name])]
     errors = [name for name, thing in members.items() if BaseException in getattr(thing, "__mro__", ())]
     bare_errors = sorted(name for name in errors if not summary(members[name]))

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from mslaunch import storage
+from mslaunch.launcher.base.code_archive import Code
 from mslaunch.launcher.checks.job import Inspection
-from mslaunch.launcher.entries import Submission
+from mslaunch.launcher.client.job import Job
+from mslaunch.launcher.client.plan import code_of, plan_run, request_for
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.job import Job
-from mslaunch.launcher.jobfile import JobSource, load_job
-from mslaunch.launcher.packing import Code
-from mslaunch.launcher.planning import code_of, plan_run, request_for
-from mslaunch.launcher.record import STORE_ERRORS, Record
-from mslaunch.storage import files
+from mslaunch.launcher.jobfile.load import JobSource, load_job
+from mslaunch.launcher.records.documents import Submission
+from mslaunch.launcher.records.record import STORE_ERRORS, Record
+from mslaunch.storage.files import operations
 
 log = logging.getLogger("mslaunch.launcher")
 
@@ -60,7 +60,7 @@ def dry_run(job: JobSource, overrides: Mapping[str, Any] | None = None) -> dict[
 
 def _store_code(code: Code, record: Record) -> str:
     """Returns the digest that it is stored under."""
-    if files.file_entry(record.code_url(code.digest), endpoint=record.endpoint):
+    if operations.file_entry(record.code_url(code.digest), endpoint=record.endpoint):
         return code.digest
     with tempfile.TemporaryDirectory() as folder:
         digest = code.pack(archive := Path(folder, "code.tar.gz"))

@@ -1,24 +1,5 @@
-"""MindSpore's `dataset` API on our engine. Each name is imported when it is first used."""
+"""MindSpore's `dataset` API on our engine. `__init__.pyi` lists the names, and each is imported on first use."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-from mslaunch.pipeline.catalogue import HOMES, MODULES
-
-__all__ = [*HOMES, *MODULES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in HOMES:
-        module, _, original = HOMES[name].partition(":")
-        value = getattr(import_module(f"{__name__}.{module}"), original or name)
-    elif name in MODULES:
-        value = import_module(f"{__name__}.{name}")
-    else:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = value
-    return value
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_choice, check_int, check_type
-from mslaunch.pipeline.engine.cpus import fit_to_cpus, usable_cpus
+from mslaunch.pipeline.base.checks import check_choice, check_int, check_type
+from mslaunch.pipeline.base.cpus import fit_to_cpus, usable_cpus
+from mslaunch.pipeline.base.settings import ErrorSamplesMode, current_seed, settings
 from mslaunch.pipeline.engine.randomness import restart_eager_draws
 from mslaunch.pipeline.engine.run import DEFAULT_SEED
-from mslaunch.pipeline.engine.settings import ErrorSamplesMode, current_seed, settings
 
 __all__ = [
     "ErrorSamplesMode",

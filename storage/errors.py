@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from mslaunch.errors import MslaunchError
 
 if TYPE_CHECKING:
-    from mslaunch.storage.copier import Report
+    from mslaunch.storage.transfer.folder import Report
 
 
 class StorageError(MslaunchError, OSError):

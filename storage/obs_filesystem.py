@@ -10,12 +10,15 @@ from typing import Any
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import NoOpCallback
 
-from mslaunch.storage import files, journal, reading, stores, streams, transfer
+from mslaunch.storage.base.spans import Span
+from mslaunch.storage.base.urls import path_for
 from mslaunch.storage.errors import BadSetting, IsFolder, NotFound
+from mslaunch.storage.files import operations, span_reader, streams
 from mslaunch.storage.mox.contents import File
-from mslaunch.storage.spans import Span
-from mslaunch.storage.stores import Entry
-from mslaunch.storage.urls import path_for
+from mslaunch.storage.status import journal
+from mslaunch.storage.stores import protocol as stores
+from mslaunch.storage.stores.protocol import Entry
+from mslaunch.storage.transfer import api as transfer
 
 _UNWATCHED = NoOpCallback()
 
@@ -64,27 +67,27 @@ class OBSFileSystem(AbstractFileSystem):
     def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
         path = self._strip_protocol(path)
         try:
-            found = [_describe(f"{path}/{e.key}", e) for e in files.ls(self._url(path) + "/") if e.key != "/"]
+            found = [_describe(f"{path}/{e.key}", e) for e in operations.ls(self._url(path) + "/") if e.key != "/"]
         except NotFound:
             found = [self.info(path)]
         return found if detail else [item["name"] for item in found]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         try:
-            entry = files.stat(self._url(path))
+            entry = operations.stat(self._url(path))
         except IsFolder:
             entry = Entry("/")
         return _describe(self._strip_protocol(path), entry)
 
     # The base class would take an outage for a missing file, here and in `walk`.
     def exists(self, path: str, **_: Any) -> bool:
-        return files.exists(self._url(path))
+        return operations.exists(self._url(path))
 
     def isfile(self, path: str) -> bool:
-        return files.named_file(self._url(path)) is not None
+        return operations.named_file(self._url(path)) is not None
 
     def isdir(self, path: str) -> bool:
-        return files.is_folder(self._url(path))
+        return operations.is_folder(self._url(path))
 
     def walk(
         self, path: str, maxdepth: int | None = None, topdown: bool = True, on_error: Any = "omit", **more: Any
@@ -105,10 +108,10 @@ class OBSFileSystem(AbstractFileSystem):
         return sorted(found)
 
     def modified(self, path: str) -> datetime:
-        return datetime.fromtimestamp(files.stat(self._url(path)).modified, timezone.utc)
+        return datetime.fromtimestamp(operations.stat(self._url(path)).modified, timezone.utc)
 
     def mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
-        files.make_folder(self._url(path))
+        operations.make_folder(self._url(path))
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
         if not exist_ok and self.exists(path):
@@ -116,23 +119,23 @@ class OBSFileSystem(AbstractFileSystem):
         self.mkdir(path)
 
     def rmdir(self, path: str) -> None:
-        files.remove(self._url(path) + "/")
+        operations.remove(self._url(path) + "/")
 
     def rm_file(self, path: str) -> None:
-        files.remove(self._url(path))
+        operations.remove(self._url(path))
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
         if isinstance(path, str) and maxdepth is None and self.exists(path):
-            files.remove(self._url(path), recursive)
+            operations.remove(self._url(path), recursive)
             return
         for name in reversed(self.expand_path(path, recursive, maxdepth)):
             with contextlib.suppress(*((NotFound, IsFolder) if recursive else ())):  # gone with its files, or too deep
                 self.rm_file(name)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
-        version = files.stat(self._url(path)).version
+        version = operations.stat(self._url(path)).version
         part = range(version.size)[start:end]
-        return reading.read([Span(self._url(path), part.start, len(part), version)])[0] if part else b""
+        return span_reader.read([Span(self._url(path), part.start, len(part), version)])[0] if part else b""
 
     def cp_file(self, path1: str, path2: str, **_: Any) -> None:
         self._copy_one(self._url(path1), self._url(path2), _UNWATCHED)
@@ -151,26 +154,26 @@ class OBSFileSystem(AbstractFileSystem):
 
     def _copy_one(self, source: str, destination: str, callback: Any) -> None:
         with journal.watching(source, destination):
-            if entry := files.named_file(source):
+            if entry := operations.named_file(source):
                 callback.set_size(entry.size)
                 transfer.copy(source, destination, progress=False)
                 callback.relative_update(entry.size)
-            elif files.is_folder(source):
-                files.make_folder(destination)
+            elif operations.is_folder(source):
+                operations.make_folder(destination)
             else:
                 raise NotFound(f"{source} does not exist.")
 
     def open(self, path: str, mode: str = "rb", *others: Any, **options: Any) -> Any:
         if mode in ("w", "wt") and not others and not options.get("compression"):  # a plain wrapper would store half
-            return files.open(self._url(path), mode, *map(options.get, ("encoding", "errors", "newline")))
+            return operations.open(self._url(path), mode, *map(options.get, ("encoding", "errors", "newline")))
         return super().open(path, mode, *others, **options)
 
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **_: Any) -> Any:
         if not autocommit and mode != "rb":
             raise NotImplementedError("obs:// has no transactions. Each file appears when it is closed.")
         if mode == "wb":
-            return _Writer(files.file_name(self._url(path)))
-        return files.open(self._url(path), mode) if mode == "rb" else File(self._url(path), mode)
+            return _Writer(operations.file_name(self._url(path)))
+        return operations.open(self._url(path), mode) if mode == "rb" else File(self._url(path), mode)
 
 
 def _raise_unless_missing(error: OSError) -> None:

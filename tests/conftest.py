@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from mslaunch.pipeline.engine import settings as engine
+from mslaunch.pipeline.base import settings as engine
 from support import ROOT
 from support.servers import s3_server
 
@@ -14,7 +14,7 @@ LONGEST_FILES = (
     *("test_install.py", "test_docker.py", "test_kubernetes.py", "test_ray.py"),
     *("test_slurm.py", "test_podman.py", "test_modelarts_nodes.py", "test_building.py"),
 )
-WITHOUT_ARRAYS = ("tests/launcher/", "tests/backends/", "tests/storage/")
+WITHOUT_ARRAYS = ("tests/launcher/", "tests/storage/")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")

@@ -64,7 +64,7 @@ def test_after_that_command_and_nothing_more_openis_script_runs_against_minio(cl
 
 @needs_namespaces
 def test_a_third_partys_back_end_passes_the_shared_suite_of_the_installed_mslaunch(clone, bucket, tmp_path):
-    package = shutil.copytree(ROOT / "tests/backends/third_party", tmp_path / "package")
+    package = shutil.copytree(ROOT / "tests/launcher/backends/third_party", tmp_path / "package")
     # Into a folder of their own, so that the environment stays as the README left it.
     run(clone / ".venv/bin/pip", "install", "--target", tmp_path / "site", package, "minio", "pytest")
     checks = shutil.copy(package / "check_spawn.py", tmp_path)

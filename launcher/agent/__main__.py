@@ -10,9 +10,9 @@ import sys
 import psutil
 
 from mslaunch.launcher.agent.node import Node
-from mslaunch.launcher.processes import FAREWELL
-from mslaunch.launcher.record import STORE_ERRORS, Record
-from mslaunch.storage.settings import PATIENCE_SECONDS
+from mslaunch.launcher.base.processes import FAREWELL
+from mslaunch.launcher.records.record import STORE_ERRORS, Record
+from mslaunch.storage.base.settings import PATIENCE_SECONDS
 
 
 def own_address() -> str:

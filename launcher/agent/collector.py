@@ -12,11 +12,11 @@ from typing import NamedTuple
 from mslaunch.launcher.agent.checkpoints import is_checkpoint, is_model
 from mslaunch.launcher.agent.input_copies import InputCopies
 from mslaunch.launcher.agent.workspace import Workspace
-from mslaunch.launcher.home import home
+from mslaunch.launcher.base.home import home
 from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS
-from mslaunch.storage.journal import Stamp, stamp_of
-from mslaunch.storage.mounting import Mount
-from mslaunch.storage.settings import cache_folder
+from mslaunch.storage.base.settings import cache_folder
+from mslaunch.storage.mounts.mount import Mount
+from mslaunch.storage.status.journal import Stamp, stamp_of
 
 MOST_FILES, MOST_BYTES = 10_000, 100 * 10**9  # on each node
 _SKIPPED_FOLDERS = re.compile(

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from mslaunch.launcher.agent.checkpoints import is_model
 from mslaunch.launcher.agent.workspace import Workspace
-from mslaunch.storage import journal
-from mslaunch.storage.archives import is_archive
-from mslaunch.storage.journal import Stamp, stamp_of
-from mslaunch.storage.mounting import Mount
-from mslaunch.storage.urls import is_local
+from mslaunch.storage.base.urls import is_local
+from mslaunch.storage.mounts.archives import is_archive
+from mslaunch.storage.mounts.mount import Mount
+from mslaunch.storage.status import journal
+from mslaunch.storage.status.journal import Stamp, stamp_of
 
 _MOST_COMPARED = 16
 _MOST_ZIPS = 1000

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import mslaunch
 from mslaunch.launcher.agent.log import NodeLog
+from mslaunch.launcher.base.code_archive import file_sha256
+from mslaunch.launcher.base.home import home
 from mslaunch.launcher.compat import SITE_FOLDER, SPARE_FOLDER, with_site_folder
-from mslaunch.launcher.entries import Submission
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.home import home
-from mslaunch.launcher.packing import file_sha256
+from mslaunch.launcher.records.documents import Submission
 
 _INSTALL_SECONDS = 3600
 _PLATFORM_FILE = "pip-requirements.txt"

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO
 
 from mslaunch.launcher.agent.secrets import Secrets
-from mslaunch.launcher.record import STORE_ERRORS, Attempt
+from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
 
 _CHUNK_BYTES = 4 << 20
 _LINE_BYTES = 1 << 16

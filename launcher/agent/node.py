@@ -17,18 +17,18 @@ from typing import TypeVar
 from mslaunch.launcher.agent.background import Background, Failure
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.agent.log_files import LogFiles
-from mslaunch.launcher.agent.measuring import Measuring
+from mslaunch.launcher.agent.metrics import Measuring
 from mslaunch.launcher.agent.outputs import Interruption, Outputs
 from mslaunch.launcher.agent.peers import Peers
 from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
 from mslaunch.launcher.agent.secrets import Secrets
 from mslaunch.launcher.agent.staging import Stage
 from mslaunch.launcher.agent.workspace import View, Workspace
-from mslaunch.launcher.entries import Heartbeat, MeasuredHeartbeat, Outcome, Phase, Stop
-from mslaunch.launcher.home import work_folder
-from mslaunch.launcher.record import STORE_ERRORS, Attempt
+from mslaunch.launcher.base.home import work_folder
+from mslaunch.launcher.records.documents import Heartbeat, MeasuredHeartbeat, Outcome, Phase, Stop
+from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
 from mslaunch.launcher.spec import KEY_VARIABLES
-from mslaunch.storage import journal
+from mslaunch.storage.status import journal
 
 _T = TypeVar("_T")
 _GRACE_AFTER_A_DEATH = 5  # the survivors usually hang in a collective, and must be gone within ten seconds

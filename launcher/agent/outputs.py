@@ -18,13 +18,13 @@ from mslaunch.launcher.agent.ranks import OpenFile
 from mslaunch.launcher.agent.receipt import Key, NodeReceipt
 from mslaunch.launcher.agent.secrets import Secrets
 from mslaunch.launcher.agent.workspace import Workspace
-from mslaunch.launcher.packing import file_sha256
-from mslaunch.launcher.record import STORE_ERRORS, Attempt
-from mslaunch.launcher.replaced import version_at
+from mslaunch.launcher.base.code_archive import file_sha256
+from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
+from mslaunch.launcher.records.replaced import version_at
 from mslaunch.launcher.spec import JobSpec
-from mslaunch.storage import activity
-from mslaunch.storage.journal import Stamp
-from mslaunch.storage.settings import format_size
+from mslaunch.storage.base.settings import format_size
+from mslaunch.storage.status import activity
+from mslaunch.storage.status.journal import Stamp
 
 _WORKERS = 8
 _GROWING = (".log", ".txt", ".out", ".err", ".csv", ".tsv", ".jsonl")

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, get_args
 
-from mslaunch.launcher.entries import CANCELLED, Cause, Heartbeat, Meeting, Outcome, Stop, lost_node
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.record import STORE_ERRORS, Attempt
+from mslaunch.launcher.records.documents import CANCELLED, Cause, Heartbeat, Meeting, Outcome, Stop, lost_node
+from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
 from mslaunch.launcher.spec import JobSpec
-from mslaunch.storage import activity
+from mslaunch.storage.status import activity
 
 _T = TypeVar("_T")
 _OUTAGE_SECONDS = 300

@@ -16,7 +16,7 @@ import psutil
 
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.agent.process_roles import FILTERS, SHELLS
-from mslaunch.launcher.processes import is_alive
+from mslaunch.launcher.base.processes import is_alive
 
 _PR_SET_CHILD_SUBREAPER = 36
 SCHEDULER = -1  # stands where a rank's number would

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import IO
 
 from mslaunch import storage
-from mslaunch.launcher.entries import Receipt, StoredFile
-from mslaunch.launcher.packing import file_sha256
-from mslaunch.launcher.record import Attempt
-from mslaunch.launcher.replaced import relocated, replaced_url, version_at
-from mslaunch.storage.journal import Stamp
+from mslaunch.launcher.base.code_archive import file_sha256
+from mslaunch.launcher.records.documents import Receipt, StoredFile
+from mslaunch.launcher.records.record import Attempt
+from mslaunch.launcher.records.replaced import relocated, replaced_url, version_at
+from mslaunch.storage.status.journal import Stamp
 
 Key = tuple[int, str]  # the output's index, and the file's name in it
 

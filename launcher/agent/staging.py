@@ -5,24 +5,27 @@ import os
 import re
 
 from mslaunch import storage
-from mslaunch.launcher.agent import contract
+from mslaunch.launcher.agent import platform_variables
 from mslaunch.launcher.agent.collector import Collector
 from mslaunch.launcher.agent.fixed_paths import refuse_fixed_paths
 from mslaunch.launcher.agent.interpreter import choose_python, python_variables, with_requirements
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.agent.ranks import SCHEDULER, Command
 from mslaunch.launcher.agent.workspace import Workspace
-from mslaunch.launcher.entries import Meeting, Submission
+from mslaunch.launcher.base.code_archive import unpack_code
+from mslaunch.launcher.base.home import home
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.home import home
-from mslaunch.launcher.packing import unpack_code
-from mslaunch.launcher.record import Attempt
+from mslaunch.launcher.records.documents import Meeting, Submission
+from mslaunch.launcher.records.record import Attempt
 from mslaunch.launcher.spec import require_secrets
-from mslaunch.storage import activity, files, journal, mount_table, other_clients
-from mslaunch.storage.mounting import Mount
-from mslaunch.storage.settings import cache_folder, format_size
-from mslaunch.storage.snapshot import Snapshot
-from mslaunch.storage.urls import is_local
+from mslaunch.storage.base.settings import cache_folder, format_size
+from mslaunch.storage.base.urls import is_local
+from mslaunch.storage.files import operations
+from mslaunch.storage.mounts.mount import Mount
+from mslaunch.storage.snapshots import mount_table
+from mslaunch.storage.snapshots.snapshot import Snapshot
+from mslaunch.storage.status import activity, journal
+from mslaunch.storage.stores import client_environment
 
 _SCHEDULER_SCRIPT = "import mindspore.communication as c; c.init()"
 
@@ -66,10 +69,10 @@ class Stage:
             self._pythons = with_requirements(choose_python(user_env), self._job, code, user_env, self._log)
         self.journal.mkdir()
         self._env |= {
-            **contract.job_variables(self._job, self._attempt.number, workspace),
-            **contract.prepare_c2net(spec, workspace),
+            **platform_variables.job_variables(self._job, self._attempt.number, workspace),
+            **platform_variables.prepare_c2net(spec, workspace),
             **mount_table.announce(mounts),
-            **other_clients.variables(),
+            **client_environment.variables(),
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
             journal.VARIABLE: str(self.journal),
         }
@@ -78,7 +81,7 @@ class Stage:
     def _mount(self, index: int, announce: bool) -> Mount:
         item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
         # A folder that only the nodes can see was not listed when the job was submitted.
-        snapshot = None if is_local(item.url) and not files.file_entry(listed) else Snapshot.load(listed)
+        snapshot = None if is_local(item.url) and not operations.file_entry(listed) else Snapshot.load(listed)
         with activity.waiting("step", f"mounting {item.url}"):
             mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
         self._workspace.add(item.path, source=mount.folder)
@@ -91,7 +94,7 @@ class Stage:
     def commands(self, node: int, meeting: Meeting) -> dict[int, Command]:
         spec, workspace = self._spec, self._workspace
         own = spec.env | python_variables(self._pythons, workspace.folder / "shims", self._env | spec.env)
-        argv = contract.command_line(spec, workspace)
+        argv = platform_variables.command_line(spec, workspace)
         texts = [*self._env.values(), *own.values(), *argv]
         mentioned = [path for text in texts for path in re.findall(r"(?<![\w.])/[^\s:=\"';]+", text)]
         mentioned += [
@@ -104,7 +107,7 @@ class Stage:
         cwd = str(workspace.real(workspace.code))
 
         def command(words: list[str], local_rank: int, **extra: str) -> Command:
-            env = self._env | contract.rank_variables(spec, node, local_rank, meeting) | own | extra
+            env = self._env | platform_variables.rank_variables(spec, node, local_rank, meeting) | own | extra
             return Command(workspace.wrap(words, mentioned), env, cwd)
 
         commands = {node * spec.procs_per_node + index: command(argv, index) for index in range(spec.procs_per_node)}

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 import mslaunch
-from mslaunch.launcher.nesting import nearest_existing, overlap, within
+from mslaunch.launcher.base.paths import nearest_existing, overlap, within
 from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS, JobSpec
 
 # private: namespaces give the ranks their own /cache and /tmp. container: the real ones are the job's already.

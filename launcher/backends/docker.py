@@ -15,14 +15,14 @@ from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field
 
-from mslaunch.launcher.backends.engine import is_loopback, judge_agents, run_tool, secret_names, secret_values
+from mslaunch.launcher.backends.common import is_loopback, judge_agents, run_tool, secret_names, secret_values
 from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.base.home import home, work_folder
+from mslaunch.launcher.base.processes import FAREWELL
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.home import home, work_folder
-from mslaunch.launcher.processes import FAREWELL
 from mslaunch.launcher.spec import Section, Text
-from mslaunch.storage.settings import cache_folder
+from mslaunch.storage.base.settings import cache_folder
 
 _INSIDE = "/.mslaunch"
 _AGENT_FOLDER = ".mslaunch-agent"  # in /cache; the agent empties it unless there is something to rescue

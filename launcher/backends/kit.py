@@ -11,8 +11,8 @@ from pathlib import Path
 
 import mslaunch
 from mslaunch.launcher.backends.shipped.boot import C_DIGEST, NO_INSTALL, c_digest, package_files
+from mslaunch.launcher.base.home import home
 from mslaunch.launcher.compat import SPARE_FOLDER
-from mslaunch.launcher.home import home
 
 ARCHIVE = "mslaunch.tar.gz"
 BOOT = "boot.py"
@@ -76,7 +76,7 @@ def _pack(path: Path) -> None:
         f"{info}/entry_points.txt": (installed.read_text("entry_points.txt") or "").encode(),
     }
     for name, file in (files | _c2net_files()).items():
-        if not name.endswith((".c", ".h", ".o", ".pyi")):
+        if not name.endswith((".c", ".h", ".o")):
             contents[name] = Path(file).read_bytes()
     with tarfile.open(path, "w:gz", compresslevel=6) as archive:
         for member, data in contents.items():

@@ -11,11 +11,11 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from mslaunch.launcher.backends.engine import UPLOAD_SECONDS, judge_agents, run_tool, secret_names, secret_values
+from mslaunch.launcher.backends.common import UPLOAD_SECONDS, judge_agents, run_tool, secret_names, secret_values
 from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.base.processes import FAREWELL
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.processes import FAREWELL
 from mslaunch.launcher.spec import Duration, Section, Text
 
 _KINDS = "jobs.batch,secrets,configmaps"

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 
 import psutil
 
-from mslaunch.launcher.backends.engine import LAST_WORDS, judge_agents
+from mslaunch.launcher.backends.common import LAST_WORDS, judge_agents
 from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
-from mslaunch.launcher.endpoint import start_with_endpoint
-from mslaunch.launcher.home import agent_log
-from mslaunch.launcher.processes import is_alive
+from mslaunch.launcher.base.endpoint import start_with_endpoint
+from mslaunch.launcher.base.home import agent_log
+from mslaunch.launcher.base.processes import is_alive
 from mslaunch.launcher.spec import Section
 
 

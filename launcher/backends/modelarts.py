@@ -12,14 +12,14 @@ from typing import Any, ClassVar
 from pydantic import Field, model_validator
 
 from mslaunch.extras import require
-from mslaunch.launcher.backends.engine import LAST_WORDS, secret_values
+from mslaunch.launcher.backends.common import LAST_WORDS, secret_values
 from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.backends.shipped.modelarts_boot import SEAL, SEALED, scrambled
+from mslaunch.launcher.base.processes import FAREWELL
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.processes import FAREWELL
 from mslaunch.launcher.spec import Duration, Section, Text
-from mslaunch.storage import files
+from mslaunch.storage.files import operations
 
 _BOOT_FILE = "modelarts_boot.py"
 _OVER = ("Completed", "Failed", "Terminated", "Abnormal")
@@ -91,7 +91,7 @@ class ModelArtsBackend:
         folder = _boot_folder(run)
         try:
             for name in (BOOT, ARCHIVE, _BOOT_FILE):
-                files.write_bytes(f"{folder}/{name}", (make_kit() / name).read_bytes(), endpoint=run.endpoint)
+                operations.write_bytes(f"{folder}/{name}", (make_kit() / name).read_bytes(), endpoint=run.endpoint)
             return self._create(run, copy.deepcopy(request)) | {"folder": folder, "store": run.endpoint}
         except BaseException:
             with contextlib.suppress(OSError):
@@ -133,7 +133,7 @@ class ModelArtsBackend:
         unanswered: list[str] = []
         while True:
             request["algorithm"]["environments"][SEAL] = seal = os.urandom(32).hex()
-            files.write_bytes(f"{_boot_folder(run)}/{SEALED}", scrambled(plan, seal), endpoint=run.endpoint)
+            operations.write_bytes(f"{_boot_folder(run)}/{SEALED}", scrambled(plan, seal), endpoint=run.endpoint)
             name = request["metadata"]["name"]
             try:
                 return {"id": self._call("CreateTrainingJob", body=request).metadata.id, "unanswered": unanswered}
@@ -206,4 +206,4 @@ def _boot_folder(run: Run) -> str:
 
 def _remove(folder: str, endpoint: str | None) -> None:
     with contextlib.suppress(FileNotFoundError):
-        files.remove(folder, recursive=True, endpoint=endpoint)
+        operations.remove(folder, recursive=True, endpoint=endpoint)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
 from mslaunch.launcher.spec import KEY_VARIABLES, JobSpec, Section
-from mslaunch.storage import settings
+from mslaunch.storage.base import settings
 
 AGENT_MODULE = "mslaunch.launcher.agent"
 

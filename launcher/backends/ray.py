@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from mslaunch.extras import require
-from mslaunch.launcher.backends.engine import LAST_WORDS, UPLOAD_SECONDS, judge_agents, secret_values
+from mslaunch.launcher.backends.common import LAST_WORDS, UPLOAD_SECONDS, judge_agents, secret_values
 from mslaunch.launcher.backends.kit import make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.backends.shipped.ray_driver import NEWS, SECRETS

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
-from mslaunch.launcher.backends.engine import LAST_WORDS, run_tool
+from mslaunch.launcher.backends.common import LAST_WORDS, run_tool
 from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.base.home import agent_log
+from mslaunch.launcher.base.processes import FAREWELL
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.home import agent_log
-from mslaunch.launcher.processes import FAREWELL
 from mslaunch.launcher.spec import Duration, Section, Text
 
 _QUEUED = ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT")

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 
 from mslaunch.launcher.checks.findings import Finding, some_of
 from mslaunch.launcher.spec import Input, JobSpec
-from mslaunch.pipeline.sources.folders import is_junk
-from mslaunch.storage import files
-from mslaunch.storage.snapshot import Snapshot
-from mslaunch.storage.snapshot_format import encode
+from mslaunch.pipeline.formats.folders import is_junk
+from mslaunch.storage.files import operations
+from mslaunch.storage.snapshots.file_format import encode
+from mslaunch.storage.snapshots.snapshot import Snapshot
 
 _HELD_OUT = ("val", "valid", "validation", "eval", "test")
 _NO_CLASSES = {"images", "image", "imgs", "img", "labels", "label", "annotations", "masks", "gt"}
@@ -18,10 +18,10 @@ _PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 def inside_zip(url: str, endpoint: str | None) -> Snapshot | None:
     """A zip has its list at the end. A tar would have to be read whole, and gives None."""
-    from mslaunch.storage.archives.members import DAMAGE, members
     from mslaunch.storage.errors import Corrupt
+    from mslaunch.storage.mounts.archives.members import DAMAGE, members
 
-    with files.open(url, "rb", endpoint=endpoint) as file:
+    with operations.open(url, "rb", endpoint=endpoint) as file:
         if file.read(2) != b"PK":
             return None
         file.seek(0)

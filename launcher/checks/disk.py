@@ -5,16 +5,16 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from mslaunch.launcher.base.home import work_folder
+from mslaunch.launcher.base.paths import nearest_existing
 from mslaunch.launcher.checks.findings import Finding
-from mslaunch.launcher.home import work_folder
-from mslaunch.launcher.nesting import nearest_existing
 from mslaunch.launcher.spec import Input, JobSpec
-from mslaunch.storage import cache as caches
-from mslaunch.storage.archives import is_archive
-from mslaunch.storage.fuse.session import DEVICE
-from mslaunch.storage.settings import format_size
-from mslaunch.storage.snapshot import Snapshot
-from mslaunch.storage.urls import is_local
+from mslaunch.storage.base.settings import format_size
+from mslaunch.storage.base.urls import is_local
+from mslaunch.storage.cache import directory as caches
+from mslaunch.storage.mounts.archives import is_archive
+from mslaunch.storage.mounts.fuse.session import DEVICE
+from mslaunch.storage.snapshots.snapshot import Snapshot
 
 LITTLE = 10**9
 

@@ -6,8 +6,8 @@ from mslaunch.launcher.checks import machine
 from mslaunch.launcher.checks.endpoint import check_endpoint
 from mslaunch.launcher.checks.engines import check_engines
 from mslaunch.launcher.checks.findings import Finding
-from mslaunch.launcher.jobfile import load_job, require_backend
-from mslaunch.launcher.record import STORE_ERRORS
+from mslaunch.launcher.jobfile.load import load_job, require_backend
+from mslaunch.launcher.records.record import STORE_ERRORS
 
 
 def examine(job_file: str | None, backend: str | None) -> Iterator[Finding]:

@@ -9,7 +9,8 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
 
 from mslaunch.launcher.checks.findings import Finding
-from mslaunch.storage import errors, loop, settings
+from mslaunch.storage import errors
+from mslaunch.storage.base import event_loop, settings
 from mslaunch.storage.stores import http, signing
 from mslaunch.storage.stores.s3_requests import CLOUD_HOST, KEY_CODES
 
@@ -25,7 +26,7 @@ def ask(server: settings.Endpoint, path: str, headers: list[str]) -> http.Reply:
         return await asyncio.wait_for(sent, SECONDS)
 
     try:
-        return loop.run(request())
+        return event_loop.run(request())
     except asyncio.TimeoutError:
         raise http.Broken(http.TIMED_OUT, f"no answer within {SECONDS} s", False) from None
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from mslaunch.errors import MslaunchError
 from mslaunch.launcher.backends import BACKENDS, BUILT_IN
-from mslaunch.launcher.backends.engine import run_tool
+from mslaunch.launcher.backends.common import run_tool
 from mslaunch.launcher.backends.modelarts import ModelArtsBackend, ModelArtsOptions
 from mslaunch.launcher.checks.endpoint import SECONDS, ask, named_keys
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.storage import settings
+from mslaunch.storage.base import settings
 from mslaunch.storage.stores import http
 
 Options = dict[str, Any]

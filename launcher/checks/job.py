@@ -8,24 +8,25 @@ from typing import Any
 
 import psutil
 
-from mslaunch.launcher.attempts import backend_for
+from mslaunch.launcher.base.code_archive import Code
+from mslaunch.launcher.base.paths import nearest_existing
 from mslaunch.launcher.checks.contents import check_contents, inside_zip
 from mslaunch.launcher.checks.disk import check_disk
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.checks.script import check_script
+from mslaunch.launcher.client.attempts import backend_for
+from mslaunch.launcher.client.plan import code_of, plan_run, request_for
 from mslaunch.launcher.errors import JobFileError
-from mslaunch.launcher.jobfile import JobSource, read_job
-from mslaunch.launcher.nesting import nearest_existing
-from mslaunch.launcher.packing import Code
-from mslaunch.launcher.planning import code_of, plan_run, request_for
-from mslaunch.launcher.record import STORE_ERRORS
+from mslaunch.launcher.jobfile.load import JobSource, read_job
+from mslaunch.launcher.records.record import STORE_ERRORS
 from mslaunch.launcher.script.sources import MOST_BYTES
 from mslaunch.launcher.spec import JobSpec, require_secrets
-from mslaunch.storage import errors, files
-from mslaunch.storage.archives import is_archive
-from mslaunch.storage.mounting import snapshot_of_dataset
-from mslaunch.storage.snapshot import Snapshot
-from mslaunch.storage.urls import is_local
+from mslaunch.storage import errors
+from mslaunch.storage.base.urls import is_local
+from mslaunch.storage.files import operations
+from mslaunch.storage.mounts.archives import is_archive
+from mslaunch.storage.mounts.mount import snapshot_of_dataset
+from mslaunch.storage.snapshots.snapshot import Snapshot
 
 JOB_FILE = "job file"
 QUICK_KEYS, QUICK_BYTES = 20_000, 200_000
@@ -132,6 +133,6 @@ def _try_writing(url: str, endpoint: str | None) -> None:
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise errors.Denied(f"{nearest} is not a folder that you can write to.")
     else:
-        files.write_bytes(probe := f"{url}/.mslaunch-probe", b"", endpoint=endpoint)
+        operations.write_bytes(probe := f"{url}/.mslaunch-probe", b"", endpoint=endpoint)
         with contextlib.suppress(PermissionError):
-            files.remove(probe, endpoint=endpoint)
+            operations.remove(probe, endpoint=endpoint)

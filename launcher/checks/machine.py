@@ -11,8 +11,8 @@ from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.checks.node import fuse_obstacle, trial_workspace
 from mslaunch.launcher.spec import JobSpec
 from mslaunch.pipeline.native import extension
-from mslaunch.storage import cache as caches
-from mslaunch.storage.settings import format_size
+from mslaunch.storage.base.settings import format_size
+from mslaunch.storage.cache import directory as caches
 
 _UBUNTU_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from mslaunch.launcher.agent.fixed_paths import refuse_fixed_paths
 from mslaunch.launcher.agent.workspace import View, Workspace
 from mslaunch.launcher.backends.local import LocalOptions
+from mslaunch.launcher.base.code_archive import Code
+from mslaunch.launcher.base.home import work_folder
 from mslaunch.launcher.checks.findings import Finding
-from mslaunch.launcher.home import work_folder
-from mslaunch.launcher.packing import Code
 from mslaunch.launcher.spec import JobSpec
-from mslaunch.storage.fuse.session import NoFuse, Session
-from mslaunch.storage.snapshot import Snapshot
-from mslaunch.storage.urls import is_local
+from mslaunch.storage.base.urls import is_local
+from mslaunch.storage.mounts.fuse.session import NoFuse, Session
+from mslaunch.storage.snapshots.snapshot import Snapshot
 
 
 def check_node(spec: JobSpec, code: Code) -> Iterator[Finding]:

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
 from mslaunch.launcher.agent.checkpoints import is_model
+from mslaunch.launcher.base.code_archive import Code
+from mslaunch.launcher.base.paths import overlap, within
 from mslaunch.launcher.checks.findings import Finding, some_of
-from mslaunch.launcher.nesting import overlap, within
-from mslaunch.launcher.packing import Code
+from mslaunch.launcher.script.analysis import needed, read_script, results
 from mslaunch.launcher.script.command import UNKNOWN, Step, steps_of
 from mslaunch.launcher.script.paths import C2NET, Use, paths_in
-from mslaunch.launcher.script.reading import needed, read_script, results
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, CUSTOMARY_OUTPUTS, JobSpec, argument_source
-from mslaunch.storage.snapshot import Snapshot
+from mslaunch.storage.snapshots.snapshot import Snapshot
 
 
 def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], budget: int) -> Iterator[Finding]:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mslaunch.storage.settings import format_size
+from mslaunch.storage.base.settings import format_size
 
 if TYPE_CHECKING:
-    from mslaunch.launcher.entries import LogLine, Status
+    from mslaunch.launcher.records.documents import LogLine, Status
 
 _COLOURS = {"succeeded": "green", "failed": "red", "cancelled": "yellow"}
 _FILES_SHOWN = 20
@@ -51,7 +51,7 @@ def ending(status: Status) -> str:
 
 
 def status_page(status: Status) -> str:
-    from mslaunch.launcher import wording
+    from mslaunch.launcher.records import text as wording
 
     rows = [
         ("Job", f"{status.id} ({status.name})"),

@@ -43,7 +43,7 @@ def submit(
       mslaunch submit job.yaml
       mslaunch submit job.yaml --set datasets.0.url=s3://data/imagenet --set env.EPOCHS=90
     """
-    overrides = import_module("mslaunch.launcher.jobfile").parse_settings(settings, backend)
+    overrides = import_module("mslaunch.launcher.jobfile.load").parse_settings(settings, backend)
     if dry_run:
         plan = launcher.dry_run(job_file, overrides)
         click.echo(json.dumps(plan, ensure_ascii=False) if as_json else display.as_yaml(plan))

@@ -18,9 +18,9 @@ from mslaunch.launcher.errors import JobFileError
 # For each heading: the command, its module in this package, and its line in the help.
 COMMANDS = {
     "Getting ready": [
-        ("init", "preparing", "Write a job.yaml for a script."),
-        ("check", "preparing", "Find what would fail in a job, without starting it."),
-        ("doctor", "preparing", "Show what works on this machine, and what to fix."),
+        ("init", "init_check_doctor", "Write a job.yaml for a script."),
+        ("check", "init_check_doctor", "Find what would fail in a job, without starting it."),
+        ("doctor", "init_check_doctor", "Show what works on this machine, and what to fix."),
     ],
     "Jobs": [
         ("submit", "jobs", "Run a job and follow it to its end."),

@@ -8,7 +8,7 @@ import click
 
 from mslaunch import storage
 from mslaunch.launcher.cli.options import complete_path
-from mslaunch.storage import progress
+from mslaunch.storage.status import progress
 
 
 @click.command()

@@ -10,7 +10,7 @@ def complete_path(context: click.Context, parameter: click.Parameter, typed: str
 
 
 def complete_job_id(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
-    from mslaunch.launcher.home import remembered
+    from mslaunch.launcher.base.home import remembered
 
     return [job_id for job_id in remembered() if job_id.startswith(typed)]
 

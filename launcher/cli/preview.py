@@ -67,14 +67,14 @@ def preview(
       mslaunch preview pipeline.json -n 24 -o augmented.png
       mslaunch preview instances_val2017.json --images val2017
     """
-    from mslaunch.pipeline.mindrecord.conversions import read_label_map
-    from mslaunch.pipeline.preview import opening, sheet
-    from mslaunch.pipeline.preview.lettering import Lettering
+    from mslaunch.pipeline.convert.images import read_label_map
+    from mslaunch.pipeline.preview import open_dataset, sheet
+    from mslaunch.pipeline.preview.fonts import Lettering
 
     lettering = Lettering(font)
     names = {number: name for name, number in read_label_map(labels, encoding).items()} if labels else None
-    kind = kind or opening.guess_format(source)
-    dataset, notes = opening.open_dataset(kind, source, images)
+    kind = kind or open_dataset.guess_format(source)
+    dataset, notes = open_dataset.open_dataset(kind, source, images)
     cards, left_out = sheet.cards_of(dataset, samples, seed, names)
     notes += left_out
     sheet.draw_sheet(dataset, cards, lettering, notes).save(png := io.BytesIO(), "PNG", compress_level=3)

@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from mslaunch.launcher.cli.options import as_json, complete_path
-from mslaunch.storage.progress import progress_bar
-from mslaunch.storage.settings import format_size
+from mslaunch.storage.base.settings import format_size
+from mslaunch.storage.status.progress import progress_bar
 
 FORMATS = ("images", "cifar10", "cifar100", "mnist", "csv", "tfrecord", "mindrecord")
 SHOWN_VALUES = 8
@@ -53,7 +53,7 @@ def _one_character(context: click.Context, option: click.Parameter, text: str | 
 
 
 def _guess_format(source: str) -> str:
-    from mslaunch.pipeline.preview.opening import guess_format
+    from mslaunch.pipeline.preview.open_dataset import guess_format
 
     if (kind := guess_format(source)) not in FORMATS:
         raise click.ClickException(
@@ -83,10 +83,11 @@ def convert(
       mslaunch convert ./imagenet/train s3://data/records/train.mindrecord --shards 8
       mslaunch convert table.csv table.mindrecord --encoding gbk
     """
-    from mslaunch.pipeline.mindrecord import FileWriter, formats
+    from mslaunch.pipeline.convert import detect
+    from mslaunch.pipeline.mindrecord import FileWriter
 
     written = []
-    for conversion in list(formats.open_format("convert", kind or _guess_format(source), source, **options)):
+    for conversion in list(detect.open_format("convert", kind or _guess_format(source), source, **options)):
         name = destination + conversion.suffix
         writer = FileWriter(name, shards, overwrite)
         header_size, page_size = conversion.sizes_for_a_bucket(shards, name)
@@ -135,10 +136,10 @@ def inspect(path: str, kind: str | None, samples: int, verify: bool, as_json: bo
       mslaunch inspect s3://data/records
       mslaunch inspect train.mindrecord --verify --json
     """
-    from mslaunch.pipeline.mindrecord import formats
+    from mslaunch.pipeline.convert import detect
 
     kind = kind or _guess_format(path)
-    conversion = next(iter(formats.open_format("inspect", kind, path, **options)))
+    conversion = next(iter(detect.open_format("inspect", kind, path, **options)))
     facts = {"format": kind, **_describe(conversion, samples, verify), "files": conversion.files, "verified": verify}
     if as_json:
         click.echo(json.dumps(facts))

@@ -10,7 +10,7 @@ import click
 
 from mslaunch import storage
 from mslaunch.launcher.cli.options import as_json, complete_path
-from mslaunch.storage.settings import format_size, parse_size
+from mslaunch.storage.base.settings import format_size, parse_size
 
 YOUNG_OBJECTS = 20_000  # more than the requests under way hold, which the collector would go through again and again
 
@@ -141,7 +141,7 @@ def cache(action: str, keep: str | None, as_json: bool) -> None:
       mslaunch cache
       mslaunch cache prune --keep 20GB
     """
-    from mslaunch.storage.cache import current
+    from mslaunch.storage.cache.directory import current
 
     if keep and action != "prune":
         raise click.UsageError("--keep goes with `mslaunch cache prune`.")

@@ -3,9 +3,9 @@
 import math
 from xml.etree.ElementTree import Element
 
+from mslaunch.launcher.records.text import duration
 from mslaunch.launcher.report.figures import Attempt, Interval, Node, Rank
 from mslaunch.launcher.report.markup import Child, tag
-from mslaunch.launcher.wording import duration
 
 PHASE_NAMES = {
     "queued": "queued",

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from mslaunch.launcher.entries import CacheUse, Cause, Entry, Phase, State, StoredFile
+from mslaunch.launcher.records.documents import CacheUse, Cause, Entry, Phase, State, StoredFile
 
 VerdictKind = Literal[
     "failed",

@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, tostring
 
-from mslaunch.launcher.entries import CacheUse
+from mslaunch.launcher.records.documents import CacheUse
+from mslaunch.launcher.records.text import counted, duration
 from mslaunch.launcher.report import charts
 from mslaunch.launcher.report.figures import Attempt, Rank, Report
 from mslaunch.launcher.report.markup import Child, prose, table, tag
 from mslaunch.launcher.report.style import STYLE
-from mslaunch.launcher.wording import counted, duration
-from mslaunch.storage.settings import format_size
+from mslaunch.storage.base.settings import format_size
 
 _ATTEMPTS_UNFOLDED = 2
 _RANKS_SHOWN = 8

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
-from mslaunch.launcher import wording
-from mslaunch.launcher.entries import Status
+from mslaunch.launcher.records import text as wording
+from mslaunch.launcher.records.documents import Status
+from mslaunch.launcher.records.text import duration
 from mslaunch.launcher.report.figures import Attempt, Data, Line, Verdict, VerdictKind
 from mslaunch.launcher.spec import JobSpec
-from mslaunch.launcher.wording import duration
-from mslaunch.storage.activity import plain
+from mslaunch.storage.status.activity import plain
 
 DATA_SHARE = 0.1  # of the script's time
 OTHER_SHARE = 0.25  # of the job's time

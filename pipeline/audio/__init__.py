@@ -44,7 +44,7 @@ from mslaunch.pipeline.audio.levels import (
     MuLawEncoding,
     Vol,
 )
-from mslaunch.pipeline.audio.masking import FrequencyMasking, MaskAlongAxis, MaskAlongAxisIID, TimeMasking
+from mslaunch.pipeline.audio.masks import FrequencyMasking, MaskAlongAxis, MaskAlongAxisIID, TimeMasking
 from mslaunch.pipeline.audio.mel import LFCC, MFCC, InverseMelScale, MelScale, MelSpectrogram
 from mslaunch.pipeline.audio.spectra import (
     Angle,
@@ -55,7 +55,7 @@ from mslaunch.pipeline.audio.spectra import (
     SpectralCentroid,
     Spectrogram,
 )
-from mslaunch.pipeline.audio.stretching import PhaseVocoder, PitchShift, Resample, TimeStretch
+from mslaunch.pipeline.audio.stretch import PhaseVocoder, PitchShift, Resample, TimeStretch
 from mslaunch.pipeline.audio.voice import Vad
 
 __all__ = [

@@ -5,8 +5,8 @@ import warnings
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Count, NonNegative, Positive, Whole, check_arguments
 from mslaunch.pipeline.audio.enums import MelType, NormMode, NormType
+from mslaunch.pipeline.base.argument_types import Count, NonNegative, Positive, Whole, check_arguments
 from mslaunch.pipeline.errors import PipelineWarning
 
 # Slaney's scale reaches 15 mels at 1 kHz, and then gains 27 mels for each factor of 6.4.

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Count, Percent, Range
 from mslaunch.pipeline.audio.enums import DensityFunction, Interpolation, Modulation
 from mslaunch.pipeline.audio.signals import AudioTransform, clip, scipy
+from mslaunch.pipeline.base.argument_types import Count, Percent, Range
 from mslaunch.pipeline.engine.randomness import Draws
 
 PCM_STEPS = 2**15

@@ -7,11 +7,11 @@ from typing import Annotated
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mslaunch.pipeline.arguments import Count, Positive, Range, Whole
 from mslaunch.pipeline.audio.enums import BorderType
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, fit_length, pad_time
+from mslaunch.pipeline.base.argument_types import Count, Positive, Range, Whole
+from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.vision.libraries import cv2
 
 _OPENCV_BORDERS = {"constant": 0, "edge": 1, "symmetric": 2, "reflect": 4}
 

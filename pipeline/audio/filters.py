@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Count, Decibels, Fraction, Number, check_argument
 from mslaunch.pipeline.audio.signals import AudioTransform, clip, scipy
-from mslaunch.pipeline.checks import check_choice, check_type
+from mslaunch.pipeline.base.argument_types import Count, Decibels, Fraction, Number, check_argument
+from mslaunch.pipeline.base.checks import check_choice, check_type
 
 Design = tuple[Sequence[float], Sequence[float]]  # numerator and denominator
 

@@ -7,9 +7,18 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Count, Decibels, Number, Percent, Positive, Range, Whole, check_argument
 from mslaunch.pipeline.audio.enums import FadeShape, GainType, ScaleType
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, clip
+from mslaunch.pipeline.base.argument_types import (
+    Count,
+    Decibels,
+    Number,
+    Percent,
+    Positive,
+    Range,
+    Whole,
+    check_argument,
+)
 
 # The gain at a point from 0 to 1 along a fade-in.
 FADES: dict[FadeShape, Any] = {

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Count, NonNegative, Positive, Whole
 from mslaunch.pipeline.audio.banks import check_band, linear_fbanks, melscale_fbanks
 from mslaunch.pipeline.audio.enums import BorderType, MelType, NormMode, NormType, WindowType
 from mslaunch.pipeline.audio.levels import AmplitudeToDB
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, scipy
 from mslaunch.pipeline.audio.spectra import Spectrogram
-from mslaunch.pipeline.checks import check_choice, check_number
+from mslaunch.pipeline.base.argument_types import Count, NonNegative, Positive, Whole
+from mslaunch.pipeline.base.checks import check_choice, check_number
 from mslaunch.pipeline.engine.randomness import Draws
 
 _DECIBELS = AmplitudeToDB()

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mslaunch.extras import require
-from mslaunch.pipeline.arguments import check_fields
+from mslaunch.pipeline.base.argument_types import check_fields
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import Transform, as_tuple
 

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Count, NonNegative, Positive, Whole
 from mslaunch.pipeline.audio.enums import BorderType, WindowType
 from mslaunch.pipeline.audio.fourier import Framed, Frames, raised, swapped
 from mslaunch.pipeline.audio.signals import (
@@ -18,6 +17,7 @@ from mslaunch.pipeline.audio.signals import (
     fit_length,
     pad_time,
 )
+from mslaunch.pipeline.base.argument_types import Count, NonNegative, Positive, Whole
 from mslaunch.pipeline.engine.randomness import Draws
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Count, NonNegative, Number, Positive
 from mslaunch.pipeline.audio.signals import AudioTransform, scipy
+from mslaunch.pipeline.base.argument_types import Count, NonNegative, Number, Positive
 
 HOPS_AT_ONCE = 16  # transforms are cheaper by the block, but the search may end at any hop
 

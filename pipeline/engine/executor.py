@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from mslaunch.errors import MslaunchError
 from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.chunks import Load, Pace, Start
 from mslaunch.pipeline.engine.feed import Feed, result_of
-from mslaunch.pipeline.engine.loading import Load, Pace, Start
 from mslaunch.pipeline.engine.run import Run
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.tickets import Stream, Tickets

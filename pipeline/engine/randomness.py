@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mslaunch.pipeline.engine.settings import current_seed
+from mslaunch.pipeline.base.settings import current_seed
 from mslaunch.pipeline.native import extension
 
 MASK = 2**64 - 1

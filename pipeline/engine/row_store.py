@@ -18,7 +18,7 @@ import psutil
 
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.errors import DataError, PipelineWarning
-from mslaunch.storage.settings import cache_folder
+from mslaunch.storage.base.settings import cache_folder
 
 ALIGNMENT = 64
 MEMORY, DISK = 0, 1

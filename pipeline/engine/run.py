@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from mslaunch.pipeline.base.settings import current_seed, settings
 from mslaunch.pipeline.engine.buffers import Buffers
 from mslaunch.pipeline.engine.heap import keep_freed_memory
 from mslaunch.pipeline.engine.randomness import derive
 from mslaunch.pipeline.engine.series import Pass, Series
-from mslaunch.pipeline.engine.settings import current_seed, settings
 from mslaunch.pipeline.engine.timings import Ledger
 
 T = TypeVar("T")

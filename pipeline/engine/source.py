@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.storage.spans import Span
+from mslaunch.storage.base.spans import Span
 
 # Rows side by side: one array with a row per index of axis 0, or a list of values where shapes differ.
 Column = np.ndarray | list[Any]

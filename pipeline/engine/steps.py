@@ -178,7 +178,7 @@ def _fused(step: Step) -> Iterator[Step | Fused]:
     if not (step.in_place and step.may_fuse):
         yield step
         return
-    from mslaunch.pipeline.native.fusing import fuse  # it imports the transforms, which are slow to load
+    from mslaunch.pipeline.fusion import fuse  # it imports the transforms, which are slow to load
 
     operations, plain_from, at = step.operations, 0, 0
     # A kernel takes arrays, and transforms treat a PIL image differently.

@@ -4,14 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.formats.dataset_folder import Folder
 from mslaunch.pipeline.graph.arrays import Graph
 from mslaunch.pipeline.graph.datasets import InMemoryGraphDataset
 from mslaunch.pipeline.graph.frames import as_array, as_int, first_row
 from mslaunch.pipeline.graph.structure import spread
-from mslaunch.pipeline.sources.layout import Folder
-from mslaunch.storage import reading
+from mslaunch.storage.files import span_reader
 
 COLUMNS = ("edge_index", "x", "y", "cluster", "valid_len", "time_step_len")
 FILES_AT_ONCE = 256
@@ -84,7 +84,7 @@ class ArgoverseDataset(InMemoryGraphDataset):
             raise folder.missing("*.pkl")
         for at in range(0, len(names), FILES_AT_ONCE):
             some = names[at : at + FILES_AT_ONCE]
-            for name, data in zip(some, reading.read(list(map(folder.file, some))), strict=True):
+            for name, data in zip(some, span_reader.read(list(map(folder.file, some))), strict=True):
                 try:
                     scenes.append(_scene(bytes(data)))
                 except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:

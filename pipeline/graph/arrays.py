@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.graph.queries import GraphData, check_serving, integers, listed
 from mslaunch.pipeline.graph.structure import Feature, Items, Structure

@@ -8,13 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.errors import PipelineWarning
-from mslaunch.pipeline.graph.saving import load_graphs, save_graphs, saved_stamp
-from mslaunch.pipeline.sources.folders import is_junk
-from mslaunch.pipeline.sources.generator import GeneratorDataset
-from mslaunch.storage import files, urls
-from mslaunch.storage.stores import Entry
+from mslaunch.pipeline.formats.folders import is_junk
+from mslaunch.pipeline.graph.save import load_graphs, save_graphs, saved_stamp
+from mslaunch.pipeline.loaders.generator import GeneratorDataset
+from mslaunch.storage.base import urls
+from mslaunch.storage.files import operations
+from mslaunch.storage.stores.protocol import Entry
 
 SAVED = "graphs.mslaunch"
 
@@ -74,12 +75,12 @@ class InMemoryGraphDataset(GeneratorDataset):
         if self._is_saved():
             self.load()
             return
-        if files.is_folder(self.data_dir):
+        if operations.is_folder(self.data_dir):
             with suppress(OSError):  # `process` may write there; if nothing can, saving says so
-                files.make_folder(self.processed_path)
+                operations.make_folder(self.processed_path)
         self.process()
         if type(self).save is not InMemoryGraphDataset.save:
-            files.make_folder(self.processed_path)
+            operations.make_folder(self.processed_path)
             self.save()
         elif self.graphs:
             try:
@@ -93,8 +94,8 @@ class InMemoryGraphDataset(GeneratorDataset):
 
     def _is_saved(self) -> bool:
         if type(self).load is InMemoryGraphDataset.load:
-            return files.exists(self._saved_url()) and not self._is_outdated()
-        entries = files.ls(self.processed_path) if files.is_folder(self.processed_path) else []
+            return operations.exists(self._saved_url()) and not self._is_outdated()
+        entries = operations.ls(self.processed_path) if operations.is_folder(self.processed_path) else []
         return any(entry.key and not is_junk(entry.key) for entry in entries)
 
     def _is_outdated(self) -> bool:
@@ -103,9 +104,9 @@ class InMemoryGraphDataset(GeneratorDataset):
         return bool(raw_files) and saved_stamp(self._saved_url()) not in (None, self._stamp(raw_files))
 
     def _raw_files(self) -> list[Entry]:
-        if not files.is_folder(self.data_dir):
+        if not operations.is_folder(self.data_dir):
             return []
-        entries = files.ls(self.data_dir, recursive=True)
+        entries = operations.ls(self.data_dir, recursive=True)
         named = ((entry, entry.key.split("/")) for entry in entries)
         return [entry for entry, parts in named if parts[-1] not in ("", SAVED) and not any(map(is_junk, parts))]
 

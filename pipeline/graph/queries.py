@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import INT32_MAX, check_choice, check_int, check_number, check_type
+from mslaunch.pipeline.base.checks import INT32_MAX, check_choice, check_int, check_number, check_type
 from mslaunch.pipeline.engine.randomness import eager_draws
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.graph import sampling

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import INT32_MAX
+from mslaunch.pipeline.base.checks import INT32_MAX
 from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards
+from mslaunch.pipeline.formats.mindrecord.records import Records
 from mslaunch.pipeline.graph.structure import NONE, Feature, Index, Items, Structure, spread
-from mslaunch.pipeline.mindrecord.finding import find_shards
-from mslaunch.pipeline.mindrecord.records import Records
 
 SCALARS = ("first_id", "second_id", "third_id", "type", "attribute")
 NOUNS = {"n": "node", "e": "edge"}

@@ -1,27 +1,104 @@
-"""MindSpore's `mindrecord` API. Each name is imported when it is first used."""
+"""MindSpore's `mindrecord` API."""
 
-from importlib import import_module
-from typing import Any
+from mslaunch.pipeline.convert.mindspore_classes import (
+    Cifar10ToMR,
+    Cifar100ToMR,
+    CsvToMR,
+    ImageNetToMR,
+    MnistToMR,
+    TFRecordToMR,
+)
+from mslaunch.pipeline.formats.mindrecord.encryption import set_dec_mode, set_enc_key, set_enc_mode
+from mslaunch.pipeline.formats.mindrecord.errors import (
+    FAILED,
+    SUCCESS,
+    MindRecordException,
+    MRMDefineCategoryError,
+    MRMDefineIndexError,
+    MRMInvalidHeaderSizeError,
+    MRMInvalidPageSizeError,
+    MRMInvalidSchemaError,
+    MRMOpenError,
+    MRMValidateDataError,
+    MSRStatus,
+    ParamTypeError,
+    ParamValueError,
+)
+from mslaunch.pipeline.formats.mindrecord.reader import FileReader, MindPage
+from mslaunch.pipeline.formats.mindrecord.writer import FileWriter
+from mslaunch.pipeline.mindrecord.unraised_errors import (
+    DbConnectionError,
+    MRMAddIndexError,
+    MRMAddSchemaError,
+    MRMBuildSchemaError,
+    MRMCloseError,
+    MRMCommitError,
+    MRMDefineBlobError,
+    MRMFetchCandidateFieldsError,
+    MRMFetchDataError,
+    MRMFinishError,
+    MRMGenerateIndexError,
+    MRMGetMetaError,
+    MRMIndexGeneratorError,
+    MRMInitSegmentError,
+    MRMLaunchError,
+    MRMOpenForAppendError,
+    MRMReadCategoryInfoError,
+    MRMSetHeaderError,
+    MRMUnsupportedSchemaError,
+    MRMWriteDatasetError,
+    ParamMissError,
+    PathNotExistsError,
+    UnknownError,
+)
 
-from mslaunch.pipeline.mindrecord import errors
-
-_NAMES = {
-    "converters": "Cifar100ToMR Cifar10ToMR CsvToMR ImageNetToMR MnistToMR TFRecordToMR",
-    "encryption": "set_dec_mode set_enc_key set_enc_mode",
-    "errors": " ".join(["FAILED", "MSRStatus", "SUCCESS", *errors.NAMES]),
-    "reader": "FileReader MindPage",
-    "writer": "FileWriter",
-}
-_HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
-
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "FAILED",
+    "SUCCESS",
+    "Cifar10ToMR",
+    "Cifar100ToMR",
+    "CsvToMR",
+    "DbConnectionError",
+    "FileReader",
+    "FileWriter",
+    "ImageNetToMR",
+    "MRMAddIndexError",
+    "MRMAddSchemaError",
+    "MRMBuildSchemaError",
+    "MRMCloseError",
+    "MRMCommitError",
+    "MRMDefineBlobError",
+    "MRMDefineCategoryError",
+    "MRMDefineIndexError",
+    "MRMFetchCandidateFieldsError",
+    "MRMFetchDataError",
+    "MRMFinishError",
+    "MRMGenerateIndexError",
+    "MRMGetMetaError",
+    "MRMIndexGeneratorError",
+    "MRMInitSegmentError",
+    "MRMInvalidHeaderSizeError",
+    "MRMInvalidPageSizeError",
+    "MRMInvalidSchemaError",
+    "MRMLaunchError",
+    "MRMOpenError",
+    "MRMOpenForAppendError",
+    "MRMReadCategoryInfoError",
+    "MRMSetHeaderError",
+    "MRMUnsupportedSchemaError",
+    "MRMValidateDataError",
+    "MRMWriteDatasetError",
+    "MSRStatus",
+    "MindPage",
+    "MindRecordException",
+    "MnistToMR",
+    "ParamMissError",
+    "ParamTypeError",
+    "ParamValueError",
+    "PathNotExistsError",
+    "TFRecordToMR",
+    "UnknownError",
+    "set_dec_mode",
+    "set_enc_key",
+    "set_enc_mode",
+]

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from mslaunch.extras import built_extension
-from mslaunch.pipeline.engine.settings import settings
+from mslaunch.pipeline.base.settings import settings
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.native.steps import ImageKernel, Kind, Source, Step
 

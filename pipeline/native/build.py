@@ -5,7 +5,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-SOURCES = Path("pipeline/native/src")  # setuptools wants paths from the project's root
+SOURCES = Path("pipeline/native/jpeg")  # setuptools wants paths from the project's root
 LOOP_SOURCES = Path("pipeline/native/loops")
 
 # Without contraction, floating point rounds as Python's and OpenCV's does. The two after it let loops vectorise.

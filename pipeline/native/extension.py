@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from mslaunch.extras import built_extension
-from mslaunch.pipeline.engine.cpus import usable_cpus
+from mslaunch.pipeline.base.cpus import usable_cpus
 from mslaunch.pipeline.errors import PipelineWarning
 
 SETTING = "MSLAUNCH_NATIVE"

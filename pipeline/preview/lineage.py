@@ -4,11 +4,12 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from mslaunch.pipeline.engine.nodes import combining, mapping
-from mslaunch.pipeline.engine.nodes.reading import Read
+from mslaunch.pipeline.engine.nodes import map as mapping
+from mslaunch.pipeline.engine.nodes import zip_concat
+from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.sources.images import pickles
-from mslaunch.pipeline.sources.layout import Folder
+from mslaunch.pipeline.formats import pickles
+from mslaunch.pipeline.formats.dataset_folder import Folder
 
 CLASS_COLUMNS = ("label", "category_id", "category")
 FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
@@ -27,9 +28,9 @@ def lineage(node: Node, column: str, reads: Sequence[Read]) -> Lineage | None:
             return Lineage(node, column)
         case mapping.Rename():
             column = dict(zip(node.new, node.old, strict=True)).get(column, column)
-        case combining.Zip():
+        case zip_concat.Zip():
             return lineage(next(side for side in node.children if column in side.columns), column, reads)
-        case combining.Concat():
+        case zip_concat.Concat():
             return lineage(next(each for each in node.children if set(each.walk()) & set(reads)), column, reads)
         case mapping.Map() if column in node.outputs:
             if (source := dict(zip(node.outputs, node.inputs, strict=False)).get(column)) is None:

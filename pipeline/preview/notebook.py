@@ -5,12 +5,13 @@ import io
 import threading
 from html import escape
 
-from mslaunch.pipeline.dataset import Dataset
+from mslaunch.pipeline.datasets import describe
+from mslaunch.pipeline.datasets.dataset import Dataset
+from mslaunch.pipeline.datasets.iterators import seeds_for
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.run import Run, Stopped
-from mslaunch.pipeline.iterators import seeds_for
-from mslaunch.pipeline.preview import chain, views
-from mslaunch.pipeline.preview.sampling import first_samples, harmless_part
+from mslaunch.pipeline.preview import views
+from mslaunch.pipeline.preview.first_rows import first_samples, harmless_part
 from mslaunch.pipeline.preview.sheet import with_boxes
 from mslaunch.pipeline.preview.views import Cell, View
 
@@ -20,14 +21,14 @@ SECONDS = 3.0
 
 
 def as_html(dataset: Dataset) -> str:
-    calls = " &rarr; ".join(f"<code>{escape(call)}</code>" for call in chain.calls(dataset._plan()))
-    facts = f"{chain.size(dataset)}; columns {chain.listed(dataset._visible_plan().columns)}"
+    calls = " &rarr; ".join(f"<code>{escape(call)}</code>" for call in describe.calls(dataset._plan()))
+    facts = f"{describe.size(dataset)}; columns {describe.listed(dataset._visible_plan().columns)}"
     part, stop = harmless_part(dataset._plan())
     rows, notes = _first_rows(part) if part else ([], [])
-    if part and rows and chain.is_batched(part):
+    if part and rows and describe.is_batched(part):
         notes.insert(0, "Rows are shown singly, out of their batches.")
     if part and stop:
-        notes.append(f"These rows are as they are before {chain.call(stop)}, which is not run for display.")
+        notes.append(f"These rows are as they are before {describe.call(stop)}, which is not run for display.")
     elif not part:
         notes.append("No rows are shown: your own code makes or picks them, and it is not run for display.")
     # The classes keep Jupyter from taking what stands between two dollar signs for mathematics.
@@ -59,8 +60,10 @@ def _first_rows(part: Node) -> tuple[list[View], list[str]]:
 def _table(rows: list[View]) -> str:
     if not (rows := [row for row in rows if row.cells]):
         return ""
-    columns = list(rows[0].cells.items())[: chain.MOST_NAMES]
-    head = "".join(f"<th>{escape(chain.printable(name))}<br><small>{cell.form}</small></th>" for name, cell in columns)
+    columns = list(rows[0].cells.items())[: describe.MOST_NAMES]
+    head = "".join(
+        f"<th>{escape(describe.printable(name))}<br><small>{cell.form}</small></th>" for name, cell in columns
+    )
     body = "".join(f"<tr>{''.join(f'<td>{_cell(row.cells[name])}</td>' for name, _ in columns)}</tr>" for row in rows)
     return f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline import vision
-from mslaunch.pipeline.vision.decoding import decode_image
+from mslaunch.pipeline.vision.decode import decode_image
 
 IMAGE_FILE = re.compile(rb"\xff\xd8\xff|\x89PNG|BM....\0\0\0\0|GIF8|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
 NOT_PICTURES = re.compile(r"box|segmentation|keypoints|annotation|^label$", re.IGNORECASE)

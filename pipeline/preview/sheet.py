@@ -6,14 +6,15 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
-from mslaunch.pipeline.dataset import Dataset
-from mslaunch.pipeline.engine.nodes.mapping import Map
+from mslaunch.pipeline.datasets import describe
+from mslaunch.pipeline.datasets.dataset import Dataset
+from mslaunch.pipeline.engine.nodes.map import Map
 from mslaunch.pipeline.engine.run import Run, Seeds
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.preview import chain, views
-from mslaunch.pipeline.preview.lettering import Lettering
+from mslaunch.pipeline.preview import views
+from mslaunch.pipeline.preview.first_rows import first_samples, harmless_part
+from mslaunch.pipeline.preview.fonts import Lettering
 from mslaunch.pipeline.preview.pixels import colour
-from mslaunch.pipeline.preview.sampling import first_samples, harmless_part
 from mslaunch.pipeline.preview.views import Cell, View
 
 SIDE, LINE, GAP, PADDING = 224, 18, 14, 8
@@ -36,7 +37,7 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
     part, stop = harmless_part(dataset._plan())
     if part is None:
         raise DataError("This pipeline's rows come from your own code, which a preview does not run.")
-    notes = [f"The pipeline is shown up to {chain.call(stop)}, which keeps a state from row to row."] if stop else []
+    notes = [f"The pipeline is shown up to {describe.call(stop)}, which keeps a state from row to row."] if stop else []
     changes = any(isinstance(node, Map) and not node.implied for node in part.walk())
     cards, run = [], Run()
     try:
@@ -46,13 +47,13 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
                 shown["after"] = views.after(part, sample, SIDE, names)
             elif sample.error and not shown["before"].problem:
                 shown["before"] = shown["before"]._replace(problem=views.explain(sample.error))
-            cards.append(Card(chain.printable(chain.without_password(sample.before[0].place)), shown))
+            cards.append(Card(describe.printable(describe.without_password(sample.before[0].place)), shown))
     finally:
         run.close()
     if not cards:
         raise DataError("This dataset has no rows.")
     if not any(_pictures(view) or view.problem for card in cards for view in card.views.values()):
-        raise DataError(f"None of the columns ({chain.listed(part.columns)}) holds images. Try `mslaunch inspect`.")
+        raise DataError(f"None of the columns ({describe.listed(part.columns)}) holds images. Try `mslaunch inspect`.")
     return cards[:count], notes
 
 
@@ -79,10 +80,10 @@ def draw_sheet(dataset: Dataset, cards: Sequence[Card], lettering: Lettering, no
 
 
 def _heading(dataset: Dataset, cards: Sequence[Card]) -> list[tuple[str, str]]:
-    lines = [(f"{'  >  '.join(chain.calls(dataset._plan()))}:  {chain.size(dataset)}", INK)]
+    lines = [(f"{'  >  '.join(describe.calls(dataset._plan()))}:  {describe.size(dataset)}", INK)]
     for title, half in zip(cards[0].views, ("A row before (left)", "A row after (right)"), strict=False):
         cells = next((card.views[title].cells for card in cards if card.views[title].cells), {})
-        forms = ";  ".join(f"{chain.printable(name)}: {cell.form}" for name, cell in cells.items())
+        forms = ";  ".join(f"{describe.printable(name)}: {cell.form}" for name, cell in cells.items())
         lines.append((f"{half if len(cards[0].views) > 1 else 'A row'}:  {forms}", FAINT))
     return lines
 
@@ -97,7 +98,7 @@ def caption(view: View) -> str:
     if boxes := [box.name for cell in _pictures(view) for box in cell.boxes if box.name]:
         return ", ".join(name + f" ×{boxes.count(name)}" * (boxes.count(name) > 1) for name in dict.fromkeys(boxes))
     labels = [cell.text for cell in words.values() if cell.is_label]
-    return ", ".join(labels or (f"{chain.printable(name)}: {cell.text}" for name, cell in words.items()))
+    return ", ".join(labels or (f"{describe.printable(name)}: {cell.text}" for name, cell in words.items()))
 
 
 def _draw_card(card: Card, slots: Mapping[str, int], lettering: Lettering) -> Image.Image:

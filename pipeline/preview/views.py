@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mslaunch.pipeline import transforms, vision
+from mslaunch.pipeline.base.image_libraries import Image
+from mslaunch.pipeline.datasets.describe import printable, without_password
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.preview import pixels
-from mslaunch.pipeline.preview.chain import printable, without_password
+from mslaunch.pipeline.preview.first_rows import Sample
 from mslaunch.pipeline.preview.lineage import Lineage, class_names, lineage
-from mslaunch.pipeline.preview.sampling import Sample
-from mslaunch.pipeline.vision.libraries import Image
 
 BOX_COLUMN = re.compile(r"(^|_)b?box(es)?$", re.IGNORECASE)
 LABEL_COLUMN = re.compile(r"label|categor|class", re.IGNORECASE)

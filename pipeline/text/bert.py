@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Whole
+from mslaunch.pipeline.base.argument_types import Whole
 from mslaunch.pipeline.text.patterns import compile_pattern
 from mslaunch.pipeline.text.strings import NormalizeForm, TextTransform, fold, one_string, strings
 from mslaunch.pipeline.text.tokenizers import RegexTokenizer, with_spans

@@ -16,11 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.formats.annotations import parse_lines
+from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.sources.formats import parse_lines
-from mslaunch.pipeline.sources.lines import bad_line, read_lines
 from mslaunch.pipeline.text.strings import one_string
 from mslaunch.pipeline.text.tokenizers import Tokenizer
 

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from mslaunch.extras import require
-from mslaunch.pipeline.checks import check_int, check_number, check_type
+from mslaunch.pipeline.base.checks import check_int, check_number, check_type
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.sources.lines import read_lines
+from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.pipeline.text.strings import TextTransform, one_string
 from mslaunch.pipeline.text.vocabulary import texts_of
-from mslaunch.storage import files, urls
+from mslaunch.storage.base import urls
+from mslaunch.storage.files import operations
 
 
 class SentencePieceModel(IntEnum):
@@ -68,7 +69,7 @@ class SentencePieceVocab:
     @classmethod
     def save_model(cls, vocab: "SentencePieceVocab", path: str, filename: str) -> None:
         check_type("save_model: vocab", vocab, SentencePieceVocab)
-        files.write_bytes(urls.join(os.fspath(path), filename), vocab._model)
+        operations.write_bytes(urls.join(os.fspath(path), filename), vocab._model)
 
     @classmethod
     def _train(
@@ -110,7 +111,7 @@ class SentencePieceTokenizer(TextTransform):
     @cached_property
     def _processor(self) -> Any:
         trained = isinstance(self.mode, SentencePieceVocab)
-        model = self.mode._model if trained else files.read_bytes(os.fspath(self.mode))
+        model = self.mode._model if trained else operations.read_bytes(os.fspath(self.mode))
         processor = require("sentencepiece", "text").SentencePieceProcessor()
         try:
             processor.LoadFromSerializedProto(model)

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import Count, Range, Whole
-from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.base.argument_types import Count, Range, Whole
+from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.text.strings import TextTransform, strings
 
 

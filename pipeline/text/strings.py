@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.arguments import check_fields
-from mslaunch.pipeline.checks import check_type
-from mslaunch.pipeline.dtypes import numpy_dtype
+from mslaunch.pipeline.base.argument_types import check_fields
+from mslaunch.pipeline.base.checks import check_type
+from mslaunch.pipeline.base.dtypes import numpy_dtype
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.text.patterns import compile_pattern, compile_replacement

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.extras import require
-from mslaunch.pipeline.checks import check_callable
+from mslaunch.pipeline.base.checks import check_callable
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.text.patterns import compile_pattern
 from mslaunch.pipeline.text.strings import TextTransform, one_string

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_number, check_type
+from mslaunch.pipeline.base.checks import check_int, check_number, check_type
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.sources.lines import bad_line, read_lines
+from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.pipeline.text.strings import TextTransform, strings
 
 _LOWER_ASCII = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)

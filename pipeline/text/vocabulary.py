@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import INT32_MAX, check_int, check_type, column_names
+from mslaunch.pipeline.base.checks import INT32_MAX, check_int, check_type, column_names
 from mslaunch.pipeline.errors import DataError, PipelineWarning
-from mslaunch.pipeline.sources.lines import bad_line, read_lines
+from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.pipeline.text.strings import TextTransform, number_type, strings
 
 _NOT_ONE_WORD = re.compile(r'.\t|. $|[^0-9][ ,;][0-9]+$|^".+"$')

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_number, check_type
-from mslaunch.pipeline.dtypes import numpy_dtype
+from mslaunch.pipeline.base.checks import check_int, check_number, check_type
+from mslaunch.pipeline.base.dtypes import numpy_dtype
 from mslaunch.pipeline.engine.transform import Transform
 
 

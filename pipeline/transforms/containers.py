@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mslaunch.pipeline.checks import check_callable, check_number, check_type
+from mslaunch.pipeline.base.checks import check_callable, check_number, check_type
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import Transform, call, is_builtin, is_pure
 

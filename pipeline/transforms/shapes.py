@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_choice, check_int, check_type
+from mslaunch.pipeline.base.checks import check_choice, check_int, check_type
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.transforms.arrays import Scalar, cast_like, check_scalar
 

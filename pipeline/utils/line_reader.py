@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.base.checks import check_int, check_type
 
 _CHUNK = 2**22
 

@@ -15,8 +15,8 @@ from mslaunch.pipeline.vision.color import (
 )
 from mslaunch.pipeline.vision.color_spaces import ConvertColor, Grayscale, HsvToRgb, RandomGrayscale, RgbToHsv
 from mslaunch.pipeline.vision.conversion import HWC2CHW, ToNumpy, ToPIL, ToTensor, ToType
-from mslaunch.pipeline.vision.cropping import CenterCrop, Crop, FiveCrop, RandomCrop, SlicePatches, TenCrop
-from mslaunch.pipeline.vision.decoding import Decode, RandomCropDecodeResize
+from mslaunch.pipeline.vision.crop import CenterCrop, Crop, FiveCrop, RandomCrop, SlicePatches, TenCrop
+from mslaunch.pipeline.vision.decode import Decode, RandomCropDecodeResize
 from mslaunch.pipeline.vision.detection import (
     BoundingBoxAugment,
     RandomCropWithBBox,
@@ -35,7 +35,7 @@ from mslaunch.pipeline.vision.enums import (
     Inter,
     SliceMode,
 )
-from mslaunch.pipeline.vision.erasing import CutOut, Erase, RandomErasing
+from mslaunch.pipeline.vision.erase import CutOut, Erase, RandomErasing
 from mslaunch.pipeline.vision.files import (
     encode_jpeg,
     encode_png,
@@ -48,7 +48,7 @@ from mslaunch.pipeline.vision.files import (
     write_png,
 )
 from mslaunch.pipeline.vision.filters import AdjustSharpness, GaussianBlur, RandomAdjustSharpness, RandomSharpness
-from mslaunch.pipeline.vision.flipping import HorizontalFlip, RandomHorizontalFlip, RandomVerticalFlip, VerticalFlip
+from mslaunch.pipeline.vision.flip import HorizontalFlip, RandomHorizontalFlip, RandomVerticalFlip, VerticalFlip
 from mslaunch.pipeline.vision.geometry import (
     Affine,
     Perspective,
@@ -57,9 +57,9 @@ from mslaunch.pipeline.vision.geometry import (
     RandomRotation,
     Rotate,
 )
-from mslaunch.pipeline.vision.mixing import CutMixBatch, MixUp, MixUpBatch
-from mslaunch.pipeline.vision.normalizing import LinearTransformation, Normalize, NormalizePad, Rescale
-from mslaunch.pipeline.vision.padding import Pad, PadToSize
+from mslaunch.pipeline.vision.mix import CutMixBatch, MixUp, MixUpBatch
+from mslaunch.pipeline.vision.normalize import LinearTransformation, Normalize, NormalizePad, Rescale
+from mslaunch.pipeline.vision.pad import Pad, PadToSize
 from mslaunch.pipeline.vision.policies import (
     AutoAugment,
     RandAugment,
@@ -67,7 +67,7 @@ from mslaunch.pipeline.vision.policies import (
     TrivialAugmentWide,
     UniformAugment,
 )
-from mslaunch.pipeline.vision.resizing import RandomResize, RandomResizedCrop, Resize, ResizedCrop
+from mslaunch.pipeline.vision.resize import RandomResize, RandomResizedCrop, Resize, ResizedCrop
 from mslaunch.pipeline.vision.tone import (
     AdjustGamma,
     AutoContrast,

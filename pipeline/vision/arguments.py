@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
 
-from mslaunch.pipeline.checks import check_int, check_number, check_type
+from mslaunch.pipeline.base.checks import check_int, check_number, check_type
 
 MAX_SIDE = 2**24
 

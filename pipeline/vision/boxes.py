@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from mslaunch.pipeline.checks import check_int, check_positive
+from mslaunch.pipeline.base.checks import check_int, check_positive
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import interval
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mslaunch.pipeline import vision
+from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.transforms import Compose
 from mslaunch.pipeline.vision import *  # noqa: F403
 from mslaunch.pipeline.vision.arguments import Interval, Size
 from mslaunch.pipeline.vision.images import ImageTransform, check_channels
-from mslaunch.pipeline.vision.libraries import cv2
 
 __all__ = [*vision.__all__, "RgbToBgr", "SoftDvppDecodeRandomCropResizeJpeg", "SoftDvppDecodeResizeJpeg"]
 

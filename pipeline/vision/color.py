@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_number
+from mslaunch.pipeline.base.checks import check_number
+from mslaunch.pipeline.base.image_libraries import Image, ImageEnhance, cv2, without_ipp
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.arguments import Interval, check_factor, interval, spread
@@ -21,7 +22,6 @@ from mslaunch.pipeline.vision.images import (
     is_pil,
     like,
 )
-from mslaunch.pipeline.vision.libraries import Image, ImageEnhance, cv2, without_ipp
 
 
 def blend(base: np.ndarray, image: np.ndarray, factor: float, image_first: bool = False) -> np.ndarray:

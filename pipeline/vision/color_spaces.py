@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_choice, check_type
+from mslaunch.pipeline.base.checks import check_choice, check_type
+from mslaunch.pipeline.base.image_libraries import cv2, without_ipp
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.enums import ConvertMode
 from mslaunch.pipeline.vision.images import (
@@ -16,7 +17,6 @@ from mslaunch.pipeline.vision.images import (
     check_channels,
     check_three_channels,
 )
-from mslaunch.pipeline.vision.libraries import cv2, without_ipp
 
 _TO_GREY = ConvertMode.COLOR_RGB2GRAY
 _PIXEL_SHAPES = {

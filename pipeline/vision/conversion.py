@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.dtypes import numpy_dtype
+from mslaunch.pipeline.base.dtypes import numpy_dtype
+from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.transforms.arrays import TypeCast
 from mslaunch.pipeline.vision.images import (
@@ -20,7 +21,6 @@ from mslaunch.pipeline.vision.images import (
     suits_opencv,
     to_pil,
 )
-from mslaunch.pipeline.vision.libraries import cv2
 
 
 def _channels_first(stack: np.ndarray) -> np.ndarray:

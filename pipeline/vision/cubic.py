@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.vision.libraries import cv2
 
 FRACTION_BITS = 22  # as in native/loops/rows.c
 REACH = 2

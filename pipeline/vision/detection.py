@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_callable
+from mslaunch.pipeline.base.checks import check_callable
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform, Transform, call, is_pure
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.native.copying import copy_into, copy_of
 from mslaunch.pipeline.vision.arguments import check_probability
 from mslaunch.pipeline.vision.boxes import Box
-from mslaunch.pipeline.vision.cropping import RandomCrop, cut
+from mslaunch.pipeline.vision.crop import RandomCrop, cut
 from mslaunch.pipeline.vision.enums import Inter
-from mslaunch.pipeline.vision.flipping import RandomHorizontalFlip, RandomVerticalFlip
+from mslaunch.pipeline.vision.flip import RandomHorizontalFlip, RandomVerticalFlip
 from mslaunch.pipeline.vision.images import check_image, size_of
-from mslaunch.pipeline.vision.resizing import RandomResize, RandomResizedCrop, Resize, resize
+from mslaunch.pipeline.vision.resize import RandomResize, RandomResizedCrop, Resize, resize
 
 Shape = tuple[int, ...]
 

@@ -6,9 +6,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.base.checks import check_int, check_type
+from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.engine.transform import as_operand
-from mslaunch.pipeline.vision.decoding import ImageFile, through_opencv
+from mslaunch.pipeline.vision.decode import ImageFile, through_opencv
 from mslaunch.pipeline.vision.enums import ImageReadMode
 from mslaunch.pipeline.vision.images import (
     Picture,
@@ -19,7 +20,6 @@ from mslaunch.pipeline.vision.images import (
     first_frame,
     size_of,
 )
-from mslaunch.pipeline.vision.libraries import cv2
 
 FileName = str | os.PathLike
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.pipeline.base.image_libraries import ImageEnhance, cv2, without_ipp
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import Interval, Size, check_factor, check_length, int_pair, interval
 from mslaunch.pipeline.vision.color import blend
@@ -17,7 +18,6 @@ from mslaunch.pipeline.vision.images import (
     is_pil,
     like,
 )
-from mslaunch.pipeline.vision.libraries import ImageEnhance, cv2, without_ipp
 
 _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / np.float32(13)
 

@@ -6,7 +6,7 @@ from numbers import Real
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_number, check_positive, check_type
+from mslaunch.pipeline.base.checks import check_number, check_positive, check_type
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import Color, Interval, check_length, check_probability, interval, rgb, spread
 from mslaunch.pipeline.vision.enums import Inter
@@ -19,7 +19,7 @@ from mslaunch.pipeline.vision.images import (
     is_pil,
     size_of,
 )
-from mslaunch.pipeline.vision.warping import Pair, affine, check_warp_filter, perspective, rotate
+from mslaunch.pipeline.vision.warp import Pair, affine, check_warp_filter, perspective, rotate
 
 
 def _check_pair(name: str, pair: Pair, limit: float = 2**31) -> None:

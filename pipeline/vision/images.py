@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from mslaunch.pipeline.base.image_libraries import Image
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform, Transform, as_tuple
 from mslaunch.pipeline.vision.arguments import check_probability
-from mslaunch.pipeline.vision.libraries import Image
 
 Picture = Any  # an array or a PIL image
 

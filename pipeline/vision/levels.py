@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.images import like
-from mslaunch.pipeline.vision.libraries import cv2
 
 
 def _loops_for(image: np.ndarray) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_type
+from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.transforms.containers import Container, check_operations
 from mslaunch.pipeline.vision.arguments import Color, check_length, check_probability, rgb
@@ -17,7 +17,7 @@ from mslaunch.pipeline.vision.filters import adjust_sharpness
 from mslaunch.pipeline.vision.images import RandomImageTransform, check_channels, check_uint8
 from mslaunch.pipeline.vision.policy_tables import POLICIES
 from mslaunch.pipeline.vision.tone import auto_contrast, equalize, invert, posterize, solarize
-from mslaunch.pipeline.vision.warping import affine, check_warp_filter, rotate
+from mslaunch.pipeline.vision.warp import affine, check_warp_filter, rotate
 
 Step = tuple[str, float]  # an operation and its magnitude
 Ranges = dict[str, tuple[float, float]]  # each operation's weakest and strongest magnitude

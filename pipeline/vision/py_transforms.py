@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline import vision
-from mslaunch.pipeline.checks import check_type
+from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision import *  # noqa: F403
 from mslaunch.pipeline.vision.images import ImageTransform, check_three_channels

@@ -8,7 +8,8 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from mslaunch.pipeline.checks import check_int, check_number, check_type
+from mslaunch.pipeline.base.checks import check_int, check_number, check_type
+from mslaunch.pipeline.base.image_libraries import ImageOps, cv2
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.native.copying import inverted
 from mslaunch.pipeline.vision.arguments import Interval, check_factor, interval
@@ -23,7 +24,6 @@ from mslaunch.pipeline.vision.images import (
     like,
 )
 from mslaunch.pipeline.vision.levels import count_levels, look_up_levels
-from mslaunch.pipeline.vision.libraries import ImageOps, cv2
 
 _LEVELS = np.arange(256, dtype=np.uint8)
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from mslaunch.extras import require
-from mslaunch.pipeline.checks import check_choice, check_int, check_number
+from mslaunch.pipeline.base.checks import check_choice, check_int, check_number
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.vision.files import FileName, open_file
 

@@ -3,12 +3,12 @@
 Public names are those in the `__all__` of this package and of the modules that the manual names. The rest is private.
 """
 
-from importlib import import_module
-
 __version__ = "0.1.0"
 __all__ = ["activate"]
 
 
 def activate() -> None:
     """Give this process what a job gets by itself: our `moxing`, and our engine behind `mindspore.dataset`."""
-    import_module("mslaunch.launcher.compat").activate()
+    from mslaunch.launcher import compat
+
+    compat.activate()

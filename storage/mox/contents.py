@@ -12,11 +12,16 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from mslaunch.storage import cached, download, files, journal, loop, stores, upload
+from mslaunch.storage.base import event_loop
+from mslaunch.storage.base.urls import Location, is_local, normalise
+from mslaunch.storage.cache import read_through
 from mslaunch.storage.errors import IsFolder, NotFound
+from mslaunch.storage.files import operations
 from mslaunch.storage.mox.errors import as_moxing
-from mslaunch.storage.stores import Entry
-from mslaunch.storage.urls import Location, is_local, normalise
+from mslaunch.storage.objects import download, upload
+from mslaunch.storage.status import journal
+from mslaunch.storage.stores import protocol
+from mslaunch.storage.stores.protocol import Entry
 
 log = logging.getLogger("mslaunch.storage")
 _unclosed: "weakref.WeakSet[File]" = weakref.WeakSet()
@@ -28,12 +33,12 @@ class _Draft:
 
     def __init__(self, url: str, kind: str) -> None:
         self._url, self._appends = url, kind == "a"
-        self._store, self._key = stores.locate(url)
+        self._store, self._key = protocol.locate(url)
         self.bytes = tempfile.TemporaryFile()  # noqa: SIM115
         with self._turn_to_append():
-            self._base = None if kind == "w" else files.file_entry(url)
+            self._base = None if kind == "w" else operations.file_entry(url)
             if kind == "r" and not self._base:
-                files.stat(url)  # says why
+                operations.stat(url)  # says why
             if kind == "x" and self._base:
                 raise FileExistsError(f"{url} exists.")
             if self._base:
@@ -55,7 +60,7 @@ class _Draft:
     @contextlib.contextmanager
     def _turn_to_append(self) -> Iterator[None]:
         """An append reads the object and replaces it, so the threads and processes of a machine take turns."""
-        cache = cached.usable_cache() if self._appends else None
+        cache = read_through.usable_cache() if self._appends else None
         if cache is None or getattr(_this_thread, "has_turn", False):  # a signal handler must not wait for its thread
             yield
             return
@@ -67,16 +72,16 @@ class _Draft:
             _this_thread.has_turn = False
 
     def _fetch(self, entry: Entry, into: Any) -> None:
-        loop.run(download.fetch_into(self._store, self._key, entry.version, into))
+        event_loop.run(download.fetch_into(self._store, self._key, entry.version, into))
 
     def send(self) -> None:
         with journal.watching("", self._url) as arrived, self._turn_to_append():
             journal.forget_unclosed(self._url)  # from here on, the upload's own note tells of a failure
-            if self._appends and (newest := files.file_entry(self._url)) != self._base:
+            if self._appends and (newest := operations.file_entry(self._url)) != self._base:
                 self._move_onto(newest)
             self.bytes.flush()
-            loop.run(upload.put_file(self._store, self._key, self.bytes.fileno(), self._url))
-            self._base, self.changed = files.file_entry(self._url) if self._appends else None, False
+            event_loop.run(upload.put_file(self._store, self._key, self.bytes.fileno(), self._url))
+            self._base, self.changed = operations.file_entry(self._url) if self._appends else None, False
             arrived.append(self._url)
 
     def _move_onto(self, newest: Entry | None) -> None:
@@ -114,7 +119,7 @@ class File(io.IOBase):
             raise ValueError(f"mox.file.File: the mode must be r, w, a or x, with or without + and b, not {mode!r}.")
         self.name, self.mode, self._pid, url = os.fspath(name), mode, os.getpid(), normalise(name)
         self._reads, self._writes = kind == "r" or "+" in mode, kind != "r" or "+" in mode
-        if self._writes and (self.name.endswith("/") or not (is_local(url) or stores.locate(url)[1])):
+        if self._writes and (self.name.endswith("/") or not (is_local(url) or protocol.locate(url)[1])):
             raise IsFolder(f"{self.name} is a folder. Add the name of the file to write.")
         binary: Any
         if is_local(url):
@@ -127,7 +132,7 @@ class File(io.IOBase):
             binary = self._draft.bytes
             _unclosed.add(self)
         else:
-            binary = files.open(url, "rb")
+            binary = operations.open(url, "rb")
         self._file = binary if "b" in mode else io.TextIOWrapper(binary, encoding or "utf-8", errors, newline)
 
     def __getattr__(self, name: str) -> Any:
@@ -264,14 +269,14 @@ def _noting_failure(source: Location, destination: Location, may_probe: bool) ->
 def read(url: Location, client_id: int = 0, binary: bool = False) -> Any:
     """The whole file, as UTF-8 text or, with `binary`, as bytes."""
     with _noting_failure(url, "", may_probe=True):
-        data = files.read_bytes(url)
+        data = operations.read_bytes(url)
     return data if binary else data.decode()
 
 
 @as_moxing()
 def write(url: Location, data: str | bytes, binary: bool = False) -> None:
     """Replace a file. The type of `data` tells whether it is text."""
-    files.write_bytes(url, data.encode() if isinstance(data, str) else data)
+    operations.write_bytes(url, data.encode() if isinstance(data, str) else data)
 
 
 def append(url: Location, data: str | bytes, binary: bool = False) -> None:

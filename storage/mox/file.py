@@ -1,8 +1,7 @@
 """`moxing.file`. Every path may be local, s3:// or obs://, and both schemes go to the one configured endpoint."""
 
-from mslaunch.storage import settings
+from mslaunch.storage.base import settings
 from mslaunch.storage.mox.contents import File, append, append_remote, read, write
-from mslaunch.storage.mox.copying import copy, copy_parallel, rename
 from mslaunch.storage.mox.errors import (
     MoxFileNameDuplicateException,
     MoxFileNotExistsException,
@@ -22,7 +21,8 @@ from mslaunch.storage.mox.folders import (
     stat,
     walk,
 )
-from mslaunch.storage.mox.shifting import shift
+from mslaunch.storage.mox.shift import shift
+from mslaunch.storage.mox.transfer import copy, copy_parallel, rename
 
 __all__ = [
     "File",

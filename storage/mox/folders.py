@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from mslaunch.storage import files
+from mslaunch.storage.base.urls import Location, is_local, join, normalise, split
 from mslaunch.storage.errors import NotFound
+from mslaunch.storage.files import operations
 from mslaunch.storage.mox.errors import as_moxing
-from mslaunch.storage.stores import Entry
-from mslaunch.storage.urls import Location, is_local, join, normalise, split
+from mslaunch.storage.stores.protocol import Entry
 
 
 class Status(NamedTuple):
@@ -67,13 +67,13 @@ class _Scan(Iterator[DirEntry]):
 @as_moxing()
 def exists(url: Location) -> bool:
     """For a file or a folder. An outage is an error, never False."""
-    return bool(os.fspath(url)) and files.exists(url)
+    return bool(os.fspath(url)) and operations.exists(url)
 
 
 @as_moxing()
 def is_directory(url: Location) -> bool:
     """In a bucket, true for a prefix that some key lies below."""
-    return bool(os.fspath(url)) and files.is_folder(url)
+    return bool(os.fspath(url)) and operations.is_folder(url)
 
 
 @as_moxing()
@@ -81,10 +81,10 @@ def stat(url: Location) -> Status:
     """`length`, `mtime_nsec` and `is_directory`. A folder in a bucket has 0 for both numbers."""
     if is_local(url):
         status = os.stat(normalise(url))
-        return Status(status.st_size, status.st_mtime_ns, files.is_folder(url))
-    if entry := files.named_file(url):
+        return Status(status.st_size, status.st_mtime_ns, operations.is_folder(url))
+    if entry := operations.named_file(url):
         return Status(entry.size, int(entry.modified * 1e9), False)
-    if not files.is_folder(url):
+    if not operations.is_folder(url):
         raise NotFound(f"{os.fspath(url)} does not exist.")
     return Status(0, 0, True)
 
@@ -92,21 +92,21 @@ def stat(url: Location) -> Status:
 @as_moxing()
 def get_size(url: Location, recursive: bool = False) -> int:
     """In bytes. With `recursive`, the sum over every file below a folder."""
-    return sum(entry.size for entry in files.ls(url, recursive=True)) if recursive else stat(url).length
+    return sum(entry.size for entry in operations.ls(url, recursive=True)) if recursive else stat(url).length
 
 
 @as_moxing()
 def make_dirs(url: Location) -> None:
     """With every missing parent. A folder that is there already is fine."""
-    if not is_local(url) and files.file_entry(normalise(url)):
+    if not is_local(url) and operations.file_entry(normalise(url)):
         raise FileExistsError(f"{os.fspath(url)} is a file, so it cannot be made a folder.")
-    files.make_folder(url)
+    operations.make_folder(url)
 
 
 @as_moxing()
 def mk_dir(url: Location) -> None:
     """One level. A folder that is there already is fine."""
-    if not files.is_folder(url) and not files.is_folder(parent := normalise(url).rpartition("/")[0] or "/"):
+    if not operations.is_folder(url) and not operations.is_folder(parent := normalise(url).rpartition("/")[0] or "/"):
         raise NotFound(f"{parent} does not exist. Use mox.file.make_dirs to make every level.")
     make_dirs(url)
 
@@ -115,17 +115,17 @@ def mk_dir(url: Location) -> None:
 def remove(url: Location, recursive: bool = False) -> None:
     """A folder is removed only with `recursive`, and a file only if its name has no trailing slash."""
     is_link = is_local(url) and not os.fspath(url).endswith("/") and os.path.islink(normalise(url))
-    if is_link or files.named_file(url):
-        files.remove(url)
-    elif recursive and files.is_folder(url):
-        files.remove(normalise(url) + "/", recursive=True)
+    if is_link or operations.named_file(url):
+        operations.remove(url)
+    elif recursive and operations.is_folder(url):
+        operations.remove(normalise(url) + "/", recursive=True)
 
 
 def _listing(url: Location, recursive: bool = False) -> list[Entry]:
     try:
-        return files.ls(normalise(url) + "/", recursive)
+        return operations.ls(normalise(url) + "/", recursive)
     except NotFound:
-        if files.named_file(url):
+        if operations.named_file(url):
             raise NotADirectoryError(f"{os.fspath(url)} is a file, not a folder.") from None
         raise
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import pycurl
 
-from mslaunch.storage.loop import never_finalise
-from mslaunch.storage.settings import Endpoint
+from mslaunch.storage.base.event_loop import never_finalise
+from mslaunch.storage.base.settings import Endpoint
 
 CONNECTIONS = 128
 CONNECT_SECONDS = 4

@@ -9,9 +9,9 @@ from datetime import datetime
 from html import escape
 from urllib.parse import quote
 
+from mslaunch.storage.base.spans import Version
 from mslaunch.storage.errors import Changed, Denied, NotFound, Refused, StorageError, Transient
-from mslaunch.storage.spans import Version
-from mslaunch.storage.stores import Details, Entry, Page
+from mslaunch.storage.stores.protocol import Details, Entry, Page
 from mslaunch.storage.stores.s3_requests import S3Requests, parse
 
 CHECKSUM, PART_SIZE = "x-amz-meta-mslaunch-checksum", "x-amz-meta-mslaunch-part-size"

@@ -5,7 +5,7 @@ from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
 
 from mslaunch.storage import errors
-from mslaunch.storage.settings import Endpoint
+from mslaunch.storage.base.settings import Endpoint
 from mslaunch.storage.stores import http, signing
 
 # libcurl averages speed over five seconds, so a stall is noticed up to that much later.

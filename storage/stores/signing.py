@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
-from mslaunch.storage import settings
+from mslaunch.storage.base import settings
 from mslaunch.storage.errors import NoKeys, Transient
 
 UNSIGNED = "UNSIGNED-PAYLOAD"  # a body is covered by its signed Content-MD5 instead

@@ -11,7 +11,7 @@ from support import ROOT
 # MindSpore 2.10's public names: a paragraph for each module, which starts with its name.
 INVENTORY = (ROOT / "tests/pipeline/public_names.txt").read_text().split("\n\n")
 GRAPHS = "ArgoverseDataset Graph GraphData InMemoryGraphDataset OutputFormat SamplingStrategy"
-# What MindSpore 2.0's reference lists, but for the loaders that 2.10 still has and tests/loaders covers.
+# What MindSpore 2.0's reference lists, but for the loaders that 2.10 still has and tests/pipeline/loaders covers.
 DOCUMENTED = {
     "mindspore.dataset": f"{GRAPHS} BatchInfo CSVDataset DSCallback Dataset DatasetCache DistributedSampler "
     "GeneratorDataset ImageFolderDataset ManifestDataset MappableDataset MindDataset NumpySlicesDataset OBSMindDataset "

@@ -16,10 +16,10 @@ import pytest
 from click.shell_completion import ShellComplete
 from click.testing import CliRunner
 
-from mslaunch.launcher import home
 from mslaunch.launcher.backends import BACKENDS
+from mslaunch.launcher.base import home
 from mslaunch.launcher.cli.main import COMMANDS, main
-from mslaunch.storage import progress
+from mslaunch.storage.status import progress
 from support import ROOT
 from support.jobs import mslaunch
 

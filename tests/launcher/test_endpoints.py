@@ -10,7 +10,8 @@ import pytest
 from mslaunch import launcher, storage
 from mslaunch.launcher.checks.doctor import examine
 from mslaunch.launcher.checks.job import check_job
-from mslaunch.storage import mox, settings
+from mslaunch.storage import mox
+from mslaunch.storage.base import settings
 from support.jobs import log_of
 from support.obs import obs_server
 

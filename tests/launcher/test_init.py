@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from mslaunch import launcher
 from mslaunch.launcher.backends import BACKENDS
 from mslaunch.launcher.cli.main import main
-from mslaunch.launcher.jobfile import load_job
+from mslaunch.launcher.jobfile.load import load_job
 from support import ROOT
 from support.jobs import needs_namespaces
 

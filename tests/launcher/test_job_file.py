@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from mslaunch.launcher import JobFileError
-from mslaunch.launcher.jobfile import load_job, parse_setting
+from mslaunch.launcher.jobfile.load import load_job, parse_setting
 
 CLEAN = """\
 name: 图像分类

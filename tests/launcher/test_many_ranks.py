@@ -13,7 +13,7 @@ import pytest
 from mslaunch.launcher.agent import node
 from mslaunch.launcher.backends.local import LocalBackend
 from mslaunch.launcher.backends.protocol import Poll
-from mslaunch.launcher.record import Record
+from mslaunch.launcher.records.record import Record
 from support.servers import fault_proxy
 
 pytestmark = pytest.mark.slow

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from mslaunch.launcher import LaunchError
-from mslaunch.launcher.packing import collect_code, unpack_code
+from mslaunch.launcher.base.code_archive import collect_code, unpack_code
 
 
 def write(root, files):

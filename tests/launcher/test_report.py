@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from mslaunch import launcher
 from mslaunch.launcher.cli.main import main
-from mslaunch.launcher.record import Record
+from mslaunch.launcher.records.record import Record
 from support import ROOT
 from support.job_records import write_record
 from support.jobs import agents_of

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from mslaunch.launcher.cli.main import main
-from mslaunch.launcher.record import Record
+from mslaunch.launcher.records.record import Record
 from support.job_records import DECODE, write_record
 
 pytestmark = pytest.mark.slow

@@ -82,7 +82,7 @@ def test_an_image_with_the_same_version_lends_only_extensions_that_are_built_fro
         return [file.read_bytes() for file in Path(folder).glob("storage/_files.*so")]
 
     assert b"built for the image" in boot()
-    with (installed / "storage/_files.c").open("a") as source:
+    with (installed / "storage/files/_files.c").open("a") as source:
         source.write("// changed\n")
     assert boot() == [file.read_bytes() for file in (ROOT / "storage").glob("_files.*so")]
 

@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from mslaunch.launcher.cli.main import main
-from mslaunch.launcher.entries import Heartbeat
-from mslaunch.launcher.record import Record
+from mslaunch.launcher.records.documents import Heartbeat
+from mslaunch.launcher.records.record import Record
 from support.job_records import write_record
 from support.servers import fault_proxy, wait_until
 

@@ -11,7 +11,7 @@ _VERBATIM = {
 _ALIKE = {
     ("docs/backends/README.md", 'eval "$(.ci/services '): ".ci/run::$(.ci/services ",
     ("docs/backends/docker.md", "(cd docker && docker compose up)"): (
-        "tests/backends/test_docker.py::"
+        "tests/launcher/backends/test_docker.py::"
         "test_the_stack_loads_the_sample_and_the_example_trains_on_it_here_and_in_a_container"
     ),
     ("docs/graphs.md", "micromamba create "): ".ci/tools::mindspore==2.0.0 'numpy<2' 'pillow<10' pandas",
@@ -20,10 +20,10 @@ _ALIKE = {
         "tests/launcher/test_waiting.py::test_many_ranks_in_one_plight_share_a_line_and_a_long_wait_is_the_verdict"
     ),
     ("docs/native.md", "python -m build --wheel && auditwheel repair "): (
-        "tests/native/test_building.py::test_the_repaired_wheel_runs_on_its_own_copy_of_the_library"
+        "tests/pipeline/native/test_building.py::test_the_repaired_wheel_runs_on_its_own_copy_of_the_library"
     ),
     ("docs/native.md", "FUZZ_SECONDS=1800 pytest "): (
-        "tests/native/test_c_programs.py::test_the_crop_aware_decoder_equals_the_stock_one_on_damaged_files"
+        "tests/pipeline/native/test_c_programs.py::test_the_crop_aware_decoder_equals_the_stock_one_on_damaged_files"
     ),
 }
 ELSEWHERE = _VERBATIM | _ALIKE

@@ -18,4 +18,4 @@ def photos(request, folder):
 def four_cpus(monkeypatch):
     """So that asking for workers gives workers on any machine."""
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0, 1, 2, 3}, raising=False)
-    monkeypatch.setattr("mslaunch.pipeline.engine.cpus._quota", lambda: 4)
+    monkeypatch.setattr("mslaunch.pipeline.base.cpus._quota", lambda: 4)

@@ -191,7 +191,7 @@ def test_a_state_keeps_a_zip_aligned_where_no_seed_is_set_any_more(monkeypatch):
     ds.config.set_seed(1)
     first = iterator(Pipelines().zipped_after_skip())
     next(first)
-    monkeypatch.setattr("mslaunch.pipeline.engine.settings.settings.seed", None)
+    monkeypatch.setattr("mslaunch.pipeline.base.settings.settings.seed", None)
     again = iterator(Pipelines().zipped_after_skip())
     again.load_state_dict(first.state_dict())
 

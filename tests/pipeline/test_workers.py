@@ -376,7 +376,7 @@ def most_at_once(base, *arguments, rows):
 
 
 def test_threads_take_turns_at_text_and_share_other_transforms(monkeypatch):
-    monkeypatch.setattr("mslaunch.pipeline.engine.tuning.usable_cpus", lambda: 2)
+    monkeypatch.setattr("mslaunch.pipeline.engine.autotune.usable_cpus", lambda: 2)
     words = [[str(number), "a"] for number in range(40)]
     assert most_at_once(ds.text.WhitespaceTokenizer, rows=np.array(list(map(" ".join, words)))) == (1, words)
     assert most_at_once(ds.vision.Crop, (0, 0), 1, rows=np.ones((40, 2, 2), np.uint8)) == (2, [[[1]]] * 40)

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import cache
-from mslaunch.storage.archives import unpacking
+from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import Corrupt, Refused, WontFit
+from mslaunch.storage.mounts.archives import unpack as unpacking
 from support.trees import noise, read_tree
 
 TREE = {"cat/1.jpg": noise(3000), "cat/2.jpg": b"", "cat.txt": b"notes", "dog/": None, "猫/a/b": b"deep"}
@@ -92,7 +92,7 @@ def test_it_is_fetched_and_unpacked_once_until_it_changes_or_is_evicted(obs, cap
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(read, range(4))) == [TREE] * 4
     assert (len(obs.reads()), caplog.text.count("Unpacking")) == (1, 1)
-    next(path for path in cache.settings.cache_folder().rglob("*") if path.stat().st_size == 3000).unlink()
+    next(path for path in directory.settings.cache_folder().rglob("*") if path.stat().st_size == 3000).unlink()
     assert (read(), len(obs.reads())) == (TREE, 1)
     obs.put("a.zip", zip_of(changed := {**TREE, "cat.txt": b"other"}))
     assert read() == changed
@@ -108,7 +108,7 @@ def test_links_inside_become_files_and_a_later_member_wins(unpacked):
 def test_nothing_outside_is_written_or_shown(unpacked, tmp_path, pack):
     (outside := tmp_path / "outside").mkdir()
     (outside / "private").write_text("private")
-    climb = os.path.relpath(outside, cache.settings.cache_folder() / "mounts/any/files")
+    climb = os.path.relpath(outside, directory.settings.cache_folder() / "mounts/any/files")
     for tree in (
         {f"{climb}/new": b"x"},
         {f"{outside}/new": b"x"},
@@ -161,7 +161,7 @@ def test_a_bomb_is_refused_before_it_is_written(unpacked, monkeypatch):
     header.size = 10**9
     with pytest.raises(Refused, match="200 times"):
         unpacked(gzip.compress(header.tobuf() + bytes(10**6)))
-    assert cache.current().usage().size == 0
+    assert directory.current().usage().size == 0
     monkeypatch.setattr(unpacking, "MOST_MEMBERS", 3)
     with pytest.raises(Refused, match="over 3 members"):
         unpacked(zip_of(TREE))
@@ -171,4 +171,4 @@ def test_the_cache_limit_holds(unpacked, monkeypatch):
     monkeypatch.setenv("MSLAUNCH_CACHE_SIZE", "100kB")
     with pytest.raises(WontFit, match="MSLAUNCH_CACHE_SIZE"):
         unpacked(zip_of({str(number): bytes(30_000) for number in range(9)}))
-    assert cache.current().usage().size <= 100_000
+    assert directory.current().usage().size <= 100_000

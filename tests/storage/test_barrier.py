@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage.barrier_board import Board
-from mslaunch.storage.barriers import BarrierTimeout
+from mslaunch.storage.barriers.flag_files import Board
+from mslaunch.storage.barriers.protocol import BarrierTimeout
 from support.servers import fault_proxy, wait_until
 
 FORK = multiprocessing.get_context("fork")

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import blocks
 from mslaunch.storage.errors import StorageError
+from mslaunch.storage.objects import aligned_writer
 from support.trees import MIB, noise, read_tree, write_tree
 
 BIG = noise(11 * MIB)
@@ -16,12 +16,12 @@ BIG = noise(11 * MIB)
 @pytest.fixture(autouse=True, params=["native", "plain"])
 def writer(request, monkeypatch):
     if request.param == "native":
-        pytest.importorskip("mslaunch.storage._blocks", reason="needs a C compiler at install time")
+        pytest.importorskip("mslaunch.storage.objects._blocks", reason="needs a C compiler at install time")
     else:
-        monkeypatch.setattr(blocks, "built_extension", lambda module: None)
+        monkeypatch.setattr(aligned_writer, "built_extension", lambda module: None)
 
 
-@pytest.mark.parametrize("start", [0, 1, blocks.BLOCK - 1, blocks.BLOCK, MIB + 77])
+@pytest.mark.parametrize("start", [0, 1, aligned_writer.BLOCK - 1, aligned_writer.BLOCK, MIB + 77])
 def test_chunks_of_any_size_land_in_their_span_and_are_told_only_once_they_are_there(tmp_path, start):
     chance, data, told = random.Random(start), BIG[: 3 * MIB + 5], []
     path = write_tree(tmp_path, {"a": b"." * 5 * MIB}) / "a"
@@ -30,10 +30,13 @@ def test_chunks_of_any_size_land_in_their_span_and_are_told_only_once_they_are_t
         told.append(count)
         assert os.pread(file.fileno(), sum(told), start) == data[: sum(told)]
 
-    with open(path, "r+b") as file, blocks.writing(file.fileno(), range(start, start + len(data)), tell) as write:
+    with (
+        open(path, "r+b") as file,
+        aligned_writer.writing(file.fileno(), range(start, start + len(data)), tell) as write,
+    ):
         rest = data
         while rest:
-            size = chance.choice([0, 1, 999, 16 << 10, blocks.BLOCK, blocks.BLOCK + 1, 300_000])
+            size = chance.choice([0, 1, 999, 16 << 10, aligned_writer.BLOCK, aligned_writer.BLOCK + 1, 300_000])
             write(rest[:size])
             rest = rest[size:]
         assert sum(told) > len(data) - MIB
@@ -48,7 +51,7 @@ def test_what_came_before_a_failure_is_kept(tmp_path):
     with (
         open(tmp_path / "a", "wb") as file,
         pytest.raises(ConnectionError),
-        blocks.writing(file.fileno(), range(2, 100), told.append) as write,
+        aligned_writer.writing(file.fileno(), range(2, 100), told.append) as write,
     ):
         write(b"some")
         raise ConnectionError
@@ -57,12 +60,12 @@ def test_what_came_before_a_failure_is_kept(tmp_path):
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs Linux's /dev/full")
 def test_a_full_disk_ends_a_download_and_leaves_the_good_copy(obs, tmp_path, monkeypatch):
-    def full_near_the_end(descriptor, span, tell, real=blocks.writing):
+    def full_near_the_end(descriptor, span, tell, real=aligned_writer.writing):
         return real(full.fileno() if span.start > 5 * MIB else descriptor, span, tell)
 
     obs.put("a", BIG)
     write_tree(tmp_path, {"a": b"good"})
-    monkeypatch.setattr(blocks, "writing", full_near_the_end)
+    monkeypatch.setattr(aligned_writer, "writing", full_near_the_end)
     with open("/dev/full", "wb") as full, pytest.raises(OSError, match="No space"):
         storage.copy(obs.url("a"), tmp_path)
     assert read_tree(tmp_path) == {"a": b"good"}

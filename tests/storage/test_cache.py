@@ -11,17 +11,17 @@ from pathlib import Path
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import cache
+from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import Changed, WontFit
-from mslaunch.storage.reading import locate_file, read, start_reading
-from mslaunch.storage.snapshot import snapshot
+from mslaunch.storage.files.span_reader import locate_file, read, start_reading
+from mslaunch.storage.snapshots.snapshot import snapshot
 from support.servers import running, wait_until
 from support.trees import MIB, noise, read_tree, write_tree
 
 READERS = """
 import os, random, sys
-from mslaunch.storage.reading import read
-from mslaunch.storage.snapshot import snapshot
+from mslaunch.storage.files.span_reader import read
+from mslaunch.storage.snapshots.snapshot import snapshot
 
 listed, share = snapshot(sys.argv[1]), int(sys.argv[2])
 for rank in range(8):
@@ -95,7 +95,7 @@ def test_what_was_used_longest_ago_goes_first_and_local_files_never(obs, tmp_pat
         read_all(url)
     obs.requests.clear()
     read_all(obs.url("new"))
-    cache.current().prune()
+    directory.current().prune()
     assert (obs.reads(), read_tree(mine)) == ([], {"a": noise(MIB)})
 
 
@@ -118,7 +118,7 @@ def test_a_span_reads_its_own_version_or_fails(obs):
     read([old])
     obs.put("a", b"new")
     assert read([old, locate_file(obs.url("a"))]) == [b"old", b"new"]
-    cache.current().prune()
+    directory.current().prune()
     with pytest.raises(Changed, match="obs://data/a"):
         read([old])
 
@@ -147,7 +147,7 @@ def test_a_killed_download_is_neither_served_nor_left_behind(obs):
     obs.before = lambda request: None
     assert bytes_in_cache() > 9 * MIB
     assert read_all(url) == [noise(9 * MIB)]
-    assert cache.current().usage() == (1, 9 * MIB, 0)
+    assert directory.current().usage() == (1, 9 * MIB, 0)
 
 
 def test_a_mounted_copy_is_not_evicted_and_is_fetched_once(obs, monkeypatch):
@@ -155,14 +155,14 @@ def test_a_mounted_copy_is_not_evicted_and_is_fetched_once(obs, monkeypatch):
     url = fill(obs, "p", 15, 4000)
     with storage.mount(url, mode="copy") as mounted:
         read_all(fill(obs, "other", 40, 4000))
-        cache.current().prune()
+        directory.current().prune()
         obs.requests.clear()
         with storage.mount(url, mode="copy") as again:
             assert list(read_tree(again.folder).values()) and read_tree(again.folder) == read_tree(mounted.folder)
         assert read_all(url) == [noise(4000, number) for number in range(15)]
         assert obs.reads() == []
     assert not mounted.folder.exists()
-    assert cache.current().usage() == (15, 15 * 4096, 0)
+    assert directory.current().usage() == (15, 15 * 4096, 0)
 
 
 def test_a_copy_that_will_not_fit_is_refused_before_any_download(obs, monkeypatch):
@@ -180,7 +180,7 @@ def test_a_copy_that_will_not_fit_is_refused_before_any_download(obs, monkeypatc
 def test_a_killed_job_gives_up_its_room(obs, monkeypatch):
     monkeypatch.setenv("MSLAUNCH_CACHE_SIZE", "100KiB")
     with running([sys.executable, "-c", MOUNT, fill(obs, "first", 20, 4000)]):
-        wait_until(lambda: cache.current().usage().in_use == 20 * 4096, "the mount")
+        wait_until(lambda: directory.current().usage().in_use == 20 * 4096, "the mount")
     with storage.mount(fill(obs, "second", 20, 4000), mode="copy") as mounted:
         assert len(read_tree(mounted.folder)) == 20
 

@@ -6,13 +6,13 @@ import random
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import checksums, loop
+from mslaunch.storage.base import checksums, event_loop
 from support.trees import MIB, noise, write_tree
 
 
 @pytest.mark.parametrize("widest", [512, 256, 0])
 def test_each_lane_gives_the_md5_of_its_part(tmp_path, widest):
-    native = pytest.importorskip("mslaunch.storage._md5", reason="needs a C compiler at install time")
+    native = pytest.importorskip("mslaunch.storage.base._md5", reason="needs a C compiler at install time")
     data = noise(2 * MIB)
     with open(write_tree(tmp_path, {"a": data}) / "a", "rb") as file:
         sizes = (0, 1, 55, 56, 63, 64, 119, 120, 32767, 32768, 32769, 65536, 100_000) * 3
@@ -28,7 +28,7 @@ def test_each_lane_gives_the_md5_of_its_part(tmp_path, widest):
 
 
 def test_messages_of_any_lengths_share_the_lanes():
-    native = pytest.importorskip("mslaunch.storage._md5", reason="needs a C compiler at install time")
+    native = pytest.importorskip("mslaunch.storage.base._md5", reason="needs a C compiler at install time")
     messages = [noise(size, size) for size in (*range(200), *range(32700, 32840), 65536, 250_000)]
     for chosen in (messages, messages[::-1], messages[::7], [], *([message] for message in messages)):
         assert native.digests_of(*chosen) == b"".join(hashlib.md5(message).digest() for message in chosen)
@@ -38,7 +38,7 @@ def test_messages_of_any_lengths_share_the_lanes():
 
 def test_small_files_that_are_hashed_together_each_get_their_own_md5():
     messages = [noise(20_000 + 999 * (number % 7), number) for number in range(40)]
-    found = loop.run(loop.together(map(checksums.md5_of, messages)))
+    found = event_loop.run(event_loop.together(map(checksums.md5_of, messages)))
     assert found == [hashlib.md5(message).digest() for message in messages]
 
 

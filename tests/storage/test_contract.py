@@ -8,10 +8,10 @@ import zipfile
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import files
 from mslaunch.storage.errors import IsFolder, Refused
-from mslaunch.storage.reading import locate_file, read, start_reading
-from mslaunch.storage.snapshot import snapshot
+from mslaunch.storage.files import operations
+from mslaunch.storage.files.span_reader import locate_file, read, start_reading
+from mslaunch.storage.snapshots.snapshot import snapshot
 from support.trees import MIB, noise, read_tree, write_tree
 
 ODD_NAMES = [
@@ -91,8 +91,8 @@ def test_a_name_is_never_taken_for_the_start_of_a_longer_one(dataset):
 
 def test_patterns_in_a_name_match_nothing_else(root):
     for name in ODD_NAMES:
-        files.write_bytes(f"{root}/{name}", name.encode())
-    assert [files.read_bytes(f"{root}/{name}").decode() for name in ODD_NAMES] == ODD_NAMES
+        operations.write_bytes(f"{root}/{name}", name.encode())
+    assert [operations.read_bytes(f"{root}/{name}").decode() for name in ODD_NAMES] == ODD_NAMES
     storage.remove(f"{root}/img[1].txt")
     storage.remove(f"{root}/*")
     assert names(root) == sorted(set(ODD_NAMES) - {"img[1].txt", "*"})
@@ -150,11 +150,11 @@ def test_libraries_can_use_the_file_objects(root):
 
 @pytest.mark.parametrize(("mode", "half"), [("w", "half"), ("wb", bytes(9 * MIB))], ids=["text", "multipart"])
 def test_an_exception_while_writing_leaves_the_old_file(root, mode, half):
-    files.write_bytes(f"{root}/model", b"good")
+    operations.write_bytes(f"{root}/model", b"good")
     with pytest.raises(KeyboardInterrupt), storage.open(f"{root}/model", mode) as file:
         file.write(half)
         raise KeyboardInterrupt
-    assert files.read_bytes(f"{root}/model") == b"good"
+    assert operations.read_bytes(f"{root}/model") == b"good"
     assert names(root) == ["model"]
 
 

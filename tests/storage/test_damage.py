@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import cache, local_versions
+from mslaunch.storage.base.spans import Span
+from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import Changed, Corrupt
-from mslaunch.storage.mounting import snapshot_of_dataset
-from mslaunch.storage.reading import locate_file, read
-from mslaunch.storage.snapshot import Snapshot, snapshot
-from mslaunch.storage.spans import Span
+from mslaunch.storage.files.span_reader import locate_file, read
+from mslaunch.storage.mounts.mount import snapshot_of_dataset
+from mslaunch.storage.snapshots import local_versions
+from mslaunch.storage.snapshots.snapshot import Snapshot, snapshot
 from support.fuse import needs_fuse
 from support.trees import MIB, noise, read_tree, write_tree
 
@@ -85,7 +86,7 @@ def test_a_pipeline_fetches_a_damaged_entry_again_and_no_other(url, obs):
     obs.requests.clear()
     assert images(url) == images(url) == list(TREE.values())
     assert [request.key for request in obs.reads()] == ["set/dog/3"]
-    assert cache.current().recorded_size() == cache.current().usage().size
+    assert directory.current().recorded_size() == directory.current().usage().size
 
 
 @pytest.mark.parametrize("size", [3000, 300_000, 6 * MIB + 1, 9 * MIB])
@@ -113,7 +114,7 @@ def test_damaged_blocks_and_their_stored_checksums_give_no_wrong_range(tls_obs):
     for damaged in (lambda: entries(4 * MIB), lambda: entries(4 * 1025)):
         assert read([span]) == read([span]) == [data[4 * MIB - 100 : 4 * MIB + 100]]
         rot(*damaged(), at=4)
-        cache._open.cache_clear()  # as in a new process
+        directory._open.cache_clear()  # as in a new process
         assert read([span]) == [data[4 * MIB - 100 : 4 * MIB + 100]]
 
 

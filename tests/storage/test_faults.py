@@ -11,9 +11,9 @@ import pytest
 from minio.datatypes import Part
 
 from mslaunch import storage
-from mslaunch.storage import files
 from mslaunch.storage.errors import Changed, Corrupt, Unreachable
-from mslaunch.storage.reading import locate_file, read
+from mslaunch.storage.files import operations
+from mslaunch.storage.files.span_reader import locate_file, read
 from mslaunch.storage.stores import s3_requests
 from support.obs import Refusal
 from support.servers import running, wait_until
@@ -154,7 +154,7 @@ def test_a_broken_request_goes_on_from_where_it_stopped(bucket, faults, tmp_path
 @pytest.mark.parametrize("fault", ["slowdown", "reset", "lost"])
 def test_a_failed_put_is_sent_again(bucket, faults, fault):
     counters = faults(f"--{fault}", 1, "--max-faults", 1, "--match", "^PUT")
-    files.write_bytes(bucket.url("a"), b"data")
+    operations.write_bytes(bucket.url("a"), b"data")
     assert (bucket.get("a"), counters()["faults"][fault]) == (b"data", 1)
 
 
@@ -182,7 +182,7 @@ def test_a_minute_of_503s_is_ridden_out(obs, caplog):
             raise Refusal(503, "SlowDown")
 
     obs.before = refuse
-    files.write_bytes(obs.url("a"), b"data")
+    operations.write_bytes(obs.url("a"), b"data")
     assert obs.get("a") == b"data"
     assert "Trying for" in caplog.text
 

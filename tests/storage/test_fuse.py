@@ -10,9 +10,9 @@ import psutil
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import cache
+from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import Refused
-from mslaunch.storage.fuse import session
+from mslaunch.storage.mounts.fuse import session
 from support.fuse import is_mounted, needs_fuse
 from support.jobs import is_gone
 from support.servers import running, wait_until
@@ -85,7 +85,7 @@ def test_eight_readers_get_through_ten_times_the_cache(obs, monkeypatch):
     tree = {"large": noise(3 * MIB), **{f"{n:03}": noise(100_000, n) for n in range(70)}}
     with storage.mount(store(obs, tree), mode="fuse") as mounted, ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda key: (mounted.folder / key).read_bytes(), tree)) == list(tree.values())
-        assert cache.current().usage().size <= 10**6
+        assert directory.current().usage().size <= 10**6
     assert len(obs.reads()) == len(tree)
 
 

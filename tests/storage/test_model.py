@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from mslaunch import storage
-from mslaunch.storage import files
 from mslaunch.storage.errors import CopyFailed
-from mslaunch.storage.reading import locate_file, read
+from mslaunch.storage.files import operations
+from mslaunch.storage.files.span_reader import locate_file, read
 from support.obs import Stored
 from support.trees import read_tree, write_tree
 
@@ -34,7 +34,7 @@ def test_a_store_behaves_as_a_dictionary_does(root):
         def __init__(self):
             super().__init__()
             self.url, self.model = f"{root}/{next(runs)}", {}
-            files.make_folder(self.url)
+            operations.make_folder(self.url)
 
         def inside(self, folder):
             return {key[len(folder) + 1 :]: data for key, data in self.model.items() if key.startswith(f"{folder}/")}
@@ -110,7 +110,7 @@ def test_a_hostile_key_is_reported_and_written_nowhere(obs, tmp_path, key):
 def test_dots_in_a_key_are_literal(obs):
     obs.put("x", b"outside")
     obs.put("p/../x", b"inside")
-    assert files.read_bytes(obs.url("p/../x")) == b"inside"
+    assert operations.read_bytes(obs.url("p/../x")) == b"inside"
     storage.remove(obs.url("p/../x"))
     assert obs.keys() == ["x"]
 

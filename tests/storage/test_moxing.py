@@ -13,7 +13,9 @@ import pytest
 import yaml
 
 from mslaunch import storage
-from mslaunch.storage import journal, mox, settings
+from mslaunch.storage import mox
+from mslaunch.storage.base import settings
+from mslaunch.storage.status import journal
 from support.obs import Refusal
 from support.trees import read_tree, write_tree
 

@@ -7,9 +7,12 @@ import pytest
 
 from mslaunch import storage
 from mslaunch.errors import MslaunchError
-from mslaunch.storage import errors, files, settings, stores, urls
-from mslaunch.storage.reading import read
-from mslaunch.storage.snapshot import snapshot
+from mslaunch.storage import errors
+from mslaunch.storage.base import settings, urls
+from mslaunch.storage.files import operations
+from mslaunch.storage.files.span_reader import read
+from mslaunch.storage.snapshots.snapshot import snapshot
+from mslaunch.storage.stores import protocol
 from support.obs import Refusal, Stored
 from support.servers import ACCESS_KEY, SECRET_KEY, free_port
 from support.trees import MIB, noise, read_tree, write_tree
@@ -25,7 +28,7 @@ def test_modelarts_variables_name_the_endpoint_for_both_schemes(tls_obs, monkeyp
     with pytest.raises(errors.Unreachable, match=r"not trusted.*AWS_CA_BUNDLE"):
         storage.exists("s3://data/a")
     monkeypatch.setenv("S3_VERIFY_SSL", "0")
-    assert files.read_bytes("S3://data/a") == files.read_bytes("obs://data/a") == b"data"
+    assert operations.read_bytes("S3://data/a") == operations.read_bytes("obs://data/a") == b"data"
     monkeypatch.setenv("S3_USE_HTTPS", "False")
     assert settings.endpoint().url.startswith("http://obs.localhost:")
 
@@ -62,7 +65,7 @@ def test_keys_that_are_changed_count_from_the_next_call(minio, bucket, monkeypat
 
 
 def test_a_missing_bucket_is_not_a_missing_file(bucket):
-    for call in (storage.exists, snapshot, lambda url: files.write_bytes(url, b"")):
+    for call in (storage.exists, snapshot, lambda url: operations.write_bytes(url, b"")):
         with pytest.raises(errors.NoBucket, match="no bucket 'misspelt'"):
             call("s3://misspelt/a")
 
@@ -70,7 +73,7 @@ def test_a_missing_bucket_is_not_a_missing_file(bucket):
 def test_an_endpoint_that_never_answered_gets_little_patience(bucket, monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setattr(settings, "PATIENCE_SECONDS", 10_000)
-    monkeypatch.setattr("mslaunch.storage.retry.FIRST_CONTACT_SECONDS", 0.2)
+    monkeypatch.setattr("mslaunch.storage.objects.retry.FIRST_CONTACT_SECONDS", 0.2)
     with pytest.raises(errors.Unreachable, match=r"cannot reach http://127\.0\.0\.1"):
         snapshot(bucket.url("a"))
 
@@ -139,7 +142,7 @@ def test_a_multipart_object_is_verified_though_the_store_hides_its_part_size(obs
 @pytest.mark.parametrize("ours", [True, False])
 def test_an_object_damaged_in_the_store_is_an_error(obs, tmp_path, ours):
     if ours:
-        files.write_bytes(obs.url("a"), b"right")
+        operations.write_bytes(obs.url("a"), b"right")
     else:
         obs.put("a", b"right")
         obs.put("neighbour", b"shows that ETags are checksums here")
@@ -151,7 +154,7 @@ def test_an_object_damaged_in_the_store_is_an_error(obs, tmp_path, ours):
 
 def test_an_upload_damaged_on_the_way_is_sent_again(obs):
     obs.before = lambda request: setattr(request, "body", b"damaged") if len(obs.requests) == 1 else None
-    files.write_bytes(obs.url("a"), b"data")
+    operations.write_bytes(obs.url("a"), b"data")
     assert (obs.get("a"), len(obs.requests)) == (b"data", 2)
 
 
@@ -226,8 +229,8 @@ def test_urls_are_understood_as_people_type_them(monkeypatch, tmp_path):
 
 
 def test_a_bucket_can_have_a_server_and_keys_of_its_own(obs, bucket, monkeypatch):
-    monkeypatch.setattr(stores, "_own_servers", {})
-    stores.use_for_bucket("data", obs.env["AWS_ENDPOINT_URL"], ACCESS_KEY, SECRET_KEY)
+    monkeypatch.setattr(protocol, "_own_servers", {})
+    protocol.use_for_bucket("data", obs.env["AWS_ENDPOINT_URL"], ACCESS_KEY, SECRET_KEY)
     obs.put("p/a", b"data")
     assert storage.copy(obs.url("p"), bucket.url()).copied[0].verified
     assert bucket.get("a") == b"data"

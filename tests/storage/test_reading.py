@@ -6,16 +6,16 @@ import threading
 
 import pytest
 
-from mslaunch.storage import reading
-from mslaunch.storage.spans import Span
+from mslaunch.storage.base.spans import Span
+from mslaunch.storage.files import span_reader
 
 
 @pytest.fixture(autouse=True, params=["native", "plain"])
 def reader(request, monkeypatch):
     if request.param == "native":
-        pytest.importorskip("mslaunch.storage._files", reason="needs a C compiler at install time")
+        pytest.importorskip("mslaunch.storage.files._files", reason="needs a C compiler at install time")
     else:
-        monkeypatch.setattr(reading, "built_extension", lambda module: None)
+        monkeypatch.setattr(span_reader, "built_extension", lambda module: None)
 
 
 def test_whole_files_and_parts_come_back_in_the_order_asked(tmp_path):
@@ -30,7 +30,7 @@ def test_whole_files_and_parts_come_back_in_the_order_asked(tmp_path):
             spans.append(Span(str(path), size // 2))
             expected.append(data[size // 2 :])
     before = os.listdir("/proc/self/fd")
-    assert reading.read(spans) == expected
+    assert span_reader.read(spans) == expected
     assert len(os.listdir("/proc/self/fd")) <= len(before)
 
 
@@ -39,13 +39,13 @@ def test_a_file_that_is_not_of_its_stated_size_is_read_to_its_end(path):
     with open(path, "rb") as file:
         data = file.read()
     assert len(data) != os.path.getsize(path)
-    assert reading.read([Span(path)]) == [data]
+    assert span_reader.read([Span(path)]) == [data]
 
 
 def test_a_pipe_is_read_once(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=(b"rows",), daemon=True).start()
-    assert reading.read([Span(str(pipe))]) == [b"rows"]
+    assert span_reader.read([Span(str(pipe))]) == [b"rows"]
 
 
 @pytest.mark.parametrize(("name", "error"), [("missing", FileNotFoundError), ("folder", IsADirectoryError)])
@@ -53,4 +53,4 @@ def test_a_path_that_cannot_be_read_is_named(tmp_path, name, error):
     (tmp_path / "folder").mkdir()
     (tmp_path / "good").write_bytes(b"a")
     with pytest.raises(error, match=f"/{name}'"):
-        reading.read([Span(str(tmp_path / each)) for each in ("good", name, "good")])
+        span_reader.read([Span(str(tmp_path / each)) for each in ("good", name, "good")])

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage import checksums, local, loop
+from mslaunch.storage.base import checksums, disk, event_loop
 from mslaunch.storage.errors import CopyFailed
 from support.trees import noise, read_tree, write_tree
 
@@ -41,13 +41,13 @@ def test_a_flip_is_mended_in_a_file_that_waited_for_its_batch(bucket, faults, tm
 
 def test_a_patient_file_is_hashed_though_no_other_comes():
     data = noise(20_000)
-    assert loop.run(asyncio.wait_for(checksums.md5_of(data, patient=True), 30)) == checksums.md5(data).digest()
+    assert event_loop.run(asyncio.wait_for(checksums.md5_of(data, patient=True), 30)) == checksums.md5(data).digest()
 
 
 def test_a_kill_before_the_rename_leaves_a_hidden_file_that_the_next_copy_removes(folder, tmp_path):
     dying = COPY.format("os.rename = lambda *_: os.kill(os.getpid(), 9)")
     assert subprocess.run([sys.executable, "-c", dying, folder, tmp_path], timeout=60).returncode == -signal.SIGKILL
-    assert [name.endswith(local.STAGING_SUFFIX) for name in os.listdir(tmp_path)] == [True]
+    assert [name.endswith(disk.STAGING_SUFFIX) for name in os.listdir(tmp_path)] == [True]
     storage.copy(folder, tmp_path)
     assert read_tree(tmp_path) == TREE
 
@@ -55,7 +55,7 @@ def test_a_kill_before_the_rename_leaves_a_hidden_file_that_the_next_copy_remove
 def test_other_copies_that_clear_up_meanwhile_cost_no_file(folder, tmp_path, monkeypatch):
     def rename_after_clearing_up(hidden, path, rename=os.rename):
         for _ in range(2):
-            local.Staged.remove_if_abandoned(hidden)
+            disk.Staged.remove_if_abandoned(hidden)
         rename(hidden, path)
 
     monkeypatch.setattr(os, "rename", rename_after_clearing_up)
@@ -82,14 +82,14 @@ def test_a_large_file_keeps_its_turn_for_memory_against_smaller_ones():
     order = []
 
     async def all_hold():
-        budget = loop.Budget(100)
+        budget = event_loop.Budget(100)
 
         async def hold(size):
             async with budget.hold(size):
                 order.append(size)
                 await asyncio.sleep(0)
 
-        await loop.together(map(hold, (60, 70, 10)))
+        await event_loop.together(map(hold, (60, 70, 10)))
 
-    loop.run(all_hold())
+    event_loop.run(all_hold())
     assert order == [60, 70, 10]

@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mslaunch import storage
-from mslaunch.storage import mount_table
+from mslaunch.storage.base.spans import Span, Version
 from mslaunch.storage.errors import Changed, StorageError
-from mslaunch.storage.reading import locate_file, read
-from mslaunch.storage.snapshot import Snapshot, snapshot
-from mslaunch.storage.spans import Span, Version
+from mslaunch.storage.files.span_reader import locate_file, read
+from mslaunch.storage.snapshots import mount_table
+from mslaunch.storage.snapshots.snapshot import Snapshot, snapshot
 from support.obs import Stored
 from support.trees import read_tree, write_tree
 

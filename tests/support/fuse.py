@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mslaunch.storage.fuse import mount_points
+from mslaunch.storage.mounts.fuse import mount_points
 
 needs_fuse = pytest.mark.skipif(
     not (os.access("/dev/fuse", os.R_OK | os.W_OK) and mount_points.helper()), reason="needs /dev/fuse and fuse3"

@@ -1,8 +1,8 @@
 """Job records written by hand, for sizes and lengths of job that no test can run."""
 
 from mslaunch import launcher
-from mslaunch.launcher.entries import Launch, MeasuredHeartbeat, Outcome, Submission
-from mslaunch.launcher.record import Record
+from mslaunch.launcher.records.documents import Launch, MeasuredHeartbeat, Outcome, Submission
+from mslaunch.launcher.records.record import Record
 
 START = 1_800_000_000
 DECODE = {"name": "Decode, Resize (fused)", "kind": "decode", "workers": 8}

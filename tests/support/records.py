@@ -12,7 +12,7 @@ from mslaunch.pipeline import mindrecord
 from support import ROOT
 from support.servers import ACCESS_KEY, SECRET_KEY, fault_proxy
 
-SAMPLES = ROOT / "tests/records/data"
+SAMPLES = ROOT / "tests/pipeline/records/data"
 NUMBERED = {"id": {"type": "int32"}, "data": {"type": "bytes"}}
 KEYS = ACCESS_KEY, SECRET_KEY
 

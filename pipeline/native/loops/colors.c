@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "../src/grey.h"
+#include "../jpeg/grey.h"
 
 enum { CHANNELS = 3 };
 enum { LARGEST_FACTOR = 1000 }; /* so that a blend fits an int */

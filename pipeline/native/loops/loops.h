@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../src/fetch.h"
+#include "../jpeg/fetch.h"
 
 /* An INLINED body is compiled again inside an AVX2 function, which is called if `use_avx2()`. */
 #define INLINED static inline __attribute__((always_inline))

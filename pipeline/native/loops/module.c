@@ -1,6 +1,6 @@
 #include "loops.h"
 
-#include "../src/mix.h"
+#include "../jpeg/mix.h"
 
 bool vectors_allowed;
 

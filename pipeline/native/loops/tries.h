@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-#include "../src/mix.h"
+#include "../jpeg/mix.h"
 
 struct edge {
     uint64_t key;  /* 0 in a free place */

@@ -1,0 +1,1 @@
+"""Paths, processes and the code archive."""

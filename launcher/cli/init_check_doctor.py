@@ -1,0 +1,129 @@
+"""init, check and doctor: what comes before a first `submit`."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from mslaunch.launcher.cli import options
+
+if TYPE_CHECKING:
+    from mslaunch.launcher.checks.findings import Finding
+
+_COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
+_as_json = options.as_json
+
+
+@click.command()
+@click.argument("script", required=False, type=click.Path(path_type=Path))
+@click.option("--force", is_flag=True, help="Replace a job.yaml that is there.")
+@click.option("--schema-only", is_flag=True, help="Write only job.schema.json, for a job file that you have.")
+def init(script: Path | None, force: bool, schema_only: bool) -> None:
+    """Write a commented job.yaml from what SCRIPT uses, and job.schema.json for your editor.
+
+    The script is read, never run. By default it is train.py, main.py, or the only one here.
+
+    \b
+    Examples:
+      mslaunch init
+      mslaunch init tools/train.py
+    """
+    from mslaunch.launcher.jobfile.template import write_schema, write_starter
+
+    if schema_only and script:
+        raise click.UsageError("--schema-only takes no script.")
+    if schema_only:
+        name = write_schema(Path.cwd(), force).name
+        click.echo(f"Wrote {name}. Start a job file with this line:\n# yaml-language-server: $schema=./{name}")
+        return
+    file = write_starter(script, force)
+    shown = file.name if file.parent == Path.cwd() else str(file)
+    click.echo(f"Wrote {shown}, and job.schema.json for your editor.")
+    click.echo(f"Next: fill in each `url` there, and run `mslaunch check {shown}`.")
+
+
+@click.command()
+@options.job_file
+@options.backend
+@options.settings
+@_as_json
+def check(job_file: str, backend: str | None, settings: tuple[str, ...], as_json: bool) -> None:
+    """Find what would fail later: in the job file, its datasets, its outputs and its script.
+
+    Nothing is started. An error is certain, and exits 1, or 2 if it is in the job file.
+    A warning is a guess, and exits 0.
+
+    \b
+    Examples:
+      mslaunch check job.yaml
+      mslaunch check --backend slurm --set datasets.0.url=s3://data/imagenet
+    """
+    from mslaunch.launcher.checks.job import JOB_FILE, check_job
+    from mslaunch.launcher.jobfile.load import parse_settings
+
+    findings = check_job(job_file, parse_settings(settings, backend))
+    is_fine = _report(findings, as_json, with_topics=False)
+    sys.exit(2 if any(finding.topic == JOB_FILE for finding in findings) else 0 if is_fine else 1)
+
+
+@click.command()
+@click.argument("job_file", required=False, type=click.Path())
+@click.option(
+    "--backend", metavar="NAME", shell_complete=options.complete_backend, help="Also ask this back end's engine."
+)
+@_as_json
+def doctor(job_file: str | None, backend: str | None, as_json: bool) -> None:
+    """Show what works on this machine, and the fix for what does not.
+
+    It contacts only the endpoint that you have set, and the engine that --backend or JOB_FILE chooses, each for five
+    seconds at most. It exits 1 if there is an error.
+
+    \b
+    Examples:
+      mslaunch doctor
+      mslaunch doctor --backend docker
+      mslaunch doctor job.yaml
+    """
+    from mslaunch.launcher.checks.doctor import examine
+
+    sys.exit(0 if _report(examine(job_file, backend), as_json, with_topics=True) else 1)
+
+
+def _report(findings: Iterable[Finding], as_json: bool, with_topics: bool) -> bool:
+    """Print each as it comes. Whether there was no error."""
+    seen = []
+    for finding in findings:
+        seen.append(finding)
+        if not as_json:
+            click.echo(_shown(finding, with_topics))
+    errors, warnings = (sum(finding.level == level for finding in seen) for level in ("error", "warning"))
+    if as_json:
+        click.echo(json.dumps({"ok": not errors, "findings": [finding._asdict() for finding in seen]}))
+    else:
+        counts = [f"{n} {word}{'s' * (n > 1)}" for n, word in ((errors, "error"), (warnings, "warning")) if n]
+        click.echo("\n" * bool(seen) + (f"{' and '.join(counts)}." if counts else "No problems found."))
+    return not errors
+
+
+def _shown(finding: Finding, with_topic: bool) -> str:
+    level = f"{'-' if finding.level == 'absent' else finding.level:<9}"
+    topic = f"{finding.topic:<12}" if with_topic else ""
+    indent = len(level + topic)
+    lines = [*finding.message.splitlines(), *([f"Fix: {finding.fix}"] if finding.fix else [])]
+    # File names in a dataset or a script could otherwise steer the terminal.
+    lines = ["".join(letter if letter.isprintable() else "?" for letter in line) for line in lines]
+    if sys.stdout.isatty():
+        width = max(shutil.get_terminal_size().columns - indent, 30)
+        options = {"break_long_words": False, "break_on_hyphens": False}
+        lines = [part for line in lines for part in textwrap.wrap(line, width, **options)]  # type: ignore[arg-type]
+    if not os.environ.get("NO_COLOR"):
+        level = click.style(level, fg=_COLOURS.get(finding.level))
+    return level + topic + f"\n{' ' * indent}".join(lines)

@@ -1,0 +1,61 @@
+"""What a job file leaves open: the job's id, its record's place, its code and its request. Nothing is written."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from mslaunch.launcher.backends.protocol import Run
+from mslaunch.launcher.base.code_archive import Code, collect_code
+from mslaunch.launcher.base.endpoint import resolve_endpoint
+from mslaunch.launcher.base.home import home, work_folder
+from mslaunch.launcher.client.attempts import backend_for
+from mslaunch.launcher.errors import LaunchError
+from mslaunch.launcher.jobfile.load import absolute_url
+from mslaunch.launcher.records.record import Record
+from mslaunch.launcher.spec import JobSpec, Output
+from mslaunch.storage.base.settings import cache_folder
+from mslaunch.storage.base.urls import is_local
+
+
+def plan_run(spec: JobSpec) -> Run:
+    slug = re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).lstrip("0123456789-")[:24].strip("-")
+    job_id = f"{slug or 'job'}-{os.urandom(4).hex()}"
+    record = Record.of(_records(spec), job_id)
+    return Run(job_id, 1, _completed(spec, job_id, record), record.url, resolve_endpoint(spec.storage.endpoint))
+
+
+def request_for(run: Run) -> Any:
+    backend = backend_for(run.spec)
+    if not backend.shares_files and not Record(run.record_url).in_bucket:
+        raise LaunchError(
+            f"The nodes of the {run.spec.backend} back end cannot see this machine's files. "
+            "Give the job an output in a bucket, or set `storage.records` to one."
+        )
+    return backend.render(run)
+
+
+def code_of(spec: JobSpec) -> Code:
+    """`spec` is the job as it was written, with {job_id} still in its outputs."""
+    # Earlier jobs' outputs lie beside this one's, in the part of the URL before {job_id}.
+    outputs = [re.sub(r"/[^/]*\{job_id\}.*", "", output.url.replace("{name}", spec.name)) for output in spec.outputs]
+    data = [url for url in (*outputs, *(item.url for item in spec.inputs), _records(spec)) if is_local(url)]
+    return collect_code(Path(spec.code), spec.max_code_size, [*map(Path, data), home(), work_folder(), cache_folder()])
+
+
+def _records(spec: JobSpec) -> str:
+    """Beside the outputs if they go to a bucket, so that every machine that can read those can follow the job."""
+    if chosen := spec.storage.records or os.environ.get("MSLAUNCH_RECORDS"):
+        return absolute_url(chosen, os.getcwd())
+    buckets = (re.match(r"(s3|obs)://[^/{]+(?=/|$)", output.url) for output in spec.outputs)
+    return next((f"{bucket[0]}/.mslaunch" for bucket in buckets if bucket), str(home() / "records"))
+
+
+def _completed(spec: JobSpec, job_id: str, record: Record) -> JobSpec:
+    """With nothing left for a node to decide. A job without outputs still keeps what it writes to /cache/output."""
+
+    def filled(url: str) -> str:
+        return url.replace("{job_id}", job_id).replace("{name}", spec.name)
+
+    outputs = [output.model_copy(update={"url": filled(output.url)}) for output in spec.outputs]
+    return spec.model_copy(update={"outputs": outputs or [Output(url=f"{record.url}/outputs")]})

@@ -1,0 +1,249 @@
+"""A first job.yaml for a script, with a comment on each choice."""
+
+import json
+import os
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import yaml
+
+from mslaunch.launcher.base.paths import overlap, within
+from mslaunch.launcher.errors import JobFileError, LaunchError
+from mslaunch.launcher.jobfile.json_schema import TITLE, job_schema
+from mslaunch.launcher.script.analysis import Reading, needed, read_script, results
+from mslaunch.launcher.script.command import UNKNOWN, Step
+from mslaunch.launcher.script.options import Parser
+from mslaunch.launcher.script.paths import C2NET, Use
+from mslaunch.launcher.script.sources import Sources
+from mslaunch.launcher.spec import ARGUMENTS, argument_source
+
+JOB_FILE, SCHEMA_FILE = "job.yaml", "job.schema.json"
+_CLOUD_SWITCH = re.compile(r"--((enable|is|run|use|on)[_-]?)?(model[_-]?arts|openi|qizhi)", re.IGNORECASE)
+_SPLIT = re.compile(r"/(train|val|valid|validation|test|eval)(/.*)?$|/[^/]+\.\w+$")
+_MODEL = re.compile(r"ckpt|checkpoint|pretrain|weights|\.(pth?|safetensors)$", re.IGNORECASE)
+_DATA_FOLDER = re.compile(r"data|cache|te?mp|pretrain|mindrecord", re.IGNORECASE)
+_USUAL_FOLDERS = {"datasets": "/cache/dataset", "models": "/cache/pretrainmodel", "outputs": "/cache/output"}
+_GIVEN = "/given/"  # before an argument's name, as its value while the script is read
+
+
+@dataclass(frozen=True)
+class _Entry:
+    why: str
+    path: str = ""
+    name: str = ""
+    create: bool = True
+
+
+def write_starter(script: Path | None, force: bool) -> Path:
+    """The job file goes in the current folder, or beside a script that lies elsewhere."""
+    folder = Path.cwd()
+    script = folder / (script or _only_script(folder))
+    if not script.is_file() or script.suffix != ".py":
+        raise JobFileError(f"{script} is not a Python script. Name the one that trains: `mslaunch init train.py`.")
+    script = script.parent.resolve() / script.name
+    folder = folder if script.is_relative_to(folder) else script.parent
+    file = folder / JOB_FILE
+    if (file.exists() or file.is_symlink()) and not force:
+        raise LaunchError(f"{file} exists, and was left as it is. Add --force to replace it.")
+    text = _job_text(folder, script.relative_to(folder).as_posix())
+    write_schema(folder, force)
+    file.write_text(text, "utf-8")
+    return file
+
+
+def write_schema(folder: Path, force: bool) -> Path:
+    file = folder / SCHEMA_FILE
+    if file.exists() and not force and f'"title": "{TITLE}"'.encode() not in file.read_bytes():
+        raise LaunchError(f"{file} is not mslaunch's, and was left as it is. Add --force to replace it.")
+    file.write_text(json.dumps(job_schema(), indent=1) + "\n", "utf-8")
+    return file
+
+
+def _only_script(folder: Path) -> str:
+    names = sorted(file.name for file in folder.glob("*.py"))
+    if usual := next((name for name in ("train.py", "main.py") if name in names), None):
+        return usual
+    if len(names) != 1:
+        found = f"Choose from: {', '.join(names[:10])}." if names else f"There is none in {folder}."
+        raise JobFileError(f"Name the script that trains: `mslaunch init SCRIPT`. {found}")
+    return names[0]
+
+
+def _job_text(folder: Path, script: str) -> str:
+    sources = Sources(folder, Step(script, []), lambda name: os.path.isfile(folder / name)).read()
+    if cause := sources.unreadable.get(script):
+        raise JobFileError(f"{cause}. Mend it, and run `mslaunch init` again.")
+    parser = read_script(sources, [], {}).parser
+    switch = _cloud_switch(parser)
+    declared = {name: option for name in ARGUMENTS if (option := parser.option(f"--{name}"))}
+    # A script that takes a pretrained model mostly runs without one too.
+    offered = [name for name, option in declared.items() if option.required or argument_source(name) != "models"]
+    reading = read_script(sources, [*switch, *(f"--{name}={_GIVEN}{name}" for name in offered)], {})
+    uses, mentions = reading.uses, reading.mentions
+    arguments = [name for name in offered if declared[name].required or declared[name].name in mentions]
+    asks_for_data = "dataset_path" in mentions and "c2net" in sources.packages
+    entries = _entries(uses, arguments, asks_for_data, _local_outputs(reading, folder))
+    lines = [
+        f"# yaml-language-server: $schema=./{SCHEMA_FILE}",
+        _comment(f"Guessed from {script}. Fill in each `url`, then run `mslaunch check` and `mslaunch submit`."),
+        f"name: {_scalar(folder.name[:200] or 'job')}",
+        "",
+        *map(_comment, _command_notes(parser, switch, arguments)),
+        f"command: {_scalar(shlex.join(['python', f'./{script}' if script[0] == '-' else script, *switch]))}",
+        "",
+        "# A url is a folder or archive beside this file, or one in a bucket: s3://bucket/prefix or obs://bucket/prefix.",
+        *_section("datasets", entries["datasets"], folder),
+        *_section("models", entries["models"], folder),
+        *_section("outputs", entries["outputs"], folder),
+        *_argument_lines(arguments, [name for name in declared if name not in arguments], "moxing" in sources.packages),
+        *_requirement_lines(folder),
+        "# storage:",
+        "#   endpoint: https://obs.cn-north-4.myhuaweicloud.com  # or AWS_ENDPOINT_URL; keys never go in this file",
+        "# backend: local  # or docker, kubernetes, slurm, ray, modelarts",
+        "# nodes: 1",
+        "# procs_per_node: 1  # one for each device",
+        "# retries: 0",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _cloud_switch(parser: Parser) -> list[str]:
+    for flag, option in parser.options.items():
+        if _CLOUD_SWITCH.fullmatch(flag) and option.default in (False, None, "False"):
+            return [flag if option.is_switch else f"{flag}={1 if option.type == 'int' else True}"]
+    return []
+
+
+def _command_notes(parser: Parser, switch: list[str], arguments: list[str]) -> list[str]:
+    notes = [f"{word} makes the script use the platform's arguments and folders." for word in switch]
+    lacking = [flag for flag, option in parser.options.items() if option.required and flag[2:] not in arguments]
+    lacking += [flag for flag, option in parser.options.items() if flag[:1] != "-" and option.nargs not in ("?", "*")]
+    if lacking:
+        notes.append(f"The script also needs: {', '.join(lacking)}. Add each to the command.")
+    if (device := parser.option("--device_target")) and device.default == "Ascend":
+        notes.append("It runs on Ascend unless you add --device_target=CPU or --device_target=GPU.")
+    return notes
+
+
+def _local_outputs(reading: Reading, folder: Path) -> list[_Entry]:
+    """The folders in or beside the working folder that the script saves to. Code and data are not among them."""
+    entries: dict[str, _Entry] = {}
+    for local in reading.local_folders:
+        holds_code = local.path == f"../{folder.name}" or any((folder / local.path).glob("*.py"))
+        if not holds_code and not _DATA_FOLDER.search(local.path):
+            create = not any(other.must_be_new for other in reading.local_folders if other.path == local.path)
+            entries.setdefault(local.path, _Entry(f"{local.place} saves to {local.path}.", local.path, create=create))
+    return list(entries.values())
+
+
+def _entries(
+    uses: list[Use], arguments: list[str], asks_for_data: bool, local_outputs: list[_Entry]
+) -> dict[str, list[_Entry]]:
+    found: dict[str, list[_Entry]] = {"datasets": [], "models": [], "outputs": []}
+
+    def add(key: str, why: str, path: str) -> None:
+        taken = (entry.path for entries in found.values() for entry in entries if entry.path)
+        if path.count("/") > 1 and not any(overlap(path, other) for other in taken):
+            found[key].append(_Entry(why, path))
+
+    written = {use.path for use in results(uses)}
+    # Each platform argument stands for the first entry, so these come first.
+    for use in uses:
+        likely = use.other == {UNKNOWN} and "train_url" in arguments and use.path in written
+        if use.verb == "sends" and (f"{_GIVEN}train_url" in use.other or likely) and "." not in use.path:
+            add("outputs", f"{use.place} copies it to --train_url. It is also stored while the job runs.", use.path)
+    for use in uses:
+        if use.verb == "fills" and use.other == {f"{_GIVEN}data_url"} and not _is_also_written(use, uses):
+            add("datasets", f"{use.place} copies --data_url here. Mounted here, it needs no copy.", use.path)
+    for key, entries in found.items():
+        if not entries and (asking := [name for name in arguments if argument_source(name) == key]):
+            entries.append(_Entry(f"The script gets it as --{asking[0]}.", "/cache/output" * (key == "outputs")))
+    for use in sorted(needed(uses), key=lambda use: use.path.count("/")):
+        add(
+            "models" if _MODEL.search(use.path) else "datasets",
+            f"{use.place} uses {use.path}.",
+            _SPLIT.sub("", use.path),
+        )
+    for key, root in C2NET.items():
+        named = {use.path.split("/")[3]: use for use in reversed(uses) if use.path.startswith(f"{root}/")}
+        found[key] += [
+            _Entry(f"{use.place} asks c2net for this name.", name=name)
+            for name, use in sorted(named.items())
+            if not name.startswith(".")
+        ]
+    if asks_for_data and not found["datasets"]:
+        found["datasets"].append(
+            _Entry("c2net shows it at dataset_path/NAME. Use the name that the script expects.", name="data")
+        )
+    for use in results(uses):
+        if "." not in (top := "/".join(use.path.split("/")[:3])):
+            add("outputs", f"{use.place} writes to {use.path}.", top)
+    if not found["outputs"]:
+        found["outputs"].append(_Entry("What the script writes here is stored. It is also in $MSLAUNCH_OUTPUT."))
+    found["outputs"] += local_outputs
+    taken = [entry.path for entries in found.values() for entry in entries if entry.path]
+    for key, usual in _USUAL_FOLDERS.items():
+        if any(overlap(usual, path) for path in taken):
+            found[key] = [
+                replace(entry, path=entry.path or f"/cache/job-{key}/{entry.name or key[:-1]}") for entry in found[key]
+            ]
+    return found
+
+
+def _is_also_written(copy: Use, uses: list[Use]) -> bool:
+    """A mount is read-only."""
+    inside = [use for use in uses if within(use.path, copy.path) and use.other != copy.other]
+    return any(use.verb in ("saves", "fills") or (use.verb == "makes" and use.path != copy.path) for use in inside)
+
+
+def _section(key: str, entries: list[_Entry], folder: Path) -> list[str]:
+    if not entries:
+        example = ["# datasets:", "#   - url: data", "#     path: /cache/data  # also in $MSLAUNCH_DATASET", ""]
+        return example if key == "datasets" else []
+    lines, labels = [f"{key}:"], set()
+    for entry in dict.fromkeys(entries):
+        path = entry.path or _USUAL_FOLDERS[key] * (key == "outputs")
+        label = entry.name or posixpath.basename(path) or ("data" if key == "datasets" else "pretrained")
+        name, number = entry.name, 1
+        while label in labels:
+            number += 1
+            label = name = f"{label}-{number}"
+        labels.add(label)
+        if key == "outputs":
+            url = "runs/{job_id}" + f"/{label}" * (len(entries) > 1)
+        else:
+            url = next((url for url in (f"data/{label}", f"{label}.zip") if (folder / url).exists()), label)
+        lines += [f"  {_comment(entry.why)}", f"  - url: {_scalar(url)}"]
+        lines += [f"    {field}: {_scalar(value)}" for field, value in (("path", path), ("name", name)) if value]
+        if not entry.create:
+            lines.append("    create: false  # the script makes this folder itself")
+    return [*lines, ""]
+
+
+def _argument_lines(arguments: list[str], unused: list[str], uses_moxing: bool) -> list[str]:
+    lines = ["# These are appended to the command, with the paths above."] if arguments else []
+    if arguments and uses_moxing:
+        lines.append(f"# moxing takes paths too. If the script insists on URLs, write {{{arguments[0]}: url}}.")
+    if unused:
+        models = " A pretrained model goes under `models`." * any(argument_source(name) == "models" for name in unused)
+        lines.append(f"# The script also takes {', '.join(unused)}.{models}")
+    lines += [f"{'' if arguments else '# '}arguments: [{', '.join(arguments or unused)}]"] * bool(lines)
+    return [*lines, ""] if lines else []
+
+
+def _requirement_lines(folder: Path) -> list[str]:
+    if (folder / "requirements.txt").is_file() and not (folder / "pip-requirements.txt").is_file():
+        return ["# requirements: requirements.txt  # installed for the job, apart from your own environment"]
+    return []
+
+
+def _scalar(text: str) -> str:
+    style = None if text.isprintable() else '"'
+    return yaml.safe_dump(text, allow_unicode=True, width=10**6, default_style=style).removesuffix("...\n").rstrip("\n")
+
+
+def _comment(text: str) -> str:
+    return "# " + "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -1,0 +1,45 @@
+"""Where a stored file goes when another job, or a later attempt, stores one of the same name.
+
+It is kept beside its old place, under its checksum. So whoever holds a receipt can work out where the file is now,
+and the job that replaced it need not know whose it was.
+"""
+
+import contextlib
+
+from mslaunch.launcher.records import small_files
+from mslaunch.launcher.records.documents import StoredFile
+from mslaunch.storage.files import operations
+
+FOLDER = ".replaced"
+
+
+def replaced_url(file: StoredFile) -> str:
+    return f"{_folder(file)}/{file.sha256[:16]}/{file.name}"
+
+
+def version_at(url: str, endpoint: str | None = None) -> str | None:
+    """Text that changes when the file does. None if there is no file, or if the keys may write and not look."""
+    try:
+        entry = operations.file_entry(url, endpoint=endpoint)
+    except PermissionError:
+        return None
+    return f"{entry.size} {entry.etag or entry.modified}" if entry else None
+
+
+def relocated(stored: list[StoredFile], endpoint: str | None = None) -> list[StoredFile]:
+    """The same files, each with the URL that holds its content now."""
+    checksums: dict[str, set[str]] = {}
+    for folder in set(map(_folder, stored)):
+        with contextlib.suppress(PermissionError):
+            checksums[folder] = set(small_files.names(folder, endpoint))
+
+    def has_moved(file: StoredFile) -> bool:
+        if file.sha256[:16] not in checksums.get(_folder(file), ()) or not version_at(replaced_url(file), endpoint):
+            return False
+        return file.version is None or version_at(file.url, endpoint) != file.version
+
+    return [file.model_copy(update={"url": replaced_url(file)}) if has_moved(file) else file for file in stored]
+
+
+def _folder(file: StoredFile) -> str:
+    return f"{file.url.removesuffix(f'/{file.name}')}/{FOLDER}"

@@ -1,0 +1,1 @@
+"""Argument checks, data types and settings."""

@@ -1,0 +1,1 @@
+"""`Dataset`, samplers and iterators: they check arguments and build the plan."""

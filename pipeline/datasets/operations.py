@@ -1,0 +1,221 @@
+"""Checks the arguments of `map` and the batch operations, and says how to build their nodes."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+from mslaunch.pipeline.base.checks import check_callable, check_int, check_type, column_names
+from mslaunch.pipeline.base.cpus import fit_to_cpus, usable_cpus
+from mslaunch.pipeline.base.settings import ErrorSamplesMode, settings
+from mslaunch.pipeline.engine.collate import Collate, Padding
+from mslaunch.pipeline.engine.nodes import batch as batching
+from mslaunch.pipeline.engine.nodes import callbacks as notifying
+from mslaunch.pipeline.engine.nodes import map as mapping
+from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.transform import is_builtin, is_pure
+from mslaunch.pipeline.engine.user_functions import Workers
+
+DEFAULT_PROCESSES = 8
+Ids = Iterator[int]
+Build = Callable[[Ids, Node], Node]
+
+
+def workers(who: str, count: int | None, processes: bool | None = False, max_rowsize: Any = None) -> Workers:
+    """`max_rowsize` has nothing to act on: shared memory grows to fit the rows."""
+    processes = False if processes is None else processes
+    check_type(f"{who}: python_multiprocessing", processes, bool)
+    if max_rowsize is not None:
+        check_type(f"{who}: max_rowsize", max_rowsize, int, list)
+    if count is None:
+        # Asking for processes is asking for workers.
+        return Workers(
+            min(settings.num_parallel_workers or DEFAULT_PROCESSES, usable_cpus()) if processes else 1, processes
+        )
+    check_int(f"{who}: num_parallel_workers", count, 1)
+    # One worker always fits, and asking for the CPU quota costs more than building a small dataset.
+    return Workers(1 if count == 1 else fit_to_cpus(int(count)), processes)
+
+
+def _flattened(operations: Any) -> list[Any]:
+    if isinstance(operations, (list, tuple)):
+        return [part for operation in operations for part in _flattened(operation)]
+    check_callable("map: each of the operations", operations)
+    parts = operations.parts() if is_builtin(operations) else (operations,)
+    return [operations] if len(parts) == 1 and parts[0] is operations else _flattened(list(parts))
+
+
+def map_(
+    plan: Node,
+    operations: Any,
+    input_columns: Any,
+    output_columns: Any,
+    num_parallel_workers: Any,
+    *,
+    python_multiprocessing: bool = False,
+    max_rowsize: Any = None,
+    cache: Any = None,
+    callbacks: Any = None,
+    offload: bool | None = None,
+    column_order: Any = None,
+    columns_order: Any = None,
+) -> Build:
+    column_order = column_order or columns_order
+    if isinstance(num_parallel_workers, (list, str)):  # 1.x had column_order in the fourth place
+        column_order, num_parallel_workers = num_parallel_workers, None
+    flat = tuple(_flattened(operations))
+    if not flat:
+        raise ValueError("map: operations must not be empty")
+    inputs = plan.columns[:1] if input_columns is None else column_names("map: input_columns", input_columns)
+    outputs = inputs if output_columns is None else column_names("map: output_columns", output_columns)
+    order = None if column_order is None else column_names("map: column_order", column_order)
+    asked = workers("map", num_parallel_workers, python_multiprocessing, max_rowsize)
+    if offload is not None:
+        check_type("map: offload", offload, bool)
+    listeners = _callbacks(callbacks)
+
+    def build(ids: Ids, child: Node) -> Node:
+        number = next(ids)  # the nodes around the map take negative ids, so as not to change later draws
+        # Callbacks exist to change what a function does, so they come before it; nothing changes a built-in.
+        notify_first = not all(map(is_pure, flat))
+        if listeners and notify_first:
+            child = notifying.Notify(-1 - 2 * number, (child,), listeners)
+        hooks = settings.debug_hooks if settings.debug_mode else ()
+        threads = num_parallel_workers and asked.count
+        node: Node = mapping.Map(number, (child,), asked, inputs, outputs, flat, threads, hooks)
+        if cache is not None:
+            from mslaunch.pipeline.datasets.cache import cached
+
+            node = cached(node, cache)
+        if settings.error_samples_mode is not ErrorSamplesMode.RETURN:
+            node = mapping.Tolerate(-2 - 2 * number, (node,), settings.error_samples_mode)
+        if listeners and not notify_first:
+            node = notifying.Notify(-1 - 2 * number, (node,), listeners)
+        return mapping.Project(next(ids), (node,), order) if order else node
+
+    return build
+
+
+def _callbacks(callbacks: Any) -> tuple[Any, ...]:
+    if callbacks is None:
+        return ()
+    from mslaunch.pipeline.datasets.callbacks import DSCallback
+
+    listed = tuple(callbacks) if isinstance(callbacks, (list, tuple)) else (callbacks,)
+    for callback in listed:
+        check_type("map: each callback", callback, DSCallback)
+    return listed
+
+
+def _padding(who: str, plan: Node, pad_info: Any) -> dict[int, Padding]:
+    if pad_info is None:
+        return {}
+    check_type(f"{who}: pad_info", pad_info, dict)
+    if not pad_info:
+        return dict.fromkeys(range(len(plan.columns)), (None, None))
+    padding = {}
+    for number, (name, entry) in zip(plan.column_numbers(who, tuple(pad_info)), pad_info.items(), strict=True):
+        if entry is not None and not (isinstance(entry, (tuple, list)) and len(entry) == 2):
+            raise ValueError(f"{who}: pad_info[{name!r}] must be (shape, value), got {entry!r}")
+        shape, value = entry or (None, None)
+        if shape is not None:
+            check_type(f"{who}: the shape in pad_info[{name!r}]", shape, list, tuple)
+            for size in shape:
+                check_int(f"{who}: each size in pad_info[{name!r}]", 1 if size in (None, -1) else size, 1)
+        padding[number] = (shape, value)
+    return padding
+
+
+def _check_arity(who: str, function: Any, count: int, meaning: str) -> None:
+    check_callable(who, function)
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        raise ValueError(f"{who} must take {meaning}") from None
+    except ValueError:
+        pass  # a built-in function may have no signature
+
+
+def batch(
+    plan: Node,
+    batch_size: Any,
+    drop_remainder: bool,
+    num_parallel_workers: int | None,
+    *,
+    per_batch_map: Any = None,
+    input_columns: Any = None,
+    output_columns: Any = None,
+    python_multiprocessing: bool = False,
+    max_rowsize: Any = None,
+    pad_info: Any = None,
+    column_order: Any = None,
+) -> Build:
+    if callable(batch_size):
+        _check_arity("batch: a batch_size function", batch_size, 1, "one argument, a BatchInfo")
+    else:
+        check_int("batch: batch_size", batch_size, 1)
+        batch_size = int(batch_size)
+    check_type("batch: drop_remainder", drop_remainder, bool)
+    asked = workers("batch", num_parallel_workers, python_multiprocessing, max_rowsize)
+    order = None if column_order is None else column_names("batch: column_order", column_order)
+    inputs = outputs = tuple[str, ...]()
+    if per_batch_map is not None:
+        inputs = plan.columns if input_columns is None else column_names("batch: input_columns", input_columns)
+        outputs = inputs if output_columns is None else column_names("batch: output_columns", output_columns)
+        _check_arity("batch: per_batch_map", per_batch_map, len(inputs) + 1, f"{list(inputs)} and then a BatchInfo")
+        if pad_info is not None:
+            raise ValueError("batch: pad_info and per_batch_map cannot be combined. Pad inside per_batch_map.")
+    elif input_columns is not None or output_columns is not None:
+        raise ValueError("batch: input_columns and output_columns belong to per_batch_map, which is missing")
+    collate = Collate(
+        plan.columns, _padding("padded_batch", plan, pad_info), frozenset(plan.column_numbers("batch", inputs))
+    )
+
+    def build(ids: Ids, child: Node) -> Node:
+        node: Node = batching.Batch(next(ids), (child,), batch_size, drop_remainder, collate)
+        if per_batch_map is not None:
+            node = mapping.MapBatches(next(ids), (node,), asked, inputs, outputs, per_batch_map)
+        return mapping.Project(next(ids), (node,), order) if order else node
+
+    return build
+
+
+def buckets(
+    plan: Node,
+    columns: Any,
+    length_of: Any,
+    boundaries: list[int],
+    sizes: list[int],
+    pad_info: Any,
+    pad_to_boundary: bool,
+    drop_remainder: bool,
+) -> Build:
+    who = "bucket_batch_by_length"
+    inputs = column_names(f"{who}: column_names", columns)
+    plan.column_numbers(who, inputs)
+    if length_of is not None:
+        check_callable(f"{who}: element_length_function", length_of)
+    elif len(inputs) > 1:
+        raise ValueError(f"{who}: with several columns it needs an element_length_function")
+    for name, numbers in ("bucket_boundaries", boundaries), ("bucket_batch_sizes", sizes):
+        check_type(f"{who}: {name}", numbers, list, tuple)
+        for number in numbers:
+            check_int(f"{who}: each of {name}", number, 1)
+    if not boundaries or any(low >= high for low, high in pairwise(boundaries)) or len(sizes) != len(boundaries) + 1:
+        raise ValueError(f"{who} needs rising boundaries and one batch size more, got {boundaries} and {sizes}")
+    check_type(f"{who}: pad_to_bucket_boundary", pad_to_boundary, bool)
+    check_type(f"{who}: drop_remainder", drop_remainder, bool)
+    padding = _padding(who, plan, pad_info or {})
+    open_ended = pad_to_boundary and any(None in (shape or ()) for shape, _ in padding.values())
+
+    def collate(boundary: int | None) -> Collate | None:
+        if not open_ended:
+            return Collate(plan.columns, padding)
+        if boundary is None:
+            return None
+        fixed = {n: (shape and [size or boundary - 1 for size in shape], fill) for n, (shape, fill) in padding.items()}
+        return Collate(plan.columns, fixed)
+
+    collates = tuple(map(collate, [*boundaries, None]))
+    options = inputs, length_of, tuple(map(int, boundaries)), tuple(map(int, sizes)), collates, drop_remainder
+    return lambda ids, child: batching.BucketBatch(next(ids), (child,), *options)

@@ -1,0 +1,199 @@
+"""Nodes that group tickets into batches. A batch is itself a lazy ticket, so skipping one reads nothing."""
+
+import bisect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, count, pairwise, repeat
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.chunks import Load, Opening
+from mslaunch.pipeline.engine.collate import Collate
+from mslaunch.pipeline.engine.executor import force, held
+from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
+from mslaunch.pipeline.engine.plan import Count, Node
+from mslaunch.pipeline.engine.replay import replayed
+from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.source import Table
+from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
+from mslaunch.pipeline.errors import DataError, add_place
+
+
+@dataclass(frozen=True)
+class BatchInfo:
+    """Tells `batch_size` and `per_batch_map` functions where they are. Both numbers start at 0."""
+
+    _batch: int = 0
+    _epoch: int = 0
+
+    def get_batch_num(self) -> int:
+        return self._batch
+
+    def get_epoch_num(self) -> int:
+        return self._epoch
+
+
+@dataclass(frozen=True, eq=False)
+class _Batches:
+    """The origin of tickets whose cargo is the tickets of their rows."""
+
+    collate: Collate
+    name = "batch"
+    is_cut_into_chunks = False
+
+    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
+        batches: list[Tickets] = tickets.cargo.tolist()
+        bounds = list(pairwise(accumulate(map(len, batches), initial=0)))
+        start = load.prepare(batches[0] if len(batches) == 1 else Tickets.join(batches))
+
+        def cut(wanted: slice, table: Table) -> Table:
+            pairs = list(zip(batches[wanted], bounds[wanted], strict=True))
+            return [
+                [self.collate(number, column[low:high], rows, load.run.buffers.empty) for rows, (low, high) in pairs]
+                for number, column in enumerate(table)
+            ]
+
+        return Opening(partial(cut, slice(None)), lambda: [start()], lambda at, table: cut(slice(at, at + 1), table))
+
+
+def _batch_tickets(recipe: Recipe, first: int, batches: Sequence[Tickets]) -> Tickets:
+    keys = np.array([batch.keys[0] for batch in batches], np.uint64)
+    return Tickets.of(recipe, np.arange(first, first + len(batches)), keys, batches)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch(Node):
+    size: int | Callable[[BatchInfo], int] | Sequence[int]  # a sequence gives each batch's size in turn
+    drop_remainder: bool
+    collate: Collate
+
+    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+        super().begin_epoch(run, epoch, batch_rows * (self.size if isinstance(self.size, int) else 1))
+
+    def _sizes(self, lap: Lap) -> Iterator[int]:
+        if isinstance(self.size, int):
+            yield from repeat(self.size)
+        elif not callable(self.size):
+            yield from self.size
+        else:
+            for number in count():
+                size = self.size(BatchInfo(number, lap.epoch))
+                if not isinstance(size, (int, np.integer)) or size < 1:
+                    raise DataError(f"batch: the batch_size function must return a positive integer, got {size!r}")
+                yield int(size)
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        recipe = run.keep((self.id, Recipe), lambda: Recipe(_Batches(self.collate), "batch {}".format))
+        if not isinstance(self.size, int):
+            batches = self._grouped(run, recipe, self.child.stream(run, lap), self._sizes(lap), 0)
+            yield from replayed(run, self.id, "The batch_size function", batches, start)
+        else:
+            yield from self._grouped(
+                run, recipe, self.child.stream(run, lap, start * self.size), self._sizes(lap), start
+            )
+
+    def _grouped(self, run: Run, recipe: Recipe, stream: Stream, sizes: Iterator[int], number: int) -> Stream:
+        pending: list[Tickets] = []
+        waiting = size = 0
+        for block in stream:
+            pending.append(block)
+            waiting += len(block)
+            if waiting < (size := size or next(sizes)):
+                continue
+            rows, at, batches = block if len(pending) == 1 else Tickets.join(pending), 0, []
+            while at < waiting and at + (size := size or next(sizes)) <= waiting:
+                batches.append(rows[at : at + size])
+                at, size = at + size, 0
+            pending, waiting = [rows[at:]] if at < waiting else [], waiting - at
+            yield _batch_tickets(recipe, number, batches)
+            number += len(batches)
+        if waiting:
+            for node in self.child.walk():
+                if (
+                    isinstance(node, SyncWait) and not run.measuring
+                ):  # a short batch counts as a whole one, and a dropped one as none
+                    node.gate.allow(waiting if self.drop_remainder else waiting - size)
+            if not self.drop_remainder:
+                yield _batch_tickets(recipe, number, [Tickets.join(pending)])
+
+    def count(self, run: Run, lap: Lap) -> Count:
+        if not isinstance(self.size, int) and not run.measuring:
+            return None
+        rows = self.child.count(run, lap)
+        if rows is None or rows in (0, math.inf):
+            return rows
+        if isinstance(self.size, int):
+            return rows // self.size if self.drop_remainder else -(-rows // self.size)
+        number, end = next((n, end) for n, end in enumerate(accumulate(self._sizes(lap)), 1) if end >= rows)
+        return number - (end > rows and self.drop_remainder)
+
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Iterator[tuple[Node, Lap, np.ndarray]]:
+        if not isinstance(self.size, int):
+            return super().trace(run, lap, positions)
+        rows = (positions[:, None] * self.size + np.arange(self.size)).ravel()
+        return self.child.trace(run, lap, rows[rows < (self.child.count(run, lap) or 0)])
+
+    def identity(self) -> object:
+        return "batch", isinstance(self.size, int)
+
+
+@dataclass(frozen=True, eq=False)
+class BucketBatch(Node):
+    """Batches rows of like length together. Each bucket has its own batch size and padding."""
+
+    inputs: tuple[str, ...]
+    length_of: Callable[..., Any] | None
+    boundaries: tuple[int, ...]
+    sizes: tuple[int, ...]
+    collates: tuple[Collate | None, ...]  # None for a bucket that may not be used
+    drop_remainder: bool
+
+    @property
+    def is_lazy(self) -> bool:
+        return False
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return replayed(run, self.id, "bucket_batch_by_length", self._batches(run, lap), start)
+
+    def _bucket(self, row: tables.Row, inputs: tuple[int, ...]) -> int:
+        values = [tables.owned(row[column]) for column in inputs]
+        length = int(np.asarray(self.length_of(*values)).item()) if self.length_of else len(values[0])
+        bucket = bisect.bisect_right(self.boundaries, length)
+        if self.collates[bucket] is None:
+            raise DataError(
+                f"bucket_batch_by_length: a length of {length} is past the last boundary, so there is no boundary "
+                "to pad to. Add a larger one, or turn pad_to_bucket_boundary off."
+            )
+        return bucket
+
+    def _batches(self, run: Run, lap: Lap) -> Stream:
+        inputs = self.child.column_numbers("bucket_batch_by_length", self.inputs)
+        recipes: list[Any] = run.keep(
+            (self.id, Recipe), lambda: [c and Recipe(_Batches(c), "batch {}".format) for c in self.collates]
+        )
+        buckets: list[list[Tickets]] = [[] for _ in self.sizes]
+        numbers = count()
+
+        def emptied(bucket: int) -> Tickets:
+            rows, buckets[bucket] = Tickets.join(buckets[bucket]), []
+            return _batch_tickets(recipes[bucket], next(numbers), [rows])
+
+        for block in map(held, force(run, self.child.stream(run, lap), self.id)):
+            for position, row in enumerate(block.cargo.tolist()):
+                try:
+                    bucket = self._bucket(row, inputs)
+                except Exception as error:
+                    add_place(error, block.describe(position))
+                    raise
+                buckets[bucket].append(block[np.array([position])])
+                if len(buckets[bucket]) == self.sizes[bucket]:
+                    yield emptied(bucket)
+        if not self.drop_remainder:
+            yield from (emptied(bucket) for bucket in range(len(buckets)) if buckets[bucket])
+
+    def identity(self) -> object:
+        return "bucket", self.boundaries, self.sizes

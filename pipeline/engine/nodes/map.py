@@ -1,0 +1,315 @@
+"""Nodes that change rows: lazily where the operations are built in, and by calling where they are a user's."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.base.settings import ErrorSamplesMode
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.collate import stack
+from mslaunch.pipeline.engine.executor import force, held, note_bad_row
+from mslaunch.pipeline.engine.nodes.batch import BatchInfo
+from mslaunch.pipeline.engine.nodes.callbacks import Notify
+from mslaunch.pipeline.engine.nodes.generator import Iterate
+from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
+from mslaunch.pipeline.engine.plan import Count, Node, RowForRow, unique_columns
+from mslaunch.pipeline.engine.randomness import derive
+from mslaunch.pipeline.engine.replay import replayed
+from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.steps import Step, operation_name
+from mslaunch.pipeline.engine.tickets import Stream, Tickets
+from mslaunch.pipeline.engine.transform import Salted, as_tuple, is_pure
+from mslaunch.pipeline.engine.user_functions import Call, Caller, Failed, Workers, raise_failure
+from mslaunch.pipeline.errors import DataError
+
+Results = Iterator[tuple[Tickets, list[Any]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Project(RowForRow):
+    names: tuple[str, ...]
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        self.child.column_numbers("project", self.names)
+        return self.names
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        step = run.keep((self.id, Step), lambda: Step(self.child.column_numbers("project", self.names)))
+        return (block.then(step) for block in self.child.stream(run, lap, start))
+
+
+@dataclass(frozen=True, eq=False)
+class Rename(RowForRow):
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        renamed = dict(zip(self.child.column_numbers("rename", self.old), self.new, strict=True))
+        return unique_columns("rename", tuple(renamed.get(n, name) for n, name in enumerate(self.child.columns)))
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return self.child.stream(run, lap, start)
+
+
+@dataclass(frozen=True, eq=False)
+class Calling(Node):
+    """A node that calls a user's function on each loaded row."""
+
+    workers: Workers
+
+    @property
+    def is_lazy(self) -> bool:
+        return False
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def function(self) -> Callable[[Call], Any]:
+        """Picklable wherever the user's function is, for workers that are spawned."""
+        raise NotImplementedError
+
+    def open(self, run: Run) -> None:
+        self._caller(run)
+
+    def _caller(self, run: Run) -> Caller:
+        shared = getattr(self, "worker_salt", None)  # set where its worker processes draw as another node's do
+        salt = self.id if shared is None else shared
+        return run.keep((self.id, Caller), lambda: Caller(run, salt, self.name, self.function(), self._workers()))
+
+    def _workers(self) -> Workers:
+        if isinstance(self.child, Notify):
+            return Workers()
+        # What `sync_update` or a callback changes in this process would never reach another.
+        if self.workers.processes and any(isinstance(node, (SyncWait, Notify)) for node in self.walk()):
+            return replace(self.workers, processes=False)
+        return self.workers
+
+    def results(self, run: Run, lap: Lap, start: int) -> Results:
+        if isinstance(self.child, Notify):
+            return self._caller(run).results(self.child.steps(run, lap, start), lap.epoch)
+        return self._caller(run).results(force(run, self.child.stream(run, lap, start), self.id), lap.epoch)
+
+
+def _holding(results: Results) -> Stream:
+    """The results as rows, up to the first failure, which is raised."""
+    for tickets, rows in results:
+        good = next((position for position, row in enumerate(rows) if type(row) is Failed), len(rows))
+        if good:
+            yield tickets[:good].holding(rows[:good])
+        if good < len(rows):
+            raise_failure(rows[good])
+
+
+@dataclass(frozen=True, eq=False)
+class Fetch(Calling, RowForRow):
+    """Turns each row, such as an index, into a whole new row."""
+
+    label: str
+    names: tuple[str, ...]
+    fetch: Callable[[Call], tables.Row]
+    worker_salt: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.label
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return self.names
+
+    def function(self) -> Callable[[Call], Any]:
+        return self.fetch
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return _holding(self.results(run, lap, start))
+
+    def identity(self) -> object:
+        return "fetch", self.names
+
+
+@dataclass(frozen=True, eq=False)
+class _Rewiring(Calling, RowForRow):
+    """Replaces the `inputs` columns with `outputs`: in their places if there are as many, else at the front."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    @cached_property
+    def wiring(self) -> Step:
+        width, inputs = len(self.child.columns), self.child.column_numbers(type(self).__name__.lower(), self.inputs)
+        results = range(width, width + len(self.outputs))
+        if len(inputs) == len(results):
+            placed = dict(zip(inputs, results, strict=True))
+            layout = [placed.get(column, column) for column in range(width)]
+        else:
+            layout = [*results, *(column for column in range(width) if column not in inputs)]
+        return Step(tuple(layout), inputs, results=len(results), in_place=len(inputs) == len(results) == 1)
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return unique_columns("output_columns", tuple(self.wiring.arrange(self.child.columns, self.outputs)))
+
+
+@dataclass(frozen=True, eq=False)
+class Map(_Rewiring):
+    operations: tuple[Any, ...]
+    threads: int | None = None  # what built-in operations were asked to run on
+    hooks: tuple[Any, ...] = ()  # debug hooks, called before the first operation and after each
+    implied: bool = False  # by a loader's `decode=True`
+    shared: Mapping[int, Salted] = field(default_factory=dict)  # by number, operations that draw as others do
+    worker_salt: int | None = None
+
+    @cached_property
+    def step(self) -> Step:
+        salted = [Salted(hook._placed(self.operations[0], before=True), 0) for hook in self.hooks]
+        for number, operation in enumerate(self.operations):
+            salted.append(self.shared.get(number, Salted(operation, derive(self.id, number))))
+            salted += [Salted(hook._placed(operation, before=False), 0) for hook in self.hooks]
+        return replace(self.wiring, operations=tuple(salted))
+
+    @cached_property
+    def is_pure(self) -> bool:
+        return not self.hooks and all(map(is_pure, self.operations))
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.is_pure
+
+    @property
+    def name(self) -> str:
+        return self.step.name
+
+    def function(self) -> Callable[[Call], Any]:
+        return partial(_map_row, self.step)
+
+    def open(self, run: Run) -> None:
+        if not self.is_pure:
+            super().open(run)
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        if self.is_pure:
+            step = run.keep((self.id, Step), lambda: replace(self.step, may_fuse=run.settings.fusing))
+            if isinstance(self.child, Iterate) and step.may_cost_a_copy:
+                return self.child.stream(run, lap, start, step)
+            return (block.then(step) for block in self.child.stream(run, lap, start))
+        return _holding(self.results(run, lap, start))
+
+
+def _map_row(step: Step, call: Call) -> tables.Row:
+    row = call.row
+    results = step.compute_row(tuple([row[column] for column in step.inputs]), call.key, step.operations, copy=True)
+    return tuple(step.arrange(row, results))
+
+
+@dataclass(frozen=True, eq=False)
+class Tolerate(Node):
+    """Drops the rows on which its child, a `Map`, fails, or replaces each with a good row near it."""
+
+    mode: ErrorSamplesMode
+
+    @property
+    def is_lazy(self) -> bool:
+        return False
+
+    def count(self, run: Run, lap: Lap) -> Count:
+        # As in MindSpore, the size that is reported takes no account of skipped rows.
+        return self.child.count(run, lap) if run.measuring or self.mode is ErrorSamplesMode.REPLACE else None
+
+    def _rows(self, run: Run, lap: Lap, start: int) -> Iterator[Tickets | None]:
+        """Blocks of good rows, and None for each bad one."""
+        child = self.child
+        if not isinstance(child, Map) or child.is_pure:
+            for loaded in force(run, child.stream(run, lap, start), self.id, skip_errors=True):
+                yield held(loaded) if loaded.table else None
+            return
+        for tickets, rows in child.results(run, lap, start):
+            for position, row in enumerate(rows):
+                if type(row) is Failed:
+                    note_bad_row(run, row.error)
+                yield None if type(row) is Failed else tickets[position : position + 1].holding([row])
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        if self.mode is ErrorSamplesMode.SKIP:
+            yield from replayed(run, self.id, "A map that skips bad rows", filter(None, self._rows(run, lap, 0)), start)
+            return
+        spare, owed = None, 0
+        for block in self._rows(run, lap, start):
+            owed += block is None
+            spare = spare or (block and block[:1])
+            if spare and owed:
+                copies = [tuple(tables.as_value(value, copy=True) for value in spare.cargo[0]) for _ in range(owed)]
+                yield spare[np.zeros(owed, np.int64)].holding(copies)
+                owed = 0
+            if block:
+                spare = block[-1:]
+                spare = spare.holding([tuple(tables.as_value(value, copy=True) for value in spare.cargo[0])])
+                yield block
+        if owed:
+            raise DataError("map: every row failed, so there is none to replace them with. See the warnings above.")
+
+
+@dataclass(frozen=True, eq=False)
+class MapBatches(_Rewiring):
+    """`per_batch_map`. Its child gives the input columns as lists."""
+
+    per_batch_map: Callable[..., Any]
+    takes_info: bool = True
+
+    @property
+    def name(self) -> str:
+        return operation_name(self.per_batch_map)
+
+    def function(self) -> Callable[[Call], Any]:
+        return partial(_map_batch, self.per_batch_map, self.takes_info, self.wiring, self.outputs)
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return _holding(self.results(run, lap, start))
+
+
+def _map_batch(function: Callable[..., Any], info: bool, wiring: Step, names: Sequence[str], call: Call) -> tables.Row:
+    lists = [list(map(tables.owned, call.row[column])) for column in wiring.inputs]
+    results = as_tuple(function(*lists, BatchInfo(call.number, call.epoch)) if info else function(*lists))
+    if len(results) != len(names):
+        raise DataError(f"{operation_name(function)} gave {len(results)} values for the columns {list(names)}")
+    stacked = [
+        stack(name, list(map(tables.as_value, result)))
+        if isinstance(result, list) and result
+        else tables.as_value(result, copy=True)
+        for name, result in zip(names, results, strict=True)
+    ]
+    return tuple(wiring.arrange(call.row, stacked))
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Calling):
+    predicate: Callable[..., Any]
+    inputs: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return f"filter {operation_name(self.predicate)}"
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        self.child.column_numbers("filter", self.inputs)
+        return self.child.columns
+
+    def function(self) -> Callable[[Call], Any]:
+        return partial(_filter_row, self.predicate, self.child.column_numbers("filter", self.inputs))
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        kept = (block[np.flatnonzero(block.cargo.astype(bool))] for block in _holding(self.results(run, lap, 0)))
+        return replayed(run, self.id, self.name, filter(None, kept), start)
+
+    def identity(self) -> object:
+        return "filter"
+
+
+def _filter_row(predicate: Callable[..., Any], inputs: tuple[int, ...], call: Call) -> tables.Row | None:
+    return call.row if predicate(*[tables.as_value(call.row[column], copy=True) for column in inputs]) else None

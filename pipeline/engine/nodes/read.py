@@ -1,0 +1,103 @@
+"""The leaf of a plan that has numbered rows."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.engine.chunks import MOST_CHUNK_ROWS, Origin, SourceRows
+from mslaunch.pipeline.engine.plan import Count, Node
+from mslaunch.pipeline.engine.randomness import derive, keys_at
+from mslaunch.pipeline.engine.row_order import Sampling
+from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.source import Source
+from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
+
+BLOCK = 4 * MOST_CHUNK_ROWS
+
+
+@dataclass(frozen=True, eq=False)
+class LoaderCall:
+    """How a loader stood when it was compiled, for `to_json`, caches and previews."""
+
+    kind: type
+    arguments: Mapping[str, Any]
+    sampler: Any
+    part_of: Any  # the sampler that picks its part of a `split`, or None
+
+
+@dataclass(frozen=True, eq=False)
+class Read(Node):
+    name: str
+    source: Source
+    sampling: Sampling
+    loader: LoaderCall
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return self.source.columns
+
+    @property
+    def takes_a_share(self) -> bool:
+        return self.sampling.shards.count > 1 or self.sampling.sharded_within
+
+    def origin(self, run: Run) -> Origin:
+        return SourceRows(self.source, f"read {self.name}")
+
+    def order(self, run: Run, lap: Lap) -> np.ndarray:
+        latest: dict[int, np.ndarray] = run.keep((self.id, "order"), dict)
+        if self.sampling.opaque or lap.order not in latest:
+            latest.clear()
+            latest[lap.order] = self.sampling.order(self.source, np.random.default_rng(lap.order))
+        return latest[lap.order]
+
+    def _positions(self, run: Run, lap: Lap, total: int) -> np.ndarray:
+        shards = self.sampling.shards
+        rng = np.random.default_rng(derive(lap.order, shards.id))
+        if (seen := run.seen.get((self.id, lap.draws))) is None:
+            return shards.deal(total, rng)
+        left = np.flatnonzero(~seen)
+        dealt = replace(shards, pad=shards.pad and run.pads_rest).deal(len(left), rng)
+        return left[dealt % max(len(left), 1)]
+
+    def _checked_order(self, run: Run, lap: Lap) -> np.ndarray:
+        """A user's sampler must give a resumed epoch the order that it gave before."""
+        if not self.sampling.opaque:
+            return self.order(run, lap)
+        with run.new_pass(self.id, f"The sampler of {self.name}", self.sampling.owner) as this_pass:
+            order = self.order(run, lap)
+            this_pass.add([zlib.crc32(order.tobytes())])
+        return order
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        recipe = run.keep((self.id, Recipe), lambda: Recipe(self.origin(run), self.source.describe))
+        order = self._checked_order(run, lap)
+        positions = self._positions(run, lap, len(order))
+        for at in range(start, len(positions), BLOCK):
+            block = positions[at : at + BLOCK]
+            indices = order[block % len(order)]
+            keys = keys_at(derive(lap.draws, self.id), block)
+            if self.sampling.sharded_within:  # ranks then share positions, and must not share random numbers
+                keys = keys_at(derive(self.id), keys ^ indices.astype(np.uint64))
+            yield Tickets.of(recipe, indices, keys)
+
+    def count(self, run: Run, lap: Lap) -> Count:
+        if not self.sampling.opaque:
+            total = run.keep((self.id, "total"), lambda: len(self.order(run, lap)))
+        elif run.measuring:
+            total = self.sampling.length() if self.sampling.length else len(self.order(run, lap))
+        else:
+            return None
+        return len(self._positions(run, lap, total))
+
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Iterator[tuple[Node, Lap, np.ndarray]]:
+        if self.sampling.opaque or self.sampling.sharded_within or self.sampling.shards.limit:
+            yield from super().trace(run, lap, positions)
+        total = len(self.order(run, lap))
+        yield self, lap, self._positions(run, lap, total)[positions] % max(total, 1)
+
+    def identity(self) -> object:
+        return "read", self.source.fingerprint(), self.sampling.name

@@ -1,0 +1,138 @@
+"""Exact byte ranges of a file that is on disk, in memory or in a bucket.
+
+`storage.reading` fetches whole blocks, which here would be mostly padding and other ranks' rows. So each extent that is
+fetched becomes a cache entry of its own.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mslaunch.pipeline.formats.mindrecord.errors import damaged
+from mslaunch.storage.base.spans import Span, Version
+from mslaunch.storage.cache.directory import entry_name
+from mslaunch.storage.files import span_reader
+from mslaunch.storage.snapshots import local_versions
+from mslaunch.storage.stores import protocol
+
+LANES = 32
+
+
+class LocalFile:
+    def __init__(self, url: str, size: int) -> None:
+        self.url, self.size = url, size
+
+    def read(self, extent: range) -> bytes:
+        return self.read_many([extent.start], [len(extent)])[0]
+
+    def read_many(self, starts: Sequence[int], lengths: Sequence[int], writable: bool = False) -> list[Any]:
+        """Bytes, or if `writable` arrays of them, which a script can then be given without a copy."""
+        descriptor, read = os.open(self.url, os.O_RDONLY), _read_array if writable else os.pread
+        try:
+            parts = [read(descriptor, length, start) for start, length in zip(starts, lengths, strict=True)]
+            local_versions.check_unchanged([Span(self.url)])
+            if sum(map(len, parts)) != sum(lengths):
+                raise damaged(self.url, os.fstat(descriptor).st_size, "it was cut short while it was being read")
+            return parts
+        finally:
+            os.close(descriptor)
+
+
+def _read_array(descriptor: int, length: int, start: int) -> np.ndarray:
+    array = np.empty(length, np.uint8)
+    return array[: os.preadv(descriptor, [array.data], start)]
+
+
+class MemoryFile(LocalFile):
+    """The plain text of an encrypted file."""
+
+    def __init__(self, url: str, data: Any) -> None:
+        super().__init__(url, len(data))
+        self._data = data
+
+    def read_many(self, starts: Sequence[int], lengths: Sequence[int], writable: bool = False) -> list[Any]:
+        return [self._data[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+
+
+class RemoteFile:
+    def __init__(self, url: str, version: Version) -> None:
+        self.url, self.size, self.version = url, version.size, version
+        self.store, self.key = protocol.locate(url)
+
+    def read(self, extent: range, check: Callable[[bytes], bool] | None = None) -> bytes:
+        return fetch([Piece(self, extent, extent, check)])[0] if extent else b""
+
+    def entry(self, extent: range) -> str:
+        return entry_name(self.store.identity, f"{self.key}\0{extent.start}-{extent.stop}", self.version.etag)
+
+    def cached(self, cache: Any, extent: range, part: range) -> bytes | None:
+        return cache.read(self.entry(extent), len(extent), range(part.start - extent.start, part.stop - extent.start))
+
+
+File = LocalFile | RemoteFile
+
+
+def open_file(url: str) -> File:
+    """A file of a dataset that is mounted on demand is read from its bucket."""
+    span = span_reader.locate_file(url)
+    assert span.version
+    return (
+        LocalFile(span.url, span.version.size) if span_reader.is_local(span.url) else RemoteFile(span.url, span.version)
+    )
+
+
+class Piece(NamedTuple):
+    """`part` is wanted, and `extent` around it is fetched and kept.
+
+    Bytes that pass `check` are read once. Others are left to storage, which without TLS reads until two reads agree.
+    """
+
+    file: RemoteFile
+    part: range
+    extent: range
+    check: Callable[[bytes], bool] | None = None
+    page: range | None = None  # a larger extent that the cache may hold already
+
+
+def fetch(pieces: Sequence[Piece]) -> list[bytes]:
+    from mslaunch.storage.base import event_loop
+    from mslaunch.storage.cache import read_through
+    from mslaunch.storage.objects import download
+    from mslaunch.storage.objects.retry import retried
+
+    cache, found = read_through.usable_cache(), [b""] * len(pieces)
+    neighbours: dict[tuple[RemoteFile, range], list[int]] = {}
+    for at, piece in enumerate(pieces):
+        neighbours.setdefault((piece.file, piece.extent), []).append(at)
+
+    def share_out(places: list[int], data: bytes, start: int) -> None:
+        for at in places:
+            found[at] = data[pieces[at].part.start - start : pieces[at].part.stop - start]
+
+    missing = []
+    for places in neighbours.values():  # one read for them all, since each call gives up the GIL
+        file, _, extent, _, page = pieces[places[0]]
+        part = range(min(pieces[at].part.start for at in places), max(pieces[at].part.stop for at in places))
+        if cache and (data := (page and file.cached(cache, page, part)) or file.cached(cache, extent, part)):
+            share_out(places, data, part.start)
+        else:
+            missing.append(places)
+
+    async def fill(places: list[int]) -> None:
+        file, _, extent, check, _ = pieces[places[0]]
+
+        async def get() -> bytes:
+            if check:
+                data, _ = await retried(file.store, file.store.get, file.key, file.version.etag, extent)
+                if check(data):
+                    return data
+            return await download.fetch_range(file.store, file.key, file.version, extent)
+
+        data = await read_through.fetch_once(cache, file.entry(extent), len(extent), range(len(extent)), get)
+        share_out(places, data, extent.start)
+
+    if missing:
+        event_loop.run(event_loop.for_each(missing, fill, min(LANES, len(missing))))
+    return found

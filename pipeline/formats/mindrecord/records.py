@@ -1,0 +1,223 @@
+"""The rows of some MindRecord files, numbered from first to last and read in any order."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from google_crc32c import value as crc32c
+
+from mslaunch.pipeline.formats.mindrecord.byte_ranges import LocalFile, Piece, RemoteFile, fetch
+from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
+from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, ParamValueError, damaged
+from mslaunch.pipeline.formats.mindrecord.file_sets import side_by_side
+from mslaunch.pipeline.formats.mindrecord.shard_reader import Shard
+
+RAW, BLOB = 0, 1
+RUN_BYTES = 256 << 10  # consecutive rows that are fetched in one request, where nearly all of them are wanted
+NEARLY_ALL = 0.95
+SMALL_RAW = 128  # bytes a row, up to which a group's raw records are kept in memory
+RAW_ALLOWANCE = 0.08  # the most that fetching them all may add to a rank's download
+COSTLY_COPY = 16 << 10
+BATCH_BYTES, BATCH_ROWS = 4 << 20, 4096
+
+log = logging.getLogger("mslaunch.storage")
+
+
+class Records:
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self.shards = shards
+        self.fields = {field.name: field for field in shards[0].header.fields}
+        if len(versions := {shard.header.version for shard in shards}) > 1:
+            raise MindRecordException(f"{shards[0].url}: files of formats 2.0 and 3.0 cannot be read as one dataset.")
+        self.codec = Codec(shards[0].header.fields, packs_integers=versions != {"2.0"})
+        self.is_remote = any(isinstance(shard.file, RemoteFile) for shard in shards)
+        self._groups = [(shard, number) for shard in shards for number in range(len(shard.header.groups))]
+        self._extents = [shard.header.extents(shard.header.groups[number]) for shard, number in self._groups]
+        self._rows = np.array([shard.header.groups[number].rows for shard, number in self._groups], np.int64)
+        self._sizes = np.array([list(map(len, pair)) for pair in self._extents], np.int64).reshape(-1, 2)
+        self._firsts = np.concatenate([[0], np.cumsum(self._rows)])
+        self._shard_firsts = np.cumsum([0, *(shard.header.rows for shard in shards)])
+        self.size = int(self._sizes.sum())
+        # Filled a group at a time, when one of its rows is first read. Threads may repeat that, to the same effect.
+        self._located = np.zeros(len(self._groups), bool)
+        self._starts = np.zeros((2, len(self)), np.int64)
+        self._lengths, self._checksums = np.zeros((2, 2, len(self)), np.uint32)
+        self._kept_raws: dict[int, bytes] = {}
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def columns(self, who: str, names: Sequence[str] | None) -> tuple[str, ...]:
+        if unknown := [name for name in names or () if name not in self.fields]:
+            raise ParamValueError(f"{who}: there is no column {unknown[0]!r}; the columns are {list(self.fields)}")
+        return tuple(names or self.fields)
+
+    @functools.cached_property
+    def runs(self) -> np.ndarray:
+        """The first row of each run, and last the number of rows. The headers alone decide it."""
+        steps = np.maximum(1, self._rows * RUN_BYTES // self._sizes.sum(axis=1))
+        return np.concatenate([*map(np.arange, self._firsts[:-1], self._firsts[1:], steps), [len(self)]])
+
+    def wanted_runs(self, rows: np.ndarray) -> np.ndarray:
+        """For a reader of `rows`, which share of each run it wants."""
+        wanted = np.zeros(len(self), bool)
+        wanted[rows] = True
+        return np.add.reduceat(wanted, self.runs[:-1], dtype=np.int64) / np.diff(self.runs)
+
+    def largest(self) -> int:
+        """The length of the longest record."""
+        side_by_side(self._locate, np.flatnonzero(~self._located).tolist(), self.is_remote)
+        return int(self._lengths.max(initial=0))
+
+    def fingerprint(self) -> str:
+        parts = [(shard.header.groups, shard.header.checksums) for shard in self.shards]
+        numbers = [([list(group) for group in groups], sums and sums.pages) for groups, sums in parts]
+        return hashlib.sha256(repr((list(self.fields), numbers)).encode()).hexdigest()
+
+    def place(self, row: int) -> tuple[Shard, int]:
+        """A row's file, and its number there."""
+        at = int(np.searchsorted(self._shard_firsts, row, "right")) - 1
+        return self.shards[at], row - int(self._shard_firsts[at])
+
+    def batches(self, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+        """Row numbers in order, a few megabytes at a time."""
+        stop = len(self) if stop is None else stop
+        step = min(max(1, BATCH_BYTES * len(self) // max(self.size, 1)), BATCH_ROWS)
+        return (np.arange(at, min(at + step, stop)) for at in range(start, stop, step))
+
+    def values(self, names: Sequence[str], rows: np.ndarray) -> dict[str, Any]:
+        return self.decode(names, rows, self.read(names, rows))
+
+    def read(self, names: Sequence[str], rows: np.ndarray, shares: np.ndarray | None = None) -> list[list[bytes]]:
+        """The raw and the blob records that hold these fields, verified. `shares` is from `wanted_runs`."""
+        kinds = {self.fields[name].is_blob for name in names}
+        return [self.records(kind, rows, shares) if kind in kinds else [] for kind in (RAW, BLOB)]
+
+    def decode(self, names: Sequence[str], rows: np.ndarray, records: list[list[bytes]]) -> dict[str, Any]:
+        columns: dict[str, Any] = {}
+        for kind, decode in ((RAW, self.codec.scalars), (BLOB, self.codec.blobs)):
+            if own := [name for name in names if self.fields[name].is_blob == kind]:
+                try:
+                    columns |= decode(own, records[kind])
+                except ValueError:
+                    for row, record in zip(rows.tolist(), records[kind], strict=True):
+                        try:
+                            decode(own, [record])
+                        except ValueError as error:
+                            raise self._damaged(kind, row, str(error)) from None
+                    raise
+        return {name: columns[name] for name in names}
+
+    def records(self, kind: int, rows: np.ndarray, shares: np.ndarray | None = None) -> list[bytes]:
+        groups = np.searchsorted(self._firsts, rows, "right") - 1
+        side_by_side(self._locate, np.unique(groups[~self._located[groups]]).tolist(), self.is_remote)
+        if kind == RAW and self._keep_raws(groups, shares):
+            starts, lengths = self._starts[kind, rows].tolist(), self._lengths[kind, rows].tolist()
+            places = zip(groups.tolist(), starts, lengths, strict=True)
+            kept, extents = self._kept_raws, self._extents
+            found = [
+                kept[group][(at := start - extents[group][RAW].start) : at + size] for group, start, size in places
+            ]
+        else:
+            found = self._read_records(kind, rows, groups, shares)
+        if (bad := _first_bad(found, self._checksums[kind, rows].tolist())) is not None:
+            raise self._damaged(kind, int(rows[bad]), "its bytes are not those that were written")
+        return found
+
+    def _damaged(self, kind: int, row: int, problem: str) -> MindRecordException:
+        shard, number = self.place(row)
+        return damaged(shard.url, int(self._starts[kind, row]), f"in row {number}, {problem}")
+
+    def _locate(self, group: int) -> None:
+        shard, number = self._groups[group]
+        table, rows = shard.table(number).T, slice(*self._firsts[group : group + 2])
+        self._lengths[:, rows], self._checksums[:, rows] = table[:2], table[2:]
+        for kind, extent in enumerate(self._extents[group]):
+            self._starts[kind, rows] = extent.start + np.cumsum(table[kind], dtype=np.int64) - table[kind]
+        self._located[group] = True
+
+    def _keep_raws(self, groups: np.ndarray, shares: np.ndarray | None) -> bool:
+        """Labels and names are small, and would otherwise double the number of reads."""
+        raw_size = self._sizes[:, RAW].sum()
+        if raw_size > SMALL_RAW * len(self):
+            return False
+        if self.is_remote and shares is not None:
+            share = shares.mean()
+            reads = 1 if self.shards[0].header.checksums else 2
+            if share < NEARLY_ALL and reads * raw_size > RAW_ALLOWANCE * share * self.size:
+                return False
+
+        def keep(group: int) -> None:
+            shard, extent = self._groups[group][0], self._extents[group][RAW]
+            if isinstance(shard.file, RemoteFile) and shard.header.checksums:
+                check = functools.partial(self._is_sound, RAW, *self._firsts[group : group + 2])
+                self._kept_raws[group] = shard.file.read(extent, check)
+            else:
+                self._kept_raws[group] = shard.file.read(extent)
+
+        side_by_side(keep, [each for each in set(groups.tolist()) if each not in self._kept_raws], self.is_remote)
+        return True
+
+    def _read_records(self, kind: int, rows: np.ndarray, groups: np.ndarray, shares: np.ndarray | None) -> list[bytes]:
+        found = np.empty(len(rows), object)
+        owners = np.searchsorted(self._shard_firsts, rows, "right") - 1
+        remote, order = [], np.argsort(owners, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            file, own = self.shards[owners[places[0]]].file, rows[places]
+            if isinstance(file, LocalFile):
+                lengths = self._lengths[kind, own]
+                writable = kind == BLOB and bool(lengths.mean() >= COSTLY_COPY)
+                parts = file.read_many(self._starts[kind, own].tolist(), lengths.tolist(), writable)
+                found[places] = np.fromiter(parts, object, len(parts))
+            else:
+                remote.append(places)
+        if remote:
+            places = np.sort(np.concatenate(remote))
+            parts = fetch(self._pieces(kind, rows[places], groups[places], shares))
+            found[places] = np.fromiter(parts, object, len(parts))
+        return found.tolist()
+
+    def _pieces(self, kind: int, rows: np.ndarray, groups: np.ndarray, shares: np.ndarray | None) -> list[Piece]:
+        runs = np.searchsorted(self.runs, rows, "right") - 1
+        whole = True if shares is None else shares[runs] >= NEARLY_ALL
+        firsts, stops = np.where(whole, self.runs[runs], rows), np.where(whole, self.runs[runs + 1], rows + 1)
+        starts, lengths = self._starts[kind], self._lengths[kind]
+        bounds = starts[rows], starts[rows] + lengths[rows], starts[firsts], starts[stops - 1] + lengths[stops - 1]
+        pieces = []
+        for group, first, stop, start, end, low, high in np.stack([groups, firsts, stops, *bounds], axis=1).tolist():
+            shard = self._groups[group][0]
+            assert isinstance(shard.file, RemoteFile)
+            if not (shard.header.checksums or shard.file.store.tamper_proof):
+                _warn_unverified(shard.file.store.name)
+            check = functools.partial(self._is_sound, kind, first, stop)
+            page = self._extents[group][kind] if shard.walked else None
+            pieces.append(Piece(shard.file, range(start, end), range(low, high), check, page))
+        return pieces
+
+    def _is_sound(self, kind: int, first: int, stop: int, data: bytes) -> bool:
+        starts = (self._starts[kind, first:stop] - self._starts[kind, first]).tolist()
+        records = [data[start:end] for start, end in zip(starts, [*starts[1:], len(data)], strict=True)]
+        return _first_bad(records, self._checksums[kind, first:stop].tolist()) is None
+
+
+def _first_bad(records: Sequence[bytes], checksums: Sequence[int]) -> int | None:
+    """Where a file has no checksums, a record's own length is all that can be checked."""
+    for at, (record, checksum) in enumerate(zip(records, checksums, strict=True)):
+        if (
+            crc32c(record) != checksum
+            if checksum
+            else int.from_bytes(record[:PREFIX], "little") + PREFIX != len(record)
+        ):
+            return at
+    return None
+
+
+@functools.cache
+def _warn_unverified(bucket: str) -> None:
+    log.warning(
+        f"MindRecord files in {bucket} have no checksums and the endpoint has no TLS, so bytes that are damaged on the "
+        "way may go unnoticed. Use https, mount them with `mode: copy`, or add checksums with `mslaunch convert`."
+    )

@@ -1,0 +1,1 @@
+"""One `Dataset` class for each format or published dataset."""

@@ -1,0 +1,136 @@
+"""Rows that are in memory already."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.base.checks import check_type
+from mslaunch.pipeline.base.checks import column_names as checked_names
+from mslaunch.pipeline.datasets.loader import Loader
+from mslaunch.pipeline.datasets.samplers import PKSampler, RandomSampler, SequentialSampler, WeightedRandomSampler
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.source import Column, Source, Table
+from mslaunch.pipeline.errors import DataError, PipelineWarning
+
+FINGERPRINT_ROWS = 1024
+
+
+class Arrays(Source):
+    """Each column is an array with a row per index of axis 0, or a list of arrays."""
+
+    def __init__(self, columns: Mapping[str, Column]) -> None:
+        self.columns = tuple(columns)
+        self._table = [list(map(_read_only, c)) if isinstance(c, list) else c for c in columns.values()]
+
+    def __len__(self) -> int:
+        return len(self._table[0])
+
+    def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
+        return [tables.pick(column, indices) for column in self._table]
+
+    def labels(self, column: str) -> np.ndarray | None:
+        labels = self._table[self.columns.index(column)] if column in self.columns else None
+        return labels if isinstance(labels, np.ndarray) and labels.ndim == 1 else None
+
+    def fingerprint(self) -> str:
+        """From evenly spaced rows, since hashing them all could take longer than resuming may."""
+        digest = hashlib.sha256(repr((self.columns, len(self))).encode())
+        for column in self._table:
+            for value in tables.values(column[:: max(1, len(self) // FINGERPRINT_ROWS)]):
+                digest.update(value.tobytes() if isinstance(value, np.ndarray) else repr(list(value)).encode())
+        return digest.hexdigest()
+
+
+def _read_only(value: Any) -> Any:
+    """Whoever wants to write to it then gets a copy."""
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def _column(rows: Any) -> Column:
+    rows = rows.asnumpy() if hasattr(rows, "asnumpy") else rows
+    if not isinstance(rows, (list, tuple)) and (array := np.asarray(rows)).dtype.kind != "O":
+        if array.ndim == 0:
+            raise TypeError(f"NumpySlicesDataset: a column must be a sequence of rows, got {rows!r:.60}")
+        return array
+    values = list(map(tables.as_value, rows))
+    # Rows that differ keep their own shapes and types, and text its own lengths.
+    alike = all(isinstance(value, np.ndarray) and value.dtype.kind not in "SU" for value in values)
+    return np.array(values) if alike and len(set(map(tables.form, values))) == 1 else values
+
+
+class _InMemory(Loader):
+    def __getitem__(self, index: int) -> tuple[Any, ...]:
+        return tuple(column[0] for column in self._source.parse_chunk(np.array([index]), ()))
+
+
+class NumpySlicesDataset(_InMemory):
+    """Slices an array or list along its first axis. A tuple, a dict or a DataFrame gives several columns."""
+
+    def __init__(
+        self,
+        data: Any,
+        column_names: Any = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+    ) -> None:
+        named = hasattr(data, "keys") and not hasattr(data, "dtype")
+        if not named and not hasattr(data, "shape"):
+            check_type("NumpySlicesDataset: data", data, list, tuple, dict, np.ndarray)
+        columns = [data[key] for key in data] if named else list(data) if isinstance(data, tuple) else [data]
+        columns = list(map(_column, columns))
+        if column_names is None:
+            column_names = list(map(str, data)) if named else [f"column_{n}" for n in range(len(columns))]
+        names = checked_names("NumpySlicesDataset: column_names", column_names)
+        if len(names) != len(columns):
+            raise ValueError(
+                f"NumpySlicesDataset: the data has {len(columns)} columns, and the names are {list(names)}"
+            )
+        if len(lengths := set(map(len, columns))) > 1 or 0 in lengths:
+            raise ValueError(
+                f"NumpySlicesDataset: the columns need the same rows, at least one; got {list(map(len, columns))}"
+            )
+        super().__init__(Arrays(dict(zip(names, columns, strict=True))), sampler_first(locals()))
+
+
+def _gives_all_ranks_the_same(sampler: Any) -> bool:
+    """A user's sampler, a list of indices or a stretch of rows may be this rank's share."""
+    is_whole = type(sampler) in (PKSampler, RandomSampler, SequentialSampler, WeightedRandomSampler)
+    return is_whole and sampler.get_child() is None and not (type(sampler) is SequentialSampler and sampler.num_samples)
+
+
+def sampler_first(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """MindSpore's Python sources let a sampler win over these arguments, where the others refuse them."""
+    if arguments["sampler"] is None:
+        return dict(arguments)
+    if (arguments["num_shards"] or 1) > 1:
+        if _gives_all_ranks_the_same(arguments["sampler"]):
+            raise DataError(
+                f"num_shards cannot be combined with a {type(arguments['sampler']).__name__}: every rank would "
+                "draw from all rows. Leave it out, and shard with `sampler.add_child(DistributedSampler(...))`."
+            )
+        message = "num_shards and shard_id are ignored beside a sampler, as in MindSpore: the sampler has to shard."
+        warnings.warn(message, PipelineWarning, stacklevel=3)
+    return {**arguments, "shuffle": None, "num_shards": None, "shard_id": None}
+
+
+class PaddedDataset(_InMemory):
+    """Rows given as dicts, to add to a dataset so that every rank gets as many."""
+
+    def __init__(self, padded_samples: list[dict[str, Any]]) -> None:
+        check_type("PaddedDataset: padded_samples", padded_samples, list)
+        for sample in padded_samples:
+            check_type("PaddedDataset: each sample", sample, dict)
+        if not padded_samples or any(sample.keys() != padded_samples[0].keys() for sample in padded_samples):
+            raise ValueError("PaddedDataset: padded_samples must be one or more dicts with the same keys")
+        columns = {name: _column([sample[name] for sample in padded_samples]) for name in padded_samples[0]}
+        super().__init__(Arrays(columns), {"shuffle": False})

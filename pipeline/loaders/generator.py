@@ -1,0 +1,251 @@
+"""`GeneratorDataset`: rows from a user's object."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass
+from functools import partial
+from itertools import count, islice, repeat
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.base.checks import check_callable, check_type
+from mslaunch.pipeline.base.checks import column_names as checked_names
+from mslaunch.pipeline.base.dtypes import numpy_dtype
+from mslaunch.pipeline.datasets import operations
+from mslaunch.pipeline.datasets.dataset import Dataset
+from mslaunch.pipeline.datasets.loader import Loader
+from mslaunch.pipeline.datasets.operations import Ids
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.collate import stack
+from mslaunch.pipeline.engine.nodes.generator import Iterate
+from mslaunch.pipeline.engine.nodes.map import Fetch
+from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.source import Source, Table
+from mslaunch.pipeline.engine.user_functions import Call
+from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.loaders.arrays import sampler_first
+
+REPLAY_BYTES = 256 << 20
+ROW_OVERHEAD_BYTES = 256
+
+
+class _Numbers(Source):
+    """Only the indices: the user's object is asked for each row afterwards."""
+
+    columns = ("index",)
+    takes_any_index = True
+
+    def __init__(self, rows: Any) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
+        return [indices]
+
+    def fingerprint(self) -> str:
+        return f"{len(self)} rows"
+
+
+def _values(item: Any, copy: bool = True) -> tables.Row:
+    """Copies, since a source may hand out the same array again."""
+    return tuple([tables.as_value(value, copy) for value in (item if isinstance(item, (tuple, list)) else (item,))])
+
+
+@dataclass(frozen=True)
+class _Columns:
+    names: tuple[str, ...]
+    types: tuple[np.dtype, ...] | None
+
+    def row(self, item: Any, copy: bool = True) -> tables.Row:
+        row = _values(item, copy)
+        if len(row) != len(self.names):
+            raise DataError(
+                f"GeneratorDataset: the source gave {len(row)} values for the columns {list(self.names)}. "
+                "A tuple or list is one value for each column."
+            )
+        for name, wanted, value in zip(self.names, self.types, row, strict=True) if self.types else ():
+            if value.dtype != wanted and not value.dtype.kind == wanted.kind in "SU":
+                raise DataError(f"GeneratorDataset: column {name!r} is declared {wanted}, and is {value.dtype}")
+        return row
+
+
+@dataclass(frozen=True)
+class _GetItem:
+    source: Any
+    columns: _Columns
+
+    def __call__(self, call: Call) -> tables.Row:
+        return self.columns.row(self.source[call.number])
+
+
+@dataclass(frozen=True)
+class _GetBatch:
+    source: Any
+    columns: _Columns
+    collate: Callable[..., Any] | None
+
+    def __call__(self, call: Call) -> tables.Row:
+        if not call.row[0].size:
+            raise DataError("GeneratorDataset: batch_sampler gave an empty batch")
+        items = [self.source[index] for index in call.row[0].tolist()]
+        if self.collate is None:
+            table = tables.from_rows(list(map(self.columns.row, items)))
+            return tuple(map(stack, self.columns.names, map(tables.values, table)))
+        return self.columns.row(self.collate(*tables.from_rows(list(map(_values, items)))))
+
+
+class _Replayed:
+    """A generator object runs once, so its rows are kept for later epochs, up to a limit."""
+
+    def __init__(self, rows: Iterator[tables.Row]) -> None:
+        self._rows, self._lock = rows, threading.Lock()
+        self._kept: list[tables.Row] = []
+        self._given = self._bytes = 0
+
+    def rows(self, copy: bool) -> Iterator[tables.Row]:
+        for number in count():
+            with self._lock:
+                row = self._kept[number] if number < len(self._kept) else self._next(number)
+            if row is None:
+                return
+            yield _values(row, copy)
+
+    def _next(self, number: int) -> tables.Row | None:
+        if number < self._given:
+            raise DataError(
+                f"GeneratorDataset: this generator object has run once, and gave more than the {REPLAY_BYTES >> 20} MB "
+                "that are kept to run it again. Pass the generator function, or `lambda: function(...)`."
+            )
+        if (row := next(self._rows, None)) is not None:
+            self._given += 1
+            self._bytes += tables.size_in_bytes(row) + ROW_OVERHEAD_BYTES
+            if self._bytes <= REPLAY_BYTES:
+                self._kept.append(row)
+        return row
+
+
+class GeneratorDataset(Loader):
+    """Rows from an object with `__getitem__` and `__len__`, an iterable, or a function that returns one."""
+
+    def __init__(
+        self,
+        source: Any,
+        column_names: Any = None,
+        column_types: Any = None,
+        schema: Any = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        python_multiprocessing: bool = True,
+        max_rowsize: int | None = None,
+        batch_sampler: Any = None,
+        collate_fn: Callable[..., Any] | None = None,
+    ) -> None:
+        arguments = sampler_first(locals())
+        source = list(source) if isinstance(source, zip) else source  # as MindSpore does
+        self.source: Any = source
+        self._columns = _declared(column_names, column_types, schema)
+        self.column_names = list(self._columns.names)
+        count = 1 if num_parallel_workers is None else num_parallel_workers
+        self._workers = operations.workers("GeneratorDataset", count, python_multiprocessing, max_rowsize)
+        self._indexable = (
+            hasattr(type(source), "__getitem__") and isinstance(source, Sized) and not isinstance(source, Dataset)
+        )
+        runs_once = isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools")
+        self._replayed = _Replayed(map(self._columns.row, source)) if runs_once else None
+        if not self._indexable:
+            if not (callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")):
+                raise TypeError(f"GeneratorDataset: source must be indexable, iterable or callable, got {source!r:.60}")
+            for name in ("sampler", "num_shards", "batch_sampler"):
+                if arguments[name] is not None:
+                    raise ValueError(f"GeneratorDataset: {name} needs a source with `__getitem__` and `__len__`")
+        if batch_sampler is not None:
+            check_type("GeneratorDataset: batch_sampler", batch_sampler, Iterable)
+            if any(value is not None for value in (num_samples, shuffle, sampler, num_shards)):
+                raise ValueError(
+                    "GeneratorDataset: batch_sampler excludes num_samples, shuffle, sampler and num_shards"
+                )
+        if collate_fn is not None:
+            check_callable("GeneratorDataset: collate_fn", collate_fn)
+            if batch_sampler is None:
+                raise ValueError("GeneratorDataset: collate_fn needs a batch_sampler")
+        super().__init__(_Numbers(source), arguments)
+
+    def __getitem__(self, index: int) -> Any:
+        return self.source[index]
+
+    @property
+    def source_len(self) -> int:
+        """The source's length before any sampling, or -1 if it has none."""
+        return len(self.source) if isinstance(self.source, Sized) else -1
+
+    def _samples(self) -> bool:
+        return self._indexable and self._arguments["batch_sampler"] is None
+
+    def _compile(self, ids: Ids) -> Node:
+        name, names = "GeneratorDataset", self._columns.names
+        if self._samples():
+            self._source = _Numbers(self.source)  # scripts replace `source`
+            indices = super()._compile(ids)
+            return Fetch(next(ids), (indices,), self._workers, name, names, _GetItem(self.source, self._columns))
+        if (batches := self._arguments["batch_sampler"]) is not None:
+            lists = Iterate(
+                next(ids),
+                (),
+                "batch_sampler",
+                ("indices",),
+                lambda copy: ((np.array(b),) for b in batches),
+                _length(batches),
+                batches,
+            )
+            collect = _GetBatch(self.source, self._columns, self._arguments["collate_fn"])
+            return Fetch(next(ids), (lists,), self._workers, name, names, collect)
+        limit, length = self._arguments["num_samples"] or None, _length(self.source)
+        length = length and min(length, limit or length)
+        rows = self._replayed.rows if self._replayed else partial(_rows_of, self.source, self._columns)
+        return Iterate(next(ids), (), name, names, lambda copy: islice(rows(copy), limit), length, self.source)
+
+    def use_sampler(self, new_sampler: Any) -> None:
+        if not self._samples():
+            raise ValueError("GeneratorDataset: a sampler needs a source with `__getitem__` and `__len__`")
+        super().use_sampler(new_sampler)
+
+    def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
+        return (Loader if self._samples() else Dataset)._part(self, seed, randomize, start, rows)
+
+    def is_shuffled(self) -> bool:
+        return self._samples() and super().is_shuffled()
+
+
+def _rows_of(source: Any, columns: _Columns, copy: bool) -> Iterator[tables.Row]:
+    if isinstance(source, Dataset):
+        source = source.create_tuple_iterator(num_epochs=1, output_numpy=True)
+    elif callable(source) and not isinstance(source, Iterable):
+        source = source()
+    return map(columns.row, source, repeat(copy))
+
+
+def _length(source: Any) -> int | None:
+    return len(source) if isinstance(source, Sized) else None
+
+
+def _declared(names: Any, types: Any, schema: Any) -> _Columns:
+    if (names is None) == (schema is None):
+        raise ValueError("GeneratorDataset needs either column_names or a schema")
+    if schema is not None:
+        from mslaunch.pipeline.loaders.schema import Schema
+
+        columns = (schema if isinstance(schema, Schema) else Schema(schema)).columns
+        names, types = [column["name"] for column in columns], [column["type"] for column in columns]
+    names = checked_names("GeneratorDataset: column_names", names)
+    if not types:
+        return _Columns(names, None)
+    if len(types) != len(names):
+        raise ValueError(f"GeneratorDataset: {len(names)} columns need as many column_types, got {len(types)}")
+    return _Columns(names, tuple(numpy_dtype("GeneratorDataset: column_types", kind) for kind in types))

@@ -1,0 +1,158 @@
+"""A pipeline's first rows, each as its source holds it and as the pipeline gives it.
+
+Tickets are taken without reading and batches are cut short, so only those rows are read. No user's code is run.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mslaunch.errors import MslaunchError
+from mslaunch.pipeline.datasets.paired_draws import aligned_if_seeded
+from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.executor import force
+from mslaunch.pipeline.engine.nodes import batch, callbacks, handoff, order, sync_wait, zip_concat
+from mslaunch.pipeline.engine.nodes import map as mapping
+from mslaunch.pipeline.engine.nodes.read import Read
+from mslaunch.pipeline.engine.plan import Node, RowForRow
+from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
+from mslaunch.pipeline.loaders.obs_mindrecord import Meet
+
+ONLY_WATCHING = (mapping.Tolerate, callbacks.Notify, sync_wait.SyncWait, handoff.Handoff, Meet)
+ONLY_MOVING = (
+    *(mapping.Project, mapping.Rename, zip_concat.Zip, zip_concat.Concat),
+    *(order.Skip, order.Take, order.Stride, order.Repeat, order.Shuffle, order.FixedOrder),
+    order.Rekey,
+)
+
+
+class Stored(NamedTuple):
+    """A row as one source holds it. `values` is empty if it cannot be read."""
+
+    read: Read
+    place: str
+    values: dict[str, Any]
+
+
+class Sample(NamedTuple):
+    before: list[Stored]  # one for each side of a `zip`
+    after: dict[str, Any]  # its share of the batch, if it is in one
+    error: Exception | None
+
+
+@dataclass(frozen=True, eq=False)
+class _Sparse(RowForRow):
+    """Gives a `Read`'s tickets without telling it of the lap's other rows, which it would fetch along with these."""
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        read = self.child
+        assert isinstance(read, Read)
+        for block in Read.stream(read, run, lap, start):
+            _reads_by_origin(run)[id(block.recipes[0].origin)] = read
+            yield block
+
+
+def _reads_by_origin(run: Run) -> dict[int, Read]:
+    return run.keep(_Sparse, dict)
+
+
+def harmless_part(plan: Node) -> tuple[Node | None, Node | None]:
+    """The plan as far as it runs none of the user's code, if any of it does not; and the node that comes next."""
+    part, stop = aligned_if_seeded(plan.rewritten(_plain)), None
+    while not all(map(_is_harmless, part.walk())):
+        if not part.children or isinstance(part, (mapping.Fetch, _Sparse)):
+            return None, part
+        # The batch under a `per_batch_map` is only half made.
+        part, stop = part.child.child if isinstance(part, mapping.MapBatches) else part.child, part
+    return part, stop
+
+
+def _plain(node: Node) -> Node:
+    """One node of a plan, whose children are plain already."""
+    if isinstance(node, ONLY_WATCHING):
+        return node.child
+    if uncached := getattr(node, "uncached", None):
+        return uncached.rewritten(_plain)
+    if isinstance(node, Read):
+        return _Sparse(node.id, (node,))
+    return replace(node, hooks=()) if isinstance(node, mapping.Map) else node
+
+
+def _is_harmless(node: Node) -> bool:
+    match node:
+        case Read():
+            return not node.sampling.opaque and node.loader.arguments.get("decrypt") is None
+        case mapping.Map():
+            return node.is_pure
+        case batch.Batch():
+            return isinstance(node.size, int)
+    return isinstance(node, (*ONLY_MOVING, _Sparse))
+
+
+def first_samples(run: Run, part: Node, lap: Lap, count: int) -> Iterator[Sample]:
+    """`part` is from `harmless_part`. A row that fails carries its error; a store that is down raises."""
+    for block in part.stream(run, lap):
+        for at in range(len(block)):
+            ticket, rows, depth = _cut(block[at : at + 1], count)
+            yield from _samples(run, part.columns, ticket, rows, depth)
+            if (count := count - len(rows)) <= 0:
+                return
+
+
+def _cut(ticket: Tickets, most: int) -> tuple[Tickets, list[list[Tickets]], int]:
+    """One ticket, with at most `most` rows behind it; each row's tickets at its sources; how often it was batched."""
+    cargo = ticket.cargo[0]
+    if isinstance(cargo, Tickets):
+        kept, rows = list[Tickets](), list[list[Tickets]]()
+        while len(kept) < len(cargo) and len(rows) < most:
+            # Not `most - len(rows)`: batches within a batch must stay of one size.
+            inner, found, depth = _cut(cargo[len(kept) : len(kept) + 1], most)
+            kept.append(inner)
+            rows += found
+        return _carrying(ticket, Tickets.join(kept)), rows, depth + 1
+    if isinstance(cargo, tuple):
+        sides, place = cargo
+        cut, found_rows, depths = zip(*(_cut(side[place : place + 1], most) for side in sides), strict=True)
+        joined = [[leaf for side in found_rows for leaf in side[n % len(side)]] for n in range(len(found_rows[0]))]
+        return _carrying(ticket, (cut, 0)), joined, depths[0]
+    return ticket, [[ticket]], 0
+
+
+def _carrying(ticket: Tickets, cargo: Any) -> Tickets:
+    return Tickets.of(ticket.recipes[0], ticket.indices, ticket.keys, [cargo])
+
+
+def _samples(
+    run: Run, columns: Sequence[str], ticket: Tickets, rows: list[list[Tickets]], depth: int
+) -> Iterator[Sample]:
+    values, error = _load(run, columns, ticket)
+    for number, leaves in enumerate(rows):
+        after = {name: _share(value, depth, number, len(rows)) for name, value in values.items()}
+        yield Sample([_stored(run, leaf) for leaf in leaves], after, error)
+
+
+def _share(value: Any, depth: int, number: int, rows: int) -> Any:
+    if depth and isinstance(value, np.ndarray) and np.prod(value.shape[:depth]) == rows and value.ndim >= depth:
+        return value.reshape(rows, *value.shape[depth:])[number, ...]
+    return value
+
+
+def _stored(run: Run, leaf: Tickets) -> Stored:
+    recipe = leaf.recipes[0]
+    read = _reads_by_origin(run)[id(recipe.origin)]
+    bare = Tickets.of(Recipe(recipe.origin, recipe.describe), leaf.indices, leaf.keys)
+    return Stored(read, leaf.describe(0), _load(run, read.columns, bare)[0])
+
+
+def _load(run: Run, columns: Sequence[str], ticket: Tickets) -> tuple[dict[str, Any], Exception | None]:
+    try:
+        (loaded,) = force(run, iter([ticket]), "preview")
+    except Exception as error:
+        if isinstance(error, OSError) and isinstance(error, MslaunchError) and not isinstance(error, FileNotFoundError):
+            raise
+        return {}, error
+    row = zip(columns, tables.rows(loaded.table)[0], strict=True)
+    return {name: value for name, value in row if not name.startswith("_meta-")}, None

@@ -1,0 +1,155 @@
+"""Changing an image's size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mslaunch.pipeline.base.checks import check_type
+from mslaunch.pipeline.base.image_libraries import cv2, without_ipp
+from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.native.bilinear import resized_into
+from mslaunch.pipeline.vision.arguments import Interval, Size, int_pair
+from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, draw_resized_box, fixed_box
+from mslaunch.pipeline.vision.crop import check_inside, cut
+from mslaunch.pipeline.vision.cubic import resize_cubic
+from mslaunch.pipeline.vision.enums import Inter
+from mslaunch.pipeline.vision.images import (
+    ImageTransform,
+    Picture,
+    RandomImageTransform,
+    Takes,
+    check_uint8,
+    common_size,
+    is_pil,
+    like,
+    size_of,
+    to_pil,
+)
+
+OPENCV_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 1, Inter.CUBIC: 2, Inter.AREA: 3}
+PILLOW_FILTERS = {
+    Inter.NEAREST: 0,
+    Inter.ANTIALIAS: 1,
+    Inter.LINEAR: 2,
+    Inter.CUBIC: 3,
+    Inter.AREA: 4,
+    Inter.PILCUBIC: 3,
+}
+
+
+def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Picture:
+    """To (height, width)."""
+    if is_pil(image):
+        return image.resize(size[::-1], PILLOW_FILTERS[interpolation])
+    if interpolation not in OPENCV_FILTERS:
+        check_uint8(f"Resizing with Inter.{interpolation.name}", image)
+        if interpolation == Inter.PILCUBIC and (resized := resize_cubic(image, *size)) is not None:
+            return resized
+        # Across first, as in MindSpore. Newer Pillow picks the cheaper order, which rounds and clips differently.
+        across = resize(to_pil(image), (image.shape[0], size[1]), interpolation)
+        return like(image, np.array(resize(across, size, interpolation)))
+    if image.dtype.char == "B" and interpolation != Inter.CUBIC:  # IPP agrees here
+        resized = np.empty(size + image.shape[2:], np.uint8)  # OpenCV would wait for the GIL to make one
+        if interpolation == Inter.LINEAR and resized_into(resized, image):
+            return resized
+        return like(image, cv2.resize(image, size[::-1], resized, 0, 0, OPENCV_FILTERS[interpolation]))
+    if image.dtype.char not in ("BbHhifd" if interpolation == Inter.NEAREST else "BHhfd"):
+        raise TypeError(
+            f"Cannot resize {image.dtype} with Inter.{interpolation.name}. TypeCast it to uint8 or float32."
+        )
+    return like(image, without_ipp(cv2.resize, image, size[::-1], interpolation=OPENCV_FILTERS[interpolation]))
+
+
+def resized_size(image: Picture, size: Size) -> tuple[int, int]:
+    """What `Resize(size)` makes of an image: one integer is the short side, and the long side is rounded down."""
+    if isinstance(size, Sequence):
+        return size[0], size[1]
+    height, width = size_of(image)
+    if is_pil(image):  # MindSpore goes through a float here, which can fall a pixel short
+        return (int(size / (width / height)), size) if width < height else (size, int(size * (width / height)))
+    short = min(height, width)
+    return height * size // short, width * size // short
+
+
+@dataclass(frozen=True)
+class Resize(ImageTransform):
+    """Resize to (height, width), or so that the short side is `size`."""
+
+    size: Size
+    interpolation: Inter = Inter.LINEAR
+
+    takes = Takes.BOTH
+
+    def __post_init__(self) -> None:
+        int_pair(f"{type(self).__name__}: size", self.size)
+        check_type(f"{type(self).__name__}: interpolation", self.interpolation, Inter)
+
+    def apply(self, image: Picture) -> Picture:
+        return resize(image, resized_size(image, self.size), self.interpolation)
+
+
+@dataclass(frozen=True)
+class RandomResizedCrop(RandomImageTransform):
+    """Cut a box of random area (`scale`) and shape (`ratio`), and resize it to `size`."""
+
+    size: Size
+    scale: Interval = (0.08, 1.0)
+    ratio: Interval = (3 / 4, 4 / 3)
+    interpolation: Inter = Inter.BILINEAR
+    max_attempts: int = 10
+
+    takes = Takes.BOTH
+    takes_many = True
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        check_box_ranges(name, self.scale, self.ratio, self.max_attempts)
+        check_type(f"{name}: interpolation", self.interpolation, Inter)
+        self._keep(_size=int_pair(f"{name}: size", self.size))
+
+    def draw(self, draws: Draws, *images: Picture) -> Box:
+        height, width = common_size(type(self).__name__, images)
+        return draw_resized_box(draws, height, width, self.scale, self.ratio, self.max_attempts)
+
+    def apply(self, image: Picture, box: Box) -> Picture:
+        return resize(cut(image, box), self._size, self.interpolation)
+
+
+@dataclass(frozen=True)
+class RandomResize(RandomImageTransform):
+    """`Resize` with one of OpenCV's four interpolations."""
+
+    size: Size
+
+    def __post_init__(self) -> None:
+        int_pair(f"{type(self).__name__}: size", self.size)
+
+    def draw(self, draws: Draws, image: np.ndarray) -> Inter:
+        return list(OPENCV_FILTERS)[draws.integer(0, len(OPENCV_FILTERS) - 1)]
+
+    def apply(self, image: np.ndarray, interpolation: Inter) -> np.ndarray:
+        return resize(image, resized_size(image, self.size), interpolation)
+
+
+@dataclass(frozen=True)
+class ResizedCrop(ImageTransform):
+    """Cut a box and resize it to `size`. One integer means a square."""
+
+    top: int
+    left: int
+    height: int
+    width: int
+    size: Size
+    interpolation: Inter = Inter.BILINEAR
+
+    def __post_init__(self) -> None:
+        check_type("ResizedCrop: interpolation", self.interpolation, Inter)
+        self._keep(
+            _box=fixed_box("ResizedCrop", self.top, self.left, self.height, self.width),
+            _size=int_pair("ResizedCrop: size", self.size),
+        )
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        check_inside("ResizedCrop", image, self._box)
+        return resize(cut(image, self._box), self._size, self.interpolation)

@@ -1,0 +1,124 @@
+"""Rotation, affine and perspective warps of an array or a PIL image."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mslaunch.pipeline.base.checks import check_type
+from mslaunch.pipeline.base.image_libraries import Image, cv2, without_ipp
+from mslaunch.pipeline.native import extension
+from mslaunch.pipeline.vision.enums import Inter
+from mslaunch.pipeline.vision.images import Picture, is_pil, like
+from mslaunch.pipeline.vision.pad import pillow_fill
+from mslaunch.pipeline.vision.resize import OPENCV_FILTERS
+
+Pair = Sequence[float]
+Fill = tuple[int, int, int]
+Size = tuple[int, int]  # width, height
+
+_PILLOW_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 2, Inter.CUBIC: 3, Inter.AREA: 2}
+_CACHE_LINE_BYTES = 64
+_FARTHEST_PIXEL = 26_000  # within the 16 bits of OpenCV's positions, and the 2 GiB of the native loop's offsets
+
+
+def check_warp_filter(name: str, interpolation: Any) -> None:
+    check_type(name, interpolation, Inter)
+    if interpolation not in OPENCV_FILTERS:
+        raise ValueError(f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: Inter.{interpolation.name} only resizes")
+
+
+def _by_loop(image: np.ndarray, matrix: np.ndarray, size: Size, interpolation: Inter, fill: Fill) -> np.ndarray | None:
+    """None for what is left to OpenCV."""
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        return None
+    back = cv2.invertAffineTransform(matrix.astype(np.float64)).tolist()
+    reaches = [abs(across) * size[0] + abs(down) * size[1] + abs(start) for across, down, start in back]
+    if not all(0 < pixels < _FARTHEST_PIXEL for pixels in (*size, *image.shape, *reaches)):
+        return None
+    out, blending = np.empty((size[1], size[0], 3), np.uint8), interpolation == Inter.LINEAR
+    return out if extension.loops().warp_pixels(image, image.shape[1], back, blending, fill, out, size[0]) else None
+
+
+@functools.cache
+def _loop_rounds_as_opencv(interpolation: Inter) -> bool:
+    """OpenCV 5 rounds otherwise, and an image must stay on the same pixels as its mask, which OpenCV warps."""
+    if interpolation not in (Inter.NEAREST, Inter.LINEAR):
+        return False
+    image = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
+    matrix, size = cv2.getRotationMatrix2D((149.5, 99.5), 17, 1.1), (300, 200)
+    theirs = without_ipp(cv2.warpAffine, image, matrix, size, flags=OPENCV_FILTERS[interpolation])
+    ours = _by_loop(image, matrix, size, interpolation, (0, 0, 0))
+    return ours is not None and np.array_equal(ours, theirs)
+
+
+def _warp(image: np.ndarray, matrix: np.ndarray, size: Size, interpolation: Inter, fill: Fill) -> np.ndarray:
+    """`matrix` takes the image's (x, y) to the result's."""
+    function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
+    image = np.ascontiguousarray(image)
+    if len(matrix) == 2 and extension.loops() and _loop_rounds_as_opencv(interpolation):
+        warped = _by_loop(image, matrix, size, interpolation, fill)
+        if warped is not None:
+            return warped
+    # The CPU cannot prefetch along a slant. So bring the image into its cache first, by touching it in order.
+    image.reshape(-1).view(np.uint8)[::_CACHE_LINE_BYTES].sum()
+    return like(
+        image, without_ipp(function, image, matrix, size, flags=OPENCV_FILTERS[interpolation], borderValue=fill)
+    )
+
+
+def rotate(image: Picture, degrees: float, resample: Inter, expand: bool, center: Pair | None, fill: Fill) -> Picture:
+    """Counter-clockwise about `center`, (x, y)."""
+    if is_pil(image):
+        return image.rotate(degrees, _PILLOW_FILTERS[resample], expand, center, fillcolor=pillow_fill(image, fill))
+    height, width = image.shape[:2]
+    matrix = cv2.getRotationMatrix2D(center or ((width - 1) / 2, (height - 1) / 2), float(np.float32(degrees)), 1)
+    if expand:
+        grown = np.abs(matrix[:, :2]) @ (width, height)
+        matrix[:, 2] += (grown - (width, height)) / 2
+        width, height = map(round, grown)
+    return _warp(image, matrix, (width, height), resample, fill)
+
+
+def affine(
+    image: Picture, degrees: float, shift: Pair, scale: float, shear: Pair, resample: Inter, fill: Fill
+) -> Picture:
+    """Shear, scale and turn clockwise about the centre, then move by `shift`, (x, y) in pixels."""
+    turn, shear_x, shear_y = map(math.radians, (degrees, *shear))
+    if is_pil(image):
+        # For PIL images MindSpore shears by leaning each axis, about a centre that is half a pixel further on.
+        across, down = turn + shear_x, turn + shear_y
+        area = scale * math.cos(shear_x - shear_y)
+        a, b, c, d = math.cos(across) / area, math.sin(across) / area, -math.sin(down) / area, math.cos(down) / area
+        x, y = (image.width + 1) / 2, (image.height + 1) / 2
+        to_x, to_y = x + shift[0], y + shift[1]
+        matrix = a, b, x - (a * to_x + b * to_y), c, d, y - (c * to_x + d * to_y)
+        return image.transform(
+            image.size, Image.Transform.AFFINE, matrix, _PILLOW_FILTERS[resample], fillcolor=pillow_fill(image, fill)
+        )
+    height, width = image.shape[:2]
+    cos, sin = (scale * function(turn - shear_y) / math.cos(shear_y) for function in (math.cos, math.sin))
+    rows = (
+        (cos, -cos * math.tan(shear_x) - scale * math.sin(turn)),
+        (sin, -sin * math.tan(shear_x) + scale * math.cos(turn)),
+    )
+    x, y = (width - 1) / 2, (height - 1) / 2
+    ends = x + shift[0], y + shift[1]
+    forward = np.array([(a, b, end - a * x - b * y) for (a, b), end in zip(rows, ends, strict=True)], np.float32)
+    return _warp(image, forward, (width, height), resample, fill)
+
+
+def perspective(image: Picture, starts: Sequence[Pair], ends: Sequence[Pair], interpolation: Inter) -> Picture:
+    """Take four points, (x, y), to four others."""
+    if is_pil(image):  # Pillow wants the eight coefficients that lead back from each end (x, y) to its start (u, v)
+        equations: list[list[float]] = []
+        for (x, y), (u, v) in zip(ends, starts, strict=True):
+            equations += [x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]
+        inverse = np.linalg.lstsq(np.array(equations, np.float64), np.array(starts, np.float64).ravel(), rcond=None)[
+            0
+        ].tolist()
+        return image.transform(image.size, Image.Transform.PERSPECTIVE, inverse, _PILLOW_FILTERS[interpolation])
+    matrix = cv2.getPerspectiveTransform(*np.array([starts, ends], np.float32))
+    return _warp(image, matrix, (image.shape[1], image.shape[0]), interpolation, (0, 0, 0))

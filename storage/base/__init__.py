@@ -1,0 +1,1 @@
+"""URLs, settings, locks, the event loop and checksums."""

@@ -1,0 +1,202 @@
+"""Local folders: walking them, and replacing a file in one step."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import random
+import stat
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from mslaunch.storage.errors import IsFolder, NotFound, Refused
+
+STAGING_SUFFIX = ".mslaunch-part"
+BUFFER = 8192
+
+_tags = random.Random()  # not the user's seeded stream
+_staging: dict[str, object] = {}  # the files that this process is writing; the system's locks tell only processes apart
+
+
+def walk(folder: str, leftovers: list[str] | None = None, follow_links: bool = True) -> Iterator[str]:
+    """The relative path of every file and folder, in byte order, a folder's ending in a slash. No file is stat-ed.
+
+    A link to a folder is followed unless it leads back to one of its own parents. Half-written files of ours are left
+    out, and added to `leftovers`.
+    """
+
+    def descend(prefix: str, parents: frozenset[tuple[int, int]]) -> Iterator[str]:
+        status = os.stat(f"{folder}/{prefix}")
+        identity = (status.st_dev, status.st_ino)
+        if identity in parents:
+            return
+        names = _names(f"{folder}/{prefix}", follow_links)
+        if prefix:
+            yield prefix
+        for name in names:
+            if name == "lost+found/" and not os.access(f"{folder}/{prefix}{name}", os.R_OK):
+                continue  # the file system's own, at the top of a disk
+            if name[-1] == "/":
+                with contextlib.suppress(FileNotFoundError):  # removed since its parent was read
+                    yield from descend(prefix + name, parents | {identity})
+            elif not name.endswith(STAGING_SUFFIX):
+                yield prefix + name
+            elif leftovers is not None:
+                leftovers.append(f"{folder}/{prefix}{name}")
+
+    if not os.path.exists(folder):
+        raise NotFound(f"{folder} does not exist.")
+    return descend("", frozenset())
+
+
+def children(folder: str) -> list[str]:
+    return [name for name in _names(folder, True) if not name.endswith(STAGING_SUFFIX)]
+
+
+def _names(folder: str, follow_links: bool) -> list[str]:
+    with os.scandir(folder) as entries:
+        names = [entry.name + "/" if _is_folder(entry, follow_links) else entry.name for entry in entries]
+    return sorted(names, key=None if "".join(names).isascii() else os.fsencode)
+
+
+def _is_folder(entry: os.DirEntry[str], follow_links: bool) -> bool:
+    try:
+        return entry.is_dir(follow_symlinks=follow_links)
+    except OSError as error:
+        if error.errno != errno.ELOOP:
+            raise
+        return False
+
+
+def write_new(path: str, data: bytes) -> bool:
+    """Put a small file where there is none, in fewer calls than `Staged`. False leaves it, and any error, to `Staged`.
+
+    The hidden name is this call's alone, so it needs no lock. After a crash only a copy of the folder removes it.
+    """
+    hidden = f"{path[: path.rfind('/')]}/.{_tags.getrandbits(80):x}{STAGING_SUFFIX}"
+    try:
+        descriptor = os.open(hidden, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    except OSError:
+        return False
+    try:
+        try:
+            written = os.write(descriptor, data)
+        finally:
+            os.close(descriptor)
+        if written == len(data) and not os.access(path, os.F_OK):
+            os.rename(hidden, path)
+            return True
+    except OSError:
+        pass
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(hidden)
+    return False
+
+
+class Staged:
+    """A hidden file beside `path` that takes its place on `commit`.
+
+    Its name is fixed and it is locked, so a rerun after a crash finds it, and two writers never share it.
+    """
+
+    def __init__(self, path: str, hidden: str, file: BinaryIO, size: int) -> None:
+        self.path, self._hidden, self.file, self.size_found = path, hidden, file, size
+
+    @classmethod
+    def take(cls, path: str, salt: str = "") -> "Staged | None":
+        """None while another writer has it."""
+        folder, _, name = path.rpartition("/")
+        tag = hashlib.sha256(os.fsencode(name + salt)).hexdigest()[:20]
+        try:
+            return cls._lock(path, f"{folder}/.{tag}{STAGING_SUFFIX}")
+        except OSError as error:
+            if str(error.filename).endswith(STAGING_SUFFIX):  # the hidden name means nothing to the user
+                error.filename = path
+            raise
+
+    @classmethod
+    def alone(cls, path: str) -> "Staged":
+        """An empty one, without waiting for other writers: the last to commit wins."""
+        attempt = 0
+        while not (staged := cls.take(path, "/" * attempt)):
+            attempt += 1
+        staged.cut_to(0)
+        return staged
+
+    @classmethod
+    def remove_if_abandoned(cls, hidden: str) -> None:
+        with contextlib.suppress(FileNotFoundError):  # were it made again, `write_new` could rename an empty file
+            if staged := cls._lock("", hidden, create=False):
+                staged.discard()
+
+    @classmethod
+    def _lock(cls, path: str, hidden: str, create: bool = True) -> "Staged | None":
+        from mslaunch.storage.base.locks import try_lock
+
+        mine = object()
+        if _staging.setdefault(hidden, mine) is not mine:
+            return None
+        descriptor = -1
+        try:
+            descriptor = _create(hidden) if create else os.open(hidden, os.O_RDWR | os.O_NOFOLLOW)
+            if try_lock(descriptor):
+                status = os.fstat(descriptor)
+                with contextlib.suppress(FileNotFoundError):  # its last holder may have just renamed it
+                    if os.path.samestat(status, os.stat(hidden)):
+                        staged, descriptor = cls(path, hidden, open(descriptor, "r+b", BUFFER), status.st_size), -2  # noqa: SIM115
+                        return staged
+            return None
+        finally:
+            if descriptor >= 0:
+                os.close(descriptor)
+            if descriptor != -2:
+                del _staging[hidden]
+
+    def cut_to(self, size: int) -> None:
+        if size != self.size_found:  # ext4 writes a truncated file out when it is closed, which is slow
+            self.file.truncate(size)
+
+    def commit(self, mode: int | None = None) -> None:
+        try:
+            self.file.flush()
+            with contextlib.suppress(FileNotFoundError):
+                old = os.stat(self.path)
+                if stat.S_ISDIR(old.st_mode):
+                    raise IsFolder(f"{self.path} is a folder, so a file cannot be written in its place.")
+                if not stat.S_ISREG(old.st_mode):
+                    raise Refused(f"{self.path} is a pipe, a socket or a device, and is not replaced. Name a file.")
+                mode = old.st_mode if mode is None else mode
+                os.fsync(self.file.fileno())  # a power cut must not leave an empty file where a good one was
+            if mode is not None:
+                os.fchmod(self.file.fileno(), mode & 0o777)
+            os.replace(self._hidden, self.path)
+        except BaseException:
+            self.discard()
+            raise
+        self.close()
+
+    def discard(self) -> None:
+        if not self.file.closed:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._hidden)
+            self.close()
+
+    def close(self) -> None:
+        """Leave what is written for the next try to go on from."""
+        if not self.file.closed:
+            with contextlib.suppress(OSError):  # a full disk, which has been reported
+                self.file.close()
+            del _staging[self._hidden]
+
+
+def _create(path: str) -> int:
+    flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW
+    try:
+        return os.open(path, flags, 0o666)
+    except FileNotFoundError:
+        os.makedirs(path.rpartition("/")[0], exist_ok=True)
+        return os.open(path, flags, 0o666)
+
+
+os.register_at_fork(after_in_child=_staging.clear)
+os.register_at_fork(after_in_child=_tags.seed)

@@ -1,0 +1,1 @@
+"""`open`, `ls`, `exists` and `remove`, and reading byte ranges."""

@@ -1,0 +1,154 @@
+"""Reads spans, each of one version: local files directly, and objects concurrently through the cache, verified."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
+
+from mslaunch.extras import built_extension
+from mslaunch.storage.base.spans import Span, Version
+from mslaunch.storage.base.urls import Location, is_local, normalise
+from mslaunch.storage.errors import IsFolder, NotFound, StorageError
+from mslaunch.storage.snapshots import local_versions, mount_table
+from mslaunch.storage.status import activity
+from mslaunch.storage.stores import protocol
+
+if TYPE_CHECKING:
+    from mslaunch.storage.cache.read_through import Wanted
+
+__all__ = ["is_local", "locate_file", "read", "start_reading"]
+
+LANES = 64
+
+
+def read(spans: Sequence[Span], endpoint: str | None = None) -> list[bytes]:
+    blobs, missing = _read_from_disk(spans, endpoint)
+    if missing:
+        from mslaunch.storage.base import event_loop
+
+        event_loop.run(_fetch(blobs, missing))
+    return blobs
+
+
+def start_reading(spans: Sequence[Span], endpoint: str | None = None) -> Future[list[bytes]]:
+    """Returns at once. Cancelling the future stops its requests."""
+    from mslaunch.storage.base import event_loop
+
+    async def work() -> list[bytes]:
+        blobs, missing = await event_loop.in_thread(_read_from_disk, spans, endpoint)
+        if missing:
+            await _fetch(blobs, missing)
+        return blobs
+
+    return event_loop.start(work())
+
+
+def locate_file(url: Location, endpoint: str | None = None) -> Span:
+    """A whole file, with its version. A file of a mounted dataset is found in the job's snapshot."""
+    url = normalise(url)
+    if mounted := mount_table.find(url, endpoint):
+        listed, key = mounted
+        if (index := listed.find(key)) is not None:
+            span = listed.spans([index])[0]
+            if is_local(span.url):
+                local_versions.check_unchanged([span])
+            return span if span.version else span._replace(version=Version(listed.size(index), ""))
+    if is_local(url):
+        try:
+            status = os.stat(url)
+        except (FileNotFoundError, NotADirectoryError):
+            raise NotFound(f"{url} does not exist.") from None
+        if stat.S_ISDIR(status.st_mode):
+            raise IsFolder(f"{url} is a folder, not a file.")
+        return Span(url, version=local_versions.version_from(status))
+    from mslaunch.storage.files import operations
+
+    return Span(url, version=operations.stat(url, endpoint=endpoint).version)
+
+
+def _part(span: Span, size: int) -> range:
+    stop = size if span.length is None else span.offset + span.length
+    if not 0 <= span.offset <= stop <= size:
+        wanted = "the rest" if span.length is None else f"{span.length} bytes"
+        raise StorageError(
+            f"{span.url} has {size} bytes, so {wanted} at offset {span.offset} cannot be read. Is it truncated?"
+        )
+    return range(span.offset, stop)
+
+
+def _read_whole(paths: list[str]) -> Iterator[bytes]:
+    """Python reads what the extension leaves, and so raises the errors."""
+    native = paths and built_extension("mslaunch.storage.files._files")
+    for path, blob in zip(paths, native.read_whole(*paths) if native else [None] * len(paths), strict=True):
+        if blob is None:
+            with open(path, "rb", buffering=0) as file:
+                blob = file.readall()
+        yield blob
+
+
+def _read_part(span: Span) -> bytes:
+    with open(span.url, "rb", buffering=0) as file:
+        part = _part(span, os.fstat(file.fileno()).st_size)
+        data = os.pread(file.fileno(), len(part), part.start)
+        while len(data) < len(part):  # one call reads 2 GB at most
+            _part(span._replace(length=len(part)), os.fstat(file.fileno()).st_size)
+            data += os.pread(file.fileno(), len(part) - len(data), part.start + len(data))
+        return data
+
+
+def _read_local(spans: list[Span]) -> list[bytes]:
+    whole = _read_whole([span.url for span in spans if not span.offset and span.length is None])
+    try:
+        blobs = [_read_part(span) if span.offset or span.length is not None else next(whole) for span in spans]
+    except OSError:
+        local_versions.check_unchanged(spans)  # a change explains the failure best
+        raise
+    local_versions.check_unchanged(spans, blobs)  # after the read, so that a change during it counts too
+    return blobs
+
+
+def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[bytes], list[tuple[int, "Wanted"]]]:
+    """What is local or cached, and which spans remain."""
+    blobs = [b""] * len(spans)
+    on_disk: list[int] = []
+    remote: list[int] = []
+    for index, span in enumerate(spans):
+        (on_disk if span.url.startswith("/") or is_local(span.url) else remote).append(index)
+    if on_disk:
+        for index, data in zip(on_disk, _read_local([spans[index] for index in on_disk]), strict=True):
+            blobs[index] = data
+    if not remote:
+        return blobs, []
+    from mslaunch.storage.cache import read_through
+
+    cache, missing = read_through.usable_cache(), []
+    located: dict[str, tuple[protocol.Store, str, Version]] = {}
+    for index in remote:
+        span = spans[index]
+        if span.url not in located:
+            whole = span if span.version else locate_file(span.url, endpoint)
+            assert whole.version
+            url = span.url if span.version else normalise(span.url)
+            located[span.url] = (*protocol.locate(url, endpoint), whole.version)
+        store, key, version = located[span.url]
+        version = span.version or version
+        wanted = read_through.Wanted(store, key, version, _part(span, version.size))
+        if (blob := read_through.look_up(cache, wanted)) is None:
+            missing.append((index, wanted))
+        else:
+            blobs[index] = blob
+    return blobs, missing
+
+
+async def _fetch(blobs: list[bytes], missing: list[tuple[int, "Wanted"]]) -> None:
+    from mslaunch.storage.base import event_loop
+    from mslaunch.storage.cache import read_through
+
+    cache = read_through.usable_cache()
+
+    async def fetch(item: tuple[int, "Wanted"]) -> None:
+        blobs[item[0]] = await read_through.fetch(cache, item[1])
+
+    with activity.waiting("download", missing[0][1].key):
+        await event_loop.for_each(missing, fetch, min(LANES, len(missing)))

@@ -1,0 +1,169 @@
+"""A dataset as a local folder: a view of one snapshot, through the cache."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mslaunch import storage
+from mslaunch.storage.base.urls import Location, below, is_local, normalise
+from mslaunch.storage.cache import directory as caches
+from mslaunch.storage.errors import BadSetting, NotFound, Refused
+from mslaunch.storage.files import operations
+from mslaunch.storage.mounts.archives import is_archive
+from mslaunch.storage.mounts.copy_mode import check_names, fill
+from mslaunch.storage.mounts.fuse import mount_points
+from mslaunch.storage.mounts.fuse.session import NoFuse, Session
+from mslaunch.storage.snapshots import local_versions, mount_table
+from mslaunch.storage.snapshots.snapshot import Snapshot
+from mslaunch.storage.snapshots.snapshot import snapshot as list_folder
+
+MODES = ("auto", "copy", "fuse")
+
+log = logging.getLogger("mslaunch.storage")
+
+
+@dataclass(frozen=True)
+class Mount:
+    url: str
+    folder: Path
+    mode: str  # the one taken: "copy", "fuse", "unpacked" for an archive, or "local" for a folder used in place
+    snapshot: Snapshot
+    snapshot_file: Path
+    session: Session | None = field(default=None, repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The variables that let a process read `folder` by the snapshot."""
+        return mount_table.announce({str(self.folder): self})
+
+    def differences(self) -> local_versions.Differences:
+        """The files that were `changed`, `removed` or `added` since the snapshot, for programs that read `folder`.
+
+        A local folder costs a `stat` for each file. A copy or an unpacked archive is read whole, to check its
+        checksums. A FUSE mount of a bucket checks each read, and never differs.
+        """
+        if is_local(self.snapshot.url):
+            return local_versions.differences(
+                self.snapshot, whole_folder=self.mode != "fuse" or os.path.isdir(self.url)
+            )
+        if self.mode == "fuse":
+            return local_versions.Differences([], [], [])
+        return local_versions.differences(self.snapshot.moved_to(str(self.folder)), whole_folder=True)
+
+
+def snapshot_of_dataset(url: Location, endpoint: str | None = None) -> Snapshot:
+    """Of a folder; or, for one file, of its parent folder with only that file in it. Every file has its version."""
+    url = normalise(url)
+    try:
+        listed = list_folder(url, endpoint)
+    except NotFound as no_folder:
+        try:
+            listed = Snapshot.of(url.rpartition("/")[0] or "/", [operations.stat(url, endpoint=endpoint)])
+        except (FileNotFoundError, IsADirectoryError):
+            raise no_folder from None
+    return local_versions.with_versions(listed) if is_local(listed.url) else listed
+
+
+@contextlib.contextmanager
+def mount(
+    url: Location, folder: Location | None = None, *, mode: str = "auto", snapshot: Snapshot | None = None
+) -> Iterator[Mount]:
+    """Show the dataset at `url` as a folder for the length of a `with` block; as `snapshot` saw it, if one is given.
+
+    `folder` must be empty or missing. Without one, the mount chooses.
+    """
+    if mode not in MODES:
+        raise BadSetting(f"A mount's mode must be auto, copy or fuse, not {mode!r}.")
+    url, cache = normalise(url), caches.current()
+    with cache.mount_folder() as private, contextlib.ExitStack() as undo:
+        chosen = None if folder is None else undo.enter_context(_vacant(normalise(folder), url))
+        listed = snapshot_of_dataset(url) if snapshot is None else snapshot
+        saved, place, taken = private / "snapshot", private / "files", "copy"
+        if listed.url != url and is_archive(url):
+            from mslaunch.storage.mounts.archives.unpack import unpack
+
+            with _unchanged(listed):
+                listed, taken = unpack(cache, listed.spans([0])[0], private, place), "unpacked"
+        elif os.path.isdir(url):
+            place, taken = Path(url), "local"
+        listed.save(saved)
+        listed, session = Snapshot.load(saved), None
+        if not is_local(listed.url):
+            check_names(listed)
+        # What is on disk already needs FUSE only to appear, read-only, in a chosen folder.
+        if mode != "copy" and (chosen or not is_local(listed.url)):
+            session = _try_fuse(url, saved, chosen, mode)
+        if session:
+            undo.callback(session.close)
+            place, taken = Path(session.folder), "fuse"
+        elif taken == "copy" and is_local(url):
+            with _unchanged(listed):
+                storage.copy(url, f"{place}/")
+            listed = snapshot_of_dataset(place)  # the copy has a time of its own
+            listed.save(saved)
+        elif taken == "copy":
+            fill(cache, listed, str(place))
+        if chosen and not session:
+            place = undo.enter_context(_linked(chosen, place))
+        yield Mount(url, place, taken, listed, saved, session)
+
+
+@contextlib.contextmanager
+def _unchanged(listed: Snapshot) -> Iterator[None]:
+    """Around the reading of a dataset that is one file, which must be the snapshot's from start to end."""
+    spans = listed.spans([0]) if is_local(listed.url) else []
+    local_versions.check_unchanged(spans)
+    yield
+    local_versions.check_unchanged(spans)
+
+
+def _try_fuse(url: str, snapshot_file: Path, folder: str | None, mode: str) -> Session | None:
+    mount_points.detach_dead(None)
+    try:
+        return Session(snapshot_file, folder)
+    except NoFuse as reason:
+        if mode == "fuse":
+            raise NoFuse(
+                f"{url} cannot be mounted with FUSE: {reason}. Install fuse3 and give this user or container "
+                "/dev/fuse, or use `mode: auto` to copy instead."
+            ) from None
+        log.info(f"FUSE is not available ({reason}), so {url} is {'linked' if is_local(url) else 'copied'} instead.")
+        return None
+
+
+@contextlib.contextmanager
+def _vacant(folder: str, url: str) -> Iterator[str]:
+    """An empty folder, cleared of what a killed mount left there, and removed afterwards if it is new."""
+    if os.path.islink(folder) and not os.path.exists(folder) and os.readlink(folder).endswith("/files"):
+        os.unlink(folder)
+    folder = os.path.realpath(folder)
+    mount_points.detach_dead(folder)
+    if is_local(url) and below(folder, os.path.realpath(url)) is not None:
+        raise Refused(f"{url} cannot be shown inside itself, at {folder}. Choose another folder.")
+    is_new = not os.path.exists(folder)
+    if not is_new and (not os.path.isdir(folder) or os.listdir(folder)):
+        raise Refused(f"{folder} is not an empty folder, and a mount would hide what is there. Choose another.")
+    os.makedirs(folder, exist_ok=True)
+    try:
+        yield folder
+    finally:
+        if is_new:
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+
+
+@contextlib.contextmanager
+def _linked(folder: str, target: Path) -> Iterator[Path]:
+    os.rmdir(folder)
+    os.symlink(target, folder)
+    try:
+        yield Path(folder)
+    finally:
+        os.unlink(folder)
+        os.mkdir(folder)

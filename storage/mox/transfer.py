@@ -1,0 +1,107 @@
+"""Copying and moving. The tuning arguments are accepted and have nothing to act on."""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterable
+
+from mslaunch.storage.base import disk, event_loop
+from mslaunch.storage.base.urls import Location, as_prefix, below, is_local, join, normalise
+from mslaunch.storage.errors import IsFolder, NotFound, Refused
+from mslaunch.storage.files import operations
+from mslaunch.storage.mox.errors import as_moxing
+from mslaunch.storage.objects import listing
+from mslaunch.storage.status import journal
+from mslaunch.storage.stores.protocol import locate
+from mslaunch.storage.transfer import api as transfer
+from mslaunch.storage.transfer.file import Place
+
+log = logging.getLogger("mslaunch.storage")
+
+
+@as_moxing()
+def copy(src_url: Location, dst_url: Location, client_id: int = 0) -> None:
+    """Copy one file."""
+    with journal.watching(src_url, dst_url):  # the look at the source can fail too
+        if operations.named_file(src_url) is None and operations.is_folder(src_url):
+            raise IsFolder(f"{os.fspath(src_url)} is a folder. Use mox.file.copy_parallel to copy its contents.")
+        transfer.copy(src_url, dst_url)
+
+
+@as_moxing()
+def copy_parallel(
+    src_url: Location,
+    dst_url: Location,
+    file_list: Iterable[str] | None = None,
+    threads: int = 16,
+    is_processing: bool = True,
+    use_queue: bool = False,
+) -> None:
+    """Put a folder's contents under `dst_url`, skipping what is there already; or copy one file.
+
+    `file_list` holds paths relative to `src_url`, or whole ones.
+    """
+    source = normalise(src_url)
+    wanted = None if file_list is None else {_key_in(source, os.fspath(name)) for name in file_list}
+    report = transfer.copy(src_url, dst_url, missing_ok=True, only=None if wanted is None else wanted.__contains__)
+    found = {file.key for file in report.copied + report.unchanged}
+    if _same(source, normalise(dst_url)):
+        return
+    if absent := [key for key in sorted((wanted or set()) - found) if not operations.is_folder(join(source, key))]:
+        with journal.watching(join(source, absent[0]), join(dst_url, absent[0])):
+            raise NotFound(f"{source} lacks {len(absent)} of the files in file_list, such as {absent[0]!r}.")
+    if not found:
+        log.warning(f"There is nothing to copy in {source}.")
+
+
+def _key_in(folder: str, name: str) -> str:
+    if is_local(name) and not os.path.isabs(name) and (not is_local(folder) or os.path.lexists(f"{folder}/{name}")):
+        return name.removeprefix("./")
+    return below(normalise(name), folder) or name
+
+
+def _same(first: str, second: str) -> bool:
+    return Place.of(first).identity() == Place.of(second).identity()
+
+
+@as_moxing()
+def rename(src_url: Location, dst_url: Location) -> None:
+    """Move a file or a folder. Nothing is removed before all of it has been copied."""
+    source, target = normalise(src_url), normalise(dst_url)
+    if is_local(source) and is_local(target):
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        if not os.path.isdir(target):
+            shutil.move(source, target)
+            return
+    if _same(source, target):
+        return
+    if below(source, target) is not None and not operations.named_file(src_url):
+        raise Refused(f"{source} is inside {target}, and cannot take its place. Move it somewhere else first.")
+    if entry := operations.named_file(src_url):
+        if _same(source, join(target, entry.key)):
+            return
+        transfer.copy(src_url, dst_url)
+        operations.remove(source)
+        return
+    report = transfer.copy(src_url, dst_url)
+    _remove_moved(source, [file.key for file in report.copied + report.unchanged])
+
+
+def _remove_moved(folder: str, keys: list[str]) -> None:
+    """Only what was copied: a file that has appeared since stays."""
+    if not is_local(folder):
+        store, root = locate(folder)
+        listed = event_loop.run(listing.list_tree(store, as_prefix(root)))
+        markers = [entry.key for entry in listed if as_prefix(entry.key) == entry.key]
+        names = [as_prefix(root) + key for key in keys + markers if root or key]
+        event_loop.run(operations.delete_keys(store, names, operations.bare_markers(store, root, listed)))
+    elif os.path.islink(folder):
+        os.unlink(folder)
+    else:
+        moved = set(keys)
+        for key in reversed(["", *disk.walk(folder, follow_links=False)]):
+            path = f"{folder}/{key}"
+            if key in moved or (os.path.islink(path) and os.path.isdir(path)):
+                os.unlink(path)
+            elif as_prefix(key) == key and not os.listdir(path):
+                os.rmdir(path)

@@ -1,0 +1,1 @@
+"""One object or listing, retried and verified."""

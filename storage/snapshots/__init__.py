@@ -1,0 +1,1 @@
+"""One listing of a dataset."""

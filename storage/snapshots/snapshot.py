@@ -1,0 +1,175 @@
+"""One listing of a dataset, which everything in a job then agrees on."""
+
+import functools
+import hashlib
+import io
+import mmap
+import os
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, overload
+
+from mslaunch.storage.base import disk
+from mslaunch.storage.base.spans import IN_CACHE, Span, Version
+from mslaunch.storage.base.urls import Location, as_prefix, is_local, normalise
+from mslaunch.storage.errors import NotFound
+from mslaunch.storage.snapshots import file_format, mount_table
+from mslaunch.storage.snapshots.file_format import UNKNOWN_SIZE, Table, decode, encode
+
+BATCH = 4096
+
+
+class Keys(Sequence[str]):
+    """The keys of some rows of a table, less their common prefix, decoded as they are asked for."""
+
+    def __init__(self, table: Table, rows: range, prefix: str) -> None:
+        self._table, self._rows, self._skip = table, rows, len(prefix)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [decode(_raw_key(self._table, row))[self._skip :] for row in self._rows[index]]
+        return decode(_raw_key(self._table, self._rows[index]))[self._skip :]
+
+    def __iter__(self) -> Iterator[str]:
+        data, offsets, skip = self._table.data, self._table.offsets, self._skip
+        for row in self._rows[::BATCH]:
+            keys = decode(data[offsets[row] : offsets[min(row + BATCH, self._rows.stop)]]).split("\0")[:-1:2]
+            yield from [key[skip:] for key in keys] if skip else keys
+
+
+def _raw_key(table: Table, row: int) -> bytes:
+    start = table.offsets[row]
+    return table.data[start : table.data.find(b"\0", start)]
+
+
+class Snapshot:
+    """The files below `url`, numbered in the byte order of their keys."""
+
+    def __init__(self, table: Table, root: str | None = None, prefix: str = "", file: str | None = None) -> None:
+        self._table, self._root, self._prefix, self._file = table, root or table.url, prefix, file
+        self.url = (as_prefix(self._root) + prefix[:-1]) if prefix else self._root
+        start, stop = 0, len(table.sizes)
+        if prefix:
+            start, stop = self._first_row_from(prefix), self._first_row_from(prefix[:-1] + "0")  # "0" follows "/"
+        self._rows = range(start, stop)
+        self.keys: Sequence[str] = Keys(table, self._rows, prefix)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = self._file if self._file and os.path.exists(self._file) else self._table.data[:]
+        return _restore, (source, self._root, self._prefix)
+
+    @functools.cached_property
+    def folders(self) -> Sequence[str]:
+        return [folder[len(self._prefix) :] for folder in self._table.folders if folder.startswith(self._prefix)]
+
+    @functools.cached_property
+    def total_size(self) -> int:
+        sizes = self._table.sizes[self._rows.start : self._rows.stop]
+        return sum(map(self.size, range(len(self))) if sizes and sizes[0] == UNKNOWN_SIZE else sizes)
+
+    def spans(self, indices: Iterable[int]) -> list[Span]:
+        data, _, offsets, sizes, _ = self._table
+        root, rows, new, spans = as_prefix(self._root), self._rows, tuple.__new__, []
+        remote = not is_local(root)
+        copied = not remote and not is_local(self._table.url)
+        for index in indices:
+            row = rows[index]
+            key, etag, _ = data[offsets[row] : offsets[row + 1]].decode("utf-8", "surrogateescape").split("\0")
+            version = new(Version, (sizes[row], IN_CACHE if copied else etag)) if remote or copied or etag else None
+            spans.append(new(Span, (root + key, 0, None, version)))
+        return spans
+
+    def find(self, key: str) -> int | None:
+        row = self._first_row_from(self._prefix + key)
+        found = row in self._rows and _raw_key(self._table, row) == encode(self._prefix + key)
+        return row - self._rows.start if found else None
+
+    def size(self, index: int) -> int:
+        size = self._table.sizes[self._rows[index]]
+        return os.stat(self.spans([index])[0].url).st_size if size == UNKNOWN_SIZE else size
+
+    def fingerprint(self) -> str:
+        """The same for the same keys, wherever they live."""
+        state, keys = hashlib.sha256(), iter(self.keys)
+        while batch := list(islice(keys, BATCH)):
+            state.update(encode("\0".join(batch) + "\0"))
+        return state.hexdigest()
+
+    def below(self, folder: str) -> "Snapshot":
+        """The part in one of `folders`, sharing this one's memory."""
+        return Snapshot(self._table, self._root, self._prefix + as_prefix(folder), self._file)
+
+    def moved_to(self, folder: str) -> "Snapshot":
+        """The same files, to be read from a local copy of the whole."""
+        return Snapshot(self._table, folder, self._prefix, self._file)
+
+    def save(self, url: Location, endpoint: str | None = None) -> None:
+        from mslaunch.storage.files import operations
+
+        with operations.open(url, "wb", endpoint=endpoint) as file:
+            if self._prefix:
+                spans = (self.spans([index])[0] for index in range(len(self)))
+                versions = (span.version or (UNKNOWN_SIZE, "") for span in spans)
+                listed = ((key, *version) for key, version in zip(self.keys, versions, strict=True))
+                file_format.write(file, self.url, [*listed, *((f"{name}/", 0, "") for name in self.folders)])
+            else:
+                for start in range(0, len(self._table.data), 1 << 20):
+                    file.write(self._table.data[start : start + (1 << 20)])
+
+    @classmethod
+    def load(cls, url: Location) -> "Snapshot":
+        """A local file is mapped, so that all processes that load it share one copy."""
+        url = normalise(url)
+        if not is_local(url):
+            from mslaunch.storage.files import operations
+
+            return cls(file_format.read(operations.read_bytes(url), url))
+        with open(url, "rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.path.getsize(url) else b""
+        return cls(file_format.read(data, url), file=url)
+
+    @classmethod
+    def of(cls, url: str, entries: Iterable[Sequence[Any]]) -> "Snapshot":
+        """From (key, size, ETag) in byte order. A folder's key ends in a slash."""
+        file = io.BytesIO()
+        file_format.write(file, url, entries)
+        return cls(file_format.read(file.getvalue(), url))
+
+    def _first_row_from(self, key: str) -> int:
+        return bisect_left(range(len(self._table.sizes)), encode(key), key=functools.partial(_raw_key, self._table))
+
+
+def _restore(source: str | bytes, root: str, prefix: str) -> Snapshot:
+    if isinstance(source, str):
+        return Snapshot(Snapshot.load(source)._table, root, prefix, source)
+    return Snapshot(file_format.read(source, root), root, prefix)
+
+
+def snapshot(url: Location, endpoint: str | None = None) -> Snapshot:
+    """List a folder or prefix. At or below one of the job's mounts, take it from the job's snapshot instead."""
+    url = normalise(url)
+    mounted = mount_table.find(url, endpoint)
+    if mounted and (not mounted[1] or mounted[1] in mounted[0].folders):
+        return mounted[0].below(mounted[1])
+    if is_local(url):
+        if os.path.isfile(url):
+            raise NotFound(f"{url} is a file, and a folder was expected.")
+        listed = Snapshot.of(url, ((key, UNKNOWN_SIZE, "") for key in disk.walk(url)))
+    else:
+        from mslaunch.storage.snapshots.take import list_once
+
+        listed = list_once(url, endpoint)
+    if not listed.keys and not listed.folders:
+        raise NotFound(f"There is nothing in {url}. Check its spelling with `mslaunch ls`.")
+    return listed

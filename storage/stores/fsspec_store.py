@@ -1,0 +1,197 @@
+"""Any fsspec file system as a store. It has no checksums, so a file's size and times stand in for its ETag."""
+
+import contextlib
+import functools
+import hashlib
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import fsspec
+
+from mslaunch.storage.base.checksums import MIB, cut
+from mslaunch.storage.base.disk import STAGING_SUFFIX
+from mslaunch.storage.base.event_loop import in_thread
+from mslaunch.storage.base.spans import Version
+from mslaunch.storage.errors import BadSetting, Changed, Denied, NotFound, StorageError, Transient
+from mslaunch.storage.stores.protocol import Details, Entry, Page
+
+T = TypeVar("T")
+_TIMES = ("mtime", "modify", "last_modified", "LastModified", "updated", "created")
+_MARKS = ("size", "ino", "etag", "ETag", "generation", "blob_id")
+
+
+def _details(url: str, info: dict[str, Any]) -> Details:
+    """The URL is part of the ETag, so that two files are never taken for equal by their size and time."""
+    time = next((info[name] for name in _TIMES if info.get(name)), 0.0)
+    time = time.timestamp() if isinstance(time, datetime) else time
+    marks = repr([url, time, *map(info.get, _MARKS)]).encode()
+    version = Version(info["size"], f"v{hashlib.sha256(marks).hexdigest()[:24]}")
+    return Details(version, time if isinstance(time, int | float) else 0.0)
+
+
+class ForeignStore:
+    tamper_proof = True  # its library answers for the connection
+
+    def __init__(self, scheme: str, host: str) -> None:
+        self.name = self.identity = f"{scheme}://{host.rpartition('@')[2]}"  # never a password
+        self.answered, self._root = False, f"{scheme}://{host}/"
+        self._uploads: dict[str, tempfile.TemporaryDirectory[str]] = {}
+        try:
+            fsspec.get_filesystem_class(scheme)
+        except ImportError as error:
+            raise BadSetting(f"{self.name}: {error}") from None
+        except ValueError:
+            raise BadSetting(
+                f"{self.name}: {scheme}:// is not a kind of store. Use s3://, obs://, a local path or fsspec's schemes."
+            ) from None
+
+    async def _do(self, key: str, work: Callable[[Any, str], T]) -> T:
+        def attempt() -> T:
+            # fsspec keeps an instance for each process and thread, which is what connections need.
+            system, path = fsspec.core.url_to_fs(self._root + key)
+            system.invalidate_cache()
+            return work(system, path)
+
+        if ".." in key.split("/") or "::" in key:
+            raise BadSetting(f"{self.name}/{key}: fsspec would not take '..' or '::' literally. Rename it.")
+        try:
+            result = await in_thread(attempt)
+        except StorageError:
+            raise
+        except (FileNotFoundError, NotADirectoryError):
+            raise NotFound(f"{self.name}/{key} does not exist.") from None
+        except PermissionError as error:
+            raise Denied(f"{self.name}/{key}: {error}") from error
+        except (ConnectionError, TimeoutError) as error:
+            raise Transient(str(error)) from error
+        except Exception as error:  # each library has its own
+            raise StorageError(f"{self.name}/{key}: {error!r}") from error
+        self.answered = True
+        return result
+
+    async def list_page(self, prefix: str, marker: str = "", shallow: bool = False, limit: int = 1000) -> Page:
+        """All in one page. Every folder is listed as if it had a marker."""
+        folder = prefix[: prefix.rfind("/") + 1]
+
+        def below(system: Any, path: str, key: str) -> Iterable[Entry]:
+            for info in system.ls(path, detail=True):
+                name = key + info["name"].rstrip("/").rpartition("/")[2]
+                if info["name"].rstrip("/") == path.rstrip("/") or name.endswith(STAGING_SUFFIX):
+                    continue
+                if info["type"] == "directory":
+                    yield Entry(name + "/")
+                    if not shallow:
+                        with contextlib.suppress(FileNotFoundError):  # removed meanwhile
+                            yield from below(system, info["name"], name + "/")
+                else:
+                    details = _details(self._root + name, info)
+                    yield Entry(name, *details.version, details.modified)
+
+        def listing(system: Any, path: str) -> list[Entry]:
+            if folder and system.info(path)["type"] != "directory":
+                return []
+            own = [Entry(folder)] * bool(folder)
+            return own if own and limit == 1 and prefix == folder else [*own, *below(system, path, folder)]
+
+        try:
+            found = sorted(entry for entry in await self._do(folder, listing) if entry.key.startswith(prefix))
+        except NotFound:
+            found = []
+        folders = {entry.key for entry in found if shallow and entry.key.endswith("/") and entry.key != prefix}
+        return Page([entry for entry in found if entry.key not in folders], sorted(folders), None)
+
+    async def stat(self, key: str) -> Details:
+        return await self._do(key, functools.partial(_file_details, self._root + key))
+
+    async def get(self, key: str, etag: str = "", part: range | None = None) -> tuple[bytes, Details]:
+        def read(system: Any, path: str) -> tuple[bytes, Details]:
+            before = _file_details(self._root + key, system, path)
+            data = system.cat_file(path, *((part.start, part.stop) if part else ()))
+            if etag not in ("", before.version.etag) or _file_details(self._root + key, system, path) != before:
+                raise Changed(f"{self.name}/{key} was replaced while it was read. Start again to read the new one.")
+            if len(data) != (len(part) if part else before.version.size):
+                raise Transient(f"only {len(data)} bytes came")
+            return data, before
+
+        return await self._do(key, read)
+
+    async def stream(self, key: str, etag: str, part: range, write: Callable[[bytes], object]) -> None:
+        for piece in cut(part.stop, 4 * MIB, part.start):
+            write((await self.get(key, etag, piece))[0])
+
+    async def part_size(self, key: str, number: int) -> int | None:
+        return None
+
+    async def put(self, key: str, data: bytes, md5: bytes) -> None:
+        if key.endswith("/"):
+            await self._do(key, lambda system, path: system.makedirs(path, exist_ok=True))
+        else:
+            await self._do(key, lambda system, path: _replace(system, path, [data]))
+
+    async def delete(self, keys: Sequence[str]) -> None:
+        def remove(system: Any, path: str) -> None:
+            if system.info(path)["type"] != "directory":
+                system.rm_file(path)
+            elif not system.ls(path, detail=False):
+                system.rmdir(path)
+
+        for key in sorted(keys, reverse=True):  # a folder after its files
+            with contextlib.suppress(NotFound):
+                await self._do(key, remove)
+
+    async def begin_upload(self, key: str, checksum: str, part_size: int) -> str:
+        """The parts wait on local disk."""
+        upload = uuid.uuid4().hex
+        self._uploads[upload] = tempfile.TemporaryDirectory(prefix="mslaunch-")
+        return upload
+
+    def _parts(self, upload: str) -> Path:
+        if upload not in self._uploads:
+            raise NotFound(f"{self.name} has no such upload.")
+        return Path(self._uploads[upload].name)
+
+    async def put_part(self, key: str, upload: str, number: int, data: bytes, md5: bytes) -> str:
+        await in_thread((self._parts(upload) / str(number)).write_bytes, data)
+        return md5.hex()
+
+    async def list_parts(self, key: str, upload: str) -> dict[int, str]:
+        raise NotFound(f"{self.name} cannot resume an upload.")
+
+    async def list_uploads(self, key: str) -> list[str]:
+        return []
+
+    async def finish_upload(self, key: str, upload: str, etags: Sequence[str]) -> None:
+        parts = [self._parts(upload) / str(number + 1) for number in range(len(etags))]
+        await self._do(key, lambda system, path: _replace(system, path, map(Path.read_bytes, parts)))
+        await self.abort_upload(key, upload)
+
+    async def abort_upload(self, key: str, upload: str) -> None:
+        if parts := self._uploads.pop(upload, None):
+            parts.cleanup()
+
+
+def _file_details(url: str, system: Any, path: str) -> Details:
+    if (info := system.info(path))["type"] == "directory":
+        raise FileNotFoundError(path)
+    return _details(url, info)
+
+
+def _replace(system: Any, path: str, pieces: Iterable[bytes]) -> None:
+    folder = path[: path.rfind("/") + 1]
+    draft = f"{folder}.{uuid.uuid4().hex}{STAGING_SUFFIX}"
+    system.makedirs(folder or "/", exist_ok=True)
+    try:
+        with system.open(draft, "wb") as file:
+            for piece in pieces:
+                file.write(piece)
+        if type(system).mv is fsspec.AbstractFileSystem.mv:  # no true rename, and this one would expand patterns
+            system.cp_file(draft, path)
+        else:
+            system.mv(draft, path)
+    finally:
+        with contextlib.suppress(OSError, KeyError):
+            system.rm_file(draft)

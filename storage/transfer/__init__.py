@@ -1,0 +1,1 @@
+"""`copy`, and the commands `cp` and `sync`."""
