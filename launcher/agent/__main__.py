@@ -9,7 +9,7 @@ import sys
 
 import psutil
 
-from mslaunch.launcher.agent.node import Node
+from mslaunch.launcher.agent.node import NodeAgent
 from mslaunch.launcher.base.processes import FAREWELL
 from mslaunch.launcher.records.record import STORE_ERRORS, Record
 from mslaunch.storage.base.settings import PATIENCE_SECONDS
@@ -51,9 +51,9 @@ def main() -> int:
     os.environ.setdefault("MSLAUNCH_STORAGE_PATIENCE", str(PATIENCE_SECONDS))  # the endpoint is known to be right
     try:
         address = options.address or os.environ.get("MA_CURRENT_IP") or own_address()
-        node = Node(Record(options.record).attempt(options.attempt), options.node, options.view, address)
+        node = NodeAgent(Record(options.record).attempt(options.attempt), options.node, options.view, address)
         node.log.take_over(logging.getLogger("mslaunch"))
-        node.measuring.include_agent()
+        node.metrics.include_agent()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_: node.preempt())
         outcome = node.run()

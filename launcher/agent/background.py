@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from mslaunch.launcher.agent.log_files import LogFiles
-from mslaunch.launcher.agent.process_roles import Program, Role, classify, inspect
+from mslaunch.launcher.agent.process_roles import FILTERS, ProgramInfo, Role, classify, inspect
 from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
 
 _NOTES_VARIABLE = "_MSLAUNCH_EXIT_NOTES"
@@ -26,15 +26,15 @@ _ASKED_TO_STOP = {128 + number for number in (signal.SIGTERM, signal.SIGINT, sig
 
 
 @dataclass(frozen=True)
-class Failure:
+class BackgroundFailure:
     name: str
     rank: int
     code: int | None  # None if a signal ended it and only a shell saw which
 
 
 @dataclass
-class _Process:
-    program: Program
+class _Tracked:
+    program: ProgramInfo
     rank: int
     parent: int
     started: float
@@ -46,14 +46,14 @@ class _Process:
 class Background:
     def __init__(self, ranks: Ranks, log_files: LogFiles, notes: Path, idle_timeout: float) -> None:
         self._ranks, self._log_files, self._notes, self._idle_timeout = ranks, log_files, notes, idle_timeout
-        self._processes: dict[int, _Process] = {}
+        self._processes: dict[int, _Tracked] = {}
         self._sleeps: defaultdict[int, set[int]] = defaultdict(set)  # of each shell: its first two `sleep` children
-        self._unless_rerun: list[tuple[_Process, Failure]] = []
+        self._unless_rerun: list[tuple[_Tracked, BackgroundFailure]] = []
         self._busy_at, self._busy_seconds = time.monotonic(), 0.0
         self._next_look = self._looked_at = 0.0
         self._command_ended = False
-        self._late_failure: Failure | None = None
-        self.failure: Failure | None = None  # one that stops the job now
+        self._late_failure: BackgroundFailure | None = None
+        self.failure: BackgroundFailure | None = None  # one that stops the job now
 
     def variables(self, rank: int) -> dict[str, str]:
         folder = self._notes / str(rank)
@@ -81,7 +81,7 @@ class Background:
                 self._update(process, command_ended)
         adopted = self._ranks.take_adopted_exits()
         for pid, (name, _) in adopted.items():
-            self._processes.setdefault(pid, _Process(classify([name]), self._ranks.rank_of(pid), 0, time.time()))
+            self._processes.setdefault(pid, _Tracked(classify([name]), self._ranks.rank_of(pid), 0, time.time()))
         for pid in sorted(self._processes.keys() - ({process.pid for process in living} - adopted.keys())):
             self._sleeps.pop(pid, None)
             self._judge_exit(pid, self._processes.pop(pid), adopted[pid][1] if pid in adopted else None)
@@ -99,7 +99,7 @@ class Background:
     def is_idle(self) -> bool:
         return self._looked_at > self._busy_at + self._idle_timeout
 
-    def final_failure(self) -> Failure | None:
+    def final_failure(self) -> BackgroundFailure | None:
         """For when all the work has ended."""
         return self.failure or next((failure for _, failure in self._unless_rerun), self._late_failure)
 
@@ -111,7 +111,7 @@ class Background:
             how_started, parent, output, errors, *argv = os.fsdecode(note.read_bytes()).split("\0")[:-1]
             rank, started = int(note.parent.name), note.stat().st_mtime
             note.unlink()
-            process = _Process(classify(argv), rank, int(parent), started, started, how_started)
+            process = _Tracked(classify(argv), rank, int(parent), started, started, how_started)
             self._processes[int(note.stem)] = process
             if how_started != "in the foreground" and process.program.role is not Role.HELPER:
                 self._log_files.add(rank, [output, errors])
@@ -122,11 +122,13 @@ class Background:
         program, parent_pid = known.program if known and is_settled else inspect(found), found.ppid()
         parent = self._processes.get(parent_pid)
         rank = parent.rank if parent else self._ranks.rank_of(found.pid)
-        process = self._processes.setdefault(found.pid, _Process(program, rank, parent_pid, found.create_time()))
+        process = self._processes.setdefault(found.pid, _Tracked(program, rank, parent_pid, found.create_time()))
         in_shell = parent is not None and parent.program.is_shell
         serves_helper = parent is not None and parent.program.role is Role.HELPER and program.role is not Role.TRAINING
         if serves_helper or process.rank == SCHEDULER or program.name == "sleep":
-            process.program = Program(program.name, Role.HELPER)
+            process.program = ProgramInfo(program.name, Role.HELPER)
+        elif program.name in FILTERS and found.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
+            process.program = ProgramInfo(program.name, Role.WORKER)  # `cat parts/* > all &` has work of its own.
         else:
             process.program = program
         process.ended = time.time()
@@ -146,7 +148,7 @@ class Background:
             streams = (1, 2) if program.is_python else (2,)  # Other programs send data to standard output.
             self._log_files.add(process.rank, [os.readlink(f"/proc/{found.pid}/fd/{number}") for number in streams])
 
-    def _count_cpu(self, found: psutil.Process, process: _Process) -> None:
+    def _count_cpu(self, found: psutil.Process, process: _Tracked) -> None:
         """Short commands count towards the shell that runs them, unless that shell is a polling loop."""
         times = found.cpu_times()
         total = times.user + times.system
@@ -159,13 +161,13 @@ class Background:
             self._busy_seconds += total - process.cpu_seconds
         process.cpu_seconds = total
 
-    def _judge_exit(self, pid: int, process: _Process, adopted_code: int | None) -> None:
+    def _judge_exit(self, pid: int, process: _Tracked, adopted_code: int | None) -> None:
         code = self._noted_code(pid, process) if process.how_started else None
         if adopted_code is not None:
             code = adopted_code
         elif not process.how_started or self._ranks.is_leader(pid):
             return  # Its parent got the code.
-        role, failure = process.program.role, Failure(process.program.name, process.rank, code)
+        role, failure = process.program.role, BackgroundFailure(process.program.name, process.rank, code)
         nobody_checks = adopted_code is not None or process.how_started == "in the background"
         if (code is None or code in _ASKED_TO_STOP) and not process.program.is_named_training:
             return
@@ -178,7 +180,7 @@ class Background:
         elif role is Role.OTHER and nobody_checks and code:
             self._late_failure = self._late_failure or failure
 
-    def _noted_code(self, pid: int, process: _Process) -> int | None:
+    def _noted_code(self, pid: int, process: _Tracked) -> int | None:
         note = self._notes / str(process.rank) / f"{pid}.end"
         codes, written = note.read_bytes(), note.stat().st_mtime
         note.unlink()

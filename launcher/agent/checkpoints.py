@@ -31,7 +31,7 @@ def is_model(name: str) -> bool:
     return is_checkpoint(name) or bool(_MAYBE_MODEL.search(name))
 
 
-class Structure(enum.Enum):
+class FileStructure(enum.Enum):
     COMPLETE = enum.auto()
     CUT_SHORT = enum.auto()
     # Another format, or a `.ckpt` that ends after a parameter: that format does not say how many there should be.
@@ -42,7 +42,7 @@ class Structure(enum.Enum):
 class Evidence:
     """What is known of a file that changed since it was last stored."""
 
-    structure: Structure = Structure.UNKNOWN
+    structure: FileStructure = FileStructure.UNKNOWN
     untouched_by_stop: bool = False  # It was closed when the script was told to stop, and has not changed since.
     open_when_killed: bool = False
     is_log: bool = False
@@ -64,8 +64,8 @@ def is_whole(file: Evidence) -> bool:
     | It shrank in place or is an empty model, and the script crashed or was stopped with it open | No |
     | Anything else | Yes |
     """
-    if file.structure is not Structure.UNKNOWN:
-        return file.structure is Structure.COMPLETE
+    if file.structure is not FileStructure.UNKNOWN:
+        return file.structure is FileStructure.COMPLETE
     if file.untouched_by_stop:
         return True
     if file.open_when_killed and not file.is_log:
@@ -74,7 +74,7 @@ def is_whole(file: Evidence) -> bool:
     return not (looks_unfinished and (file.script_crashed or file.open_when_stopped))
 
 
-def structure_of(path: Path, name: str) -> Structure:
+def structure_of(path: Path, name: str) -> FileStructure:
     """Only headers are read. A zip is known by its first bytes, since PyTorch saves one under any name."""
     with path.open("rb") as file:
         size, start = os.fstat(file.fileno()).st_size, file.read(9)
@@ -85,49 +85,49 @@ def structure_of(path: Path, name: str) -> Structure:
             return _safetensors_structure(file, start, size)
         if name.lower().endswith(".ckpt") and start.startswith(_FIRST_FIELD):
             return _ckpt_structure(file, size)
-    return Structure.UNKNOWN
+    return FileStructure.UNKNOWN
 
 
-def _zip_structure(file: IO[bytes]) -> Structure:
+def _zip_structure(file: IO[bytes]) -> FileStructure:
     try:
         with zipfile.ZipFile(file) as archive:
             # A zip that is stored inside a cut one has a directory too, but not for the first member.
             lists_first_member = any(member.header_offset == 0 for member in archive.infolist())
     except (zipfile.BadZipFile, OSError):
-        return Structure.CUT_SHORT
+        return FileStructure.CUT_SHORT
     except (NotImplementedError, ValueError):  # It has a directory, in a form that Python does not read.
-        return Structure.UNKNOWN
-    return Structure.COMPLETE if lists_first_member else Structure.CUT_SHORT
+        return FileStructure.UNKNOWN
+    return FileStructure.COMPLETE if lists_first_member else FileStructure.CUT_SHORT
 
 
-def _safetensors_structure(file: IO[bytes], start: bytes, size: int) -> Structure:
+def _safetensors_structure(file: IO[bytes], start: bytes, size: int) -> FileStructure:
     """The file is the header's length in eight bytes, the header as JSON, and the tensors at the header's offsets."""
     header_size = int.from_bytes(start[:8], "little")
     if header_size > _LARGEST_HEADER or start[8:] not in (b"", b"{"):
-        return Structure.UNKNOWN
+        return FileStructure.UNKNOWN
     file.seek(8)
     try:
         header = json.loads(file.read(header_size))
         ends = [int(tensor["data_offsets"][1]) for name, tensor in header.items() if name != "__metadata__"]
     except (ValueError, LookupError, TypeError, RecursionError):
-        return Structure.CUT_SHORT
-    return Structure.COMPLETE if size >= 8 + header_size + max(ends, default=0) else Structure.CUT_SHORT
+        return FileStructure.CUT_SHORT
+    return FileStructure.COMPLETE if size >= 8 + header_size + max(ends, default=0) else FileStructure.CUT_SHORT
 
 
-def _ckpt_structure(file: IO[bytes], size: int) -> Structure:
+def _ckpt_structure(file: IO[bytes], size: int) -> FileStructure:
     """The file is a run of protobuf records, one for each parameter. Each starts with the parameter's name."""
     position = 0
     while position < size:
         file.seek(position)
         head = file.read(_CRC_BYTES + 1)
         if _CRC_MARK.startswith(head[: len(_CRC_MARK)]):
-            return Structure.COMPLETE if len(head) == _CRC_BYTES else Structure.CUT_SHORT
+            return FileStructure.COMPLETE if len(head) == _CRC_BYTES else FileStructure.CUT_SHORT
         length, after = _varint(head, 1)
         if head[:1] != _FIRST_FIELD or head[after : after + 1] not in (b"", _FIRST_FIELD):
             # After a crash, a file system may show zeros where the last writes were.
-            return Structure.CUT_SHORT if position and not any(head) else Structure.UNKNOWN
+            return FileStructure.CUT_SHORT if position and not any(head) else FileStructure.UNKNOWN
         position += after + length
-    return Structure.UNKNOWN if position == size else Structure.CUT_SHORT
+    return FileStructure.UNKNOWN if position == size else FileStructure.CUT_SHORT
 
 
 def _varint(data: bytes, start: int) -> tuple[int, int]:

@@ -28,16 +28,20 @@ _SKIPPED_FILES = re.compile(
 )
 
 
-class Place(NamedTuple):
+class CollectedFolder(NamedTuple):
     """A folder as the script sees it, and the folder below the first output's URL that gets what is found there."""
 
     path: str
     stored_as: str
 
 
-def places(workspace: Workspace) -> list[Place]:
+def places(workspace: Workspace) -> list[CollectedFolder]:
     """Receipts refer to these by position, so the order is part of the record's format."""
-    return [Place(workspace.code, "workdir"), Place("/cache", "cache"), Place("/tmp", "tmp")]
+    return [
+        CollectedFolder(workspace.code, "workdir"),
+        CollectedFolder("/cache", "cache"),
+        CollectedFolder("/tmp", "tmp"),
+    ]
 
 
 class Found(NamedTuple):

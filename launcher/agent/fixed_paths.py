@@ -29,7 +29,8 @@ def refuse_fixed_paths(spec: JobSpec, workspace: Workspace) -> None:
         # Scripts join paths, so without a view any mention of the top folder counts.
         named = path if workspace.view == "container" else f"/{path.split('/')[1]}"
         for name, text in texts.items():
-            if match := re.search(rf"(?m)^[^#\n]*(?<![\w./]){re.escape(named)}\b", text):
+            match = re.search(rf"(?m)^[^#\n]*(?<![\w./]){re.escape(named)}\b", text)
+            if match:
                 line = text.count("\n", 0, match.end()) + 1
                 raise LaunchError(
                     f"The job needs {path} ({name}, line {line}), which cannot be provided: {workspace.why_no_view}. "

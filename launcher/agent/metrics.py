@@ -21,7 +21,7 @@ _MOST_FILE_BYTES = 1 << 18
 _MOST_SAMPLES = 120
 _WAITS_SHOWN = 3
 _LONGEST_TEXT = 200
-# What is shorter or rarer than these is a job at work.
+# A wait that is shorter or rarer than this is normal, and `status` does not show it.
 _NOTABLE_SECONDS = {"download": 10, "silence": 10, "slow_data": 5}
 _NOTABLE_SHARE = 0.2
 
@@ -81,7 +81,8 @@ class _Folder:
         living = _Activity()
         for path in self._files():
             with contextlib.suppress(OSError, ValueError):
-                if (pid := int(path.name.partition("-")[0])) == but:
+                pid = int(path.name.partition("-")[0])
+                if pid == but:
                     continue
                 if _lives(pid):
                     living += _read(path)
@@ -114,7 +115,7 @@ def _lives(pid: int) -> bool:
         return False
 
 
-class Measuring:
+class NodeMetrics:
     def __init__(self, folder: Path, ranks: range, hide_secrets: Callable[[str], str]) -> None:
         self._own = _Folder(folder / "agent")  # a FUSE server writes here too
         self._ranks = {rank: _Folder(folder / str(rank)) for rank in ranks}
@@ -150,7 +151,7 @@ class Measuring:
             samples = list(self._samples)
         now = time.time()
         figures = {rank: self._figures(total, ended.get(rank, now) - (began or now)) for rank, total in totals.items()}
-        # The agent's own copies are news only while staging: later they are uploads beside the script.
+        # The agent's own copies hold the job up only while it stages. Later they are uploads beside the script.
         waits = [wait for wait in own.waits if wait.kind != "copy" or not began][-_WAITS_SHOWN:]
         for rank in totals.keys() - ended.keys():
             found = _rank_waits(totals[rank], figures[rank], last_output.get(rank) or began or now, now)
@@ -183,7 +184,7 @@ class Measuring:
 
 
 def _sample(totals: list[_Activity]) -> Sample:
-    """Dated by when the ranks counted, or rates would jump as their writing and this reading drift apart."""
+    """The sample takes the time at which the ranks wrote their counts. With the time of reading, rates would jump."""
     earliest = time.time() - activity.WRITE_SECONDS
     moment = sum(max(total.data.time, earliest) for total in totals) / len(totals)
     rows, waited = sum(total.data.rows for total in totals), sum(total.data.waited for total in totals)

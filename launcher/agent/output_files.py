@@ -9,14 +9,14 @@ from mslaunch.launcher.agent.workspace import Workspace
 
 
 @dataclass
-class Listing:
+class OutputListing:
     files: dict[str, Path] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
 
 
-def list_output(top: Path, workspace: Workspace, warn: Callable[[str], None]) -> Listing:
+def list_output(top: Path, workspace: Workspace, warn: Callable[[str], None]) -> OutputListing:
     """Links are followed, except round in a circle, into a dataset, or to a folder that is not the job's."""
-    listing = Listing()
+    listing = OutputListing()
 
     def visit(path: Path, name: str, above: tuple[Path, ...]) -> None:
         try:

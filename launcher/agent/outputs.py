@@ -7,12 +7,12 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from mslaunch import storage
-from mslaunch.launcher.agent.checkpoints import Evidence, Structure, is_checkpoint, is_model, is_whole, structure_of
+from mslaunch.launcher.agent.checkpoints import Evidence, FileStructure, is_checkpoint, is_model, is_whole, structure_of
 from mslaunch.launcher.agent.collector import MOST_BYTES, MOST_FILES, Collector, Found, places
+from mslaunch.launcher.agent.interruption import Interruption
 from mslaunch.launcher.agent.output_files import list_output
 from mslaunch.launcher.agent.ranks import OpenFile
 from mslaunch.launcher.agent.receipt import Key, NodeReceipt
@@ -30,17 +30,8 @@ _WORKERS = 8
 _GROWING = (".log", ".txt", ".out", ".err", ".csv", ".tsv", ".jsonl")
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".lock")
 _GROWING_BYTES_PER_SECOND = 1 << 20  # a long log is sent again less often
-_NEWEST, _CLOCK_TICK = 30, 0.011
-
-
-@dataclass(frozen=True)
-class Interruption:
-    """What is known of the files of a script that did not end well."""
-
-    cut_off: set[OpenFile] = field(default_factory=set)  # open in a process when it was killed
-    disturbed: set[OpenFile] = field(default_factory=set)  # open when the script was told to stop
-    earlier: Mapping[Key, Stamp] = field(default_factory=dict)  # every file just before that
-    crashed: bool = False
+_NEWEST = 30  # So many restored files get change times that differ.
+_CLOCK_TICK = 0.011
 
 
 class Outputs:
@@ -67,7 +58,7 @@ class Outputs:
         self._past_the_bound: list[Found] = []
         self._withheld: set[Key] = set()  # models that hold a secret
         self._unreadable: list[str] = []
-        self._settled: dict[Key, Stamp] = {}
+        self._in_store: dict[Key, Stamp] = {}  # the version of each file that was last stored or restored
         self._sent_at: dict[Key, float] = {}
         self.cut_short: list[str] = []  # checkpoints whose own structure shows it
         self.error = ""
@@ -104,14 +95,14 @@ class Outputs:
                 own.pop(key, None)
                 self._warn(f"{key[1]} is no longer in the store, so it was not restored.")
                 return
-            if structure_of(path, key[1]) is Structure.CUT_SHORT:
+            if structure_of(path, key[1]) is FileStructure.CUT_SHORT:
                 path.unlink()
                 own.pop(key, None)
                 self._warn(f"{file.url} is cut short, so it was not restored.")
                 return
             if file.executable:
                 path.chmod(0o755)
-            self._settled[key] = _stamp(path)
+            self._in_store[key] = _stamp(path)
             if key in own and own[key].url == file.url:  # A node can die between an upload and its receipt.
                 fresh = {"size": path.stat().st_size, "sha256": file_sha256(path), "version": version}
                 own[key] = file.model_copy(update=fresh)
@@ -120,16 +111,18 @@ class Outputs:
 
         with ThreadPoolExecutor(_WORKERS) as pool:
             list(pool.map(fetch, wanted))
-        self._restore_times({key: modified for key in self._settled if (modified := wanted[key].modified)})
-        return len(self._settled)
+        self._restore_times(
+            {key: file.modified for key, file in wanted.items() if file.modified and key in self._in_store}
+        )
+        return len(self._in_store)
 
     def _restore_times(self, times: Mapping[Key, float]) -> None:
-        """Scripts take the newest file for the last checkpoint. Some go by ctime, which only the order here can set."""
+        """Scripts take the newest file for the last checkpoint. Some go by ctime, so files are touched oldest first."""
         for position, key in enumerate(sorted(times, key=times.__getitem__)):
             if position >= len(times) - _NEWEST:
                 time.sleep(_CLOCK_TICK)
             os.utime(self._path(key), (times[key], times[key]))
-            self._settled[key] = _stamp(self._path(key))
+            self._in_store[key] = _stamp(self._path(key))
 
     def scan(self) -> dict[Key, Stamp]:
         """The declared outputs' files, and those that the last search found elsewhere."""
@@ -146,17 +139,17 @@ class Outputs:
         return stamps
 
     def _changed(self) -> dict[Key, Stamp]:
-        return {key: stamp for key, stamp in self.scan().items() if self._settled.get(key) != stamp}
+        return {key: stamp for key, stamp in self.scan().items() if self._in_store.get(key) != stamp}
 
     def _search(self, last: bool) -> None:
         """Look for results outside the declared outputs, and take as many as the bound allows."""
         assert self._collector
-        known = {(index - self._declared, name): stamp.size for (index, name), stamp in self._settled.copy().items()}
+        known = {(index - self._declared, name): stamp.size for (index, name), stamp in self._in_store.copy().items()}
         collected: dict[Key, Path] = {}
         left_over, size = [], 0
         for found in self._collector.results(known, last):
             key = found.place + self._declared, found.name
-            is_stored = self._settled.get(key) == found.stamp
+            is_stored = self._in_store.get(key) == found.stamp
             if is_stored or (len(collected) < MOST_FILES and size + found.stamp.size <= MOST_BYTES):
                 collected[key] = found.path
                 size += found.stamp.size
@@ -211,13 +204,13 @@ class Outputs:
             ):
                 if not growing and ((stamp.inode, path.name) in writing or _stamp(path) != stamp):
                     return
-                if structure_of(path, key[1]) is Structure.CUT_SHORT:
+                if structure_of(path, key[1]) is FileStructure.CUT_SHORT:
                     return
                 shutil.copyfile(path, copy.name)
                 intact = os.path.getsize(copy.name) >= stamp.size if growing else _stamp(path) == stamp
                 if intact and not interrupted(0):
                     self._store(key, key[1], Path(copy.name), stamp)
-                    self._settled[key], self._sent_at[key] = stamp, time.monotonic()
+                    self._in_store[key], self._sent_at[key] = stamp, time.monotonic()
 
         self._send_all(send, before)
         self.error = self.error or self._bound_error()
@@ -231,13 +224,13 @@ class Outputs:
             name, evidence = key[1], self._evidence(key, changed[key], interruption or Interruption())
             if not is_whole(evidence):
                 name = f"{name}.partial"
-                is_broken = evidence.structure is Structure.CUT_SHORT
+                is_broken = evidence.structure is FileStructure.CUT_SHORT
                 fault = "is cut short" if is_broken else "was being written when the script ended"
                 self._warn(f"{key[1]} {fault}, so it is stored as {name}.")
-            if evidence.structure is Structure.CUT_SHORT and is_model(key[1]):
+            if evidence.structure is FileStructure.CUT_SHORT and is_model(key[1]):
                 self.cut_short.append(key[1])
             self._store(key, name, self._path(key), changed[key])
-            self._settled[key] = changed[key]
+            self._in_store[key] = changed[key]
             progress.advance(changed[key].size)
 
         with activity.waiting("upload", total=sum(stamp.size for stamp in changed.values())) as progress:
@@ -248,15 +241,16 @@ class Outputs:
 
     def _evidence(self, key: Key, stamp: Stamp, interruption: Interruption) -> Evidence:
         opened = stamp.inode, self._path(key).name
-        in_place = key in self._settled and self._settled[key].inode == stamp.inode
+        is_unchanged = interruption.files_before_stop.get(key) == stamp
+        in_place = key in self._in_store and self._in_store[key].inode == stamp.inode
         return Evidence(
             structure=structure_of(self._path(key), key[1]),
-            untouched_by_stop=interruption.earlier.get(key) == stamp and opened not in interruption.disturbed,
-            open_when_killed=opened in interruption.cut_off,
+            untouched_by_stop=is_unchanged and opened not in interruption.open_when_stopped,
+            open_when_killed=opened in interruption.open_when_killed,
             is_log=_is_growing(key),
             is_empty_model=not stamp.size and is_model(key[1]),
             shrank_in_place=in_place and self._shrank(key, stamp),
-            open_when_stopped=opened in interruption.disturbed,
+            open_when_stopped=opened in interruption.open_when_stopped,
             script_crashed=interruption.crashed,
         )
 

@@ -16,7 +16,7 @@ from mslaunch.storage.status import activity
 
 _T = TypeVar("_T")
 _OUTAGE_SECONDS = 300
-_EASING = 8
+_PAUSE_PER_REPLY_SECOND = 8
 _LONGEST_PAUSE = 15
 
 
@@ -39,7 +39,7 @@ class Peers:
         if self._attempt.record.is_cancelled():
             self.stop = CANCELLED
         self._exchange_stop()
-        threading.Thread(target=self._keep_in_touch, daemon=True).start()
+        threading.Thread(target=self._poll_and_beat, daemon=True).start()
 
     def report(self, stop: Stop) -> None:
         """End the attempt, here and on every other node. Safe to call from a signal handler."""
@@ -89,7 +89,8 @@ class Peers:
         self._wake.set()
         self._beat()
         if self._node == 0:
-            if given_up := self._attempt.outcome():
+            given_up = self._attempt.outcome()  # The submitter writes one when it takes this attempt for lost.
+            if given_up:
                 return given_up.model_copy(update={"unsaved": own.unsaved})
             self._attempt.put_outcome(own)
         return own
@@ -107,7 +108,7 @@ class Peers:
         stops = [stop for stop in (self.own_stop, self.stop, *(outcome.stop for outcome in outcomes)) if stop]
         receipts = _for_each(self._attempt.record.receipt, silent)
         return Outcome(
-            stop=min(stops, key=_explains_most, default=None),
+            stop=min(stops, key=_root_cause_first, default=None),
             warnings=list(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings))[:100],
             outputs=[
                 *(file for outcome in outcomes for file in outcome.outputs),
@@ -123,24 +124,25 @@ class Peers:
         while not give_up():
             asked = time.monotonic()
             try:
-                if (found := look()) is not None:
+                found = look()
+                if found is not None:
                     return found
                 reachable = time.monotonic()
             except STORE_ERRORS:
                 if time.monotonic() > reachable + _OUTAGE_SECONDS:
                     raise
-            time.sleep(_eased(pause, asked))
+            time.sleep(_backed_off(pause, asked))
             pause = min(2 * pause, self._poll_seconds)
         return None
 
-    def _keep_in_touch(self) -> None:
+    def _poll_and_beat(self) -> None:
         next_beat = next_poll = 0.0
         while not self._closed:
             now = time.monotonic()
             try:
                 if self._unannounced or now >= next_poll:
                     self._exchange_stop()
-                    next_poll = time.monotonic() + _eased(self._poll_seconds, now)
+                    next_poll = time.monotonic() + _backed_off(self._poll_seconds, now)
                 if self._wake.is_set() or now >= next_beat:
                     self._wake.clear()
                     self._beat()
@@ -148,7 +150,7 @@ class Peers:
                     next_beat = now + self._beat_seconds
                     self._look_for_lost_nodes()
             except STORE_ERRORS:
-                self._unchanged.clear()  # an outage silences every node, and is none's death
+                self._unchanged.clear()  # An outage silences every node, so it must not count against any.
                 time.sleep(self._poll_seconds)
             self._wake.wait(0.2)
 
@@ -157,7 +159,9 @@ class Peers:
             self._attempt.put_heartbeat(self._heartbeat())
 
     def _exchange_stop(self) -> None:
-        if recorded := self._attempt.stop():
+        """Learn of a stop that another node or the user has recorded, or else record this node's own."""
+        recorded = self._attempt.stop()
+        if recorded:
             self.stop = self.stop or recorded
             self.forced |= recorded.force
             if recorded.lost_node is not None:
@@ -169,7 +173,7 @@ class Peers:
         self._unannounced = None
 
     def _look_for_lost_nodes(self) -> None:
-        """Silence is counted in this node's own looks, so neither clocks nor a slow store can fake it."""
+        """Count how many checks in a row found a heartbeat unchanged. Wrong clocks or a slow store cannot fake that."""
         if self._spec.nodes == 1:
             return
         versions: dict[int, object]
@@ -189,13 +193,13 @@ class Peers:
             self._lost |= silent
 
 
-def _eased(pause: float, asked: float) -> float:
+def _backed_off(pause: float, asked: float) -> float:
     """A store that is slow to answer is asked less often, or many nodes' polling would crowd out their real work."""
-    return max(pause, min(_EASING * (time.monotonic() - asked), _LONGEST_PAUSE))
+    return max(pause, min(_PAUSE_PER_REPLY_SECOND * (time.monotonic() - asked), _LONGEST_PAUSE))
 
 
-def _explains_most(stop: Stop) -> tuple[int, bool, float]:
-    """A killed rank makes its peers fail at once, with errors of their own."""
+def _root_cause_first(stop: Stop) -> tuple[int, bool, float]:
+    """A sort key. A killed rank makes the others fail at once with errors of their own, so it comes before them."""
     return get_args(Cause).index(stop.cause), (stop.exit_code or 0) <= 128, stop.time
 
 

@@ -39,7 +39,8 @@ def job_variables(job: Submission, attempt: int, workspace: Workspace) -> dict[s
         "WORKSPACE": seen("/cache/ma-user/work"),
         "MA_TASK_NAME": "worker",
     }
-    if endpoint := os.environ.get("AWS_ENDPOINT_URL"):
+    endpoint = os.environ.get("AWS_ENDPOINT_URL")
+    if endpoint:
         platform |= {
             "S3_ENDPOINT": endpoint,
             "S3_USE_HTTPS": str(int(endpoint.startswith("https"))),
@@ -112,7 +113,8 @@ def command_line(spec: JobSpec, workspace: Workspace) -> list[str]:
         return ["/bin/sh", "-c", 'exec "$@"', "mslaunch", *spec.command, *arguments]
     line = f"{spec.command.rstrip()} {shlex.join(arguments)}" if arguments else spec.command
     # With pipefail, `python train.py | tee log` fails when the script does.
-    return [bash, "-o", "pipefail", "-c", line] if (bash := shutil.which("bash")) else ["/bin/sh", "-c", line]
+    bash = shutil.which("bash")
+    return [bash, "-o", "pipefail", "-c", line] if bash else ["/bin/sh", "-c", line]
 
 
 def _listing(kind: str, items: Sequence[Any], urls: list[str]) -> str:

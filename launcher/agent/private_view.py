@@ -96,8 +96,8 @@ def main() -> None:
         sys.exit(FAILED)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
         signal.signal(number, signal.SIG_DFL)
-    if command := sys.argv[2:]:
-        os.execv(command[0], command)
+    if len(sys.argv) > 2:
+        os.execv(sys.argv[2], sys.argv[2:])
 
 
 if __name__ == "__main__":

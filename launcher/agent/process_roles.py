@@ -39,7 +39,7 @@ class Role(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Program:
+class ProgramInfo:
     """`name` is the script or module if an interpreter runs one, and otherwise the executable."""
 
     name: str
@@ -53,7 +53,7 @@ class Program:
         return self.role is Role.TRAINING and bool(_TRAINING_NAME.search(self.name))
 
 
-def classify(argv: Sequence[str], forked: bool = False, has_framework: bool = False) -> Program:
+def classify(argv: Sequence[str], forked: bool = False, has_framework: bool = False) -> ProgramInfo:
     executable = os.path.basename(argv[0])
     is_shell, is_python = executable in SHELLS, executable.startswith("python")
     script = _script(argv[1:]) if is_shell or is_python else ""
@@ -69,10 +69,10 @@ def classify(argv: Sequence[str], forked: bool = False, has_framework: bool = Fa
         role = Role.TRAINING
     else:
         role = Role.HELPER if "monitor" in name else Role.OTHER
-    return Program(name, role, is_shell, is_python)
+    return ProgramInfo(name, role, is_shell, is_python)
 
 
-def inspect(process: psutil.Process) -> Program:
+def inspect(process: psutil.Process) -> ProgramInfo:
     argv = process.cmdline() or [process.name()]
     forked = has_framework = False
     with contextlib.suppress(OSError):  # Only Linux has /proc.

@@ -61,7 +61,7 @@ class Ranks:
             start_new_session=True,
         )
         self._agents_own = {process.pid for process in psutil.Process().children()}
-        if psutil.LINUX:  # orphans become the agent's children, however far they have run from their rank
+        if psutil.LINUX:  # A process whose parent ends becomes the agent's child, so that it is never lost.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         for rank, command in commands.items():
             self._ranks[rank] = process = subprocess.Popen(
@@ -109,7 +109,8 @@ class Ranks:
             for pid in psutil.pids():
                 with contextlib.suppress(OSError, psutil.Error):
                     process = psutil.Process(pid)
-                    children[parent := process.ppid()].append(process)
+                    parent = process.ppid()
+                    children[parent].append(process)
                     if os.getsid(pid) in sessions or (parent == os.getpid() and self._is_adopted(pid)):
                         found[pid] = process
             queue = list(found)
@@ -157,7 +158,7 @@ class Ranks:
     def terminating(self) -> Iterator[None]:
         """SIGTERM for the script, also behind shells, but not for its workers: it needs them to finish its step.
 
-        It is held still during the block, so that what is seen there is exactly what the signal finds.
+        The script is paused during the block, so its files are then exactly as the signal will find them.
         """
         members = {process.pid: process for process in self.look()}
         parents, names = {}, {}
@@ -235,6 +236,9 @@ def _open_for_writing(process: psutil.Process) -> set[OpenFile]:
     files = set()
     for link in links:
         with contextlib.suppress(FileNotFoundError):
-            if os.lstat(link).st_mode & stat.S_IWUSR and stat.S_ISREG((status := os.stat(link)).st_mode):
+            if not os.lstat(link).st_mode & stat.S_IWUSR:  # The link's own mode tells how the file was opened.
+                continue
+            status = os.stat(link)
+            if stat.S_ISREG(status.st_mode):
                 files.add((status.st_ino, os.path.basename(os.readlink(link))))
     return files

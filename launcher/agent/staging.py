@@ -30,7 +30,7 @@ from mslaunch.storage.stores import client_environment
 _SCHEDULER_SCRIPT = "import mindspore.communication as c; c.init()"
 
 
-class Stage:
+class Staging:
     def __init__(self, job: Submission, attempt: Attempt, workspace: Workspace, log: NodeLog) -> None:
         self._job, self._spec, self._attempt, self._workspace, self._log = job, job.spec, attempt, workspace, log
         self._mounts = contextlib.ExitStack()
@@ -46,7 +46,8 @@ class Stage:
         workspace.create()
         archive = workspace.folder / "spool/code.tar.gz"
         storage.copy(self._attempt.record.code_url(self._job.code_digest), archive)
-        unpack_code(archive, code := workspace.real(workspace.code))
+        code = workspace.real(workspace.code)
+        unpack_code(archive, code)
         for path in spec.paths:
             workspace.reserve(path)
         for output in spec.outputs:

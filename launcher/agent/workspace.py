@@ -35,7 +35,8 @@ class Workspace:
     def create(self) -> None:
         for name in ("root", "cache", "tmp"):
             (self.folder / name).mkdir()
-        if self.view == "private" and (obstacle := self._try_private_view()):
+        obstacle = self._try_private_view() if self.view == "private" else ""
+        if obstacle:
             self.view, self.why_no_view = "none", obstacle
         if self.view == "container" and not _can_create("/cache"):
             self.view, self.why_no_view = "none", "/cache is not writable in this container"
@@ -110,7 +111,7 @@ class Workspace:
         return any(real.is_relative_to(source) and not self.folder.is_relative_to(source) for source in sources)
 
     def owns(self, real: Path) -> bool:
-        """Whether it goes when the attempt does."""
+        """Whether it is deleted when the attempt ends."""
         return self.view == "container" or real.is_relative_to(self.folder)
 
     def wrap(self, argv: list[str], mentioned: Iterable[str]) -> list[str]:

@@ -31,6 +31,7 @@ def test_the_job_lasts_as_long_as_its_training_and_shows_its_log_meanwhile(proje
     assert log_of(job).endswith("epoch 1\nepoch 2\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lines",
     [
@@ -48,6 +49,7 @@ def test_training_is_waited_for_and_its_log_shown_once_however_it_was_started(pr
     assert log_of(job).count("epoch 1") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("lines", "ending", "code"),
     [
@@ -75,6 +77,7 @@ def test_one_failed_rank_stops_the_others_that_wait_for_it(project):
     assert is_gone(int((project.signals / "0").read_text()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "lines",
     [

@@ -7,7 +7,8 @@ import zipfile
 import numpy as np
 import pytest
 
-from mslaunch.launcher.agent.checkpoints import Evidence, Structure, is_whole, structure_of
+from mslaunch.launcher.agent.checkpoints import Evidence, FileStructure, is_whole, structure_of
+from mslaunch.launcher.agent.interruption import StopFacts, judge_stop
 
 
 def npz():
@@ -31,7 +32,7 @@ def cuts_that_pass(path):
     data, passed = path.read_bytes(), []
     for length in range(1, len(data) + 1):
         path.write_bytes(data[:length])
-        if structure_of(path, path.name) is not Structure.CUT_SHORT:
+        if structure_of(path, path.name) is not FileStructure.CUT_SHORT:
             passed.append(length)
     return passed
 
@@ -46,10 +47,9 @@ def test_every_cut_shows(tmp_path, name, make):
     ("name", "options", "boundaries"),
     [("a.ckpt", {}, 1), ("a.ckpt", {"crc_check": True}, 2), ("a.safetensors", {"format": "safetensors"}, 0)],
 )
-def test_a_cut_in_mindspores_own_file_shows_unless_it_falls_between_parameters(tmp_path, name, options, boundaries):
-    mindspore = pytest.importorskip("mindspore")
-    parameters = [{"name": name, "data": mindspore.Tensor(np.ones(50, "float32"))} for name in ("weight", "bias")]
-    mindspore.save_checkpoint(parameters, str(path := tmp_path / name), **options)
+def test_a_cut_in_mindspores_own_file_shows_unless_it_falls_between_parameters(ms, tmp_path, name, options, boundaries):
+    parameters = [{"name": name, "data": ms.Tensor(np.ones(50, "float32"))} for name in ("weight", "bias")]
+    ms.save_checkpoint(parameters, str(path := tmp_path / name), **options)
     path.chmod(0o600)
     size = path.stat().st_size
     *between, whole = cuts_that_pass(path)
@@ -60,14 +60,14 @@ def test_a_cut_in_mindspores_own_file_shows_unless_it_falls_between_parameters(t
 @pytest.mark.parametrize("data", [b"weights", b"\nnotes in a text file", b"\x80\x02 a pickle", bytes(64)])
 def test_another_format_under_the_same_name_is_not_called_broken(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
-    assert structure_of(tmp_path / name, name) is Structure.UNKNOWN
+    assert structure_of(tmp_path / name, name) is FileStructure.UNKNOWN
 
 
 @pytest.mark.parametrize(
     ("facts", "whole"),
     [
-        ({"structure": Structure.CUT_SHORT, "untouched_by_stop": True}, False),
-        ({"structure": Structure.COMPLETE, "open_when_killed": True}, True),
+        ({"structure": FileStructure.CUT_SHORT, "untouched_by_stop": True}, False),
+        ({"structure": FileStructure.COMPLETE, "open_when_killed": True}, True),
         ({"untouched_by_stop": True, "shrank_in_place": True, "script_crashed": True}, True),
         ({"open_when_killed": True}, False),
         ({"open_when_killed": True, "is_log": True}, True),
@@ -80,6 +80,31 @@ def test_another_format_under_the_same_name_is_not_called_broken(tmp_path, name,
 )
 def test_the_decision_table(facts, whole):
     assert is_whole(Evidence(**facts)) is whole
+
+
+EARLIER, HANDLERS = (1, "earlier"), (2, "handler's")
+
+
+@pytest.mark.parametrize(
+    ("failed_first", "needed_sigkill", "died_of_a_signal", "code", "crashed", "cut_off"),
+    [
+        (False, True, True, -9, True, {EARLIER, HANDLERS}),
+        (False, False, True, 0, False, set()),
+        (False, False, False, 1, True, set()),
+        (True, False, False, 0, True, set()),
+        (False, False, True, 143, True, {EARLIER}),
+        (False, False, True, -15, True, {EARLIER}),
+        (False, False, True, -11, True, {EARLIER, HANDLERS}),
+        (True, False, True, -15, True, {EARLIER, HANDLERS}),
+    ],
+)
+def test_the_table_of_how_a_script_ended(failed_first, needed_sigkill, died_of_a_signal, code, crashed, cut_off):
+    files = {(0, "model"): (1, 2, 3)}
+    found = judge_stop(
+        StopFacts(failed_first, needed_sigkill, died_of_a_signal, {code}, files, {EARLIER}, {EARLIER, HANDLERS})
+    )
+    assert (found.crashed, found.open_when_killed) == (crashed, cut_off)
+    assert found.files_before_stop == ({} if failed_first else files)
 
 
 def test_one_cut_short_under_a_new_name_is_neither_stored_as_whole_nor_restored(project):

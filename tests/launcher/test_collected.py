@@ -28,7 +28,7 @@ def stored(project, status):
     return {str(Path(file.url).relative_to(project.out)): Path(file.url).read_text() for file in status.outputs}
 
 
-@pytest.mark.parametrize("private_view", [True, False])
+@pytest.mark.parametrize("private_view", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_results_are_stored_while_the_job_runs_and_restored_on_a_retry(project, private_view):
     (project.code / "packed.ckpt").write_text("earlier")
     text = script("""

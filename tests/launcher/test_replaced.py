@@ -14,7 +14,7 @@ def read(url):
         return file.read()
 
 
-@pytest.fixture(params=["disk", "bucket"])
+@pytest.fixture(params=["disk", pytest.param("bucket", marks=pytest.mark.slow)])
 def url(request, project):
     return str(project.out) if request.param == "disk" else request.getfixturevalue("bucket").url("out")
 
@@ -53,6 +53,7 @@ def test_a_second_job_keeps_the_firsts_files_and_the_first_resumes_from_its_own(
     assert [line.text for line in jobs[0].logs(rank=0)] == ["found []\n", "found ['first']\n"]
 
 
+@pytest.mark.slow
 def test_two_jobs_at_once_both_keep_their_last_version(project):
     script = """
         for version in "12":
@@ -76,6 +77,7 @@ def test_two_jobs_at_once_both_keep_their_last_version(project):
         assert [Path(file.url).read_text() for file in jobs[who].wait(60).outputs] == [f"{who}2"]
 
 
+@pytest.mark.slow
 def test_a_retry_that_copies_to_its_train_url_itself_keeps_the_earlier_best(project, bucket):
     script = """
         import moxing
