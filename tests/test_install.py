@@ -14,6 +14,7 @@ from mslaunch.launcher.backends.shipped.boot import c_digest, package_files
 from support import ROOT
 from support.jobs import AS_ORDINARY_USER, needs_namespaces
 from support.openi import assert_described_its_pipeline, needs_reference, reference_job
+from support.type_checkers import assert_finds_the_mistakes
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -73,6 +74,11 @@ def test_a_third_partys_back_end_passes_the_shared_suite_of_the_installed_mslaun
     report = run(clone / ".venv/bin/python", "-m", "pytest", "--basetemp=runs", checks, cwd=tmp_path, env=env)
 
     assert " 4 passed" in report
+
+
+@pytest.mark.parametrize("checker", ["mypy", "pyright"])
+def test_a_type_checker_sees_the_api_of_the_installed_wheel(clone, checker, tmp_path):
+    assert_finds_the_mistakes(checker, clone / ".venv/bin/python", tmp_path)
 
 
 def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewhere(clone, tmp_path):

@@ -1,0 +1,43 @@
+"""What mypy and pyright say of a user's script."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """\
+import mslaunch.pipeline as ds
+from mslaunch import launcher, storage
+from mslaunch.pipeline import mindrecord, transforms, vision
+from mslaunch.storage import mox
+
+data = ds.ImageFolderDataset("train", shuffle=True, num_shards=8, shard_id=0)
+steps = [vision.Decode(), vision.Resize((224, 224)), vision.Normalize([0.5] * 3, [0.2] * 3), transforms.TypeCast("f4")]
+rows = data.map(steps, input_columns=["image"]).batch(4, drop_remainder=True).create_dict_iterator(output_numpy=True)
+rows.load_state_dict(rows.state_dict())
+mindrecord.FileWriter("a.mindrecord", shard_num=1).commit()
+mox.file.copy_parallel("s3://a/b", "c")
+print(storage.copy("a", "b").copied, launcher.submit("job.yaml").wait().outputs[0].url)
+ds.ImageFolderDatset("train")  # wrong
+ds.ImageFolderDataset("train", shufle=True)  # wrong
+ds.ImageFolderDataset("train").bach(4)  # wrong
+data.shuffle(10).bach(4)  # wrong
+vision.Resize(sise=3)  # wrong
+vision.Resise(3)  # wrong
+mindrecord.FileWritter("a")  # wrong
+storage.copy("a", "b").copies  # wrong
+launcher.submit("job.yaml").wait().stat  # wrong
+"""
+
+
+def assert_finds_the_mistakes(checker, python, folder):
+    """`python` is the interpreter whose mslaunch the checker should read."""
+    pytest.importorskip(checker)
+    (folder / "script.py").write_text(SCRIPT)
+    option = {"mypy": "--python-executable", "pyright": "--pythonpath"}[checker]
+    command = [sys.executable, "-m", checker, option, str(python), "script.py"]
+    said = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=170)
+    found = {int(number) for number in re.findall(r"script\.py:(\d+):.* error: ", said.stdout)}
+    wrong = {number for number, line in enumerate(SCRIPT.splitlines(), 1) if line.endswith("# wrong")}
+    assert found == wrong, said.stdout + said.stderr
