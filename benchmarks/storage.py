@@ -49,16 +49,16 @@ def first_batch(url):
     """From the end of the listing to the first decoded batch, with a cold cache."""
     import mslaunch.pipeline as ds
     from mslaunch.pipeline import vision
-    from mslaunch.storage.snapshots import take
+    from mslaunch.storage.snapshots import shared_listing
 
-    real, ended = take.list_tree, []
+    real, ended = shared_listing.list_tree, []
 
     async def timed(*arguments):
         listing = await real(*arguments)
         ended.append(time.perf_counter())
         return listing
 
-    take.list_tree = timed
+    shared_listing.list_tree = timed
     start = time.perf_counter()
     data = ds.ImageFolderDataset(url, shuffle=True).map(vision.RandomCropDecodeResize(224), "image").batch(32)
     next(data.create_tuple_iterator(num_epochs=1, output_numpy=True))
@@ -69,8 +69,9 @@ def make_snapshot(path):
     """List 1.3 million ImageNet-like keys from a store that makes its pages up."""
     import hashlib
 
-    from mslaunch.storage.snapshots.snapshot import snapshot
-    from mslaunch.storage.stores import protocol
+    from mslaunch.storage.files import operations
+    from mslaunch.storage.snapshots.take import snapshot
+    from mslaunch.storage.stores import protocol, registry
 
     class MadeUp:
         name = identity = "s3://made-up"
@@ -83,18 +84,18 @@ def make_snapshot(path):
             entries = [protocol.Entry(key, 110_000, hashlib.md5(key.encode()).hexdigest(), 1.7e9) for key in keys]
             return protocol.Page(entries, [], None if marker else keys[-1])
 
-    protocol.locate = lambda url: (MadeUp(), "train")
+    registry.locate = lambda url, endpoint=None: (MadeUp(), "train")
     listed = snapshot("s3://made-up/train")
-    listed.save(path)
+    operations.save_snapshot(listed, path)
 
 
 def use_snapshot(path):
     import psutil
 
-    from mslaunch.storage.snapshots.snapshot import Snapshot
+    from mslaunch.storage.files import operations
 
     before = psutil.Process().memory_info()
-    listed = Snapshot.load(path)
+    listed = operations.load_snapshot(path)
     each = 0.0
     for _ in range(0, len(listed), 250):
         indices = random.sample(range(len(listed)), 250)

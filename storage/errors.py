@@ -1,11 +1,6 @@
 """What storage raises. Each is an `OSError`, and of the built-in kind that a caller of `open` already catches."""
 
-from typing import TYPE_CHECKING
-
 from mslaunch.errors import MslaunchError
-
-if TYPE_CHECKING:
-    from mslaunch.storage.transfer.folder import Report
 
 
 class StorageError(MslaunchError, OSError):
@@ -62,13 +57,6 @@ class WontFit(StorageError):
 
 class Refused(StorageError):
     """Going on could destroy data, or write outside the destination."""
-
-
-class CopyFailed(StorageError):
-    """Some files of a folder were not copied. `report` has those that were."""
-
-    report: "Report"
-    failures: dict[str, OSError]
 
 
 class Transient(StorageError):

@@ -13,12 +13,12 @@ from fsspec.callbacks import NoOpCallback
 from mslaunch.storage.base.spans import Span
 from mslaunch.storage.base.urls import path_for
 from mslaunch.storage.errors import BadSetting, IsFolder, NotFound
-from mslaunch.storage.files import operations, span_reader, streams
+from mslaunch.storage.files import metadata, operations, span_reader, streams
 from mslaunch.storage.mox.contents import File
 from mslaunch.storage.status import journal
-from mslaunch.storage.stores import protocol as stores
-from mslaunch.storage.stores.protocol import Entry
-from mslaunch.storage.transfer import api as transfer
+from mslaunch.storage.stores.protocol import Entry, MultipartStore
+from mslaunch.storage.stores.registry import locate
+from mslaunch.storage.transfer import api
 
 _UNWATCHED = NoOpCallback()
 
@@ -33,7 +33,9 @@ class _Writer(streams.ObjectWriter):
     """The `with` blocks of `fsspec.open` and of pandas call `close` after an exception too. That stores nothing."""
 
     def __init__(self, url: str) -> None:
-        super().__init__(url, *stores.locate(url))
+        store, key = locate(url)
+        assert isinstance(store, MultipartStore)
+        super().__init__(url, store, key)
         self._earlier_error = sys.exc_info()[1]  # a file may be written inside an `except` block
 
     def close(self) -> None:
@@ -57,7 +59,8 @@ class OBSFileSystem(AbstractFileSystem):
     protocol = "obs"
 
     def __init__(self, **options: Any) -> None:
-        if unknown := sorted(options.keys() - {"use_listings_cache", "skip_instance_cache"}):
+        unknown = sorted(options.keys() - {"use_listings_cache", "skip_instance_cache"})
+        if unknown:
             raise BadSetting(f"obs:// has no option {unknown[0]!r}. Set AWS_ENDPOINT_URL and the AWS key variables.")
         super().__init__(**options)
 
@@ -74,20 +77,20 @@ class OBSFileSystem(AbstractFileSystem):
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         try:
-            entry = operations.stat(self._url(path))
+            entry = metadata.stat(self._url(path))
         except IsFolder:
             entry = Entry("/")
         return _describe(self._strip_protocol(path), entry)
 
     # The base class would take an outage for a missing file, here and in `walk`.
     def exists(self, path: str, **_: Any) -> bool:
-        return operations.exists(self._url(path))
+        return metadata.exists(self._url(path))
 
     def isfile(self, path: str) -> bool:
-        return operations.named_file(self._url(path)) is not None
+        return metadata.named_file(self._url(path)) is not None
 
     def isdir(self, path: str) -> bool:
-        return operations.is_folder(self._url(path))
+        return metadata.is_folder(self._url(path))
 
     def walk(
         self, path: str, maxdepth: int | None = None, topdown: bool = True, on_error: Any = "omit", **more: Any
@@ -108,7 +111,7 @@ class OBSFileSystem(AbstractFileSystem):
         return sorted(found)
 
     def modified(self, path: str) -> datetime:
-        return datetime.fromtimestamp(operations.stat(self._url(path)).modified, timezone.utc)
+        return datetime.fromtimestamp(metadata.stat(self._url(path)).modified, timezone.utc)
 
     def mkdir(self, path: str, create_parents: bool = True, **_: Any) -> None:
         operations.make_folder(self._url(path))
@@ -133,7 +136,7 @@ class OBSFileSystem(AbstractFileSystem):
                 self.rm_file(name)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **_: Any) -> bytes:
-        version = operations.stat(self._url(path)).version
+        version = metadata.stat(self._url(path)).version
         part = range(version.size)[start:end]
         return span_reader.read([Span(self._url(path), part.start, len(part), version)])[0] if part else b""
 
@@ -154,11 +157,12 @@ class OBSFileSystem(AbstractFileSystem):
 
     def _copy_one(self, source: str, destination: str, callback: Any) -> None:
         with journal.watching(source, destination):
-            if entry := operations.named_file(source):
+            entry = metadata.named_file(source)
+            if entry:
                 callback.set_size(entry.size)
-                transfer.copy(source, destination, progress=False)
+                api.copy(source, destination, progress=False)
                 callback.relative_update(entry.size)
-            elif operations.is_folder(source):
+            elif metadata.is_folder(source):
                 operations.make_folder(destination)
             else:
                 raise NotFound(f"{source} does not exist.")

@@ -16,7 +16,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from mslaunch.storage.barriers.flag_files import Board
+from mslaunch.storage.barriers.flag_files import FlagFiles
 from mslaunch.storage.base.locks import digest
 from mslaunch.storage.base.urls import Location, normalise
 from mslaunch.storage.errors import StorageError
@@ -29,6 +29,8 @@ NO_CALL = "none"
 
 
 class BarrierTimeout(StorageError, TimeoutError):
+    """Not every rank reached a barrier in time. `missing` lists those that did not."""
+
     missing: list[int]
 
 
@@ -41,7 +43,10 @@ class Flag(NamedTuple):
 
 
 def barrier(url: Location, *, rank: int | None = None, size: int | None = None, timeout: float = 600) -> None:
-    """Return once all `size` ranks have called this with `url`. In a job, `rank` and `size` default to the job's."""
+    """Return once all `size` ranks have called this with `url`. In a job, `rank` and `size` default to the job's.
+
+    `url` is a folder that every rank can write to. After `timeout` seconds, this raises `BarrierTimeout`.
+    """
     rank = _number("rank", rank, "RANK_ID")
     size = _number("size", size, "RANK_SIZE")
     if not 0 <= rank < size:
@@ -52,7 +57,8 @@ def barrier(url: Location, *, rank: int | None = None, size: int | None = None, 
     if size > 1:
         meeting = _Meeting(url, rank, size, timeout)
         with activity.waiting("barrier", url) as wait:
-            meeting.follow(wait) if rank else meeting.lead(wait)
+            take_part = meeting.lead if rank == 0 else meeting.follow
+            take_part(wait)
 
 
 def _number(name: str, given: int | None, variable: str) -> int:
@@ -67,68 +73,69 @@ class _Meeting:
         # Two jobs may share a URL, and a node of the last attempt may still be alive.
         job = f".barrier-v1-{digest(os.environ.get('MSLAUNCH_JOB_ID', ''))[:8]}-"
         self._attempt = digest(os.environ.get("MSLAUNCH_ATTEMPT", ""))[:4]
-        self._board = Board(url, job, self._deadline)
+        self._files = FlagFiles(url, job, self._deadline)
         self._post = f"{self._attempt}.call"
         self._me = Flag(NO_CALL, rank, size, secrets.token_hex(8))
 
-    def lead(self, wait: activity.Wait) -> None:
+    def lead(self, wait: activity.Waiting) -> None:
         call, size = self._me.nonce, self._me.size
         self._me = self._me._replace(call=call)
-        self._board.write(self._post, json.dumps({"call": call}))
+        self._files.write(self._post, json.dumps({"call": call}))
         heard: set[Flag] = set()
         for _ in _polls(POLL_SECONDS / 2, self._deadline):
-            names = self._board.names()
+            names = self._files.names()
             answers = {flag for flag in self._flags(names) if flag.call == call and flag.state == "waits"}
-            if odd := next((flag for flag in answers if flag.size != size), None):
-                self._board.remove([self._post])
+            odd = next((flag for flag in answers if flag.size != size), None)
+            if odd:
+                self._files.remove([self._post])
                 raise ValueError(f"Barrier {self._url}: rank {odd.rank} passed size={odd.size}, and rank 0 {size}.")
             wait.missing = sorted(set(range(1, size)) - {flag.rank for flag in answers})
             if not wait.missing:
                 return self._release(answers, names)
-            if answers - heard:  # a post that changes shows them that rank 0 is of this attempt
+            if answers - heard:  # A post that changes proves to the others that rank 0 is alive.
                 heard |= answers
-                self._board.write(self._post, json.dumps({"call": call, "heard": len(heard)}))
+                self._files.write(self._post, json.dumps({"call": call, "heard": len(heard)}))
         raise self._give_up([self._post], leader_came=True)
 
     def _release(self, answers: set[Flag], names: list[str]) -> None:
-        self._board.deadline = deadline = time.monotonic() + LEAVING_SECONDS
-        self._board.write(self._post, json.dumps({"released": [flag.nonce for flag in answers]}))
+        self._files.deadline = deadline = time.monotonic() + LEAVING_SECONDS
+        self._files.write(self._post, json.dumps({"released": [flag.nonce for flag in answers]}))
         waiting = set(map(self._name, answers))
-        self._board.remove([name for name in names if name not in waiting and name != self._post])
+        self._files.remove([name for name in names if name not in waiting and name != self._post])
         for _ in _polls(POLL_SECONDS / 4, deadline):
-            if waiting.isdisjoint(self._board.names()):
-                return self._board.remove([self._post])
+            if waiting.isdisjoint(self._files.names()):
+                return self._files.remove([self._post])
 
-    def follow(self, wait: activity.Wait) -> None:
+    def follow(self, wait: activity.Waiting) -> None:
         written: list[str] = []
         posts: list[dict[str, Any]] = []
         leader_came = False
         for _ in _polls(max(POLL_SECONDS, self._me.size / MOST_POLLS_A_SECOND), self._deadline):
             try:
-                post = json.loads(self._board.read(self._post) or "{}")
+                post = json.loads(self._files.read(self._post) or "{}")
             except ValueError:  # damaged on the way
                 continue
             if self._me.nonce in post.get("released", ()):
-                return self._board.remove(written[-1:])
+                return self._files.remove(written[-1:])
             leader_came |= bool(posts) and post != posts[0] and "call" in post
             posts, wait.missing = [post], [] if "call" in post else [0]
             call = post.get("call", self._me.call)
             if call != self._me.call or not written:
                 self._me = self._me._replace(call=call)
                 written.append(self._name(self._me))
-                self._board.write(written[-1], "")
+                self._files.write(written[-1], "")
         raise self._give_up(written, leader_came)
 
     def _give_up(self, written: list[str], leader_came: bool) -> BarrierTimeout:
-        came = {flag.rank for flag in self._flags(self._board.names()) if flag.call == self._me.call and flag.rank}
-        missing = sorted(set(range(leader_came, self._me.size)) - came - {self._me.rank})
+        came = {flag.rank for flag in self._flags(self._files.names()) if flag.call == self._me.call and flag.rank}
+        missing = sorted(set(range(1 if leader_came else 0, self._me.size)) - came - {self._me.rank})
         with contextlib.suppress(OSError):
-            self._board.write(self._name(self._me._replace(state="left")), "")
-            self._board.remove(written)
-            names = self._board.names()
+            self._files.write(self._name(self._me._replace(state="left")), "")
+            self._files.remove(written)
+            names = self._files.names()
             flags = self._flags(names)
             if self._post not in names and all(flag.state == "left" for flag in flags):  # the last one out
-                self._board.remove(list(map(self._name, flags)))
+                self._files.remove(list(map(self._name, flags)))
         who = f"rank {missing[0]}" if len(missing) == 1 else f"ranks {missing}" if missing else "the last rank"
         error = BarrierTimeout(
             f"Barrier {self._url}: {who} did not arrive within {self._timeout:g} s. "

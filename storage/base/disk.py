@@ -9,13 +9,13 @@ import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from mslaunch.storage.errors import IsFolder, NotFound, Refused
+from mslaunch.storage.errors import Changed, IsFolder, NotFound, Refused
 
 STAGING_SUFFIX = ".mslaunch-part"
 BUFFER = 8192
 
-_tags = random.Random()  # not the user's seeded stream
-_staging: dict[str, object] = {}  # the files that this process is writing; the system's locks tell only processes apart
+_tags = random.Random()  # Using the global generator would disturb the user's seeded numbers.
+_staging: dict[str, object] = {}  # File locks do not keep a process's own threads apart, so this does.
 
 
 def walk(folder: str, leftovers: list[str] | None = None, follow_links: bool = True) -> Iterator[str]:
@@ -68,10 +68,32 @@ def _is_folder(entry: os.DirEntry[str], follow_links: bool) -> bool:
         return False
 
 
-def write_new(path: str, data: bytes) -> bool:
-    """Put a small file where there is none, in fewer calls than `Staged`. False leaves it, and any error, to `Staged`.
+def read_range(descriptor: int, part: range) -> bytes:
+    """The bytes of `part`, or fewer if the file ends first."""
+    data = os.pread(descriptor, len(part), part.start)
+    while len(data) < len(part):  # One call reads 2 GB at most.
+        more = os.pread(descriptor, len(part) - len(data), part.start + len(data))
+        if not more:
+            break
+        data += more
+    return data
 
-    The hidden name is this call's alone, so it needs no lock. After a crash only a copy of the folder removes it.
+
+def read_exactly(descriptor: int, part: range, name: str) -> bytes:
+    data = read_range(descriptor, part)
+    if len(data) < len(part):
+        raise shrank(name)
+    return data
+
+
+def shrank(name: str) -> Changed:
+    return Changed(f"{name} shrank while it was read. Try again once it is written.")
+
+
+def write_new(path: str, data: bytes) -> bool:
+    """Create a small file in fewer system calls than `Staged` needs. On False, use `Staged`, which reports errors.
+
+    The temporary name is random, so it needs no lock. After a crash, the next copy of the folder removes it.
     """
     hidden = f"{path[: path.rfind('/')]}/.{_tags.getrandbits(80):x}{STAGING_SUFFIX}"
     try:
@@ -102,11 +124,18 @@ class Staged:
     def __init__(self, path: str, hidden: str, file: BinaryIO, size: int) -> None:
         self.path, self._hidden, self.file, self.size_found = path, hidden, file, size
 
+    def __enter__(self) -> "Staged":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Whatever was neither committed nor kept with `close` is thrown away."""
+        self.discard()
+
     @classmethod
-    def take(cls, path: str, salt: str = "") -> "Staged | None":
-        """None while another writer has it."""
+    def take(cls, path: str, attempt: int = 0) -> "Staged | None":
+        """Lock the hidden file for `path`; None if another writer has it. Each `attempt` uses another name."""
         folder, _, name = path.rpartition("/")
-        tag = hashlib.sha256(os.fsencode(name + salt)).hexdigest()[:20]
+        tag = hashlib.sha256(os.fsencode(name + "/" * attempt)).hexdigest()[:20]
         try:
             return cls._lock(path, f"{folder}/.{tag}{STAGING_SUFFIX}")
         except OSError as error:
@@ -116,41 +145,38 @@ class Staged:
 
     @classmethod
     def alone(cls, path: str) -> "Staged":
-        """An empty one, without waiting for other writers: the last to commit wins."""
+        """An empty hidden file for `path`, without waiting for other writers. The last to commit wins."""
         attempt = 0
-        while not (staged := cls.take(path, "/" * attempt)):
+        while not (staged := cls.take(path, attempt)):
             attempt += 1
         staged.cut_to(0)
         return staged
 
     @classmethod
     def remove_if_abandoned(cls, hidden: str) -> None:
-        with contextlib.suppress(FileNotFoundError):  # were it made again, `write_new` could rename an empty file
-            if staged := cls._lock("", hidden, create=False):
+        with contextlib.suppress(FileNotFoundError):  # Never create it: `write_new` could then rename an empty file.
+            staged = cls._lock("", hidden, create=False)
+            if staged:
                 staged.discard()
 
     @classmethod
     def _lock(cls, path: str, hidden: str, create: bool = True) -> "Staged | None":
-        from mslaunch.storage.base.locks import try_lock
+        from mslaunch.storage.base.locks import try_lock  # It imports asyncio, which local reads do without.
 
         mine = object()
         if _staging.setdefault(hidden, mine) is not mine:
             return None
-        descriptor = -1
-        try:
+        with contextlib.ExitStack() as undo:
+            undo.callback(_staging.pop, hidden)
             descriptor = _create(hidden) if create else os.open(hidden, os.O_RDWR | os.O_NOFOLLOW)
+            file = undo.enter_context(open(descriptor, "r+b", BUFFER))
             if try_lock(descriptor):
                 status = os.fstat(descriptor)
-                with contextlib.suppress(FileNotFoundError):  # its last holder may have just renamed it
+                with contextlib.suppress(FileNotFoundError):  # Its last holder may have just renamed it.
                     if os.path.samestat(status, os.stat(hidden)):
-                        staged, descriptor = cls(path, hidden, open(descriptor, "r+b", BUFFER), status.st_size), -2  # noqa: SIM115
-                        return staged
-            return None
-        finally:
-            if descriptor >= 0:
-                os.close(descriptor)
-            if descriptor != -2:
-                del _staging[hidden]
+                        undo.pop_all()
+                        return cls(path, hidden, file, status.st_size)
+        return None
 
     def cut_to(self, size: int) -> None:
         if size != self.size_found:  # ext4 writes a truncated file out when it is closed, which is slow
@@ -182,9 +208,9 @@ class Staged:
             self.close()
 
     def close(self) -> None:
-        """Leave what is written for the next try to go on from."""
+        """Unlock the hidden file and keep it, so that the next try can resume."""
         if not self.file.closed:
-            with contextlib.suppress(OSError):  # a full disk, which has been reported
+            with contextlib.suppress(OSError):  # The disk is full, and the caller has already seen that error.
                 self.file.close()
             del _staging[self._hidden]
 

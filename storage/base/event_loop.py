@@ -1,10 +1,11 @@
 """The one background thread of a process on which all requests run, and ways to run many at once within bounds."""
 
 import asyncio
+import contextlib
 import os
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -44,10 +45,10 @@ def run(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
-    """Even when cancelled, this ends only after `function` has: its caller may be about to close the file it uses."""
+    """Run `function` in a thread. Even when cancelled, wait for it: the caller may be about to close its file."""
     try:
         running = asyncio.get_running_loop().run_in_executor(None, function, *arguments)
-    except RuntimeError:  # Python is exiting and lends no thread, but an `atexit` upload must still work
+    except RuntimeError:  # Python starts no threads while it exits, but an `atexit` upload must still work.
         return function(*arguments)
     try:
         return await asyncio.shield(running)
@@ -72,20 +73,24 @@ async def together(works: Iterable[Awaitable[T]]) -> list[T]:
         raise
 
 
-async def for_each(items: Iterable[Item], work: Callable[[Item], Awaitable[object]], lanes: int) -> None:
+async def for_each(items: Iterable[Item], work: Callable[[Item], Awaitable[object]], workers: int) -> None:
+    """Await `work(item)` for every item, up to `workers` at a time. The first failure stops the rest."""
     waiting = iter(items)
 
-    async def lane() -> None:
+    async def worker() -> None:
         for count, item in enumerate(waiting, 1):
             await work(item)
             if count % 64 == 0:  # work that never waits must not starve the sockets
                 await asyncio.sleep(0)
 
-    await together(lane() for _ in range(lanes))
+    if workers == 1:
+        await worker()
+    else:
+        await together(worker() for _ in range(workers))
 
 
 async def in_order(works: Iterable[Awaitable[T]], use: Callable[[T], Awaitable[object]], window: int) -> None:
-    """Run `window` works ahead, and hand their results to `use` in order."""
+    """Run up to `window` awaitables at once, and pass their results to `use` in the original order."""
     ahead: deque[asyncio.Future[T]] = deque()
     try:
         for work in works:
@@ -106,33 +111,19 @@ class Budget:
         self._turn = asyncio.Lock()
         self._freed = asyncio.Event()
 
-    def hold(self, size: int) -> "_Hold":
-        """For `async with`. A larger file than the budget is streamed through a window of about three quarters."""
-        return _Hold(self, min(size, self._total * 3 // 4))
-
-    async def _take(self, size: int) -> None:
+    @contextlib.asynccontextmanager
+    async def hold(self, size: int) -> AsyncIterator[None]:
+        size = min(size, self._total * 3 // 4)  # A larger file is streamed, and never holds more than about this.
         async with self._turn:
             while self._free < size:
                 self._freed.clear()
                 await self._freed.wait()
             self._free -= size
-
-    def _give_back(self, size: int) -> None:
-        self._free += size
-        self._freed.set()
-
-
-class _Hold:
-    """A generator would do, but the loop keeps a weak reference to each, which is dear for a small file."""
-
-    def __init__(self, budget: Budget, size: int) -> None:
-        self._budget, self._size = budget, size
-
-    def __aenter__(self) -> Awaitable[None]:
-        return self._budget._take(self._size)
-
-    async def __aexit__(self, *_: object) -> None:
-        self._budget._give_back(self._size)
+        try:
+            yield
+        finally:
+            self._free += size
+            self._freed.set()
 
 
 def never_finalise(thing: object) -> None:

@@ -40,7 +40,7 @@ def digest(name: str) -> str:
 
 
 class Locks:
-    """Any number of named locks, each a byte of one file. Get it from `locks_in`: closing a twin would drop them."""
+    """Any number of named locks, each a byte of one file. Use `locks_in`: closing a second copy would drop them."""
 
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)

@@ -90,7 +90,8 @@ def patience() -> float | None:
 
 
 def cache_folder() -> Path:
-    if folder := os.environ.get("MSLAUNCH_CACHE_DIR"):
+    folder = os.environ.get("MSLAUNCH_CACHE_DIR")
+    if folder:
         return Path(os.path.abspath(os.path.expanduser(folder)))
     from platformdirs import user_cache_path
 
@@ -103,10 +104,11 @@ def cache_limit() -> int | None:
 
 
 def parse_size(text: str, what: str = "A size") -> int:
-    size = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgtp])(i?))?b?", text.strip().lower())
+    """Bytes from text such as 50GB, 32Gi or 4096. A unit with an "i" counts in 1024s. `what` names it in the error."""
+    size = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*(?:([kmgtpe])(i?))?b?", text.strip().lower())
     if not size:
         raise BadSetting(f"{what} should look like 50GB, 1.5 TiB or 4096, not {text!r}.")
-    return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgtp".index(size[2] or " "))
+    return int(float(size[1]) * (1024 if size[3] else 1000) ** " kmgtpe".index(size[2] or " "))
 
 
 def format_size(size: int) -> str:

@@ -20,7 +20,8 @@ def normalise(url: Location) -> str:
     text = os.fspath(url)
     if not text:
         raise BadSetting("The path or URL is empty. Is a variable unset?")
-    if scheme := _SCHEME.match(text):
+    scheme = _SCHEME.match(text)
+    if scheme:
         return f"{(scheme[1] or scheme[2]).lower()}://{text[scheme.end() :].rstrip('/')}"
     path = os.path.expanduser(text[7:] if text[:7].lower() == "file://" else text)
     # After a symbolic link, ".." is not the folder that the text suggests.
@@ -52,6 +53,15 @@ def below(url: str, folder: str) -> str | None:
         return ""
     prefix = as_prefix(folder)
     return url[len(prefix) :] if url.startswith(prefix) else None
+
+
+def within(url: str, folder: str) -> bool:
+    """Whether a path or URL is `folder` or lies in it, judged by the text alone. Nothing lies within an empty name."""
+    return bool(folder) and below(url, folder) is not None
+
+
+def overlap(first: str, second: str) -> bool:
+    return within(first, second) or within(second, first)
 
 
 def path_for(folder: str, key: str) -> str:

@@ -1,7 +1,7 @@
 """The node's cache: a file for each verified object or block, within a limit that all its processes keep together.
 
-A ledger holds the bytes in each of 256 shards. Room is entered in it before a byte is written, so downloads in progress
-count. Eviction counts a shard afresh, which mends whatever a killed process left. An entry that a mount has hard-linked
+A ledger file records the size of each of 256 shards. Space is reserved there before writing, so downloads in progress
+count. Eviction recounts each shard, which corrects what a killed process left. An entry that a mount has hard-linked
 into its folder is in use, and stays.
 
 Whatever is read or linked is checked against the entry's checksum first. A damaged entry is removed, and is a miss.
@@ -21,6 +21,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from mslaunch.storage.base import settings
+from mslaunch.storage.base.disk import read_range
 from mslaunch.storage.base.locks import digest, locks_in
 from mslaunch.storage.cache import entry_checksums
 from mslaunch.storage.cache.entry_checksums import CHUNK
@@ -44,7 +45,7 @@ class Usage(NamedTuple):
 
 
 class _Damaged(Exception):
-    """Raised, and not returned, so that it is not remembered for the entry that replaces the damaged one."""
+    """An exception rather than a result, so that `lru_cache` does not remember it once the entry is replaced."""
 
 
 def on_disk(size: int) -> int:
@@ -62,10 +63,10 @@ class Cache:
         os.makedirs(folder, mode=0o700, exist_ok=True)  # it holds what only this user's keys may read
         self.locks = locks_in(folder)
         self._ledger = os.open(f"{folder}/ledger-v1", os.O_RDWR | os.O_CREAT, 0o666)
-        self._hand = os.getpid() % SHARDS
+        self._last_scanned = os.getpid() % SHARDS
         self._full_until = 0.0
         self._checksum_page = functools.lru_cache(PAGES_HELD)(self._load_checksum_page)
-        with self._accounts() as sizes:
+        with self._shard_sizes() as sizes:
             self.limit = (shutil.disk_usage(folder).free + sum(sizes)) // 2 if limit is None else limit
 
     def path(self, name: str) -> str:
@@ -97,7 +98,7 @@ class Cache:
         size, mtime = status.st_size, status.st_mtime_ns
         first, stop = part.start // CHUNK, -(-part.stop // CHUNK)
         chunks = range(first * CHUNK, min(stop * CHUNK, size))
-        data = _read_range(descriptor, chunks)
+        data = read_range(descriptor, chunks)
         if len(data) != len(chunks):
             return None
         if len(chunks) == size:
@@ -140,7 +141,7 @@ class Cache:
 
     def _discard(self, name: str, status: os.stat_result) -> None:
         """Remove a damaged entry, unless a new one has taken its place."""
-        with contextlib.suppress(OSError), self._accounts() as sizes:
+        with contextlib.suppress(OSError), self._shard_sizes() as sizes:
             if os.path.samestat(status, os.stat(self.path(name))):
                 os.unlink(self.path(name))
                 shard = int(name[:2], 16)
@@ -155,7 +156,7 @@ class Cache:
                 if status.st_size != size or not entry_checksums.is_intact(file.fileno(), status):
                     self._discard(name, status)
                     return False
-            with self._alone():
+            with self._locked():
                 os.link(self.path(name), path)
         except FileNotFoundError:
             return False
@@ -165,25 +166,25 @@ class Cache:
     def writing(self, name: str, size: int, link: str | None = None) -> Iterator[BinaryIO]:
         """A new entry, for the holder of the lock `name` to fill. Raises `WontFit` if no room can be made."""
         path = self.path(name)
-        with open(self._reserve(name, size, insist=link is not None), "r+b") as file:
+        with open(self._reserve(name, size, must_fit=link is not None), "r+b") as file:
             try:
                 yield file
                 entry_checksums.record(file)
                 if link:
                     os.link(path + PARTIAL, link)
-                with self._alone():  # a count in progress could miss both names
+                with self._locked():  # A concurrent scan could miss the file under both names.
                     os.rename(path + PARTIAL, path)
             except BaseException:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path + PARTIAL)
                 raise
 
-    def _reserve(self, name: str, size: int, insist: bool) -> int:
+    def _reserve(self, name: str, size: int, must_fit: bool) -> int:
         path, needed = self.path(name) + PARTIAL, on_disk(size)
         for last_try in (False, True):
-            with self._accounts() as sizes:
+            with self._shard_sizes() as sizes:
                 room = self.limit - needed - DISK_BLOCK  # a block for the ledger
-                if sum(sizes) > room >= 0 and (insist or last_try or time.monotonic() > self._full_until):
+                if sum(sizes) > room >= 0 and (must_fit or last_try or time.monotonic() > self._full_until):
                     self._evict(sizes, room)
                 if sum(sizes) <= room:
                     sizes[int(name[:2], 16)] += needed
@@ -191,7 +192,7 @@ class Cache:
                     return _create(path, size)
             if not self._remove_abandoned_mounts():
                 break
-        if room >= 0 and time.monotonic() > self._full_until:  # all is in use: do not count it again for every read
+        if room >= 0 and time.monotonic() > self._full_until:  # All is in use, so pause eviction for a while.
             self._full_until = time.monotonic() + FULL_SECONDS
         raise self.wont_fit("An object", size)
 
@@ -203,12 +204,12 @@ class Cache:
             "or read on demand with `mode: fuse` or the dataset's URL."
         )
 
-    def _alone(self) -> contextlib.AbstractContextManager[None]:
+    def _locked(self) -> contextlib.AbstractContextManager[None]:
         return self.locks.hold("ledger", "the cache", briefly=True)
 
     @contextlib.contextmanager
-    def _accounts(self) -> Iterator[list[int]]:
-        with self._alone():
+    def _shard_sizes(self) -> Iterator[list[int]]:
+        with self._locked():
             recorded = os.pread(self._ledger, LEDGER.size, 0)
             if len(recorded) == LEDGER.size:
                 yield list(LEDGER.unpack(recorded))
@@ -234,19 +235,21 @@ class Cache:
         return found
 
     def _evict(self, sizes: list[int], target: int, sample_size: float = SAMPLE) -> None:
+        """Approximate LRU: scan the next shards for a sample of unused entries, remove its oldest, and repeat."""
         unvisited = SHARDS
         while unvisited and sum(sizes) > target:
             sample: list[tuple[int, int, int, str]] = []
             while unvisited and len(sample) < sample_size:
-                unvisited, self._hand = unvisited - 1, (self._hand + 1) % SHARDS
-                files = self._scan(self._hand) if sizes[self._hand] else []
-                sizes[self._hand] = sum(on_disk(status.st_size) for _, status in files)
+                unvisited, self._last_scanned = unvisited - 1, (self._last_scanned + 1) % SHARDS
+                files = self._scan(self._last_scanned) if sizes[self._last_scanned] else []
+                sizes[self._last_scanned] = sum(on_disk(status.st_size) for _, status in files)
                 sample += [
-                    (status.st_atime_ns, on_disk(status.st_size), self._hand, path)
+                    (status.st_atime_ns, on_disk(status.st_size), self._last_scanned, path)
                     for path, status in files
                     if status.st_nlink == 1 and not path.endswith(PARTIAL)
                 ]
-            if (excess := sum(sizes) - target) > 0:
+            excess = sum(sizes) - target
+            if excess > 0:
                 excess = max(excess, sum(size for _, size, _, _ in sample) // 10)
             for _, size, shard, path in sorted(sample):
                 if excess <= 0:
@@ -257,14 +260,14 @@ class Cache:
         os.pwrite(self._ledger, LEDGER.pack(*sizes), 0)
 
     def recorded_size(self) -> int:
-        with self._accounts() as sizes:
+        with self._shard_sizes() as sizes:
             return sum(sizes)
 
     def usage(self) -> Usage:
         self._remove_abandoned_mounts()
         entries = size = in_use = 0
         for shard in range(SHARDS):
-            with self._accounts() as sizes:
+            with self._shard_sizes() as sizes:
                 files = [status for _, status in self._scan(shard)]
                 sizes[shard] = sum(on_disk(status.st_size) for status in files)
                 os.pwrite(self._ledger, LEDGER.pack(*sizes), 0)
@@ -275,7 +278,7 @@ class Cache:
     def prune(self, keep: int = 0) -> None:
         """Evict what is not in use, until `keep` bytes are left."""
         self.usage()
-        with self._accounts() as sizes:
+        with self._shard_sizes() as sizes:
             self._evict(sizes, keep, math.inf if keep else SAMPLE)
 
     @contextlib.contextmanager
@@ -302,16 +305,6 @@ class Cache:
                 finally:
                     self.locks.release(name)
         return removed
-
-
-def _read_range(descriptor: int, part: range) -> bytes:
-    data = os.pread(descriptor, len(part), part.start)
-    while len(data) < len(part):  # one call reads 2 GB at most
-        more = os.pread(descriptor, len(part) - len(data), part.start + len(data))
-        if not more:
-            break
-        data += more
-    return data
 
 
 def _create(path: str, size: int) -> int:

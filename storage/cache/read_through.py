@@ -8,8 +8,7 @@ from typing import NamedTuple
 from mslaunch.storage.base.checksums import MIB, SMALL
 from mslaunch.storage.base.event_loop import in_thread, together
 from mslaunch.storage.base.spans import Version
-from mslaunch.storage.cache import directory as caches
-from mslaunch.storage.cache import entry_checksums
+from mslaunch.storage.cache import directory, entry_checksums
 from mslaunch.storage.cache.directory import Cache, entry_name
 from mslaunch.storage.errors import BadSetting, NotFound, WontFit
 from mslaunch.storage.objects import download
@@ -47,7 +46,7 @@ class Wanted(NamedTuple):
 def usable_cache() -> Cache | None:
     """Reading goes on without a cache that cannot be written."""
     try:
-        return caches.current()
+        return directory.current()
     except BadSetting:
         raise
     except OSError as error:
@@ -70,14 +69,16 @@ def look_up(cache: Cache | None, wanted: Wanted) -> bytes | None:
         return data
     pieces = []
     for number, block, part in wanted.blocks():
-        if (piece := _read(cache, wanted.entry(number), len(block), part)) is None:
+        piece = _read(cache, wanted.entry(number), len(block), part)
+        if piece is None:
             return None
         pieces.append(piece)
     return b"".join(pieces)
 
 
 def _read(cache: Cache, name: str, size: int, part: range) -> bytes | None:
-    if data := cache.read(name, size, part):
+    data = cache.read(name, size, part)
+    if data:
         activity.count("cached", len(data))
     return data
 
@@ -108,7 +109,8 @@ async def fetch_once(
         activity.count("downloaded", size)
         return (await get())[part.start : part.stop]
     async with cache.locks.claim(name, "a download into the cache"):
-        if (found := _read(cache, name, size, part)) is not None:
+        found = _read(cache, name, size, part)
+        if found is not None:
             return found
         data = await get()
         activity.count("downloaded", size)

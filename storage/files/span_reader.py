@@ -7,19 +7,18 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from mslaunch.extras import built_extension
+from mslaunch.storage.base.disk import read_exactly
 from mslaunch.storage.base.spans import Span, Version
 from mslaunch.storage.base.urls import Location, is_local, normalise
 from mslaunch.storage.errors import IsFolder, NotFound, StorageError
 from mslaunch.storage.snapshots import local_versions, mount_table
 from mslaunch.storage.status import activity
-from mslaunch.storage.stores import protocol
+from mslaunch.storage.stores import protocol, registry
 
 if TYPE_CHECKING:
     from mslaunch.storage.cache.read_through import Wanted
 
-__all__ = ["is_local", "locate_file", "read", "start_reading"]
-
-LANES = 64
+CONCURRENCY = 64
 
 
 def read(spans: Sequence[Span], endpoint: str | None = None) -> list[bytes]:
@@ -47,9 +46,11 @@ def start_reading(spans: Sequence[Span], endpoint: str | None = None) -> Future[
 def locate_file(url: Location, endpoint: str | None = None) -> Span:
     """A whole file, with its version. A file of a mounted dataset is found in the job's snapshot."""
     url = normalise(url)
-    if mounted := mount_table.find(url, endpoint):
+    mounted = mount_table.find(url, endpoint)
+    if mounted:
         listed, key = mounted
-        if (index := listed.find(key)) is not None:
+        index = listed.find(key)
+        if index is not None:
             span = listed.spans([index])[0]
             if is_local(span.url):
                 local_versions.check_unchanged([span])
@@ -62,9 +63,9 @@ def locate_file(url: Location, endpoint: str | None = None) -> Span:
         if stat.S_ISDIR(status.st_mode):
             raise IsFolder(f"{url} is a folder, not a file.")
         return Span(url, version=local_versions.version_from(status))
-    from mslaunch.storage.files import operations
+    from mslaunch.storage.files import metadata  # It imports asyncio, which local reads do without.
 
-    return Span(url, version=operations.stat(url, endpoint=endpoint).version)
+    return Span(url, version=metadata.stat(url, endpoint=endpoint).version)
 
 
 def _part(span: Span, size: int) -> range:
@@ -78,8 +79,8 @@ def _part(span: Span, size: int) -> range:
 
 
 def _read_whole(paths: list[str]) -> Iterator[bytes]:
-    """Python reads what the extension leaves, and so raises the errors."""
-    native = paths and built_extension("mslaunch.storage.files._files")
+    """The extension reads many files in one call. Python reads any that it could not, and so raises the usual error."""
+    native = built_extension("mslaunch.storage.files._files") if paths else None
     for path, blob in zip(paths, native.read_whole(*paths) if native else [None] * len(paths), strict=True):
         if blob is None:
             with open(path, "rb", buffering=0) as file:
@@ -89,12 +90,7 @@ def _read_whole(paths: list[str]) -> Iterator[bytes]:
 
 def _read_part(span: Span) -> bytes:
     with open(span.url, "rb", buffering=0) as file:
-        part = _part(span, os.fstat(file.fileno()).st_size)
-        data = os.pread(file.fileno(), len(part), part.start)
-        while len(data) < len(part):  # one call reads 2 GB at most
-            _part(span._replace(length=len(part)), os.fstat(file.fileno()).st_size)
-            data += os.pread(file.fileno(), len(part) - len(data), part.start + len(data))
-        return data
+        return read_exactly(file.fileno(), _part(span, os.fstat(file.fileno()).st_size), span.url)
 
 
 def _read_local(spans: list[Span]) -> list[bytes]:
@@ -130,11 +126,12 @@ def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[b
             whole = span if span.version else locate_file(span.url, endpoint)
             assert whole.version
             url = span.url if span.version else normalise(span.url)
-            located[span.url] = (*protocol.locate(url, endpoint), whole.version)
+            located[span.url] = (*registry.locate(url, endpoint), whole.version)
         store, key, version = located[span.url]
         version = span.version or version
         wanted = read_through.Wanted(store, key, version, _part(span, version.size))
-        if (blob := read_through.look_up(cache, wanted)) is None:
+        blob = read_through.look_up(cache, wanted)
+        if blob is None:
             missing.append((index, wanted))
         else:
             blobs[index] = blob
@@ -151,4 +148,4 @@ async def _fetch(blobs: list[bytes], missing: list[tuple[int, "Wanted"]]) -> Non
         blobs[item[0]] = await read_through.fetch(cache, item[1])
 
     with activity.waiting("download", missing[0][1].key):
-        await event_loop.for_each(missing, fetch, min(LANES, len(missing)))
+        await event_loop.for_each(missing, fetch, min(CONCURRENCY, len(missing)))

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import tempfile
 from collections import deque
 from concurrent.futures import Future
 from types import TracebackType
@@ -13,16 +14,17 @@ from mslaunch.storage.base.disk import Staged
 from mslaunch.storage.base.spans import Span, Version
 from mslaunch.storage.cache.read_through import BLOCK, FETCHED_WHOLE
 from mslaunch.storage.errors import StorageError
-from mslaunch.storage.files import span_reader
+from mslaunch.storage.files import metadata, span_reader
 from mslaunch.storage.objects import upload
 from mslaunch.storage.objects.retry import retried
 from mslaunch.storage.snapshots import local_versions, mount_table
 from mslaunch.storage.status import journal
-from mslaunch.storage.stores.protocol import Store
+from mslaunch.storage.stores.protocol import MultipartStore, Store
+from mslaunch.storage.stores.registry import locate
 
 BLOCKS_AHEAD = 4
 PARTS_IN_FLIGHT = 4
-PARTS_PER_SIZE = 2000  # the part size doubles this often, so that 10,000 parts hold 496 GiB
+PARTS_PER_SIZE = 2000  # The part size doubles after this many parts, so that 10,000 parts hold 496 GiB
 
 log = logging.getLogger("mslaunch.storage")
 
@@ -74,7 +76,7 @@ class Reader(io.RawIOBase):
         super().close()
 
     def _load(self, number: int) -> None:
-        count = 1 + BLOCKS_AHEAD * (number == self._number + 1)
+        count = 1 + BLOCKS_AHEAD if number == self._number + 1 else 1  # Only sequential reading is worth reading ahead.
         wanted = range(number, min(number + count, -(-self._version.size // self._step)))
         self._forget_all_but(wanted)
         for block in wanted:
@@ -110,10 +112,20 @@ class _PinnedFile(io.FileIO):
         return data
 
 
-def open_local(path: str) -> io.RawIOBase:
-    """A file of a mounted dataset must stay as the mount's snapshot saw it."""
-    version = mount_table.version_of(path)
-    return _PinnedFile(Span(path, version=version)) if version else io.FileIO(path)
+def open_reader(url: str, endpoint: str | None) -> io.RawIOBase:
+    """An object is pinned to the version that it has now, and a file of a mounted dataset to the snapshot's."""
+    version = metadata.stat(url, endpoint=endpoint).version
+    if not locate(url, endpoint)[0].on_disk:
+        return Reader(url, version, endpoint)
+    pinned = mount_table.version_of(url)
+    return _PinnedFile(Span(url, version=pinned)) if pinned else io.FileIO(url)
+
+
+def open_writer(url: str, endpoint: str | None) -> "Writer":
+    store, key = locate(url, endpoint)
+    if isinstance(store, MultipartStore):
+        return ObjectWriter(url, store, key)
+    return LocalWriter(url) if store.on_disk else SpooledWriter(url, store, key)
 
 
 class Writer(io.BufferedIOBase):
@@ -202,8 +214,31 @@ class LocalWriter(Writer):
         self._staged.discard()
 
 
-class ObjectWriter(Writer):
+class SpooledWriter(Writer):
+    """For a store without multipart uploads: the bytes wait in a temporary file."""
+
     def __init__(self, url: str, store: Store, key: str) -> None:
+        self._pid = 0  # There is nothing to clean up if the next line fails.
+        self._store, self._key, self._spool = store, key, tempfile.TemporaryFile()  # noqa: SIM115
+        super().__init__(url)
+
+    def _write(self, data: memoryview) -> None:
+        self._spool.write(data)
+        self._spool.flush()
+
+    def _commit(self) -> None:
+        with self._spool, journal.watching("", self.name) as arrived:
+            event_loop.run(upload.put_file(self._store, self._key, self._spool.fileno(), self.name))
+            arrived.append(self.name)
+
+    def _discard(self, wait: bool) -> None:
+        self._spool.close()
+
+
+class ObjectWriter(Writer):
+    """Sends each part as soon as it is full."""
+
+    def __init__(self, url: str, store: MultipartStore, key: str) -> None:
         super().__init__(url)
         self._upload = upload.Upload(store, key)
         self._buffer = io.BytesIO()
@@ -275,4 +310,4 @@ class TextWriter(io.TextIOWrapper):
             self._writer.abort()
 
     def __del__(self) -> None:
-        """Leaves it to the writer."""
+        """Do not close, which would commit. The writer's own `__del__` discards the data."""

@@ -15,9 +15,9 @@ from mslaunch.storage.errors import Refused, WontFit
 from mslaunch.storage.snapshots.snapshot import Snapshot
 from mslaunch.storage.status import activity
 from mslaunch.storage.status.progress import progress_bar
-from mslaunch.storage.stores import protocol
+from mslaunch.storage.stores import registry
 
-LANES = 64
+CONCURRENCY = 64
 READERS, BATCH = 4, 256
 MEMORY = 128 << 20
 
@@ -34,7 +34,7 @@ def check_names(listed: Snapshot) -> None:
 
 def fill(cache: Cache, listed: Snapshot, folder: str) -> None:
     """Refuses before the first download if the dataset will not fit. Its names must have been checked."""
-    store, root = protocol.locate(listed.url)
+    store, root = registry.locate(listed.url)
     root = as_prefix(root)
     needed = sum(on_disk(listed.size(index)) for index in range(len(listed))) + DISK_BLOCK
     if needed > cache.limit:
@@ -70,7 +70,7 @@ def fill(cache: Cache, listed: Snapshot, folder: str) -> None:
             async with budget.hold(version.size):
                 await read_through.place(cache, store, root + key, version, f"{folder}/{key}", progress)
 
-        event_loop.run(event_loop.for_each(objects(missing), place, LANES))
+        event_loop.run(event_loop.for_each(objects(missing), place, CONCURRENCY))
     for path in folders:
         os.chmod(path, 0o555)
 

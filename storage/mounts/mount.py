@@ -1,24 +1,24 @@
 """A dataset as a local folder: a view of one snapshot, through the cache."""
 
 import contextlib
+import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mslaunch import storage
-from mslaunch.storage.base.urls import Location, below, is_local, normalise
-from mslaunch.storage.cache import directory as caches
+from mslaunch.storage.base.urls import Location, is_local, normalise, within
+from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import BadSetting, NotFound, Refused
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.mounts.archives import is_archive
 from mslaunch.storage.mounts.copy_mode import check_names, fill
 from mslaunch.storage.mounts.fuse import mount_points
 from mslaunch.storage.mounts.fuse.session import NoFuse, Session
-from mslaunch.storage.snapshots import local_versions, mount_table
+from mslaunch.storage.snapshots import local_versions, mount_table, take
 from mslaunch.storage.snapshots.snapshot import Snapshot
-from mslaunch.storage.snapshots.snapshot import snapshot as list_folder
+from mslaunch.storage.transfer.api import copy
 
 MODES = ("auto", "copy", "fuse")
 
@@ -27,6 +27,8 @@ log = logging.getLogger("mslaunch.storage")
 
 @dataclass(frozen=True)
 class Mount:
+    """What `mount` yields: the dataset at `url`, visible at `folder`. It can be passed wherever a path can."""
+
     url: str
     folder: Path
     mode: str  # the one taken: "copy", "fuse", "unpacked" for an archive, or "local" for a folder used in place
@@ -40,7 +42,7 @@ class Mount:
     @property
     def environment(self) -> dict[str, str]:
         """The variables that let a process read `folder` by the snapshot."""
-        return mount_table.announce({str(self.folder): self})
+        return environment_for({str(self.folder): self})
 
     def differences(self) -> local_versions.Differences:
         """The files that were `changed`, `removed` or `added` since the snapshot, for programs that read `folder`.
@@ -57,14 +59,29 @@ class Mount:
         return local_versions.differences(self.snapshot.moved_to(str(self.folder)), whole_folder=True)
 
 
+def environment_for(mounts: Mapping[str, Mount]) -> dict[str, str]:
+    """The environment for processes that see each mount at the path that is its key."""
+    table = [
+        {
+            "path": normalise(path),
+            "folder": str(mount.folder),
+            "url": mount.url,
+            "on_demand": mount.mode == "fuse",
+            "snapshot": str(mount.snapshot_file),
+        }
+        for path, mount in mounts.items()
+    ]
+    return {mount_table.VARIABLE: json.dumps(table)}
+
+
 def snapshot_of_dataset(url: Location, endpoint: str | None = None) -> Snapshot:
-    """Of a folder; or, for one file, of its parent folder with only that file in it. Every file has its version."""
+    """A snapshot with every file's version. That of a single file is of its parent folder, holding only that file."""
     url = normalise(url)
     try:
-        listed = list_folder(url, endpoint)
+        listed = take.snapshot(url, endpoint)
     except NotFound as no_folder:
         try:
-            listed = Snapshot.of(url.rpartition("/")[0] or "/", [operations.stat(url, endpoint=endpoint)])
+            listed = Snapshot.of(url.rpartition("/")[0] or "/", [metadata.stat(url, endpoint=endpoint)])
         except (FileNotFoundError, IsADirectoryError):
             raise no_folder from None
     return local_versions.with_versions(listed) if is_local(listed.url) else listed
@@ -76,11 +93,12 @@ def mount(
 ) -> Iterator[Mount]:
     """Show the dataset at `url` as a folder for the length of a `with` block; as `snapshot` saw it, if one is given.
 
-    `folder` must be empty or missing. Without one, the mount chooses.
+    `folder` must be empty or missing; without one, the mount chooses. `mode` is "copy" to download everything first,
+    "fuse" to download on demand, or "auto" for FUSE where it works.
     """
     if mode not in MODES:
         raise BadSetting(f"A mount's mode must be auto, copy or fuse, not {mode!r}.")
-    url, cache = normalise(url), caches.current()
+    url, cache = normalise(url), directory.current()
     with cache.mount_folder() as private, contextlib.ExitStack() as undo:
         chosen = None if folder is None else undo.enter_context(_vacant(normalise(folder), url))
         listed = snapshot_of_dataset(url) if snapshot is None else snapshot
@@ -92,8 +110,8 @@ def mount(
                 listed, taken = unpack(cache, listed.spans([0])[0], private, place), "unpacked"
         elif os.path.isdir(url):
             place, taken = Path(url), "local"
-        listed.save(saved)
-        listed, session = Snapshot.load(saved), None
+        operations.save_snapshot(listed, saved)
+        listed, session = Snapshot.map_file(saved), None
         if not is_local(listed.url):
             check_names(listed)
         # What is on disk already needs FUSE only to appear, read-only, in a chosen folder.
@@ -104,9 +122,9 @@ def mount(
             place, taken = Path(session.folder), "fuse"
         elif taken == "copy" and is_local(url):
             with _unchanged(listed):
-                storage.copy(url, f"{place}/")
+                copy(url, f"{place}/")
             listed = snapshot_of_dataset(place)  # the copy has a time of its own
-            listed.save(saved)
+            operations.save_snapshot(listed, saved)
         elif taken == "copy":
             fill(cache, listed, str(place))
         if chosen and not session:
@@ -116,7 +134,7 @@ def mount(
 
 @contextlib.contextmanager
 def _unchanged(listed: Snapshot) -> Iterator[None]:
-    """Around the reading of a dataset that is one file, which must be the snapshot's from start to end."""
+    """Check, before and after a single local file is read, that it is still the snapshot's version."""
     spans = listed.spans([0]) if is_local(listed.url) else []
     local_versions.check_unchanged(spans)
     yield
@@ -144,7 +162,7 @@ def _vacant(folder: str, url: str) -> Iterator[str]:
         os.unlink(folder)
     folder = os.path.realpath(folder)
     mount_points.detach_dead(folder)
-    if is_local(url) and below(folder, os.path.realpath(url)) is not None:
+    if is_local(url) and within(folder, os.path.realpath(url)):
         raise Refused(f"{url} cannot be shown inside itself, at {folder}. Choose another folder.")
     is_new = not os.path.exists(folder)
     if not is_new and (not os.path.isdir(folder) or os.listdir(folder)):

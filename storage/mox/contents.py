@@ -16,11 +16,11 @@ from mslaunch.storage.base import event_loop
 from mslaunch.storage.base.urls import Location, is_local, normalise
 from mslaunch.storage.cache import read_through
 from mslaunch.storage.errors import IsFolder, NotFound
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.mox.errors import as_moxing
 from mslaunch.storage.objects import download, upload
 from mslaunch.storage.status import journal
-from mslaunch.storage.stores import protocol
+from mslaunch.storage.stores import registry
 from mslaunch.storage.stores.protocol import Entry
 
 log = logging.getLogger("mslaunch.storage")
@@ -29,16 +29,16 @@ _this_thread = threading.local()
 
 
 class _Draft:
-    """The next version of an object, on disk."""
+    """The next version of an object, kept in a temporary file until it is uploaded."""
 
     def __init__(self, url: str, kind: str) -> None:
         self._url, self._appends = url, kind == "a"
-        self._store, self._key = protocol.locate(url)
+        self._store, self._key = registry.locate(url)
         self.bytes = tempfile.TemporaryFile()  # noqa: SIM115
         with self._turn_to_append():
-            self._base = None if kind == "w" else operations.file_entry(url)
+            self._base = None if kind == "w" else metadata.file_entry(url)
             if kind == "r" and not self._base:
-                operations.stat(url)  # says why
+                metadata.stat(url)  # This raises the fitting error.
             if kind == "x" and self._base:
                 raise FileExistsError(f"{url} exists.")
             if self._base:
@@ -77,15 +77,17 @@ class _Draft:
     def send(self) -> None:
         with journal.watching("", self._url) as arrived, self._turn_to_append():
             journal.forget_unclosed(self._url)  # from here on, the upload's own note tells of a failure
-            if self._appends and (newest := operations.file_entry(self._url)) != self._base:
-                self._move_onto(newest)
+            if self._appends:
+                self._rebase(metadata.file_entry(self._url))
             self.bytes.flush()
             event_loop.run(upload.put_file(self._store, self._key, self.bytes.fileno(), self._url))
-            self._base, self.changed = operations.file_entry(self._url) if self._appends else None, False
+            self._base, self.changed = metadata.file_entry(self._url) if self._appends else None, False
             arrived.append(self._url)
 
-    def _move_onto(self, newest: Entry | None) -> None:
-        """Somebody else has written since, and what was appended here goes after that."""
+    def _rebase(self, newest: Entry | None) -> None:
+        """If somebody else has replaced the object meanwhile, put what was appended here after the new contents."""
+        if newest == self._base:
+            return
         with tempfile.TemporaryFile() as merged:
             if newest:
                 self._fetch(newest, merged)
@@ -119,13 +121,13 @@ class File(io.IOBase):
             raise ValueError(f"mox.file.File: the mode must be r, w, a or x, with or without + and b, not {mode!r}.")
         self.name, self.mode, self._pid, url = os.fspath(name), mode, os.getpid(), normalise(name)
         self._reads, self._writes = kind == "r" or "+" in mode, kind != "r" or "+" in mode
-        if self._writes and (self.name.endswith("/") or not (is_local(url) or protocol.locate(url)[1])):
+        if self._writes and (self.name.endswith("/") or not registry.locate(url)[1]):
             raise IsFolder(f"{self.name} is a folder. Add the name of the file to write.")
         binary: Any
         if is_local(url):
             if kind != "r":
                 os.makedirs(os.path.dirname(url), exist_ok=True)
-            binary = open(url, kind + "b" + "+" * ("+" in mode))  # noqa: SIM115
+            binary = open(url, f"{kind}b+" if "+" in mode else f"{kind}b")  # noqa: SIM115
         elif self._writes:
             with _noting_failure("", url, kind in "rx"):
                 self._draft = _Draft(url, kind)
@@ -237,7 +239,7 @@ class File(io.IOBase):
         self.close()
 
     def __del__(self) -> None:
-        if self._draft and threading.current_thread().name == "mslaunch-storage":  # it cannot wait for itself
+        if self._draft and threading.current_thread().name == "mslaunch-storage":  # That thread runs the upload.
             threading.Thread(target=self.close).start()
         else:
             self.close()
@@ -255,7 +257,7 @@ def _close_all() -> None:
 
 @contextlib.contextmanager
 def _noting_failure(source: Location, destination: Location, may_probe: bool) -> Iterator[None]:
-    """Enters only a failure in the journal. Scripts try a file to learn whether it is there, which is no failure."""
+    """Record a failure in the journal. With `may_probe`, a missing or existing file is none: scripts test for it so."""
     try:
         yield
     except OSError as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 
 from mslaunch.storage import errors
+from mslaunch.storage.transfer.report import CopyFailed
 
 _STATUS = {errors.Denied: 403, errors.NoBucket: 404, errors.Changed: 412}
 _BROKE_OFF = re.compile(r"bytes (remaining|missing)|partial file", re.IGNORECASE)  # libcurl's words
@@ -44,13 +45,14 @@ def as_moxing() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if type(error).__module__ == __name__ or not (translated := _translate(error)):
+        translated = None if type(error).__module__ == __name__ else _translate(error)
+        if not translated:
             raise
         raise translated from error
 
 
 def _translate(error: OSError) -> OSError | None:
-    cause, text = error.__cause__ if isinstance(error, errors.CopyFailed) else error, str(error)
+    cause, text = error.__cause__ if isinstance(error, CopyFailed) else error, str(error)
     if isinstance(cause, FileNotFoundError):
         return MoxFileNotExistsException(text)
     if isinstance(cause, errors.Refused) and "both a file and a folder" in text:

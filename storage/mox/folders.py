@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from mslaunch.storage.base.urls import Location, is_local, join, normalise, split
 from mslaunch.storage.errors import NotFound
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.mox.errors import as_moxing
 from mslaunch.storage.stores.protocol import Entry
 
 
-class Status(NamedTuple):
+class FileStatus(NamedTuple):
     length: int
     mtime_nsec: int
     is_directory: bool
@@ -30,7 +30,7 @@ class DirEntry:
     def __init__(self, folder: str, entry: Entry) -> None:
         self.name = entry.key.rstrip("/")
         self.path = join(folder, self.name)
-        self._status = Status(entry.size, int(entry.modified * 1e9), entry.key.endswith("/"))
+        self._status = FileStatus(entry.size, int(entry.modified * 1e9), entry.key.endswith("/"))
 
     def __fspath__(self) -> str:
         return self.path
@@ -66,58 +66,60 @@ class _Scan(Iterator[DirEntry]):
 
 @as_moxing()
 def exists(url: Location) -> bool:
-    """For a file or a folder. An outage is an error, never False."""
-    return bool(os.fspath(url)) and operations.exists(url)
+    """Whether there is a file or a folder. An outage is an error, never False."""
+    return bool(os.fspath(url)) and metadata.exists(url)
 
 
 @as_moxing()
 def is_directory(url: Location) -> bool:
-    """In a bucket, true for a prefix that some key lies below."""
-    return bool(os.fspath(url)) and operations.is_folder(url)
+    """Whether `url` is a folder: in a bucket, whether any key lies below it."""
+    return bool(os.fspath(url)) and metadata.is_folder(url)
 
 
 @as_moxing()
-def stat(url: Location) -> Status:
+def stat(url: Location) -> FileStatus:
     """`length`, `mtime_nsec` and `is_directory`. A folder in a bucket has 0 for both numbers."""
     if is_local(url):
         status = os.stat(normalise(url))
-        return Status(status.st_size, status.st_mtime_ns, operations.is_folder(url))
-    if entry := operations.named_file(url):
-        return Status(entry.size, int(entry.modified * 1e9), False)
-    if not operations.is_folder(url):
+        return FileStatus(status.st_size, status.st_mtime_ns, metadata.is_folder(url))
+    entry = metadata.named_file(url)
+    if entry:
+        return FileStatus(entry.size, int(entry.modified * 1e9), False)
+    if not metadata.is_folder(url):
         raise NotFound(f"{os.fspath(url)} does not exist.")
-    return Status(0, 0, True)
+    return FileStatus(0, 0, True)
 
 
 @as_moxing()
 def get_size(url: Location, recursive: bool = False) -> int:
-    """In bytes. With `recursive`, the sum over every file below a folder."""
+    """The size in bytes. With `recursive`, the sum over every file below a folder."""
     return sum(entry.size for entry in operations.ls(url, recursive=True)) if recursive else stat(url).length
 
 
 @as_moxing()
 def make_dirs(url: Location) -> None:
-    """With every missing parent. A folder that is there already is fine."""
-    if not is_local(url) and operations.file_entry(normalise(url)):
+    """Make a folder and its missing parents. A folder that is there already is fine."""
+    if metadata.file_entry(normalise(url)):
         raise FileExistsError(f"{os.fspath(url)} is a file, so it cannot be made a folder.")
     operations.make_folder(url)
 
 
 @as_moxing()
 def mk_dir(url: Location) -> None:
-    """One level. A folder that is there already is fine."""
-    if not operations.is_folder(url) and not operations.is_folder(parent := normalise(url).rpartition("/")[0] or "/"):
+    """Make a folder whose parent exists. A folder that is there already is fine."""
+    parent = normalise(url).rpartition("/")[0] or "/"
+    if not metadata.is_folder(url) and not metadata.is_folder(parent):
         raise NotFound(f"{parent} does not exist. Use mox.file.make_dirs to make every level.")
     make_dirs(url)
 
 
 @as_moxing()
 def remove(url: Location, recursive: bool = False) -> None:
-    """A folder is removed only with `recursive`, and a file only if its name has no trailing slash."""
+    """Remove a file, or with `recursive` a folder. A name with a trailing slash never means a file."""
     is_link = is_local(url) and not os.fspath(url).endswith("/") and os.path.islink(normalise(url))
-    if is_link or operations.named_file(url):
+    if is_link or metadata.named_file(url):
         operations.remove(url)
-    elif recursive and operations.is_folder(url):
+    elif recursive and metadata.is_folder(url):
         operations.remove(normalise(url) + "/", recursive=True)
 
 
@@ -125,7 +127,7 @@ def _listing(url: Location, recursive: bool = False) -> list[Entry]:
     try:
         return operations.ls(normalise(url) + "/", recursive)
     except NotFound:
-        if operations.named_file(url):
+        if metadata.named_file(url):
             raise NotADirectoryError(f"{os.fspath(url)} is a file, not a folder.") from None
         raise
 
@@ -134,7 +136,7 @@ def _listing(url: Location, recursive: bool = False) -> list[Entry]:
 def list_directory(
     url: Location, recursive: bool = False, remove_sep: bool = True, skip_file: bool = False, skip_dir: bool = False
 ) -> list[str]:
-    """Relative names, sorted. Without `remove_sep`, those of folders end in a slash."""
+    """The names in a folder, relative and sorted. Without `remove_sep`, those of folders end in a slash."""
     keys = {entry.key for entry in _listing(url, recursive)}
     keys |= {key[: at + 1] for key in keys for at, letter in enumerate(key) if letter == "/"}
     kept = (key for key in sorted(keys) if not (skip_dir if key.endswith("/") else skip_file))
@@ -160,11 +162,12 @@ def walk(
     if entries is None:
         return
     inner, names = ([entry.name for entry in entries if entry.is_dir() == kind] for kind in (True, False))
-    level = [(os.fspath(url), inner, names)]
-    yield from level if topdown else ()
+    if topdown:
+        yield os.fspath(url), inner, names
     for name in inner:
         yield from walk(join(url, name), topdown)
-    yield from () if topdown else level
+    if not topdown:
+        yield os.fspath(url), inner, names
 
 
 def _children(folder: str) -> list[DirEntry] | None:
@@ -179,7 +182,7 @@ def glob(url: Location, recursive: bool = False) -> list[str]:
     if is_local(url):
         return local_glob.glob(os.fspath(url), recursive=recursive)
     scheme, bucket, key = split(normalise(url))
-    slash = "/" * os.fspath(url).endswith("/")
+    slash = "/" if os.fspath(url).endswith("/") else ""
     found = _matches(f"{scheme}://{bucket}", key.split("/") if key else [], recursive, bool(slash))
     return sorted({path + slash for path in found})
 
@@ -188,7 +191,8 @@ def _matches(folder: str, parts: list[str], recursive: bool, only_folders: bool)
     while parts and not local_glob.has_magic(parts[0]):
         folder, parts = join(folder, parts[0]), parts[1:]
     if not parts:
-        yield from [folder] if (is_directory if only_folders else exists)(folder) else ()
+        if is_directory(folder) if only_folders else exists(folder):
+            yield folder
         return
     pattern, rest = parts[0], parts[1:]
     deep = recursive and pattern == "**"

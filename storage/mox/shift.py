@@ -1,4 +1,4 @@
-"""`shift`: the standard library's file calls, taught s3:// and obs://. Anything else goes to the original."""
+"""`shift`: makes the standard library's file calls accept s3:// and obs:// URLs. Other paths work as before."""
 
 import builtins
 import functools
@@ -11,11 +11,11 @@ from typing import Any
 
 from mslaunch.storage.base.urls import join
 from mslaunch.storage.errors import IsFolder
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.mox import folders
-from mslaunch.storage.mox import transfer as copying
 from mslaunch.storage.mox.contents import File
-from mslaunch.storage.transfer import api as transfer
+from mslaunch.storage.mox.transfer import copy, rename
+from mslaunch.storage.transfer import api
 
 _PATH_ARGUMENTS = ("file", "path", "name", "filename", "pathname", "top", "s", "src", "dst")
 
@@ -26,7 +26,7 @@ def _is_url(value: object) -> bool:
 
 
 class _Shifted:
-    """Not a function, which would turn into a method in a class that keeps `open` as an attribute."""
+    """Replaces one call. It is an object, because a function would become a method when stored in a class."""
 
     def __init__(self, original: Callable[..., Any], remote: Callable[..., Any], paths: int, home: str) -> None:
         functools.update_wrapper(self, original)
@@ -70,19 +70,19 @@ def _remove(path: str) -> None:
 
 
 def _rename(src: str, dst: str) -> None:
-    copying.rename(src, dst)
+    rename(src, dst)
 
 
 def _copyfile(src: str, dst: str, *, follow_symlinks: bool = True) -> str:
     into_folder = folders.is_directory(dst)
-    copying.copy(src, dst)
+    copy(src, dst)
     return join(dst, os.path.basename(src)) if into_folder else dst
 
 
 def _copytree(src: str, dst: str, *, dirs_exist_ok: bool = False) -> str:
     if not dirs_exist_ok:
         _refuse_existing(dst)
-    transfer.copy(os.fspath(src) + "/", dst)
+    api.copy(os.fspath(src) + "/", dst)
     return dst
 
 
@@ -115,7 +115,7 @@ _REMOTE: dict[Any, dict[str, Callable[..., Any]]] = {
         "exists": lambda path: folders.exists(path),
         "getsize": lambda filename: folders.get_size(filename),
         "isdir": lambda s: folders.is_directory(s),
-        "isfile": lambda path: operations.named_file(path) is not None,
+        "isfile": lambda path: metadata.named_file(path) is not None,
     },
     shutil: {"copy": _copyfile, "copy2": _copyfile, "copyfile": _copyfile, "copytree": _copytree, "rmtree": _rmtree},
 }
@@ -131,7 +131,7 @@ def shift(source: str = "os", target: str = "mox") -> None:
     for module, calls in _REMOTE.items():
         for name, remote in calls.items():
             original = getattr(module, name)
-            shifted = _Shifted(original, remote, 1 + (remote in _TWO_PATHS), f"{module.__name__}.{name}")
+            shifted = _Shifted(original, remote, 2 if remote in _TWO_PATHS else 1, f"{module.__name__}.{name}")
             setattr(module, name, shifted)
             for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):  # shutil looks here
                 if original in able:

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from mslaunch.storage.base import disk, event_loop
 from mslaunch.storage.base.urls import Location, as_prefix, below, is_local, join, normalise
 from mslaunch.storage.errors import IsFolder, NotFound, Refused
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.mox.errors import as_moxing
 from mslaunch.storage.objects import listing
 from mslaunch.storage.status import journal
-from mslaunch.storage.stores.protocol import locate
-from mslaunch.storage.transfer import api as transfer
+from mslaunch.storage.stores.registry import locate
+from mslaunch.storage.transfer import api
 from mslaunch.storage.transfer.file import Place
 
 log = logging.getLogger("mslaunch.storage")
@@ -23,9 +23,9 @@ log = logging.getLogger("mslaunch.storage")
 def copy(src_url: Location, dst_url: Location, client_id: int = 0) -> None:
     """Copy one file."""
     with journal.watching(src_url, dst_url):  # the look at the source can fail too
-        if operations.named_file(src_url) is None and operations.is_folder(src_url):
+        if metadata.named_file(src_url) is None and metadata.is_folder(src_url):
             raise IsFolder(f"{os.fspath(src_url)} is a folder. Use mox.file.copy_parallel to copy its contents.")
-        transfer.copy(src_url, dst_url)
+        api.copy(src_url, dst_url)
 
 
 @as_moxing()
@@ -43,11 +43,12 @@ def copy_parallel(
     """
     source = normalise(src_url)
     wanted = None if file_list is None else {_key_in(source, os.fspath(name)) for name in file_list}
-    report = transfer.copy(src_url, dst_url, missing_ok=True, only=None if wanted is None else wanted.__contains__)
+    report = api.copy(src_url, dst_url, missing_ok=True, only=None if wanted is None else wanted.__contains__)
     found = {file.key for file in report.copied + report.unchanged}
     if _same(source, normalise(dst_url)):
         return
-    if absent := [key for key in sorted((wanted or set()) - found) if not operations.is_folder(join(source, key))]:
+    absent = [key for key in sorted((wanted or set()) - found) if not metadata.is_folder(join(source, key))]
+    if absent:
         with journal.watching(join(source, absent[0]), join(dst_url, absent[0])):
             raise NotFound(f"{source} lacks {len(absent)} of the files in file_list, such as {absent[0]!r}.")
     if not found:
@@ -75,15 +76,16 @@ def rename(src_url: Location, dst_url: Location) -> None:
             return
     if _same(source, target):
         return
-    if below(source, target) is not None and not operations.named_file(src_url):
+    if below(source, target) is not None and not metadata.named_file(src_url):
         raise Refused(f"{source} is inside {target}, and cannot take its place. Move it somewhere else first.")
-    if entry := operations.named_file(src_url):
+    entry = metadata.named_file(src_url)
+    if entry:
         if _same(source, join(target, entry.key)):
             return
-        transfer.copy(src_url, dst_url)
+        api.copy(src_url, dst_url)
         operations.remove(source)
         return
-    report = transfer.copy(src_url, dst_url)
+    report = api.copy(src_url, dst_url)
     _remove_moved(source, [file.key for file in report.copied + report.unchanged])
 
 

@@ -11,15 +11,15 @@ from mslaunch.extras import built_extension
 # An aligned block takes one run of pages, and Linux keeps runs of up to this size at hand for each CPU.
 # Longer ones are often memory that a virtual machine has given back to its host, and then cost three times as much.
 BLOCK = 32 << 10
-TOLD_EVERY = 512 << 10
+REPORTED_EVERY = 512 << 10
 
 Write = Callable[[bytes], object]
-Tell = Callable[[int], object]
+OnWritten = Callable[[int], object]
 
 
-class _Place(io.RawIOBase):
-    def __init__(self, descriptor: int, offset: int, tell: Tell) -> None:
-        self._descriptor, self._offset, self._tell = descriptor, offset, tell
+class _FileRange(io.RawIOBase):
+    def __init__(self, descriptor: int, offset: int, report: OnWritten) -> None:
+        self._descriptor, self._offset, self._report = descriptor, offset, report
 
     def writable(self) -> bool:
         return True
@@ -27,12 +27,12 @@ class _Place(io.RawIOBase):
     def write(self, data: Any) -> int:
         count = os.pwrite(self._descriptor, data, self._offset)
         self._offset += count
-        self._tell(count)
+        self._report(count)
         return count
 
 
-def _plain_writer(descriptor: int, span: range, tell: Tell) -> tuple[Write, Callable[[], None]]:
-    buffered, room = io.BufferedWriter(_Place(descriptor, span.start, tell), TOLD_EVERY), len(span)
+def _plain_writer(descriptor: int, span: range, report: OnWritten) -> tuple[Write, Callable[[], None]]:
+    buffered, room = io.BufferedWriter(_FileRange(descriptor, span.start, report), REPORTED_EVERY), len(span)
 
     def write(data: bytes) -> None:
         nonlocal room
@@ -44,12 +44,13 @@ def _plain_writer(descriptor: int, span: range, tell: Tell) -> tuple[Write, Call
 
 
 @contextlib.contextmanager
-def writing(descriptor: int, span: range, tell: Tell) -> Iterator[Write]:
-    """`tell` hears how many more bytes are in the file. More than `span` holds is an `OverflowError`."""
-    if native := built_extension("mslaunch.storage.objects._blocks"):
-        write, finish = native.writer(descriptor, span.start, span.stop, tell, BLOCK, TOLD_EVERY)
+def writing(descriptor: int, span: range, report: OnWritten) -> Iterator[Write]:
+    """Yield a function that fills `span`, and raises `OverflowError` past it. `report` is given each count written."""
+    native = built_extension("mslaunch.storage.objects._blocks")
+    if native:
+        write, finish = native.writer(descriptor, span.start, span.stop, report, BLOCK, REPORTED_EVERY)
     else:
-        write, finish = _plain_writer(descriptor, span, tell)
+        write, finish = _plain_writer(descriptor, span, report)
     try:
         yield write
     finally:

@@ -2,8 +2,8 @@
 
 import io
 import logging
-import os
 from collections.abc import Callable
+from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
 from mslaunch.storage.base import checksums
@@ -11,22 +11,20 @@ from mslaunch.storage.base.checksums import MIB, Layout, cut
 from mslaunch.storage.base.event_loop import for_each, in_order, in_thread, together
 from mslaunch.storage.base.spans import Version
 from mslaunch.storage.errors import Changed, Corrupt, Denied, NotFound
-from mslaunch.storage.objects.parallel_download import Filling
+from mslaunch.storage.objects.parallel_download import ParallelDownload
 from mslaunch.storage.objects.retry import retried
-from mslaunch.storage.stores.protocol import Details, Store
+from mslaunch.storage.objects.verdict import Evidence, Verdict, judge
+from mslaunch.storage.stores.protocol import Details, MultipartStore, Store
 
 CHUNK = 4 * MIB
-LARGEST_CHUNK = 16 * MIB  # long requests cost both ends less, and short ones lose less to a fault
+LARGEST_CHUNK = 16 * MIB  # Long requests cost both ends less, but lose more to a fault.
 WINDOW_BYTES = 80 * MIB
 MOST_READS = 8
-CROWD = 128  # with so many small reads under way, each connection has its next, and a wait for hashing idles none
 USUAL_PART_SIZES = [size * MIB for size in (8, 5, 16, 50, 64, 9, 10, 15, 32, 100, 128, 256, 512, 1024)]
 
 Progress = Callable[[int], object]
 log = logging.getLogger("mslaunch.storage")
 _warned: set[tuple[str, str]] = set()
-_under_way: set[object] = set()
-os.register_at_fork(after_in_child=_under_way.clear)
 
 
 class Fetched(NamedTuple):
@@ -44,35 +42,33 @@ async def fetch(store: Store, key: str, version: Version, progress: Progress = u
         file = io.BytesIO()
         fetched = await fetch_into(store, key, version, file, progress)
         return file.getvalue(), fetched
-    _under_way.add(ticket := object())
-    try:
-        data, details = await retried(store, store.get, key, version.etag)
-    finally:
-        _under_way.discard(ticket)
-    checksum = (await checksums.md5_of(data, patient=len(_under_way) >= CROWD)).hex()
+    data, details = await retried(store, store.get, key, version.etag)
+    checksum = (await checksums.md5_of(data)).hex()
     progress(version.size)
     if checksum == version.etag:
         return data, Fetched(checksum, True)
     if len(data) != version.size:
         data, checksum = b"", ""
     file = io.BytesIO(data)
-    fetched = await _settle(store, key, details._replace(version=version), file, [None], checksum, in_one_go=bool(data))
+    fetched = await _verify(store, key, details._replace(version=version), file, [None], checksum, in_one_go=bool(data))
     return file.getvalue(), fetched
 
 
 async def fetch_into(
     store: Store, key: str, version: Version, file: BinaryIO, progress: Progress = unwatched, resumable: bool = False
 ) -> Fetched:
-    """A whole object, into a file. One that is `resumable` goes on from what an earlier try has left in it."""
+    """A whole object, into a file. One that is `resumable` keeps what an earlier try has left in it."""
     details = await pinned_details(store, key, version)
     layouts = await likely_layouts(store, key, details)
     if isinstance(file, io.BytesIO):
-        checksum, found = await _fill_memory(store, key, version, file, layouts[0], progress), 0
+        checksum = await _fill_memory(store, key, version, file, layouts[0], progress)
+        resumed = False
     else:
-        filling = Filling(store, key, version, layouts[0], file.fileno(), resumable)
-        checksum, found = await filling.run(progress), filling.found
+        parallel = ParallelDownload(store, key, version, layouts[0], file.fileno(), resumable)
+        checksum = await parallel.run(progress)
+        resumed = parallel.resumed_bytes > 0
         file.seek(version.size)
-    return await _settle(store, key, details, file, layouts, checksum, in_one_go=not found)
+    return await _verify(store, key, details, file, layouts, checksum, in_one_go=not resumed)
 
 
 async def _fill_memory(
@@ -91,9 +87,9 @@ async def _fill_memory(
 
 
 async def fetch_range(store: Store, key: str, version: Version, part: range) -> bytes:
-    """Part of an object, for which no store keeps a checksum."""
+    """Part of an object. No store keeps a checksum of that, so without TLS it is read until two reads agree."""
     data, _ = await retried(store, store.get, key, version.etag, part)
-    return data if store.tamper_proof else await _agreed(store, key, version, part, data)
+    return data if store.tamper_proof else await _read_until_two_agree(store, key, version, part, data)
 
 
 async def pinned_details(store: Store, key: str, version: Version) -> Details:
@@ -120,80 +116,93 @@ async def likely_layouts(store: Store, key: str, details: Details) -> list[Layou
         return [[range(size)] if count else None]
     if details.part_size and -(-size // details.part_size) == count:
         return [cut(size, details.part_size)]
-    first: int | None = await retried(store, store.part_size, key, 1)
+    first = await _part_size(store, key, 1)
     steps = [first] if first else dict.fromkeys([*USUAL_PART_SIZES, -(-size // (count * MIB)) * MIB])
     return [cut(size, step) for step in steps if step and -(-size // step) == count] or [None]
 
 
-async def told_layout(store: Store, key: str, details: Details) -> Layout:
-    """How the store says that a multipart object was cut, at a request for each part."""
+async def _part_size(store: Store, key: str, number: int) -> int | None:
+    return await retried(store, store.part_size, key, number) if isinstance(store, MultipartStore) else None
+
+
+async def _reported_layout(store: Store, key: str, details: Details) -> Layout:
+    """How the store says that a multipart object was cut. This costs a request for each part."""
     sizes = [0] * (checksums.part_count(details.version.etag) or 0)
 
     async def ask(index: int) -> None:
-        size: int | None = await retried(store, store.part_size, key, index + 1)
-        sizes[index] = size or 0
+        sizes[index] = await _part_size(store, key, index + 1) or 0
 
-    if not sizes or not await retried(store, store.part_size, key, 1):
+    if not sizes or not await _part_size(store, key, 1):
         return None
     await for_each(range(len(sizes)), ask, 16)
-    parts, start = [], 0
-    for size in sizes:
-        parts.append(range(start, start := start + size))
-    return parts if start == details.version.size else None
+    if sum(sizes) != details.version.size:
+        return None
+    return [range(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
-async def _settle(
+async def _verify(
     store: Store, key: str, details: Details, file: BinaryIO, layouts: list[Layout], checksum: str, in_one_go: bool
 ) -> Fetched:
-    """`checksum` is the file's, by the first layout. If it is wrong, find out whether the bytes or the ETag are."""
+    """Gather the evidence that `judge` asks for, and act on its verdict. `checksum` is the file's, by `layouts[0]`."""
     version, expected = details.version, expected_checksum(details)
-    proofs = {expected, details.checksum, version.etag} - {""}
+    accepted = {expected, details.checksum, version.etag} - {""}
 
-    async def first_proof(layouts: list[Layout]) -> str:
-        found = ""
-        for layout in layouts:
-            if (found := await _checksum(file, version.size, layout)) in proofs:
-                break
-        return found
+    async def hash_until_accepted(candidates: list[Layout]) -> None:
+        nonlocal checksum
+        for layout in candidates:
+            checksum = await in_thread(_hash_file, file, version.size, layout)
+            if checksum in accepted:
+                return
 
-    if checksum in proofs:
-        return Fetched(checksum, True)
-    doubt = "its ETag is not a checksum" if not expected or (details.encrypted and not details.checksum) else ""
-    if not doubt and checksums.part_count(expected):
-        tried = layouts[0]
-        if told := await told_layout(store, key, details):
-            layouts = [told]
-        elif not (tried and len(tried[0]) in (details.part_size, version.size)):
-            doubt = "the store does not tell the sizes of its parts"
-        if (found := await first_proof([layout for layout in layouts if layout != tried])) in proofs:
-            return Fetched(found, True)
-    if not (doubt and store.tamper_proof and in_one_go):
-        await _mend(store, key, version, file)
-        if (checksum := await first_proof(layouts)) in proofs:
-            return Fetched(checksum, True)
-    if not doubt and (details.checksum or await _etags_are_checksums(store, key)):
+    why_incomparable = ""
+    if not expected or (details.encrypted and not details.checksum):
+        why_incomparable = "its ETag is not a checksum"
+    elif checksum not in accepted and checksums.part_count(expected):
+        # The bytes may be right, and only our guess at the parts' sizes wrong.
+        guessed, reported = layouts[0], await _reported_layout(store, key, details)
+        if reported:
+            layouts = [reported]
+        elif not (guessed and len(guessed[0]) in (details.part_size, version.size)):
+            why_incomparable = "the store does not tell the sizes of its parts"
+        await hash_until_accepted([layout for layout in layouts if layout != guessed])
+
+    protected, read_twice = store.tamper_proof and in_one_go, False
+    etags_are_md5s = True if details.checksum else None
+    while True:
+        verdict = judge(Evidence(checksum in accepted, not why_incomparable, protected, read_twice, etags_are_md5s))
+        if verdict is Verdict.READ_AGAIN:
+            await _repair(store, key, version, file)
+            await hash_until_accepted(layouts)
+            read_twice = True
+        elif verdict is Verdict.CHECK_OTHER_OBJECTS:
+            etags_are_md5s = await _etags_are_checksums(store, key)
+        else:
+            break
+    if verdict is Verdict.CORRUPT:
         raise Corrupt(
             f"{store.name}/{key} is damaged in the store: its checksum is {checksum} at every read, "
             f"and should be {expected}. Upload it again."
         )
-    _warn_unverified(store, key, doubt or "its ETag is not its MD5, and nothing shows that this store's ETags are")
-    return Fetched(checksum, False)
+    if verdict is Verdict.UNVERIFIED:
+        reason = why_incomparable or "its ETag is not its MD5, and nothing shows that this store's ETags are"
+        _warn_unverified(store, key, reason)
+    return Fetched(checksum, verdict is Verdict.VERIFIED)
 
 
-async def _mend(store: Store, key: str, version: Version, file: BinaryIO) -> None:
-    """Read everything again, until each chunk has come the same twice."""
+async def _repair(store: Store, key: str, version: Version, file: BinaryIO) -> None:
+    """Read the object again, until each chunk has arrived the same twice, and put those chunks in the file."""
 
-    async def mend(part: range) -> None:
+    async def repair(part: range) -> None:
         file.seek(part.start)
-        data = await _agreed(store, key, version, part, file.read(len(part)))
+        data = await _read_until_two_agree(store, key, version, part, file.read(len(part)))
         file.seek(part.start)
         file.write(data)
 
     parts = cut(version.size, CHUNK)
-    await for_each(parts, mend, min(len(parts), 4))
+    await for_each(parts, repair, min(len(parts), 4))
 
 
-async def _agreed(store: Store, key: str, version: Version, part: range, first: bytes) -> bytes:
+async def _read_until_two_agree(store: Store, key: str, version: Version, part: range, first: bytes) -> bytes:
     seen = [first]
     while len(seen) < MOST_READS:
         data, _ = await retried(store, store.get, key, version.etag, part)
@@ -207,7 +216,7 @@ async def _agreed(store: Store, key: str, version: Version, part: range, first: 
 
 
 async def _etags_are_checksums(store: Store, key: str) -> bool:
-    """Ask a few other objects: a store that hashes theirs has hashed this one too."""
+    """Check a few neighbouring objects. If the ETag of one is its MD5, then this object's ETag should be too."""
     if (store.identity, "opaque") in _warned:
         return False
     try:
@@ -224,15 +233,11 @@ async def _etags_are_checksums(store: Store, key: str) -> bool:
     return False
 
 
-def _hash_file(file: BinaryIO, size: int, running: checksums.Running) -> None:
+def _hash_file(file: BinaryIO, size: int, layout: Layout) -> str:
+    running = checksums.Running(layout)
     file.seek(0)
     for part in cut(size, MIB):
         running.update(file.read(len(part)))
-
-
-async def _checksum(file: BinaryIO, size: int, layout: Layout) -> str:
-    running = checksums.Running(layout)
-    await in_thread(_hash_file, file, size, running)
     return running.result()
 
 

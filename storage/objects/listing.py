@@ -10,8 +10,8 @@ from mslaunch.storage.errors import StorageError
 from mslaunch.storage.objects.retry import retried
 from mslaunch.storage.stores.protocol import Entry, Page, Store
 
-LANES = 16
-MOST_FOLDERS_IN_A_PAGE = 8  # with smaller folders than that, a request for each costs more than it gains
+CONCURRENCY = 16
+MOST_FOLDERS_IN_A_PAGE = 8  # If folders are smaller than that, a request for each costs more than it gains.
 
 
 class Listing:
@@ -43,6 +43,10 @@ class Listing:
 def is_empty_object(entry: Entry) -> bool:
     """An empty file, or a folder's marker without a slash. Only the keys below it can tell which."""
     return not entry.size and not entry.key.endswith("/")
+
+
+def _byte_order(entry: Entry) -> bytes:
+    return entry.key.encode("utf-8", "surrogateescape")
 
 
 def _folders_of(entries: Iterable[Entry]) -> set[str]:
@@ -82,7 +86,7 @@ async def list_folder(store: Store, prefix: str) -> list[Entry]:
     found: dict[str, Entry] = {}
     async for page in pages(store, prefix, shallow=True):
         found.update((entry.key, entry) for entry in [*page.entries, *map(Entry, page.folders)])
-    return sorted(found.values())
+    return sorted(found.values(), key=_byte_order)
 
 
 async def has_keys(store: Store, prefix: str) -> bool:
@@ -95,10 +99,11 @@ async def has_keys(store: Store, prefix: str) -> bool:
 async def list_tree(store: Store, root: str, early: Callable[[Listing], object] | None = None) -> Listing:
     """Every object below `root`, folder markers included: the root's own has the key "".
 
-    `early` is given each piece of it as soon as that has arrived, in no order. Empty files come last, when it is known
-    that they are no folders.
+    The pages of one prefix can only be fetched one after another. So if the first page shows a few large folders, each
+    folder is listed separately and concurrently. `early` receives each batch of entries on arrival, in any order.
+    Empty objects come last, because only the whole listing shows which of them mark folders.
     """
-    lanes = asyncio.Semaphore(LANES)
+    slots = asyncio.Semaphore(CONCURRENCY)
     given: set[str] = set()  # keys that `early` has had from a first page, and that are listed again by folder
     empty: dict[str, Entry] = {}
 
@@ -119,7 +124,8 @@ async def list_tree(store: Store, root: str, early: Callable[[Listing], object] 
     async def page_by_page(prefix: str, first: Page) -> list[bytes]:
         packs, last, ordered = [], None, True
         async for page in pages(store, prefix, first=first):
-            if entries := sorted(page.entries):
+            entries = page.entries if store.on_disk else sorted(page.entries)  # The disk's one page is in byte order.
+            if entries:
                 ordered &= last is None or last < entries[0].key
                 last = entries[-1].key
                 packs.append(pack(entries))
@@ -129,7 +135,7 @@ async def list_tree(store: Store, root: str, early: Callable[[Listing], object] 
         return [marshal.dumps(sorted(unique.values()))]
 
     async def tree(prefix: str) -> list[bytes]:
-        async with lanes:
+        async with slots:
             first = await retried(store, store.list_page, prefix)
             if not _has_large_folders(prefix, first):
                 return await page_by_page(prefix, first)
@@ -143,7 +149,7 @@ async def list_tree(store: Store, root: str, early: Callable[[Listing], object] 
         async def descend(folder: str) -> None:
             below[folder] = await tree(folder)
 
-        await for_each(list(below), descend, LANES)
+        await for_each(list(below), descend, CONCURRENCY)
         packs = []
         for are_folders, run in groupby(children, key=lambda entry: entry.key in below):
             entries = list(run)

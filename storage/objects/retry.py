@@ -1,13 +1,13 @@
-"""Tries a store's verb again until it works, or patience runs out."""
+"""Tries a store's verb again until it works or the time allowed runs out."""
 
 import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from mslaunch.storage.base import settings
+from mslaunch.storage.base import event_loop, settings
 from mslaunch.storage.errors import Transient, Unreachable
 from mslaunch.storage.stores.protocol import Store
 
@@ -17,11 +17,23 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.05, 4.0
 QUIET_SECONDS = 10.0
 
 log = logging.getLogger("mslaunch.storage")
-_jitter = random.Random()  # not the user's seeded stream
+_jitter = random.Random()  # Using the global generator would disturb the user's seeded numbers.
 _last_warning = -QUIET_SECONDS
 
 
+def run(store: Store, work: Coroutine[Any, Any, T]) -> T:
+    """Wait for `work`, which makes requests to `store`. The disk's verbs never suspend, so they run on this thread."""
+    if not store.on_disk:
+        return event_loop.run(work)
+    try:
+        while True:
+            work.send(None)
+    except StopIteration as finished:
+        return finished.value
+
+
 async def retried(store: Store, verb: Callable[..., Awaitable[T]], *arguments: Any) -> T:
+    """Await `verb(*arguments)`, again after each `Transient` failure, with pauses that double."""
     first_failure, pause = None, FIRST_PAUSE
     while True:
         try:

@@ -8,12 +8,13 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from mslaunch.storage.base import checksums, settings
+from mslaunch.storage.base.disk import read_exactly
 from mslaunch.storage.base.event_loop import for_each, in_thread
 from mslaunch.storage.base.locks import Locks, digest, locks_in
 from mslaunch.storage.errors import Changed, Denied, NotFound, StorageError
 from mslaunch.storage.objects.download import Progress, unwatched
 from mslaunch.storage.objects.retry import retried
-from mslaunch.storage.stores.protocol import Store
+from mslaunch.storage.stores.protocol import MultipartStore, Store, StreamingStore
 
 WINDOW_BYTES = 64 << 20
 ABORT_SECONDS = 3
@@ -29,14 +30,12 @@ async def put(store: Store, key: str, data: bytes) -> str:
 async def put_file(
     store: Store, key: str, descriptor: int, name: str, progress: Progress = unwatched
 ) -> tuple[int, str]:
-    """Store a file as long as it is now, going on from a killed upload of the same bytes. Returns size and checksum."""
+    """Store a file's present bytes, resuming an interrupted upload of the same. Returns the size and checksum."""
     size = os.fstat(descriptor).st_size
     layout = checksums.upload_layout(size)
     if not layout:
         read = (descriptor, range(size), name)
-        data = (
-            checksums.read_exactly(*read) if size <= checksums.SMALL else await in_thread(checksums.read_exactly, *read)
-        )
+        data = read_exactly(*read) if size <= checksums.SMALL else await in_thread(read_exactly, *read)
         checksum = await put(store, key, data)
         progress(size)
         return size, checksum
@@ -44,18 +43,27 @@ async def put_file(
     digests = await checksums.file_digests(descriptor, size, layout, name)
     checksum = checksums.combine(digests, multipart=True)
 
-    async def send(upload: Upload, number: int) -> str:
-        data = await in_thread(checksums.read_exactly, descriptor, layout[number - 1], name)
-        if os.fstat(descriptor).st_ctime_ns != before and await checksums.md5_of(data) != digests[number - 1]:
+    def read_part(index: int) -> bytes:
+        data = read_exactly(descriptor, layout[index], name)
+        if os.fstat(descriptor).st_ctime_ns != before and checksums.md5(data).digest() != digests[index]:
             raise Changed(f"{name} was rewritten while it was uploaded. Copy it again once it is written.")
-        return await retried(store, store.put_part, key, upload.id, number, data, digests[number - 1])
+        return data
 
-    await put_parts(store, key, checksum, layout, send, progress)
+    async def send(upload: Upload, number: int) -> str:
+        data = await in_thread(read_part, number - 1)
+        return await retried(store, upload.store.put_part, key, upload.id, number, data, digests[number - 1])
+
+    if isinstance(store, MultipartStore):
+        await put_parts(store, key, checksum, layout, send, progress)
+    else:
+        assert isinstance(store, StreamingStore)
+        await retried(store, store.put_pieces, key, lambda: map(read_part, range(len(layout))))
+        progress(size)
     return size, checksum
 
 
 async def put_parts(
-    store: Store,
+    store: MultipartStore,
     key: str,
     checksum: str,
     layout: Sequence[range],
@@ -82,7 +90,7 @@ async def put_parts(
 class Upload:
     """A multipart upload. A note of it is kept on this machine, so that the next run resumes or aborts a killed one."""
 
-    def __init__(self, store: Store, key: str) -> None:
+    def __init__(self, store: MultipartStore, key: str) -> None:
         self.store, self.key, self.id = store, key, ""
         self.parts: dict[int, str] = {}
         self._note: tuple[Locks, Path] | None = None
@@ -110,7 +118,7 @@ class Upload:
             with contextlib.suppress(OSError):
                 self._note[1].write_text(json.dumps({"id": self.id, "checksum": checksum}))
         if tries > 1:
-            await self._abort_empty_twins()
+            await self._abort_duplicates()
 
     async def finish(self, size: int, checksum: str) -> None:
         store, key = self.store, self.key
@@ -124,7 +132,7 @@ class Upload:
         self._drop_note(keep=False)
 
     async def abort(self) -> None:
-        """One short try: the store may be the reason. The note stays if that fails."""
+        """Try once and briefly, since the store may be down. If that fails, the note stays for the next run."""
         gone = False
         try:
             if self.id:
@@ -145,8 +153,8 @@ class Upload:
             proofs.add(checksums.combine([bytes.fromhex(etag) for etag in etags], multipart=True))
         return details.version.size == size and not proofs.isdisjoint((details.version.etag, details.checksum))
 
-    async def _abort_empty_twins(self) -> None:
-        """A request whose reply was lost has begun an upload too."""
+    async def _abort_duplicates(self) -> None:
+        """A request whose reply was lost also began an upload. Abort such uploads, which have no parts."""
         store, key = self.store, self.key
         with contextlib.suppress(NotFound, Denied):
             for other in await retried(store, store.list_uploads, key):

@@ -7,7 +7,7 @@ unpacked archive is a cache entry, whose time is its checksum. Its version has t
 import os
 import stat
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from mslaunch.extras import built_extension
 from mslaunch.storage.base import disk
@@ -15,9 +15,7 @@ from mslaunch.storage.base.spans import IN_CACHE, Span, Version
 from mslaunch.storage.cache import entry_checksums
 from mslaunch.storage.errors import Changed, Corrupt
 from mslaunch.storage.snapshots import mount_table
-
-if TYPE_CHECKING:
-    from mslaunch.storage.snapshots.snapshot import Snapshot
+from mslaunch.storage.snapshots.snapshot import Snapshot
 
 BATCH = 4096
 
@@ -36,7 +34,7 @@ def version_from(status: os.stat_result) -> Version:
     return Version(status.st_size, str(status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else "")
 
 
-def with_versions(listed: "Snapshot") -> "Snapshot":
+def with_versions(listed: Snapshot) -> Snapshot:
     """The same local files, with the version that each has now."""
 
     def rows() -> Iterator[tuple[str, int, str]]:
@@ -78,7 +76,7 @@ def _check_entry(path: str, data: bytes, found: SizeAndTime | None) -> None:
         raise Corrupt(f"{path} was damaged in the cache on this machine's disk. Mounting it again fetches it anew.")
 
 
-def differences(listed: "Snapshot", whole_folder: bool) -> Differences:
+def differences(listed: Snapshot, whole_folder: bool) -> Differences:
     """Compare a local folder with its snapshot. Added files are looked for only if that is of the `whole_folder`."""
     result = Differences([], [], [])
     for key, span, found in _survey(listed):
@@ -106,7 +104,7 @@ def _is_of(version: Version, found: SizeAndTime | None) -> bool:
     return entry_checksums.is_checksum(found[1]) if version.etag == IN_CACHE else version.etag == str(found[1])
 
 
-def _survey(listed: "Snapshot") -> Iterator[tuple[str, Span, SizeAndTime | None]]:
+def _survey(listed: Snapshot) -> Iterator[tuple[str, Span, SizeAndTime | None]]:
     """Each file's key, its span in the snapshot, and what is on disk now."""
     for start in range(0, len(listed), BATCH):
         spans = listed.spans(range(len(listed))[start : start + BATCH])

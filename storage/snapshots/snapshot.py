@@ -8,19 +8,17 @@ import os
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, overload
+from typing import IO, Any, overload
 
-from mslaunch.storage.base import disk
 from mslaunch.storage.base.spans import IN_CACHE, Span, Version
 from mslaunch.storage.base.urls import Location, as_prefix, is_local, normalise
-from mslaunch.storage.errors import NotFound
-from mslaunch.storage.snapshots import file_format, mount_table
+from mslaunch.storage.snapshots import file_format
 from mslaunch.storage.snapshots.file_format import UNKNOWN_SIZE, Table, decode, encode
 
 BATCH = 4096
 
 
-class Keys(Sequence[str]):
+class SnapshotKeys(Sequence[str]):
     """The keys of some rows of a table, less their common prefix, decoded as they are asked for."""
 
     def __init__(self, table: Table, rows: range, prefix: str) -> None:
@@ -60,7 +58,7 @@ class Snapshot:
         if prefix:
             start, stop = self._first_row_from(prefix), self._first_row_from(prefix[:-1] + "0")  # "0" follows "/"
         self._rows = range(start, stop)
-        self.keys: Sequence[str] = Keys(table, self._rows, prefix)
+        self.keys: Sequence[str] = SnapshotKeys(table, self._rows, prefix)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -80,7 +78,8 @@ class Snapshot:
 
     def spans(self, indices: Iterable[int]) -> list[Span]:
         data, _, offsets, sizes, _ = self._table
-        root, rows, new, spans = as_prefix(self._root), self._rows, tuple.__new__, []
+        root, rows, spans = as_prefix(self._root), self._rows, []
+        new = tuple.__new__  # Faster than a NamedTuple's constructor, and this runs for every row.
         remote = not is_local(root)
         copied = not remote and not is_local(self._table.url)
         for index in indices:
@@ -114,30 +113,22 @@ class Snapshot:
         """The same files, to be read from a local copy of the whole."""
         return Snapshot(self._table, folder, self._prefix, self._file)
 
-    def save(self, url: Location, endpoint: str | None = None) -> None:
-        from mslaunch.storage.files import operations
-
-        with operations.open(url, "wb", endpoint=endpoint) as file:
-            if self._prefix:
-                spans = (self.spans([index])[0] for index in range(len(self)))
-                versions = (span.version or (UNKNOWN_SIZE, "") for span in spans)
-                listed = ((key, *version) for key, version in zip(self.keys, versions, strict=True))
-                file_format.write(file, self.url, [*listed, *((f"{name}/", 0, "") for name in self.folders)])
-            else:
-                for start in range(0, len(self._table.data), 1 << 20):
-                    file.write(self._table.data[start : start + (1 << 20)])
+    def write(self, file: IO[bytes]) -> None:
+        if self._prefix:
+            versions = (span.version or (UNKNOWN_SIZE, "") for span in self.spans(range(len(self))))
+            listed = ((key, *version) for key, version in zip(self.keys, versions, strict=True))
+            file_format.write(file, self.url, [*listed, *((f"{name}/", 0, "") for name in self.folders)])
+        else:
+            for start in range(0, len(self._table.data), 1 << 20):
+                file.write(self._table.data[start : start + (1 << 20)])
 
     @classmethod
-    def load(cls, url: Location) -> "Snapshot":
-        """A local file is mapped, so that all processes that load it share one copy."""
-        url = normalise(url)
-        if not is_local(url):
-            from mslaunch.storage.files import operations
-
-            return cls(file_format.read(operations.read_bytes(url), url))
-        with open(url, "rb") as file:
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.path.getsize(url) else b""
-        return cls(file_format.read(data, url), file=url)
+    def map_file(cls, path: Location) -> "Snapshot":
+        """Map a local file into memory, so that all processes that use it share one copy."""
+        path = normalise(path)
+        with open(path, "rb") as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.path.getsize(path) else b""
+        return cls(file_format.read(data, path), file=path)
 
     @classmethod
     def of(cls, url: str, entries: Iterable[Sequence[Any]]) -> "Snapshot":
@@ -152,24 +143,22 @@ class Snapshot:
 
 def _restore(source: str | bytes, root: str, prefix: str) -> Snapshot:
     if isinstance(source, str):
-        return Snapshot(Snapshot.load(source)._table, root, prefix, source)
+        return Snapshot(Snapshot.map_file(source)._table, root, prefix, source)
     return Snapshot(file_format.read(source, root), root, prefix)
 
 
+# Old spellings, which go once their callers have moved.
 def snapshot(url: Location, endpoint: str | None = None) -> Snapshot:
-    """List a folder or prefix. At or below one of the job's mounts, take it from the job's snapshot instead."""
-    url = normalise(url)
-    mounted = mount_table.find(url, endpoint)
-    if mounted and (not mounted[1] or mounted[1] in mounted[0].folders):
-        return mounted[0].below(mounted[1])
-    if is_local(url):
-        if os.path.isfile(url):
-            raise NotFound(f"{url} is a file, and a folder was expected.")
-        listed = Snapshot.of(url, ((key, UNKNOWN_SIZE, "") for key in disk.walk(url)))
-    else:
-        from mslaunch.storage.snapshots.take import list_once
+    from mslaunch.storage.snapshots import take
 
-        listed = list_once(url, endpoint)
-    if not listed.keys and not listed.folders:
-        raise NotFound(f"There is nothing in {url}. Check its spelling with `mslaunch ls`.")
-    return listed
+    return take.snapshot(url, endpoint)
+
+
+def _operations() -> Any:
+    from mslaunch.storage.files import operations
+
+    return operations
+
+
+Snapshot.save = lambda *arguments: _operations().save_snapshot(*arguments)  # type: ignore[attr-defined]
+Snapshot.load = staticmethod(lambda url: _operations().load_snapshot(url))  # type: ignore[attr-defined]

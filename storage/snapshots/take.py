@@ -1,51 +1,31 @@
-"""Lists a prefix into a snapshot. Processes that ask while another is listing share its result, and its memory."""
+"""Takes a snapshot of a folder."""
 
-import contextlib
-import mmap
 import os
-import shutil
-import tempfile
-import time
-from typing import IO
 
-from mslaunch.storage.base import event_loop
-from mslaunch.storage.base.urls import as_prefix
-from mslaunch.storage.cache import read_through
-from mslaunch.storage.cache.directory import Cache, entry_name
-from mslaunch.storage.objects.listing import Listing, list_tree
-from mslaunch.storage.snapshots import file_format
+from mslaunch.storage.base import disk
+from mslaunch.storage.base.urls import Location, is_local, normalise
+from mslaunch.storage.errors import NotFound
+from mslaunch.storage.snapshots import mount_table
+from mslaunch.storage.snapshots.file_format import UNKNOWN_SIZE
 from mslaunch.storage.snapshots.snapshot import Snapshot
-from mslaunch.storage.stores import protocol
 
 
-def list_once(url: str, endpoint: str | None = None) -> Snapshot:
-    store, key = protocol.locate(url, endpoint)
-    cache = read_through.usable_cache()
-    if cache is None:
-        return Snapshot.of(url, event_loop.run(list_tree(store, as_prefix(key))).drain())
-    name, asked = entry_name(store.identity, url, "listing"), time.time_ns()
-    with cache.locks.hold(name, f"the listing of {url}"):
-        with contextlib.suppress(FileNotFoundError), open(cache.path(name), "rb") as file:
-            if asked < os.fstat(file.fileno()).st_ctime_ns <= time.time_ns():  # an older one may be out of date
-                return _mapped(file, url)
-        listing = event_loop.run(list_tree(store, as_prefix(key)))
-        if not listing.is_short:
-            with contextlib.suppress(OSError):  # no room on disk
-                return _shared(cache, name, url, listing)
-        return Snapshot.of(url, listing.drain())
+def snapshot(url: Location, endpoint: str | None = None) -> Snapshot:
+    """List a folder or prefix. At or below one of the job's mounts, take it from the job's snapshot instead."""
+    url = normalise(url)
+    mounted = mount_table.find(url, endpoint)
+    if mounted:
+        listed, folder = mounted
+        if not folder or folder in listed.folders:
+            return listed.below(folder)
+    if is_local(url):
+        if os.path.isfile(url):
+            raise NotFound(f"{url} is a file, and a folder was expected.")
+        listed = Snapshot.of(url, ((key, UNKNOWN_SIZE, "") for key in disk.walk(url)))
+    else:
+        from mslaunch.storage.snapshots.shared_listing import list_once  # asyncio is slow to import.
 
-
-def _shared(cache: Cache, name: str, url: str, listing: Listing) -> Snapshot:
-    with tempfile.TemporaryFile(dir=cache.folder) as own:
-        file_format.write(own, url, listing)
-        with contextlib.suppress(OSError):
-            with cache.writing(name, own.tell()) as entry:
-                own.seek(0)
-                shutil.copyfileobj(own, entry)
-            with open(cache.path(name), "rb") as entry:
-                return _mapped(entry, url)
-        return _mapped(own, url)
-
-
-def _mapped(file: IO[bytes], url: str) -> Snapshot:
-    return Snapshot(file_format.read(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), url))
+        listed = list_once(url, endpoint)
+    if not listed.keys and not listed.folders:
+        raise NotFound(f"There is nothing in {url}. Check its spelling with `mslaunch ls`.")
+    return listed

@@ -25,8 +25,8 @@ LONGEST_TEXT = 1000
 
 
 @dataclass(eq=False)
-class Wait:
-    """Whoever waits may change the fields as it goes."""
+class Waiting:
+    """Something that this process is waiting for. The waiting code updates the fields as it makes progress."""
 
     kind: str
     subject: str = ""
@@ -57,7 +57,7 @@ class _Process:
         self.counts = Counter[str]()
         self.sections: dict[str, Callable[[], object]] = {}
         self.started = False
-        self._waits: dict[str, dict[Wait, None]] = {}
+        self._waits: dict[str, dict[Waiting, None]] = {}
         self._busy_since: dict[str, float] = {}
         self._seconds: dict[str, float] = {}
         self._written = ""
@@ -70,21 +70,22 @@ class _Process:
             with contextlib.suppress(RuntimeError):  # out of threads, or shutting down
                 threading.Thread(target=self._keep_writing, name="mslaunch-activity", daemon=True).start()
 
-    def enter(self, wait: Wait) -> None:
+    def enter(self, wait: Waiting) -> None:
         self.start()
         with self._lock:
             self._busy_since.setdefault(wait.kind, time.monotonic())
             self._waits.setdefault(wait.kind, {})[wait] = None
 
-    def leave(self, wait: Wait) -> None:
+    def leave(self, wait: Waiting) -> None:
         """Waits of one kind that overlap are timed as one."""
         with self._lock:
             del self._waits[wait.kind][wait]
-            if not self._waits[wait.kind] and (since := self._busy_since.pop(wait.kind, None)):
+            if not self._waits[wait.kind] and wait.kind in self._busy_since:
+                since = self._busy_since.pop(wait.kind)
                 self._seconds[wait.kind] = self._seconds.get(wait.kind, 0) + time.monotonic() - since
 
     def write(self) -> None:
-        with self._writing, contextlib.suppress(Exception):  # figures are never worth a job
+        with self._writing, contextlib.suppress(Exception):  # Failing to report must never fail the job.
             text, path = json.dumps(self._figures()), f"{self.folder}/{self.name}"
             if text != self._written and (self._written or len(os.listdir(self.folder)) < MOST_FILES):
                 with open(f"{path}.draft", "w") as draft:
@@ -131,8 +132,8 @@ def count(name: str, amount: int) -> None:
 
 
 @contextlib.contextmanager
-def waiting(kind: str, subject: str = "", total: int | Callable[[], int] = 0) -> Iterator[Wait]:
-    wait, process = Wait(kind, subject, total), _process
+def waiting(kind: str, subject: str = "", total: int | Callable[[], int] = 0) -> Iterator[Waiting]:
+    wait, process = Waiting(kind, subject, total), _process
     if process:
         process.enter(wait)
     try:
@@ -143,7 +144,7 @@ def waiting(kind: str, subject: str = "", total: int | Callable[[], int] = 0) ->
 
 
 def include(name: str, describe: Callable[[], object]) -> None:
-    """Have the file hold what `describe` returns, which is asked from another thread."""
+    """Add a section to the file. Another thread calls `describe` for its contents at every write."""
     if _process:
         _process.sections[name] = describe
         _process.start()
@@ -162,3 +163,7 @@ def plain(text: str) -> str:
 write_to(os.environ.get(VARIABLE))
 os.register_at_fork(after_in_child=lambda: write_to(_process.folder if _process else None))
 atexit.register(flush)
+
+
+# Old spellings, which go once their callers have moved.
+Wait = Waiting

@@ -80,9 +80,10 @@ class Copies:
 
 @contextlib.contextmanager
 def watching(source: Location, destination: Location, only: Callable[[str], bool] | None = None) -> Iterator[list[str]]:
-    """Around one transfer, of the keys that `only` picks. Add to the list the URL of each file that is in place."""
+    """Record one transfer, of the keys that `only` picks. Append each stored file's URL to the yielded list."""
     arrived: list[str] = []
-    if not (folder := os.environ.get(VARIABLE)) or not os.path.isdir(folder):
+    folder = os.environ.get(VARIABLE)
+    if not folder or not os.path.isdir(folder):
         yield arrived
         return
     origin, target = (normalise(url) if os.fspath(url) else "" for url in (source, destination))
@@ -90,7 +91,7 @@ def watching(source: Location, destination: Location, only: Callable[[str], bool
     if os.fspath(destination).endswith("/") and os.path.isfile(origin):
         target = f"{target}/{os.path.basename(origin)}"
     keys = [key for key in _files_in(origin) if only(key)] if only and is_upload else None
-    path = Path(folder, f"{'up' if is_upload else 'down'}-{digest(repr((origin, _plain(target), keys)))}.json")
+    path = Path(folder, f"{'up' if is_upload else 'down'}-{digest(repr((origin, _as_s3(target), keys)))}.json")
     note = {"source": origin, "destination": target, "keys": keys, "arrived": []}
     if is_upload:
         _save(path, {**note, "error": "its process ended before it did"})
@@ -128,14 +129,14 @@ def forget_unclosed(url: str) -> None:
 
 def _unclosed_note(url: str) -> Path | None:
     folder = os.environ.get(VARIABLE)
-    return Path(folder, f"up-unclosed-{digest(_plain(url))}.json") if folder and os.path.isdir(folder) else None
+    return Path(folder, f"up-unclosed-{digest(_as_s3(url))}.json") if folder and os.path.isdir(folder) else None
 
 
 def unresolved(folder: Location, stored: Iterable[str] = ()) -> list[Failure]:
-    """What was never made good. `stored` are the URLs that have since been written from outside the script."""
-    in_place, failures = set(map(_plain, stored)), []
+    """The transfers that failed and never succeeded later. `stored` are URLs written since, outside the script."""
+    in_place, failures = set(map(_as_s3, stored)), []
     for path, note in _notes(Path(folder)):
-        source, target = note["source"], _plain(note["destination"])
+        source, target = note["source"], _as_s3(note["destination"])
         wanted = {as_prefix(target) + key for key in note["keys"] or _files_in(source)} or {target}
         if wanted.difference(in_place, note["arrived"]):
             failures.append(Failure(source, note["destination"], note["error"], path.name.startswith("up")))
@@ -152,7 +153,7 @@ def _list_copies(folder: Path, origin: str, target: str, arrived: list[str]) -> 
             lines.write(json.dumps([origin, target, *ends]).encode() + b"\n")
 
 
-def _plain(url: str) -> str:
+def _as_s3(url: str) -> str:
     return "s3" + url[3:] if url.startswith("obs://") else url
 
 
@@ -164,35 +165,36 @@ def _notes(folder: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     for path in folder.glob("*.json"):
         try:
             yield path, json.loads(path.read_bytes())
-        except FileNotFoundError:  # made good just now
+        except FileNotFoundError:  # The transfer has just succeeded.
             pass
 
 
 def _credit(folder: Path, arrived: list[str]) -> None:
     """Count files that are now in place towards the transfers that failed to put them there."""
-    urls = set(map(_plain, arrived))
+    urls = set(map(_as_s3, arrived))
     for path, note in _notes(folder) if urls else ():
-        target = _plain(note["destination"])
+        target = _as_s3(note["destination"])
+        inside = {url for url in urls if target and below(url, target)}
         if target in urls:
             _drop(path)
-        elif target and (inside := {url for url in urls if below(url, target)}):
-            with _alone(folder), contextlib.suppress(FileNotFoundError):
+        elif inside:
+            with _locked(folder), contextlib.suppress(FileNotFoundError):
                 note = json.loads(path.read_bytes())
                 _write(path, {**note, "arrived": sorted(inside.union(note["arrived"]))})
 
 
-def _alone(folder: Path) -> contextlib.AbstractContextManager[None]:
+def _locked(folder: Path) -> contextlib.AbstractContextManager[None]:
     return locks_in(str(folder)).hold("journal", "the journal of transfers", briefly=True)
 
 
 def _save(path: Path, note: dict[str, Any]) -> None:
-    with contextlib.suppress(OSError), _alone(path.parent):  # a full disk must not stop the upload that would free it
+    with contextlib.suppress(OSError), _locked(path.parent):  # a full disk must not stop the upload that would free it
         _write(path, note)
 
 
 def _drop(path: Path) -> None:
     if path.exists():
-        with _alone(path.parent):  # or a credit in progress would bring it back
+        with _locked(path.parent):  # Without the lock, `_credit` could write the note again.
             path.unlink(missing_ok=True)
 
 

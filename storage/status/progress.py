@@ -67,7 +67,8 @@ def _lines(title: str, total: Callable[[], int], rows: bool) -> Advance:
     def advance(amount: int) -> None:
         nonlocal done, written
         done += amount
-        if (now := time.monotonic()) - written > SECONDS_BETWEEN_LINES:
+        now = time.monotonic()
+        if now - written > SECONDS_BETWEEN_LINES:
             written = now
             print(f"{title}: {_figures(done, total(), done / (now - began), rows)}", file=sys.stderr, flush=True)
 

@@ -1,13 +1,11 @@
-"""Any fsspec file system as a store. It has no checksums, so a file's size and times stand in for its ETag."""
+"""Any fsspec file system as a store. It has no checksums, so a file's ETag is made from its size and times."""
 
 import contextlib
 import functools
 import hashlib
-import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any, TypeVar
 
 import fsspec
@@ -33,13 +31,13 @@ def _details(url: str, info: dict[str, Any]) -> Details:
     return Details(version, time if isinstance(time, int | float) else 0.0)
 
 
-class ForeignStore:
-    tamper_proof = True  # its library answers for the connection
+class FsspecStore:
+    tamper_proof = True  # The file system's library is responsible for the connection.
+    on_disk = False
 
     def __init__(self, scheme: str, host: str) -> None:
         self.name = self.identity = f"{scheme}://{host.rpartition('@')[2]}"  # never a password
         self.answered, self._root = False, f"{scheme}://{host}/"
-        self._uploads: dict[str, tempfile.TemporaryDirectory[str]] = {}
         try:
             fsspec.get_filesystem_class(scheme)
         except ImportError as error:
@@ -68,7 +66,7 @@ class ForeignStore:
             raise Denied(f"{self.name}/{key}: {error}") from error
         except (ConnectionError, TimeoutError) as error:
             raise Transient(str(error)) from error
-        except Exception as error:  # each library has its own
+        except Exception as error:  # Each library raises its own types.
             raise StorageError(f"{self.name}/{key}: {error!r}") from error
         self.answered = True
         return result
@@ -94,7 +92,7 @@ class ForeignStore:
         def listing(system: Any, path: str) -> list[Entry]:
             if folder and system.info(path)["type"] != "directory":
                 return []
-            own = [Entry(folder)] * bool(folder)
+            own = [Entry(folder)] if folder else []
             return own if own and limit == 1 and prefix == folder else [*own, *below(system, path, folder)]
 
         try:
@@ -123,14 +121,14 @@ class ForeignStore:
         for piece in cut(part.stop, 4 * MIB, part.start):
             write((await self.get(key, etag, piece))[0])
 
-    async def part_size(self, key: str, number: int) -> int | None:
-        return None
-
     async def put(self, key: str, data: bytes, md5: bytes) -> None:
         if key.endswith("/"):
             await self._do(key, lambda system, path: system.makedirs(path, exist_ok=True))
         else:
-            await self._do(key, lambda system, path: _replace(system, path, [data]))
+            await self.put_pieces(key, lambda: [data])
+
+    async def put_pieces(self, key: str, pieces: Callable[[], Iterable[bytes]]) -> None:
+        await self._do(key, lambda system, path: _replace(system, path, pieces()))
 
     async def delete(self, keys: Sequence[str]) -> None:
         def remove(system: Any, path: str) -> None:
@@ -143,39 +141,10 @@ class ForeignStore:
             with contextlib.suppress(NotFound):
                 await self._do(key, remove)
 
-    async def begin_upload(self, key: str, checksum: str, part_size: int) -> str:
-        """The parts wait on local disk."""
-        upload = uuid.uuid4().hex
-        self._uploads[upload] = tempfile.TemporaryDirectory(prefix="mslaunch-")
-        return upload
-
-    def _parts(self, upload: str) -> Path:
-        if upload not in self._uploads:
-            raise NotFound(f"{self.name} has no such upload.")
-        return Path(self._uploads[upload].name)
-
-    async def put_part(self, key: str, upload: str, number: int, data: bytes, md5: bytes) -> str:
-        await in_thread((self._parts(upload) / str(number)).write_bytes, data)
-        return md5.hex()
-
-    async def list_parts(self, key: str, upload: str) -> dict[int, str]:
-        raise NotFound(f"{self.name} cannot resume an upload.")
-
-    async def list_uploads(self, key: str) -> list[str]:
-        return []
-
-    async def finish_upload(self, key: str, upload: str, etags: Sequence[str]) -> None:
-        parts = [self._parts(upload) / str(number + 1) for number in range(len(etags))]
-        await self._do(key, lambda system, path: _replace(system, path, map(Path.read_bytes, parts)))
-        await self.abort_upload(key, upload)
-
-    async def abort_upload(self, key: str, upload: str) -> None:
-        if parts := self._uploads.pop(upload, None):
-            parts.cleanup()
-
 
 def _file_details(url: str, system: Any, path: str) -> Details:
-    if (info := system.info(path))["type"] == "directory":
+    info = system.info(path)
+    if info["type"] == "directory":
         raise FileNotFoundError(path)
     return _details(url, info)
 
@@ -188,7 +157,7 @@ def _replace(system: Any, path: str, pieces: Iterable[bytes]) -> None:
         with system.open(draft, "wb") as file:
             for piece in pieces:
                 file.write(piece)
-        if type(system).mv is fsspec.AbstractFileSystem.mv:  # no true rename, and this one would expand patterns
+        if type(system).mv is fsspec.AbstractFileSystem.mv:  # The default `mv` would expand patterns in the names.
             system.cp_file(draft, path)
         else:
             system.mv(draft, path)

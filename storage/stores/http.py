@@ -67,7 +67,7 @@ class _Stream:
                 status = [line for line in self._lines if line.startswith(b"HTTP/")][-1]  # a proxy's comes first
                 self._write = self._accept(_fields(self._lines)) if int(status.split()[1]) < 300 else self._refusal
             self._write(data)
-        except Exception as error:  # it cannot be raised through libcurl, which a short count stops
+        except Exception as error:  # It cannot be raised through libcurl. Returning 0 stops the request.
             self.error = error
             return 0
         return len(data)
@@ -83,7 +83,7 @@ class _Transfer:
 
     def prepare(self, curl: Any) -> None:
         self._lines: list[bytes] = []
-        self._received = io.BytesIO(bytes(self._expected))  # one that grows is copied again and again
+        self._received = io.BytesIO(bytes(self._expected))  # A buffer that grows would be copied again and again.
         self._stream = _Stream(self._lines, self._accept, self._received.write) if self._accept else None
         _prepare(curl, *self._request)
         curl.setopt(pycurl.BUFFERSIZE, STREAM_BUFFER if self._stream else BUFFER)
@@ -102,7 +102,7 @@ class _Transfer:
 
 @functools.cache
 def _usual_authorities() -> str:
-    """libcurl's wheels look where their build machine kept its certificates."""
+    """The system's CA bundle. By itself, pycurl's wheel would look where its build machine kept one."""
     import certifi
 
     return ssl.get_default_verify_paths().cafile or certifi.where()
@@ -111,7 +111,7 @@ def _usual_authorities() -> str:
 class Pool:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._waiting: deque[_Transfer] = deque()  # no longer than the callers' lanes make it
+        self._waiting: deque[_Transfer] = deque()  # The callers' limits on concurrency bound it.
         self._idle: list[Any] = []
         self._running: dict[Any, _Transfer] = {}
         self._sockets = selectors.DefaultSelector()  # cheaper for each request than the loop's own watching
@@ -146,7 +146,7 @@ class Pool:
                 self._start_more()
 
     def _start_more(self) -> None:
-        """A free connection takes its next request at once, without a turn of the loop or a task's waking."""
+        """Give each free connection its next request at once, without waiting for the event loop to wake a task."""
         while self._waiting and len(self._running) < CONNECTIONS:
             transfer = self._waiting.popleft()
             if not transfer.ended.done():
@@ -223,7 +223,7 @@ def _prepare(
     if url.startswith("https"):
         option(pycurl.CAINFO, os.fsencode(endpoint.ca_bundle or _usual_authorities()))
         option(pycurl.SSL_VERIFYPEER, int(endpoint.verify_tls))
-        option(pycurl.SSL_VERIFYHOST, 2 * endpoint.verify_tls)
+        option(pycurl.SSL_VERIFYHOST, 2 if endpoint.verify_tls else 0)
     if method == "HEAD":
         option(pycurl.NOBODY, 1)
     elif method != "GET":

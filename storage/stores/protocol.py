@@ -1,18 +1,16 @@
-"""A store is a few verbs, each one try at one request. Retries, verification and pinning live above them."""
+"""What a store is: six verbs, and optional abilities. Retries, verification and version pinning are built on them."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from mslaunch.storage.base import settings, urls
 from mslaunch.storage.base.spans import Version
-from mslaunch.storage.stores.signing import Keys
-
-_own_servers: dict[str, tuple[settings.Endpoint, Keys]] = {}
 
 
 class Entry(NamedTuple):
-    """A line of a listing. A folder's key ends in a slash; a local file has no ETag."""
+    """A file or folder in a listing: its `key`, `size` in bytes, `etag`, and `modified` in seconds since 1970.
+
+    A folder's key ends in a slash. A local file has no ETag.
+    """
 
     key: str
     size: int = 0
@@ -41,12 +39,16 @@ class Details(NamedTuple):
 
 
 class Store(Protocol):
-    """One bucket. A verb raises `Transient` where another try may succeed, and `NotFound` only if the store says so."""
+    """A bucket, an fsspec file system or the local disk. Each verb is one try at one request.
+
+    A verb raises `Transient` where another try may succeed, and `NotFound` only if the store says so.
+    """
 
     name: str  # how messages call it: "s3://bucket"
     identity: str  # the same for every spelling of the same place
     answered: bool  # whether its server has ever replied to this process
     tamper_proof: bool  # whether the connection itself detects damaged bytes, as TLS does
+    on_disk: bool  # whether "/" + key is a local path; the verbs of such a store block, and need no event loop
 
     async def list_page(self, prefix: str, marker: str = "", shallow: bool = False, limit: int = 1000) -> Page: ...
 
@@ -58,14 +60,27 @@ class Store(Protocol):
     async def stream(self, key: str, etag: str, part: range, write: Callable[[bytes], object]) -> None:
         """As `get`, but to `write` as they come, from the start of `part` on. The caller counts them."""
 
-    async def part_size(self, key: str, number: int) -> int | None:
-        """The size of one part of a multipart object, if the store tells."""
-
     async def put(self, key: str, data: bytes, md5: bytes) -> None:
         """Store all of `data` or nothing, and nothing unless it arrives with this MD5."""
 
     async def delete(self, keys: Sequence[str]) -> None:
         """Up to 1,000 keys, of which some may be gone already."""
+
+
+@runtime_checkable
+class StreamingStore(Store, Protocol):
+    """Takes a large file in one call. A store needs either this ability or that of `MultipartStore`."""
+
+    async def put_pieces(self, key: str, pieces: Callable[[], Iterable[bytes]]) -> None:
+        """Store all that `pieces()` yields, or nothing."""
+
+
+@runtime_checkable
+class MultipartStore(Store, Protocol):
+    """Takes a large file in parts, which are sent concurrently and survive an interruption."""
+
+    async def part_size(self, key: str, number: int) -> int | None:
+        """The size of one part of a multipart object, if the store tells."""
 
     async def begin_upload(self, key: str, checksum: str, part_size: int) -> str: ...
 
@@ -81,30 +96,23 @@ class Store(Protocol):
     async def abort_upload(self, key: str, upload: str) -> None: ...
 
 
-@functools.lru_cache(maxsize=256)
-def _other_scheme(scheme: str, bucket: str) -> Store:
-    from mslaunch.storage.stores.fsspec_store import ForeignStore
+@runtime_checkable
+class CopyingStore(MultipartStore, Protocol):
+    """Copies inside the server, from a store for which `can_copy_from` is true. Both copies return the new ETag."""
 
-    return ForeignStore(scheme, bucket)
+    def can_copy_from(self, source: Store) -> bool: ...
 
+    async def copy_from(self, source: Any, source_key: str, etag: str, key: str) -> str: ...
 
-@functools.lru_cache(maxsize=256)
-def _s3(scheme: str, bucket: str, endpoint: settings.Endpoint, keys: Keys | None = None) -> Store:
-    from mslaunch.storage.stores.s3 import S3Store
-
-    return S3Store(scheme, bucket, endpoint, keys)
-
-
-def use_for_bucket(bucket: str, server: str, access: str, secret: str) -> None:
-    """Give one bucket a server and keys of its own, in this process and those forked from it."""
-    _own_servers[bucket] = settings.endpoint(server), Keys(access, secret, None)
+    async def copy_part_from(
+        self, source: Any, source_key: str, etag: str, part: range, key: str, upload: str, number: int
+    ) -> str: ...
 
 
-def locate(url: str, endpoint: str | None = None) -> tuple[Store, str]:
-    """The store and the key of a normalised URL. Without an `endpoint`, a bucket is on this process's own server."""
-    scheme, bucket, key = urls.split(url)
-    if scheme in ("s3", "obs"):
-        if bucket in _own_servers and not endpoint:
-            return _s3(scheme, bucket, *_own_servers[bucket]), key
-        return _s3(scheme, bucket, settings.endpoint(endpoint), None), key
-    return _other_scheme(scheme, bucket), key
+# Old spellings, which go once their callers have moved.
+def __getattr__(name: str) -> Any:
+    if name not in ("locate", "use_for_bucket"):
+        raise AttributeError(name)
+    from mslaunch.storage.stores import registry
+
+    return getattr(registry, name)

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from mslaunch.storage.base.spans import Version
 from mslaunch.storage.errors import Changed, Denied, NotFound, Refused, StorageError, Transient
 from mslaunch.storage.stores.protocol import Details, Entry, Page
-from mslaunch.storage.stores.s3_requests import S3Requests, parse
+from mslaunch.storage.stores.s3_requests import S3Client, S3Request, parse
 
 CHECKSUM, PART_SIZE = "x-amz-meta-mslaunch-checksum", "x-amz-meta-mslaunch-part-size"
 ENCRYPTION = [
@@ -60,10 +60,12 @@ def _listable(key: str) -> str:
     return key
 
 
-class S3Store(S3Requests):
+class S3Store(S3Client):
+    on_disk = False
+
     async def list_page(self, prefix: str, marker: str = "", shallow: bool = False, limit: int = 1000) -> Page:
-        query = {"prefix": prefix, "marker": marker, "delimiter": "/" * shallow, "max-keys": str(limit)}
-        reply = await self.send("GET", query={name: value for name, value in query.items() if value})
+        query = {"prefix": prefix, "marker": marker, "delimiter": "/" if shallow else "", "max-keys": str(limit)}
+        reply = await self.send(S3Request("GET", query={name: value for name, value in query.items() if value}))
         root = parse(reply.body, "ListBucketResult")
         entries = [
             Entry(
@@ -81,13 +83,15 @@ class S3Store(S3Requests):
         return Page(entries, folders, root.findtext("NextMarker") or last)
 
     async def stat(self, key: str) -> Details:
-        headers = (await self.send("HEAD", key)).headers
+        headers = (await self.send(S3Request("HEAD", key))).headers
         if headers.get("content-type") == "httpd/unix-directory" and not key.endswith("/"):  # SeaweedFS
             raise NotFound(f"{self.name}/{key} is a folder.")
         return _details(headers, int(headers.get("content-length", 0)))
 
     async def get(self, key: str, etag: str = "", part: range | None = None) -> tuple[bytes, Details]:
-        _, headers, data = await self.send("GET", key, headers=_asking_for(etag, part), expected=len(part or ()))
+        _, headers, data = await self.send(
+            S3Request("GET", key, headers=_asking_for(etag, part), expected=len(part or ()))
+        )
         return data, self._checked(key, etag, part, headers, len(data))
 
     async def stream(self, key: str, etag: str, part: range, write: Callable[[bytes], object]) -> None:
@@ -97,7 +101,7 @@ class S3Store(S3Requests):
             self._checked(key, etag, part, headers, int(length))
             return write
 
-        await self.send("GET", key, headers=_asking_for(etag, part), accept=accept)
+        await self.send(S3Request("GET", key, headers=_asking_for(etag, part), accept=accept))
 
     def _checked(self, key: str, etag: str, part: range | None, headers: dict[str, str], length: int) -> Details:
         span, _, total = headers.get("content-range", "").partition("/")
@@ -111,7 +115,7 @@ class S3Store(S3Requests):
 
     async def part_size(self, key: str, number: int) -> int | None:
         try:
-            reply = await self.send("HEAD", key, {"partNumber": str(number)})
+            reply = await self.send(S3Request("HEAD", key, {"partNumber": str(number)}))
         except (Transient, NotFound):
             raise
         except StorageError:
@@ -120,17 +124,17 @@ class S3Store(S3Requests):
         return int(reply.headers["content-length"]) if tells else None
 
     async def put(self, key: str, data: bytes, md5: bytes) -> None:
-        await self.send("PUT", _listable(key), headers={**_content_md5(md5), CHECKSUM: md5.hex()}, body=data)
+        await self.send(S3Request("PUT", _listable(key), headers={**_content_md5(md5), CHECKSUM: md5.hex()}, body=data))
 
     async def delete(self, keys: Sequence[str]) -> None:
         if len(keys) == 1:
-            await self.send("DELETE", keys[0])
+            await self.send(S3Request("DELETE", keys[0]))
             return
         names = (escape(key).replace("\r", "&#13;") for key in keys)  # a parser reads a bare CR as LF
         objects = "".join(f"<Object><Key>{name}</Key></Object>" for name in names)
         body = f"<Delete><Quiet>true</Quiet>{objects}</Delete>".encode()
         headers = _content_md5(hashlib.md5(body, usedforsecurity=False).digest())
-        reply = await self.send("POST", query={"delete": ""}, headers=headers, body=body, slow=True)
+        reply = await self.send(S3Request("POST", query={"delete": ""}, headers=headers, body=body, slow=True))
         for failure in parse(reply.body, "DeleteResult").findall("Error"):
             code = failure.findtext("Code")
             if code != "NoSuchKey":
@@ -139,18 +143,20 @@ class S3Store(S3Requests):
 
     async def begin_upload(self, key: str, checksum: str, part_size: int) -> str:
         notes = {PART_SIZE: str(part_size), **({CHECKSUM: checksum} if checksum else {})}
-        reply = await self.send("POST", _listable(key), {"uploads": ""}, notes, b"")
+        reply = await self.send(S3Request("POST", _listable(key), {"uploads": ""}, notes, b""))
         return parse(reply.body, "InitiateMultipartUploadResult").findtext("UploadId", "")
 
     async def put_part(self, key: str, upload: str, number: int, data: bytes, md5: bytes) -> str:
-        reply = await self.send("PUT", key, {"partNumber": str(number), "uploadId": upload}, _content_md5(md5), data)
+        reply = await self.send(
+            S3Request("PUT", key, {"partNumber": str(number), "uploadId": upload}, _content_md5(md5), data)
+        )
         return reply.headers["etag"].strip('"')
 
     async def list_parts(self, key: str, upload: str) -> dict[int, str]:
         parts: dict[int, str] = {}
         while True:
             after = max(parts, default=0)
-            reply = await self.send("GET", key, {"uploadId": upload, "part-number-marker": str(after)})
+            reply = await self.send(S3Request("GET", key, {"uploadId": upload, "part-number-marker": str(after)}))
             root = parse(reply.body, "ListPartsResult")
             for part in root.findall("Part"):
                 parts[int(part.findtext("PartNumber", ""))] = part.findtext("ETag", "").strip('"')
@@ -158,7 +164,9 @@ class S3Store(S3Requests):
                 return parts
 
     async def list_uploads(self, key: str) -> list[str]:
-        root = parse((await self.send("GET", query={"uploads": "", "prefix": key})).body, "ListMultipartUploadsResult")
+        root = parse(
+            (await self.send(S3Request("GET", query={"uploads": "", "prefix": key}))).body, "ListMultipartUploadsResult"
+        )
         return [item.findtext("UploadId", "") for item in root.findall("Upload") if item.findtext("Key") == key]
 
     async def finish_upload(self, key: str, upload: str, etags: Sequence[str]) -> None:
@@ -166,18 +174,22 @@ class S3Store(S3Requests):
             f'<Part><PartNumber>{n}</PartNumber><ETag>"{escape(tag)}"</ETag></Part>' for n, tag in enumerate(etags, 1)
         )
         body = f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>".encode()
-        reply = await self.send("POST", key, {"uploadId": upload}, body=body, slow=True)
+        reply = await self.send(S3Request("POST", key, {"uploadId": upload}, body=body, slow=True))
         parse(reply.body, "CompleteMultipartUploadResult")
 
     async def abort_upload(self, key: str, upload: str) -> None:
-        await self.send("DELETE", key, {"uploadId": upload})
+        await self.send(S3Request("DELETE", key, {"uploadId": upload}))
 
-    def can_copy_from(self, source: "S3Store") -> bool:
+    def can_copy_from(self, source: object) -> bool:
+        if not isinstance(source, S3Store):
+            return False
         return (self.endpoint.url, self._own_keys) == (source.endpoint.url, source._own_keys)
 
     async def copy_from(self, source: "S3Store", source_key: str, etag: str, key: str) -> str:
         """Copy inside the server, and return the copy's ETag."""
-        reply = await self.send("PUT", _listable(key), None, _origin(source, source_key, etag), b"", slow=True)
+        reply = await self.send(
+            S3Request("PUT", _listable(key), None, _origin(source, source_key, etag), b"", slow=True)
+        )
         return parse(reply.body, "CopyObjectResult").findtext("ETag", "").strip('"')
 
     async def copy_part_from(
@@ -187,7 +199,9 @@ class S3Store(S3Requests):
             **_origin(source, source_key, etag),
             "x-amz-copy-source-range": f"bytes={part.start}-{part.stop - 1}",
         }
-        reply = await self.send("PUT", key, {"partNumber": str(number), "uploadId": upload}, headers, b"", slow=True)
+        reply = await self.send(
+            S3Request("PUT", key, {"partNumber": str(number), "uploadId": upload}, headers, b"", slow=True)
+        )
         return parse(reply.body, "CopyPartResult").findtext("ETag", "").strip('"')
 
 

@@ -1,6 +1,7 @@
 """Sends one signed request to a bucket, and turns a refusal into an error that says what to do."""
 
 import re
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 from xml.etree import ElementTree
 
@@ -32,7 +33,18 @@ def _field(reply: http.Reply, name: str) -> str:
     return found[1] if found else ""
 
 
-class S3Requests:
+class S3Request(NamedTuple):
+    method: str
+    key: str = ""
+    query: dict[str, str] | None = None
+    headers: dict[str, str] | None = None
+    body: bytes | None = None
+    slow: bool = False  # The server may work on it for long without sending anything.
+    expected: int = 0  # The size of the reply, if known.
+    accept: http.Accept | None = None
+
+
+class S3Client:
     def __init__(self, scheme: str, bucket: str, endpoint: Endpoint, keys: signing.Keys | None = None) -> None:
         self.name, self.identity = f"{scheme}://{bucket}", f"{endpoint.url}/{bucket}"
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
@@ -42,41 +54,32 @@ class S3Requests:
         self.tamper_proof = self._address.scheme == "https"
         self.answered = self._bucket_seen = self._keys_worked = False
         cloud = CLOUD_HOST.fullmatch(self._address.netloc)
-        self._region = (cloud and cloud[1]) or endpoint.region or "us-east-1"
+        self._region = (cloud[1] if cloud else None) or endpoint.region or "us-east-1"
         self._virtual = endpoint.addressing == "virtual" or (endpoint.addressing == "auto" and bool(cloud))
         has_name = not re.fullmatch(r"[\d.]+|.*:.*", self._address.hostname or "")
         self._may_be_virtual = endpoint.addressing == "auto" and has_name
         self._idle_seconds = IDLE_SECONDS
 
-    async def send(
-        self,
-        method: str,
-        key: str = "",
-        query: dict[str, str] | None = None,
-        headers: dict[str, str] | None = None,
-        body: bytes | None = None,
-        slow: bool = False,
-        expected: int = 0,
-        accept: http.Accept | None = None,
-    ) -> http.Reply:
-        """`slow` is for requests that keep the server busy in silence; `expected` is the reply's size, if known."""
-        keys, virtual, region = self._own_keys or signing.keys_of_this_turn(), self._virtual, self._region
-        reply = await self._exchange(keys, virtual, method, key, query, headers, body, slow, expected, accept)
+    async def send(self, request: S3Request) -> http.Reply:
+        """Make one request. A refusal is raised: as `Transient` if waiting, or what it has taught us, may help."""
+        method, key, query = request[:3]
+        keys, virtual, region = self._own_keys or signing.current_keys(), self._virtual, self._region
+        reply = await self._exchange(keys, virtual, request)
         if reply.status < 300:
             self._bucket_seen = self._keys_worked = True
             return reply
         if method == "HEAD" and reply.status < 500 and not (reply.status == 404 and self._bucket_seen):
             # The reply to a HEAD has no body to give the reason in.
-            reply = await self._exchange(keys, virtual, "GET", key, query, {"range": "bytes=0-0"})
+            reply = await self._exchange(keys, virtual, S3Request("GET", key, query, {"range": "bytes=0-0"}))
             if reply.status < 300 or (reply.status == 416 and not query):
                 raise errors.Transient("the store refused a HEAD, and then accepted a GET")
-        code = _field(reply, "Code")
+        code, bucket_region = _field(reply, "Code"), _field(reply, "Region")
         if reply.status >= 500 or reply.status in (408, 429) or code in RETRY_CODES:
             if reply.status != 501:
                 raise errors.Transient(f"HTTP {reply.status} {code}".strip())
-        elif (wanted := _field(reply, "Region")) and wanted != region:
-            self._region = wanted
-            raise errors.Transient(f"the bucket is in region {wanted}")
+        elif bucket_region and bucket_region != region:
+            self._region = bucket_region
+            raise errors.Transient(f"the bucket is in region {bucket_region}")
         elif reply.status in (400, 403) and not virtual and await self._turns_out_virtual(keys):
             raise errors.Transient("the store wants the bucket in the host name")
         elif (code in KEY_CODES or reply.status == 403) and not self._own_keys and signing.were_rotated(keys):
@@ -87,10 +90,10 @@ class S3Requests:
         raise self._explain(reply, code, f"{self.name}/{key}")
 
     async def _turns_out_virtual(self, keys: signing.Keys) -> bool:
-        """Path style is safe to try anywhere, but OBS refuses it, also under a private cloud's name."""
+        """Find out whether the server wants the bucket in the host name, as OBS does even in a private cloud."""
         if self._may_be_virtual and not self._virtual and not self._bucket_seen:
             try:
-                reply = await self._exchange(keys, True, "GET", "", {"max-keys": "1"})
+                reply = await self._exchange(keys, True, S3Request("GET", "", {"max-keys": "1"}))
             except errors.StorageError:
                 return False
             if reply.status >= 500:
@@ -98,22 +101,12 @@ class S3Requests:
             self._virtual |= b"<ListBucketResult" in reply.body or _field(reply, "Code") == "NoSuchBucket"
         return self._virtual
 
-    async def _exchange(
-        self,
-        keys: signing.Keys,
-        virtual: bool,
-        method: str,
-        key: str,
-        query: dict[str, str] | None,
-        headers: dict[str, str] | None = None,
-        body: bytes | None = None,
-        slow: bool = False,
-        expected: int = 0,
-        accept: http.Accept | None = None,
-    ) -> http.Reply:
+    async def _exchange(self, keys: signing.Keys, virtual: bool, request: S3Request) -> http.Reply:
+        method, key, query, headers, body, slow, expected, accept = request
         scheme, host, root = self._address[:3]
+        in_bucket = f"{self.bucket}/{key}" if key else self.bucket
         try:
-            path = quote(f"{root}/{key}" if virtual else f"{root}/{self.bucket}{key and '/'}{key}")
+            path = quote(f"{root}/{key if virtual else in_bucket}")
             text = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items())) if query else ""
         except UnicodeEncodeError:
             raise errors.Refused(f"{key!a} cannot be a key, since it is not UTF-8. Rename it.") from None
@@ -122,7 +115,7 @@ class S3Requests:
         if body is not None:
             lines += ["Expect:", "Content-Type: application/octet-stream"]
         idle_seconds = 4 * LONGEST_IDLE_SECONDS if slow else self._idle_seconds
-        url = f"{scheme}://{host}{path}{text and '?'}{text}"
+        url = f"{scheme}://{host}{path}?{text}" if text else f"{scheme}://{host}{path}"
         try:
             reply = await http.pool().request(self.endpoint, method, url, lines, body, idle_seconds, expected, accept)
         except http.Broken as error:

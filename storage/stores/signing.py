@@ -1,6 +1,5 @@
 """Finding keys, and signing requests with them (AWS Signature Version 4)."""
 
-import asyncio
 import functools
 import hashlib
 import hmac
@@ -22,9 +21,6 @@ class Keys:
     token: str | None = field(repr=False)
 
 
-_of_this_turn: dict[asyncio.AbstractEventLoop, Keys] = {}
-
-
 def current_keys(ask_metadata: bool = True) -> Keys:
     """The environment's keys, which spare us botocore's import, or else whatever botocore finds and refreshes.
 
@@ -34,7 +30,7 @@ def current_keys(ask_metadata: bool = True) -> Keys:
     access, secret = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY")
     if access and secret:
         token = get("AWS_SESSION_TOKEN") or get("AWS_SECURITY_TOKEN")
-        return Keys(access.strip(), secret.strip(), token and token.strip())
+        return Keys(access.strip(), secret.strip(), token.strip() if token else None)
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
@@ -46,15 +42,6 @@ def current_keys(ask_metadata: bool = True) -> Keys:
     except (BotoCoreError, ClientError) as error:
         raise Transient(f"the keys could not be refreshed: {error}") from None
     return Keys(found.access_key, found.secret_key, found.token)
-
-
-def keys_of_this_turn() -> Keys:
-    """Looked up once for all the requests in a turn of the loop, so a user's next call still sees a change."""
-    loop = asyncio.get_running_loop()
-    if loop not in _of_this_turn:
-        loop.call_soon(_of_this_turn.pop, loop, None)
-        _of_this_turn[loop] = current_keys()
-    return _of_this_turn[loop]
 
 
 @functools.lru_cache(maxsize=1)
@@ -74,7 +61,7 @@ def _provider(ask_metadata: bool, *_environment: str | None) -> Any:
 
 
 def were_rotated(refused: Keys) -> bool:
-    """Load the keys afresh, and tell whether they are others by now."""
+    """Load the keys afresh, and tell whether they have changed."""
     if current_keys() == refused:
         _provider.cache_clear()
     return current_keys() != refused

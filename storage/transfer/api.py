@@ -6,14 +6,15 @@ from collections.abc import Callable
 
 from mslaunch.storage.base import disk, event_loop
 from mslaunch.storage.base.urls import Location, as_prefix, is_local, join, normalise
-from mslaunch.storage.errors import CopyFailed, Refused
-from mslaunch.storage.files import operations
+from mslaunch.storage.errors import Refused
+from mslaunch.storage.files import metadata
 from mslaunch.storage.status import journal
 from mslaunch.storage.status.progress import progress_bar
 from mslaunch.storage.stores.protocol import Entry
 from mslaunch.storage.transfer import compare
-from mslaunch.storage.transfer.file import Place
-from mslaunch.storage.transfer.folder import Copier, FolderCopy, Report
+from mslaunch.storage.transfer.file import Place, is_download
+from mslaunch.storage.transfer.folder import Copier, FolderCopy
+from mslaunch.storage.transfer.report import CopyFailed, CopyReport
 
 
 def copy(
@@ -26,16 +27,18 @@ def copy(
     missing_ok: bool = False,
     progress: bool | None = None,
     endpoint: str | None = None,
-) -> Report:
+) -> CopyReport:
     """Copy a file, or put a folder's contents under `destination`.
 
-    `only` picks keys. `delete` removes what the source lacks, once all else has been copied. With `missing_ok`, a
-    missing source counts as an empty folder. `endpoint` names the server of the buckets, in place of the process's.
+    Files that are already the same are skipped, so running `copy("s3://data/train", "~/train")` again resumes it.
+    `only(key)` picks the files. `delete` removes what the source lacks, once all else has been copied. `dry_run` only
+    reports. With `missing_ok`, a missing source counts as an empty folder. `progress` is by default shown only on a
+    terminal. `endpoint` names a server other than the default. If only some files fail, this raises `CopyFailed`.
     """
     copier = Copier(dry_run)
     with contextlib.ExitStack() as stack:
         arrived = [] if dry_run else stack.enter_context(journal.watching(source, destination, only))
-        entry = operations.named_file(source, endpoint=endpoint)
+        entry = metadata.named_file(source, endpoint=endpoint)
         origin, target = normalise(source), normalise(destination)
         if entry and delete:
             raise Refused(f"{origin} is a file, and only a folder can be mirrored. Leave out --delete.")
@@ -54,17 +57,18 @@ def _copy_file(
     entry: Entry, origin: str, destination: Location, copier: Copier, progress: bool | None, endpoint: str | None
 ) -> str:
     """Returns where it went."""
-    if is_local(origin) and not os.path.isfile(origin):
+    source = Place.of(origin, endpoint)
+    if source.on_disk and not os.path.isfile(origin):
         raise Refused(f"{origin} is a pipe, a socket or a device. Only files and folders are copied.")
     target, present = normalise(destination), None
-    if is_local(target) and os.path.islink(target):  # the user named it, so it is written through
+    if is_local(target) and os.path.islink(target):  # A link that the user names is written through.
         target = os.path.realpath(target)
-    with operations.unless_denied():
-        if os.fspath(destination).endswith("/") or operations.is_folder(target, endpoint=endpoint):
+    with metadata.unless_denied():
+        if os.fspath(destination).endswith("/") or metadata.is_folder(target, endpoint=endpoint):
             target = join(target, entry.key)
-    with operations.unless_denied():
-        present = operations.file_entry(target, endpoint=endpoint)
-    source, copied = Place.of(origin, endpoint), Place.of(target, endpoint)
+    with metadata.unless_denied():
+        present = metadata.file_entry(target, endpoint=endpoint)
+    copied = Place.of(target, endpoint)
     if source.identity() != copied.identity():
         with progress_bar(origin, entry.size, progress) as advance:
             event_loop.run(copier.file(entry, source, copied, present and present.version, advance))
@@ -80,10 +84,10 @@ def _copy_folder(
     missing_ok: bool,
     progress: bool | None,
     endpoint: str | None,
-) -> Report:
+) -> CopyReport:
     source, destination = Place.of(origin, endpoint), Place.of(target, endpoint)
     # A download starts while its listing goes on. It cannot overlap its source, so there is nothing to check first.
-    downloading = bool(source.store and not destination.store)
+    downloading = is_download(source, destination)
     listed = None
     passed_over: list[str] = []
     if not downloading:
@@ -95,9 +99,9 @@ def _copy_folder(
     leftovers: list[str] = []
     markers: list[str] = []
     present, file_in_the_way = {}, None
-    with contextlib.nullcontext() if delete else operations.unless_denied():
+    with contextlib.nullcontext() if delete else metadata.unless_denied():
         present = compare.list_destination(destination, leftovers, markers)
-        file_in_the_way = None if present else operations.file_entry(target, endpoint=endpoint)
+        file_in_the_way = None if present else metadata.file_entry(target, endpoint=endpoint)
     if file_in_the_way:
         raise Refused(f"{target} is a file, so the folder {origin} cannot be copied into it. Are the two swapped?")
     work = FolderCopy(copier, source, destination, present, only)
@@ -113,7 +117,7 @@ def _copy_folder(
         candidates = compare.outside(present, passed_over)
         copier.report.deleted = compare.extra_keys(source, destination, listed or (), candidates, only)
     is_empty = not present and not any(entry.key for entry in listed or ())
-    if is_empty and destination.key and (listed or not destination.store):
+    if is_empty and destination.key and (listed or destination.on_disk):
         event_loop.run(copier.folder(destination))
     if not copier.dry_run:
         for path in leftovers:
@@ -123,7 +127,7 @@ def _copy_folder(
     return copier.report
 
 
-def _failed(origin: str, target: str, report: Report, failures: dict[str, OSError]) -> CopyFailed:
+def _failed(origin: str, target: str, report: CopyReport, failures: dict[str, OSError]) -> CopyFailed:
     key, first = min(failures.items())
     others = f" and {len(failures) - 1} more" if len(failures) > 1 else ""
     error = CopyFailed(f"Could not copy {key!r}{others} from {origin} to {target}: {first}")

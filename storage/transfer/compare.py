@@ -1,6 +1,5 @@
 """Compares the two folders of a copy, and refuses a copy that could destroy data."""
 
-import contextlib
 import logging
 import os
 import stat
@@ -8,10 +7,11 @@ from collections.abc import Callable, Iterable
 
 from mslaunch.storage.base import disk, event_loop
 from mslaunch.storage.base.spans import Version
-from mslaunch.storage.base.urls import as_prefix, below
+from mslaunch.storage.base.urls import as_prefix, below, within
 from mslaunch.storage.errors import NotFound, Refused
 from mslaunch.storage.files import operations
 from mslaunch.storage.objects.listing import list_tree
+from mslaunch.storage.objects.retry import run
 from mslaunch.storage.stores.protocol import Entry
 from mslaunch.storage.transfer.file import Place
 
@@ -25,24 +25,24 @@ def list_source(place: Place, passed_over: list[str]) -> Iterable[Entry] | None:
 
     The keys of what cannot be copied are added to `passed_over`.
     """
-    if place.store:
+    if not place.on_disk:
         return event_loop.run(list_objects(place))
-    if not os.path.isdir(place.key):
+    if not os.path.isdir(str(place)):
         return None
     entries = [Entry("")]
-    for key in disk.walk(place.key):
-        if (version := _local_version(f"{place.key}/{key}")) != NOT_A_FILE:
+    for key in disk.walk(str(place)):
+        version = _local_version(f"{place}/{key}")
+        if version != NOT_A_FILE:
             entries.append(Entry(key, *version))
-        elif os.path.lexists(f"{place.key}/{key}"):
+        elif os.path.lexists(f"{place}/{key}"):
             passed_over.append(key)
-            log.warning(f"{place.key}/{key} is a broken link, a pipe, a socket or a device, and is not copied.")
+            log.warning(f"{place}/{key} is a broken link, a pipe, a socket or a device, and is not copied.")
     return entries
 
 
 async def list_objects(
     place: Place, early: Callable[[Iterable[Entry]], object] | None = None
 ) -> Iterable[Entry] | None:
-    assert place.store
     return await list_tree(place.store, as_prefix(place.key), early) or (None if place.key else [])
 
 
@@ -56,13 +56,13 @@ def list_destination(place: Place, leftovers: list[str], markers: list[str]) -> 
 
     Half-written files of ours are added to `leftovers`, and folders' markers that have no slash to `markers`.
     """
-    if place.store:
+    if not place.on_disk:
         listed = event_loop.run(list_tree(place.store, as_prefix(place.key)))
         markers += listed.bare_markers
         return {entry.key: entry.version for entry in listed.drain()}
-    if not os.path.isdir(place.key):
+    if not os.path.isdir(str(place)):
         return {}
-    return {key: _local_version(f"{place.key}/{key}") for key in disk.walk(place.key, leftovers, follow_links=False)}
+    return {key: _local_version(f"{place}/{key}") for key in disk.walk(str(place), leftovers, follow_links=False)}
 
 
 def _local_version(path: str) -> Version:
@@ -94,7 +94,7 @@ def implied(keys: Iterable[str]) -> dict[str, bool]:
 
 
 def check_overlap(source: Place, destination: Place, entries: Iterable[Entry], delete: bool) -> None:
-    if below(destination.identity(), source.identity()) is not None:
+    if within(destination.identity(), source.identity()):
         raise Refused(f"{destination} is inside {source}, which cannot be copied into itself.")
     inner = below(source.identity(), destination.identity())
     if inner is not None and (delete or any(below(entry.key, inner) is not None for entry in entries)):
@@ -114,9 +114,10 @@ def extra_keys(
         raise Refused(f"{source} has no files, so mirroring it would empty {destination}. Are the two swapped?")
     kept = {*wanted, *implied(wanted), ""}
     extra = [key for key in present if key not in kept and (only is None or only(key))]
-    if extra and not source.store and not destination.store:
+    if extra and source.on_disk and destination.on_disk:
         root, real = destination.identity(), {source.inside(key).identity() for key in wanted}
-        if linked := next((key for key in extra if f"{root}/{key}" in real), None):
+        linked = next((key for key in extra if f"{root}/{key}" in real), None)
+        if linked:
             raise Refused(f"{source} links to {destination}/{linked}, which mirroring would delete.")
     return extra
 
@@ -136,15 +137,6 @@ def emptied(markers: list[str], copied: Iterable[Entry], present: Iterable[str],
 
 
 def delete(destination: Place, keys: list[str], markers: list[str]) -> None:
-    names = [destination.inside(key).key for key in keys]
-    if destination.store:
-        event_loop.run(
-            operations.delete_keys(destination.store, names, [destination.inside(key).key for key in markers])
-        )
-        return
-    for path in reversed(names):
-        with contextlib.suppress(FileNotFoundError):
-            if not path.endswith("/"):
-                os.unlink(path)
-            elif not os.listdir(path):
-                os.rmdir(path)
+    whole_keys = [destination.inside(key).key for key in keys]
+    whole_markers = [destination.inside(key).key for key in markers]
+    run(destination.store, operations.delete_keys(destination.store, whole_keys, whole_markers))

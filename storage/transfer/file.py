@@ -1,45 +1,56 @@
-"""Moves one file, in each of the four directions, and tells whether it needs moving."""
+"""Copies one file between any two stores, and tells whether it needs copying."""
 
 import asyncio
 import contextlib
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from mslaunch.storage.base import checksums
-from mslaunch.storage.base.disk import Staged, write_new
+from mslaunch.storage.base.disk import Staged, read_exactly, write_new
 from mslaunch.storage.base.event_loop import in_thread
 from mslaunch.storage.base.locks import pauses
 from mslaunch.storage.base.spans import Version
-from mslaunch.storage.base.urls import as_prefix, is_local
+from mslaunch.storage.base.urls import as_prefix
 from mslaunch.storage.objects import download, upload
 from mslaunch.storage.objects.download import Progress
 from mslaunch.storage.objects.retry import retried
-from mslaunch.storage.stores.protocol import Store, locate
+from mslaunch.storage.stores.protocol import CopyingStore, Store
+from mslaunch.storage.stores.registry import locate
 
 LARGEST_SERVER_COPY = 5 * 10**9
 
 
 class Place(NamedTuple):
-    """A key of a store, or with no store a local path."""
+    """One end of a copy: a file or a folder in a store."""
 
-    store: Store | None
+    store: Store
     key: str
 
     @classmethod
     def of(cls, url: str, endpoint: str | None = None) -> "Place":
-        return cls(None, url) if is_local(url) else cls(*locate(url, endpoint))
+        return cls(*locate(url, endpoint))
 
     def __str__(self) -> str:
-        return f"{self.store.name}/{self.key}".rstrip("/") if self.store else self.key
+        """The URL, or on disk the path."""
+        return f"{self.store.name}/{self.key}".rstrip("/") or "/"
+
+    @property
+    def on_disk(self) -> bool:
+        return self.store.on_disk
 
     def identity(self) -> str:
         """The same for every spelling of the place."""
-        return f"{self.store.identity}/{self.key}".rstrip("/") if self.store else os.path.realpath(self.key)
+        return os.path.realpath(str(self)) if self.on_disk else f"{self.store.identity}/{self.key}".rstrip("/")
 
     def inside(self, key: str) -> "Place":
         return Place(self.store, as_prefix(self.key) + key)
+
+
+def is_download(source: Place, target: Place) -> bool:
+    return target.on_disk and not source.on_disk
 
 
 class Moved(NamedTuple):
@@ -57,10 +68,11 @@ def _opened(path: str) -> Iterator[int]:
         os.close(descriptor)
 
 
-async def _file_checksum(path: str, size: int, layout: checksums.Layout) -> str:
+async def _file_checksum(path: str, size: int, layout: checksums.Layout) -> str | None:
+    """None if the file no longer has that size."""
     with _opened(path) as descriptor:
         if os.fstat(descriptor).st_size != size:
-            return "resized"
+            return None
         return checksums.combine(await checksums.file_digests(descriptor, size, layout, path), bool(layout))
 
 
@@ -70,15 +82,15 @@ async def shared_checksum(source: Place, version: Version, target: Place, presen
     if size != present.size:
         return None
     try:
-        if source.store and target.store:
+        if not source.on_disk and not target.on_disk:
             return version.etag if version.etag and version.etag == present.etag else None
-        if source.store:
-            return await _matches(target.key, source.store, source.key, version)
-        if target.store:
-            return await _matches(source.key, target.store, target.key, present)
+        if not source.on_disk:
+            return await _matches(str(target), *source, version)
+        if not target.on_disk:
+            return await _matches(str(source), *target, present)
         layout = checksums.upload_layout(size)
-        checksum = await _file_checksum(source.key, size, layout)
-        return checksum if checksum == await _file_checksum(target.key, size, layout) != "resized" else None
+        checksum = await _file_checksum(str(source), size, layout)
+        return checksum if checksum == await _file_checksum(str(target), size, layout) else None
     except (FileNotFoundError, PermissionError):
         return None
 
@@ -98,16 +110,22 @@ async def _matches(path: str, store: Store, key: str, version: Version) -> str |
     return None
 
 
-async def move(source: Place, version: Version, target: Place, progress: Progress, is_new: bool = False) -> Moved:
-    """`is_new` is for a file that a folder's copy has found missing."""
-    if source.store and target.store:
-        return await _between_stores(source.store, source.key, version, target.store, target.key, progress)
-    if source.store:
-        return await _download(source.store, source.key, version, target.key, progress, is_new)
-    with _opened(source.key) as descriptor:
-        if target.store:
-            return Moved(*await upload.put_file(target.store, target.key, descriptor, source.key, progress))
-        return await _copy_file(descriptor, source.key, target.key, progress)
+async def copy_file(source: Place, version: Version, target: Place, progress: Progress, is_new: bool = False) -> Moved:
+    """Read the source into a local file, and store that. `is_new` says that a listing found no file at `target`.
+
+    No temporary file is needed if either end is on disk, or if the server can copy by itself.
+    """
+    if target.on_disk:
+        return await _copy_to_disk(source, version, target, progress, is_new)
+    if source.on_disk:
+        with _opened(str(source)) as descriptor:
+            return Moved(*await upload.put_file(*target, descriptor, str(source), progress))
+    if isinstance(target.store, CopyingStore) and target.store.can_copy_from(source.store):
+        return await _copy_in_server(*source, version, target.store, target.key, progress)
+    with tempfile.TemporaryFile() as spool:
+        fetched = await download.fetch_into(*source, version, spool)
+        spool.flush()
+        return Moved(*await upload.put_file(*target, spool.fileno(), source.key, progress), fetched.verified)
 
 
 async def _stage(path: str) -> tuple[Staged, bool]:
@@ -119,66 +137,57 @@ async def _stage(path: str) -> tuple[Staged, bool]:
     return staged, waited
 
 
-async def _download(store: Store, key: str, version: Version, path: str, progress: Progress, is_new: bool) -> Moved:
+async def _copy_to_disk(source: Place, version: Version, target: Place, progress: Progress, is_new: bool) -> Moved:
+    path = str(target)
+    if source.on_disk:
+        with _opened(str(source)) as descriptor:
+            return await _copy_local_file(descriptor, str(source), path, progress)
     if version.size <= download.CHUNK:
-        data, fetched = await download.fetch(store, key, version, progress)
-        if is_new and write_new(path, data):
-            return Moved(version.size, *fetched)
-        staged, _ = await _stage(path)
-        try:
-            staged.cut_to(0)
-            staged.file.write(data)
-            staged.commit()
-        finally:
-            staged.discard()
+        data, fetched = await download.fetch(*source, version, progress)
+        if not (is_new and write_new(path, data)):
+            staged, _ = await _stage(path)
+            with staged:
+                staged.cut_to(0)
+                staged.file.write(data)
+                staged.commit()
         return Moved(version.size, *fetched)
     staged, waited = await _stage(path)
-    try:
-        if waited and (checksum := await shared_checksum(Place(store, key), version, Place(None, path), version)):
-            staged.discard()  # another rank has just fetched it
-            progress(version.size)
-            return Moved(version.size, checksum)
-        fetched = await download.fetch_into(store, key, version, staged.file, progress, resumable=True)
-        await in_thread(staged.commit)
-    except (ConnectionError, asyncio.CancelledError):
-        staged.close()
-        raise
-    finally:
-        staged.discard()
+    with staged:
+        try:
+            checksum = await shared_checksum(source, version, target, version) if waited else None
+            if checksum:  # The other writer, probably another rank, has just fetched the same object.
+                progress(version.size)
+                return Moved(version.size, checksum)
+            fetched = await download.fetch_into(*source, version, staged.file, progress, resumable=True)
+            await in_thread(staged.commit)
+        except (ConnectionError, asyncio.CancelledError):
+            staged.close()  # Keep what has arrived, for the next run to resume from.
+            raise
     return Moved(version.size, *fetched)
 
 
-async def _copy_file(descriptor: int, source: str, path: str, progress: Progress) -> Moved:
+async def _copy_local_file(descriptor: int, source: str, path: str, progress: Progress) -> Moved:
     status = os.fstat(descriptor)
     running = checksums.Running(checksums.upload_layout(status.st_size))
     staged, _ = await _stage(path)
 
     def copy(part: range) -> None:
-        data = checksums.read_exactly(descriptor, part, source)
+        data = read_exactly(descriptor, part, source)
         running.update(data)
         staged.file.write(data)
 
-    try:
+    with staged:
         staged.cut_to(0)
         for part in checksums.cut(status.st_size, download.CHUNK):
             await in_thread(copy, part)
             progress(len(part))
-        await in_thread(staged.commit, status.st_mode | 0o200)
-    finally:
-        staged.discard()
+        await in_thread(staged.commit, status.st_mode | stat.S_IWUSR)
     return Moved(status.st_size, running.result())
 
 
-async def _between_stores(
-    origin: Store, source: str, version: Version, store: Store, key: str, progress: Progress
+async def _copy_in_server(
+    origin: Store, source: str, version: Version, store: CopyingStore, key: str, progress: Progress
 ) -> Moved:
-    from mslaunch.storage.stores.s3 import S3Store
-
-    if not (isinstance(origin, S3Store) and isinstance(store, S3Store) and store.can_copy_from(origin)):
-        with tempfile.TemporaryFile() as spool:
-            fetched = await download.fetch_into(origin, source, version, spool)
-            spool.flush()
-            return Moved(*await upload.put_file(store, key, spool.fileno(), source, progress), fetched.verified)
     if checksums.part_count(version.etag) or version.size > LARGEST_SERVER_COPY:
         # Cut as the source was, the copy gets the same ETag: that verifies it, and lets the next run skip it.
         details = await download.pinned_details(origin, source, version)

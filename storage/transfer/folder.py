@@ -1,10 +1,8 @@
-"""Copies many files at once in bounded memory, and keeps the account of it."""
+"""Copies many files at once in bounded memory, and reports on each."""
 
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from mslaunch.storage.base import event_loop
 from mslaunch.storage.base.spans import Version
@@ -15,35 +13,21 @@ from mslaunch.storage.objects.download import Progress
 from mslaunch.storage.objects.retry import retried
 from mslaunch.storage.stores.protocol import Entry
 from mslaunch.storage.transfer import compare
-from mslaunch.storage.transfer import file as movers
-from mslaunch.storage.transfer.file import Place
+from mslaunch.storage.transfer.file import Place, copy_file, is_download, shared_checksum
+from mslaunch.storage.transfer.report import Copied, CopyReport
 
-LANES = 64  # each may hold a socket and a file, and some systems allow a process only 256
-DOWNLOAD_LANES = 256  # some wait for a connection or for hashing, and a small one opens its file only at the end
+WORKERS = 64  # Each may hold a socket and a file open, and some systems allow a process only 256 descriptors.
+DOWNLOAD_WORKERS = 256  # These share the pool's connections, and a small download opens its file only at the end.
 MEMORY = 128 << 20
 MOST_FAILURES = 100
 TRIES_WHILE_CHANGING = 3
 
 
-class Copied(NamedTuple):
-    """`key` is relative to the source folder; `checksum` is in the form of an ETag, and "" in a dry run."""
-
-    key: str
-    size: int
-    checksum: str
-    verified: bool
-
-
-@dataclass
-class Report:
-    copied: list[Copied] = field(default_factory=list)
-    unchanged: list[Copied] = field(default_factory=list)
-    deleted: list[str] = field(default_factory=list)
-
-
 class Copier:
+    """Copies single files within one memory budget, and adds each to `report`."""
+
     def __init__(self, dry_run: bool) -> None:
-        self.dry_run, self.report = dry_run, Report()
+        self.dry_run, self.report = dry_run, CopyReport()
         self._budget = event_loop.Budget(MEMORY)
 
     async def file(
@@ -57,7 +41,8 @@ class Copier:
     ) -> None:
         version = entry.version
         async with self._budget.hold(entry.size):
-            if present and (checksum := await movers.shared_checksum(source, version, target, present)):
+            checksum = await shared_checksum(source, version, target, present) if present else None
+            if checksum:
                 self.report.unchanged.append(Copied(entry.key, entry.size, checksum, True))
                 advance(entry.size)
                 return
@@ -66,26 +51,21 @@ class Copier:
                 return
             for tries_left in reversed(range(TRIES_WHILE_CHANGING)):
                 try:
-                    moved = await movers.move(source, version, target, advance, is_new)
+                    moved = await copy_file(source, version, target, advance, is_new)
                     self.report.copied.append(Copied(entry.key, *moved))
                     return
                 except Changed:
                     if not tries_left:
                         raise
-                    if source.store:
-                        version = (await retried(source.store, source.store.stat, source.key)).version
+                    version = (await retried(source.store, source.store.stat, source.key)).version
 
     async def folder(self, target: Place) -> None:
-        if self.dry_run:
-            return
-        if target.store:
+        if not self.dry_run:
             await upload.put(target.store, as_prefix(target.key), b"")
-        else:
-            os.makedirs(target.key, exist_ok=True)
 
 
 class FolderCopy:
-    """One file's failure does not hold back the others, but an outage ends it all."""
+    """Lists, queues and copies a folder's files concurrently. One failure does not stop the rest; an outage does."""
 
     def __init__(
         self,
@@ -102,16 +82,16 @@ class FolderCopy:
         self.total = 0
 
     async def run(self, listed: Iterable[Entry] | None, list_now: bool, advance: Progress) -> Iterable[Entry] | None:
-        """Returns the source's listing."""
-        lanes = DOWNLOAD_LANES if self._source.store and not self._destination.store else LANES
+        """Copy what is `listed`, or with `list_now` list the source meanwhile. Returns the source's listing."""
+        workers = DOWNLOAD_WORKERS if is_download(self._source, self._destination) else WORKERS
         pieces: asyncio.Queue[Iterable[Entry] | None] = asyncio.Queue()  # holds no more than the listing does
-        waiting: asyncio.Queue[Entry | None] = asyncio.Queue(4 * lanes)
+        waiting: asyncio.Queue[Entry | None] = asyncio.Queue(4 * workers)
 
         def add(piece: Iterable[Entry]) -> None:
             self.total += sum(entry.size for entry in self._chosen(piece))
             pieces.put_nowait(piece)
 
-        async def find() -> None:
+        async def list_source() -> None:
             nonlocal listed
             if list_now:
                 listed = await compare.list_objects(self._source, add)
@@ -120,7 +100,7 @@ class FolderCopy:
                 add(listed or ())
             pieces.put_nowait(None)
 
-        async def hand_out() -> None:
+        async def enqueue() -> None:
             while (piece := await pieces.get()) is not None:
                 for entry in self._chosen(piece):
                     if not entry.key.endswith("/"):
@@ -128,15 +108,15 @@ class FolderCopy:
             for entry in self._chosen(listed):  # only now is it known which folders are empty, and which names clash
                 if entry.key.endswith("/") or (list_now and entry.key + "/" in self._folders):
                     await waiting.put(entry)
-            for _ in range(lanes):
+            for _ in range(workers):
                 await waiting.put(None)
 
-        async def lane() -> None:
+        async def worker() -> None:
             while entry := await waiting.get():
                 await self._copy(entry, advance)
 
         try:
-            await event_loop.together([find(), hand_out(), *(lane() for _ in range(lanes))])
+            await event_loop.together([list_source(), enqueue(), *(worker() for _ in range(workers))])
         except OSError as error:
             if error not in self.failures.values():
                 raise
@@ -157,15 +137,15 @@ class FolderCopy:
             elif key not in self._present and not self._folders[key]:
                 await self._copier.folder(destination.inside(key))
         except OSError as error:
-            if isinstance(error, FileNotFoundError) and not source.store and not os.path.lexists(f"{source}/{key}"):
-                return  # a temporary file, renamed since it was listed
+            if isinstance(error, FileNotFoundError) and source.on_disk and not os.path.lexists(f"{source}/{key}"):
+                return  # It was a temporary file, and has been renamed since it was listed.
             self.failures[key] = error
             if isinstance(error, Unreachable | NoBucket) or len(self.failures) >= MOST_FAILURES:
                 raise
 
     def _check(self, key: str) -> None:
-        if not self._destination.store:
-            path_for(self._destination.key, key)
+        if self._destination.on_disk:
+            path_for(str(self._destination), key)
         if key + "/" in self._folders:
             raise Refused(f"{self._source}/{key} is both a file and a folder. Remove or rename one of them.")
         if self._present and (key + "/" in self._present_folders or self._present.keys() & compare.parents(key)):

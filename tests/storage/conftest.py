@@ -25,7 +25,7 @@ def certificate(tmp_path_factory):
 
 @pytest.fixture
 def obs(monkeypatch):
-    """The strict stand-in for OBS, over plain HTTP."""
+    """The strict fake of OBS, over plain HTTP."""
     with obs_server() as server:
         yield point_at(server, monkeypatch)
 

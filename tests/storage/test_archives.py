@@ -11,7 +11,7 @@ import pytest
 from mslaunch import storage
 from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import Corrupt, Refused, WontFit
-from mslaunch.storage.mounts.archives import unpack as unpacking
+from mslaunch.storage.mounts.archives import unpack
 from support.trees import noise, read_tree
 
 TREE = {"cat/1.jpg": noise(3000), "cat/2.jpg": b"", "cat.txt": b"notes", "dog/": None, "猫/a/b": b"deep"}
@@ -162,7 +162,7 @@ def test_a_bomb_is_refused_before_it_is_written(unpacked, monkeypatch):
     with pytest.raises(Refused, match="200 times"):
         unpacked(gzip.compress(header.tobuf() + bytes(10**6)))
     assert directory.current().usage().size == 0
-    monkeypatch.setattr(unpacking, "MOST_MEMBERS", 3)
+    monkeypatch.setattr(unpack, "MOST_MEMBERS", 3)
     with pytest.raises(Refused, match="over 3 members"):
         unpacked(zip_of(TREE))
 

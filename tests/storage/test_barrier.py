@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage.barriers.flag_files import Board
+from mslaunch.storage.barriers.flag_files import FlagFiles
 from mslaunch.storage.barriers.protocol import BarrierTimeout
 from support.servers import fault_proxy, wait_until
 
@@ -88,8 +88,8 @@ def test_the_flags_of_a_killed_attempt_release_nobody_and_are_swept(url):
 
 def test_a_release_that_was_never_tidied_releases_nobody(tmp_path, monkeypatch):
     with monkeypatch.context() as crash:
-        remove = Board.remove
-        crash.setattr(Board, "remove", lambda board, names: remove(board, [n for n in names if "call" not in n]))
+        remove = FlagFiles.remove
+        crash.setattr(FlagFiles, "remove", lambda files, names: remove(files, [n for n in names if "call" not in n]))
         assert meet(tmp_path, {0: 60, 1: 60}, size=2) == [None, None]
     assert left_at(tmp_path)
     assert isinstance(meet(tmp_path, {1: 0.2}, size=2)[0], BarrierTimeout)
@@ -109,8 +109,8 @@ def test_a_live_rank_of_another_job_or_attempt_does_not_count(tmp_path, variable
 @pytest.mark.slow
 def test_a_rank_only_polls_one_object_however_many_ranks_there_are(bucket, monkeypatch):
     asked = []
-    for verb, real in [(verb, getattr(Board, verb)) for verb in ("names", "write", "remove")]:
-        monkeypatch.setattr(Board, verb, lambda board, *a, verb=verb, do=real: asked.append(verb) or do(board, *a))
+    for verb, real in [(verb, getattr(FlagFiles, verb)) for verb in ("names", "write", "remove")]:
+        monkeypatch.setattr(FlagFiles, verb, lambda files, *a, verb=verb, do=real: asked.append(verb) or do(files, *a))
     with forked([0, *range(2, 12)], lambda rank: storage.barrier(bucket.url("b"), rank=rank, size=12)) as others:
         storage.barrier(bucket.url("b"), rank=1, size=12)
         assert succeed(others)

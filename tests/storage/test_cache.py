@@ -14,14 +14,14 @@ from mslaunch import storage
 from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import Changed, WontFit
 from mslaunch.storage.files.span_reader import locate_file, read, start_reading
-from mslaunch.storage.snapshots.snapshot import snapshot
+from mslaunch.storage.snapshots.take import snapshot
 from support.servers import running, wait_until
 from support.trees import MIB, noise, read_tree, write_tree
 
 READERS = """
 import os, random, sys
 from mslaunch.storage.files.span_reader import read
-from mslaunch.storage.snapshots.snapshot import snapshot
+from mslaunch.storage.snapshots.take import snapshot
 
 listed, share = snapshot(sys.argv[1]), int(sys.argv[2])
 for rank in range(8):

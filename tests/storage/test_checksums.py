@@ -1,7 +1,6 @@
 """The vectorised MD5 against hashlib, and the way files are hashed with and without it."""
 
 import hashlib
-import random
 
 import pytest
 
@@ -43,14 +42,12 @@ def test_small_files_that_are_hashed_together_each_get_their_own_md5():
 
 
 @pytest.mark.parametrize("size", [MIB - 1, MIB, 2 * MIB + 1, 8 * MIB])
-def test_parts_hashed_at_different_paces_give_the_same_md5s(tmp_path, size):
-    data, chance = noise(20 * MIB), random.Random(size)
+def test_few_or_many_parts_each_get_their_md5(tmp_path, size):
+    data = noise(20 * MIB)
     parts = checksums.cut(len(data), size)
     with open(write_tree(tmp_path, {"a": data}) / "a", "rb") as file:
-        hashes = checksums.PartHashes(file.fileno(), parts, "a")
-        for _ in range(3):
-            hashes.advance({index: chance.randint(1, 2) * MIB for index in hashes.left if chance.random() < 0.5})
-        assert hashes.digests() == [hashlib.md5(data[part.start : part.stop]).digest() for part in parts]
+        digests = checksums.part_digests(file.fileno(), parts, "a")
+        assert digests == [hashlib.md5(data[part.start : part.stop]).digest() for part in parts]
 
 
 @pytest.mark.parametrize("extension", [True, False])

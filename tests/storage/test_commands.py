@@ -117,7 +117,7 @@ def test_pipes_and_broken_links_are_passed_over_with_a_warning(tmp_path, caplog)
 def test_a_folder_goes_up_and_down_within_256_open_files(bucket, faults, tmp_path):
     tree = {f"{number}": os.urandom(100) for number in range(300)}
     write_tree(tmp_path / "up", tree)
-    faults("--latency", 1, "--latency-ms", 200)  # so that every lane is busy at once
+    faults("--latency", 1, "--latency-ms", 200)  # so that every worker is busy at once
     limited = ["bash", "-c", 'ulimit -n 256 && exec "$@"', "-", *MSLAUNCH, "cp"]
     for source, target in (tmp_path / "up", bucket.url("p")), (bucket.url("p"), tmp_path / "down"):
         subprocess.run([*limited, source, target], check=True, timeout=60, env={**os.environ, **NO_RETRIES})

@@ -11,7 +11,9 @@ from mslaunch import storage
 from mslaunch.storage.errors import IsFolder, Refused
 from mslaunch.storage.files import operations
 from mslaunch.storage.files.span_reader import locate_file, read, start_reading
-from mslaunch.storage.snapshots.snapshot import snapshot
+from mslaunch.storage.objects.retry import retried, run
+from mslaunch.storage.snapshots.take import snapshot
+from mslaunch.storage.stores.registry import locate
 from support.trees import MIB, noise, read_tree, write_tree
 
 ODD_NAMES = [
@@ -220,3 +222,23 @@ def test_a_mount_shows_the_dataset(dataset):
         assert read_tree(mounted.folder) == DATASET
     with storage.mount(f"{dataset}/cat.txt", mode="copy") as mounted:
         assert read_tree(mounted.folder) == {"cat.txt": b"notes"}
+
+
+def test_the_verbs_of_a_store(root):
+    store, folder = locate(root)
+
+    def ask(verb, *arguments):
+        return run(store, retried(store, verb, *arguments))
+
+    for name in ("a", "ab/c"):
+        ask(store.put, f"{folder}/{name}", b"data", hashlib.md5(b"data").digest())
+    version, streamed = ask(store.stat, f"{folder}/a").version, []
+    ask(store.stream, f"{folder}/a", version.etag, range(2, 4), streamed.append)
+    assert (version.size, b"".join(streamed)) == (4, b"ta")
+    assert ask(store.get, f"{folder}/a", version.etag, range(1, 3))[0] == b"at"
+    page = ask(store.list_page, f"{folder}/a", "", True)
+    assert ([entry.key for entry in page.entries], page.folders) == ([f"{folder}/a"], [f"{folder}/ab/"])
+    ask(store.delete, [f"{folder}/a", f"{folder}/missing"])
+    for name in ("a", "ab"):
+        with pytest.raises(FileNotFoundError):
+            ask(store.stat, f"{folder}/{name}")

@@ -12,10 +12,11 @@ from mslaunch import storage
 from mslaunch.storage.base.spans import Span
 from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import Changed, Corrupt
+from mslaunch.storage.files import operations
 from mslaunch.storage.files.span_reader import locate_file, read
 from mslaunch.storage.mounts.mount import snapshot_of_dataset
 from mslaunch.storage.snapshots import local_versions
-from mslaunch.storage.snapshots.snapshot import Snapshot, snapshot
+from mslaunch.storage.snapshots.take import snapshot
 from support.fuse import needs_fuse
 from support.trees import MIB, noise, read_tree, write_tree
 
@@ -156,8 +157,8 @@ def test_entries_from_before_checksums_are_not_trusted(url):
 
 
 def test_a_changed_local_file_is_an_error_on_every_path(folder, tmp_path, monkeypatch):
-    snapshot_of_dataset(folder).save(tmp_path / "saved")
-    with storage.mount(folder, snapshot=Snapshot.load(tmp_path / "saved")) as mounted:
+    operations.save_snapshot(snapshot_of_dataset(folder), tmp_path / "saved")
+    with storage.mount(folder, snapshot=operations.load_snapshot(tmp_path / "saved")) as mounted:
         announce(mounted, monkeypatch)
         assert images(folder) == list(TREE.values()) and mounted.differences() == ([], [], [])
         path = folder / "cat/2"
@@ -205,8 +206,8 @@ def test_a_dataset_of_one_local_file_must_be_the_snapshots(tmp_path, name, monke
 
 def test_a_local_snapshot_without_versions_still_mounts(folder, tmp_path, monkeypatch):
     """Jobs once stored the plain listing, which has neither sizes nor times."""
-    snapshot(folder).save(tmp_path / "saved")
-    with storage.mount(folder, snapshot=Snapshot.load(tmp_path / "saved")) as mounted:
+    operations.save_snapshot(snapshot(folder), tmp_path / "saved")
+    with storage.mount(folder, snapshot=operations.load_snapshot(tmp_path / "saved")) as mounted:
         announce(mounted, monkeypatch)
         assert images(folder) == list(TREE.values())
         (folder / "dog/3").unlink()

@@ -6,7 +6,7 @@ import pytest
 from mslaunch import storage
 from mslaunch.storage import mox
 from mslaunch.storage.errors import IsFolder
-from mslaunch.storage.snapshots.snapshot import snapshot
+from mslaunch.storage.snapshots.take import snapshot
 from support.obs import Refusal
 from support.trees import read_tree, write_tree
 

@@ -52,7 +52,7 @@ def test_any_program_reads_a_mount_and_none_writes(obs, photo_files, tmp_path):
         assert obs.reads() == [] and not (folder / "nothing").exists()
         assert (cv2.imread(str(folder / "photo.jpg")) == cv2.imread(str(photo_files[0]))).all()
         assert [request.key for request in obs.reads()] == ["data/photo.jpg"]
-        # In a process of its own: a page fault holds the GIL, which the stand-in server in this one needs.
+        # In a process of its own: a page fault holds the GIL, which the fake server in this one needs.
         mapping = "import mmap, os, sys; print(mmap.mmap(os.open(sys.argv[1], 0), 0, prot=mmap.PROT_READ)[:])"
         assert subprocess.check_output([sys.executable, "-c", mapping, folder / "cat.txt"]) == b"b'notes'\n"
         subprocess.run(["cp", "-r", "--no-preserve=mode", folder, tmp_path / "copy"], check=True)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
 
 from mslaunch import storage
-from mslaunch.storage.errors import CopyFailed
+from mslaunch.storage import CopyFailed
 from mslaunch.storage.files import operations
 from mslaunch.storage.files.span_reader import locate_file, read
 from support.obs import Stored

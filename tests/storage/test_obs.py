@@ -11,8 +11,8 @@ from mslaunch.storage import errors
 from mslaunch.storage.base import settings, urls
 from mslaunch.storage.files import operations
 from mslaunch.storage.files.span_reader import read
-from mslaunch.storage.snapshots.snapshot import snapshot
-from mslaunch.storage.stores import protocol
+from mslaunch.storage.snapshots.take import snapshot
+from mslaunch.storage.stores import registry
 from support.obs import Refusal, Stored
 from support.servers import ACCESS_KEY, SECRET_KEY, free_port
 from support.trees import MIB, noise, read_tree, write_tree
@@ -205,7 +205,7 @@ def test_a_listing_that_does_not_advance_is_an_error(obs):
 
 def test_one_impossible_name_does_not_hold_back_the_other_files(obs, tmp_path):
     write_tree(tmp_path, {"bell\a": b"", "gbk\udcc4\udce3": b"", "model.ckpt": b"weights"})
-    with pytest.raises(errors.CopyFailed, match="Rename it") as failure:
+    with pytest.raises(storage.CopyFailed, match="Rename it") as failure:
         storage.copy(tmp_path, obs.url())
     assert (obs.keys(), len(failure.value.failures)) == (["model.ckpt"], 2)
 
@@ -229,8 +229,8 @@ def test_urls_are_understood_as_people_type_them(monkeypatch, tmp_path):
 
 
 def test_a_bucket_can_have_a_server_and_keys_of_its_own(obs, bucket, monkeypatch):
-    monkeypatch.setattr(protocol, "_own_servers", {})
-    protocol.use_for_bucket("data", obs.env["AWS_ENDPOINT_URL"], ACCESS_KEY, SECRET_KEY)
+    monkeypatch.setattr(registry, "_own_servers", {})
+    registry.use_for_bucket("data", obs.env["AWS_ENDPOINT_URL"], ACCESS_KEY, SECRET_KEY)
     obs.put("p/a", b"data")
     assert storage.copy(obs.url("p"), bucket.url()).copied[0].verified
     assert bucket.get("a") == b"data"

@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from mslaunch import storage
-from mslaunch.storage.base import checksums, disk, event_loop
-from mslaunch.storage.errors import CopyFailed
+from mslaunch.storage import CopyFailed
+from mslaunch.storage.base import disk, event_loop
 from support.trees import noise, read_tree, write_tree
 
 TREE = {f"{number}": noise(2000, number) for number in range(5)}
@@ -25,23 +25,14 @@ def folder(obs):
     return obs.url("p")
 
 
-def test_a_flip_is_mended_in_a_file_that_waited_for_its_batch(bucket, faults, tmp_path, monkeypatch):
+def test_a_flip_is_mended_in_a_file_that_was_hashed_in_a_batch(bucket, faults, tmp_path):
     tree = {f"{number}": noise(17_000 + 300_000 * (number % 50 == 0), number) for number in range(300)}
     storage.copy(write_tree(tmp_path / "in", tree), bucket.url("p"))
     counters = faults("--flip", 0.05, "--match", "^GET /[^/]+/[^?]+$")
-    patience, md5_of = [], checksums.md5_of
-    monkeypatch.setattr(checksums, "md5_of", lambda data, patient: patience.append(patient) or md5_of(data, patient))
     report = storage.copy(bucket.url("p"), tmp_path / "out")
     assert read_tree(tmp_path / "out") == tree
     assert all(file.verified for file in report.copied)
     assert counters()["faults"]["flip"] > 3
-    assert any(patience)
-    assert not patience[-1]
-
-
-def test_a_patient_file_is_hashed_though_no_other_comes():
-    data = noise(20_000)
-    assert event_loop.run(asyncio.wait_for(checksums.md5_of(data, patient=True), 30)) == checksums.md5(data).digest()
 
 
 def test_a_kill_before_the_rename_leaves_a_hidden_file_that_the_next_copy_removes(folder, tmp_path):

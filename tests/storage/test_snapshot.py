@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from mslaunch import storage
 from mslaunch.storage.base.spans import Span, Version
 from mslaunch.storage.errors import Changed, StorageError
+from mslaunch.storage.files import operations
 from mslaunch.storage.files.span_reader import locate_file, read
+from mslaunch.storage.mounts.mount import environment_for
 from mslaunch.storage.snapshots import mount_table
-from mslaunch.storage.snapshots.snapshot import Snapshot, snapshot
+from mslaunch.storage.snapshots.take import snapshot
 from support.obs import Stored
 from support.trees import read_tree, write_tree
 
@@ -24,7 +26,7 @@ keys = st.lists(st.sampled_from(["a", "a-", "a0", "é", ""]), min_size=1, max_si
 
 
 def test_a_stored_snapshot_of_version_1_opens():
-    listed = Snapshot.load(SAMPLE)
+    listed = operations.load_snapshot(SAMPLE)
     assert (list(listed.keys), listed.folders) == (["cat/1.jpg", "猫/2.jpg"], ["cat", "empty", "猫"])
     assert listed.spans([1]) == [Span("s3://data/train/猫/2.jpg", version=Version(5_000_000_000, "beef-2"))]
 
@@ -37,7 +39,7 @@ def test_a_damaged_or_newer_snapshot_is_refused(tmp_path):
         (sample.replace(b'n": 1', b'n": 2'), "Upgrade"),
     ]:
         with pytest.raises(StorageError, match=message):
-            Snapshot.load(write_tree(tmp_path, {"saved": data}) / "saved")
+            operations.load_snapshot(write_tree(tmp_path, {"saved": data}) / "saved")
 
 
 @settings(max_examples=25)
@@ -90,9 +92,7 @@ def test_a_mounted_dataset_is_read_by_its_snapshot_with_no_request(obs, monkeypa
         obs.put(f"p/{key}", key.encode())
     with storage.mount(obs.url("p"), mode="copy") as mounted:
         (tmp_path / "seen").symlink_to(mounted.folder)
-        monkeypatch.setenv(
-            mount_table.VARIABLE, mount_table.announce({tmp_path / "seen": mounted})[mount_table.VARIABLE]
-        )
+        monkeypatch.setenv(mount_table.VARIABLE, environment_for({tmp_path / "seen": mounted})[mount_table.VARIABLE])
         obs.put("p/train/cat/later", b"")
         obs.requests.clear()
         for place in (tmp_path / "seen", mounted.folder, obs.url("p")):
@@ -100,15 +100,15 @@ def test_a_mounted_dataset_is_read_by_its_snapshot_with_no_request(obs, monkeypa
             assert (listed.url, list(listed.keys), listed.folders) == (f"{place}/train", ["cat/1"], ["cat", "dog"])
             assert read([*listed.spans([0]), locate_file(f"{place}/val/2")]) == [b"train/cat/1", b"val/2"]
         assert obs.requests == []
-        listed.save(tmp_path / "part")
-        assert Snapshot.load(tmp_path / "part").spans([0]) == listed.spans([0])
+        operations.save_snapshot(listed, tmp_path / "part")
+        assert operations.load_snapshot(tmp_path / "part").spans([0]) == listed.spans([0])
 
 
 def test_a_mount_shows_the_snapshot_that_it_is_given(obs):
     obs.put("p/a", b"a")
-    snapshot(obs.url("p")).save(obs.url("saved"))
+    operations.save_snapshot(snapshot(obs.url("p")), obs.url("saved"))
     obs.put("p/later", b"")
-    with storage.mount(obs.url("p"), mode="copy", snapshot=Snapshot.load(obs.url("saved"))) as mounted:
+    with storage.mount(obs.url("p"), mode="copy", snapshot=operations.load_snapshot(obs.url("saved"))) as mounted:
         assert read_tree(mounted.folder) == {"a": b"a"}
     obs.put("q/a", b"a")
     listed = snapshot(obs.url("q"))
@@ -121,10 +121,11 @@ def test_local_paths_load_no_heavy_library(tmp_path):
     script = """
 import sys
 from mslaunch import storage
-from mslaunch.storage import reading, snapshot
+from mslaunch.storage.files import span_reader
+from mslaunch.storage.snapshots import take
 storage.copy(sys.argv[1] + "/in", sys.argv[1] + "/out")
 with storage.mount(sys.argv[1] + "/out") as mounted:
-    assert reading.read(snapshot.snapshot(mounted).spans([0])) == [b"a"]
+    assert span_reader.read(take.snapshot(mounted).spans([0])) == [b"a"]
 print(sorted({"boto3", "botocore", "pycurl", "rich", "fsspec", "numpy"} & set(sys.modules)))
 """
     write_tree(tmp_path, {"in/a": b"a"})

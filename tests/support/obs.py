@@ -1,4 +1,4 @@
-"""A strict stand-in for Huawei OBS, in memory. It refuses what OBS is reported to refuse, which MinIO lets pass:
+"""A strict fake of Huawei OBS, in memory. It refuses what OBS is reported to refuse, which MinIO lets pass:
 path-style addresses, V2 and URL-encoded listings, the newer checksum headers, and a bulk delete without Content-MD5.
 
 Unlike MinIO it holds any key, and a test can look at its requests and step in between them.
@@ -264,7 +264,7 @@ class Server(ThreadingHTTPServer):
 
 
 def make_certificate(folder):
-    """One file, with a key and a self-signed certificate for the stand-in."""
+    """One file, with a key and a self-signed certificate for the fake server."""
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     kind = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-subj", f"/CN={HOST}"]
     names = ["-addext", f"subjectAltName=DNS:{HOST},DNS:*.{HOST}"]

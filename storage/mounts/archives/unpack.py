@@ -23,7 +23,7 @@ from mslaunch.storage.mounts.archives.members import DAMAGE, Member, members
 from mslaunch.storage.snapshots.file_format import encode
 from mslaunch.storage.snapshots.snapshot import Snapshot
 from mslaunch.storage.status.progress import progress_bar
-from mslaunch.storage.stores import protocol
+from mslaunch.storage.stores import registry
 
 MOST_MEMBERS = 20_000_000
 MOST_GROWTH, GROWTH_ALLOWANCE = 200, 256 * 10**6  # the unpacked size may be this many times the packed, plus this
@@ -61,7 +61,7 @@ def unpack(cache: Cache, archive: Span, private: Path, folder: Path) -> Snapshot
 
 def _identity(archive: Span) -> str:
     if archive.version and not is_local(archive.url):
-        store, key = protocol.locate(archive.url)
+        store, key = registry.locate(archive.url)
         return entry_name(store.identity, key, archive.version.etag)
     status = os.stat(archive.url)
     return repr((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
@@ -89,7 +89,7 @@ def _fetch(cache: Cache, archive: Span, link: Path) -> str:
     if archive.version.size > cache.limit:
         raise _wont_fit(cache, archive.url)
     with progress_bar(archive.url, archive.version.size) as progress:
-        event_loop.run(read_through.place(cache, *protocol.locate(archive.url), archive.version, str(link), progress))
+        event_loop.run(read_through.place(cache, *registry.locate(archive.url), archive.version, str(link), progress))
     return str(link)
 
 
@@ -180,7 +180,8 @@ class _Unpacker:
         target = key
         for _ in range(LONGEST_LINK_CHAIN):
             target = self._links.get(target, target)
-        if target in self._links or not (member := self._manifest.get(target)):
+        member = self._manifest.get(target)
+        if target in self._links or not member:
             raise self._refusal(f"{key!r} is a link to {self._links[key]!r}, which is not a file in the archive")
         return member
 

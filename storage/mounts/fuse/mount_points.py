@@ -29,16 +29,18 @@ def ours() -> list[str]:
 
 
 def detach(folder: str) -> None:
-    """Even while programs have files open in it."""
-    if folder in ours() and ctypes.CDLL(None).umount2(os.fsencode(folder), MNT_DETACH) and (program := helper()):
+    """Unmount, even while programs have files open in the folder."""
+    refused = folder in ours() and ctypes.CDLL(None).umount2(os.fsencode(folder), MNT_DETACH) != 0
+    program = helper()
+    if refused and program:
         subprocess.run([program, "-u", "-z", "-q", "--", folder], timeout=60, capture_output=True)
     if os.path.basename(folder).startswith(TEMPORARY):
-        with contextlib.suppress(OSError):  # left in place, it would pass for a dataset with no files
+        with contextlib.suppress(OSError):  # Left in place, it would look like a dataset with no files.
             os.rmdir(folder)
 
 
 def detach_dead(chosen: str | None) -> None:
-    """Clear what is left, at `chosen` or in a temporary folder, of mounts that were killed with no one to unmount."""
+    """Unmount what killed processes left mounted, at `chosen` or in a temporary folder."""
     for folder in ours():
         owner = re.match(rf"{TEMPORARY}(\d+)-", os.path.basename(folder))
         # The mount of a suspended job would never answer, so one whose owner lives is not asked.

@@ -8,13 +8,13 @@ import threading
 
 from mslaunch.storage.mounts.fuse import mount_points
 from mslaunch.storage.mounts.fuse.session import READY
-from mslaunch.storage.mounts.fuse.view import View
+from mslaunch.storage.mounts.fuse.view import MountView
 from mslaunch.storage.snapshots.snapshot import Snapshot
 
 CACHED_SECONDS = 86_400  # a snapshot never changes
 
 
-class _Announcing(View):
+class _Announcing(MountView):
     def init(self, path: str) -> None:
         print(READY, flush=True)
 
@@ -24,7 +24,7 @@ def _serve(snapshot_file: str, folder: str) -> None:
         import mfusepy
 
         mfusepy.FUSE(
-            _Announcing(Snapshot.load(snapshot_file)),
+            _Announcing(Snapshot.map_file(snapshot_file)),
             folder,
             foreground=True,
             ro=True,

@@ -9,7 +9,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import Any
 
 from mslaunch.storage.base.spans import Span
@@ -18,7 +18,7 @@ from mslaunch.storage.cache import read_through
 from mslaunch.storage.cache.read_through import BLOCK, FETCHED_WHOLE
 from mslaunch.storage.files import span_reader
 from mslaunch.storage.snapshots.snapshot import Snapshot
-from mslaunch.storage.stores import protocol
+from mslaunch.storage.stores import registry
 
 BLOCKS_AHEAD = 4
 FILES_AHEAD, BYTES_AHEAD = 32, 16 << 20
@@ -27,7 +27,7 @@ MOST_HELD, MOST_BYTES_HELD = 1024, 128 << 20
 log = logging.getLogger("mslaunch.storage")
 
 
-class View:
+class MountView:
     """The operations that mfusepy looks for. The kernel refuses all that would write."""
 
     use_ns = True
@@ -42,10 +42,11 @@ class View:
         self._common = {"st_uid": os.getuid(), "st_gid": os.getgid(), **times}
 
     def getattr(self, path: str, handle: int | None = None) -> dict[str, Any]:
-        if (inner := self._folders.get(path[1:])) is not None:
+        inner = self._folders.get(path[1:])
+        if inner is not None:
             return {**self._common, "st_mode": stat.S_IFDIR | 0o555, "st_nlink": 2 + len(inner)}
         size = self._listed.size(self._index(path))
-        blocks = -(-size // 512)  # with fewer, cp and tar would take the file for a hole
+        blocks = -(-size // 512)  # With fewer, cp and tar would treat the file as sparse.
         return {**self._common, "st_mode": stat.S_IFREG | 0o444, "st_nlink": 1, "st_size": size, "st_blocks": blocks}
 
     def readdir(self, path: str, handle: int) -> Iterator[tuple[str, int, int]]:
@@ -62,11 +63,12 @@ class View:
         try:
             return self._contents.read(self._index(path), offset, size)
         except OSError as error:
-            log.error(f"A program could not read {path[1:]} from the mount: {error}")  # it learns only the number
+            log.error(f"A program could not read {path[1:]} from the mount: {error}")  # It sees only EIO.
             raise OSError(errno.EIO, str(error)) from None
 
     def _index(self, path: str) -> int:
-        if (index := self._listed.find(path[1:])) is None:
+        index = self._listed.find(path[1:])
+        if index is None:
             raise FileNotFoundError(errno.ENOENT, path)
         return index
 
@@ -110,10 +112,10 @@ class Contents:
             with self._lock:
                 in_order = index - 1 in self._begun and index - 2 in self._begun
                 self._begun.append(index)
-            following = range(index + 1, len(self._listed))[: FILES_AHEAD * in_order]
+            following = range(index + 1, len(self._listed))[:FILES_AHEAD] if in_order else range(0)
             wanted = [_block_at(whole, 0) for whole in self._listed.spans(following)]
-        room = BYTES_AHEAD
-        wanted = [span for span in wanted if span.length and (room := room - span.length) >= 0]
+        totals = accumulate(span.length or 0 for span in wanted)
+        wanted = [span for span, so_far in zip(wanted, totals, strict=True) if span.length and so_far <= BYTES_AHEAD]
         # Once a reader is under way only the far end is new, so the search starts there.
         for span in reversed(list(takewhile(self._is_new, reversed(wanted)))):
             self._start(span)
@@ -144,5 +146,5 @@ def _block_at(span: Span, offset: int) -> Span:
 def _from_cache(span: Span, part: range) -> bytes | None:
     assert span.version
     return read_through.look_up(
-        read_through.usable_cache(), read_through.Wanted(*protocol.locate(span.url), span.version, part)
+        read_through.usable_cache(), read_through.Wanted(*registry.locate(span.url), span.version, part)
     )
