@@ -5,8 +5,7 @@ from fnmatch import fnmatchcase
 
 from mslaunch.pipeline.convert import images, tables
 from mslaunch.pipeline.convert.images import Conversion
-from mslaunch.pipeline.formats.file_patterns import find_files
-from mslaunch.pipeline.formats.folders import is_junk
+from mslaunch.pipeline.formats.folders import find_files, is_junk
 from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards
 from mslaunch.pipeline.formats.mindrecord.records import Records
 from mslaunch.pipeline.formats.tfrecord import TFRecords
@@ -29,7 +28,8 @@ _NAMES = {
 def guess_format(source: str) -> str:
     url = urls.normalise(source)
     names = [url.rpartition("/")[2].lower()]
-    if is_folder := operations.is_folder(url):
+    is_folder = operations.is_folder(url)
+    if is_folder:
         names = [entry.key.lower() for entry in operations.ls(url) if not is_junk(entry.key.rstrip("/"))]
     for kind, patterns in _NAMES.items():
         if not (is_folder and kind == "csv") and any(fnmatchcase(name, each) for name in names for each in patterns):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.errors import DataError, warn
-from mslaunch.pipeline.formats.folders import MissingFolder, is_junk, list_folder
+from mslaunch.pipeline.formats.folders import MissingFolder, has_junk, is_junk, list_folder
 from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.pipeline.formats.mindrecord.header import MOST_HEADER_SIZE, MOST_PAGE_SIZE
 from mslaunch.pipeline.formats.mindrecord.reader import as_dicts
@@ -37,20 +37,19 @@ class Conversion:
     rows: Iterable[Row]
     count: int
     size: int
-    largest: Callable[[], int]  # asked only when it is needed, since finding out may take a pass
+    largest: Callable[[], int]  # a function, since finding the largest row may mean reading the source
     index: Sequence[str] = ()
     suffix: str = ""
-    files: Sequence[dict[str, Any]] = ()  # facts about each, for `inspect`
+    files: Sequence[dict[str, Any]] = ()  # facts about each source file, for `inspect`
 
     def sizes_for_a_bucket(self, shards: int, name: str) -> tuple[int, int]:
-        """A bucket stores padding as real bytes, so the header and the pages are no larger than they need be."""
+        """The smallest header and page sizes that fit. In a bucket, unlike on disk, padding takes real space."""
         size = (self.size + self.count * (32 + sum(len(name) + 16 for name in self.schema))) // shards
         wanted = max(min(size, BUCKET_PAGE_SIZE), 2 * self.largest() + 4096, LEAST_PAGE_SIZE)
         page = min(1 << (wanted - 1).bit_length(), MOST_PAGE_SIZE)
         groups = 2 * min(size * shards // page, 4 * size // page) + 4  # a shard may get more than its share
-        header = (
-            HEADER_BYTES_PER_GROUP * groups + shards * (6 * len(name) + 16) + 2 * len(repr((self.schema, self.desc)))
-        )
+        addresses = shards * (6 * len(name) + 16)  # JSON may write a character as six
+        header = HEADER_BYTES_PER_GROUP * groups + addresses + 2 * len(repr((self.schema, self.desc)))
         return min((header // LEAST_HEADER_SIZE + 1) * LEAST_HEADER_SIZE, MOST_HEADER_SIZE), page
 
     def write(self, writer: FileWriter, progress: Callable[[int], object] = lambda rows: None) -> None:
@@ -64,7 +63,7 @@ class Conversion:
 
 
 def _encoded(images: np.ndarray, labels: Mapping[str, np.ndarray], desc: str, suffix: str) -> Conversion:
-    from mslaunch.pipeline.base.image_libraries import cv2
+    from mslaunch.pipeline.base.image_libraries import cv2  # slow to load, and most conversions do not need it
 
     def rows() -> Iterator[Row]:
         for at, image in enumerate(images):
@@ -94,7 +93,8 @@ def read_label_map(url: str, encoding: str) -> dict[str, int]:
     for number, line in read_lines(url, encoding):
         if not line.strip(' \t,;|"'):
             continue
-        if not (found := LABEL_LINE.fullmatch(line[:1000])):
+        found = LABEL_LINE.fullmatch(line[:1000])
+        if not found:
             advice = "Remove any title, header or note."
             raise bad_line(url, number, f"expected a folder's name and a whole number, found {line!r:.80}. {advice}")
         if THOUSANDS.match(line, found.start(2)):
@@ -108,7 +108,7 @@ def read_label_map(url: str, encoding: str) -> dict[str, int]:
 
 
 def _images_among(listed: Snapshot, places: list[int]) -> set[int]:
-    """Files with another suffix, or with none, are told by their first bytes."""
+    """Which of these files are images. One without an image suffix is recognised by its first bytes."""
     named = {at for at in places if listed.keys[at].lower().endswith(IMAGE_SUFFIXES)}
     others = [at for at in places if at not in named and listed.size(at) >= 4]
     starts = span_reader.read([span._replace(length=4) for span in listed.spans(others)])
@@ -126,7 +126,7 @@ def from_images(who: str, image_dir: Any, labels: Mapping[str, int] | None) -> C
             f"{who}: {listed.url} lacks the folders of {len(absent)} labels, such as {absent[:3]}. "
             f"It has {classes[:3]}. Add the folders, or remove their lines."
         )
-    keys = {at: key for at, key in enumerate(listed.keys) if "/" in key and not any(map(is_junk, key.split("/")))}
+    keys = {at: key for at, key in enumerate(listed.keys) if "/" in key and not has_junk(key)}
     images = _images_among(listed, list(keys))
     found: dict[str, list[int]] = {name: [] for name in labels}
     skipped = []
@@ -144,7 +144,8 @@ def from_images(who: str, image_dir: Any, labels: Mapping[str, int] | None) -> C
     files = [(at, labels[name]) for name, own in found.items() for at in own]
     if not files:
         raise DataError(f"{who}: {listed.url} has no images in folders such as {list(labels)[:3]}.")
-    if empty := [name for name, own in found.items() if not own]:
+    empty = [name for name, own in found.items() if not own]
+    if empty:
         warn(f"{who}: {len(empty)} classes have no images in {listed.url}, such as {empty[0]!r}.")
     if skipped:
         warn(f"{who}: left out {len(skipped)} files that are no images or have no label, such as {skipped[0]!r}.")
@@ -164,7 +165,7 @@ def from_images(who: str, image_dir: Any, labels: Mapping[str, int] | None) -> C
 
 
 def from_mindrecord(records: Records) -> Conversion:
-    """Written again, a set gains checksums and loses its padding."""
+    """The rows of MindRecord files. Writing them again adds checksums and removes padding."""
     header, names = records.shards[0].header, list(records.fields)
     rows = (row for batch in records.batches() for row in as_dicts(records, names, batch))
     schema = {name: field.declaration for name, field in records.fields.items()}

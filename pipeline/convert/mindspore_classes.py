@@ -1,27 +1,36 @@
-"""MindSpore's converter classes. Sources and destinations may be URLs."""
+"""MindSpore's converter classes. Sources and destinations may be URLs.
+
+Every script that imports `mindrecord` loads this module. The code that reads the sources is therefore imported only
+when a converter runs, to keep start-up quick.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mslaunch.pipeline.base.checks import check_type
-from mslaunch.pipeline.convert import images, tables
-from mslaunch.pipeline.convert.images import Conversion
-from mslaunch.pipeline.formats.file_patterns import find_files
+from mslaunch.pipeline.formats.folders import find_files
 from mslaunch.pipeline.formats.mindrecord.errors import SUCCESS, MSRStatus
 from mslaunch.pipeline.formats.mindrecord.writer import FileWriter
-from mslaunch.pipeline.formats.tfrecord import TFRecords
-from mslaunch.pipeline.loaders.images import cifar
 from mslaunch.storage.base.urls import normalise
+
+if TYPE_CHECKING:
+    from mslaunch.pipeline.convert.images import Conversion
 
 
 class _Converter:
+    _format: str
+
     def __init__(self, source: Any, destination: str, partition_number: int = 1) -> None:
-        FileWriter(destination, partition_number)  # checks both
+        FileWriter(destination, partition_number)  # only to check these two arguments
         self.source, self.destination, self.partition_number = source, destination, partition_number
 
     def _conversions(self) -> Iterable[Conversion]:
-        raise NotImplementedError
+        from mslaunch.pipeline.convert.detect import open_format
+
+        return open_format(type(self).__name__, self._format, self.source)
 
     def _write(self, index: Sequence[str] | None = None) -> MSRStatus:
         for conversion in list(self._conversions()):
@@ -33,51 +42,41 @@ class _Converter:
         """Read the source, and write and commit the files. A failure raises."""
         return self._write()
 
-    def run(self) -> MSRStatus:
-        """The same as `transform`."""
-        return self._write()
+    run = transform
 
 
 class _CifarConverter(_Converter):
-    _kind: cifar.Cifar
-
     def __init__(self, source: str, destination: str) -> None:
         super().__init__(source, destination)
 
-    def _conversions(self) -> Iterable[Conversion]:
-        return images.from_cifar(type(self).__name__, self.source, self._kind)
-
     def transform(self, fields: list[str] | None = None) -> MSRStatus:
-        """`fields` are those to index."""
+        """Read the source, and write and commit the files. `fields` names the fields to index."""
         check_type(f"{type(self).__name__}: fields", fields or [], list, tuple)
         return self._write(fields)
 
-    def run(self, fields: list[str] | None = None) -> MSRStatus:
-        """The same as `transform`."""
-        return self.transform(fields)
+    run = transform
 
 
 class Cifar10ToMR(_CifarConverter):
-    """Writes `destination` and `destination + "_test"`, with the fields `id`, `label` and `data` (a JPEG)."""
+    """Convert CIFAR-10 to `destination` and `destination + "_test"`, with `id`, `label` and `data` (a JPEG)."""
 
-    _kind = cifar.CIFAR10
+    _format = "cifar10"
 
 
 class Cifar100ToMR(_CifarConverter):
-    """As `Cifar10ToMR`, with `fine_label` and `coarse_label`."""
+    """Convert CIFAR-100 as `Cifar10ToMR` does, with `fine_label` and `coarse_label` in place of `label`."""
 
-    _kind = cifar.CIFAR100
+    _format = "cifar100"
 
 
 class MnistToMR(_Converter):
-    """Writes `destination` + `_train.mindrecord` and `_test.mindrecord`, with `label` and `data` (a JPEG)."""
+    """Convert MNIST to `destination` + `_train.mindrecord` and `_test.mindrecord`: `label` and `data` (a JPEG)."""
 
-    def _conversions(self) -> Iterable[Conversion]:
-        return images.from_mnist("MnistToMR", self.source)
+    _format = "mnist"
 
 
 class ImageNetToMR(_Converter):
-    """Each line of `map_file` names a folder of images in `image_dir`, and its label."""
+    """Convert folders of images. Each line of `map_file` names a folder in `image_dir` and its label."""
 
     def __init__(
         self, map_file: str, image_dir: str, destination: str, partition_number: int = 1, *, encoding: str = "utf-8"
@@ -86,12 +85,14 @@ class ImageNetToMR(_Converter):
         self.map_file, self.image_dir, self._encoding = map_file, image_dir, encoding
 
     def _conversions(self) -> Iterable[Conversion]:
+        from mslaunch.pipeline.convert import images
+
         labels = images.read_label_map(normalise(self.map_file), self._encoding)
         return [images.from_images("ImageNetToMR", self.image_dir, labels)]
 
 
 class CsvToMR(_Converter):
-    """A column becomes int64, float64, int32 (true and false) or text, whichever holds all its cells."""
+    """Convert a CSV file with a header. Each column gets the type that holds all its cells: a number, or text."""
 
     def __init__(
         self,
@@ -108,30 +109,33 @@ class CsvToMR(_Converter):
         self.columns_list, self._dialect = columns_list, (field_delim, encoding)
 
     def _conversions(self) -> Iterable[Conversion]:
+        from mslaunch.pipeline.convert import tables
+
         return [tables.from_csv(normalise(self.source), self.columns_list, *self._dialect)]
 
 
 class TFRecordToMR(_Converter):
-    """`feature_dict` holds `tf.io.FixedLenFeature`s or, without TensorFlow, any objects with `shape` and `dtype`."""
+    """Convert TFRecord files. `feature_dict` holds `FixedLenFeature`s, or any objects with `shape` and `dtype`."""
 
     def __init__(
         self, source: str, destination: str, feature_dict: dict[str, Any], bytes_fields: list[str] | None = None
     ) -> None:
+        from mslaunch.pipeline.convert import tables
+
         super().__init__(source, destination)
         check_type("TFRecordToMR: feature_dict", feature_dict, dict)
         check_type("TFRecordToMR: bytes_fields", bytes_fields or [], list, tuple)
         self._declared = tables.declared_features(feature_dict, bytes_fields or ())
         self._defaults = {name: getattr(feature, "default_value", None) for name, feature in feature_dict.items()}
 
-    def _conversion(self) -> Conversion:
-        records = TFRecords(find_files("TFRecordToMR", self.source))
-        return tables.from_tfrecord(records, self._declared, self._defaults)
+    def _conversions(self) -> list[Conversion]:
+        from mslaunch.pipeline.convert import tables
 
-    def _conversions(self) -> Iterable[Conversion]:
-        return [self._conversion()]
+        records = tables.TFRecords(find_files("TFRecordToMR", self.source))
+        return [tables.from_tfrecord(records, self._declared, self._defaults)]
 
     def tfrecord_iterator(self) -> Iterable[Any]:
         """The rows as they would be written, without writing them."""
-        return self._conversion().rows
+        return self._conversions()[0].rows
 
     tfrecord_iterator_oldversion = tfrecord_iterator

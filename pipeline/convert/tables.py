@@ -1,24 +1,124 @@
 """CSV and TFRecord files as a schema and rows, with the types found in the data where none are given."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.convert.csv_columns import PARSERS, CsvColumn
 from mslaunch.pipeline.convert.images import Conversion
 from mslaunch.pipeline.errors import DataError, warn
 from mslaunch.pipeline.formats.lines import Record, bad_line
 from mslaunch.pipeline.formats.mindrecord.save import Row, field_names, number_type
-from mslaunch.pipeline.formats.tf_example import features_of
-from mslaunch.pipeline.formats.tfrecord import TFRecords
+from mslaunch.pipeline.formats.tfrecord import TFRecords, features_of
 from mslaunch.pipeline.loaders.csv_file import NUMBER, CsvFile
 
 TOTALS = frozenset({"total", "totals", "grand total", "合计", "总计"})
+# The usual spellings of a missing number, in lower case.
+MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "nan"})
+TRUTHS = {"true": 1, "false": 0}
+PARSERS: dict[str, Callable[[str], Any]] = {
+    "int32": lambda cell: TRUTHS[cell.strip().lower()],
+    "int64": int,
+    "float64": lambda cell: math.nan if cell.strip().lower() in MISSING else float(cell),
+    "string": str,
+}
+
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_INFINITE = re.compile(r"-?inf(inity)?", re.IGNORECASE)
+_DECIMAL = re.compile(r"-?(?P<whole>0|[1-9][0-9]*)?(\.(?P<fraction>[0-9]*))?(?P<exponent>[eE][+-]?[0-9]+)?")
+_CODE = re.compile(r"[0-9]+[eE][0-9]+")  # such as 12E3; a real float would have a point or a sign
+_EXACT_IN_A_FLOAT = 2**53
+
+Cell = tuple[int, str]  # its line and its text
+
+
+def _float_keeps_digits(cell: str, digits: str) -> bool:
+    """Whether the float, printed with as many digits as the cell has, gives them back."""
+    value, digits = float(cell), digits.lstrip("0")
+    if not digits:
+        return True
+    shortest = repr(abs(value)).partition("e")[0].replace(".", "").strip("0")
+    if shortest == digits.rstrip("0"):
+        return True
+    return f"{abs(value):.{len(digits) - 1}e}".partition("e")[0].replace(".", "") == digits
+
+
+class CsvColumn:
+    """Infers a column's type. It is a number only if no cell loses anything by that, such as a leading zero.
+
+    Each cell is of one kind: "whole", "long" (too long for a float), "decimal", "padded" (a decimal with a last zero),
+    "infinite", "truth", "text", or "code" (digits that a number would change, such as 007).
+    """
+
+    def __init__(self) -> None:
+        self._firsts: dict[str, Cell] = {}  # the first cell of each kind
+        self._missing: dict[str, Cell] = {}  # the first cell of each spelling of a missing number
+        self._decimals: set[int] = set()  # the numbers of decimal places that occur
+        self._texts = 0
+
+    def add(self, line: int, cell: str) -> None:
+        cell = cell.strip()
+        if cell.lower() in MISSING:
+            self._missing.setdefault(cell, (line, cell))
+        else:
+            kind = self._kind(cell)
+            self._firsts.setdefault(kind, (line, cell))
+            self._texts += kind == "text"
+
+    def _kind(self, cell: str) -> str:
+        if _WHOLE.fullmatch(cell):
+            if abs(int(cell)) <= _EXACT_IN_A_FLOAT:
+                return "whole"
+            return "long" if -(2**63) <= int(cell) < 2**63 else "code"
+        if not NUMBER.fullmatch(cell):
+            return "truth" if cell.lower() in TRUTHS else "text"
+        if _INFINITE.fullmatch(cell):
+            return "infinite"
+        parts = _DECIMAL.fullmatch(cell)
+        if not parts or _CODE.fullmatch(cell) or (cell.lstrip("-").isdigit() and cell != "-0"):
+            return "code"
+        fraction = parts["fraction"] or ""
+        if not _float_keeps_digits(cell, (parts["whole"] or "") + fraction):
+            return "code"
+        if parts["exponent"] or not fraction:
+            return "decimal"
+        self._decimals.add(len(fraction))
+        return "padded" if len(fraction) > 1 and fraction.endswith("0") else "decimal"
+
+    def has_numbers(self) -> bool:
+        return not self._firsts.keys().isdisjoint({"whole", "long", "decimal", "padded", "code"})
+
+    def has_text_only_on(self, line: int) -> bool:
+        return self._texts == 1 and self._firsts["text"][0] == line
+
+    def obstacle(self) -> str | None:
+        """If a column with numbers has to be stored as text, the line and the reason."""
+        if not self.has_numbers():
+            return None
+        causes = dict.fromkeys(("text", "truth"), "is no number") | {"code": "would not be the same as a number"}
+        if self._missing or self._firsts.keys() - {"whole", "long"}:
+            causes["long"] = "has too many digits for a column of floats"
+        if len(self._decimals) > 1:  # 1.10 beside 1.25 is a format, and beside 1.9 it may be a version
+            causes["padded"] = "would lose its last zero"
+        found = [(self._firsts[kind], cause) for kind, cause in causes.items() if kind in self._firsts]
+        found += [(cell, "is a second spelling of a missing number") for cell in list(self._missing.values())[1:]]
+        if not found:
+            return None
+        (line, cell), cause = min(found)
+        return f"line {line}: {cell!r:.60} {cause}"
+
+    def type(self) -> str:
+        if self._firsts.keys() == {"truth"} and not self._missing:
+            return "int32"
+        if not self.has_numbers() or self.obstacle():
+            return "string"
+        return "float64" if self._missing or self._firsts.keys() - {"whole", "long"} else "int64"
 
 
 def _check_for_stray_rows(url: str, columns: Mapping[str, CsvColumn], first_line: int, last: Record) -> None:
-    """A spreadsheet's units and totals would become rows, and without a header the first row would be lost."""
+    """Refuse a table with no header, a row of units or a row of totals, since each would silently give wrong rows."""
     numeric = {name: column for name, column in columns.items() if column.has_numbers()}
     if not numeric:
         return
@@ -33,7 +133,7 @@ def _check_for_stray_rows(url: str, columns: Mapping[str, CsvColumn], first_line
 
 
 def _is_a_scale(names: Sequence[str]) -> bool:
-    """Columns may well be named by rising numbers, such as years."""
+    """Whether the names are rising numbers, such as years. Those are a header and not a row."""
     numbers = list(map(float, names))
     return len(numbers) > 1 and numbers == sorted(set(numbers))
 
@@ -41,7 +141,8 @@ def _is_a_scale(names: Sequence[str]) -> bool:
 def from_csv(url: str, columns: Sequence[str] | None, delimiter: str, encoding: str) -> Conversion:
     file = CsvFile(url, delimiter, encoding)
     known = [name.strip() for name in file.names]
-    if unknown := [name for name in columns or () if name not in known]:
+    unknown = [name for name in columns or () if name not in known]
+    if unknown:
         raise DataError(f"{url} has no column {unknown[0]!r}; its columns are {known}.")
     names, places = field_names(url, columns or known), list(map(known.index, columns or known))
     found = [CsvColumn() for _ in places]
@@ -52,7 +153,7 @@ def from_csv(url: str, columns: Sequence[str] | None, delimiter: str, encoding: 
             column.add(number, cells[place])
         length = len("".join(cells).encode())
         count, size, largest = count + 1, size + length, max(largest, length)
-    if count and not columns:  # whoever names the columns has seen the table
+    if count and not columns:  # a user who names the columns has looked at the table
         by_name = dict(zip(known, found, strict=True))
         _check_for_stray_rows(url, by_name, first_line, (number, cells))
     for name, column in zip(names, found, strict=True):
@@ -78,13 +179,14 @@ def declared_features(feature_dict: Mapping[str, Any], bytes_fields: Sequence[st
             declared[name] = {"type": number_type(np.dtype(dtype))}
         if len(feature.shape):
             declared[name]["shape"] = list(feature.shape)
-    if wrong := [name for name in bytes_fields if declared.get(name) != {"type": "bytes"}]:
+    wrong = [name for name in bytes_fields if declared.get(name) != {"type": "bytes"}]
+    if wrong:
         raise DataError(f"TFRecordToMR: bytes_fields names {wrong[0]!r}, which feature_dict lacks as a single string.")
     return declared
 
 
 def _found_features(records: TFRecords) -> dict[str, dict[str, Any]]:
-    """Bytes stay bytes, and a number is a scalar if every row has just one."""
+    """Infer the schema from the records. A feature is a scalar if every record has exactly one value for it."""
     found: dict[str, dict[str, Any]] = {}
     for _, record in records.each():
         for name, values in sorted(features_of(record).items()):
@@ -105,7 +207,8 @@ def from_tfrecord(
     def value(found: Mapping[str, Any], name: str) -> Any:
         field, values = features[name], found.get(name)
         if values is None:
-            if (default := (defaults or {}).get(name)) is None:
+            default = (defaults or {}).get(name)
+            if default is None:
                 raise ValueError(f"it has no feature {name!r}")
             values = [default.encode()] if isinstance(default, str) else [default] if np.ndim(default) == 0 else default
         if "shape" in field:
@@ -120,11 +223,10 @@ def from_tfrecord(
                 found = features_of(record, features)
                 yield {name: value(found, feature) for name, feature in zip(names, features, strict=True)}
             except ValueError as error:
-                advice = " Name binary features in bytes_fields." * isinstance(error, UnicodeError)
+                advice = " Name binary features in bytes_fields." if isinstance(error, UnicodeError) else ""
                 raise DataError(f"{records.describe(row)}: {error}.{advice}") from None
 
     schema = dict(zip(names, features.values(), strict=True))
     # Packing can make an integer array a little larger than its varints.
-    return Conversion(
-        "TFRecord to MindRecord", schema, rows(), len(records), 2 * records.size, lambda: 2 * records.largest
-    )
+    size, largest = 2 * records.size, 2 * records.largest
+    return Conversion("TFRecord to MindRecord", schema, rows(), len(records), size, lambda: largest)

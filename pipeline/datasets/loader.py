@@ -1,9 +1,9 @@
-"""The base of every dataset that reads numbered rows: sampling, sharding and caching are done here."""
+"""The base class of the datasets that read numbered rows, and the recording of their arguments."""
 
 import copy
 import functools
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
@@ -38,53 +38,99 @@ from mslaunch.pipeline.errors import DataError
 
 SAMPLING_ARGUMENTS = ("shuffle", "num_samples", "num_shards", "shard_id")
 UNSHARDED = {"num_shards": 1, "shard_id": 0}
+SECRET_ARGUMENTS = ("ak", "sk")  # never kept, so that they cannot reach a log or a JSON file
+ARGUMENT_HELP = {
+    "dataset_dir": "The dataset's folder, as a path or a URL.",
+    "dataset_files": "A file, a folder or a glob, or a list of them, as paths or URLs.",
+    "usage": "The part of the dataset to read, such as 'train'.",
+    "num_samples": "How many rows to give in each epoch. None gives all.",
+    "num_parallel_workers": "How many workers to use. It does not change the rows or their order.",
+    "shuffle": "Whether each epoch has a new random order. None means True, unless there is a sampler.",
+    "sampler": "A `Sampler` or a list of indices that picks the rows, in place of `shuffle` and the shards.",
+    "num_shards": "How many ranks share the rows.",
+    "shard_id": "This rank's number, from 0. Give it together with `num_shards`.",
+    "decode": "Whether images are given as RGB arrays, and not as their files' bytes.",
+    "decrypt": "A function that takes a file's path and returns its decrypted bytes.",
+    "class_indexing": "The number of each class, by name. Other classes are left out.",
+    "columns_list": "The columns to read. None reads all.",
+    "cache": "A `DatasetCache` that keeps the rows for later epochs.",
+}
+
+
+def _recording_arguments(init: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a constructor so that it first stores its arguments, defaults included, in `self._arguments`."""
+    _, *parameters = inspect.signature(init).parameters.values()
+    defaults = {parameter.name: parameter.default for parameter in parameters}
+
+    @functools.wraps(init)
+    def record_and_init(self: "Loader", *args: Any, **kwargs: Any) -> None:
+        for old, new in self._renamed_arguments.items():
+            if old in kwargs and new in defaults and new not in kwargs:
+                kwargs[new] = kwargs.pop(old)
+        given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
+        self._arguments = {name: value for name, value in given.items() if name not in SECRET_ARGUMENTS}
+        init(self, *args, **kwargs)
+
+    shared_help = "\n".join(f"{name}: {ARGUMENT_HELP[name]}" for name in defaults if name in ARGUMENT_HELP)
+    record_and_init.__doc__ = init.__doc__ or shared_help
+    return record_and_init
 
 
 class Loader(Dataset):
-    """A subclass opens its source and calls `super().__init__(source, locals())`.
+    """The base class of the datasets that read numbered rows. It samples, shards, decodes and caches them.
 
-    Of its arguments, `sampler`, `cache`, `num_parallel_workers` and those that describe a sampler are acted on here,
-    `decode=True` decodes `_image_columns`, and all are kept for `to_json` and as attributes.
+    A subclass spells out its signature in `__init__`, opens its `Source` and calls `super().__init__(source)`.
+    The arguments of that call are recorded for it, and become attributes. `overrides` replaces some of them.
     """
 
-    _image_columns: tuple[str, ...] = ("image",)
+    dataset_dir: str
+    dataset_files: Any
+    usage: str | None
+    num_samples: int | None
+    num_parallel_workers: int | None
+    num_shards: int
+    shard_id: int
+    _arguments: dict[str, Any]
+    _renamed_arguments: Mapping[str, str] = {}  # names from older MindSpore releases, each with its present name
+    _version_1_arguments = ""  # what a script must add to get the rows that a version 1 iterator state was saved from
+    _image_columns: tuple[str, ...] = ("image",)  # the columns that `decode=True` decodes
 
-    def __init__(self, source: Source, arguments: Mapping[str, Any]) -> None:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__init__" in vars(cls):
+            cls.__init__ = _recording_arguments(cls.__init__)  # type: ignore[method-assign]
+
+    def __init__(self, source: Source, overrides: Mapping[str, Any] | None = None) -> None:
         self._source = source
-        self._arguments = {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         self._part_of: Sampler | None = None
-        who = type(self).__name__
+        self._arguments.update(overrides or {})
+        who, arguments = type(self).__name__, self._arguments
         operations.workers(who, arguments.get("num_parallel_workers"))
         check_type(f"{who}: decode", arguments.get("decode") or False, bool)
         if (arguments.get("num_shards") is None) != (arguments.get("shard_id") is None):
             raise DataError(f"{who}: num_shards and shard_id come together; give both or neither")
         if arguments.get("num_samples") is not None:
             check_int(f"{who}: num_samples", arguments["num_samples"], 0, INT64_MAX)
-        if arguments.get("sampler") is None:
-            shuffle, *rest = (arguments.get(name) for name in SAMPLING_ARGUMENTS)
-            self.sampler = self._default_sampler(shuffle_mode(f"{who}: shuffle", shuffle is None or shuffle), *rest)
-        else:
-            self.sampler = as_sampler(arguments["sampler"], arguments.get("num_samples"))
-            taken = () if self.sampler is arguments["sampler"] else ("num_samples",)
-            if clashing := [n for n in SAMPLING_ARGUMENTS if n not in taken and arguments.get(n) is not None]:
-                raise DataError(
-                    f"{who}: a sampler cannot be combined with {' or '.join(clashing)}. Set that on the sampler."
-                )
+        for name, value in arguments.items():
+            if not hasattr(type(self), name):  # the argument `shuffle` must not hide the method
+                vars(self).setdefault(name, UNSHARDED.get(name) if value is None else value)
+        self.sampler = self._sampler_from(who, arguments)
         self._plan()
 
-    def __getattr__(self, name: str) -> Any:
-        """Scripts read arguments back, such as `dataset_dir`."""
-        try:
-            value = vars(self)["_arguments"][name]
-        except KeyError:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}") from None
-        return UNSHARDED.get(name) if value is None else value
+    def _sampler_from(self, who: str, arguments: Mapping[str, Any]) -> Sampler:
+        if arguments.get("sampler") is None:
+            shuffle, *rest = (arguments.get(name) for name in SAMPLING_ARGUMENTS)
+            return self._default_sampler(shuffle_mode(f"{who}: shuffle", shuffle is None or shuffle), *rest)
+        sampler = as_sampler(arguments["sampler"], arguments.get("num_samples"))
+        # A sampler that was made from a list of indices has taken `num_samples` into account.
+        used = () if sampler is arguments["sampler"] else ("num_samples",)
+        clashing = " or ".join(n for n in SAMPLING_ARGUMENTS if n not in used and arguments.get(n) is not None)
+        if clashing:
+            raise DataError(f"{who}: a sampler cannot be combined with {clashing}. Set that on the sampler.")
+        return sampler
 
     def _call(self) -> LoaderCall:
-        kind: type = type(self)
-        names = _parameter_names(kind)
-        given = {name: value for name, value in self._arguments.items() if name in names}
-        return LoaderCall(kind, MappingProxyType(given), self.sampler._snapshot(), self._part_of)
+        return LoaderCall(type(self), MappingProxyType(self._arguments), self.sampler._snapshot(), self._part_of)
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
         if num_shards is not None:
@@ -94,25 +140,24 @@ class Loader(Dataset):
         return RandomSampler(bool(num_samples), num_samples, shuffle)
 
     def _sampling(self) -> Sampling:
-        return (
-            chained(self.sampler._sampling(), self._part_of._sampling()) if self._part_of else self.sampler._sampling()
-        )
+        own = self.sampler._sampling()
+        return chained(own, self._part_of._sampling()) if self._part_of else own
 
     def _read_class(self) -> type[Read]:
-        """For a loader that fetches its rows in a way of its own."""
+        """The node that reads the rows. A loader that fetches them in its own way overrides this."""
         return Read
 
     def _compile(self, ids: Ids) -> Node:
-        node: Node = self._read_class()(
-            next(ids), (), type(self).__name__, self._source, self._sampling(), self._call()
-        )
+        read_class = self._read_class()
+        node: Node = read_class(next(ids), (), type(self).__name__, self._source, self._sampling(), self._call())
         if self._arguments.get("decode"):
-            from mslaunch.pipeline.vision.decode import Decode
+            from mslaunch.pipeline.vision.decode import Decode  # loads OpenCV, which is slow
 
             threads = self._arguments.get("num_parallel_workers")
             for column in self._image_columns:
                 node = Map(next(ids), (node,), Workers(), (column,), (column,), (Decode(),), threads, implied=True)
-        if (cache := self._arguments.get("cache")) is not None:
+        cache = self._arguments.get("cache")
+        if cache is not None:
             from mslaunch.pipeline.datasets.cache import cached
 
             node = cached(node, cache)
@@ -130,6 +175,7 @@ class Loader(Dataset):
         self.use_sampler(parent)
 
     def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
+        """One part of a `split`: a copy of this loader that samples only from its own rows."""
         whole = self._sampling()
         rng = np.random.default_rng(derive(seed))
         order = whole.order(self._source, rng)
@@ -151,38 +197,42 @@ class Loader(Dataset):
         return dict(self._source.class_indexing())
 
 
-@functools.lru_cache
-def _parameter_names(loader: type) -> frozenset[str]:
-    """Those of its constructors, which tells their arguments from their other local names."""
-    known = (inspect.signature(kind).parameters for kind in loader.__mro__ if issubclass(kind, Loader))
-    return frozenset(name for parameters in known for name in parameters) - {"source", "arguments"}
+class FixedSampler(Sampler):
+    """A sampler for an order that a loader has chosen itself."""
 
-
-class _Blocks(Sampler):
-    """Each rank keeps one block of the rows, and shuffles within it."""
-
-    def __init__(self, shuffle: Shuffle, num_samples: int | None, num_shards: int, shard_id: int) -> None:
-        super().__init__(num_samples)
-        check_int("num_shards", num_shards, 1)
-        check_int("shard_id", shard_id, 0, num_shards - 1)
-        self._mode = shuffle
-        self._shards = Shards(int(num_shards), int(shard_id), blocks=True, limit=num_samples or None)
+    def __init__(self, sampling: Sampling, mode: Shuffle) -> None:
+        super().__init__(sampling.shards.limit)
+        self._fixed, self._mode = sampling, mode
 
     def is_shuffled(self) -> bool:
         return self._mode is not Shuffle.FALSE
 
+    def is_sharded(self) -> bool:
+        return self._fixed.shards.count > 1 or self._fixed.sharded_within
+
     def _own(self) -> Sampling:
-        by_file = self._mode not in (Shuffle.FALSE, Shuffle.INFILE)
-        name, order = order_for(Shuffle.FILES if by_file else Shuffle.FALSE)
-        within = self._mode not in (Shuffle.FALSE, Shuffle.FILES)
-        return Sampling(f"blocks of {name} {within}", order, replace(self._shards, shuffle_own=within))
+        return self._fixed
+
+
+def block_shards(num_shards: int | None, shard_id: int | None, num_samples: int | None = None) -> Shards:
+    """Give each rank one block of consecutive rows."""
+    if num_shards is None or shard_id is None:
+        return Shards(limit=num_samples or None)
+    check_int("num_shards", num_shards, 1)
+    check_int("shard_id", shard_id, 0, num_shards - 1)
+    return Shards(int(num_shards), int(shard_id), blocks=True, limit=num_samples or None)
 
 
 class BlockLoader(Loader):
-    """For files that MindSpore reads from end to end, such as text: ranks take blocks, and no row is drawn twice."""
+    """A loader of files that MindSpore reads from end to end. Each rank takes a block, and no row comes twice."""
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
-        return _Blocks(shuffle, num_samples, 1 if num_shards is None else num_shards, shard_id or 0)
+        shuffles_files = shuffle not in (Shuffle.FALSE, Shuffle.INFILE)
+        shuffles_rows = shuffle not in (Shuffle.FALSE, Shuffle.FILES)
+        name, order = order_for(Shuffle.FILES if shuffles_files else Shuffle.FALSE)
+        shards = block_shards(1 if num_shards is None else num_shards, shard_id or 0, num_samples)
+        sampling = Sampling(f"blocks of {name} {shuffles_rows}", order, replace(shards, shuffle_own=shuffles_rows))
+        return FixedSampler(sampling, shuffle)
 
 
 MappableDataset = SourceDataset = Loader  # MindSpore's names for the base classes of its loaders

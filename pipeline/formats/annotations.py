@@ -28,7 +28,7 @@ def damaged(place: str, expected: str, found: Any) -> DataError:
 
 @contextmanager
 def parsing(place: str, expected: str) -> Iterator[None]:
-    """Blame a file for what goes wrong while its contents are picked apart."""
+    """Turn any error from parsing a file into a `DataError` that names the file and what was expected."""
     try:
         yield
     except DataError:
@@ -52,7 +52,7 @@ def parse_lines(
 
 
 class JsonFile:
-    """A `part` is a `msgspec.Raw` that was loaded from this file, and so is a view of its bytes."""
+    """A JSON file whose errors name a line. A `part` is a `msgspec.Raw` from this file: a view of its bytes."""
 
     def __init__(self, url: str, data: bytes) -> None:
         self._url, self._data = url, data
@@ -74,7 +74,8 @@ class JsonFile:
             raise damaged(self._place_of_fault(str(error), part), expected, error) from None
 
     def _place_of_fault(self, message: str, part: Any) -> str:
-        if byte := re.search(r"\(byte (\d+)\)", message):
+        byte = re.search(r"\(byte (\d+)\)", message)
+        if byte:
             return self._line(part, int(byte[1]))
         try:
             str(part, "utf-8")
@@ -91,11 +92,12 @@ class JsonFile:
             for key, index in _JSON_STEP.findall(path):
                 shape: Any = dict[str, msgspec.Raw] if key else list[msgspec.Raw]
                 part = msgspec.json.decode(part, type=shape)[key or int(index)]
-        except (msgspec.DecodeError, *MALFORMED):  # a second fault, further on
+        except (msgspec.DecodeError, *MALFORMED):  # the file has a second fault, so the line is unknown
             return self._url
         return self._line(part, 0)
 
     def _line(self, part: Any, offset: int) -> str:
+        # A part is a view of the file, so the difference of their addresses is its offset in the file.
         start, first = (np.frombuffer(each, np.uint8).ctypes.data for each in (part, self._data))
         number = self._data.count(b"\n", 0, start - first + offset) + 1
         return f"{self._url}, line {number}"

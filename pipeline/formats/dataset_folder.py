@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import translate
 from itertools import islice
@@ -10,9 +9,9 @@ from typing import Any, TypeVar
 
 from mslaunch import storage
 from mslaunch.pipeline.base.checks import check_choice, check_type
-from mslaunch.pipeline.errors import DataError, PipelineWarning
+from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.annotations import damaged, parse_lines
-from mslaunch.pipeline.formats.folders import MissingFolder, is_junk
+from mslaunch.pipeline.formats.folders import MissingFolder, has_junk, is_junk
 from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.storage.base.spans import Span
 from mslaunch.storage.base.urls import as_prefix, normalise
@@ -30,7 +29,7 @@ Row = TypeVar("Row")
 
 
 def choose(name: str, value: Any, default: Any, choices: Any) -> Any:
-    """An argument such as `usage`, for which None stands for `default`."""
+    """Check an argument such as `usage` against its choices, and return it. None means `default`."""
     value = default if value is None else value
     check_type(name, value, type(next(iter(choices))))
     check_choice(name, value, list(choices))
@@ -46,13 +45,14 @@ def folder_by_folder(name: str) -> str:
     return name.replace("/", "\0")
 
 
-def classes_in_order(*parts: Iterable[str]) -> list[str]:
-    """The classes of the training part by name, then those that each later part adds. So all parts number alike."""
-    return list(dict.fromkeys(name for part in parts for name in sorted(part)))
+def number_classes(*parts: Iterable[str]) -> dict[str, int]:
+    """Number the first part's classes by name, then those that each later part adds. So all parts agree."""
+    names = dict.fromkeys(name for part in parts for name in sorted(part))
+    return {name: number for number, name in enumerate(names)}
 
 
 def _matcher(pattern: str) -> Callable[[str], Any]:
-    """One picture suffix stands for all, in any letter case."""
+    """Match names against a glob. A picture suffix in it matches every picture suffix, in any letter case."""
     stem, suffix = os.path.splitext(pattern)
     if suffix not in PICTURES:
         return re.compile(translate(pattern)).match
@@ -70,7 +70,7 @@ class Folder:
 
     @classmethod
     def around(cls, who: str, annotation_file: Any) -> tuple["Folder", str]:
-        """A file's folder, and its name there."""
+        """The folder that holds a file, and the file's name in it."""
         check_type(f"{who}: annotation_file", annotation_file, str, os.PathLike)
         parent, _, name = normalise(annotation_file).rpartition("/")
         return cls(who, parent or "/"), name
@@ -95,10 +95,11 @@ class Folder:
         return self._listings[below]
 
     def walk(self, below: str, pattern: str) -> list[str]:
-        """The files that match at just the pattern's depth, named from `below`, in order folder by folder."""
+        """The files under `below` that match the glob at its own depth, relative to `below` and sorted by folder."""
         match, depth = _matcher(pattern), pattern.count("/")
         found = [key for key in self.listing(below, pattern).keys if key.count("/") == depth and match(key)]
-        if not (found := [key for key in found if not any(map(is_junk, key.split("/")))]):
+        found = [key for key in found if not has_junk(key)]
+        if not found:
             raise self.missing(within(below, pattern))
         return sorted(found, key=folder_by_folder)
 
@@ -111,7 +112,8 @@ class Folder:
     def file(self, *names: str) -> Span:
         """The first of `names` that is there."""
         for name in names:
-            if span := self.find(name):
+            span = self.find(name)
+            if span:
                 return span
         raise self.missing(*names)
 
@@ -119,12 +121,12 @@ class Folder:
         return span_reader.read([self.file(name)])[0]
 
     def parts(self, names: Sequence[str]) -> Sequence[str]:
-        """The names, once it is known that the file of each of these parts is there."""
+        """Check that the file of each of these parts of the dataset exists, and return the names."""
         self.check_parts({name: bool(self.find(name)) for name in names})
         return names
 
     def check_parts(self, is_there: Mapping[str, bool]) -> None:
-        """Without one of its parts a dataset would silently be smaller."""
+        """Raise if a part is missing, because the dataset would silently be smaller without it."""
         absent = [name for name, there in is_there.items() if not there]
         if absent and len(absent) == len(is_there):
             raise self.missing(*absent)
@@ -135,7 +137,7 @@ class Folder:
             )
 
     def text_file(self, name: str) -> str:
-        """Its URL. An empty one, as a failed download leaves, would silently take a part out of the dataset."""
+        """The URL of a text file. An empty file is refused, since a failed download leaves one."""
         span = self.file(name)
         if span.version and not span.version.size:
             raise damaged(span.url, "lines of text", "an empty file")
@@ -147,9 +149,6 @@ class Folder:
     def rows(self, name: str, expected: str, parse: Callable[[str], Row], skip: int = 0) -> Iterator[Row]:
         """`parse` of each line that is not blank, after the first `skip` of them."""
         return parse_lines(self.path(name), islice(self.lines(name), skip, None), expected, parse)
-
-    def warn(self, message: str) -> None:
-        warnings.warn(f"{self.who}: {self.url}: {message}.", PipelineWarning, stacklevel=2)
 
     def missing(self, *expected: str) -> DataError:
         wanted, found = " or ".join(expected), self.names()
@@ -163,24 +162,24 @@ class Folder:
             below += f"{part}/"
             found = self.names(below)
         shown = ", ".join(below + name for name in found[:NAMES_SHOWN]) or f"nothing in {below}"
-        more = f" and {len(found) - NAMES_SHOWN} more" * (len(found) > NAMES_SHOWN)
-        return MissingFolder(
-            f"{self.who}: expected {wanted} in {self.url}; found {shown}{more}. {self._advice(expected)}"
-        )
+        more = f" and {len(found) - NAMES_SHOWN} more" if len(found) > NAMES_SHOWN else ""
+        advice = self._advice(expected)
+        return MissingFolder(f"{self.who}: expected {wanted} in {self.url}; found {shown}{more}. {advice}")
 
     def _advice(self, expected: Sequence[str]) -> str:
         names = self.names()
         deeper = islice((name for name in names if name.endswith("/")), FOLDERS_SEARCHED)
-        if fitting := [self.path(name[:-1]) for name in deeper if any(self._holds(name, each) for each in expected)]:
+        fitting = [self.path(name[:-1]) for name in deeper if any(self._holds(name, each) for each in expected)]
+        if fitting:
             return f"The dataset is one level deeper: give {' or '.join(fitting[:3])}."
-        if archives := [name for name in names if name.endswith(ARCHIVES)]:
+        archives = [name for name in names if name.endswith(ARCHIVES)]
+        if archives:
             return f"If it is in {archives[0]}, unpack that first."
         return "Check the folder, and the arguments that choose a part of the dataset."
 
     def _holds(self, below: str, pattern: str) -> bool:
-        """Follows only the first folders that match, which keeps an error about a huge tree quick."""
+        """Whether a file under `below` matches. Only a few folders are searched, so that a huge tree stays quick."""
         first, slash, rest = pattern.partition("/")
-        found = filter(
-            _matcher(first + slash), (name for name in self.names(below) if name.endswith("/") == bool(slash))
-        )
+        names = (name for name in self.names(below) if name.endswith("/") == bool(slash))
+        found = filter(_matcher(first + slash), names)
         return any(not rest or self._holds(below + name, rest) for name in islice(found, FOLDERS_FOLLOWED))

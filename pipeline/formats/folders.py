@@ -1,10 +1,15 @@
-"""Listing a dataset's folder, and telling its data from what file managers, archivers and notebooks leave there."""
+"""Finds a dataset's files from folders and globs, without the junk that file managers and archivers leave."""
 
+import glob
 import os
+import re
+from fnmatch import fnmatchcase
 from typing import Any
 
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.errors import DataError
+from mslaunch.storage.base import urls
+from mslaunch.storage.files import operations
 from mslaunch.storage.snapshots.snapshot import Snapshot, snapshot
 
 JUNK = frozenset(
@@ -22,6 +27,7 @@ JUNK_ENDS = (
     *(colon + stream for colon in ":\uf03a" for stream in ("$data", "encryptable", "smartscreen", "mshield")),
     *("~", "_$folder$"),
 )
+_WILDCARD = re.compile(r"[*?\[]")
 
 
 def is_junk(name: str) -> bool:
@@ -29,8 +35,13 @@ def is_junk(name: str) -> bool:
     return name.startswith(JUNK_STARTS) or name.endswith(JUNK_ENDS) or name in JUNK
 
 
+def has_junk(path: str) -> bool:
+    """Whether a relative path, or a folder on the way to it, is junk."""
+    return any(map(is_junk, path.split("/")))
+
+
 class MissingFolder(DataError, FileNotFoundError):
-    """MindSpore raises ValueError for this."""
+    """A dataset's file or folder does not exist. It is also a ValueError, which MindSpore raises."""
 
 
 def list_folder(who: str, folder: Any) -> Snapshot:
@@ -39,3 +50,54 @@ def list_folder(who: str, folder: Any) -> Snapshot:
         return snapshot(folder)
     except (FileNotFoundError, NotADirectoryError) as error:
         raise MissingFolder(f"{who}: {error}") from None
+
+
+def as_list(who: str, dataset_files: Any) -> list[str]:
+    check_type(f"{who}: dataset_files", dataset_files, str, os.PathLike, list, tuple)
+    given = list(dataset_files) if isinstance(dataset_files, (list, tuple)) else [dataset_files]
+    if not given:
+        raise MissingFolder(f"{who}: dataset_files is an empty list.")
+    for each in given:
+        check_type(f"{who}: each of dataset_files", each, str, os.PathLike)
+    return list(map(urls.normalise, given))
+
+
+def find_files(who: str, dataset_files: Any) -> list[str]:
+    """The files that a `dataset_files` argument means, sorted by name as MindSpore reads them."""
+    found = []
+    for url in as_list(who, dataset_files):
+        found += [url] if operations.file_entry(url) else expand(who, url)
+    return sorted(found, key=os.fsencode)
+
+
+def expand(who: str, url: str) -> list[str]:
+    """The files in a folder, or those that match a glob, without junk."""
+    wildcard = _WILDCARD.search(url)
+    if operations.is_folder(url):
+        found = [urls.join(url, entry.key) for entry in operations.ls(url) if not entry.key.endswith("/")]
+    elif not wildcard:
+        raise MissingFolder(f"{who}: {url} does not exist.")
+    elif urls.is_local(url):  # glob enters only the folders that match, where a listing would walk the whole tree
+        start = url.rindex("/", 0, wildcard.start()) + 1  # folders that the user spelt out may have any name
+        found = list(filter(os.path.isfile, glob.glob(url, recursive=True)))
+        found = [name for name in found if not has_junk(name[start:])]
+    else:
+        folder = url[: url.rindex("/", 0, wildcard.start())]
+        parts = url[len(folder) + 1 :].split("/")
+        recursive = len(parts) > 1 or parts == ["**"]
+        listed = operations.ls(folder, recursive=recursive) if operations.is_folder(folder) else []
+        found = [f"{folder}/{entry.key}" for entry in listed if _matches(entry.key.split("/"), parts)]
+    found = [name for name in found if not is_junk(name.rpartition("/")[2])]
+    if not found:
+        raise MissingFolder(f"{who}: there are no files in or matching {url}. Check it with `mslaunch ls`.")
+    return sorted(found, key=os.fsencode)
+
+
+def _matches(names: list[str], parts: list[str]) -> bool:
+    if not names or not parts:
+        return not names and not parts
+    if not names[0] or is_junk(names[0]):
+        return False
+    if parts[0] == "**":
+        return _matches(names, parts[1:] or ["*"]) or _matches(names[1:], parts)
+    return fnmatchcase(names[0], parts[0]) and _matches(names[1:], parts[1:])

@@ -27,7 +27,7 @@ def _opened(url: str, encoding: str, newline: str, binary: IO[bytes] | None) -> 
             for number, line in enumerate(text, 1):
                 yield number, line if number > 1 else line.removeprefix("\ufeff")
         except UnicodeError as error:
-            # Every whole line before the block that failed has been given.
+            # Text is decoded in blocks, so add the lines of the failed block that come before the bad byte.
             number += error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
             advice = "Save it as UTF-8, or name its encoding, such as encoding='gbk' or 'utf-16'."
             raise bad_line(url, number + 1, f"this is not {encoding} text. {advice}") from None
@@ -42,23 +42,23 @@ def read_lines(
     """Lines without their ends. `binary` is read in place of `url`, which then only names it."""
     with _opened(url, encoding, "\n", binary) as lines:
         for number, line in lines:
-            # A stray CR stays in its line, which keeps parallel files aligned, unless the file has no LF at all.
+            # CR ends a line only in a file with no LF. Otherwise a stray one would misalign parallel files.
             if number == 1 and "\r" in line and not line.endswith("\n"):
                 parts = line.removesuffix("\r").split("\r")
                 yield from ((at, part) for at, part in enumerate(parts, 1) if part or keep_empty)
-            elif (line := line.rstrip("\r\n")) or keep_empty:
+                continue
+            line = line.rstrip("\r\n")
+            if line or keep_empty:
                 yield number, line
 
 
-def read_csv(
-    url: str, delimiter: str = ",", encoding: str = "utf-8", binary: IO[bytes] | None = None, one_column: bool = False
-) -> Iterator[Record]:
+def read_csv(url: str, delimiter: str = ",", encoding: str = "utf-8", one_column: bool = False) -> Iterator[Record]:
     """Each record's first line and its cells. Records with nothing in any cell are left out.
 
     In a table of `one_column`, an empty cell is written as `""` to tell it from a blank line, and is kept.
     """
     csv.field_size_limit(max(csv.field_size_limit(), MOST_CELL_CHARACTERS))
-    with _opened(url, encoding, "", binary) as lines:
+    with _opened(url, encoding, "", None) as lines:
         reader, number = csv.reader((line for _, line in lines), delimiter=delimiter, strict=True), 1
         try:
             for cells in reader:
@@ -87,6 +87,5 @@ def separator_advice(cells: Sequence[str], delimiter: str) -> str | None:
     if len(cells) > 1 or not others:
         return None
     other = max(others, key=cells[0].count)
-    return (
-        f"If the separator is {other!r} and not {delimiter!r}, pass field_delim={other!r}, or --delimiter to a command."
-    )
+    remedy = f"pass field_delim={other!r}, or --delimiter to a command"
+    return f"If the separator is {other!r} and not {delimiter!r}, {remedy}."

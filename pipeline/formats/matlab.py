@@ -1,4 +1,4 @@
-"""MATLAB 5 files. SciPy inflates and allocates whatever a file claims, so it is given one unpacked and checked."""
+"""MATLAB 5 files. SciPy allocates whatever a file claims to need, so each is unpacked and checked before that."""
 
 import io
 import math
@@ -40,11 +40,12 @@ class _Checker:
         while at < end:
             kind, size = self._read_tag(data, at)
             start = at + 8
-            if kind >> 16:  # up to four bytes share the tag's place
+            if kind >> 16:  # the short form: up to four bytes of data lie inside the tag
                 kind, size, start = kind & 0xFFFF, kind >> 16, at + 4
                 if size > 4 or kind not in PLAIN_TYPES:
                     raise ValueError("a broken tag")
-            if (at := start + size) > end:
+            at = start + size
+            if at > end:
                 raise ValueError(f"a part of {size} bytes where {end - start} remain")
             yield kind, data[start:at]
             if padded:
@@ -61,7 +62,7 @@ class _Checker:
             raise ValueError(f"more than the limit of {MOST_PARTS} arrays, cells and characters")
 
     def check_arrays(self, elements: Iterator[tuple[int, memoryview]], depth: int = 0) -> int:
-        """Gives their number."""
+        """Check each array, and return how many there are."""
         found = 0
         for kind, data in elements:
             if kind != MATRIX or depth > MOST_DEPTH:
@@ -75,20 +76,24 @@ class _Checker:
     def _check_array(self, elements: Iterator[tuple[int, memoryview]], depth: int) -> None:
         header, shape, _ = _plain(elements, 3)
         (flags, _), size = self._integers(header), math.prod(self._integers(shape))
-        if (kind := flags & 0xFF) not in PLAIN_COUNTS or flags & COMPLEX:
+        kind = flags & 0xFF
+        if kind not in PLAIN_COUNTS or flags & COMPLEX:
             raise ValueError("complex numbers, a function or an opaque object")
         parts = _plain(elements, PLAIN_COUNTS[kind])
         fields = len(parts[-1]) // self._integers(parts[-2])[0] if kind in (STRUCT, OBJECT) else int(kind == CELL)
         if kind <= CHAR:
             self.count(max(size, 1) * max(fields, 1) + (len(parts[0]) if kind == CHAR else 0))
-        if (found := self.check_arrays(elements, depth + 1)) != size * fields:
+        found = self.check_arrays(elements, depth + 1)
+        if found != size * fields:
             raise ValueError(f"{found} of an array's {size * fields} cells")
 
 
 def load_mat(data: bytes, most_bytes: int = MOST_MAT_BYTES) -> dict[str, Any]:
-    """Use within `parsing`."""
+    """The variables of a MATLAB file. Call it inside `parsing`, which names the file in its errors."""
     matlab = require("scipy.io.matlab", "mat")
-    if not (order := BYTE_ORDERS.get(version := data[HEADER_BYTES - 4 : HEADER_BYTES])):
+    version = data[HEADER_BYTES - 4 : HEADER_BYTES]
+    order = BYTE_ORDERS.get(version)
+    if not order:
         raise ValueError("no MATLAB 5 header (in MATLAB, save with -v7, not -v7.3)")
     checker, plain = _Checker(order), io.BytesIO()
     plain.write(b"MATLAB 5.0".ljust(HEADER_BYTES - 4) + version)

@@ -15,7 +15,7 @@ BATCH = 256
 
 
 def spool(blocks: Iterable[bytes]) -> Any:
-    """All the blocks, as bytes or as a read-only map."""
+    """Join the blocks: into bytes if they are small, and otherwise into a read-only map of a temporary file."""
     with tempfile.SpooledTemporaryFile(MOST_IN_MEMORY) as file:
         for block in blocks:
             file.write(block)
@@ -27,7 +27,7 @@ def spool(blocks: Iterable[bytes]) -> Any:
 
 
 class Packed:
-    """Numbered byte strings, at eight bytes of memory each."""
+    """A list of byte strings in one buffer. Each takes eight bytes of memory beside its contents."""
 
     def __init__(self, values: Iterable[bytes]) -> None:
         bounds, unread, digest = array("q", [0]), iter(values), hashlib.sha256()

@@ -1,14 +1,20 @@
-"""TFRecord's framing: a length, its checksum, the data and its checksum, in a file that may be compressed whole."""
+"""TFRecord files, read with protobuf alone.
 
+A record is a length, its checksum, an `Example` message and its checksum. A file may be compressed as a whole.
+"""
+
+import functools
 import hashlib
 import struct
 import zlib
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from google_crc32c import value as crc32c
 
+from mslaunch.extras import require
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.packed_values import spool
 from mslaunch.storage.base.spans import Span
@@ -19,6 +25,8 @@ WINDOW_BITS = {"GZIP": 31, "ZLIB": 15}
 BLOCK = 1 << 20
 MOST_INFLATION = 200  # times the file's size, beyond the first gigabyte
 BATCH_BYTES = 4 << 20
+
+Values = np.ndarray | list[bytes]
 
 
 def _masked_crc(data: bytes) -> int:
@@ -34,8 +42,10 @@ def _inflated(whole: Span, compression: str) -> Iterator[bytes]:
             while data := (stream.unused_data if stream.eof else stream.unconsumed_tail) or file.read(BLOCK):
                 if stream.eof:  # files joined with `cat`
                     stream = zlib.decompressobj(WINDOW_BITS[compression])
-                yield (block := stream.decompress(data, BLOCK))
-                if (room := room - len(block)) < 0:
+                block = stream.decompress(data, BLOCK)
+                yield block
+                room -= len(block)
+                if room < 0:
                     raise DataError(f"{whole.url} unpacks to over {MOST_INFLATION} times its size. Unpack it first.")
             yield stream.flush()
         except zlib.error as error:
@@ -55,12 +65,13 @@ def _bounds(url: str, read_head: Callable[[int], bytes], size: int) -> array:
         length, checksum = HEAD.unpack(head.ljust(HEAD.size, b"\0"))
         if len(head) == HEAD.size and checksum != _masked_crc(head[:8]):
             advice = "Copy it again." if at else "If it is compressed, pass compression_type='GZIP' or 'ZLIB'."
-            raise DataError(
-                f"{url} is damaged at offset {at}, or is no TFRecord: a length fails its checksum. {advice}"
-            )
-        if (end := at + HEAD.size + length + TAIL) > size:
+            problem = f"{url} is damaged at offset {at}, or is no TFRecord: a length fails its checksum."
+            raise DataError(f"{problem} {advice}")
+        end = at + HEAD.size + length + TAIL
+        if end > size:
             raise DataError(f"{url} is truncated: the record at offset {at} ends at {end}, and the file at {size}.")
-        bounds.append(at := end)
+        bounds.append(end)
+        at = end
     return bounds
 
 
@@ -138,3 +149,46 @@ class TFRecords:
         for start in range(0, len(self), step):
             rows = np.arange(start, min(start + step, len(self)))
             yield from enumerate(self.payloads(rows, span_reader.read(self.spans(rows))), start)
+
+
+@functools.cache
+def _protobuf() -> tuple[Any, type[Exception]]:
+    """Build the `Example` class, in a descriptor pool of its own so that it cannot clash with TensorFlow's."""
+    pb2, pools, factory, messages = (
+        require(f"google.protobuf.{name}", "tfrecord")
+        for name in ("descriptor_pb2", "descriptor_pool", "message_factory", "message")
+    )
+    kinds, file = pb2.FieldDescriptorProto, pb2.FileDescriptorProto(name="example.proto", syntax="proto3")
+    for name, kind in (("Bytes", kinds.TYPE_BYTES), ("Floats", kinds.TYPE_FLOAT), ("Integers", kinds.TYPE_INT64)):
+        file.message_type.add(name=name).field.add(name="value", number=1, type=kind, label=kinds.LABEL_REPEATED)
+    # A map is a repeated pair on the wire.
+    for name, label, fields in (
+        ("Feature", kinds.LABEL_OPTIONAL, ("Bytes", "Floats", "Integers")),
+        ("Pair", kinds.LABEL_OPTIONAL, ("", "Feature")),
+        ("Features", kinds.LABEL_REPEATED, ("Pair",)),
+        ("Example", kinds.LABEL_OPTIONAL, ("Features",)),
+    ):
+        message = file.message_type.add(name=name)
+        for number, inner in enumerate(fields, 1):
+            kind = {"type": kinds.TYPE_MESSAGE, "type_name": f".{inner}"} if inner else {"type": kinds.TYPE_STRING}
+            message.field.add(name=inner.lower() or "key", number=number, label=label, **kind)
+    pool = pools.DescriptorPool()
+    pool.Add(file)
+    return factory.GetMessageClass(pool.FindMessageTypeByName("Example")), messages.DecodeError
+
+
+def features_of(record: bytes, wanted: Container[str] | None = None) -> dict[str, Values]:
+    example, decode_error = _protobuf()
+    try:
+        pairs = example.FromString(record).features.pair
+    except decode_error:
+        raise ValueError("it is not a tf.train.Example") from None
+    return {pair.key: _values(pair.feature) for pair in pairs if wanted is None or pair.key in wanted}
+
+
+def _values(feature: Any) -> Values:
+    if feature.HasField("bytes"):
+        return feature.bytes.value[:]
+    if feature.HasField("floats"):
+        return np.array(feature.floats.value[:], np.float32)
+    return np.array(feature.integers.value[:], np.int64)

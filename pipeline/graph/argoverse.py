@@ -7,9 +7,9 @@ import numpy as np
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.dataset_folder import Folder
+from mslaunch.pipeline.formats.pickles import as_array, as_int, first_row
 from mslaunch.pipeline.graph.arrays import Graph
 from mslaunch.pipeline.graph.datasets import InMemoryGraphDataset
-from mslaunch.pipeline.graph.frames import as_array, as_int, first_row
 from mslaunch.pipeline.graph.structure import spread
 from mslaunch.storage.files import span_reader
 
@@ -49,7 +49,10 @@ def _scene(data: bytes) -> Scene:
 
 
 class ArgoverseDataset(InMemoryGraphDataset):
-    """A row is a scene's `COLUMNS`, padded to the most polylines of any scene. The folder is only read."""
+    """Motion-forecasting scenes, from the `.pkl` files of VectorNet's preprocessing in `data_dir`.
+
+    A row has `edge_index`, `x`, `y`, `cluster`, `valid_len` and `time_step_len`, padded to the largest scene.
+    """
 
     def __init__(
         self,
@@ -75,7 +78,8 @@ class ArgoverseDataset(InMemoryGraphDataset):
 
     def process(self) -> None:
         folder, scenes = Folder("ArgoverseDataset", self.data_dir), []
-        if not (names := [name for name in folder.names() if name.lower().endswith(".pkl")]):
+        names = [name for name in folder.names() if name.lower().endswith(".pkl")]
+        if not names:
             if any(name.lower().endswith(".csv") for name in folder.names()):
                 raise DataError(
                     f"ArgoverseDataset: {folder.url} has Argoverse's raw CSV files. "
@@ -93,7 +97,7 @@ class ArgoverseDataset(InMemoryGraphDataset):
                         f"ArgoverseDataset: {folder.path(name)} is no scene: {problem}. Make it again, or remove it."
                     ) from None
         polylines = max(int(scene.cluster.max()) for scene in scenes) + 1
-        scenes.reverse()  # each is let go as its graph is made
+        scenes.reverse()  # so that `pop` frees each scene as soon as its graph is made
         self.graphs = [self._graph_of(scenes.pop(), polylines) for _ in names]
 
     def _graph_of(self, scene: Scene, polylines: int) -> Graph:

@@ -40,15 +40,18 @@ def _types(noun: str, types: Any, count: int) -> np.ndarray:
 def _items(noun: str, count: int, types: Any, features: dict[str, np.ndarray]) -> Items:
     for name, values in features.items():
         if values.shape[:1] != (count,):
-            raise ValueError(
-                f"Graph: {noun}_feat[{name!r}] must have a row for each of {count} {noun}s, got {values.shape}"
-            )
+            rule = f"must have a row for each of {count} {noun}s"
+            raise ValueError(f"Graph: {noun}_feat[{name!r}] {rule}, got {values.shape}")
     kept = {name: Feature(values) for name, values in features.items()}
     return Items(noun, np.arange(count), _types(noun, types, count), kept)
 
 
 class Graph(GraphData):
-    """`edges` is (2, n): sources, then targets. Nodes and edges are numbered from 0; types and features are named."""
+    """A graph made from arrays, such as `Graph(np.array([[0, 1], [1, 2]]), node_feat={"x": np.eye(3)})`.
+
+    `edges` is (2, n): sources, then targets. Nodes and edges are numbered from 0. `node_feat` and `edge_feat` hold a
+    row for each by feature name, and `node_type` and `edge_type` a string for each.
+    """
 
     def __init__(
         self,
@@ -65,11 +68,12 @@ class Graph(GraphData):
         num_client: int = 1,
         auto_shutdown: bool = True,
     ) -> None:
-        check_serving("Graph", locals())
+        check_serving("Graph", num_parallel_workers, working_mode, hostname, port, num_client, auto_shutdown)
         ends = integers("Graph: edges", edges)
         if ends.ndim != 2 or len(ends) != 2:
             raise ValueError(f"Graph: edges must be (2, n), got {ends.shape}. Transpose a list of pairs.")
-        if (low := ends.min(initial=0)) < 0 or ends.max(initial=0) >= MOST_NODES:
+        low = ends.min(initial=0)
+        if low < 0 or ends.max(initial=0) >= MOST_NODES:
             raise ValueError(f"Graph: edges must number the nodes from 0, below {MOST_NODES}, got {low or ends.max()}")
         node_features = _copied("node_feat", node_feat)
         # The last nodes may have no edge, and then only their features or types tell of them.
@@ -88,11 +92,12 @@ class Graph(GraphData):
     def get_graph_feature(self, feature_types: Any) -> list[np.ndarray]:
         """A copy of each named array of `graph_feat`, with its shape kept."""
         names = listed("feature_types", feature_types)
-        if unknown := [name for name in names if name not in self._features]:
+        unknown = [name for name in names if name not in self._features]
+        if unknown:
             raise DataError(f"The graph has no graph feature {unknown[0]!r}; it has {list(self._features)}.")
         return [self._features[name].copy() for name in names]
 
     def _path(self, meta_path: Any) -> list[Any]:
-        """Here alone MindSpore takes no names, but the types' numbers in sorted order."""
+        """MindSpore's `meta_path` numbers the node types in sorted order, although its other calls name them."""
         names: dict[Any, Any] = dict(enumerate(self._graph.nodes.counts))
         return [names.get(kind, kind) if isinstance(kind, Integral) else kind for kind in super()._path(meta_path)]

@@ -26,7 +26,8 @@ def integers(name: str, value: Any) -> np.ndarray:
 
 
 def _flat(name: str, value: Any) -> np.ndarray:
-    if (array := integers(name, value)).ndim > 1:
+    array = integers(name, value)
+    if array.ndim > 1:
         raise TypeError(f"{name} must have one axis, got the shape {array.shape}. Flatten it.")
     return array.reshape(-1)
 
@@ -38,15 +39,15 @@ def listed(name: str, value: Any) -> list[Any]:
     return value.tolist() if isinstance(value, np.ndarray) else list(value)
 
 
-def check_serving(who: str, arguments: dict[str, Any]) -> None:
-    """These describe MindSpore's graph server. Here every process reads the graph, so they are only checked."""
-    if arguments["num_parallel_workers"] is not None:
-        check_int(f"{who}: num_parallel_workers", arguments["num_parallel_workers"], 1)
-    check_choice(f"{who}: working_mode", arguments["working_mode"], ("local", "client", "server"))
-    check_type(f"{who}: hostname", arguments["hostname"], str)
-    check_int(f"{who}: port", arguments["port"], 1024, 65535)
-    check_int(f"{who}: num_client", arguments["num_client"], 1, 255)
-    check_type(f"{who}: auto_shutdown", arguments["auto_shutdown"], bool)
+def check_serving(who: str, workers: Any, mode: Any, hostname: Any, port: Any, clients: Any, shutdown: Any) -> None:
+    """Check the arguments of MindSpore's graph server. They have no effect, since every process reads the graph."""
+    if workers is not None:
+        check_int(f"{who}: num_parallel_workers", workers, 1)
+    check_choice(f"{who}: working_mode", mode, ("local", "client", "server"))
+    check_type(f"{who}: hostname", hostname, str)
+    check_int(f"{who}: port", port, 1024, 65535)
+    check_int(f"{who}: num_client", clients, 1, 255)
+    check_type(f"{who}: auto_shutdown", shutdown, bool)
 
 
 def _check_size(who: str, nodes: np.ndarray, each: int) -> None:
@@ -64,7 +65,7 @@ def _features(items: Items, id_list: Any, feature_types: Any) -> list[np.ndarray
 
 
 class GraphData:
-    """A graph read from MindRecord files, on disk or in a bucket. Its types and features are numbered."""
+    """A graph from the MindRecord files at `dataset_file`. The other arguments, for a server, have no effect."""
 
     _graph: Structure
 
@@ -78,8 +79,8 @@ class GraphData:
         num_client: int = 1,
         auto_shutdown: bool = True,
     ) -> None:
-        check_serving("GraphData", locals())
-        from mslaunch.pipeline.graph.stored import read_graph
+        check_serving("GraphData", num_parallel_workers, working_mode, hostname, port, num_client, auto_shutdown)
+        from mslaunch.pipeline.graph.stored import read_graph  # a `Graph` from arrays does not need MindRecord
 
         self._graph = read_graph(dataset_file)
 
@@ -159,7 +160,9 @@ class GraphData:
         who, nodes = "get_neg_sampled_neighbors", self._places(node_list)
         check_int(f"{who}: neg_neighbor_num", neg_neighbor_num, 1)
         _check_size(who, nodes, neg_neighbor_num)
-        found = sampling.strangers(eager_draws().generator(), self._graph, nodes, neg_neighbor_num, neg_neighbor_type)
+        found = sampling.non_neighbours(
+            eager_draws().generator(), self._graph, nodes, neg_neighbor_num, neg_neighbor_type
+        )
         return self._graph.nodes.ids_at(np.column_stack([nodes, found])).squeeze()
 
     def random_walk(
@@ -187,5 +190,5 @@ class GraphData:
         return _features(self._graph.nodes, node_list, feature_types)
 
     def get_edge_feature(self, edge_list: Any, feature_types: Any) -> list[np.ndarray]:
-        """As `get_node_feature`."""
+        """An array for each feature of these edges, laid out as by `get_node_feature`."""
         return _features(self._graph.edges, edge_list, feature_types)

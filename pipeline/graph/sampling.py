@@ -1,4 +1,4 @@
-"""Random neighbours, non-neighbours and walks, for all the nodes of a call at once. Nodes are places."""
+"""Random neighbours, non-neighbours and walks, for many nodes at once. Nodes are given by position, not by id."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,27 +8,27 @@ from numpy.random import Generator
 
 from mslaunch.pipeline.graph.structure import NONE, Adjacency, Structure, spread
 
-SPARSE = 4  # choices a draw, above which redrawing repeats is cheaper than shuffling
-PROPOSALS = 16  # tries at a biased step before all of a node's neighbours are weighed
+SPARSE = 4  # with over this many choices for each draw, redrawing duplicates is cheaper than shuffling
+PROPOSALS = 16  # rounds of rejection sampling for a biased step, before all neighbours are weighed
 WEIGHED_AT_ONCE = 1 << 20
 
 
-def deal(rng: Generator, sizes: np.ndarray, count: int) -> np.ndarray:
-    """`count` numbers below each size, with no repeat until all have been dealt. NONE where the size is 0."""
-    dealt = np.full((len(sizes), count), NONE)
+def draw_distinct(rng: Generator, sizes: np.ndarray, count: int) -> np.ndarray:
+    """`count` numbers below each size, with no repeat until all have been drawn. NONE where the size is 0."""
+    drawn = np.full((len(sizes), count), NONE)
     large = sizes > SPARSE * count
     small = ~large & (sizes > 0)
-    dealt[large] = _redrawn(rng, sizes[large], count)
-    dealt[small] = _shuffled(rng, sizes[small], count)
-    return dealt
+    drawn[large] = _redrawn(rng, sizes[large], count)
+    drawn[small] = _shuffled(rng, sizes[small], count)
+    return drawn
 
 
 def _shuffled(rng: Generator, sizes: np.ndarray, count: int) -> np.ndarray:
     rounds = -(-count // sizes)
-    decks, cards = spread(np.repeat(sizes, rounds))
-    cards = cards[np.argsort(decks + rng.random(len(decks)))]
+    owners, numbers = spread(np.repeat(sizes, rounds))
+    numbers = numbers[np.argsort(owners + rng.random(len(owners)))]
     lengths = sizes * rounds
-    return cards[(np.cumsum(lengths) - lengths)[:, None] + np.arange(count)]
+    return numbers[(np.cumsum(lengths) - lengths)[:, None] + np.arange(count)]
 
 
 def _redrawn(rng: Generator, sizes: np.ndarray, count: int) -> np.ndarray:
@@ -51,25 +51,25 @@ def neighbours(rng: Generator, adjacency: Adjacency, nodes: np.ndarray, count: i
         points = np.minimum(low + (high - low) * rng.random((len(starts), count)), np.nextafter(high, 0))
         edges = np.searchsorted(adjacency.shares, points, "right") - 1
     else:
-        edges = starts + deal(rng, degrees[:, 0], count)
+        edges = starts + draw_distinct(rng, degrees[:, 0], count)
     found[linked] = adjacency.targets[edges]
     return found
 
 
-def strangers(rng: Generator, graph: Structure, nodes: np.ndarray, count: int, kind: Any) -> np.ndarray:
+def non_neighbours(rng: Generator, graph: Structure, nodes: np.ndarray, count: int, kind: Any) -> np.ndarray:
     """Nodes of a type, other than each node and its neighbours. The cost does not grow with the graph."""
     members, every = graph.nodes.of_type(kind), np.arange(len(nodes))
     rows, _, known = graph.towards(kind).around(nodes)
     own = graph.nodes.types[nodes] == kind
     rows, known = np.concatenate([rows, every[own]]), np.concatenate([known, nodes[own]])
-    barred = np.unique(rows * len(members) + np.searchsorted(members, known))
-    counts = np.bincount(barred // len(members), minlength=len(nodes))
-    dealt = deal(rng, len(members) - counts, count)
-    # Free member number n lies past each barred one that has at most n free members before it.
-    free_before = barred - spread(counts)[1]
-    passed = np.searchsorted(free_before, every[:, None] * len(members) + dealt, "right")
+    excluded = np.unique(rows * len(members) + np.searchsorted(members, known))
+    counts = np.bincount(excluded // len(members), minlength=len(nodes))
+    drawn = draw_distinct(rng, len(members) - counts, count)
+    # To find the n-th allowed member, skip every excluded one that has at most n allowed members before it.
+    free_before = excluded - spread(counts)[1]
+    passed = np.searchsorted(free_before, every[:, None] * len(members) + drawn, "right")
     passed -= (np.cumsum(counts) - counts)[:, None]
-    return np.where(dealt == NONE, NONE, members.take(dealt + passed, mode="clip"))
+    return np.where(drawn == NONE, NONE, members.take(drawn + passed, mode="clip"))
 
 
 def walks(
@@ -95,7 +95,7 @@ def _any_step(rng: Generator, adjacency: Adjacency, here: np.ndarray) -> np.ndar
 
 
 def _distance(graph: Structure, last: np.ndarray, here: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """As in MindSpore, the last node's neighbours are only those of the type that it was left for."""
+    """The distance of `step` from `last`: 0, 1 or 2. As in MindSpore, only nodes of `here`'s type can be at 1."""
     near = (graph.between(last, step) != NONE) & (graph.nodes.types[step] == graph.nodes.types[here])
     return np.where(step == last, 0, 2 - near)
 
@@ -113,10 +113,9 @@ def _biased_step(
     blocks = np.cumsum(adjacency.degrees[here[waiting]]) // WEIGHED_AT_ONCE
     for block in np.split(waiting, np.flatnonzero(np.diff(blocks)) + 1):
         rows, ranks, choices = adjacency.around(here[block])
-        # The first of several exponential clocks to ring does so in proportion to its rate.
-        times = (
-            rng.exponential(size=len(rows)) / weights[_distance(graph, last[block][rows], here[block][rows], choices)]
-        )
+        # Divide an exponential draw by each weight: a choice then has the smallest result in proportion to its weight.
+        distances = _distance(graph, last[block][rows], here[block][rows], choices)
+        times = rng.exponential(size=len(rows)) / weights[distances]
         first = times == np.minimum.reduceat(times, np.flatnonzero(ranks == 0))[rows]
         step[block[rows[first]]] = choices[first]
     return step

@@ -25,7 +25,8 @@ def read_graph(dataset_file: Any) -> Structure:
 
 def _read(records: Records) -> Structure:
     needed = [*SCALARS, "node_feature_index", "edge_feature_index"]
-    if missing := [name for name in needed if name not in records.fields]:
+    missing = [name for name in needed if name not in records.fields]
+    if missing:
         raise DataError(f"This is no graph: it lacks the fields {missing}, and has {list(records.fields)}.")
     if not len(records):
         raise DataError("It has no rows. Write the graph again.")
@@ -38,12 +39,14 @@ def _read(records: Records) -> Structure:
         for letter, gathered in features.items():
             gathered.add(batch, np.flatnonzero(scalars["attribute"][-1] == letter))
     columns = {name: np.concatenate(parts) for name, parts in scalars.items()}
-    if len(others := np.flatnonzero(~np.isin(columns["attribute"], list(NOUNS)))):
+    others = np.flatnonzero(~np.isin(columns["attribute"], list(NOUNS)))
+    if len(others):
         raise DataError(f"The `attribute` of row {others[0]} must be 'n' for a node or 'e' for an edge.")
     nodes, edges = (_items(columns, letter, features[letter]) for letter in NOUNS)
     is_edge = columns["attribute"] == "e"
     ends = np.stack([columns["second_id"][is_edge], columns["third_id"][is_edge]])
-    if len(loose := np.flatnonzero((nodes.find(ends) == NONE).any(axis=0))):
+    loose = np.flatnonzero((nodes.find(ends) == NONE).any(axis=0))
+    if len(loose):
         raise DataError(f"Edge {edges.ids[loose[0]]} joins {ends[:, loose[0]].tolist()}, which are not both nodes.")
     return Structure(nodes, edges, ends, columns["weight"][is_edge] if "weight" in columns else None)
 
@@ -62,11 +65,13 @@ class _Features:
         lists = [batch[f"{self._noun}_feature_index"][row].ravel() for row in own.tolist()]
         numbers, (places, _) = np.concatenate(lists), spread(np.array(list(map(len, lists))))
         for number in np.unique(numbers[numbers >= 0]).tolist():
-            if (name := f"{self._noun}_feature_{number}") not in batch:
+            name = f"{self._noun}_feature_{number}"
+            if name not in batch:
                 raise DataError(f"A row lists {self._noun} feature {number}, but there is no field {name!r}.")
             holders = places[numbers == number]
             values = [np.ravel(batch[name][row]) for row in own[holders].tolist()]
-            if len(sizes := {*map(len, values), *(part.shape[1] for part in self._values[number][:1])}) > 1:
+            sizes = {*map(len, values), *(part.shape[1] for part in self._values[number][:1])}
+            if len(sizes) > 1:
                 raise DataError(f"{name} has the lengths {sorted(sizes)[:5]}. Pad it to one length.")
             self._holders[number].append(holders + self._seen)
             self._values[number].append(np.array(values))
@@ -82,9 +87,11 @@ class _Features:
 def _items(columns: dict[str, np.ndarray], letter: str, features: _Features) -> Items:
     own = columns["attribute"] == letter
     ids, noun = columns["first_id"][own], NOUNS[letter]
-    if len(bad := ids[(ids == NONE) | (np.abs(ids) > INT32_MAX)]):
+    bad = ids[(ids == NONE) | (np.abs(ids) > INT32_MAX)]
+    if len(bad):
         raise DataError(f"The {noun} id {bad[0]} cannot be used: ids are int32, and -1 means none. Renumber them.")
     items = Items(noun, ids, columns["type"][own], features.finish())
-    if len(repeated := ids[items.find(ids) != np.arange(len(ids))]):
+    repeated = ids[items.find(ids) != np.arange(len(ids))]
+    if len(repeated):
         raise DataError(f"Several {noun}s have the id {repeated[0]}. Give each its own, across all types.")
     return items

@@ -1,4 +1,4 @@
-"""A graph in arrays. Nodes and edges are known by place, their number in the order given; ids are for the user."""
+"""A graph in arrays. A "place" is the position of a node or edge in those arrays; ids are what the user sees."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ def spread(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Index:
-    """Finds many keys at once. Of equal keys it finds the first."""
+    """A sorted table that finds the positions of many keys at once. Of equal keys it finds the first."""
 
     def __init__(self, keys: np.ndarray) -> None:
         self._order = np.argsort(keys, kind="stable")
@@ -40,7 +40,8 @@ class Feature:
 
     def of(self, places: np.ndarray) -> np.ndarray:
         rows = places if self.holders is None else self.holders.find(places)
-        if (present := rows != NONE).all():
+        present = rows != NONE
+        if present.all():
             return self.values.take(rows, axis=0)
         found = np.zeros(places.shape + self.values.shape[1:], self.values.dtype)
         found[present] = self.values[rows[present]]
@@ -82,10 +83,10 @@ class Items:
 
     def places(self, ids: np.ndarray) -> np.ndarray:
         places = self.find(ids)
-        if (unknown := places == NONE).any():
-            raise DataError(
-                f"The graph has no {self.noun} with the id {ids[unknown][0]}. `get_all_{self.noun}s` gives the ids."
-            )
+        unknown = places == NONE
+        if unknown.any():
+            advice = f"`get_all_{self.noun}s` gives the ids."
+            raise DataError(f"The graph has no {self.noun} with the id {ids[unknown][0]}. {advice}")
         return places
 
     def ids_at(self, places: np.ndarray, default: int = NONE) -> np.ndarray:
@@ -95,7 +96,7 @@ class Items:
 
 
 class Adjacency:
-    """Compressed rows of the edges that lead to one type of node. A last, empty row answers for NONE."""
+    """The edges that lead to one type of node, in CSR form. An extra empty row at the end is the row of NONE."""
 
     def __init__(self, nodes: int, sources: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> None:
         order = np.argsort(sources, kind="stable")
@@ -104,13 +105,13 @@ class Adjacency:
         self.starts = np.cumsum(self.degrees) - self.degrees
 
     def around(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Every neighbour of these nodes, after the number of its node and its own number there."""
+        """For each neighbour of these nodes: its node's index in `nodes`, its rank among the neighbours, and itself."""
         rows, ranks = spread(self.degrees[nodes])
         return rows, ranks, self.targets[self.starts[nodes][rows] + ranks]
 
     @cached_property
     def shares(self) -> np.ndarray:
-        """A running total from 0 of the weights, scaled so that each row adds 1. A row of zeros counts evenly."""
+        """The cumulative weights, scaled so that each node's edges add 1. Edges that all weigh 0 count equally."""
         if not (np.isfinite(self._weights) & (self._weights >= 0)).all():
             raise DataError("Sampling by EDGE_WEIGHT needs finite weights of 0 or more. Correct the edges' `weight`.")
         rows, _ = spread(self.degrees)

@@ -36,7 +36,7 @@ class Arrays(Source):
         return labels if isinstance(labels, np.ndarray) and labels.ndim == 1 else None
 
     def fingerprint(self) -> str:
-        """From evenly spaced rows, since hashing them all could take longer than resuming may."""
+        """Hash evenly spaced rows only, since hashing them all would make resuming slow."""
         digest = hashlib.sha256(repr((self.columns, len(self))).encode())
         for column in self._table:
             for value in tables.values(column[:: max(1, len(self) // FINGERPRINT_ROWS)]):
@@ -45,7 +45,7 @@ class Arrays(Source):
 
 
 def _read_only(value: Any) -> Any:
-    """Whoever wants to write to it then gets a copy."""
+    """A read-only view, so that a later step copies the array before it changes it."""
     if isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False
@@ -54,7 +54,8 @@ def _read_only(value: Any) -> Any:
 
 def _column(rows: Any) -> Column:
     rows = rows.asnumpy() if hasattr(rows, "asnumpy") else rows
-    if not isinstance(rows, (list, tuple)) and (array := np.asarray(rows)).dtype.kind != "O":
+    array = None if isinstance(rows, (list, tuple)) else np.asarray(rows)
+    if array is not None and array.dtype.kind != "O":
         if array.ndim == 0:
             raise TypeError(f"NumpySlicesDataset: a column must be a sequence of rows, got {rows!r:.60}")
         return array
@@ -70,7 +71,10 @@ class _InMemory(Loader):
 
 
 class NumpySlicesDataset(_InMemory):
-    """Slices an array or list along its first axis. A tuple, a dict or a DataFrame gives several columns."""
+    """Rows from data in memory: an array or a list is one column, and a tuple, dict or DataFrame is several.
+
+    ds.NumpySlicesDataset({"x": images, "y": labels}, shuffle=False)
+    """
 
     def __init__(
         self,
@@ -83,33 +87,34 @@ class NumpySlicesDataset(_InMemory):
         num_shards: int | None = None,
         shard_id: int | None = None,
     ) -> None:
+        who = "NumpySlicesDataset"
         named = hasattr(data, "keys") and not hasattr(data, "dtype")
         if not named and not hasattr(data, "shape"):
             check_type("NumpySlicesDataset: data", data, list, tuple, dict, np.ndarray)
-        columns = [data[key] for key in data] if named else list(data) if isinstance(data, tuple) else [data]
-        columns = list(map(_column, columns))
+        if named:
+            columns = [_column(data[key]) for key in data]
+        else:
+            columns = list(map(_column, data if isinstance(data, tuple) else [data]))
         if column_names is None:
             column_names = list(map(str, data)) if named else [f"column_{n}" for n in range(len(columns))]
+        self.column_names = column_names
         names = checked_names("NumpySlicesDataset: column_names", column_names)
+        lengths = list(map(len, columns))
         if len(names) != len(columns):
-            raise ValueError(
-                f"NumpySlicesDataset: the data has {len(columns)} columns, and the names are {list(names)}"
-            )
-        if len(lengths := set(map(len, columns))) > 1 or 0 in lengths:
-            raise ValueError(
-                f"NumpySlicesDataset: the columns need the same rows, at least one; got {list(map(len, columns))}"
-            )
-        super().__init__(Arrays(dict(zip(names, columns, strict=True))), sampler_first(locals()))
+            raise ValueError(f"{who}: the data has {len(columns)} columns, and the names are {list(names)}")
+        if len(set(lengths)) > 1 or 0 in lengths:
+            raise ValueError(f"{who}: the columns need the same rows, at least one; got {lengths}")
+        super().__init__(Arrays(dict(zip(names, columns, strict=True))), sampler_first(self._arguments))
 
 
 def _gives_all_ranks_the_same(sampler: Any) -> bool:
-    """A user's sampler, a list of indices or a stretch of rows may be this rank's share."""
+    """Whether the sampler surely does not shard. A user's own, a list or a range may be one rank's share."""
     is_whole = type(sampler) in (PKSampler, RandomSampler, SequentialSampler, WeightedRandomSampler)
     return is_whole and sampler.get_child() is None and not (type(sampler) is SequentialSampler and sampler.num_samples)
 
 
 def sampler_first(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """MindSpore's Python sources let a sampler win over these arguments, where the others refuse them."""
+    """Drop `shuffle` and the shards if there is a sampler, as MindSpore's Python loaders do. Its others refuse them."""
     if arguments["sampler"] is None:
         return dict(arguments)
     if (arguments["num_shards"] or 1) > 1:
@@ -119,7 +124,7 @@ def sampler_first(arguments: Mapping[str, Any]) -> dict[str, Any]:
                 "draw from all rows. Leave it out, and shard with `sampler.add_child(DistributedSampler(...))`."
             )
         message = "num_shards and shard_id are ignored beside a sampler, as in MindSpore: the sampler has to shard."
-        warnings.warn(message, PipelineWarning, stacklevel=3)
+        warnings.warn(message, PipelineWarning, stacklevel=4)
     return {**arguments, "shuffle": None, "num_shards": None, "shard_id": None}
 
 

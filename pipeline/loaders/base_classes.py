@@ -1,21 +1,16 @@
-"""The argument lists that several of MindSpore's loaders share. A subclass writes `_open`, and perhaps `_usages`."""
+"""Base classes for published datasets, one for each argument list that several of MindSpore's loaders share.
 
-from collections.abc import Callable, Collection
+A subclass implements `_open`, and sets `_usages` if its parts are not "all", "train" and "test". "Whole" classes take
+no `usage`, "Image" classes take `decode`, and "Block" classes take no sampler.
+"""
+
+from collections.abc import Collection
 from typing import Any
 
-from mslaunch.pipeline.base.checks import check_callable
 from mslaunch.pipeline.datasets.loader import BlockLoader, Loader
 from mslaunch.pipeline.datasets.samplers import Shuffle
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
-from mslaunch.pipeline.loaders.image_folder import Decrypted
-
-
-def decrypted(who: str, source: Source, decrypt: Callable[[str], bytes] | None) -> Source:
-    if decrypt is None:
-        return source
-    check_callable(f"{who}: decrypt", decrypt)
-    return Decrypted(source, decrypt)
 
 
 class _Published(Loader):
@@ -24,11 +19,10 @@ class _Published(Loader):
     def _open(self, folder: Folder, usage: str) -> Source:
         raise NotImplementedError
 
-    def _start(self, arguments: dict[str, Any]) -> None:
+    def _start(self) -> None:
         who = type(self).__name__
-        self._names_usage = arguments.get("usage") is not None
-        usage = choose(f"{who}: usage", arguments.get("usage"), next(iter(self._usages)), self._usages)
-        super().__init__(self._open(Folder(who, arguments["dataset_dir"]), usage), arguments)
+        usage = choose(f"{who}: usage", self._arguments.get("usage"), next(iter(self._usages)), self._usages)
+        super().__init__(self._open(Folder(who, self._arguments["dataset_dir"]), usage))
 
 
 class Whole(_Published):
@@ -43,7 +37,7 @@ class Whole(_Published):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        self._start(locals())
+        self._start()
 
 
 class Parts(_Published):
@@ -59,7 +53,24 @@ class Parts(_Published):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        self._start(locals())
+        self._start()
+
+
+class NamedParts(_Published):
+    def __init__(
+        self,
+        dataset_dir: str,
+        name: str,
+        usage: str | None = None,
+        num_samples: int | None = None,
+        num_parallel_workers: int | None = None,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        num_shards: int | None = None,
+        shard_id: int | None = None,
+        cache: Any = None,
+    ) -> None:
+        self._start()
 
 
 class WholeImages(_Published):
@@ -75,7 +86,7 @@ class WholeImages(_Published):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        self._start(locals())
+        self._start()
 
 
 class ImageParts(_Published):
@@ -92,7 +103,7 @@ class ImageParts(_Published):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        self._start(locals())
+        self._start()
 
 
 class BlockParts(_Published, BlockLoader):
@@ -107,7 +118,7 @@ class BlockParts(_Published, BlockLoader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        self._start(locals())
+        self._start()
 
 
 class BlockPartsWorkersLast(_Published, BlockLoader):
@@ -122,4 +133,4 @@ class BlockPartsWorkersLast(_Published, BlockLoader):
         num_parallel_workers: int | None = None,
         cache: Any = None,
     ) -> None:
-        self._start(locals())
+        self._start()

@@ -1,6 +1,7 @@
 """A source put together from columns: files by name, arrays, text, and groups of values of any length."""
 
 import hashlib
+import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -11,6 +12,7 @@ from mslaunch.pipeline.engine.source import FileSource, Source, Table
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.annotations import parsing
 from mslaunch.pipeline.formats.dataset_folder import Folder, within
+from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.pipeline.formats.packed_values import Packed
 from mslaunch.storage.base.spans import Span
 from mslaunch.storage.base.urls import as_prefix
@@ -23,7 +25,7 @@ def texts(values: Iterable[str]) -> Packed:
 
 
 class Files:
-    """A file for each row, named from `below`. The column holds its bytes, unless `parse` makes columns of them."""
+    """A column with one file for each row, named from `below`. It holds bytes, or the values that `parse` makes."""
 
     def __init__(
         self,
@@ -58,7 +60,8 @@ class Files:
         return [name.decode(errors="surrogateescape") for name in self._names.pick(indices)]
 
     def spans(self, indices: np.ndarray) -> list[Span]:
-        if (listing := self._listing) is None:
+        listing = self._listing
+        if listing is None:
             return [Span(self._root + name) for name in self.names(indices)]
         found = ((name, listing.find(name)) for name in self.names(indices))
         return [Span(self._root + name) if row is None else listing.spans([row])[0] for name, row in found]
@@ -68,6 +71,10 @@ class Files:
         for start in range(0, len(self), at_once):
             spans = self.spans(np.arange(start, min(start + at_once, len(self))))
             yield from zip((span.url for span in spans), span_reader.read(spans), strict=True)
+
+    def read_lines(self) -> Iterator[tuple[str, Iterator[tuple[int, str]]]]:
+        """Each file's URL and its numbered lines."""
+        return ((url, read_lines(url, binary=io.BytesIO(data))) for url, data in self.read_all())
 
     def table(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
         if self.parse is None:
@@ -80,7 +87,7 @@ class Files:
 
 
 class Groups:
-    """Row i holds the next `counts[i]` of `values`, as `combine` puts them together."""
+    """A column of varying length: row i holds the next `counts[i]` of `values`, passed through `combine`."""
 
     def __init__(self, values: Any, counts: Sequence[int] | np.ndarray, combine: Callable[[Any], Any] = np.array):
         self._values, self._combine = values, combine
@@ -98,7 +105,7 @@ Part = Files | Groups | Packed | np.ndarray
 Columns = Mapping[Any, Part]  # by the column's name, or by a tuple of names for files that are parsed into several
 
 
-class Gathered(Source):
+class ColumnSource(Source):
     def __init__(self, columns: Columns, classes: Mapping[str, Any], class_count: int | None) -> None:
         self.columns = tuple(chain.from_iterable((key,) if isinstance(key, str) else key for key in columns))
         self._parts, self._classes, self._class_count = dict(columns), dict(classes), class_count
@@ -137,7 +144,7 @@ class Gathered(Source):
         return digest.hexdigest()
 
 
-class _OneFile(Gathered, FileSource):
+class _FileColumnSource(ColumnSource, FileSource):
     def other_columns(self, indices: np.ndarray) -> Table:
         return [_pick(part, indices) for part in self._parts.values() if not isinstance(part, Files)]
 
@@ -149,8 +156,8 @@ def _pick(part: Groups | Packed | np.ndarray, indices: np.ndarray) -> np.ndarray
 
 
 def gather(columns: Columns, classes: Mapping[str, Any] | None = None, class_count: int | None = None) -> Source:
-    """The first column is `Files`. Where it is the only one and is not parsed, a fused decoder may read it itself."""
+    """Make a source of columns, the first of which is `Files`. A fused decoder can read that if it is the only one."""
     first, *others = columns.values()
     assert isinstance(first, Files)
     fusable = first.parse is None and not any(isinstance(part, Files) for part in others)
-    return (_OneFile if fusable else Gathered)(columns, classes or {}, class_count)
+    return (_FileColumnSource if fusable else ColumnSource)(columns, classes or {}, class_count)

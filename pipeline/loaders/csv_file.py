@@ -11,7 +11,7 @@ from mslaunch.pipeline.base import checks
 from mslaunch.pipeline.datasets.loader import BlockLoader
 from mslaunch.pipeline.datasets.samplers import Shuffle
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.formats.file_patterns import find_files
+from mslaunch.pipeline.formats.folders import find_files
 from mslaunch.pipeline.formats.lines import bad_line, fit_cells, read_csv, separator_advice
 from mslaunch.pipeline.loaders.text_file import TextRows
 
@@ -39,7 +39,8 @@ class CsvFile:
             raise DataError(f"{self.url} is empty. Expected a header line, and then rows.")
         while not names[-1].strip():
             names.pop()
-        if advice := separator_advice(names, self._delimiter):
+        advice = separator_advice(names, self._delimiter)
+        if advice:
             raise bad_line(self.url, number, f"the header is one cell, {names[0]!r:.80}. {advice} Remove any title.")
         if len(names) == 1 and any("".join(cells[1:]).strip() for _, cells in islice(records, MOST_TITLE_LINES)):
             raise bad_line(self.url, number, f"{names[0]!r:.80} looks like a title: rows below it have more cells.")
@@ -70,23 +71,31 @@ def _rows(file: CsvFile, names: tuple[str, ...], defaults: Sequence[Any]) -> Ite
                 cells[at] = cells[at] or default
             elif not cells[at].strip():
                 cells[at] = repr(default)
-            elif (text := _number(cells[at], default)) is None:
-                kind = "an int32" if isinstance(default, int) else "a float32"
-                problem = f"{cells[at]!r:.60} in the column {names[at]!r} is not {kind}, as column_defaults asks."
-                raise bad_line(file.url, number, f"{problem} Correct the cell, or give a default of another type.")
             else:
+                text = _number(cells[at], default)
+                if text is None:
+                    kind = "an int32" if isinstance(default, int) else "a float32"
+                    problem = f"{cells[at]!r:.60} in the column {names[at]!r} is not {kind}, as column_defaults asks."
+                    raise bad_line(file.url, number, f"{problem} Correct the cell, or give a default of another type.")
                 cells[at] = text
         yield cells
 
 
 def _number(cell: str, default: float) -> str | None:
+    """The cell's number as plain text, or None if it is no number of the default's type."""
     if isinstance(default, int):
-        return found[1] if (found := INTEGER.fullmatch(cell)) and -(2**31) <= int(found[1]) < 2**31 else None
-    return found[1] if (found := NUMBER.fullmatch(cell)) and not FLOAT32_MAX < abs(float(cell)) < np.inf else None
+        found = INTEGER.fullmatch(cell)
+        return found[1] if found and -(2**31) <= int(found[1]) < 2**31 else None
+    found = NUMBER.fullmatch(cell)
+    return found[1] if found and not FLOAT32_MAX < abs(float(cell)) < np.inf else None
 
 
 class CSVDataset(BlockLoader):
-    """`column_defaults` gives the columns' types, and the values of their empty cells. The rest are text."""
+    """The rows of CSV files. The first line names the columns, unless `column_names` does.
+
+    `column_defaults` gives each column's type (int, float or str) and the value of its empty cells. Other columns are
+    text.
+    """
 
     def __init__(
         self,
@@ -103,7 +112,6 @@ class CSVDataset(BlockLoader):
         *,
         encoding: str = "utf-8",
     ) -> None:
-        arguments = dict(locals())
         given = checks.column_names("CSVDataset: column_names", column_names) if column_names else None
         defaults = column_defaults or []
         checks.check_type("CSVDataset: column_defaults", defaults, list, tuple)
@@ -114,12 +122,11 @@ class CSVDataset(BlockLoader):
         files = [CsvFile(url, delimiter, encoding, given) for url in find_files("CSVDataset", dataset_files)]
         names = files[0].names
         if len(defaults) > len(names):
-            raise DataError(
-                f"{files[0].url} has the columns {list(names)}, and there are {len(defaults)} column_defaults."
-            )
+            given_count = f"there are {len(defaults)} column_defaults"
+            raise DataError(f"{files[0].url} has the columns {list(names)}, and {given_count}.")
         dtypes = {
             name: np.int32 if isinstance(default, int) else np.float32
             for name, default in zip(names, defaults, strict=False)
             if not isinstance(default, str)
         }
-        super().__init__(TextRows(names, ((f.url, _rows(f, names, defaults)) for f in files), dtypes), arguments)
+        super().__init__(TextRows(names, ((f.url, _rows(f, names, defaults)) for f in files), dtypes))

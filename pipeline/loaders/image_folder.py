@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from array import array
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,10 +12,12 @@ import numpy as np
 from mslaunch.pipeline.base.checks import check_callable, check_class_indexing, check_type
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import FileSource, Source, Table
-from mslaunch.pipeline.errors import DataError, warn
-from mslaunch.pipeline.formats.folders import is_junk, list_folder
+from mslaunch.pipeline.errors import DataError, PipelineWarning
+from mslaunch.pipeline.formats.folders import has_junk, is_junk, list_folder
 from mslaunch.storage.base.spans import Span
 from mslaunch.storage.snapshots.snapshot import Snapshot
+
+RENUMBERED = " MindSpore would have counted such a folder as a class, and numbered the classes differently."
 
 
 class ClassFolders(FileSource):
@@ -30,20 +33,16 @@ class ClassFolders(FileSource):
         if not len(self._rows):
             raise DataError(_nothing_found(files, classes, extensions, numbers))
         if hidden or junk:
-            renumbered = (
-                any(folders.index(name) != number for name, number in self._classes.items()) if hidden else False
-            )
-            warn(
-                f"{files.url}: skipped {len(hidden) + len(junk)} hidden or junk files and folders, such as "
-                f"{(hidden or junk)[0]!r}."
-                + (
-                    " MindSpore would have counted such a folder as a class, and numbered the classes differently."
-                    * renumbered
-                )
-            )
+            skipped = hidden + junk
+            message = f"skipped {len(skipped)} hidden or junk files and folders, such as {skipped[0]!r}."
+            if hidden and any(folders.index(name) != number for name, number in self._classes.items()):
+                message += RENUMBERED
+            warnings.warn(f"{files.url}: {message}", PipelineWarning, stacklevel=4)
         filled = set(np.unique(self._labels).tolist())
-        if empty := [name for name, number in self._classes.items() if number not in filled]:
-            warn(f"{files.url}: {len(empty)} classes have no files, such as {empty[0]!r}. They keep their numbers.")
+        empty = [name for name, number in self._classes.items() if number not in filled]
+        if empty:
+            message = f"{len(empty)} classes have no files, such as {empty[0]!r}. They keep their numbers."
+            warnings.warn(f"{files.url}: {message}", PipelineWarning, stacklevel=4)
 
     def _scan(self, extensions: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray, list[str]]:
         rows, labels, junk = array("q"), array("i"), []
@@ -51,7 +50,7 @@ class ClassFolders(FileSource):
             folder, _, name = key.partition("/")
             if not name or folder not in self._classes:
                 continue
-            if is_junk(name) or ("/" in name and any(map(is_junk, name.split("/")))):
+            if is_junk(name) or ("/" in name and has_junk(name)):
                 junk.append(key)
             elif extensions and not name.endswith(extensions):
                 continue
@@ -64,7 +63,7 @@ class ClassFolders(FileSource):
                 rows.append(row)
                 labels.append(self._classes[folder])
         found, numbers = np.array(rows, np.int64), np.array(labels, np.int32)
-        # In a listing "a-b/" comes before "a/"; as class names, "a" is first.
+        # Sort the rows by class name: a listing has "a-b/" before "a/", but the class "a" comes before "a-b".
         keys = self._files.keys
         starts = np.flatnonzero(np.diff(numbers, prepend=numbers[:1] - 1)) if len(found) else found
         runs = sorted(np.split(np.arange(len(found)), starts[1:]), key=lambda run: _class_of(keys, found[run[:1]]))
@@ -87,7 +86,7 @@ class ClassFolders(FileSource):
         return self._classes
 
     def fingerprint(self) -> str:
-        """From the rows alone: a junk file that turns up later does not make it other data."""
+        """Hash only the rows, so that a junk file that appears later does not invalidate a saved state."""
         digest, keys = hashlib.sha256(self._labels.tobytes()), self._files.keys
         for row in self._rows[:: max(1, len(self) // 16384)].tolist():
             digest.update(os.fsencode(keys[row]) + b"\0")
@@ -124,8 +123,20 @@ class Decrypted(Source):
         return self._files.parse_chunk(indices, [self._decrypt(span.url) for span in spans])
 
 
+def decrypted(who: str, source: Source, decrypt: Callable[[str], bytes] | None) -> Source:
+    if decrypt is None:
+        return source
+    check_callable(f"{who}: decrypt", decrypt)
+    return Decrypted(source, decrypt)
+
+
 class ImageFolderDataset(Loader):
-    """Columns `image` (the file's bytes unless `decode`) and `label` (int32: its folder's place in byte order)."""
+    """Images in one folder for each class: `image` and `label`, the folder's number in order of name.
+
+    `extensions` keeps only files with these endings, such as `[".jpg"]`.
+
+        ds.ImageFolderDataset("s3://data/imagenet/train", decode=True, num_shards=8, shard_id=0)
+    """
 
     def __init__(
         self,
@@ -142,13 +153,10 @@ class ImageFolderDataset(Loader):
         cache: Any = None,
         decrypt: Callable[[str], bytes] | None = None,
     ) -> None:
-        arguments = dict(locals())
         check_type("ImageFolderDataset: extensions", extensions or [], list, tuple)
         check_class_indexing("ImageFolderDataset", class_indexing)
         folders = ClassFolders(list_folder("ImageFolderDataset", dataset_dir), extensions or (), class_indexing)
-        if decrypt is not None:
-            check_callable("ImageFolderDataset: decrypt", decrypt)
-        super().__init__(folders if decrypt is None else Decrypted(folders, decrypt), arguments)
+        super().__init__(decrypted("ImageFolderDataset", folders, decrypt))
 
 
 ImageFolderDatasetV2 = ImageFolderDataset  # its name in MindSpore 0.x

@@ -12,7 +12,7 @@ from mslaunch.pipeline.base.checks import check_choice, check_class_indexing, ch
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import FileSource, Table
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.formats.dataset_folder import classes_in_order
+from mslaunch.pipeline.formats.dataset_folder import PICTURES, number_classes
 from mslaunch.pipeline.formats.folders import MissingFolder, is_junk
 from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.storage.base import urls
@@ -21,23 +21,7 @@ from mslaunch.storage.files import operations
 from mslaunch.storage.snapshots.snapshot import snapshot
 
 USAGES = ("train", "eval", "test", "inference")  # in the order in which they number the classes
-IMAGE_SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".png",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".tif",
-    ".tiff",
-    ".jfif",
-    ".jp2",
-    ".ppm",
-    ".pgm",
-    ".pbm",
-    ".pfm",
-    ".avif",
-)
+IMAGE_SUFFIXES = (*PICTURES, ".gif", ".tif", ".tiff", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pfm", ".avif")
 IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"BM", b"GIF", b"II*\0", b"MM\0*")
 EXAMPLE = '{"source": "a.jpg", "usage": "train", "annotation": [{"name": "cat"}]}'
 
@@ -62,7 +46,7 @@ def _entries(url: str, encoding: str) -> Iterator[tuple[int, str, str, list[str]
 
 
 def _place(manifest: str, source: str) -> str:
-    """MindSpore takes a relative path from the working folder. If it is not there, it starts at the manifest's."""
+    """The URL of an image. A relative path starts at the working folder, as in MindSpore, or else at the manifest's."""
     if source[0] == "/" or not urls.is_local(source) or (urls.is_local(manifest) and os.path.exists(source)):
         return urls.normalise(source)
     return urls.join(manifest.rpartition("/")[0] or "/", os.path.normpath(source))
@@ -76,7 +60,7 @@ def _is_image(url: str) -> bool:
 
 
 def _with_versions(places: list[str]) -> list[Span]:
-    """One listing for each bucket, in place of a request for each file."""
+    """The spans of these files. Their versions come from one listing of each bucket, not a request for each file."""
     buckets: dict[str, list[str]] = {}
     for url in places:
         if not urls.is_local(url):
@@ -84,12 +68,13 @@ def _with_versions(places: list[str]) -> list[Span]:
     spans = {}
     for own in buckets.values():
         folder = max(own).rpartition("/")[0]
-        first = min(own)  # what the first and the last share, all do
+        first = min(own)  # a folder that holds the first and the last name holds them all
         while not first.startswith(f"{folder}/"):
             folder = folder.rpartition("/")[0]
         listed = snapshot(folder)
         for url in own:
-            if (index := listed.find(url[len(folder) + 1 :])) is None:
+            index = listed.find(url[len(folder) + 1 :])
+            if index is None:
                 raise MissingFolder(f"ManifestDataset: {url} does not exist. Upload it, or remove its line.")
             spans[url] = listed.spans([index])[0]
     return [spans.get(url) or Span(url) for url in places]
@@ -114,12 +99,12 @@ class Manifest(FileSource):
             if wanted or not names:
                 rows.append((place, wanted))
         if not rows:
-            raise DataError(
-                f"{url} has no image with the usage {usage!r}{' and a label in class_indexing' * bool(numbers)}."
-            )
-        known = classes_in_order(*(classes[each] for each in USAGES[: USAGES.index(usage) + 1]))
-        self._classes = dict(numbers or {name: number for number, name in enumerate(known)})
-        self._class_count = len({name for _, names in rows for name in names} if numbers else known)
+            condition = " and a label in class_indexing" if numbers else ""
+            raise DataError(f"{url} has no image with the usage {usage!r}{condition}.")
+        known = number_classes(*(classes[each] for each in USAGES[: USAGES.index(usage) + 1]))
+        self._classes = dict(numbers or known)
+        self.own_classes = number_classes({name for _, names in rows for name in names})  # of these rows alone
+        self._class_count = len(self.own_classes if numbers else known)
         self._spans = _with_versions([place for place, _ in rows])
         self._labels = [[self._classes[name] for name in names] for _, names in rows]
 
@@ -147,7 +132,7 @@ class Manifest(FileSource):
 
 
 class ManifestDataset(Loader):
-    """Columns `image` and `label`: an int32, or an array of them for an image that has several."""
+    """Images listed in a file of JSON lines: `image` and `label`, an int32 or an array for an image with several."""
 
     def __init__(
         self,
@@ -165,10 +150,13 @@ class ManifestDataset(Loader):
         *,
         encoding: str = "utf-8",
     ) -> None:
-        arguments = dict(locals())
         check_type("ManifestDataset: dataset_file", dataset_file, str, os.PathLike)
         check_choice("ManifestDataset: usage", str(usage).lower(), USAGES)
         check_class_indexing("ManifestDataset", class_indexing)
-        if not operations.file_entry(url := urls.normalise(dataset_file)):
+        url = urls.normalise(dataset_file)
+        if not operations.file_entry(url):
             raise MissingFolder(f"ManifestDataset: there is no file {url}.")
-        super().__init__(Manifest(url, usage.lower(), class_indexing, encoding), arguments)
+        source = Manifest(url, usage.lower(), class_indexing, encoding)
+        if not class_indexing and not source.own_classes.items() <= source.class_indexing().items():
+            self._version_1_arguments = f"class_indexing={source.own_classes}"
+        super().__init__(source)

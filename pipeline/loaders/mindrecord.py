@@ -1,22 +1,20 @@
 """`MindDataset`: MindRecord files on disk or in a bucket."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
-from functools import partial, wraps
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from mslaunch.pipeline.base import checks
-from mslaunch.pipeline.datasets.loader import Loader
-from mslaunch.pipeline.datasets.operations import Ids
+from mslaunch.pipeline.datasets.loader import FixedSampler, Loader, block_shards
 from mslaunch.pipeline.datasets.samplers import Sampler, Shuffle, order_for
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.chunks import Load, Opening, Origin
 from mslaunch.pipeline.engine.nodes.read import Read
-from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.row_order import Sampling, Shards
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.source import Source, Table
@@ -32,7 +30,7 @@ FETCHING_THREADS = 4
 
 
 class MindRows(Source):
-    """The files' rows, then any padding rows. It reads for itself, since where a row lies must be read as well."""
+    """The files' rows, then any padding rows. It does its own reading, since a row's offset must be read first."""
 
     def __init__(self, who: str, records: Records, columns_list: Any) -> None:
         names = checks.column_names(f"{who}: columns_list", columns_list) if columns_list else None
@@ -44,7 +42,7 @@ class MindRows(Source):
     def pad(self, sample: Mapping[str, Any], count: int) -> None:
         for field in map(self.records.fields.__getitem__, self.columns):
             try:
-                value = field.fit(_whole(sample[field.name]) if field.type[0] == "i" else sample[field.name])
+                value = field.fit(_as_integers(sample[field.name]) if field.type[0] == "i" else sample[field.name])
             except (KeyError, ValueError) as error:
                 problem = "it is missing" if isinstance(error, KeyError) else error
                 raise DataError(f"MindDataset: padded_sample[{field.name!r}] does not fit: {problem}") from None
@@ -68,10 +66,8 @@ class MindRows(Source):
             table = [as_column(self.records.fields[name], column) for name, column in values.items()]
         if is_real.all():
             return table
-        reals = (iter(tables.values(column)) for column in table)
-        return [
-            [next(real) if flag else pad for flag in is_real] for real, pad in zip(reals, self._padding, strict=True)
-        ]
+        pairs = zip((iter(tables.values(column)) for column in table), self._padding, strict=True)
+        return [[next(real) if flag else padding for flag in is_real] for real, padding in pairs]
 
     def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
         return self.decode(indices, self.read(indices))
@@ -95,14 +91,14 @@ class MindRows(Source):
         return f"row {number} of {shard.url}"
 
 
-def _whole(value: Any) -> Any:
-    """Scripts pad integer fields with `np.zeros`, which makes floats."""
+def _as_integers(value: Any) -> Any:
+    """Convert an array of whole floats to integers, because scripts pad integer fields with `np.zeros`."""
     is_whole = isinstance(value, np.ndarray) and value.dtype.kind == "f" and (abs(value) < 2**53).all()
     return value.astype(np.int64) if is_whole and not (value % 1).any() else value
 
 
-class _Fetching:
-    """The engine's origin for rows in a bucket: it downloads ahead of the work, in threads that mostly wait."""
+class _RemoteRows:
+    """Gives the engine the rows of files in a bucket, and downloads them ahead of time on a few threads."""
 
     is_cut_into_chunks = True
 
@@ -130,33 +126,30 @@ class _Fetching:
 class _RemoteRead(Read):
     source: MindRows
 
-    def _fetching(self, run: Run) -> _Fetching:
-        return run.keep((self.id, _Fetching), lambda: _Fetching(run, self.source, f"read {self.name}"))
+    def _remote_rows(self, run: Run) -> _RemoteRows:
+        return run.keep((self.id, _RemoteRows), lambda: _RemoteRows(run, self.source, f"read {self.name}"))
 
     def origin(self, run: Run) -> Origin:
-        return self._fetching(run)
+        return self._remote_rows(run)
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        """Knowing this rank's rows for the lap, it can fetch them in runs and still take none of the others'."""
+        """First note which rows this rank will read in this pass, so that only runs that it needs are fetched whole."""
         records = self.source.records
-        if not self.sampling.opaque and len(records) and len(order := self.order(run, lap)):
+        order = np.empty(0, int) if self.sampling.opaque or not len(records) else self.order(run, lap)
+        if len(order):
             rows = order[self._positions(run, lap, len(order))[start:] % len(order)]
-            self._fetching(run).shares = records.wanted_runs(rows[rows < len(records)])
+            self._remote_rows(run).shares = records.wanted_runs(rows[rows < len(records)])
         yield from super().stream(run, lap, start)
 
 
 class MindLoader(Loader):
     _source: MindRows
 
-    def _compile(self, ids: Ids) -> Node:
-        def fetching(node: Node) -> Node:
-            return _RemoteRead(*(getattr(node, each.name) for each in fields(node))) if type(node) is Read else node
-
-        plan = super()._compile(ids)
-        return plan.rewritten(fetching) if self._source.records.is_remote else plan
+    def _read_class(self) -> type[Read]:
+        return _RemoteRead if self._source.records.is_remote else Read
 
     def _page_aware(self, shuffle: Shuffle, shards: Shards) -> Sampling | None:
-        """Where that is asked for, or a full shuffle would fetch the same bytes again and again."""
+        """An order that keeps nearby rows together, if PARTIAL asks for it or the files do not fit the cache."""
         records = self._source.records
         if not records.is_remote or not len(records) or shuffle in (Shuffle.FALSE, Shuffle.FILES, Shuffle.INFILE):
             return None
@@ -172,20 +165,16 @@ class MindLoader(Loader):
         return list(map(tables.owned, tables.rows(self._source.parse_chunk(np.array([index]), ()))[0]))
 
 
-def _taking_dataset_file(init: Callable[..., None]) -> Callable[..., None]:
-    """The first argument's name before MindSpore 1.6."""
-
-    @wraps(init)
-    def either(self: Any, *arguments: Any, dataset_file: Any = None, **options: Any) -> None:
-        init(self, *(arguments if dataset_file is None else (dataset_file, *arguments)), **options)
-
-    return either
-
-
 class MindDataset(MindLoader):
-    """One file's name stands for its whole set, and a list for just its files. Folders and globs work too."""
+    """The rows of MindRecord files. One file's name means its whole set, and a list means only its files.
 
-    @_taking_dataset_file
+    `num_padded` copies of `padded_sample` are added, so that the rows divide evenly among the ranks.
+
+        ds.MindDataset("s3://data/train.mindrecord0", columns_list=["image", "label"])
+    """
+
+    _renamed_arguments = {"dataset_file": "dataset_files"}  # its name before MindSpore 1.6  # noqa: RUF012
+
     def __init__(
         self,
         dataset_files: Any,
@@ -200,23 +189,23 @@ class MindDataset(MindLoader):
         num_samples: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments, who = dict(locals()), "MindDataset"
+        who = "MindDataset"
         source = MindRows(who, Records(find_shards(who, dataset_files)), columns_list)
         if padded_sample is not None or num_padded:
             checks.check_type(f"{who}: padded_sample", padded_sample, dict)
             checks.check_int(f"{who}: num_padded", num_padded)
             source.pad(padded_sample or {}, num_padded or 0)
-        super().__init__(source, arguments)
+        super().__init__(source)
         if num_padded and len(source) % (num_shards or 1):
             fitting = -len(source.records) % (num_shards or 1)
-            raise DataError(
-                f"{who}: {len(source)} rows do not divide among {num_shards} ranks. Set num_padded={fitting}."
-            )
+            problem = f"{len(source)} rows do not divide among {num_shards} ranks"
+            raise DataError(f"{who}: {problem}. Set num_padded={fitting}.")
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
-        shards = record_orders.blocks(num_shards, shard_id, num_samples)
-        if sampling := self._page_aware(shuffle, shards):
-            return record_orders.Ordered(sampling, shuffle)
+        shards = block_shards(num_shards, shard_id, num_samples)
+        sampling = self._page_aware(shuffle, shards)
+        if sampling:
+            return FixedSampler(sampling, shuffle)
         if shards.count > 1 and os.environ.get("MS_DEV_MINDRECORD_SHARD_BY_BLOCK", "").lower() == "true":
-            return record_orders.Ordered(Sampling(*order_for(shuffle), shards), shuffle)
+            return FixedSampler(Sampling(*order_for(shuffle), shards), shuffle)
         return super()._default_sampler(shuffle, num_samples, num_shards, shard_id)

@@ -5,8 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_int
-from mslaunch.pipeline.datasets.samplers import Sampler, Shuffle
+from mslaunch.pipeline.datasets.loader import block_shards
 from mslaunch.pipeline.engine.row_order import Order, Sampling, Shards
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.errors import DataError
@@ -18,49 +17,27 @@ FEWEST_WINDOWS, MANY_WINDOWS, RUNS_TO_MIX = 8, 256, 64
 T = TypeVar("T")
 
 
-class Ordered(Sampler):
-    def __init__(self, sampling: Sampling, mode: Shuffle) -> None:
-        super().__init__(sampling.shards.limit)
-        self._fixed, self._mode = sampling, mode
-
-    def is_shuffled(self) -> bool:
-        return self._mode is not Shuffle.FALSE
-
-    def is_sharded(self) -> bool:
-        return self._fixed.shards.count > 1 or self._fixed.sharded_within
-
-    def _own(self) -> Sampling:
-        return self._fixed
-
-
-def blocks(num_shards: int | None, shard_id: int | None, num_samples: int | None = None) -> Shards:
-    if num_shards is None or shard_id is None:
-        return Shards(limit=num_samples or None)
-    check_int("num_shards", num_shards, 1)
-    check_int("shard_id", shard_id, 0, num_shards - 1)
-    return Shards(int(num_shards), int(shard_id), blocks=True, limit=num_samples or None)
-
-
 def own_files(who: str, files: list[T], num_shards: int | None, shard_id: int | None) -> list[T]:
     """File i goes to rank i mod ranks. Every rank refuses too few files, so that none waits for one that has failed."""
-    shards = blocks(num_shards, shard_id)
+    shards = block_shards(num_shards, shard_id)
     if len(files) < shards.count:
         raise DataError(f"{who}: {len(files)} files are too few for {shards.count} ranks. Pass shard_equal_rows=True.")
     return files[shards.id :: shards.count]
 
 
 def over_own_files(sampling: Sampling) -> Sampling:
-    """For a source that holds only this rank's files."""
+    """Adapt a sampling to a source that holds only this rank's files, and so must not be sharded again."""
     return replace(sampling, shards=Shards(limit=sampling.shards.limit), sharded_within=sampling.shards.count > 1)
 
 
 def fits_the_cache(size: int, shards: Shards) -> bool:
-    """Ranks must agree on their order, so the free space of one node's disk counts only where there is one rank."""
+    """Whether `size` bytes fit the cache. Free disk space counts only for one rank, as all ranks must agree."""
     limit = settings.cache_limit()
     if limit is None and shards.count == 1:
-        from mslaunch.storage.cache.read_through import usable_cache
+        from mslaunch.storage.cache.read_through import usable_cache  # slow to load, and local files never need it
 
-        limit = cache.limit if (cache := usable_cache()) else 0
+        cache = usable_cache()
+        limit = cache.limit if cache else 0
     return limit is None or size <= limit
 
 
@@ -72,7 +49,8 @@ def page_aware(runs: np.ndarray, size: int) -> tuple[str, Order]:
     limit = settings.cache_limit()
     window = WINDOW_BYTES if limit is None else min(WINDOW_BYTES, limit // WINDOWS_IN_CACHE)
     lengths = np.diff(runs)
-    # A window that two ranks share is fetched row by row. So there are many, and a power of two, as ranks often are.
+    # A window that two ranks share is fetched row by row, which is slow. So use many windows, and a power of two,
+    # which usually divides evenly among the ranks.
     least = max(-(-size // max(window, 1)), min(len(lengths) // RUNS_TO_MIX, MANY_WINDOWS), FEWEST_WINDOWS)
     windows = 1 << (min(least, len(lengths)) - 1).bit_length()
 

@@ -7,13 +7,14 @@ from typing import Any
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.base.dtypes import numpy_dtype
 from mslaunch.pipeline.errors import DataError
+from mslaunch.storage.files import operations
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 TYPES = ("bool", *_INTEGERS, "float16", "float32", "float64", "string", "bytes")
 
 
 class Schema:
-    """`columns` is a list of {"name", "type", "shape"}. A shape of None is one dimension of any length."""
+    """The names, types and shapes of a TFRecord or random dataset's columns, from `schema_file` or `add_column`."""
 
     def __init__(self, schema_file: str | None = None) -> None:
         self.schema_file = schema_file or ""
@@ -22,8 +23,6 @@ class Schema:
         self.num_rows = 0
         self._ranked: set[str] = set()
         if schema_file is not None:
-            from mslaunch.storage.files import operations
-
             check_type("Schema: schema_file", schema_file, str, os.PathLike)
             try:
                 self.from_json(json.loads(operations.read_bytes(schema_file)))
@@ -31,7 +30,7 @@ class Schema:
                 raise DataError(f"Schema: cannot use {os.fspath(schema_file)}: {error}") from None
 
     def add_column(self, name: str, de_type: Any, shape: list[int] | None = None) -> None:
-        """`de_type` is a data type or its name. In `shape`, -1 is a size that varies."""
+        """Add a column. `de_type` is a data type or its name. In `shape` -1 is a size that varies, and None is [-1]."""
         check_type("Schema: a column's name", name, str)
         if not name:
             raise ValueError("Schema: a column's name must not be empty")
@@ -70,12 +69,9 @@ class Schema:
 
     def to_json(self) -> str:
         """The text of a schema file."""
-        columns = [
-            {**column, "rank": len(column["shape"])}
-            if column["shape"] is not None
-            else {"name": column["name"], "type": column["type"], "rank": 1}
-            for column in self.columns
-        ]
+        columns = [{key: value for key, value in column.items() if value is not None} for column in self.columns]
+        for column in columns:
+            column["rank"] = len(column["shape"]) if "shape" in column else 1
         whole = {"columns": columns, "datasetType": self.dataset_type, "numRows": self.num_rows}
         return json.dumps({key: value for key, value in whole.items() if value}, indent=2, sort_keys=True)
 
@@ -86,7 +82,7 @@ class Schema:
 
 
 def as_schema(schema: Schema | str) -> Schema:
-    """Given a file and no `Schema`, MindSpore heeds the rank of a column that has no shape."""
+    """A `Schema` as it is, or from a file. As in MindSpore, a file's column with a rank and no shape is 1-D."""
     if isinstance(schema, Schema):
         return schema
     loaded = Schema(schema)

@@ -8,7 +8,7 @@ import numpy as np
 from mslaunch.pipeline.datasets.loader import BlockLoader
 from mslaunch.pipeline.datasets.samplers import Shuffle
 from mslaunch.pipeline.engine.source import Source, Table
-from mslaunch.pipeline.formats.file_patterns import find_files
+from mslaunch.pipeline.formats.folders import find_files
 from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.pipeline.formats.packed_values import Packed
 
@@ -59,7 +59,7 @@ class TextRows(Source):
 
 
 class TextFileDataset(BlockLoader):
-    """One column, `text`."""
+    """The lines of text files, in the column `text`. Empty lines are left out."""
 
     def __init__(
         self,
@@ -73,7 +73,6 @@ class TextFileDataset(BlockLoader):
         *,
         encoding: str = "utf-8",
     ) -> None:
-        arguments = dict(locals())
         urls = find_files("TextFileDataset", dataset_files)
         files = ((url, ((line,) for _, line in read_lines(url, encoding))) for url in urls)
-        super().__init__(TextRows(("text",), files), arguments)
+        super().__init__(TextRows(("text",), files))

@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.base import checks
-from mslaunch.pipeline.datasets.loader import BlockLoader
+from mslaunch.pipeline.datasets.loader import BlockLoader, FixedSampler, block_shards
 from mslaunch.pipeline.datasets.samplers import Sampler, Shuffle, order_for
 from mslaunch.pipeline.engine.row_order import Sampling
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.formats.file_patterns import find_files
-from mslaunch.pipeline.formats.tf_example import Values, features_of
-from mslaunch.pipeline.formats.tfrecord import TFRecords
+from mslaunch.pipeline.formats.folders import find_files
+from mslaunch.pipeline.formats.tfrecord import TFRecords, Values, features_of
 from mslaunch.pipeline.loaders import record_orders
 from mslaunch.pipeline.loaders.schema import as_schema
 from mslaunch.storage.base.spans import Span
@@ -42,7 +41,8 @@ class Examples(Source):
     def __init__(self, records: TFRecords, declared: list[dict[str, Any]] | None, names: Sequence[str] | None) -> None:
         self.records = records
         known = {column["name"]: column for column in declared or self._first_row_columns()}
-        if unknown := [name for name in names or () if name not in known]:
+        unknown = [name for name in names or () if name not in known]
+        if unknown:
             raise DataError(f"TFRecordDataset: there is no column {unknown[0]!r}; the columns are {list(known)}")
         self._declared = {name: (known[name]["type"], known[name]["shape"]) for name in names or known}
         self.columns = tuple(self._declared)
@@ -50,7 +50,8 @@ class Examples(Source):
     def _first_row_columns(self) -> list[dict[str, Any]]:
         if not len(self.records):
             raise DataError(f"TFRecordDataset: {self.records.urls[0]} has no records to take the columns from.")
-        if not (features := self._features(*next(self.records.each()), None)):
+        features = self._features(*next(self.records.each()), None)
+        if not features:
             raise DataError(f"{self.describe(0)} has no features. Only tf.train.Example records can be read.")
         kinds = {name: "uint8" if isinstance(values, list) else values.dtype.name for name, values in features.items()}
         return [{"name": name, "type": kinds[name], "shape": None} for name in sorted(kinds)]
@@ -90,9 +91,14 @@ class Examples(Source):
 
 
 class TFRecordDataset(BlockLoader):
-    """Without a schema, the first record gives the columns: 1-D arrays of int64, float32 or (for bytes) uint8."""
+    """The `tf.train.Example` records of TFRecord files. `compression_type` is "GZIP" or "ZLIB" for packed ones.
+
+    Without a `schema`, the first record gives the columns: 1-D arrays of int64, float32 or (for bytes) uint8. Each rank
+    reads its own files, unless `shard_equal_rows` gives each an equal block of rows.
+    """
 
     _source: Examples
+    shard_equal_rows: bool
 
     def __init__(
         self,
@@ -108,7 +114,7 @@ class TFRecordDataset(BlockLoader):
         cache: Any = None,
         compression_type: str | None = None,
     ) -> None:
-        arguments, who = dict(locals()), "TFRecordDataset"
+        who = "TFRecordDataset"
         checks.check_type(f"{who}: shard_equal_rows", shard_equal_rows, bool)
         checks.check_choice(f"{who}: compression_type", compression_type, (None, "", "GZIP", "ZLIB"))
         names = checks.column_names(f"{who}: columns_list", columns_list) if columns_list else None
@@ -117,13 +123,11 @@ class TFRecordDataset(BlockLoader):
         urls = find_files(who, dataset_files)
         if not shard_equal_rows:
             urls = record_orders.own_files(who, urls, num_shards, shard_id)
-        super().__init__(
-            Examples(TFRecords(urls, compression_type or ""), known.columns if known else None, names), arguments
-        )
+        super().__init__(Examples(TFRecords(urls, compression_type or ""), known.columns if known else None, names))
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
         records, most = self._source.records, num_samples or self._most_rows
-        shards = record_orders.blocks(num_shards, shard_id, most)
+        shards = block_shards(num_shards, shard_id, most)
         mixes = shuffle not in (Shuffle.FALSE, Shuffle.FILES, Shuffle.INFILE)
         if mixes and records.is_remote and not record_orders.fits_the_cache(records.size, shards):
             runs = np.unique(np.searchsorted(records.offsets, [*range(0, records.size, BLOCK), records.size]))
@@ -132,6 +136,4 @@ class TFRecordDataset(BlockLoader):
             return super()._default_sampler(shuffle, most, num_shards, shard_id)
         else:
             sampling = Sampling(*order_for(shuffle), shards)
-        return record_orders.Ordered(
-            sampling if self.shard_equal_rows else record_orders.over_own_files(sampling), shuffle
-        )
+        return FixedSampler(sampling if self.shard_equal_rows else record_orders.over_own_files(sampling), shuffle)

@@ -26,31 +26,6 @@ from mslaunch.pipeline.formats.mindrecord.errors import (
 )
 from mslaunch.pipeline.formats.mindrecord.reader import FileReader, MindPage
 from mslaunch.pipeline.formats.mindrecord.writer import FileWriter
-from mslaunch.pipeline.mindrecord.unraised_errors import (
-    DbConnectionError,
-    MRMAddIndexError,
-    MRMAddSchemaError,
-    MRMBuildSchemaError,
-    MRMCloseError,
-    MRMCommitError,
-    MRMDefineBlobError,
-    MRMFetchCandidateFieldsError,
-    MRMFetchDataError,
-    MRMFinishError,
-    MRMGenerateIndexError,
-    MRMGetMetaError,
-    MRMIndexGeneratorError,
-    MRMInitSegmentError,
-    MRMLaunchError,
-    MRMOpenForAppendError,
-    MRMReadCategoryInfoError,
-    MRMSetHeaderError,
-    MRMUnsupportedSchemaError,
-    MRMWriteDatasetError,
-    ParamMissError,
-    PathNotExistsError,
-    UnknownError,
-)
 
 __all__ = [
     "FAILED",
@@ -102,3 +77,73 @@ __all__ = [
     "set_enc_key",
     "set_enc_mode",
 ]
+
+
+# mslaunch never raises the exceptions below. They exist because scripts name them in `except` clauses.
+class DbConnectionError(MindRecordException): ...
+
+
+class MRMAddIndexError(MindRecordException): ...
+
+
+class MRMAddSchemaError(MindRecordException): ...
+
+
+class MRMBuildSchemaError(MindRecordException): ...
+
+
+class MRMCloseError(MindRecordException): ...
+
+
+class MRMCommitError(MindRecordException): ...
+
+
+class MRMDefineBlobError(MindRecordException): ...
+
+
+class MRMFetchCandidateFieldsError(MindRecordException): ...
+
+
+class MRMFetchDataError(MindRecordException): ...
+
+
+class MRMFinishError(MindRecordException): ...
+
+
+class MRMGenerateIndexError(MindRecordException): ...
+
+
+class MRMGetMetaError(MindRecordException): ...
+
+
+class MRMIndexGeneratorError(MindRecordException): ...
+
+
+class MRMInitSegmentError(MindRecordException): ...
+
+
+class MRMLaunchError(MindRecordException): ...
+
+
+class MRMOpenForAppendError(MindRecordException): ...
+
+
+class MRMReadCategoryInfoError(MindRecordException): ...
+
+
+class MRMSetHeaderError(MindRecordException): ...
+
+
+class MRMUnsupportedSchemaError(MindRecordException): ...
+
+
+class MRMWriteDatasetError(MindRecordException): ...
+
+
+class ParamMissError(MindRecordException): ...
+
+
+class PathNotExistsError(MindRecordException): ...
+
+
+class UnknownError(MindRecordException): ...

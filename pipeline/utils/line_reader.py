@@ -39,7 +39,7 @@ class LineReader:
         return self.__len__()
 
     def readline(self, line: int) -> str:
-        """Without its line ending."""
+        """The line with this number, counted from 1, without its line ending."""
         check_int("LineReader: line", line, 1, self.len())
         start, stop = self._starts[line - 1 : line + 1].tolist()
         with open(self.filename, "rb", buffering=0) as file:  # a handle for each read is safe in threads and forks
@@ -47,4 +47,4 @@ class LineReader:
             return file.read(stop - start).decode("utf-8-sig").removesuffix("\n").removesuffix("\r")
 
     def close(self) -> None:
-        """Has nothing to release: no file stays open."""
+        """Does nothing, since no file stays open."""

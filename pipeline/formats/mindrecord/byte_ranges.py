@@ -1,7 +1,7 @@
 """Exact byte ranges of a file that is on disk, in memory or in a bucket.
 
-`storage.reading` fetches whole blocks, which here would be mostly padding and other ranks' rows. So each extent that is
-fetched becomes a cache entry of its own.
+The storage layer fetches whole blocks, which here would be mostly padding and other ranks' rows. So this module
+fetches only the extents (ranges of bytes) that it needs, and caches each as an entry of its own.
 """
 
 import os
@@ -17,18 +17,19 @@ from mslaunch.storage.files import span_reader
 from mslaunch.storage.snapshots import local_versions
 from mslaunch.storage.stores import protocol
 
-LANES = 32
+CONCURRENT_FETCHES = 32
 
 
 class LocalFile:
     def __init__(self, url: str, size: int) -> None:
         self.url, self.size = url, size
 
-    def read(self, extent: range) -> bytes:
+    def read(self, extent: range, check: Callable[[bytes], bool] | None = None) -> bytes:
+        """`check` is ignored: it only tells a `RemoteFile` that a download needs no second read."""
         return self.read_many([extent.start], [len(extent)])[0]
 
     def read_many(self, starts: Sequence[int], lengths: Sequence[int], writable: bool = False) -> list[Any]:
-        """Bytes, or if `writable` arrays of them, which a script can then be given without a copy."""
+        """Read each range as bytes or, if `writable`, as an array that a script can be given without a copy."""
         descriptor, read = os.open(self.url, os.O_RDONLY), _read_array if writable else os.pread
         try:
             parts = [read(descriptor, length, start) for start, length in zip(starts, lengths, strict=True)]
@@ -62,7 +63,7 @@ class RemoteFile:
         self.store, self.key = protocol.locate(url)
 
     def read(self, extent: range, check: Callable[[bytes], bool] | None = None) -> bytes:
-        return fetch([Piece(self, extent, extent, check)])[0] if extent else b""
+        return fetch([RangeRequest(self, extent, extent, check)])[0] if extent else b""
 
     def entry(self, extent: range) -> str:
         return entry_name(self.store.identity, f"{self.key}\0{extent.start}-{extent.stop}", self.version.etag)
@@ -78,12 +79,12 @@ def open_file(url: str) -> File:
     """A file of a dataset that is mounted on demand is read from its bucket."""
     span = span_reader.locate_file(url)
     assert span.version
-    return (
-        LocalFile(span.url, span.version.size) if span_reader.is_local(span.url) else RemoteFile(span.url, span.version)
-    )
+    if span_reader.is_local(span.url):
+        return LocalFile(span.url, span.version.size)
+    return RemoteFile(span.url, span.version)
 
 
-class Piece(NamedTuple):
+class RangeRequest(NamedTuple):
     """`part` is wanted, and `extent` around it is fetched and kept.
 
     Bytes that pass `check` are read once. Others are left to storage, which without TLS reads until two reads agree.
@@ -96,32 +97,36 @@ class Piece(NamedTuple):
     page: range | None = None  # a larger extent that the cache may hold already
 
 
-def fetch(pieces: Sequence[Piece]) -> list[bytes]:
+def fetch(requests: Sequence[RangeRequest]) -> list[bytes]:
+    """The wanted bytes of each request, from the cache or else from the bucket. The imports wait for a first bucket."""
     from mslaunch.storage.base import event_loop
     from mslaunch.storage.cache import read_through
     from mslaunch.storage.objects import download
     from mslaunch.storage.objects.retry import retried
 
-    cache, found = read_through.usable_cache(), [b""] * len(pieces)
+    cache, found = read_through.usable_cache(), [b""] * len(requests)
     neighbours: dict[tuple[RemoteFile, range], list[int]] = {}
-    for at, piece in enumerate(pieces):
-        neighbours.setdefault((piece.file, piece.extent), []).append(at)
+    for at, request in enumerate(requests):
+        neighbours.setdefault((request.file, request.extent), []).append(at)
 
     def share_out(places: list[int], data: bytes, start: int) -> None:
         for at in places:
-            found[at] = data[pieces[at].part.start - start : pieces[at].part.stop - start]
+            found[at] = data[requests[at].part.start - start : requests[at].part.stop - start]
 
     missing = []
-    for places in neighbours.values():  # one read for them all, since each call gives up the GIL
-        file, _, extent, _, page = pieces[places[0]]
-        part = range(min(pieces[at].part.start for at in places), max(pieces[at].part.stop for at in places))
-        if cache and (data := (page and file.cached(cache, page, part)) or file.cached(cache, extent, part)):
+    for places in neighbours.values():  # one cache read for each extent, since every read releases the GIL
+        file, _, extent, _, page = requests[places[0]]
+        part = range(min(requests[at].part.start for at in places), max(requests[at].part.stop for at in places))
+        data = file.cached(cache, page, part) if cache and page else None
+        if cache and not data:
+            data = file.cached(cache, extent, part)
+        if data:
             share_out(places, data, part.start)
         else:
             missing.append(places)
 
     async def fill(places: list[int]) -> None:
-        file, _, extent, check, _ = pieces[places[0]]
+        file, _, extent, check, _ = requests[places[0]]
 
         async def get() -> bytes:
             if check:
@@ -134,5 +139,5 @@ def fetch(pieces: Sequence[Piece]) -> list[bytes]:
         share_out(places, data, extent.start)
 
     if missing:
-        event_loop.run(event_loop.for_each(missing, fill, min(LANES, len(missing))))
+        event_loop.run(event_loop.for_each(missing, fill, min(CONCURRENT_FETCHES, len(missing))))
     return found

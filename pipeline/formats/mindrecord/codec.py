@@ -1,4 +1,4 @@
-"""A row is two records, each led by its length: a raw one for scalars and text, and a blob for bytes and arrays."""
+"""Encodes and decodes rows. A row is two records: a raw one for scalars and text, and a blob for bytes and arrays."""
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise

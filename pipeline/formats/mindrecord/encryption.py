@@ -35,9 +35,9 @@ class Cipher:
             aes = _aes(self.key)
             while block := source.read(BLOCK):
                 iv = os.urandom(16)
-                sealed = aes.encrypt(iv[:NONCE_BYTES], block, None)
-                head = FRAME.pack(MAGIC, sealed[-16:], 24 + len(block), len(iv), iv, len(block))
-                yield (FRAME.size + len(block)).to_bytes(4, "big") + head + sealed[:-16]
+                encrypted = aes.encrypt(iv[:NONCE_BYTES], block, None)
+                head = FRAME.pack(MAGIC, encrypted[-16:], 24 + len(block), len(iv), iv, len(block))
+                yield (FRAME.size + len(block)).to_bytes(4, "big") + head + encrypted[:-16]
         yield bytes(4) + (BY_FUNCTION if callable(self.encrypt) else AES_GCM).encode() + MARK
 
 
@@ -45,19 +45,19 @@ _settings = Cipher()
 
 
 def set_enc_key(enc_key: str | None) -> None:
-    """The key of the files that are written and read from now on. None turns encryption off."""
+    """Set the key, of 16, 24 or 32 characters, for files written and read from now on. None turns encryption off."""
     if enc_key is not None and (not isinstance(enc_key, str) or len(enc_key.encode()) not in (16, 24, 32)):
         raise ParamValueError("set_enc_key: enc_key must be None, or a string of 16, 24 or 32 characters.")
     _settings.key = enc_key or ""
 
 
 def set_enc_mode(enc_mode: Mode = AES_GCM) -> None:
-    """Either "AES-GCM", or a function(source file, size, target file, key). It applies once a key is set."""
+    """Set how files are encrypted once there is a key: "AES-GCM", or a function(source, size, target, key)."""
     _settings.encrypt = _checked("set_enc_mode", enc_mode)
 
 
 def set_dec_mode(dec_mode: Mode | None = AES_GCM) -> None:
-    """Either "AES-GCM", or a function(source file, size, target file, key) that undoes your `set_enc_mode`."""
+    """Set how files are decrypted: "AES-GCM", or a function(source, size, target, key) that undoes your own."""
     _settings.decrypt = None if dec_mode is None else _checked("set_dec_mode", dec_mode)
 
 

@@ -19,7 +19,7 @@ SUCCESS, FAILED = MSRStatus.SUCCESS, MSRStatus.FAILED
 
 
 class MindRecordException(DataError):
-    """MindSpore raises its own types in old releases, and RuntimeError or ValueError in new ones. This is all three."""
+    """The base of all MindRecord errors. It is also a RuntimeError and a ValueError, which new MindSpores raise."""
 
     @property
     def error_msg(self) -> str:
@@ -27,39 +27,39 @@ class MindRecordException(DataError):
 
 
 class ParamValueError(MindRecordException):
-    pass
+    """An argument has a value that cannot be used."""
 
 
 class ParamTypeError(MindRecordException, TypeError):
-    pass
+    """An argument has the wrong type."""
 
 
 class MRMInvalidSchemaError(MindRecordException):
-    pass
+    """A schema is malformed, missing or given twice."""
 
 
 class MRMDefineIndexError(MindRecordException):
-    pass
+    """`add_index` names a field that cannot be indexed."""
 
 
 class MRMValidateDataError(MindRecordException):
-    pass
+    """A row does not fit the schema or a page."""
 
 
 class MRMOpenError(MindRecordException):
-    pass
+    """A file cannot be written, because it exists already."""
 
 
 class MRMInvalidHeaderSizeError(MindRecordException):
-    pass
+    """The header size is out of range, or too small for the file's pages."""
 
 
 class MRMInvalidPageSizeError(MindRecordException):
-    pass
+    """The page size is out of range."""
 
 
 class MRMDefineCategoryError(MindRecordException):
-    pass
+    """`MindPage.category_field` is not set, or is not an indexed field."""
 
 
 def damaged(url: str, offset: int, problem: str) -> MindRecordException:

@@ -76,13 +76,14 @@ class Field:
             return array
         with np.errstate(over="ignore"):
             cast = array.astype(self.type)
-        if not np.array_equal(*((cast, array) if self.type[0] == "i" else (np.isinf(cast), np.isinf(array)))):
+        overflowed = cast != array if self.type[0] == "i" else np.isinf(cast) != np.isinf(array)
+        if overflowed.any():
             raise ValueError(f"some of its values are out of the range of {self.type}")
         return cast
 
 
 def parse_fields(content: Any) -> tuple[Field, ...]:
-    """In the order of their names, which is the order in a file."""
+    """The fields of a schema, sorted by name as they are in a file."""
     if not isinstance(content, Mapping) or not content:
         raise MRMInvalidSchemaError(f'A schema is a dict such as {{"label": {{"type": "int32"}}}}, got {content!r:.80}')
     return tuple(sorted((_parse_field(*item) for item in content.items()), key=lambda field: field.name))
@@ -106,12 +107,11 @@ def _parse_field(name: Any, declared: Any) -> Field:
         or not all(isinstance(size, Integral) and (size == -1 or 0 < int(size) < 2**31) for size in shape)
         or shape.count(-1) > 1
     ):
-        raise MRMInvalidSchemaError(
-            f"The shape of {name!r} must list sizes above 0, and -1 at most once: {shape!r:.80}"
-        )
+        rule = "must list sizes above 0, and -1 at most once"
+        raise MRMInvalidSchemaError(f"The shape of {name!r} {rule}: {shape!r:.80}")
     return Field(name, declared["type"], tuple(map(int, shape)))
 
 
 def safe_name(name: str) -> str:
-    """A column's name as a field's."""
+    """A column's name with every character that a field's name cannot have replaced by "_"."""
     return re.sub(r"[^0-9A-Za-z_]", "_", name)

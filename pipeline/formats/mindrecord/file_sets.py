@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from mslaunch.pipeline.errors import PipelineWarning
-from mslaunch.pipeline.formats import file_patterns
+from mslaunch.pipeline.formats import folders
 from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException
 from mslaunch.pipeline.formats.mindrecord.shard_reader import NotMindRecord, Shard
 from mslaunch.storage.base import urls
@@ -18,8 +18,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def side_by_side(work: Callable[[T], R], items: Sequence[T], remote: bool) -> list[R]:
-    """Requests to a bucket wait for their replies together."""
+def map_concurrently(work: Callable[[T], R], items: Sequence[T], remote: bool) -> list[R]:
+    """Map `work` over `items`, on threads if they are `remote`, so that their requests overlap."""
     if len(items) < 2 or not remote:
         return list(map(work, items))
     with ThreadPoolExecutor(THREADS, "mslaunch-records") as pool:
@@ -27,17 +27,20 @@ def side_by_side(work: Callable[[T], R], items: Sequence[T], remote: bool) -> li
 
 
 def find_shards(who: str, dataset_files: Any) -> list[Shard]:
-    """As in MindSpore, one file's name stands for its whole set, and a list for just the files in it."""
-    given, alone = file_patterns.as_list(who, dataset_files), not isinstance(dataset_files, (list, tuple))
+    """Open the files. As in MindSpore, one name means the whole set of that file, and a list means only its files."""
+    given, alone = folders.as_list(who, dataset_files), not isinstance(dataset_files, (list, tuple))
     shards = []
     for url, shard in zip(given, _open_all(given, _if_a_file), strict=True):
-        shards += _matching(who, url) if shard is None else _with_siblings(shard) if alone else [shard]
+        if shard is None:
+            shards += _matching(who, url)
+        else:
+            shards += _with_siblings(shard) if alone else [shard]
     _check_they_belong_together(shards)
     return shards
 
 
 def _open_all(names: Sequence[str], opener: Callable[[str], R]) -> list[R]:
-    return side_by_side(opener, names, not all(map(urls.is_local, names)))
+    return map_concurrently(opener, names, not all(map(urls.is_local, names)))
 
 
 def _if_a_file(url: str) -> Shard | None:
@@ -47,25 +50,21 @@ def _if_a_file(url: str) -> Shard | None:
         return None
 
 
-def _folder(shard: Shard) -> str:
-    return shard.url.rpartition("/")[0]
-
-
 def _set_of(shard: Shard) -> tuple[str, tuple[str, ...]]:
-    return _folder(shard), shard.header.addresses
+    return shard.folder, shard.header.addresses
 
 
 def _with_siblings(first: Shard) -> list[Shard]:
     header = first.header
     if len(header.addresses) < 2:
         return [first]
-    names = [f"{_folder(first)}/{name}" for name in header.addresses]
+    names = [f"{first.folder}/{name}" for name in header.addresses]
     if first.url in names:
         found = _open_all(names, lambda url: first if url == first.url else _if_a_file(url))
         if all(found):
             return [shard for shard in found if shard]
     # Renamed files still say which set they belong to, and their place in it.
-    neighbours = [url for url in file_patterns.expand("MindRecord", _folder(first) or "/") if not url.endswith(".db")]
+    neighbours = [url for url in folders.expand("MindRecord", first.folder or "/") if not url.endswith(".db")]
     members = [each for each in _open_all(neighbours, _if_mindrecord) if each and _set_of(each) == _set_of(first)]
     places = sorted(member.header.shard_id for member in members)
     if places != list(range(len(names))):
@@ -93,12 +92,13 @@ def _if_mindrecord(url: str) -> Shard | None:
 
 
 def _matching(who: str, pattern: str) -> list[Shard]:
-    names = [url for url in file_patterns.expand(who, pattern) if not url.endswith(".db")]
+    names = [url for url in folders.expand(who, pattern) if not url.endswith(".db")]
     opened = _open_all(names, _if_mindrecord)
     shards = [shard for shard in opened if shard]
     if not shards:
         raise NotMindRecord(f"{who}: there is no MindRecord file in or matching {pattern}; found {names[:3]}.")
-    if others := [url for url, shard in zip(names, opened, strict=True) if not shard]:
+    others = [url for url, shard in zip(names, opened, strict=True) if not shard]
+    if others:
         message = f"{who}: skipped {len(others)} files that are not MindRecord, such as {others[0]}."
         warnings.warn(message, PipelineWarning, stacklevel=4)
     sets: dict[Any, list[Shard]] = {}
@@ -118,7 +118,7 @@ def _check_they_belong_together(shards: Sequence[Shard]) -> None:
             raise MindRecordException(
                 f"{shard.url} and {shards[0].url} differ in the fields {differing}. Read them as two datasets."
             )
-        if shard.header.checksums and shard.url.rpartition("/")[2] in shard.header.addresses:
+        if shard.header.checksums and shard.name in shard.header.addresses:
             stamp, url = stamps.setdefault(_set_of(shard), (shard.header.checksums.stamp, shard.url))
             if stamp != shard.header.checksums.stamp:
                 raise MindRecordException(

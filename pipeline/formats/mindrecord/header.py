@@ -15,6 +15,7 @@ VERSIONS = ("2.0", "3.0")
 EXTENSION, EXTENSION_VERSION = "mslaunch", 1
 MOST_HEADER_SIZE, MOST_PAGE_SIZE = 128 << 20, 256 << 20
 TABLE_ROW_BYTES = 16
+_NO_GROUPS = [{"id": 0, "offset": 0}]  # what MindSpore writes for a blob page
 
 
 class Group(NamedTuple):
@@ -29,7 +30,7 @@ class Group(NamedTuple):
 
 
 class Checksums(NamedTuple):
-    """Our addition. After the last page, a table holds each record's length and CRC-32C."""
+    """What mslaunch adds to the format: after the last page, a table with each record's length and CRC-32C."""
 
     table: int  # its offset
     pages: list[int]  # for each group, the CRC-32C of its part of the table
@@ -101,15 +102,12 @@ class Header:
         return sorted([*blobs, *raws.values()], key=lambda page: page["page_id"])
 
 
-_NO_GROUPS = [{"id": 0, "offset": 0}]
-
-
 def _compact(whole: dict[str, Any]) -> bytes:
     return json.dumps(whole, sort_keys=True, separators=(",", ":")).encode()
 
 
 def parse_header(url: str, text: bytes, file_size: int) -> Header:
-    """Every number is checked against the file's size here, so that no reader has to."""
+    """Parse a header, and check all its numbers against the size of the file, so that readers can trust them."""
     try:
         whole = json.loads(text)
         if whole["version"] not in VERSIONS:
@@ -121,7 +119,8 @@ def parse_header(url: str, text: bytes, file_size: int) -> Header:
             raise
         raise damaged(url, PREFIX, f"its header cannot be used ({type(error).__name__}: {error!s:.200})") from None
     table_end = header.checksums.table + TABLE_ROW_BYTES * header.rows if header.checksums else 0
-    if (needed := max(header.end_of_pages(), table_end)) > file_size:
+    needed = max(header.end_of_pages(), table_end)
+    if needed > file_size:
         raise MindRecordException(
             f"{url} is truncated at offset {file_size}: its header describes {needed} bytes. Copy or convert it again."
         )
@@ -156,7 +155,8 @@ def _header(whole: dict[str, Any]) -> Header:
     _require(scalars.issuperset(header.index_fields), "index_fields disagrees with the schema")
     _require(all(name and "\0" not in name for name in header.addresses), "shard_addresses holds no file names")
     header.groups = _groups(whole.get("page") or [], header.page_size)
-    if (ours := whole.get(EXTENSION)) and ours["version"] == EXTENSION_VERSION:
+    ours = whole.get(EXTENSION)
+    if ours and ours["version"] == EXTENSION_VERSION:
         _require(ours.pop("header") == crc32c(_compact(whole)), "it fails its checksum")
         header.checksums = Checksums(_count(ours["table"]), list(map(_count, ours["pages"])), _count(ours["stamp"]))
         _require(len(ours["pages"]) == len(header.groups), "it lacks checksums")
@@ -178,7 +178,8 @@ def _groups(pages: list[dict[str, Any]], page_size: int) -> list[Group]:
     groups, row = [], 0
     for page in sorted(blobs, key=lambda page: page["page_type_id"]):
         _require(page["start_row_id"] == row, "its pages skip or repeat rows")
-        if rows := _count(page["end_row_id"] - row):
+        rows = _count(page["end_row_id"] - row)
+        if rows:
             raw_page, raw_offset, raw_size = raws.pop(page["page_type_id"])
             _require(rows * PREFIX <= min(raw_size, page["page_size"]), "a page is too small for its rows")
             groups.append(Group(rows, raw_page, raw_offset, raw_size, page["page_id"], page["page_size"]))

@@ -1,4 +1,4 @@
-"""The SQLite file beside each data file. MindSpore needs it; here it only saves finding the records in their pages."""
+"""The SQLite file beside each data file. MindSpore needs it. Here it only speeds up finding records in their pages."""
 
 import sqlite3
 import tempfile

@@ -1,6 +1,7 @@
 """Integer arrays as format 3.0 stores them: a count, two bits of width for each element, then the elements.
 
-Many arrays are done in one pass, since NumPy's cost per call would outweigh the work on one.
+A two-bit code of 0 to 3 means an element of 1, 2, 4 or 8 bytes. Many arrays are packed in one pass, because
+NumPy's cost per call would outweigh the work on one.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ _KEPT = np.arange(8) < np.array([[1], [2], [4], [8]])  # by code: which of an el
 
 
 def _used_codes(counts: Sequence[int]) -> np.ndarray:
-    """Each array's codes fill whole bytes, so its last few may be spare."""
+    """A mask of the code slots that hold a code. Each array's codes are padded to whole bytes, four to a byte."""
     runs = [length for count in counts for length in (count, -count % 4)]
     return np.repeat(np.tile([True, False], len(counts)), runs)
 

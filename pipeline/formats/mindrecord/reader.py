@@ -30,7 +30,10 @@ def _scalars_first(records: Records, names: Sequence[str]) -> list[str]:
 
 
 class FileReader:
-    """`num_consumer` and `operator` have nothing to act on: the caller's thread reads, in order."""
+    """Reads MindRecord files in order, as dicts: `for row in FileReader("train.mindrecord").get_next()`.
+
+    `columns` picks the fields. `num_consumer` and `operator` have no effect, since the caller's thread reads.
+    """
 
     def __init__(self, file_name: Any, num_consumer: int = 4, columns: Any = None, operator: Any = None) -> None:
         check_int("FileReader: num_consumer", num_consumer, 1)
@@ -40,7 +43,7 @@ class FileReader:
         self._rows = (row for rows in records.batches() for row in as_dicts(records, names, rows))
 
     def get_next(self) -> Iterator[dict[str, Any]]:
-        """The rows that no earlier call has given."""
+        """Iterate over the rows that have not been read yet."""
         while (row := next(self._rows, None)) is not None:
             yield row
 
@@ -79,9 +82,8 @@ class MindPage:
     @category_field.setter
     def category_field(self, name: str) -> None:
         if name not in self.candidate_fields:
-            raise MRMDefineCategoryError(
-                f"MindPage: {name!r} is not among the indexed fields, {self.candidate_fields}."
-            )
+            indexed = self.candidate_fields
+            raise MRMDefineCategoryError(f"MindPage: {name!r} is not among the indexed fields, {indexed}.")
         categories: dict[str, list[int]] = {}
         for row, value in enumerate(scalar_column(self._records, name)):
             categories.setdefault(str(value), []).append(row)
@@ -94,9 +96,8 @@ class MindPage:
 
     def read_category_info(self) -> str:
         """JSON text with each category's `id`, `name` and `count` of rows."""
-        listed = [
-            {"count": len(self._categories[name]), "id": at, "name": name} for at, name in enumerate(self._names())
-        ]
+        counts = {name: len(self._categories[name]) for name in self._names()}
+        listed = [{"count": count, "id": at, "name": name} for at, (name, count) in enumerate(counts.items())]
         return json.dumps({"categories": listed, "key": f"{self._field}_0"}, separators=(",", ":"), ensure_ascii=False)
 
     def read_at_page_by_id(self, category_id: int, page: int, num_row: int) -> list[dict[str, Any]]:

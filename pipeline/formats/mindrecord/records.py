@@ -1,4 +1,8 @@
-"""The rows of some MindRecord files, numbered from first to last and read in any order."""
+"""The rows of some MindRecord files, numbered from first to last and read in any order.
+
+A row is a raw record (its scalars) and a blob record (its bytes and arrays). A group is the rows whose blobs share a
+page. A run is a few consecutive rows of a group, which one request can fetch from a bucket.
+"""
 
 import functools
 import hashlib
@@ -9,10 +13,10 @@ from typing import Any
 import numpy as np
 from google_crc32c import value as crc32c
 
-from mslaunch.pipeline.formats.mindrecord.byte_ranges import LocalFile, Piece, RemoteFile, fetch
+from mslaunch.pipeline.formats.mindrecord.byte_ranges import LocalFile, RangeRequest, RemoteFile, fetch
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, ParamValueError, damaged
-from mslaunch.pipeline.formats.mindrecord.file_sets import side_by_side
+from mslaunch.pipeline.formats.mindrecord.file_sets import map_concurrently
 from mslaunch.pipeline.formats.mindrecord.shard_reader import Shard
 
 RAW, BLOB = 0, 1
@@ -20,7 +24,7 @@ RUN_BYTES = 256 << 10  # consecutive rows that are fetched in one request, where
 NEARLY_ALL = 0.95
 SMALL_RAW = 128  # bytes a row, up to which a group's raw records are kept in memory
 RAW_ALLOWANCE = 0.08  # the most that fetching them all may add to a rank's download
-COSTLY_COPY = 16 << 10
+COSTLY_COPY = 16 << 10  # blobs from this size on are read straight into the arrays that the script gets
 BATCH_BYTES, BATCH_ROWS = 4 << 20, 4096
 
 log = logging.getLogger("mslaunch.storage")
@@ -30,7 +34,8 @@ class Records:
     def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = shards
         self.fields = {field.name: field for field in shards[0].header.fields}
-        if len(versions := {shard.header.version for shard in shards}) > 1:
+        versions = {shard.header.version for shard in shards}
+        if len(versions) > 1:
             raise MindRecordException(f"{shards[0].url}: files of formats 2.0 and 3.0 cannot be read as one dataset.")
         self.codec = Codec(shards[0].header.fields, packs_integers=versions != {"2.0"})
         self.is_remote = any(isinstance(shard.file, RemoteFile) for shard in shards)
@@ -51,30 +56,31 @@ class Records:
         return int(self._firsts[-1])
 
     def columns(self, who: str, names: Sequence[str] | None) -> tuple[str, ...]:
-        if unknown := [name for name in names or () if name not in self.fields]:
+        unknown = [name for name in names or () if name not in self.fields]
+        if unknown:
             raise ParamValueError(f"{who}: there is no column {unknown[0]!r}; the columns are {list(self.fields)}")
         return tuple(names or self.fields)
 
     @functools.cached_property
     def runs(self) -> np.ndarray:
-        """The first row of each run, and last the number of rows. The headers alone decide it."""
+        """The first row of each run, followed by the number of rows. It depends only on the headers."""
         steps = np.maximum(1, self._rows * RUN_BYTES // self._sizes.sum(axis=1))
         return np.concatenate([*map(np.arange, self._firsts[:-1], self._firsts[1:], steps), [len(self)]])
 
     def wanted_runs(self, rows: np.ndarray) -> np.ndarray:
-        """For a reader of `rows`, which share of each run it wants."""
+        """For each run, the share of its rows that are among `rows`."""
         wanted = np.zeros(len(self), bool)
         wanted[rows] = True
         return np.add.reduceat(wanted, self.runs[:-1], dtype=np.int64) / np.diff(self.runs)
 
     def largest(self) -> int:
         """The length of the longest record."""
-        side_by_side(self._locate, np.flatnonzero(~self._located).tolist(), self.is_remote)
+        map_concurrently(self._locate, np.flatnonzero(~self._located).tolist(), self.is_remote)
         return int(self._lengths.max(initial=0))
 
     def fingerprint(self) -> str:
         parts = [(shard.header.groups, shard.header.checksums) for shard in self.shards]
-        numbers = [([list(group) for group in groups], sums and sums.pages) for groups, sums in parts]
+        numbers = [([list(group) for group in groups], sums.pages if sums else None) for groups, sums in parts]
         return hashlib.sha256(repr((list(self.fields), numbers)).encode()).hexdigest()
 
     def place(self, row: int) -> tuple[Shard, int]:
@@ -99,10 +105,11 @@ class Records:
     def decode(self, names: Sequence[str], rows: np.ndarray, records: list[list[bytes]]) -> dict[str, Any]:
         columns: dict[str, Any] = {}
         for kind, decode in ((RAW, self.codec.scalars), (BLOB, self.codec.blobs)):
-            if own := [name for name in names if self.fields[name].is_blob == kind]:
+            own = [name for name in names if self.fields[name].is_blob == kind]
+            if own:
                 try:
                     columns |= decode(own, records[kind])
-                except ValueError:
+                except ValueError:  # decode the rows one by one, to name the one that is damaged
                     for row, record in zip(rows.tolist(), records[kind], strict=True):
                         try:
                             decode(own, [record])
@@ -113,17 +120,17 @@ class Records:
 
     def records(self, kind: int, rows: np.ndarray, shares: np.ndarray | None = None) -> list[bytes]:
         groups = np.searchsorted(self._firsts, rows, "right") - 1
-        side_by_side(self._locate, np.unique(groups[~self._located[groups]]).tolist(), self.is_remote)
+        map_concurrently(self._locate, np.unique(groups[~self._located[groups]]).tolist(), self.is_remote)
         if kind == RAW and self._keep_raws(groups, shares):
             starts, lengths = self._starts[kind, rows].tolist(), self._lengths[kind, rows].tolist()
-            places = zip(groups.tolist(), starts, lengths, strict=True)
-            kept, extents = self._kept_raws, self._extents
-            found = [
-                kept[group][(at := start - extents[group][RAW].start) : at + size] for group, start, size in places
-            ]
+            found = []
+            for group, start, size in zip(groups.tolist(), starts, lengths, strict=True):
+                at = start - self._extents[group][RAW].start
+                found.append(self._kept_raws[group][at : at + size])
         else:
             found = self._read_records(kind, rows, groups, shares)
-        if (bad := _first_bad(found, self._checksums[kind, rows].tolist())) is not None:
+        bad = _first_bad(found, self._checksums[kind, rows].tolist())
+        if bad is not None:
             raise self._damaged(kind, int(rows[bad]), "its bytes are not those that were written")
         return found
 
@@ -140,7 +147,7 @@ class Records:
         self._located[group] = True
 
     def _keep_raws(self, groups: np.ndarray, shares: np.ndarray | None) -> bool:
-        """Labels and names are small, and would otherwise double the number of reads."""
+        """Keep these groups' raw records in memory if they are small, to halve the reads. Returns whether it did."""
         raw_size = self._sizes[:, RAW].sum()
         if raw_size > SMALL_RAW * len(self):
             return False
@@ -152,13 +159,10 @@ class Records:
 
         def keep(group: int) -> None:
             shard, extent = self._groups[group][0], self._extents[group][RAW]
-            if isinstance(shard.file, RemoteFile) and shard.header.checksums:
-                check = functools.partial(self._is_sound, RAW, *self._firsts[group : group + 2])
-                self._kept_raws[group] = shard.file.read(extent, check)
-            else:
-                self._kept_raws[group] = shard.file.read(extent)
+            check = functools.partial(self._is_intact, RAW, *self._firsts[group : group + 2])
+            self._kept_raws[group] = shard.file.read(extent, check if shard.header.checksums else None)
 
-        side_by_side(keep, [each for each in set(groups.tolist()) if each not in self._kept_raws], self.is_remote)
+        map_concurrently(keep, [each for each in set(groups.tolist()) if each not in self._kept_raws], self.is_remote)
         return True
 
     def _read_records(self, kind: int, rows: np.ndarray, groups: np.ndarray, shares: np.ndarray | None) -> list[bytes]:
@@ -176,41 +180,41 @@ class Records:
                 remote.append(places)
         if remote:
             places = np.sort(np.concatenate(remote))
-            parts = fetch(self._pieces(kind, rows[places], groups[places], shares))
+            parts = fetch(self._requests(kind, rows[places], groups[places], shares))
             found[places] = np.fromiter(parts, object, len(parts))
         return found.tolist()
 
-    def _pieces(self, kind: int, rows: np.ndarray, groups: np.ndarray, shares: np.ndarray | None) -> list[Piece]:
+    def _requests(
+        self, kind: int, rows: np.ndarray, groups: np.ndarray, shares: np.ndarray | None
+    ) -> list[RangeRequest]:
+        """Request a row's whole run if this rank wants nearly all of that run, and otherwise only the row."""
         runs = np.searchsorted(self.runs, rows, "right") - 1
         whole = True if shares is None else shares[runs] >= NEARLY_ALL
         firsts, stops = np.where(whole, self.runs[runs], rows), np.where(whole, self.runs[runs + 1], rows + 1)
         starts, lengths = self._starts[kind], self._lengths[kind]
         bounds = starts[rows], starts[rows] + lengths[rows], starts[firsts], starts[stops - 1] + lengths[stops - 1]
-        pieces = []
+        requests = []
         for group, first, stop, start, end, low, high in np.stack([groups, firsts, stops, *bounds], axis=1).tolist():
             shard = self._groups[group][0]
             assert isinstance(shard.file, RemoteFile)
             if not (shard.header.checksums or shard.file.store.tamper_proof):
                 _warn_unverified(shard.file.store.name)
-            check = functools.partial(self._is_sound, kind, first, stop)
+            check = functools.partial(self._is_intact, kind, first, stop)
             page = self._extents[group][kind] if shard.walked else None
-            pieces.append(Piece(shard.file, range(start, end), range(low, high), check, page))
-        return pieces
+            requests.append(RangeRequest(shard.file, range(start, end), range(low, high), check, page))
+        return requests
 
-    def _is_sound(self, kind: int, first: int, stop: int, data: bytes) -> bool:
+    def _is_intact(self, kind: int, first: int, stop: int, data: bytes) -> bool:
         starts = (self._starts[kind, first:stop] - self._starts[kind, first]).tolist()
         records = [data[start:end] for start, end in zip(starts, [*starts[1:], len(data)], strict=True)]
         return _first_bad(records, self._checksums[kind, first:stop].tolist()) is None
 
 
 def _first_bad(records: Sequence[bytes], checksums: Sequence[int]) -> int | None:
-    """Where a file has no checksums, a record's own length is all that can be checked."""
+    """The index of the first damaged record. One without a checksum is checked against its own stated length."""
     for at, (record, checksum) in enumerate(zip(records, checksums, strict=True)):
-        if (
-            crc32c(record) != checksum
-            if checksum
-            else int.from_bytes(record[:PREFIX], "little") + PREFIX != len(record)
-        ):
+        found = crc32c(record) if checksum else int.from_bytes(record[:PREFIX], "little") + PREFIX
+        if found != (checksum or len(record)):
             return at
     return None
 

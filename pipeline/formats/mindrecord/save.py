@@ -30,7 +30,8 @@ def batched(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 def field_names(who: str, columns: Sequence[str]) -> list[str]:
     names = list(map(safe_name, columns))
-    if clashing := [column for column, name in zip(columns, names, strict=True) if names.count(name) > 1]:
+    clashing = [column for column, name in zip(columns, names, strict=True) if names.count(name) > 1]
+    if clashing:
         raise MRMInvalidSchemaError(
             f"{who}: field names keep only ASCII letters, digits and '_', so {clashing} are alike. Rename them."
         )
@@ -57,11 +58,12 @@ def _declaration(column: str, value: Any) -> dict[str, Any]:
 
 
 def save(dataset: Any, file_name: str, num_files: int = 1, file_type: str = "mindrecord") -> None:
-    """The first row decides the types. An array's first dimension may differ from row to row."""
+    """Write a dataset as MindRecord. The first row decides the types, and an array's first dimension may vary."""
     check_choice("save: file_type", file_type, ("mindrecord",))
     iterator = dataset.create_dict_iterator(num_epochs=1, output_numpy=True)
     with closing(iterator), FileWriter(file_name, num_files) as writer:
-        if (first := next(iterator, None)) is None:
+        first = next(iterator, None)
+        if first is None:
             raise MRMInvalidSchemaError("save: the dataset has no rows to take a schema from.")
         names = field_names("save", list(first))
         writer.add_schema(dict(zip(names, map(_declaration, first, first.values()), strict=True)), "mindrecord")

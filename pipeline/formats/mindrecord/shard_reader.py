@@ -7,7 +7,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 
 from mslaunch.pipeline.formats.mindrecord import encryption, index
-from mslaunch.pipeline.formats.mindrecord.byte_ranges import File, MemoryFile, RemoteFile, open_file
+from mslaunch.pipeline.formats.mindrecord.byte_ranges import File, MemoryFile, open_file
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX
 from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, damaged
 from mslaunch.pipeline.formats.mindrecord.header import MOST_HEADER_SIZE, TABLE_ROW_BYTES, Header, parse_header
@@ -22,8 +22,10 @@ class NotMindRecord(MindRecordException):
 class Shard:
     def __init__(self, url: str) -> None:
         self.url = url
+        self.folder, _, self.name = url.rpartition("/")
         self.file: File = open_file(url)
-        if (header := self._read_header()) is None and encryption.is_encrypted(self.file):
+        header = self._read_header()
+        if header is None and encryption.is_encrypted(self.file):
             self.file = MemoryFile(url, encryption.decrypted(self.file))
             header = self._read_header()
         if header is None:
@@ -60,28 +62,27 @@ class Shard:
         assert self.header.checksums
         start, stop = (self.header.checksums.table + TABLE_ROW_BYTES * self.first_rows[number + at] for at in (0, 1))
         expected = self.header.checksums.pages[number]
-        if isinstance(self.file, RemoteFile):
-            data = self.file.read(range(start, stop), lambda data: crc32c(data) == expected)
-        else:
-            data = self.file.read(range(start, stop))
+        data = self.file.read(range(start, stop), lambda data: crc32c(data) == expected)
         table = np.frombuffer(data, "<u4").reshape(-1, 4)
-        if crc32c(data) != expected or not self._fill_their_pages(number, table[:, :2]):
+        if crc32c(data) != expected or not self._lengths_fit(number, table[:, :2]):
             raise damaged(self.url, start, f"the checksums of page {self.header.groups[number].blob_page} are wrong")
         return table
 
     def _lengths(self, number: int) -> np.ndarray:
+        """The lengths of a group's records: from the `.db` index if it fits, or else by reading through the pages."""
         if not self._indexed:
             is_plain = not isinstance(self.file, MemoryFile)
             self._indexed.append(index.record_lengths(self.url, self.first_rows[-1]) if is_plain else None)
-        if (indexed := self._indexed[0]) is not None:
+        indexed = self._indexed[0]
+        if indexed is not None:
             lengths = indexed[self.first_rows[number] : self.first_rows[number + 1]]
-            if self._fill_their_pages(number, lengths):
+            if self._lengths_fit(number, lengths):
                 return lengths
         self.walked = True
         group = self.header.groups[number]
         return np.stack([self._walk(extent, group.rows) for extent in self.header.extents(group)], axis=1)
 
-    def _fill_their_pages(self, number: int, lengths: np.ndarray) -> bool:
+    def _lengths_fit(self, number: int, lengths: np.ndarray) -> bool:
         group = self.header.groups[number]
         in_range = lengths.min() >= PREFIX and lengths.max() <= self.header.page_size
         return in_range and lengths.sum(axis=0, dtype=np.int64).tolist() == [group.raw_size, group.blob_size]

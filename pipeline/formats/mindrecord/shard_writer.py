@@ -1,4 +1,4 @@
-"""Writes one MindRecord file where no reader looks, until it is put in place."""
+"""Writes one MindRecord file under a temporary name, and puts it in place when it is complete."""
 
 import logging
 import os
@@ -28,7 +28,7 @@ log = logging.getLogger("mslaunch.pipeline")
 
 
 class ShardWriter:
-    """A bucket takes an object from its first byte on, and the header is known last, so that goes through the disk."""
+    """Writes one file on disk first, even for a bucket: the header is at its start, but is known only at the end."""
 
     def __init__(self, url: str, header: Header, codec: Codec) -> None:
         self.url, self.header, self._codec = url, replace(header, groups=[], checksums=None), codec
@@ -40,7 +40,7 @@ class ShardWriter:
         self.is_stored = False
 
     def add(self, raws: Sequence[bytes], blobs: Sequence[bytes]) -> None:
-        """Payloads, each of which fits a page."""
+        """Append rows, given as their raw and blob payloads. Each payload must fit a page."""
         groups, page_size, at = self.header.groups, self.header.page_size, 0
         while at < len(raws):
             last = groups[-1] if groups else None
@@ -52,7 +52,7 @@ class ShardWriter:
             at = self._extend_group(raws, blobs, at)
 
     def _begin_group(self, after: Group | None) -> None:
-        """In a new blob page, and in a new raw page unless there is room `after` a group."""
+        """Start a group in a new blob page. Its raw records follow those of the group `after`, or start a new page."""
         raw_page, raw_offset = (after.raw_page, after.raw_offset + after.raw_size) if after else (self._pages + 1, 0)
         self.header.groups.append(Group(0, raw_page, raw_offset, 0, self._pages, 0))
         self._pages += 1 if after else 2
@@ -99,12 +99,12 @@ class ShardWriter:
     def page_checksums(self) -> list[int]:
         return [crc32c(table.tobytes()) for table in self._tables()]
 
-    def seal(self, stamp: int) -> None:
+    def finish(self, commit_id: int) -> None:
         """Complete the file. The header goes last, so that what a crash leaves is no MindRecord file."""
         end = max(self.header.end_of_pages(), self.header.header_size)
-        self.header.checksums = Checksums(end, self.page_checksums(), stamp)
+        self.header.checksums = Checksums(end, self.page_checksums(), commit_id)
         text = self.header.dump()
-        if len(text) > self.header.header_size:  # a size that is just enough for MindSpore must do
+        if len(text) > self.header.header_size:  # a header size that is enough for MindSpore has to work here too
             text = replace(self.header, checksums=None).dump()
             self._check_header_fits(len(text))
             log.warning(f"{self.url} has no checksums, since its header has no room. Call set_header_size with more.")
@@ -146,7 +146,7 @@ class ShardWriter:
                 shutil.copyfileobj(source, target, WRITE_BYTES)
 
     def close(self) -> None:
-        """What has not been stored is dropped."""
+        """Release the file, and discard it unless it has been stored."""
         if self._staged:
             self._staged.discard()
         self._file.close()

@@ -14,7 +14,7 @@ from mslaunch.pipeline.formats.mindrecord import errors
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import SUCCESS, MindRecordException, MSRStatus
 from mslaunch.pipeline.formats.mindrecord.fields import parse_fields
-from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards, side_by_side
+from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards, map_concurrently
 from mslaunch.pipeline.formats.mindrecord.header import MOST_HEADER_SIZE, MOST_PAGE_SIZE, Header
 from mslaunch.pipeline.formats.mindrecord.records import BLOB, RAW, Records
 from mslaunch.pipeline.formats.mindrecord.shard_writer import ShardWriter
@@ -22,12 +22,20 @@ from mslaunch.storage.base import urls
 from mslaunch.storage.files import operations
 
 LEAST_HEADER_SIZE, LEAST_PAGE_SIZE, MOST_SHARDS = 16 << 10, 32 << 10, 1000
+_COMMITTED = "it has been committed"
 
 log = logging.getLogger("mslaunch.pipeline")
 
 
 class FileWriter:
-    """Nothing appears at `file_name`, a path or a URL, before `commit`. In a `with` block, its end commits."""
+    """Writes rows to `shard_num` MindRecord files at `file_name`, a path or a URL.
+
+    Nothing appears there before `commit`, which the end of a `with` block calls. Existing files need `overwrite`.
+
+        with FileWriter("s3://data/train.mindrecord") as writer:
+            writer.add_schema({"label": {"type": "int32"}, "image": {"type": "bytes"}})
+            writer.write_raw_data([{"label": 3, "image": jpeg}])
+    """
 
     def __init__(self, file_name: str, shard_num: int = 1, overwrite: bool = False) -> None:
         if not isinstance(file_name, (str, os.PathLike)) or not os.path.basename(file_name).strip():
@@ -47,7 +55,7 @@ class FileWriter:
 
     @classmethod
     def open_for_append(cls, file_name: str) -> "FileWriter":
-        """The set's rows are copied, so that it stays whole until `commit` replaces it."""
+        """A writer that adds rows to existing files. It works on a copy, which replaces them at `commit`."""
         records = Records(find_shards("open_for_append", os.fspath(file_name)))
         writer = cls(file_name, overwrite=True)
         writer._urls, writer._header = [shard.url for shard in records.shards], records.shards[0].header
@@ -72,24 +80,25 @@ class FileWriter:
         return 0
 
     def add_index(self, index_fields: list[str]) -> MSRStatus:
-        """Without it, every scalar field is indexed."""
+        """Choose the scalar fields that `MindPage` can group rows by. By default all of them are indexed."""
         if not isinstance(index_fields, (list, tuple)) or not index_fields:
             raise errors.ParamTypeError(f"add_index: index_fields must be a list of names, got {index_fields!r}")
         scalars = [field.name for field in self._header.fields if not field.is_blob]
         names = (*self._header.index_fields, *index_fields)
-        if wrong := [name for name in names if name not in scalars]:
+        wrong = [name for name in names if name not in scalars]
+        if wrong:
             raise errors.MRMDefineIndexError(f"add_index: {wrong[0]!r} is not among the schema's scalars, {scalars}.")
         if _indexable(names) != names:
             raise errors.MRMDefineIndexError(f"add_index: the names in {names} must differ in more than letter case.")
         return self._change("add_index", index_fields=names)
 
     def set_header_size(self, header_size: int) -> MSRStatus:
-        """In bytes, from 16 KiB to 128 MiB. Each file starts with that much, used or not."""
+        """Set the bytes, from 16 KiB to 128 MiB, that each file reserves for its header."""
         size = _size("header_size", header_size, LEAST_HEADER_SIZE, MOST_HEADER_SIZE, errors.MRMInvalidHeaderSizeError)
         return self._change("set_header_size", header_size=size)
 
     def set_page_size(self, page_size: int) -> MSRStatus:
-        """In bytes, from 32 KiB to 256 MiB. A row has to fit into one page."""
+        """Set the size of a page in bytes, from 32 KiB to 256 MiB. Every row has to fit into one page."""
         size = _size("page_size", page_size, LEAST_PAGE_SIZE, MOST_PAGE_SIZE, errors.MRMInvalidPageSizeError)
         return self._change("set_page_size", page_size=size)
 
@@ -102,11 +111,10 @@ class FileWriter:
         if not header.fields:
             raise errors.MRMInvalidSchemaError("FileWriter: call add_schema before writing.")
         if not self._overwrite:
-            there = side_by_side(operations.exists, self._urls, not urls.is_local(self._urls[0]))
+            there = map_concurrently(operations.exists, self._urls, not urls.is_local(self._urls[0]))
             if any(there):
-                raise errors.MRMOpenError(
-                    f"{self._urls[there.index(True)]} already exists. Remove it, or overwrite it."
-                )
+                url = self._urls[there.index(True)]
+                raise errors.MRMOpenError(f"{url} already exists. Remove it, or overwrite it.")
         indexed = header.index_fields or _indexable([field.name for field in header.fields if not field.is_blob])
         names = tuple(url.rpartition("/")[2] for url in self._urls)
         self._codec = Codec(header.fields, packs_integers=header.version != "2.0")
@@ -121,31 +129,36 @@ class FileWriter:
             raise
 
     def write_raw_data(self, raw_data: Sequence[Mapping[str, Any]], parallel_writer: bool = False) -> MSRStatus:
-        """Each shard gets a slice of the rows. With `parallel_writer`, shards take whole calls and stand alone."""
+        """Add rows, shared evenly among the files. With `parallel_writer`, each call goes to one independent file."""
         if not isinstance(raw_data, (list, tuple)):
             raise errors.ParamTypeError(f"write_raw_data: raw_data must be a list of dicts, got {raw_data!r:.60}")
         self._open(bool(parallel_writer))
         raws, blobs = self._codec.encode(raw_data, self._rows)
         self._check_sizes(raws, blobs)
         count = len(self._shards)
-        each, spare = (0, 1) if self._separate else divmod(len(raws), count)
+        # Every file gets `each` rows. The next `turns` files in rotation get `extra` rows more.
+        if self._separate:
+            each, turns, extra = 0, 1, len(raws)
+        else:
+            each, turns, extra = len(raws) // count, len(raws) % count, 1
         try:
             at = 0
             for number, shard in enumerate(self._shards):
-                has_turn = (number - self._turn) % count < spare
-                stop = at + (len(raws) * has_turn if self._separate else each + has_turn)
+                has_turn = (number - self._turn) % count < turns
+                stop = at + each + (extra if has_turn else 0)
                 shard.add(raws[at:stop], blobs[at:stop])
                 at = stop
         except BaseException:
             self._end("an earlier write failed")
             raise
-        self._rows, self._turn = self._rows + len(raws), self._turn + spare
+        self._rows, self._turn = self._rows + len(raws), self._turn + turns
         return SUCCESS
 
     def _check_sizes(self, raws: list[bytes], blobs: list[bytes]) -> None:
         for is_blob, payloads in enumerate((raws, blobs)):
             sizes = list(map(len, payloads))
-            if (needed := PREFIX + max(sizes, default=0)) > self._header.page_size:
+            needed = PREFIX + max(sizes, default=0)
+            if needed > self._header.page_size:
                 names = [field.name for field in self._header.fields if field.is_blob == is_blob]
                 raise errors.MRMValidateDataError(
                     f"Row {self._rows + sizes.index(needed - PREFIX)}, fields {names}: {needed} bytes exceed a page "
@@ -153,14 +166,14 @@ class FileWriter:
                 )
 
     def commit(self) -> MSRStatus:
-        """After a failure, such as a store that is down, it can be called again."""
+        """Finish the files and put them in place. After a failure, such as a store that is down, call it again."""
         if self._ended == _COMMITTED:
             return SUCCESS
         self._open(separate=False)
         pending = [shard for shard in self._shards if not shard.is_stored]
-        stamp = crc32c(repr([shard.page_checksums() for shard in self._shards]).encode())
+        commit_id = crc32c(repr([shard.page_checksums() for shard in self._shards]).encode())
         for shard in pending:
-            shard.seal(stamp)
+            shard.finish(commit_id)
             shard.store_index()
         for shard in reversed(pending):  # scripts look for the first file, to see whether a set has been written
             shard.store()
@@ -183,9 +196,6 @@ class FileWriter:
             self._end("its `with` block has ended")
 
 
-_COMMITTED = "it has been committed"
-
-
 def _abandon(shards: list[ShardWriter], pid: int) -> None:
     if shards and os.getpid() == pid:
         log.warning(f"{shards[0].url} was not stored, since its FileWriter was never committed.")
@@ -204,7 +214,7 @@ def _size(name: str, value: Any, least: int, most: int, error: type[MindRecordEx
 
 
 def _indexable(names: Sequence[str]) -> tuple[str, ...]:
-    """SQLite ignores the case of a column's name, and has a column INC_0 already."""
+    """The names that SQLite can take as columns: it ignores letter case, and "inc" would clash with INC_0."""
     firsts: dict[str, str] = {}
     for name in names:
         firsts.setdefault(name.lower(), name)

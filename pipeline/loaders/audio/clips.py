@@ -1,6 +1,5 @@
 """A WAV file for each row. `waveform` is float32 of (channels, samples), and `sample_rate` follows it."""
 
-import io
 import re
 import struct
 from collections.abc import Iterable
@@ -13,7 +12,6 @@ from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats.annotations import parse_lines, parsing
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
-from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.pipeline.loaders.base_classes import Parts, Whole
 from mslaunch.pipeline.loaders.column_source import Files, gather, texts
 
@@ -34,14 +32,14 @@ LIBRI_TTS_PARTS = (
 
 
 def as_waveform(data: bytes | memoryview, dtype: str, channels: int) -> np.ndarray:
-    """From interleaved 16-bit samples."""
+    """A float32 array of (channels, samples), from interleaved 16-bit samples."""
     waveform = np.frombuffer(data, dtype).reshape(-1, channels).T.astype(np.float32, order="C")
     waveform /= _LOUDEST
     return waveform
 
 
 def _read_wav(rate_type: type, data: bytes) -> tuple[np.ndarray, Any]:
-    """The `wave` module takes longer over a header than all the rest of a short clip does."""
+    """Parse a WAV file by hand, because the `wave` module's header parsing is most of the cost of a short clip."""
     if data[:4] + data[8:12] != b"RIFFWAVE":
         raise ValueError(data[:12])
     chunks, at = {}, 12
@@ -66,7 +64,7 @@ def _three_cells(separator: str, line: str) -> tuple[str, str, str]:
 
 
 class LJSpeechDataset(Whole):
-    """Read passages, with `transcription` and `normalized_transcription`."""
+    """LJ Speech: `waveform`, `sample_rate`, `transcription` and `normalized_transcription`."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
         rows = list(folder.rows("metadata.csv", "name|text|normalized text", partial(_three_cells, "|")))
@@ -78,7 +76,7 @@ class LJSpeechDataset(Whole):
 
 
 class SpeechCommandsDataset(Parts):
-    """Single words, with `label`, `speaker_id` and `utterance_number`."""
+    """Spoken words: `waveform`, `sample_rate`, `label`, `speaker_id` and `utterance_number`."""
 
     _usages = ("all", "train", "valid", "test")
 
@@ -98,7 +96,7 @@ class SpeechCommandsDataset(Parts):
 
 
 class YesNoDataset(Whole):
-    """Eight words each, with a `label` of 1 for each yes and 0 for each no."""
+    """Clips of eight words: `waveform`, `sample_rate` and a `label` with 1 for each yes and 0 for each no."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
         names = folder.walk("", "*.wav")
@@ -108,13 +106,14 @@ class YesNoDataset(Whole):
 
 
 def _prompt(line: str) -> tuple[str, str]:
-    if not (found := ARCTIC_PROMPT.fullmatch(line)):
+    found = ARCTIC_PROMPT.fullmatch(line)
+    if not found:
         raise ValueError
     return found[1], found[2]
 
 
 class CMUArcticDataset(Loader):
-    """The sentences of the speaker `name`, with `transcript` and `utterance_id`."""
+    """The sentences of the speaker `name`: `waveform`, `sample_rate`, `transcript` and `utterance_id`."""
 
     def __init__(
         self,
@@ -128,7 +127,6 @@ class CMUArcticDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         speaker = choose("CMUArcticDataset: name", name, "aew", ARCTIC_SPEAKERS.split())
         folder, below = Folder("CMUArcticDataset", dataset_dir), f"cmu_us_{speaker}_arctic"
         rows = list(folder.rows(f"{below}/etc/txt.done.data", '( name "text" )', _prompt))
@@ -137,7 +135,7 @@ class CMUArcticDataset(Loader):
             "utterance_id": texts(stem.rpartition("_")[2] for stem, _ in rows),
         }
         source = clips(folder, f"{below}/wav", (f"{stem}.wav" for stem, _ in rows), np.uint32, **columns)
-        super().__init__(source, arguments)
+        super().__init__(source)
 
 
 def _utterance(line: str) -> tuple[str, str, str, Any, Any]:
@@ -153,13 +151,13 @@ class LibriTTSDataset(Parts):
 
     def _open(self, folder: Folder, usage: str) -> Source:
         present = [part for part in LIBRI_TTS_PARTS if f"{part}/" in folder.names()] if usage == "all" else [usage]
-        if usage == "all" and self._names_usage:  # with no usage, it reads the parts that were downloaded
+        if self._arguments["usage"] == "all":  # with no usage, it reads the parts that were downloaded
             folder.check_parts({f"{part}/": part in present for part in LIBRI_TTS_PARTS})
         parts = present or LIBRI_TTS_PARTS[:1]
         lists = [f"{part}/{name}" for part in parts for name in folder.walk(part, "*/*/*.trans.tsv")]
         expected, names, rows = "speaker_chapter_number, a text and a normalized one, with tabs", [], []
-        for name, (url, data) in zip(lists, Files(folder, "", lists).read_all(), strict=True):
-            for row in parse_lines(url, read_lines(url, binary=io.BytesIO(data)), expected, _utterance):
+        for name, (url, lines) in zip(lists, Files(folder, "", lists).read_lines(), strict=True):
+            for row in parse_lines(url, lines, expected, _utterance):
                 names.append(f"{name.rpartition('/')[0]}/{row[0]}.wav")
                 rows.append(row)
         columns = {

@@ -1,7 +1,6 @@
 """TED-LIUM: a row for each sentence of a talk, read from its place in the talk's SPHERE file."""
 
 import hashlib
-import io
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.formats.annotations import damaged, parse_lines, parsing
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
-from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.pipeline.loaders.audio.clips import as_waveform
 from mslaunch.pipeline.loaders.column_source import Files, texts
 from mslaunch.storage.base.spans import Span
@@ -68,8 +66,8 @@ class Sentences(Source):
         self._talks = list(map(_talk, sounds, headers))
         rows = []
         transcripts = Files(folder, "", (f"{part}/stm/{stem}.stm" for part, stem in names))
-        for talk, (url, data) in enumerate(transcripts.read_all()):
-            lines = (line for line in read_lines(url, binary=io.BytesIO(data)) if not line[1].startswith(";;"))
+        for talk, (url, all_lines) in enumerate(transcripts.read_lines()):
+            lines = (line for line in all_lines if not line[1].startswith(";;"))
             sentences = parse_lines(url, lines, "talk, channel, speaker, start, end, tags and words", _sentence)
             rows += [(number, talk, sentence) for number, sentence in enumerate(sentences)]
         if not rows:
@@ -80,11 +78,8 @@ class Sentences(Source):
 
     def _place(self, number: int, sentence: Sentence) -> tuple[int, int, int]:
         talk = self._talks[number]
-        return (
-            number,
-            min(int(sentence.start * talk.rate), talk.samples),
-            min(int(sentence.end * talk.rate), talk.samples),
-        )
+        start, end = (min(int(seconds * talk.rate), talk.samples) for seconds in (sentence.start, sentence.end))
+        return number, start, end
 
     def __len__(self) -> int:
         return len(self._places)
@@ -120,9 +115,8 @@ class TedliumDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         parts = RELEASES[choose("TedliumDataset: release", release, None, RELEASES)]
         usage = choose(f"TedliumDataset: the usage of {release}", usage, "all", ("all", *parts))
         choose("TedliumDataset: extensions", extensions, ".sph", (".sph",))
         source = Sentences(Folder("TedliumDataset", dataset_dir), (parts or ("data",)) if usage == "all" else (usage,))
-        super().__init__(source, arguments)
+        super().__init__(source)

@@ -1,6 +1,5 @@
 """Boxes listed in text files: KITTI and WIDER FACE."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +7,6 @@ import numpy as np
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats.annotations import damaged, parse_lines
 from mslaunch.pipeline.formats.dataset_folder import Folder, folder_by_folder
-from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.pipeline.loaders.base_classes import ImageParts
 from mslaunch.pipeline.loaders.column_source import Files, Groups, gather
 
@@ -38,10 +36,8 @@ class KITTIDataset(ImageParts):
         if usage == "test":
             return gather({"image": images})
         files = Files(folder, "data_object_label_2/training/label_2", (f"{n.rpartition('.')[0]}.txt" for n in names))
-        rows = [
-            list(parse_lines(url, read_lines(url, binary=io.BytesIO(data)), "a class and 14 numbers", _kitti_object))
-            for url, data in files.read_all()
-        ]
+        expected = "a class and 14 numbers"
+        rows = [list(parse_lines(url, lines, expected, _kitti_object)) for url, lines in files.read_lines()]
         counts, objects = list(map(len, rows)), [each for row in rows for each in row]
         labels = np.unique([kind for kind, _ in objects], return_inverse=True)[1].astype(np.uint32)
         numbers = np.array([numbers for _, numbers in objects], np.float32).reshape(-1, KITTI_NUMBERS)
@@ -62,19 +58,19 @@ def _faces(folder: Folder, part: str) -> Iterator[tuple[str, list[list[int]]]]:
             faces = []
             for _ in range(int(line) or 1):
                 number, line = next(lines)
-                faces.append(face := list(map(int, line.split())))
+                face = list(map(int, line.split()))
+                faces.append(face)
                 if len(face) != 4 + len(WIDER_FIELDS) or max(map(abs, face)) >= 2**31:
                     raise ValueError
         except (ValueError, StopIteration) as error:
             found = repr(line) if isinstance(error, ValueError) else "the end of the file"
-            raise damaged(
-                f"{folder.path(name)}, line {number}", f"a count, then ten numbers a face for {image}", found
-            ) from None
+            expected = f"a count, then ten numbers a face for {image}"
+            raise damaged(f"{folder.path(name)}, line {number}", expected, found) from None
         yield f"WIDER_{part}/images/{image}", faces
 
 
 class WIDERFaceDataset(ImageParts):
-    """`image`, and except in the test part each face's `bbox` and six flags."""
+    """WIDER FACE: `image` and, except in the test part, each face's `bbox` and six flags such as `blur`."""
 
     _usages = WIDER_PARTS
 
@@ -89,7 +85,7 @@ class WIDERFaceDataset(ImageParts):
         faces = np.bincount(np.arange(len(rows)).repeat(counts)[is_face], minlength=len(rows))
         fields = {"bbox": numbers[:, :4], **{name: numbers[:, place] for name, place in WIDER_FIELDS.items()}}
         columns = {name: Groups(values[is_face], faces) for name, values in fields.items()}
-        # Saved iterator states know this data by its numbers as the file lists them.
+        # Fingerprint the numbers as the file lists them, because saved iterator states contain that fingerprint.
         for column, listed in zip(columns.values(), [numbers[:, :4], *numbers[:, 4:].T], strict=True):
             column.fingerprint = Groups(listed, counts).fingerprint
         return gather({"image": images, **columns})

@@ -5,6 +5,7 @@ from typing import Any
 
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
+from mslaunch.pipeline.errors import warn
 from mslaunch.pipeline.formats.annotations import damaged
 from mslaunch.pipeline.formats.dataset_folder import NAMES_SHOWN, Folder
 from mslaunch.pipeline.formats.folders import MissingFolder
@@ -22,7 +23,7 @@ def _flickr_caption(line: str) -> tuple[str, str]:
 
 
 class FlickrDataset(Loader):
-    """`image` and `annotation`, its captions."""
+    """Flickr8k or Flickr30k: `image` and `annotation`, which holds its captions from `annotation_file`."""
 
     def __init__(
         self,
@@ -37,7 +38,6 @@ class FlickrDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         folder, (home, file) = Folder("FlickrDataset", dataset_dir), Folder.around("FlickrDataset", annotation_file)
         captions: dict[str, list[str]] = {}
         for name, caption in home.rows(file, "file#number, a tab and a caption", _flickr_caption):
@@ -52,7 +52,7 @@ class FlickrDataset(Loader):
                 f"names: {', '.join(absent[:NAMES_SHOWN])}. Add them, or remove their lines."
             )
         annotations = Groups([text for name in names for text in captions[name]], [len(captions[n]) for n in names])
-        super().__init__(gather({"image": Files(folder, "", names), "annotation": annotations}), arguments)
+        super().__init__(gather({"image": Files(folder, "", names), "annotation": annotations}))
 
 
 def _sbu_names(line: str) -> tuple[str, str]:
@@ -64,7 +64,7 @@ def _sbu_names(line: str) -> tuple[str, str]:
 
 
 class SBUDataset(WholeImages):
-    """`image` and `caption`. Users fetch the images one by one, and those that could not be had are left out."""
+    """SBU Captioned Photos: `image` and `caption`. Photographs that were not downloaded are left out."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
         spellings = list(folder.rows(SBU_URLS, "a photograph's URL", _sbu_names))
@@ -82,6 +82,7 @@ class SBUDataset(WholeImages):
         if not names:
             raise folder.missing(f"sbu_images/{spellings[0][0] if spellings else '*.jpg'}")
         if len(names) < len(spellings):
-            folder.warn(f"{len(names)} of the {len(spellings)} photographs were downloaded, and only those are rows")
+            counted = f"{len(names)} of the {len(spellings)} photographs"
+            warn(f"SBUDataset: {folder.url}: {counted} were downloaded, and only those are rows.")
         images = Files(folder, "sbu_images", names.values())
         return gather({"image": images, "caption": texts(captions[row] for row in names)})

@@ -34,13 +34,14 @@ CIFAR100 = Cifar(
 
 
 def read_cifar(who: str, dataset_dir: Any, usage: str | None, kind: Cifar) -> dict[str, np.ndarray]:
-    """With no `usage` it reads the parts that are there, since scripts keep each part in a folder of its own."""
+    """The columns of CIFAR. With no `usage` it reads the parts that are there, which may be only one."""
     chosen = choose(f"{who}: usage", usage, "all", ("train", "test", "all"))
     parts = ("train", "test") if chosen == "all" else (chosen,)
     folder = Folder(who, dataset_dir)
     present = [name for name in folder.names() if not name.endswith("/")]
     for files, read in ((kind.binary, _read_binary), (kind.pickled, _read_pickled)):
-        if names := [name for name in present if any(fnmatchcase(name, files[part]) for part in parts)]:
+        names = [name for name in present if any(fnmatchcase(name, files[part]) for part in parts)]
+        if names:
             if usage == "all":
                 folder.check_parts({files[part]: any(fnmatchcase(n, files[part]) for n in names) for part in parts})
             _check_no_batch_is_skipped(folder, names)
@@ -69,7 +70,10 @@ def _read_binary(folder: Folder, name: str, labels: tuple[str, ...]) -> tuple[np
 def _read_pickled(folder: Folder, name: str, labels: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
     with parsing(folder.path(name), "a pickled batch of CIFAR's Python version"):
         batch = pickles.load_dict(folder.read(name))
-        images = _interleaved(pickles.byte_array(batch["data"]))
+        pixels = pickles.as_array(batch["data"])
+        if pixels.dtype != np.uint8:
+            raise ValueError("an array that is not of uint8")
+        images = _interleaved(pixels)
         numbers = np.array([np.fromiter(batch[f"{label}s"], np.uint32) for label in labels]).T
         if len(numbers) != len(images):
             raise ValueError(f"{len(numbers)} labels for {len(images)} images")
@@ -77,7 +81,7 @@ def _read_pickled(folder: Folder, name: str, labels: tuple[str, ...]) -> tuple[n
 
 
 def _interleaved(rows: np.ndarray) -> np.ndarray:
-    """A colour at a time is several times as fast as copying a transposed view."""
+    """Turn three colour planes into RGB pixels. Stacking is several times as fast as copying a transposed view."""
     return np.stack(list(rows.reshape(len(rows), 3, 32, 32).swapaxes(0, 1)), axis=-1)
 
 
@@ -85,11 +89,14 @@ class _Cifar(Parts):
     _kind: Cifar
 
     def _open(self, folder: Folder, usage: str) -> Source:
-        return Arrays(read_cifar(folder.who, folder.url, usage if self._names_usage else None, self._kind))
+        return Arrays(read_cifar(folder.who, folder.url, self._arguments["usage"], self._kind))
 
 
 class Cifar10Dataset(_Cifar):
-    """`image` (32, 32, 3) and `label`, from the binary or the Python version."""
+    """CIFAR-10, in its binary or its Python version: `image` (32, 32, 3) and `label`.
+
+    ds.Cifar10Dataset("s3://data/cifar-10-batches-bin", usage="train")  # or "test", "all"
+    """
 
     _kind = CIFAR10
 

@@ -8,11 +8,11 @@ import numpy as np
 from mslaunch.pipeline.base.checks import column_names
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
-from mslaunch.pipeline.formats.dataset_folder import PICTURES, Folder, choose, classes_in_order, folder_by_folder
-from mslaunch.pipeline.formats.folders import is_junk
+from mslaunch.pipeline.formats.dataset_folder import PICTURES, Folder, choose, folder_by_folder, number_classes
+from mslaunch.pipeline.formats.folders import has_junk, is_junk
 from mslaunch.pipeline.formats.matlab import load_mat
 from mslaunch.pipeline.loaders.base_classes import ImageParts, WholeImages
-from mslaunch.pipeline.loaders.column_source import Columns, Files, gather
+from mslaunch.pipeline.loaders.column_source import Files, gather
 
 CALTECH101_BACKGROUND = "BACKGROUND_Google"
 CALTECH101_CONTOURS = {
@@ -33,9 +33,14 @@ def _by_folder(folder: Folder, below: str, pattern: str, no_class: str = "") -> 
     """The images, their labels, and the classes. An empty folder keeps its number."""
     names = [name for name in folder.walk(below, pattern) if _parent(name) != no_class]
     folders = [name for name in folder.listing(below).folders if name.count("/") == pattern.count("/") - 1]
-    folders = [name for name in folders if name != no_class and not any(map(is_junk, name.split("/")))]
+    folders = [name for name in folders if name != no_class and not has_junk(name)]
     classes = {name: number for number, name in enumerate(sorted(folders, key=folder_by_folder))}
     return names, [classes[_parent(name)] for name in names], classes
+
+
+def _numbered_folders(folder: Folder, below: str, pattern: str) -> Source:
+    names, labels, classes = _by_folder(folder, below, pattern)
+    return gather({"image": Files(folder, below, names), "label": np.array(labels, np.int32)}, class_count=len(classes))
 
 
 def _labelled(folder: Folder, labels_of_folders: Sequence[tuple[str, int]], class_count: int) -> Source:
@@ -54,7 +59,7 @@ def _contour(data: bytes) -> tuple[np.ndarray]:
 
 
 class Caltech101Dataset(Loader):
-    """`image`, and by `target_type` its `category`, the `annotation` that outlines the object, or both."""
+    """Caltech 101: `image` and, as `target_type` says, its "category", its outline ("annotation") or "all"."""
 
     def __init__(
         self,
@@ -68,7 +73,6 @@ class Caltech101Dataset(Loader):
         num_shards: int | None = None,
         shard_id: int | None = None,
     ) -> None:
-        arguments = dict(locals())
         target = choose("Caltech101Dataset: target_type", target_type, "category", ("category", "annotation", "all"))
         folder = Folder("Caltech101Dataset", dataset_dir)
         names, labels, classes = _by_folder(folder, "101_ObjectCategories", "*/*.jpg", CALTECH101_BACKGROUND)
@@ -78,20 +82,18 @@ class Caltech101Dataset(Loader):
         if target != "category":
             contours = map(_contour_name, names)
             columns["annotation"] = Files(folder, "Annotations", contours, _contour, "a MATLAB file with obj_contour")
-        super().__init__(gather(columns, classes), arguments)
+        super().__init__(gather(columns, classes))
 
 
 class Caltech256Dataset(WholeImages):
-    """`image` and `label`. The stray script and folders of the published archive are left out."""
+    """Caltech 256: `image` and `label`. The stray script and folders of the published archive are left out."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
-        names, labels, classes = _by_folder(folder, "", "*/*.jpg")
-        columns: Columns = {"image": Files(folder, "", names), "label": np.array(labels, np.int32)}
-        return gather(columns, class_count=len(classes))
+        return _numbered_folders(folder, "", "*/*.jpg")
 
 
 class OmniglotDataset(Loader):
-    """`image` and `label`, with a class for each character of each alphabet."""
+    """Handwritten characters: `image` and `label`. `background=False` reads the evaluation set."""
 
     def __init__(
         self,
@@ -106,15 +108,9 @@ class OmniglotDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         background = choose("OmniglotDataset: background", background, True, (True, False))
-        folder, below = (
-            Folder("OmniglotDataset", dataset_dir),
-            "images_background" if background else "images_evaluation",
-        )
-        names, labels, classes = _by_folder(folder, below, "*/*/*.png")
-        columns: Columns = {"image": Files(folder, below, names), "label": np.array(labels, np.int32)}
-        super().__init__(gather(columns, class_count=len(classes)), arguments)
+        below = "images_background" if background else "images_evaluation"
+        super().__init__(_numbered_folders(Folder("OmniglotDataset", dataset_dir), below, "*/*/*.png"))
 
 
 class LSUNDataset(Loader):
@@ -134,16 +130,15 @@ class LSUNDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         suffixes = LSUN_SUFFIXES[choose("LSUNDataset: usage", usage, "all", LSUN_SUFFIXES)]
         folder = Folder("LSUNDataset", dataset_dir)
         if not suffixes:
-            super().__init__(_labelled(folder, [("test", 0)], 0), arguments)
+            super().__init__(_labelled(folder, [("test", 0)], 0))
             return
         folders = [name[:-1] for name in folder.names() if name.endswith("/")]
         trained = {name.removesuffix("_train") for name in folders if name.endswith("_train")}
         found = {name.rpartition("_")[0] for name in folders if name.endswith(suffixes)}
-        kinds = sorted(column_names("LSUNDataset: classes", classes)) if classes else classes_in_order(trained, found)
+        kinds = sorted(column_names("LSUNDataset: classes", classes)) if classes else [*number_classes(trained, found)]
         if not found:
             raise folder.missing(f"{kinds[0] if classes else '*'}{suffixes[0]}/*.jpg")
         labelled = []
@@ -152,7 +147,9 @@ class LSUNDataset(Loader):
             there = [name for name in own if name in folders]
             # With no usage, it reads the parts of the class that were exported.
             labelled += [(name, number) for name in (there if usage is None and there else own)]
-        super().__init__(_labelled(folder, labelled, len(kinds)), arguments)
+        if not classes and kinds != sorted(found):
+            self._version_1_arguments = f"classes={sorted(found)}"
+        super().__init__(_labelled(folder, labelled, len(kinds)))
 
 
 class RenderedSST2Dataset(ImageParts):
@@ -166,14 +163,13 @@ class RenderedSST2Dataset(ImageParts):
 
 
 class SUN397Dataset(WholeImages):
-    """`image` and `label`, the place of its folder in ClassName.txt."""
+    """SUN397 scenes: `image` and `label`, which is the position of its folder in ClassName.txt."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
         listed = folder.rows("ClassName.txt", "a folder", lambda line: line.strip().strip("/"))
         classes = {name: number for number, name in enumerate(listed)}
-        names = [
-            name for name in folder.listing("").keys if name.lower().endswith(PICTURES) and _parent(name) in classes
-        ]
+        pictures = (name for name in folder.listing("").keys if name.lower().endswith(PICTURES))
+        names = [name for name in pictures if _parent(name) in classes]
         names = sorted((name for name in names if not is_junk(name.rpartition("/")[2])), key=folder_by_folder)
         filled = set(map(_parent, names))
         for name in classes or ["*"]:

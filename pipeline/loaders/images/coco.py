@@ -15,8 +15,8 @@ from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.annotations import MALFORMED, JsonFile, damaged
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
-from mslaunch.pipeline.loaders.base_classes import decrypted
 from mslaunch.pipeline.loaders.column_source import Files, Groups, gather, texts
+from mslaunch.pipeline.loaders.image_folder import decrypted
 
 Count = Annotated[int, Meta(ge=0, lt=2**32)]
 Flag = Count | bool
@@ -34,7 +34,7 @@ class Category(Struct):
     isthing: Flag = 0
 
 
-class Box(Struct, gc=False):
+class CocoBox(Struct, gc=False):
     image_id: int
     bbox: tuple[float, ...]
     category_id: Count
@@ -70,7 +70,7 @@ class Segment(Struct, gc=False):
     area: Annotated[float, Meta(ge=0, lt=2**32)]
 
 
-class Scene(Struct):
+class PanopticImage(Struct):
     image_id: int
     segments_info: list[Segment]
 
@@ -84,9 +84,9 @@ class Annotations(Struct, Generic[Kind]):
 _NUMBERS = list[float]
 _SEGMENTATION = list[_NUMBERS] | RunLengths
 TASKS: dict[str, tuple[Any, tuple[str, ...]]] = {
-    "Detection": (Annotations[Box], ("bbox", "category_id", "iscrowd")),
+    "Detection": (Annotations[CocoBox], ("bbox", "category_id", "iscrowd")),
     "Stuff": (Annotations[Outline], ("segmentation", "iscrowd")),
-    "Panoptic": (Annotations[Scene], ("bbox", "category_id", "iscrowd", "area")),
+    "Panoptic": (Annotations[PanopticImage], ("bbox", "category_id", "iscrowd", "area")),
     "Keypoint": (Annotations[Pose], ("keypoints", "num_keypoints")),
     "Captioning": (Annotations[Caption], ("captions",)),
 }
@@ -100,7 +100,11 @@ def _padded(rows: Sequence[Sequence[float]]) -> np.ndarray:
 
 
 def _run_lengths(text: str) -> list[int]:
-    """Each is written five bits a character, lowest first; from the fourth on, less the one two before."""
+    """Decode COCO's compressed run lengths.
+
+    Each character holds five bits of a signed number, lowest first, and a sixth bit that says that more follow. From
+    the fourth number on, each is the difference from the length two places before.
+    """
     counts: list[int] = []
     value = shift = 0
     for code in text.encode():
@@ -152,14 +156,14 @@ def _column(file: JsonFile, name: str, items: list[Any], counts: np.ndarray) -> 
 
 
 def _refuse(file: JsonFile, annotations: list[Any], wrong: Any, field: str, expected: str, found: Any) -> DataError:
-    """`wrong` is one of the annotations, or a segment of one."""
-    paths = (
-        f".annotations[{number}]{f'.segments_info[{at - 1}]' if at else ''}.{field}"
-        for number, annotation in enumerate(annotations)
-        for at, item in enumerate([annotation, *getattr(annotation, "segments_info", ())])
-        if item is wrong
-    )
-    return damaged(file.place(path := next(paths)), expected, f"{found} at `${path}`")
+    """The error for a field of `wrong`, which is an annotation or a segment of one, with its line in the file."""
+    for number, annotation in enumerate(annotations):
+        segments = enumerate(getattr(annotation, "segments_info", ()))
+        inner = [f".segments_info[{at}]" for at, segment in segments if segment is wrong]
+        if annotation is wrong or inner:
+            path = f".annotations[{number}]{''.join(inner)}.{field}"
+            break
+    return damaged(file.place(path), expected, f"{found} at `${path}`")
 
 
 def _places(file: JsonFile, images: list[Image]) -> dict[int, int]:
@@ -190,12 +194,14 @@ def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bo
         raise damaged(home.path(name), "at least one annotation", "none")
     classes = {}
     if "category_id" in names:
-        classes = {each.name: [each.id, each.isthing][: 1 + (task == "Panoptic")] for each in whole.categories}
+        classes = {each.name: [each.id, each.isthing] if task == "Panoptic" else [each.id] for each in whole.categories}
         known = {each.id for each in whole.categories}
-        if wrong := next((item for item in items if item.category_id not in known), None):
+        wrong = next((item for item in items if item.category_id not in known), None)
+        if wrong:
             expected = "each annotation's category_id among the categories"
             raise refuse(wrong, "category_id", expected, f"no {wrong.category_id}")
-        if len(widths := {len(item.bbox) for item in items}) > 1 or min(widths) < 4:  # all may have more
+        widths = {len(item.bbox) for item in items}
+        if len(widths) > 1 or min(widths) < 4:  # more than four numbers are allowed if every box has them
             wrong = next(item for item in items if len(item.bbox) != 4)
             raise refuse(wrong, "bbox", "four numbers in each bbox", len(wrong.bbox))
     items = [items[at] for at in np.argsort(owners, kind="stable").tolist()]
@@ -211,9 +217,10 @@ def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bo
 
 
 class CocoDataset(Loader):
-    """`image` and the task's columns, with a row in each for every object.
+    """COCO: `image` and the columns of `task`, each with a row for every object in `annotation_file`.
 
-    An image without objects is a row with none. `keep_empty=False` leaves it out, as MindSpore does.
+    `task` is "Detection", "Stuff", "Panoptic", "Keypoint" or "Captioning". `extra_metadata` adds `_meta-filename`. An
+    image without objects is a row with none; `keep_empty=False` leaves it out, as MindSpore does.
     """
 
     def __init__(
@@ -234,9 +241,11 @@ class CocoDataset(Loader):
         *,
         keep_empty: bool = True,
     ) -> None:
-        arguments, who = dict(locals()), "CocoDataset"
+        who = "CocoDataset"
         task = choose(f"{who}: task", task, "Detection", TASKS)
         check_type(f"{who}: extra_metadata", extra_metadata, bool)
         check_type(f"{who}: keep_empty", keep_empty, bool)
+        if keep_empty:
+            self._version_1_arguments = "keep_empty=False"
         source = _read(Folder(who, dataset_dir), *Folder.around(who, annotation_file), task, extra_metadata, keep_empty)
-        super().__init__(decrypted(who, source, decrypt), arguments)
+        super().__init__(decrypted(who, source, decrypt))

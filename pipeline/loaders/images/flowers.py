@@ -31,7 +31,7 @@ CLASSES = (
 
 
 class Flowers102Dataset(Loader):
-    """`image` and `label`, and between them for that task the picture `segmentation`."""
+    """Oxford 102 Flowers: `image` and `label`. `task="Segmentation"` adds the picture `segmentation` between them."""
 
     def __init__(
         self,
@@ -46,7 +46,6 @@ class Flowers102Dataset(Loader):
         num_shards: int | None = None,
         shard_id: int | None = None,
     ) -> None:
-        arguments = dict(locals())
         task = choose("Flowers102Dataset: task", task, "Classification", ("Classification", "Segmentation"))
         parts = PARTS[choose("Flowers102Dataset: usage", usage, "all", PARTS)]
         folder = Folder("Flowers102Dataset", dataset_dir)
@@ -60,4 +59,4 @@ class Flowers102Dataset(Loader):
             images["segmentation"] = Files(folder, "segmim", (f"segmim_{number:05}.jpg" for number in numbers.tolist()))
         self._image_columns = tuple(images)
         classes = {name: number for number, name in enumerate(CLASSES.split(", "))}
-        super().__init__(gather({**images, "label": labels}, classes), arguments)
+        super().__init__(gather({**images, "label": labels}, classes))

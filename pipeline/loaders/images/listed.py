@@ -12,8 +12,9 @@ from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats.annotations import damaged
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
-from mslaunch.pipeline.loaders.base_classes import ImageParts, decrypted
+from mslaunch.pipeline.loaders.base_classes import ImageParts
 from mslaunch.pipeline.loaders.column_source import Files, gather, texts
+from mslaunch.pipeline.loaders.image_folder import decrypted
 
 CELEBA_ATTRIBUTES = "list_attr_celeba.txt"
 CELEBA_PARTS = {"0": "train", "1": "valid", "2": "test"}
@@ -28,9 +29,8 @@ def _celeba_rows(folder: Folder) -> list[tuple[str, bytes]]:
     head = folder.rows(CELEBA_ATTRIBUTES, "a header", str.split)
     stated, width = next(head, [""])[0], len(next(head, ()))
     if not stated.isdigit() or not width:
-        raise damaged(
-            f"{folder.path(CELEBA_ATTRIBUTES)}, line 1", "the number of images, then the attributes", repr(stated)
-        )
+        place = f"{folder.path(CELEBA_ATTRIBUTES)}, line 1"
+        raise damaged(place, "the number of images, then the attributes", repr(stated))
 
     def row(line: str) -> tuple[str, bytes]:
         name, *flags = line.split()
@@ -50,7 +50,7 @@ def _celeba_part(line: str) -> tuple[str, str]:
 
 
 class CelebADataset(Loader):
-    """`image` and `attr`, its attributes as 0 or 1. The images and the lists lie in one folder."""
+    """CelebA faces: `image` and `attr`, the attributes as 0 or 1. The images and the lists are in one folder."""
 
     def __init__(
         self,
@@ -67,20 +67,20 @@ class CelebADataset(Loader):
         cache: Any = None,
         decrypt: Callable[[str], bytes] | None = None,
     ) -> None:
-        arguments = dict(locals())
         usage = choose("CelebADataset: usage", usage, "all", ("all", *CELEBA_PARTS.values()))
         check_type("CelebADataset: extensions", extensions or [], list, tuple)
         folder = Folder("CelebADataset", dataset_dir)
         rows = [row for row in _celeba_rows(folder) if not extensions or row[0].endswith(tuple(extensions))]
         if usage != "all":
             parts = dict(folder.rows("list_eval_partition.txt", "a file name and 0, 1 or 2", _celeba_part))
-            if unlisted := next((name for name, _ in rows if name not in parts), None):
+            unlisted = next((name for name, _ in rows if name not in parts), None)
+            if unlisted:
                 raise damaged(folder.path("list_eval_partition.txt"), "a line for each image", f"none for {unlisted}")
             rows = [row for row in rows if parts[row[0]] == usage]
         images = Files(folder, "", (name for name, _ in rows))
         flags = np.frombuffer(b"".join(flags for _, flags in rows), np.uint8).reshape(len(rows), -1)
         source = gather({"image": images, "attr": flags.astype(np.uint32)})
-        super().__init__(decrypted("CelebADataset", source, decrypt), arguments)
+        super().__init__(decrypted("CelebADataset", source, decrypt))
 
 
 def _dish(line: str) -> tuple[str, str]:
@@ -89,14 +89,13 @@ def _dish(line: str) -> tuple[str, str]:
 
 
 class Food101Dataset(ImageParts):
-    """`image` and `label`, which is the name of the dish."""
+    """Food-101: `image` and `label`, which is the name of the dish."""
 
     def _open(self, folder: Folder, usage: str) -> Source:
         lists = folder.parts([f"meta/{part}.txt" for part in ("train", "test") if usage in (part, "all")])
         rows = [row for name in lists for row in folder.rows(name, "class/number", _dish)]
-        return gather(
-            {"image": Files(folder, "images", (name for _, name in rows)), "label": texts(k for k, _ in rows)}
-        )
+        images = Files(folder, "images", (name for _, name in rows))
+        return gather({"image": images, "label": texts(dish for dish, _ in rows)})
 
 
 def _face(person: str, number: str | int) -> str:
@@ -104,17 +103,18 @@ def _face(person: str, number: str | int) -> str:
 
 
 def _lfw_rows(folder: Folder, task: str, usage: str, expected: str, parse: Callable[..., Any]) -> Iterator[Any]:
-    """Lines of only numbers say how many follow."""
+    """Parse the lines of LFW's lists. A line of only numbers is a count, and is skipped."""
 
     def row(line: str) -> Any:
-        return None if "".join(cells := line.split()).isdigit() else parse(*cells)
+        cells = line.split()
+        return None if "".join(cells).isdigit() else parse(*cells)
 
     names = folder.parts([f"{task}{part}.txt" for part in LFW_LISTS[usage]])
     return filter(None, chain.from_iterable(folder.rows(name, expected, row) for name in names))
 
 
 def _lfw_name(line: str) -> str:
-    """Strictly, since a stray line would shift every label after it."""
+    """The name on a line of lfw-names.txt. A stray line is refused, since it would shift every later label."""
     name, count = line.split()
     if not count.isdigit():
         raise ValueError
@@ -162,13 +162,12 @@ class LFWDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         pairs = choose("LFWDataset: task", task, "people", ("people", "pairs")) == "pairs"
         usage = choose("LFWDataset: usage", usage, "all", LFW_LISTS)
         below = LFW_FOLDERS[choose("LFWDataset: image_set", image_set, "funneled", LFW_FOLDERS)]
         self._image_columns = ("image1", "image2") if pairs else ("image",)
         read = _lfw_pairs if pairs else _lfw_people
-        super().__init__(read(Folder("LFWDataset", dataset_dir), below, usage), arguments)
+        super().__init__(read(Folder("LFWDataset", dataset_dir), below, usage))
 
 
 class Places365Dataset(Loader):
@@ -188,7 +187,6 @@ class Places365Dataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         usage = choose("Places365Dataset: usage", usage, "train-standard", PLACES_FOLDERS)
         check_type("Places365Dataset: small", small, bool)
         folder, labels = Folder("Places365Dataset", dataset_dir), array("I")
@@ -200,4 +198,4 @@ class Places365Dataset(Loader):
 
         names = folder.rows(f"places365_{usage.replace('-', '_')}.txt", "a file name and a label", name_of)
         images = Files(folder, PLACES_FOLDERS[usage].format("256" if small else "large"), names)
-        super().__init__(gather({"image": images, "label": np.array(labels, np.uint32)}), arguments)
+        super().__init__(gather({"image": images, "label": np.array(labels, np.uint32)}))

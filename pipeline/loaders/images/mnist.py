@@ -17,7 +17,7 @@ from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.annotations import damaged, parsing
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
 from mslaunch.pipeline.loaders.arrays import Arrays
-from mslaunch.pipeline.loaders.base_classes import Parts
+from mslaunch.pipeline.loaders.base_classes import NamedParts, Parts
 
 MOST_UNPACKED_BYTES = 1 << 30  # EMNIST's largest file has 547 MB
 IDX_TYPES: dict[int, np.dtype] = {0x08: np.dtype(np.uint8), 0x0C: np.dtype(">i4")}
@@ -77,9 +77,8 @@ def _read_pairs(folder: Folder, prefix: str, wide: bool = False) -> tuple[np.nda
     images, labels = [], []
     for stem in stems:
         image_name = _unpacked_if_there(folder, f"{stem}idx3-ubyte")
-        label_name = _unpacked_if_there(
-            folder, "-labels".join(stem.rsplit("-images", 1)) + ("idx2-int" if wide else "idx1-ubyte")
-        )
+        label_stem = "-labels".join(stem.rsplit("-images", 1))
+        label_name = _unpacked_if_there(folder, label_stem + ("idx2-int" if wide else "idx1-ubyte"))
         images.append(read_idx(folder, image_name, 3)[..., None])
         labels.append(read_idx(folder, label_name, 2, 0x0C) if wide else read_idx(folder, label_name, 1))
         if len(labels[-1]) != len(images[-1]) or not len(images[-1]):
@@ -94,7 +93,7 @@ def _unpacked_if_there(folder: Folder, name: str) -> str:
 
 
 def read_mnist(who: str, dataset_dir: Any, usage: str | None = None) -> dict[str, np.ndarray]:
-    """With no `usage` it reads the parts that are there, since scripts keep each part in a folder of its own."""
+    """The columns of MNIST. With no `usage` it reads the parts that are there, which may be only one."""
     prefix = MNIST_PARTS[choose(f"{who}: usage", usage, "all", MNIST_PARTS)]
     folder = Folder(who, dataset_dir)
     if usage == "all":
@@ -105,11 +104,14 @@ def read_mnist(who: str, dataset_dir: Any, usage: str | None = None) -> dict[str
 
 class _Mnist(Parts):
     def _open(self, folder: Folder, usage: str) -> Source:
-        return Arrays(read_mnist(folder.who, folder.url, usage if self._names_usage else None))
+        return Arrays(read_mnist(folder.who, folder.url, self._arguments["usage"]))
 
 
 class MnistDataset(_Mnist):
-    """Handwritten digits: `image` (28, 28, 1) and `label`. The files may be gzipped."""
+    """MNIST's handwritten digits: `image` (28, 28, 1) and `label`. The files may be gzipped.
+
+    ds.MnistDataset("s3://data/mnist", usage="train")  # or "test", "all"
+    """
 
 
 class FashionMnistDataset(_Mnist):
@@ -120,30 +122,15 @@ class KMnistDataset(_Mnist):
     """Japanese characters, in MNIST's files and columns."""
 
 
-class EMnistDataset(Loader):
+class EMnistDataset(NamedParts):
     """Letters and digits: `image` and `label`, from the files of the split `name`."""
 
-    def __init__(
-        self,
-        dataset_dir: str,
-        name: str,
-        usage: str | None = None,
-        num_samples: int | None = None,
-        num_parallel_workers: int | None = None,
-        shuffle: bool | None = None,
-        sampler: Any = None,
-        num_shards: int | None = None,
-        shard_id: int | None = None,
-        cache: Any = None,
-    ) -> None:
-        arguments = dict(locals())
-        choose("EMnistDataset: name", name, None, EMNIST_NAMES)
-        part = choose("EMnistDataset: usage", usage, "all", MNIST_PARTS).replace("all", "*")
-        folder = Folder("EMnistDataset", dataset_dir)
-        if usage == "all":
+    def _open(self, folder: Folder, usage: str) -> Source:
+        name = choose("EMnistDataset: name", self._arguments["name"], None, EMNIST_NAMES)
+        if self._arguments["usage"] == "all":
             _check_parts(folder, f"emnist-{name}-train", f"emnist-{name}-test")
-        images, labels = _read_pairs(folder, f"emnist-{name}-{part}")
-        super().__init__(Arrays({"image": images, "label": labels}), arguments)
+        images, labels = _read_pairs(folder, f"emnist-{name}-{usage.replace('all', '*')}")
+        return Arrays({"image": images, "label": labels})
 
 
 class QMnistDataset(Loader):
@@ -162,7 +149,6 @@ class QMnistDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         check_type("QMnistDataset: compat", compat, bool)
         prefix, rows = QMNIST_PARTS[choose("QMnistDataset: usage", usage, "all", QMNIST_PARTS)]
         folder = Folder("QMnistDataset", dataset_dir)
@@ -171,6 +157,4 @@ class QMnistDataset(Loader):
         images, labels = _read_pairs(folder, prefix, wide=True)
         if not len(labels[rows]):
             raise damaged(folder.path(f"{prefix}-images-idx3-ubyte"), "60000 rows", len(labels))
-        super().__init__(
-            Arrays({"image": images[rows], "label": labels[rows, 0] if compat else labels[rows]}), arguments
-        )
+        super().__init__(Arrays({"image": images[rows], "label": labels[rows, 0] if compat else labels[rows]}))

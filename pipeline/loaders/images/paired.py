@@ -35,7 +35,7 @@ def _polygons(data: bytes) -> tuple[str]:
 
 def _instance_ids(data: bytes) -> tuple[np.ndarray]:
     """An id such as 26001, the second car, needs all 16 bits."""
-    from mslaunch.pipeline.vision.decode import decode_image
+    from mslaunch.pipeline.vision.decode import decode_image  # loads OpenCV, which is slow
 
     return (decode_image(data, keep_depth=True).astype(np.uint16, copy=False),)
 
@@ -58,15 +58,14 @@ class CityscapesDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments, who = dict(locals()), "CityscapesDataset"
+        who = "CityscapesDataset"
         quality = choose(f"{who}: quality_mode", quality_mode, "fine", CITYSCAPES_PARTS)
         usage = choose(f"{who}: usage", usage, "train", (*CITYSCAPES_PARTS[quality], "all"))
         suffix = CITYSCAPES_SUFFIXES[choose(f"{who}: task", task, "instance", CITYSCAPES_SUFFIXES)]
         folder, truth = Folder(who, dataset_dir), f"gt{quality.title()}"
         parts = CITYSCAPES_PARTS[quality] if usage == "all" else (usage,)
-        names = [
-            f"{part}/{name}" for part in parts for name in folder.walk(f"leftImg8bit/{part}", "*/*_leftImg8bit.png")
-        ]
+        pattern = "*/*_leftImg8bit.png"
+        names = [f"{part}/{name}" for part in parts for name in folder.walk(f"leftImg8bit/{part}", pattern)]
         images = Files(folder, "leftImg8bit", names)
         targets = (f"{name.rpartition('leftImg8bit')[0]}{truth}_{suffix}" for name in names)
         if task == "polygon":
@@ -76,11 +75,11 @@ class CityscapesDataset(Loader):
         else:
             truths = Files(folder, truth, targets)
         self._image_columns = ("image",) if truths.parse else ("image", "task")
-        super().__init__(gather({"image": images, "task": truths}), arguments)
+        super().__init__(gather({"image": images, "task": truths}))
 
 
 class DIV2KDataset(Loader):
-    """`hr_image` and `lr_image`, its copy made smaller by `scale` in the manner of `downgrade`."""
+    """DIV2K: `hr_image` and `lr_image`, a copy made `scale` times smaller by the method `downgrade`."""
 
     _image_columns = ("hr_image", "lr_image")
 
@@ -99,7 +98,6 @@ class DIV2KDataset(Loader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         usage = choose("DIV2KDataset: usage", usage, "train", ("train", "valid", "all"))
         scales = DIV2K_NAMES[choose("DIV2KDataset: downgrade", downgrade, "bicubic", DIV2K_NAMES)]
         small = scales[choose(f"DIV2KDataset: the scale for {downgrade!r}", scale, 2, scales)]
@@ -108,7 +106,7 @@ class DIV2KDataset(Loader):
         rows = [(part, name) for part in parts for name in folder.walk(f"{part}_HR", "*.png")]
         high = Files(folder, "", (f"{part}_HR/{name}" for part, name in rows))
         low = Files(folder, "", (f"{part}_LR_{small.format(name.rpartition('.')[0])}" for part, name in rows))
-        super().__init__(gather({"hr_image": high, "lr_image": low}), arguments)
+        super().__init__(gather({"hr_image": high, "lr_image": low}))
 
 
 def _segmentation(data: bytes) -> tuple[np.ndarray]:
@@ -119,13 +117,14 @@ def _boundaries(data: bytes) -> tuple[np.ndarray]:
     masks = load_mat(data)["GTcls"]["Boundaries"][0, 0].ravel()
     if not all(hasattr(mask, "toarray") for mask in masks) or sum(math.prod(m.shape) for m in masks) > MOST_MAT_BYTES:
         raise ValueError(f"masks that are not sparse, or of more than {MOST_MAT_BYTES} pixels")
-    if len(shapes := {mask.shape for mask in masks}) != 1:
+    shapes = {mask.shape for mask in masks}
+    if len(shapes) != 1:
         raise ValueError(f"masks of the shapes {sorted(shapes)}")
     return (_dense(masks),)
 
 
 def _dense(masks: np.ndarray) -> np.ndarray:
-    """From compressed columns. `toarray` would write wherever the file's indices say, and in the wrong order."""
+    """Expand sparse masks. SciPy's `toarray` is avoided, since it trusts the file's indices and writes column-major."""
     values = np.concatenate([mask.data for mask in masks])
     dense = np.zeros((len(masks), *masks[0].shape), values.dtype)
     counts = np.diff(np.array([mask.indptr for mask in masks], np.int64)).ravel()
@@ -136,7 +135,7 @@ def _dense(masks: np.ndarray) -> np.ndarray:
 
 
 class SBDataset(Loader):
-    """`image` and `task`: a mask of boundaries for each of the 20 classes, or one of each pixel's class."""
+    """Semantic Boundaries: `image` and `task`, a boundary mask for each of 20 classes or one of each pixel's class."""
 
     def __init__(
         self,
@@ -151,11 +150,11 @@ class SBDataset(Loader):
         num_shards: int | None = None,
         shard_id: int | None = None,
     ) -> None:
-        arguments, tasks = dict(locals()), {"Boundaries": _boundaries, "Segmentation": _segmentation}
+        tasks = {"Boundaries": _boundaries, "Segmentation": _segmentation}
         parse = tasks[choose("SBDataset: task", task, "Boundaries", tasks)]
         folder = Folder("SBDataset", dataset_dir)
         lists = folder.parts([f"{part}.txt" for part in SB_LISTS[choose("SBDataset: usage", usage, "all", SB_LISTS)]])
         stems = [stem for name in lists for stem in folder.rows(name, "an image's name", str.strip)]
         images = Files(folder, "img", (f"{stem}.jpg" for stem in stems))
         masks = Files(folder, "cls", (f"{stem}.mat" for stem in stems), parse, f"a MATLAB file with GTcls.{task}")
-        super().__init__(gather({"image": images, "task": masks}), arguments)
+        super().__init__(gather({"image": images, "task": masks}))

@@ -13,7 +13,7 @@ from mslaunch.pipeline.formats.dataset_folder import Folder, choose
 from mslaunch.pipeline.formats.matlab import load_mat
 from mslaunch.pipeline.formats.packed_values import spool
 from mslaunch.pipeline.loaders.arrays import Arrays
-from mslaunch.pipeline.loaders.base_classes import BlockParts, Parts, Whole
+from mslaunch.pipeline.loaders.base_classes import BlockParts, NamedParts, Parts, Whole
 from mslaunch.pipeline.loaders.column_source import Files
 from mslaunch.storage.base.spans import Span
 
@@ -33,7 +33,7 @@ PATCHES_ACROSS = 16
 
 
 class Stl10(Source):
-    """Too large to hold: each image is read where it lies."""
+    """STL-10 is too large for memory, so each image is read from its place in the file."""
 
     columns = ("image", "label")
 
@@ -110,14 +110,13 @@ class SVHNDataset(Loader):
         num_shards: int | None = None,
         shard_id: int | None = None,
     ) -> None:
-        arguments = dict(locals())
         parts = ("train", "test", "extra")
         usage = choose("SVHNDataset: usage", usage, "all", ("all", *parts))
         folder = Folder("SVHNDataset", dataset_dir)
         names = folder.parts([f"{part}_32x32.mat" for part in parts if usage in (part, "all")])
         stacks, labels = zip(*(_read_svhn(folder, name) for name in names), strict=True)
         images = np.concatenate(stacks, out=np.empty((sum(map(len, stacks)), 32, 32, 3), stacks[0].dtype))
-        super().__init__(Arrays({"image": images, "label": np.concatenate(labels)}), arguments)
+        super().__init__(Arrays({"image": images, "label": np.concatenate(labels)}))
 
 
 def _stacked(folder: Folder, name: str, rows: Sequence[tuple[np.ndarray, int]]) -> dict[str, np.ndarray]:
@@ -189,44 +188,31 @@ class Patches(Source):
 
 
 def _cut_sheet(url: str, data: bytes) -> bytes:
-    from mslaunch.pipeline.base.image_libraries import cv2
+    from mslaunch.pipeline.base.image_libraries import cv2  # slow to load, and only PhotoTour needs it
     from mslaunch.pipeline.vision.decode import ImageFile
 
     with parsing(url, "a picture of 1024 by 1024"):
         header = ImageFile(data)
         if (header.height, header.width) != (PATCH * PATCHES_ACROSS,) * 2:
             raise ValueError(f"{header.width} by {header.height}")
-        if (pixels := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)) is None:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_GRAYSCALE)
+        if pixels is None:
             raise ValueError(f"{len(data)} bytes that cannot be decoded")
     return pixels.reshape(PATCHES_ACROSS, PATCH, PATCHES_ACROSS, PATCH).swapaxes(1, 2).tobytes()
 
 
-class PhotoTourDataset(Loader):
+class PhotoTourDataset(NamedParts):
     """Patches of (64, 64, 1): `image`, or for the test `image1`, `image2` and whether the pair `matches`."""
 
-    def __init__(
-        self,
-        dataset_dir: str,
-        name: str,
-        usage: str | None = None,
-        num_samples: int | None = None,
-        num_parallel_workers: int | None = None,
-        shuffle: bool | None = None,
-        sampler: Any = None,
-        num_shards: int | None = None,
-        shard_id: int | None = None,
-        cache: Any = None,
-    ) -> None:
-        arguments = dict(locals())
-        choose("PhotoTourDataset: name", name, None, PHOTO_TOUR_NAMES)
-        usage = choose("PhotoTourDataset: usage", usage, "train", ("train", "test"))
-        folder = Folder("PhotoTourDataset", dataset_dir)
+    _usages = ("train", "test")
+
+    def _open(self, folder: Folder, usage: str) -> Source:
+        name = choose("PhotoTourDataset: name", self._arguments["name"], None, PHOTO_TOUR_NAMES)
         count = sum(1 for _ in folder.rows(f"{name}/info.txt", "a point's number", lambda line: int(line.split()[0])))
         names = (f"patches{number:04}.bmp" for number in range(-(-count // PATCHES_ACROSS**2)))
         sheets = Files(folder, name, names)
         if usage == "train":
-            super().__init__(Patches(sheets, np.arange(count)[:, None]), arguments)
-            return
+            return Patches(sheets, np.arange(count)[:, None])
 
         def pair(line: str) -> tuple[int, int, bool]:
             first, point, _, second, other_point, *_ = map(int, line.split())
@@ -234,4 +220,4 @@ class PhotoTourDataset(Loader):
 
         expected = f"two patches below {count}, each with its point and a spare number"
         pairs = np.array(list(folder.rows(f"{name}/m50_100000_100000_0.txt", expected, pair)), np.int64).reshape(-1, 3)
-        super().__init__(Patches(sheets, pairs[:, :2], pairs[:, 2].astype(np.uint32)), arguments)
+        return Patches(sheets, pairs[:, :2], pairs[:, 2].astype(np.uint32))

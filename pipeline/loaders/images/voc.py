@@ -11,9 +11,9 @@ from mslaunch.pipeline.base.checks import check_class_indexing, check_type
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.annotations import MALFORMED, damaged, load_xml
-from mslaunch.pipeline.formats.dataset_folder import Folder, choose, classes_in_order
-from mslaunch.pipeline.loaders.base_classes import decrypted
+from mslaunch.pipeline.formats.dataset_folder import Folder, choose, number_classes
 from mslaunch.pipeline.loaders.column_source import Files, Groups, gather, texts
+from mslaunch.pipeline.loaders.image_folder import decrypted
 
 LISTS = {"Segmentation": "ImageSets/Segmentation", "Detection": "ImageSets/Main"}
 PARTS = ("train", "val", "trainval", "test")  # in the order in which they number the classes
@@ -35,7 +35,8 @@ def _objects(url: str, data: bytes) -> Iterator[Object]:
         raise damaged(f"{url}, line 1", "<annotation>", f"<{root.tag}>")
     for number, element in enumerate(root.findall("object"), 1):
         try:
-            if (box := element.find("bndbox")) is None:
+            box = element.find("bndbox")
+            if box is None:
                 raise KeyError("bndbox")
             left, top, right, bottom = corners = [float(box.findtext(corner) or "nan") for corner in CORNERS]
             if not (left < right and top < bottom):
@@ -75,20 +76,23 @@ def _earlier_classes(folder: Folder, usage: str) -> Iterator[set[str]]:
 
 def _detections(
     folder: Folder, usage: str, classes: Mapping[str, int] | None, keep_empty: bool
-) -> tuple[list[str], dict, Any]:
-    """The images, their columns, and the classes."""
+) -> tuple[list[str], dict, Any, str]:
+    """The images, their columns, the classes, and the arguments that give the rows of a version 1 state."""
     stems = _stems(folder, "Detection", usage)
     rows = dict(enumerate(_annotations(folder, stems)))
     found = {name for objects in rows.values() for name, _ in objects}
+    earlier = []
     if not classes:
-        names = classes_in_order(*_earlier_classes(folder, usage), found)
-        classes = {name: number for number, name in enumerate(names)}
+        classes = number_classes(*_earlier_classes(folder, usage), found)
+        if not number_classes(found).items() <= classes.items():
+            earlier.append(f"class_indexing={number_classes(found)}")
     elif found and found.isdisjoint(classes):
-        raise DataError(
-            f"VOCDataset: {usage!r} has the classes {sorted(found)}, and class_indexing names none of them."
-        )
+        problem = f"{usage!r} has the classes {sorted(found)}, and class_indexing names none of them"
+        raise DataError(f"VOCDataset: {problem}.")
     rows = {at: [each for each in objects if each[0] in classes] for at, objects in rows.items()}
     rows = {at: objects for at, objects in rows.items() if objects or keep_empty}
+    if not all(rows.values()):
+        earlier.append("keep_empty=False")
     objects = list(chain.from_iterable(rows.values()))
     numbers = np.array([values for _, values in objects], np.float32).reshape(-1, 6)
     numbers[:, 2:4] -= numbers[:, :2]
@@ -99,13 +103,14 @@ def _detections(
         "truncate": numbers[:, 5:].astype(np.uint32),
     }
     counts = list(map(len, rows.values()))
-    return [stems[at] for at in rows], {name: Groups(column, counts) for name, column in values.items()}, classes
+    columns = {name: Groups(column, counts) for name, column in values.items()}
+    return [stems[at] for at in rows], columns, classes, ", ".join(earlier)
 
 
 class VOCDataset(Loader):
-    """`image` and the picture `target`; or for detection `bbox` (x, y, w, h), `label`, `difficult` and `truncate`.
+    """PASCAL VOC: `image` and `target`, or with `task="Detection"` `bbox`, `label`, `difficult` and `truncate`.
 
-    An image without objects is a row with no boxes. `keep_empty=False` leaves it out.
+    A box is (x, y, width, height). An image without objects is a row with no boxes; `keep_empty=False` leaves it out.
     """
 
     def __init__(
@@ -127,7 +132,6 @@ class VOCDataset(Loader):
         *,
         keep_empty: bool = True,
     ) -> None:
-        arguments = dict(locals())
         task, usage = choose("VOCDataset: task", task, "Segmentation", LISTS), "train" if usage is None else usage
         check_type("VOCDataset: usage", usage, str)
         check_type("VOCDataset: extra_metadata", extra_metadata, bool)
@@ -137,7 +141,8 @@ class VOCDataset(Loader):
             raise ValueError("VOCDataset: class_indexing is only for the task 'Detection'")
         folder = Folder("VOCDataset", dataset_dir)
         if task == "Detection":
-            stems, columns, class_indexing = _detections(folder, usage, class_indexing, keep_empty)
+            detections = _detections(folder, usage, class_indexing, keep_empty)
+            stems, columns, class_indexing, self._version_1_arguments = detections
         else:
             stems = _stems(folder, task, usage)
             columns = {"target": Files(folder, "SegmentationClass", (f"{stem}.png" for stem in stems))}
@@ -145,6 +150,4 @@ class VOCDataset(Loader):
         if extra_metadata:
             columns["_meta-filename"] = texts(stems)
         images = Files(folder, "JPEGImages", (f"{stem}.jpg" for stem in stems))
-        super().__init__(
-            decrypted("VOCDataset", gather({"image": images, **columns}, class_indexing), decrypt), arguments
-        )
+        super().__init__(decrypted("VOCDataset", gather({"image": images, **columns}, class_indexing), decrypt))

@@ -26,19 +26,19 @@ class _Corpus(BlockParts):
 
 
 class PennTreebankDataset(_Corpus):
-    """`text`: a sentence."""
+    """Penn Treebank: the column `text`, with a sentence in each row."""
 
     _file = "ptb.{}.txt"
 
 
 class WikiTextDataset(_Corpus):
-    """`text`: a paragraph, a heading, or the single space that stands between them."""
+    """WikiText: the column `text`, with a paragraph, a heading or the single space between them in each row."""
 
     _file = "wiki.{}.tokens"
 
 
 class EnWik9Dataset(BlockLoader):
-    """`text`: a line of the dump, which may be empty."""
+    """enwik9: the column `text`, with a line of the Wikipedia dump in each row. It may be empty."""
 
     def __init__(
         self,
@@ -50,4 +50,4 @@ class EnWik9Dataset(BlockLoader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        super().__init__(_lines(Folder("EnWik9Dataset", dataset_dir), ["enwik9"], keep_empty=True), locals())
+        super().__init__(_lines(Folder("EnWik9Dataset", dataset_dir), ["enwik9"], keep_empty=True))

@@ -12,7 +12,7 @@ from mslaunch.pipeline.datasets.samplers import Shuffle
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.formats.annotations import JsonFile, damaged, parse_lines
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
-from mslaunch.pipeline.formats.file_patterns import find_files
+from mslaunch.pipeline.formats.folders import find_files
 from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.pipeline.loaders.base_classes import BlockParts, BlockPartsWorkersLast
 from mslaunch.pipeline.loaders.text_file import TextRows
@@ -47,16 +47,16 @@ def _as_array(value: Any) -> np.ndarray:
     sample = (value or [""])[0] if type(value) is list else value
     if type(sample) is int:
         return np.array(value, np.uint32 if sample >= 0 else np.int32)
-    return np.array(value, np.float32 if type(sample) is float else str if type(sample) is str else None)
+    dtypes: dict[type, Any] = {float: np.float32, str: str}
+    return np.array(value, dtypes.get(type(sample)))
 
 
 def _clue_rows(url: str, fields: Sequence[str]) -> Iterator[list[Any]]:
     def row(line: str) -> list[Any]:
         record = json.decode(line)
         cells = [(record["target"] if name.startswith("span") else record)[name] for name in fields]
-        for cell in cells:
-            if type(cell) is not str and not _is_plain(cell):
-                raise ValueError
+        if not all(type(cell) is str or _is_plain(cell) for cell in cells):
+            raise ValueError
         return cells
 
     return parse_lines(url, read_lines(url), f"JSON with {', '.join(fields)}, for this task and usage", row)
@@ -83,12 +83,11 @@ class CLUEDataset(BlockLoader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments = dict(locals())
         common, answer, instead = CLUE_FIELDS[choose("CLUEDataset: task", task, "AFQMC", CLUE_FIELDS)]
         usage = choose("CLUEDataset: usage", usage, "train", ("train", "eval", "test"))
         fields = sorted(f"{common} {instead if usage == 'test' else answer}".split())
         files = ((url, _clue_rows(url, fields)) for url in find_files("CLUEDataset", dataset_files))
-        super().__init__(JsonCells(fields, files), arguments)
+        super().__init__(JsonCells(fields, files))
 
 
 class Answer(Struct):
@@ -140,7 +139,8 @@ def _sentences(folder: Folder, name: str, separator: str | None) -> Iterator[Seq
     """A word and its two tags a line, and a blank line after each sentence."""
     words: list[list[str]] = []
     for number, line in chain(folder.lines(name, keep_empty=True), [(0, "")]):
-        if line := line.strip():
+        line = line.strip()
+        if line:
             words.append(line.split(separator))
             if len(words[-1]) != 3:
                 raise damaged(f"{folder.path(name)}, line {number}", "a word and two tags", repr(line))

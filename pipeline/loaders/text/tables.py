@@ -15,15 +15,14 @@ from mslaunch.pipeline.loaders.text_file import TextRows
 
 
 def _labelled_alike(url: str, records: Iterable[Record], column: int) -> Iterator[list[str]]:
-    """Where some rows have a number in `column`, one without is a header or a note, and must not be trained on."""
+    """Yield the rows, and refuse a file where `column` mixes numbers and text: such text is a header or a note."""
     firsts: dict[bool, tuple[int, str]] = {}  # the first cell that is a number, and the first that is none
     for number, cells in records:
         firsts.setdefault(bool(INTEGER.fullmatch(cells[column])), (number, cells[column]))
         if len(firsts) > 1:
             line, cell = firsts[False]
-            raise bad_line(
-                url, line, f"{cell!r:.80} is no number, unlike other rows'. Remove any header, title or note."
-            )
+            problem = f"{cell!r:.80} is no number, unlike other rows'."
+            raise bad_line(url, line, f"{problem} Remove any header, title or note.")
         yield cells
 
 
@@ -44,43 +43,43 @@ class _Csv:
 
 
 class AGNewsDataset(_Csv, BlockParts):
-    """News by topic."""
+    """AG News, by topic: the text columns `index`, `title` and `description`."""
 
     _fields = ("index", "title", "description")
 
 
 class AmazonReviewDataset(_Csv, BlockParts):
-    """Reviews by stars, or by polarity."""
+    """Amazon reviews, by stars or polarity: the text columns `label`, `title` and `content`."""
 
     _fields = ("label", "title", "content")
 
 
 class DBpediaDataset(_Csv, BlockParts):
-    """Abstracts by class."""
+    """DBpedia abstracts, by class: the text columns `class`, `title` and `content`."""
 
     _fields = ("class", "title", "content")
 
 
 class SogouNewsDataset(_Csv, BlockPartsWorkersLast):
-    """News in pinyin, by topic."""
+    """Sogou news in pinyin, by topic: the text columns `index`, `title` and `content`."""
 
     _fields, _order = ("index", "title", "content"), ("train", "test")
 
 
 class YahooAnswersDataset(_Csv, BlockParts):
-    """Questions and their best answers, by topic."""
+    """Yahoo questions, by topic: the text columns `class`, `title`, `content` and `answer`."""
 
     _fields = ("class", "title", "content", "answer")
 
 
 class YelpReviewDataset(_Csv, BlockPartsWorkersLast):
-    """Reviews by stars, or by polarity."""
+    """Yelp reviews, by stars or polarity: the text columns `label` and `text`."""
 
     _fields, _order = ("label", "text"), ("train", "test")
 
 
 class SST2Dataset(BlockParts):
-    """`sentence`, and except in the test part its `label`, as text."""
+    """SST-2 sentiment: `sentence` and, except in the test part, its `label` as text."""
 
     _usages = ("train", "dev", "test")
 

@@ -77,10 +77,10 @@ class Multi30kDataset(BlockLoader):
         shard_id: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments, who = dict(locals()), "Multi30kDataset"
+        who = "Multi30kDataset"
         languages = _languages(who, language_pair, ("en", "de"), list(permutations(("en", "de"))))
         usage = choose(f"{who}: usage", usage, "all", USAGES)
-        super().__init__(_pairs(Folder(who, dataset_dir), MULTI30K_FILES, usage, languages), arguments)
+        super().__init__(_pairs(Folder(who, dataset_dir), MULTI30K_FILES, usage, languages))
 
 
 class IWSLT2016Dataset(BlockLoader):
@@ -100,13 +100,13 @@ class IWSLT2016Dataset(BlockLoader):
         num_parallel_workers: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments, who = dict(locals()), "IWSLT2016Dataset"
+        who = "IWSLT2016Dataset"
         source, target = _languages(who, language_pair, ("de", "en"), IWSLT2016_PAIRS)
         usage = choose(f"{who}: usage", usage, "all", USAGES)
         valid_set = choose(f"{who}: valid_set", valid_set, "tst2013", IWSLT2016_SETS)
         test_set = choose(f"{who}: test_set", test_set, "tst2014", IWSLT2016_SETS)
         files = _talks(f"texts/{source}/{target}/{source}-{target}", 16, f"{source}-{target}", valid_set, test_set)
-        super().__init__(_pairs(Folder(who, dataset_dir), files, usage, (source, target)), arguments)
+        super().__init__(_pairs(Folder(who, dataset_dir), files, usage, (source, target)))
 
 
 class IWSLT2017Dataset(BlockLoader):
@@ -124,8 +124,8 @@ class IWSLT2017Dataset(BlockLoader):
         num_parallel_workers: int | None = None,
         cache: Any = None,
     ) -> None:
-        arguments, who = dict(locals()), "IWSLT2017Dataset"
+        who = "IWSLT2017Dataset"
         languages = _languages(who, language_pair, ("de", "en"), IWSLT2017_PAIRS)
         usage = choose(f"{who}: usage", usage, "all", USAGES)
         files = _talks(IWSLT2017_FOLDER, 17, "-".join(languages), "dev2010", "tst2010")
-        super().__init__(_pairs(Folder(who, dataset_dir), files, usage, languages), arguments)
+        super().__init__(_pairs(Folder(who, dataset_dir), files, usage, languages))

@@ -61,15 +61,6 @@ COCO_FILES = {
     "Captioning": "captions",
 }
 CITYSCAPES_TASKS = ["instance", "semantic", "polygon", "color"]
-LIBRI_TTS_PARTS = [
-    "dev-clean",
-    "dev-other",
-    "test-clean",
-    "test-other",
-    "train-clean-100",
-    "train-clean-360",
-    "train-other-500",
-]
 
 CASES = [
     Case("MnistDataset", pixels.mnist, TWO_PARTS),
@@ -221,7 +212,7 @@ CASES = [
     Case("CMUArcticDataset", sounds.cmu_arctic, each(name=[None, "aew", "slt"])),
     Case("GTZANDataset", sounds.gtzan, PLAIN, differs=("order",)),
     Case("GTZANDataset", sounds.full_gtzan, THREE_PARTS, differs=("order",), slow=True),
-    Case("LibriTTSDataset", sounds.libri_tts, usages(*LIBRI_TTS_PARTS, "all"), differs=("order",)),
+    Case("LibriTTSDataset", sounds.libri_tts, usages(*sounds.LIBRI_TTS_PARTS, "all"), differs=("order",)),
 ]
 
 # MindSpore reads CIFAR only at its full size. These stand in where it is not asked.

@@ -82,17 +82,12 @@ def full_gtzan(n):
     return gtzan(100)
 
 
+LIBRI_TTS_PARTS = [f"{part}-{quality}" for part in ("dev", "test") for quality in ("clean", "other")]
+LIBRI_TTS_PARTS += ["train-clean-100", "train-clean-360", "train-other-500"]
+
+
 def libri_tts(n):
-    parts = (
-        "dev-clean",
-        "dev-other",
-        "test-clean",
-        "test-other",
-        "train-clean-100",
-        "train-clean-360",
-        "train-other-500",
-    )
-    for k, part in enumerate(parts):
+    for k, part in enumerate(LIBRI_TTS_PARTS):
         for speaker, chapter in ((116 + k, 288045), (1255 + k, 74899)):
             stem = f"{part}/{speaker}/{chapter}/{speaker}_{chapter}"
             names = [f"{stem}_{i:06}_000000" for i in range(n)]
