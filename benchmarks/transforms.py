@@ -21,7 +21,6 @@ import numpy as np
 
 FAMILIES = Path(__file__).parent / "transform_cases"
 LIBRARIES = ("mindspore.dataset", "mslaunch.pipeline")
-FLOOR = 1 / 1.2  # 20% more time than MindSpore
 
 
 def fresh(inputs: tuple) -> tuple:
@@ -98,9 +97,9 @@ def main() -> None:
     if not options.pipeline:
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     medians = sweep(options)
-    slow = [title for title, ratio in medians.items() if ratio < FLOOR]
+    slowest = sorted(medians, key=medians.__getitem__)[:5]
     print(f"\nGeometric mean of {len(medians)}: {statistics.geometric_mean(medians.values()):.2f}.")
-    print(f"Over 20% slower than MindSpore: {'; '.join(slow) or 'none'}.")
+    print("Slowest: " + "; ".join(f"{title} ({medians[title]:.2f})" for title in slowest))
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def check_band(name: str, f_min: float, f_max: float) -> None:
 def linear_fbanks(
     n_freqs: Whole, f_min: NonNegative, f_max: Positive, n_filter: Count, sample_rate: Count
 ) -> np.ndarray:
-    """Evenly spaced filters, as (n_freqs, n_filter)."""
+    """Return `n_filter` triangular filters, evenly spaced from `f_min` to `f_max` Hz, as (n_freqs, n_filter)."""
     check_arguments(linear_fbanks, **locals())
     check_band("linear_fbanks", f_min, f_max)
     return _triangles(np.linspace(f_min, f_max, n_filter + 2), n_freqs, sample_rate).astype(np.float32)
@@ -57,7 +57,7 @@ def melscale_fbanks(
     norm: NormType = NormType.NONE,
     mel_type: MelType = MelType.HTK,
 ) -> np.ndarray:
-    """Filters evenly spaced in mels, as (n_freqs, n_mels)."""
+    """Return `n_mels` triangular filters, evenly spaced in mels from `f_min` to `f_max` Hz, as (n_freqs, n_mels)."""
     check_arguments(melscale_fbanks, **locals())
     check_band("melscale_fbanks", f_min, f_max)
     corners = _hertz(np.linspace(_mels(f_min, mel_type), _mels(f_max, mel_type), n_mels + 2), mel_type)

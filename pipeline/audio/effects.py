@@ -56,12 +56,12 @@ class Phaser(AudioTransform):
 
     def apply(self, waveform: np.ndarray) -> np.ndarray:
         length = waveform.shape[-1]
-        # A sample's echoes form one chain into the past, which ends at a silent sample put in front.
+        # `earlier[n]` is the sample that is fed back into sample n. Chains end at index 0, an added silence.
         earlier = np.zeros(length + 1, np.intp)
         np.maximum(np.arange(1, length + 1) - np.resize(self._delays[:length], length), 0, out=earlier[1:])
         total = np.zeros((*waveform.shape[:-1], length + 1), waveform.dtype)
         np.multiply(waveform, float(self.gain_in), out=total[..., 1:])
-        # Each round doubles the number of echoes summed.
+        # Follow all chains at once by pointer doubling: each round doubles the number of echoes in each sum.
         weight = float(self.decay)
         while weight > np.finfo(total.dtype).eps:
             total += weight * total.take(earlier, -1, mode="wrap")
@@ -127,10 +127,10 @@ class Flanger(AudioTransform):
 
 @dataclass(frozen=True)
 class Dither(AudioTransform):
-    """Round to 16 bits after adding a small offset, in steps of those bits.
+    """Round to 16 bits after adding a small offset. `noise_shaping` adds each sample's error to the next.
 
-    It is MindSpore's, and no noise: one triangle as long as the sound (TPDF), one of the sound's own samples (RPDF),
-    or the sum of seven (GPDF).
+    As in MindSpore, the offset is not noise. By `density_function` it is one triangle as long as the sound (TPDF), one
+    of the sound's own samples (RPDF), or the sum of seven of them (GPDF).
     """
 
     density_function: DensityFunction = DensityFunction.TPDF

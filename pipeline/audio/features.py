@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from mslaunch.pipeline.audio.enums import BorderType
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, fit_length, pad_time
-from mslaunch.pipeline.base.argument_types import Count, Positive, Range, Whole
+from mslaunch.pipeline.base.argument_types import LARGEST, Count, IntRange, Positive, Whole
 from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.native import extension
 
@@ -20,7 +20,7 @@ _OPENCV_BORDERS = {"constant": 0, "edge": 1, "symmetric": 2, "reflect": 4}
 class ComputeDeltas(AudioTransform):
     """The slope over time of a line fitted to each `win_length` frames."""
 
-    win_length: Annotated[int, Range(3)] = 5
+    win_length: Annotated[int, IntRange(3, LARGEST)] = 5
     pad_mode: BorderType = BorderType.EDGE
 
     axes = SPECTROGRAM
@@ -35,7 +35,11 @@ class ComputeDeltas(AudioTransform):
 
 @dataclass(frozen=True)
 class SlidingWindowCmn(AudioTransform):
-    """Kaldi's cepstral mean normalisation: subtract the mean of the frames before, or with `center` around, each."""
+    """Kaldi's cepstral mean normalisation of (..., time, feature): subtract each frame's local mean.
+
+    The mean is over the `cmn_window` frames before the frame, or around it with `center`. Without `center`, the first
+    frames use `min_cmn_window` frames. `norm_vars` also divides by the standard deviation.
+    """
 
     cmn_window: Whole = 600
     min_cmn_window: Whole = 100
@@ -52,15 +56,18 @@ class SlidingWindowCmn(AudioTransform):
             ends = starts + max(self.cmn_window, 1)
         else:
             starts, ends = np.maximum(now - self.cmn_window, 0), np.maximum(now + 1, self.min_cmn_window)
-        starts, ends = np.maximum(starts - np.maximum(ends - length, 0), 0), np.minimum(ends, length)
-        if features.dtype == np.float32 and (loops := extension.loops()):
+        overhang = np.maximum(ends - length, 0)  # a window that passes the last frame is moved back
+        starts = np.maximum(starts - overhang, 0)
+        ends = ends - overhang
+        loops = extension.loops()
+        if loops and features.dtype == np.float32:
             packed, out = np.require(features, None, ["C", "A"]), np.empty(features.shape, np.float32)
             loops.normalize_windows(packed, out.shape[-1], starts, ends, self.norm_vars, out)
             return out
-        means = _window_means(features, starts, ends, 1)
+        means = _window_means(features, starts, ends)
         centred = features - means.astype(features.dtype, copy=False)
         if self.norm_vars:
-            variances = _window_means(features, starts, ends, 2)
+            variances = _window_means(np.square(features, dtype=np.float64), starts, ends)
             variances -= np.square(means, out=means)
             deviations = variances.astype(features.dtype, copy=False)
             rounding = 1e-14 * np.square(features).max(-2, keepdims=True) + np.finfo(features.dtype).tiny
@@ -69,25 +76,20 @@ class SlidingWindowCmn(AudioTransform):
         return centred
 
 
-def _window_means(features: np.ndarray, starts: np.ndarray, ends: np.ndarray, power: int) -> np.ndarray:
-    """Of the features or their squares, from running sums in float64."""
-    *outer, length, width = features.shape
-    sums = np.empty((*outer, length + 1, width + width % 2))
-    sums[..., 0, :], sums[..., width:], sums[..., 1:, :width] = 0, 0, features
-    if power == 2:
-        np.square(sums, out=sums)
-    pairs = sums.view(np.complex128)  # NumPy sums one column at a time, and so takes two at once
-    np.cumsum(pairs, -2, out=pairs)
-    means = sums.take(ends, -2)
-    if starts.any():
-        means -= sums.take(starts, -2)
-    means *= 1 / (ends - starts)[:, None]
-    return means[..., :width]
+def _window_means(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """The mean of the frames from each start to its end, from running sums in float64."""
+    *outer, length, width = values.shape
+    sums = np.zeros((*outer, length + 1, width))
+    np.cumsum(values, -2, np.float64, out=sums[..., 1:, :])
+    return (sums.take(ends, -2) - sums.take(starts, -2)) * (1 / (ends - starts)[:, None])
 
 
 @dataclass(frozen=True)
 class DetectPitchFrequency(AudioTransform):
-    """Each frame's pitch in Hz, by normalised cross-correlation, as the median of `win_length` frames."""
+    """Estimate the pitch in Hz, from `freq_low` to `freq_high`, in frames of `frame_time` seconds.
+
+    It uses normalised cross-correlation, and smooths the result by a median over `win_length` frames.
+    """
 
     sample_rate: Count
     frame_time: Positive = 0.01

@@ -40,7 +40,7 @@ class _Filter(AudioTransform):
         return signal if signal.dtype == np.float16 else accepted
 
     def apply(self, waveform: np.ndarray) -> np.ndarray:
-        # In float64, which is no slower: float32 loses three or four digits where the poles are near 1.
+        # This computes in float64, because float32 loses three or four digits where the poles are near 1.
         filtered = scipy("signal").lfilter(*self._coefficients, waveform).astype(waveform.dtype, copy=False)
         return clip(filtered) if getattr(self, "clamp", True) else filtered
 
@@ -78,7 +78,7 @@ class Filtfilt(LFilter):
 
 @dataclass(frozen=True)
 class Biquad(_Filter):
-    """A two-pole filter from its six coefficients."""
+    """A two-pole filter: `b0` to `b2` weigh the last inputs, and `a0` to `a2` the outputs. It clips to ±1."""
 
     b0: Number
     b1: Number
@@ -149,7 +149,7 @@ class BandBiquad(_Filter):
 
 @dataclass(frozen=True)
 class BandpassBiquad(_Filter):
-    """Keep a band. Its peak has a gain of 1, or of `Q` with `const_skirt_gain`."""
+    """Keep a band around `central_freq` Hz, with a gain of 1, or of `Q` with `const_skirt_gain`."""
 
     sample_rate: Count
     central_freq: Number
@@ -164,7 +164,7 @@ class BandpassBiquad(_Filter):
 
 @dataclass(frozen=True)
 class BandrejectBiquad(_Filter):
-    """Remove a band."""
+    """Remove a band around `central_freq` Hz, which is narrower for a larger `Q`."""
 
     sample_rate: Count
     central_freq: Number
@@ -177,7 +177,7 @@ class BandrejectBiquad(_Filter):
 
 @dataclass(frozen=True)
 class LowpassBiquad(_Filter):
-    """Keep what is below `cutoff_freq`."""
+    """Keep what is below `cutoff_freq` Hz. A larger `Q` gives a sharper corner."""
 
     sample_rate: Count
     cutoff_freq: Number
@@ -190,7 +190,7 @@ class LowpassBiquad(_Filter):
 
 @dataclass(frozen=True)
 class HighpassBiquad(_Filter):
-    """Keep what is above `cutoff_freq`."""
+    """Keep what is above `cutoff_freq` Hz. A larger `Q` gives a sharper corner."""
 
     sample_rate: Count
     cutoff_freq: Number
@@ -203,7 +203,7 @@ class HighpassBiquad(_Filter):
 
 @dataclass(frozen=True)
 class EqualizerBiquad(_Filter):
-    """Raise a band by `gain` decibels."""
+    """Raise a band around `center_freq` Hz by `gain` decibels. The band is narrower for a larger `Q`."""
 
     sample_rate: Count
     center_freq: Number

@@ -58,7 +58,7 @@ class Frames:
         return scipy("fft").rfft(frames * self.window.astype(waveform.dtype))
 
     def synthesise(self, spectra: np.ndarray, length: int | None = None, center: bool = True) -> np.ndarray:
-        """The waveform whose spectra are nearest to these, with at most `length` samples."""
+        """Invert `analyse` by overlap-add, giving at most `length` samples."""
         frames = scipy("fft").irfft(spectra, self.size)
         window = self.window.astype(frames.dtype)
         frames *= window
@@ -88,10 +88,10 @@ class Framed(AudioTransform):
         _ = self._frames
 
 
-def raised(magnitudes: np.ndarray, power: float) -> np.ndarray:
+def to_power(magnitudes: np.ndarray, power: float) -> np.ndarray:
     return magnitudes if power == 1 else magnitudes ** float(power)
 
 
-def swapped(spectra: np.ndarray) -> np.ndarray:
+def swap_time_and_freq(spectra: np.ndarray) -> np.ndarray:
     """Between (..., time, freq) and (..., freq, time)."""
     return np.ascontiguousarray(spectra.swapaxes(-1, -2))

@@ -10,8 +10,8 @@ import numpy as np
 from mslaunch.pipeline.audio.enums import FadeShape, GainType, ScaleType
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform, clip
 from mslaunch.pipeline.base.argument_types import (
-    Count,
     Decibels,
+    IntRange,
     Number,
     Percent,
     Positive,
@@ -149,15 +149,11 @@ class DBToAmplitude(AudioTransform):
 
 @dataclass(frozen=True)
 class _MuLaw(AudioTransform):
-    quantization_channels: Count = 256
-
-    def check(self) -> None:
-        if self.quantization_channels < 2:
-            raise self.refuse("quantization_channels must be at least 2, got 1")
+    quantization_channels: Annotated[int, IntRange(2)] = 256
 
 
 class MuLawEncoding(_MuLaw):
-    """From samples within ±1 to int32 codes below `quantization_channels`."""
+    """Compress samples within ±1 by the mu-law to int32 codes below `quantization_channels`."""
 
     def apply(self, waveform: np.ndarray) -> np.ndarray:
         mu = float(self.quantization_channels - 1)
@@ -166,7 +162,7 @@ class MuLawEncoding(_MuLaw):
 
 
 class MuLawDecoding(_MuLaw):
-    """From codes to samples."""
+    """Expand mu-law codes below `quantization_channels` to samples within ±1."""
 
     def apply(self, codes: np.ndarray) -> np.ndarray:
         mu = float(self.quantization_channels - 1)

@@ -6,11 +6,11 @@ from typing import Annotated
 import numpy as np
 
 from mslaunch.pipeline.audio.signals import SPECTROGRAM, AudioTransform
-from mslaunch.pipeline.base.argument_types import Count, Number, Range, Whole
+from mslaunch.pipeline.base.argument_types import Count, IntRange, Number, Whole
 from mslaunch.pipeline.engine.randomness import Draws
 
 FREQUENCY, TIME = 1, 2
-Axis = Annotated[int, Range(FREQUENCY, TIME)]
+Axis = Annotated[int, IntRange(FREQUENCY, TIME)]
 
 
 class _Masking(AudioTransform):

@@ -21,11 +21,11 @@ _SPECTROGRAM_KEYS = [field.name for field in fields(Spectrogram)]
 
 
 def _sparse(bank: np.ndarray) -> Any:
-    """A frequency is in two filters at most. A dense product would also start BLAS's threads in every worker."""
+    """The bank as a sparse matrix. Most weights are 0, and a dense product would start BLAS threads in each worker."""
     return scipy("sparse").csr_matrix(bank.T)
 
 
-def _through(bank: Any, spectrogram: np.ndarray) -> np.ndarray:
+def _apply_bank(bank: Any, spectrogram: np.ndarray) -> np.ndarray:
     *batch, bins, length = spectrogram.shape
     return np.stack([bank @ each for each in spectrogram.reshape(-1, bins, length)]).reshape(*batch, -1, length)
 
@@ -42,7 +42,7 @@ def _mel_bank(transform: Any, bins: int, scale: MelType) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MelScale(AudioTransform):
-    """From `n_stft` frequencies to `n_mels` bands."""
+    """Sum a spectrogram's `n_stft` frequencies into `n_mels` mel bands, which span `f_min` to `f_max` Hz."""
 
     n_mels: Count = 128
     sample_rate: Count = 16000
@@ -64,14 +64,15 @@ class MelScale(AudioTransform):
     def apply(self, spectrogram: np.ndarray) -> np.ndarray:
         if spectrogram.shape[-2] != self.n_stft:
             raise self.refuse(f"n_stft is {self.n_stft}, but the input has {spectrogram.shape[-2]} frequencies")
-        return _through(self._bank, spectrogram)
+        return _apply_bank(self._bank, spectrogram)
 
 
 @dataclass(frozen=True)
 class InverseMelScale(AudioTransform):
-    """A spectrogram with these mel bands, by gradient descent from a random one.
+    """Estimate a spectrogram of `n_stft` frequencies from its mel bands, by gradient descent from a random one.
 
-    `sgdargs` may hold `sgd_lr` (0.1) and `sgd_momentum`, which, as in MindSpore, changes nothing.
+    It stops after `max_iter` rounds, or once the loss or its change is below its tolerance. `sgdargs` may hold
+    `sgd_lr` (0.1) and `sgd_momentum`, which, as in MindSpore, changes nothing.
     """
 
     n_stft: Count
@@ -127,7 +128,7 @@ class InverseMelScale(AudioTransform):
 
 @dataclass(frozen=True)
 class MelSpectrogram(AudioTransform):
-    """`Spectrogram`, then `MelScale`."""
+    """`Spectrogram`, then `MelScale`, with the arguments of both: from (..., time) to (..., n_mels, time)."""
 
     sample_rate: Count = 16000
     n_fft: Count = 400
@@ -158,7 +159,7 @@ class MelSpectrogram(AudioTransform):
         return _sparse(_mel_bank(self, self.n_fft // 2 + 1, self.mel_scale))
 
     def apply(self, waveform: np.ndarray) -> np.ndarray:
-        return _through(self._bank, self._spectrogram.apply(waveform))
+        return _apply_bank(self._bank, self._spectrogram.apply(waveform))
 
 
 def _cepstrum(bands: np.ndarray, count: int, norm: NormMode, natural_log: bool) -> np.ndarray:
@@ -230,4 +231,6 @@ class LFCC(AudioTransform):
         return _sparse(linear_fbanks(self._spectrogram.n_fft // 2 + 1, *_band(self), self.n_filter, self.sample_rate))
 
     def apply(self, waveform: np.ndarray) -> np.ndarray:
-        return _cepstrum(_through(self._bank, self._spectrogram.apply(waveform)), self.n_lfcc, self.norm, self.log_lf)
+        return _cepstrum(
+            _apply_bank(self._bank, self._spectrogram.apply(waveform)), self.n_lfcc, self.norm, self.log_lf
+        )

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from mslaunch.extras import require
-from mslaunch.pipeline.base.argument_types import check_fields
+from mslaunch.pipeline.base.argument_types import CheckedFields
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import Transform, as_tuple
 
@@ -24,20 +24,14 @@ def scipy(module: str) -> Any:
 
 
 @dataclass(frozen=True)
-class AudioTransform(Transform):
-    """`apply` gets float64 if the input was float64, and otherwise float32. A random one also gets its `draw`."""
+class AudioTransform(CheckedFields, Transform):
+    """A transform of one array whose last axes are `axes`.
+
+    `apply` gets float64 if the input was float64, and otherwise float32. If `is_random`, it also gets what `draw`
+    returned.
+    """
 
     axes: ClassVar[tuple[str, ...]] = WAVEFORM
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-        self.check()
-
-    def check(self) -> None:
-        """Whatever the fields' own ranges do not say."""
-
-    def refuse(self, problem: str) -> ValueError:
-        return ValueError(f"{type(self).__name__}: {problem}")
 
     def draw(self, draws: Draws, signal: np.ndarray) -> Any:
         raise NotImplementedError
@@ -74,10 +68,10 @@ def pad_time(signal: np.ndarray, before: int, after: int, mode: Any = "constant"
 
 
 def fit_length(signal: np.ndarray, length: int) -> np.ndarray:
-    """Cut short, or go on with silence."""
+    """Cut the last axis to `length`, or pad it with silence."""
     return np.ascontiguousarray(pad_time(signal[..., :length], 0, max(length - signal.shape[-1], 0)))
 
 
 def clip(signal: np.ndarray) -> np.ndarray:
-    """To full scale, in place."""
+    """Clip to ±1, in place."""
     return signal.clip(-1, 1, out=signal)

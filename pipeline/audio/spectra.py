@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from mslaunch.pipeline.audio.enums import BorderType, WindowType
-from mslaunch.pipeline.audio.fourier import Framed, Frames, raised, swapped
+from mslaunch.pipeline.audio.fourier import Framed, Frames, swap_time_and_freq, to_power
 from mslaunch.pipeline.audio.signals import (
     COMPLEX,
     COMPLEX_SPECTROGRAM,
@@ -23,7 +23,12 @@ from mslaunch.pipeline.engine.randomness import Draws
 
 @dataclass(frozen=True)
 class Spectrogram(Framed):
-    """Magnitudes to the `power`, as (..., freq, time). A `power` of 0 gives the complex numbers."""
+    """The short-time Fourier transform's magnitudes to the `power`, as (..., freq, time). Power 0 keeps it complex.
+
+    Frames have `n_fft` samples, are tapered by a `window` of `win_length` (default: `n_fft`), and lie `hop_length`
+    apart (default: half a window). `pad` adds zeros at both ends. `center` centres the frames, padding by `pad_mode`.
+    `normalized` divides by the window's norm, and `onesided` drops the mirrored frequencies.
+    """
 
     n_fft: Count = 400
     win_length: Count | None = None
@@ -42,7 +47,11 @@ class Spectrogram(Framed):
             spectra /= self._frames.norm
         if not self.onesided:
             spectra = np.concatenate([spectra, spectra[..., (self.n_fft - 1) // 2 : 0 : -1].conj()], -1)
-        return swapped(raised(np.abs(spectra), self.power)) if self.power else as_pairs(swapped(spectra))
+        return (
+            swap_time_and_freq(to_power(np.abs(spectra), self.power))
+            if self.power
+            else as_pairs(swap_time_and_freq(spectra))
+        )
 
 
 @dataclass(frozen=True)
@@ -69,13 +78,17 @@ class InverseSpectrogram(Framed):
         spectra = as_complex(spectrogram).swapaxes(-1, -2)
         if self.normalized:
             spectra = spectra * self._frames.norm
-        padded = self._frames.synthesise(spectra, self.length and self.length + self.pad, self.center)
+        padded = self._frames.synthesise(spectra, self.length + self.pad if self.length else None, self.center)
         return fit_length(padded[..., self.pad :], self.length or max(padded.shape[-1] - 2 * self.pad, 0))
 
 
 @dataclass(frozen=True)
 class GriffinLim(Framed):
-    """A waveform for a spectrogram without phases, by the fast Griffin-Lim algorithm (Perraudin et al., 2013)."""
+    """Estimate a waveform from a spectrogram without phases, by fast Griffin-Lim (Perraudin et al., 2013).
+
+    It runs `n_iter` rounds, from random phases if `rand_init`, and gives `length` samples if that is set. The frame
+    arguments and `power` must be those that made the spectrogram.
+    """
 
     n_fft: Count = 400
     n_iter: Count = 32
@@ -103,10 +116,10 @@ class GriffinLim(Framed):
     def apply(self, spectrogram: np.ndarray, guess: np.ndarray | None = None) -> np.ndarray:
         if spectrogram.shape[-2] != self.n_fft // 2 + 1:
             raise self.refuse(f"n_fft={self.n_fft} means {self.n_fft // 2 + 1} frequencies, got {spectrogram.shape}")
-        magnitudes = swapped(raised(spectrogram, 1 / self.power))
-        spectra = magnitudes if guess is None else magnitudes * swapped(guess)
+        magnitudes = swap_time_and_freq(to_power(spectrogram, 1 / self.power))
+        spectra = magnitudes if guess is None else magnitudes * swap_time_and_freq(guess)
         previous = np.zeros(1, np.float32)
-        # Between rounds the waveform must give as many frames again.
+        # The waveform of each round needs a length that gives the same number of frames when it is analysed again.
         shortest = (spectrogram.shape[-1] - 1) * self._frames.hop + self.n_fft % 2
         length = self.length if 0 < (self.length or 0) - shortest < self._frames.hop else shortest
         for _ in range(self.n_iter):
@@ -155,7 +168,7 @@ class ComplexNorm(AudioTransform):
     axes = COMPLEX
 
     def apply(self, pairs: np.ndarray) -> np.ndarray:
-        return np.asarray(raised(np.abs(as_complex(pairs)), self.power))
+        return np.asarray(to_power(np.abs(as_complex(pairs)), self.power))
 
 
 @dataclass(frozen=True)
@@ -168,4 +181,4 @@ class Magphase(AudioTransform):
 
     def apply(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         numbers = as_complex(pairs)
-        return np.asarray(raised(np.abs(numbers), self.power)), np.asarray(np.angle(numbers))
+        return np.asarray(to_power(np.abs(numbers), self.power)), np.asarray(np.angle(numbers))

@@ -19,20 +19,24 @@ from mslaunch.pipeline.audio.signals import (
     pad_time,
     scipy,
 )
-from mslaunch.pipeline.base.argument_types import LARGEST, Count, Fraction, Range
+from mslaunch.pipeline.base.argument_types import LARGEST, Count, Fraction, IntRange, Range
 from mslaunch.pipeline.base.image_libraries import cv2
 
 MAX_TAPS = 2**26
-MOST_PHASES = 12
+MAX_PHASES = 12
 KAISER_BETA = 14.769656459379492  # MindSpore's default
 Rate = Annotated[float, Range(1)]
 Speed = Annotated[float, Range(1 / 256)]
-Steps = Annotated[int, Range(-LARGEST)]
+Steps = Annotated[int, IntRange(-LARGEST, LARGEST)]
 
 
 @dataclass(frozen=True)
 class Resample(AudioTransform):
-    """Windowed-sinc interpolation, over `lowpass_filter_width` zero crossings to each side."""
+    """Resample from `orig_freq` to `new_freq` Hz, by windowed-sinc interpolation.
+
+    The filter spans `lowpass_filter_width` zero crossings to each side, and cuts off at `rolloff` times the lower
+    Nyquist frequency. `beta` shapes the Kaiser window.
+    """
 
     orig_freq: Rate = 16000
     new_freq: Rate = 16000
@@ -52,7 +56,7 @@ class Resample(AudioTransform):
 
     @cached_property
     def _taps(self) -> np.ndarray:
-        """The filter at the two rates' common multiple. Its middle is a whole number of output samples in."""
+        """The low-pass filter, at the two rates' common multiple. Its half-length is a multiple of `down`."""
         (up, down), width = self._ratio, self.lowpass_filter_width
         cutoff = self.rolloff / max(up, down)
         reach = math.ceil(width / cutoff / down) * down
@@ -69,30 +73,17 @@ class Resample(AudioTransform):
         if up == down:
             return waveform
         taps, reach = self._taps.astype(waveform.dtype), len(self._taps) // 2
-        if up == 1 and down <= MOST_PHASES:
-            return _downsampled(waveform, taps, down)
-        if up == 1:  # a third less time than upfirdn
+        if up == 1:
             spans = sliding_window_view(pad_time(waveform, reach, reach), len(taps), -1)[..., ::down, :]
             return np.einsum("...k,k->...", spans, taps)
-        if down == 1 and up <= MOST_PHASES and waveform.size:  # a third of upfirdn's time
+        if down == 1 and up <= MAX_PHASES and waveform.size:
             return _upsampled(waveform, taps, up)
         filtered = scipy("signal").upfirdn(taps, waveform, up, down)
         return fit_length(filtered[..., reach // down :], -(-waveform.shape[-1] * up // down))
 
 
-def _downsampled(waveform: np.ndarray, taps: np.ndarray, down: int) -> np.ndarray:
-    """Every `down`th sample meets every `down`th tap, so this is a sum of short filters, which OpenCV vectorises."""
-    rows, anchor = waveform.reshape(-1, waveform.shape[-1]), (len(taps) // 2 // down, 0)
-    rows = pad_time(rows, 0, -rows.shape[1] % down)
-    result = sum(
-        cv2.filter2D(rows[:, phase::down], -1, taps[None, phase::down], anchor=anchor, borderType=cv2.BORDER_CONSTANT)
-        for phase in range(down)
-    )
-    return np.reshape(result, (*waveform.shape[:-1], -1))
-
-
 def _upsampled(waveform: np.ndarray, taps: np.ndarray, up: int) -> np.ndarray:
-    """Each of the `up` samples that follow an old one is a short filter of its own, which OpenCV vectorises."""
+    """Polyphase upsampling: each of the `up` new samples after an old one has a short filter, which OpenCV runs."""
     rows, reach = waveform.reshape(-1, waveform.shape[-1]), len(taps) // 2
     before = -reach % up
     phases = np.pad(taps, (before, before + up - 1)).reshape(-1, up)[::-1].T.copy()
@@ -103,7 +94,7 @@ def _upsampled(waveform: np.ndarray, taps: np.ndarray, up: int) -> np.ndarray:
 
 
 def _stretch(spectra: np.ndarray, rate: float) -> np.ndarray:
-    """A phase vocoder over (..., freq, time): magnitudes are interpolated, and each frequency keeps its pace."""
+    """A phase vocoder over (..., freq, time): magnitudes are interpolated, and each phase advances as it did."""
     moments = np.arange(math.ceil(spectra.shape[-1] / rate)) * rate
     before = moments.astype(np.intp)
     magnitudes, phases = pad_time(np.abs(spectra), 0, 2), pad_time(np.angle(spectra), 0, 2)

@@ -10,7 +10,7 @@ import numpy as np
 from mslaunch.pipeline.audio.signals import AudioTransform, scipy
 from mslaunch.pipeline.base.argument_types import Count, NonNegative, Number, Positive
 
-HOPS_AT_ONCE = 16  # transforms are cheaper by the block, but the search may end at any hop
+HOPS_AT_ONCE = 16  # FFTs are cheaper in blocks. The blocks are small because the search may end at any hop.
 
 
 def _taper(length: int) -> np.ndarray:
@@ -19,9 +19,11 @@ def _taper(length: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Vad(AudioTransform):
-    """Cut the silence and noise from the front of a recording. Times are in seconds, frequencies in Hz.
+    """Cut the silence and noise from the front of a recording. Times are in seconds, and frequencies in Hz.
 
-    Where no channel has a voice, the last `search_time` or so is kept.
+    A voice score is measured `measure_freq` times a second. Speech starts once its mean over `trigger_time` reaches
+    `trigger_level`, or up to `search_time` earlier if quieter bursts precede it. Where no channel has a voice, the
+    last `search_time` or so is kept. The other arguments tune the noise estimate and the score, as in SoX.
     """
 
     sample_rate: Count
@@ -72,20 +74,16 @@ class Vad(AudioTransform):
         first, last = (self.sample_rate / 2 / f for f in (self.lp_lifter_freq, self.hp_lifter_freq))
         return range(max(low, 1), min(high, self._size // 2)), range(math.ceil(first), min(int(last), self._size // 4))
 
-    @cached_property
-    def _tapers(self) -> tuple[np.ndarray, np.ndarray]:
-        return _taper(self._span), _taper(len(self._bands[0]))
-
-    def _memory(self, seconds: float) -> float:
-        """The share of a running mean that outlasts one measurement."""
+    def _decay(self, seconds: float) -> float:
+        """The weight that a running mean over `seconds` gives to its previous value at each measurement."""
         return math.exp(-1 / (seconds * self.measure_freq)) if seconds else 0.0
 
     def _measurements(self, channels: np.ndarray) -> Iterator[np.ndarray]:
         """How much each channel sounds like a voice, at each hop."""
-        rfft, (bins, lags), (time_taper, bin_taper) = scipy("fft").rfft, self._bands, self._tapers
-        smooth, rising, falling = map(
-            self._memory, (self.measure_smooth_time, self.noise_up_time, self.noise_down_time)
-        )
+        rfft = scipy("fft").rfft
+        bins, lags = self._bands
+        time_taper, bin_taper = _taper(self._span), _taper(len(bins))
+        smooth, rising, falling = map(self._decay, (self.measure_smooth_time, self.noise_up_time, self.noise_down_time))
         boot = int(self.boot_time * self.measure_freq - 0.5)
         spectrum, noise = np.zeros((2, len(channels), len(bins)))
         starts = range(0, channels.shape[1] - self._span + 1, self._hop)
@@ -118,10 +116,11 @@ class Vad(AudioTransform):
         channels = waveform.reshape(-1, waveform.shape[-1])
         searched = max(math.ceil(self.search_time * self.measure_freq), 1)
         mean = np.zeros(len(channels))
-        history, end, lead = [mean] * searched, channels.shape[1], searched
+        history = [mean] * searched
+        end, lead = channels.shape[1], searched  # these hold if no voice is found
         for step, levels in enumerate(self._measurements(channels)):
             history.append(levels)
-            mean = levels + (mean - levels) * self._memory(self.trigger_time)
+            mean = levels + (mean - levels) * self._decay(self.trigger_time)
             if mean.max() >= self.trigger_level:
                 recent = np.array(history[: -searched - 1 : -1]).T[np.argmax(mean >= self.trigger_level) :]
                 end, lead = self._span + step * self._hop, max(map(self._lead, recent.tolist()))

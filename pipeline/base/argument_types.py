@@ -1,43 +1,92 @@
-"""Argument types that carry their ranges, so that a transform's fields say all that is checked of each."""
+"""Annotations that name their check, so that a transform's fields say what it accepts.
 
+In `Annotated[float, function]`, the function is called like those in `checks`, with a name and a value. A plain
+class as annotation checks the type alone, and `| None` lets None pass. Any other annotation is left to `check()`.
+"""
+
+import os
+from collections.abc import Callable, Collection
 from dataclasses import fields
 from numbers import Real
-from types import NoneType
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
-from mslaunch.pipeline.base.checks import INT32_MAX, check_int, check_number, check_positive, check_type
+from mslaunch.pipeline.base.checks import (
+    INT32_MAX,
+    check_callable,
+    check_choice,
+    check_int,
+    check_number,
+    check_positive,
+    check_type,
+)
+from mslaunch.pipeline.base.dtypes import numpy_dtype
 
-LARGEST = 2**24
+LARGEST = 2**24  # float32 holds every whole number up to this one
 
 
 class Range(NamedTuple):
+    """Checks for a number from `low` to `high`. With `positive`, 0 is refused too."""
+
     low: float
     high: float = LARGEST
     positive: bool = False
 
+    def __call__(self, name: str, value: Any) -> None:
+        if self.positive:
+            check_positive(name, value)
+        check_number(name, value, self.low, self.high)
 
+
+class IntRange(NamedTuple):
+    """Checks for an integer from `low` to `high`."""
+
+    low: int
+    high: int = INT32_MAX
+
+    def __call__(self, name: str, value: Any) -> None:
+        check_int(name, value, self.low, self.high)
+
+
+class OneOf(NamedTuple):
+    """Checks for one of `choices`."""
+
+    choices: Collection[Any]
+
+    def __call__(self, name: str, value: Any) -> None:
+        check_choice(name, value, self.choices)
+
+
+def _check_path(name: str, value: Any) -> None:
+    check_type(name, value, str, os.PathLike)
+
+
+FilePath = Annotated[str | os.PathLike, _check_path]
+AnyNumber = Annotated[float, check_number]
+AboveZero = Annotated[float, check_positive]
 Number = Annotated[float, Range(-LARGEST)]
 NonNegative = Annotated[float, Range(0)]
 Positive = Annotated[float, Range(0, positive=True)]
+Probability = Annotated[float, Range(0, 1)]
 Fraction = Annotated[float, Range(0, 1, positive=True)]
-Decibels = Annotated[float, Range(-700, 700)]  # about all that float32 holds
+Decibels = Annotated[float, Range(-700, 700)]
 Percent = Annotated[float, Range(0, 100)]
-Whole = Annotated[int, Range(0, INT32_MAX)]
-Count = Annotated[int, Range(1, INT32_MAX)]
+Whole = Annotated[int, IntRange(0)]
+Count = Annotated[int, IntRange(1)]
+DataType = Annotated[Any, numpy_dtype]
+Function = Annotated[Callable[..., Any], check_callable]
 
 
-def check_argument(name: str, value: Any, hint: Any) -> None:
-    if NoneType in get_args(hint):
+def check_argument(name: str, value: Any, annotation: Any) -> Any:
+    """Check `value` against `annotation`, and return what the check returned."""
+    if get_args(annotation)[1:] == (type(None),):
         if value is None:
-            return
-        hint = get_args(hint)[0]
-    if get_origin(hint) is Annotated:
-        kind, limits = get_args(hint)
-        if limits.positive:
-            check_positive(name, value)
-        (check_int if kind is int else check_number)(name, value, limits.low, limits.high)
-    elif hint is not Any:
-        check_type(name, value, Real if hint is float else hint)
+            return None
+        annotation = get_args(annotation)[0]
+    if get_origin(annotation) is Annotated:
+        return get_args(annotation)[1](name, value)
+    if annotation is not Any and isinstance(annotation, type) and not get_origin(annotation):
+        check_type(name, value, Real if annotation is float else annotation)
+    return None
 
 
 def check_arguments(function: Any, **values: Any) -> None:
@@ -45,6 +94,22 @@ def check_arguments(function: Any, **values: Any) -> None:
         check_argument(f"{function.__name__}: {name}", value, function.__annotations__[name])
 
 
-def check_fields(transform: Any) -> None:
-    for field in fields(transform):
-        check_argument(f"{type(transform).__name__}: {field.name}", getattr(transform, field.name), field.type)
+class CheckedFields:
+    """A base for frozen dataclasses that checks each field against its annotation, and then calls `check`.
+
+    A field keeps the value as it was given. Where its check returns a normal form, such as (224, 224) for `size=224`,
+    that form is stored under the field's name with a leading underscore: `_size`.
+    """
+
+    def __post_init__(self) -> None:
+        for field in fields(self):  # type: ignore[arg-type]
+            normal = check_argument(f"{type(self).__name__}: {field.name}", getattr(self, field.name), field.type)
+            if normal is not None:
+                vars(self)[f"_{field.name}"] = normal
+        self.check()
+
+    def check(self) -> None:
+        """Check what involves several fields, or what an annotation cannot say."""
+
+    def refuse(self, problem: str) -> ValueError:
+        return ValueError(f"{type(self).__name__}: {problem}")

@@ -1,4 +1,8 @@
-"""Argument checks, so that a mistake is reported when the pipeline is built. `name` reads like "Resize: size"."""
+"""Argument checks, so that a mistake is reported when the pipeline is built.
+
+Each takes the argument's name, such as "Resize: size", and its value, and raises TypeError or ValueError. Transforms
+name these checks in the annotations of their fields: see `argument_types`.
+"""
 
 import math
 from collections.abc import Collection
@@ -40,6 +44,12 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
 def check_callable(name: str, value: Any) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be callable, got {value!r}")
+
+
+def check_length(name: str, value: Any, *lengths: int) -> None:
+    check_type(name, value, tuple, list)
+    if len(value) not in lengths:
+        raise ValueError(f"{name} must have {' or '.join(map(str, lengths))} values, got {value!r}")
 
 
 def check_class_indexing(who: str, numbers: Any) -> None:

@@ -5,8 +5,13 @@ from importlib import import_module
 from typing import Any
 
 
-class _Lazy:
-    """Stands for a module, and imports it when an attribute is first asked for."""
+
+class _LazyModule:
+    """Imports a module when one of its attributes is first used.
+
+    `lazy_loader.load` cannot do this job: its modules are unsafe to first use on several threads before Python 3.11.9,
+    and it gives no way to set OpenCV up after the import.
+    """
 
     def __init__(self, load: Callable[[], Any]) -> None:
         self._load = load
@@ -28,16 +33,16 @@ def _load_opencv() -> Any:
     return module
 
 
-cv2: Any = _Lazy(_load_opencv)
-Image: Any = _Lazy(lambda: import_module("PIL.Image"))
-ImageEnhance: Any = _Lazy(lambda: import_module("PIL.ImageEnhance"))
-ImageOps: Any = _Lazy(lambda: import_module("PIL.ImageOps"))
+cv2: Any = _LazyModule(_load_opencv)
+Image: Any = _LazyModule(lambda: import_module("PIL.Image"))
+ImageEnhance: Any = _LazyModule(lambda: import_module("PIL.ImageEnhance"))
+ImageOps: Any = _LazyModule(lambda: import_module("PIL.ImageOps"))
 
 
 def without_ipp(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call OpenCV's own routine, as MindSpore does: Intel's substitutes in the x86 wheels round differently.
+    """Call an OpenCV function with Intel's IPP library off, as MindSpore does, because IPP rounds differently.
 
-    Each switch gives up the GIL, which costs a cheap transform dearly. So it is left out where the two agree.
+    Each switch releases the GIL, which is slow among busy threads. So callers skip this where IPP gives equal results.
     """
     before = cv2.ipp.useIPP()  # a per-thread switch
     cv2.ipp.setUseIPP(False)

@@ -8,14 +8,14 @@ from typing import Any
 SOURCES = Path("pipeline/native/jpeg")  # setuptools wants paths from the project's root
 LOOP_SOURCES = Path("pipeline/native/loops")
 
-# Without contraction, floating point rounds as Python's and OpenCV's does. The two after it let loops vectorise.
+# -ffp-contract=off makes floating point round as in Python and OpenCV. The two -fno flags let loops vectorise.
 FLAGS = ["-std=gnu11", "-O3", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-fvisibility=hidden"]
 
 _HOMEBREW = (Path("/opt/homebrew/opt/jpeg-turbo"), Path("/usr/local/opt/jpeg-turbo"))
 
 
 def setup_arguments() -> dict[str, Any]:
-    from setuptools import Extension
+    from setuptools import Extension  # here, because setuptools is needed only for building
 
     # Buffers joined the limited API in Python 3.11, and free-threaded Python has none.
     limited = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")

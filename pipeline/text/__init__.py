@@ -12,6 +12,7 @@ from mslaunch.pipeline.text.sentence_pieces import (
 from mslaunch.pipeline.text.sequences import AddToken, Ngram, SlidingWindow, Truncate, TruncateSequencePair
 from mslaunch.pipeline.text.strings import (
     CaseFold,
+    FilterWikipediaXML,
     NormalizeForm,
     NormalizeUTF8,
     RegexReplace,
@@ -28,7 +29,6 @@ from mslaunch.pipeline.text.tokenizers import (
 )
 from mslaunch.pipeline.text.vectors import CharNGram, FastText, GloVe, ToVectors, Vectors
 from mslaunch.pipeline.text.vocabulary import Lookup, Vocab
-from mslaunch.pipeline.text.wikipedia import FilterWikipediaXML
 
 __all__ = [
     "AddToken",

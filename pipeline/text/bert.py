@@ -14,8 +14,9 @@ from mslaunch.pipeline.text.strings import NormalizeForm, TextTransform, fold, o
 from mslaunch.pipeline.text.tokenizers import RegexTokenizer, with_spans
 from mslaunch.pipeline.text.vocabulary import Vocab
 
-_MOST_REMEMBERED = 1 << 15  # words
+_MAX_CACHED_WORDS = 1 << 15
 _SPECIAL = r"\[(?:CLS|SEP|UNK|PAD|MASK|unused\d+)\]"
+# Punctuation and Chinese characters, each of which is a token by itself.
 _ALONE = (
     r"[!-/:-@\[-`{-~\p{P}\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
     r"\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f]"
@@ -24,25 +25,34 @@ _ALONE = (
 
 @dataclass(frozen=True)
 class BasicTokenizer(TextTransform):
-    """Offsets are those in the normalised text."""
+    """Split at white space, punctuation and Chinese characters, as BERT does before WordPiece.
+
+    `lower_case` also strips accents; without it the text is put in `normalization_form`. `preserve_unused_token` keeps
+    [CLS], [SEP] and the like whole. `with_offsets` adds each token's start and end, in bytes of the normalised text.
+    """
 
     lower_case: bool = False
     keep_whitespace: bool = False
     normalization_form: NormalizeForm = NormalizeForm.NONE
     preserve_unused_token: bool = True
     with_offsets: bool = False
-    _marks = cached_property(lambda self: [compile_pattern(p) for p in (r"\p{Mn}", r"[\p{Cc}\p{Cf}]")])
+
+    @cached_property
+    def _accents_and_controls(self) -> tuple[Any, Any]:
+        return compile_pattern(r"\p{Mn}"), compile_pattern(r"[\p{Cc}\p{Cf}]")
 
     @cached_property
     def _splitter(self) -> RegexTokenizer:
         kept = f"{_SPECIAL}|{_ALONE}" if self.preserve_unused_token else _ALONE
-        return RegexTokenizer(rf"{kept}|\s+", kept + r"|\s+" * self.keep_whitespace, self.with_offsets)
+        delimiters = rf"{kept}|\s+"
+        return RegexTokenizer(delimiters, delimiters if self.keep_whitespace else kept, self.with_offsets)
 
     def apply(self, array: np.ndarray) -> Any:
-        text, (accents, controls) = one_string(array), self._marks
+        text = one_string(array)
+        accents, controls = self._accents_and_controls
         if self.lower_case:
             parts = re.split(f"({_SPECIAL})", text) if self.preserve_unused_token else [text]
-            parts[::2] = map(fold, parts[::2])
+            parts[::2] = map(fold, parts[::2])  # the special tokens, at the odd places, keep their case
             text = accents.sub("", unicodedata.normalize("NFD", "".join(parts)))
         else:
             text = self.normalization_form.normalize(text)
@@ -51,6 +61,11 @@ class BasicTokenizer(TextTransform):
 
 @dataclass(frozen=True)
 class WordpieceTokenizer(TextTransform):
+    """Split each word into the longest pieces that `vocab` has: "playing" becomes "play" and "##ing".
+
+    A word that cannot be split, or has over `max_bytes_per_token` bytes, becomes `unknown_token`.
+    """
+
     vocab: Vocab
     suffix_indicator: str = "##"
     max_bytes_per_token: Whole = 100
@@ -58,7 +73,7 @@ class WordpieceTokenizer(TextTransform):
     with_offsets: bool = False
 
     def _pieces(self, word: str) -> list[tuple[str, int]]:
-        """Each piece and its bytes in `word`."""
+        """Each piece, with the number of bytes of `word` that it covers."""
         unknown = [(self.unknown_token or word, len(word.encode()))]
         if unknown[0][1] > self.max_bytes_per_token:
             return unknown
@@ -74,7 +89,7 @@ class WordpieceTokenizer(TextTransform):
         return pieces
 
     @cached_property
-    def _seen(self) -> dict[str, list[tuple[str, int]]]:
+    def _cache(self) -> dict[str, list[tuple[str, int]]]:
         return {}
 
     def apply(self, words: np.ndarray, starts: Any = None, limits: Any = None) -> Any:
@@ -82,18 +97,22 @@ class WordpieceTokenizer(TextTransform):
         tokens, spans = [], []
         for index, word in enumerate(strings(words)):
             at = 0 if starts is None else int(starts[index])
-            if (pieces := self._seen.get(word)) is None:
+            pieces = self._cache.get(word)
+            if pieces is None:
                 pieces = self._pieces(word)
-                if len(self._seen) < _MOST_REMEMBERED and len(word) <= self.max_bytes_per_token:
-                    self._seen[word] = pieces
+                if len(self._cache) < _MAX_CACHED_WORDS and len(word) <= self.max_bytes_per_token:
+                    self._cache[word] = pieces
             for piece, size in pieces:
                 tokens.append(piece)
-                spans.append((at, at := at + size))
+                spans.append((at, at + size))
+                at += size
         return with_spans(tokens, spans) if self.with_offsets else np.array(tokens or [""], str)
 
 
 @dataclass(frozen=True)
 class BertTokenizer(TextTransform):
+    """`BasicTokenizer`, then `WordpieceTokenizer`, with the arguments of both."""
+
     vocab: Vocab
     suffix_indicator: str = "##"
     max_bytes_per_token: Whole = 100
@@ -105,7 +124,7 @@ class BertTokenizer(TextTransform):
     with_offsets: bool = False
 
     @cached_property
-    def _stages(self) -> tuple[BasicTokenizer, WordpieceTokenizer]:
+    def _tokenizers(self) -> tuple[BasicTokenizer, WordpieceTokenizer]:
         return (
             BasicTokenizer(
                 self.lower_case,
@@ -120,6 +139,6 @@ class BertTokenizer(TextTransform):
         )
 
     def apply(self, array: np.ndarray) -> Any:
-        basic, wordpiece = self._stages
+        basic, wordpiece = self._tokenizers
         words = basic.apply(array)
         return wordpiece.apply(*words) if self.with_offsets else wordpiece.apply(words)

@@ -16,12 +16,12 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.pipeline.base.argument_types import FilePath
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.annotations import parse_lines
 from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.text.strings import one_string
 from mslaunch.pipeline.text.tokenizers import Tokenizer
 
 _NEVER = -3.14e100  # the model files' logarithm of 0
@@ -30,10 +30,16 @@ _RUN = re.compile(r"([A-Za-z][A-Za-z0-9]*|[0-9][0-9.]*|[\x00-\x7f])|([^\x00-\x7f
 _ENTRY = re.compile(r"\s*(\S+?)(?:\s+([0-9]+(?:\.[0-9]*)?)(?:\s+[^\s0-9]\S*)?|\s+[a-z]{1,4})?\s*")
 _OTHER_SEPARATOR = re.compile(r"[^0-9][,;，][0-9]")
 
+# A character's place in its word, in the order of the model file, and the places that can come before each.
+_BEGIN, _END, _MIDDLE, _SINGLE = range(4)
+_STATES_BEFORE = ((_END, _SINGLE), (_BEGIN, _MIDDLE), (_BEGIN, _MIDDLE), (_END, _SINGLE))
+
 Cut = Callable[[str], list[str]]
 
 
 class JiebaMode(IntEnum):
+    """MP cuts by the dictionary and HMM by the model. MIX gives the model what the dictionary leaves as characters."""
+
     MIX = 0
     MP = 1
     HMM = 2
@@ -41,7 +47,8 @@ class JiebaMode(IntEnum):
 
 def _entry(line: str) -> tuple[str, float]:
     """A word and its frequency, which is 0 if it is not given. A part of speech may follow."""
-    if not (found := _ENTRY.fullmatch(line)) or (not found[2] and _OTHER_SEPARATOR.search(found[1])):
+    found = _ENTRY.fullmatch(line)
+    if not found or (not found[2] and _OTHER_SEPARATOR.search(found[1])):
         raise ValueError
     return found[1], float(found[2] or 0)
 
@@ -62,7 +69,7 @@ class Dictionary:
         frequencies = sorted(frequency for _, frequency in entries)
         self._total, self._median = sum(frequencies), frequencies[len(frequencies) // 2]
         self._rarest = math.log(frequencies[0] / self._total)
-        self._weights: dict[str, float] = {}  # -inf for what only begins a word
+        self._weights: dict[str, float] = {}  # log probabilities; -inf marks a prefix that is not itself a word
         for word, frequency in entries:
             self.add(word, frequency)
 
@@ -78,19 +85,22 @@ class Dictionary:
         return extension.loops().make_trie(self._weights), self._rarest
 
     def cut(self, text: str) -> list[str]:
-        size, weight_of, rarest = len(text), self._weights.get, self._rarest
-        scores, ends, score = [0.0] * (size + 1), list(range(1, size + 1)), 0.0
-        for start in range(size - 1, -1, -1):
-            score += weight_of(text[start], rarest)
-            end = start + 2
-            while end <= size and (weight := weight_of(text[start:end])) is not None:
-                if weight + scores[end] > score:
-                    score, ends[start] = weight + scores[end], end
-                end += 1
-            scores[start] = score
+        """Work from the end: `scores[i]` is the best score of `text[i:]`, whose first word ends at `ends[i]`."""
+        size = len(text)
+        scores = [0.0] * (size + 1)
+        ends = list(range(1, size + 1))
+        for start in reversed(range(size)):
+            scores[start] = scores[start + 1] + self._weights.get(text[start], self._rarest)
+            for end in range(start + 2, size + 1):
+                weight = self._weights.get(text[start:end])
+                if weight is None:  # no word starts like this
+                    break
+                if weight + scores[end] > scores[start]:
+                    scores[start], ends[start] = weight + scores[end], end
         words, start = [], 0
         while start < size:
-            words.append(text[start : (start := ends[start])])
+            words.append(text[start : ends[start]])
+            start = ends[start]
         return words
 
 
@@ -132,59 +142,60 @@ class MarkovModel:
         return words
 
     def _likeliest(self, text: str) -> list[str]:
-        """Viterbi's search. Each state has a score, and the ends of the words so far as a chain of (end, earlier)."""
-        unknown, emitted = [_NEVER] * 4, self._emitted.get
-        (_, b_e, b_m, _), (e_b, _, _, e_s), (_, m_e, m_m, _), (s_b, _, _, s_s) = self._moves
-        b, e, m, s = map(add, self._start, emitted(text[0], unknown))
-        b_ends: Any = None
-        m_ends: Any = None
-        e_ends = s_ends = (1, b_ends)
-        for end, character in enumerate(text[1:], 2):
-            as_b, as_e, as_m, as_s = emitted(character, unknown)
-            one, other = e + e_b + as_b, s + s_b + as_b
-            next_b, to_b = (other, s_ends) if other > one else (one, e_ends)
-            one, other = e + e_s + as_s, s + s_s + as_s
-            s, to_s = (other, s_ends) if other > one else (one, e_ends)
-            one, other = b + b_e + as_e, m + m_e + as_e
-            e, to_e = (other, m_ends) if other > one else (one, b_ends)
-            one, other = b + b_m + as_m, m + m_m + as_m
-            m, to_m = (other, m_ends) if other > one else (one, b_ends)
-            # As in cppjieba, a state that cannot be reached follows the end of a word.
-            b, b_ends = (next_b, to_b) if next_b > _NEVER else (_NEVER, e_ends)
-            m, m_ends = (m, to_m) if m > _NEVER else (_NEVER, e_ends)
-            s, s_ends = (s, (end, to_s)) if s > _NEVER else (_NEVER, (end, e_ends))
-            e, e_ends = (e, (end, to_e)) if e > _NEVER else (_NEVER, (end, e_ends))
-        chain, words = e_ends if e >= s else s_ends, []
-        while chain:
-            end, chain = chain
-            words.append(text[chain[0] if chain else 0 : end])
-        return words[::-1]
+        """Find the likeliest state of each character by Viterbi's algorithm, and cut where a word ends."""
+        unknown = [_NEVER] * 4
+        scores = list(map(add, self._start, self._emitted.get(text[0], unknown)))
+        origins = []  # for each character after the first: the best state before each of its states
+        for character in text[1:]:
+            emitted = self._emitted.get(character, unknown)
+            best = [(_NEVER, _END)] * 4  # as in cppjieba, a state that cannot be reached follows the end of a word
+            for state, candidates in enumerate(_STATES_BEFORE):
+                for before in candidates:
+                    score = scores[before] + self._moves[before][state] + emitted[state]
+                    if score > best[state][0]:
+                        best[state] = score, before
+            scores = [score for score, _ in best]
+            origins.append([before for _, before in best])
+        state = _END if scores[_END] >= scores[_SINGLE] else _SINGLE
+        ends = [len(text)]
+        for position in reversed(range(1, len(text))):
+            state = origins[position - 1][state]
+            if state in (_END, _SINGLE):
+                ends.append(position)
+        return [text[start:end] for start, end in pairwise([0, *reversed(ends)])]
 
 
 @dataclass(frozen=True)
 class JiebaTokenizer(Tokenizer):
-    """MP cuts by the dictionary and HMM by the model. MIX gives the model what the dictionary leaves as characters."""
+    """Cut Chinese text into words, with cppjieba's model file `hmm_path` and dictionary file `mp_path`.
 
-    hmm_path: Any
-    mp_path: Any
+    `mode` says which of them to use. `with_offsets` adds two columns: each token's start and end, in bytes.
+    """
+
+    hmm_path: FilePath
+    mp_path: FilePath
     mode: JiebaMode = JiebaMode.MIX
     with_offsets: bool = False
-    _model = cached_property(lambda self: MarkovModel(os.fspath(self.hmm_path)))
-    _dictionary = cached_property(lambda self: Dictionary(os.fspath(self.mp_path)))
 
-    def _check(self) -> None:
-        check_type("JiebaTokenizer: hmm_path", self.hmm_path, str, os.PathLike)
-        check_type("JiebaTokenizer: mp_path", self.mp_path, str, os.PathLike)
+    @cached_property
+    def _model(self) -> MarkovModel:
+        return MarkovModel(os.fspath(self.hmm_path))
+
+    @cached_property
+    def _dictionary(self) -> Dictionary:
+        return Dictionary(os.fspath(self.mp_path))
+
+    def check(self) -> None:
         _ = self._model, self._dictionary  # reports a bad file now
 
     def add_word(self, word: str, freq: int | None = None) -> None:
-        """Without `freq`, the word is as common as the dictionary's median one."""
+        """Add a word to the dictionary. Without `freq`, it is as common as the dictionary's median word."""
         check_type("JiebaTokenizer: word", word, str)
         check_int("JiebaTokenizer: freq", 0 if freq is None else freq, 0, 2**32 - 1)
         self._dictionary.add(word, freq)
 
     def add_dict(self, user_dict: Any) -> None:
-        """A dict of frequencies, or a file with a word a line, which its frequency and part of speech may follow."""
+        """Add words from a dict of frequencies, or from a file with a word, and optionally its frequency, a line."""
         check_type("JiebaTokenizer: user_dict", user_dict, dict, str, os.PathLike)
         if isinstance(user_dict, dict):
             for word, freq in user_dict.items():
@@ -194,47 +205,36 @@ class JiebaTokenizer(Tokenizer):
         for word, frequency in list(parse_lines(url, read_lines(url), expected, _entry)):
             self._dictionary.add(word, frequency)
 
-    def _word_lengths(self, utf32: bytes) -> np.ndarray:
+    def _split_natively(self, text: str) -> list[str]:
+        utf32 = text.encode("utf-32", "surrogatepass")[4:]  # in native byte order, without the byte-order mark
         dictionary = (b"", 0) if self.mode == JiebaMode.HMM else self._dictionary.packed
         model = (b"", b"") if self.mode == JiebaMode.MP else self._model.packed
-        return np.frombuffer(extension.loops().cut_words(utf32, dictionary, model), np.int64)
-
-    def apply(self, array: np.ndarray) -> Any:
-        if self.with_offsets or not extension.loops() or not (utf32 := _as_utf32(one_string(array))):
-            return super().apply(array)
-        lengths = self._word_lengths(utf32)  # making a `str` of each word would take longer than cutting
-        words = np.zeros((len(lengths), width := lengths.max()), np.uint32)
-        words[np.arange(width) < lengths[:, None]] = np.frombuffer(utf32, np.uint32)
-        return words.view(f"U{width}")[:, 0]
+        lengths = np.frombuffer(extension.loops().cut_words(utf32, dictionary, model), np.int64)
+        return [text[start:end] for start, end in pairwise([0, *lengths.cumsum().tolist()])]
 
     def split(self, text: str) -> list[str]:
         if extension.loops():
-            bounds = [0, *self._word_lengths(_as_utf32(text)).cumsum().tolist()]
-            return [text[start:end] for start, end in pairwise(bounds)]
-        cuts: list[Cut] = [
-            partial(_mixed, self._dictionary.cut, self._model.cut),
-            self._dictionary.cut,
-            self._model.cut,
-        ]
-        cut = cuts[self.mode]
+            return self._split_natively(text)
+        cuts: dict[JiebaMode, Cut] = {
+            JiebaMode.MIX: partial(_mixed, self._dictionary.cut, self._model.cut),
+            JiebaMode.MP: self._dictionary.cut,
+            JiebaMode.HMM: self._model.cut,
+        }
         words: list[str] = []
         for part in _BREAK.split(text):
-            words += cut(part) if len(part) > 1 else part
+            words += cuts[self.mode](part) if len(part) > 1 else list(part)
         return words
 
 
-def _as_utf32(text: str) -> bytes:
-    return text.encode("utf-32", "surrogatepass")[4:]  # in this machine's byte order, less the mark of it
-
-
 def _mixed(by_dictionary: Cut, by_model: Cut, text: str) -> list[str]:
+    """Cut by the dictionary, then give each run of single characters to the model, which may find new words."""
     words: list[str] = []
     loose = ""
     for word in [*by_dictionary(text), ""]:
         if len(word) == 1:
             loose += word
         else:
-            words += by_model(loose) if len(loose) > 1 else loose
+            words += by_model(loose) if len(loose) > 1 else list(loose)
             words.append(word)
             loose = ""
     return words[:-1]

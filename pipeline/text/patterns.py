@@ -16,10 +16,14 @@ _REPLACEMENT_PART = re.compile(
 
 
 def _translate(pattern: str) -> str:
+    """Respell what ICU writes differently from `regex`. `depth` counts the open character sets."""
     parts, depth = [], 0
     for found in _PATTERN_PART.finditer(pattern):
         part = found[0]
-        depth = max(0, depth + (part == "[") - (part == "]"))
+        if part == "[":
+            depth += 1
+        elif part == "]" and depth:
+            depth -= 1
         if found["quoted"] is not None:
             part = re.escape(found["quoted"])
         elif found["code"]:

@@ -21,6 +21,8 @@ from mslaunch.storage.files import operations
 
 
 class SentencePieceModel(IntEnum):
+    """The algorithm by which a `SentencePieceVocab` is trained."""
+
     UNIGRAM = 0
     BPE = 1
     CHAR = 2
@@ -28,16 +30,26 @@ class SentencePieceModel(IntEnum):
 
 
 class SPieceTokenizerLoadType(IntEnum):
+    """Where a model comes from. No argument takes this; it is here because MindSpore exports it."""
+
     FILE = 0
     MODEL = 1
 
 
 class SPieceTokenizerOutType(IntEnum):
+    """Whether `SentencePieceTokenizer` gives pieces or their ids."""
+
     STRING = 0
     INT = 1
 
 
 class SentencePieceVocab:
+    """A trained SentencePiece model of `vocab_size` pieces. Make one with `from_file` or `from_dataset`.
+
+    `character_coverage`, from 0.98 to 1, is the share of the text's characters that the pieces must cover. `params`
+    holds further options for SentencePiece's trainer.
+    """
+
     def __init__(self) -> None:
         self._model = b""
 
@@ -51,6 +63,7 @@ class SentencePieceVocab:
         model_type: SentencePieceModel,
         params: dict,
     ) -> "SentencePieceVocab":
+        """Train on the text in the columns `col_names` of `dataset`."""
         return cls._train(texts_of(dataset, col_names), vocab_size, character_coverage, model_type, params)
 
     @classmethod
@@ -62,12 +75,14 @@ class SentencePieceVocab:
         model_type: SentencePieceModel,
         params: dict,
     ) -> "SentencePieceVocab":
+        """Train on the lines of the files or URLs in the list `file_path`."""
         check_type("SentencePieceVocab: file_path", file_path, list)
         lines = (line for path in file_path for _, line in read_lines(os.fspath(path)))
         return cls._train(lines, vocab_size, character_coverage, model_type, params)
 
     @classmethod
     def save_model(cls, vocab: "SentencePieceVocab", path: str, filename: str) -> None:
+        """Write the model of `vocab` to `filename` in the folder or URL `path`."""
         check_type("save_model: vocab", vocab, SentencePieceVocab)
         operations.write_bytes(urls.join(os.fspath(path), filename), vocab._model)
 
@@ -87,24 +102,26 @@ class SentencePieceVocab:
         }
         options |= {key.lstrip("-"): value for key, value in params.items()}
         options.pop("model_prefix", None)  # only `save_model` writes
-        vocab, model, trainer = cls(), io.BytesIO(), require("sentencepiece", "text").SentencePieceTrainer
+        trainer = require("sentencepiece", "text").SentencePieceTrainer
+        model = io.BytesIO()
         sentences = list(lines)  # the trainer would hide an error in reading behind its own
         try:
             trainer.train(sentence_iterator=iter(sentences), model_writer=model, **options)
         except (RuntimeError, OSError) as error:
             raise DataError(f"SentencePiece could not train on these {len(sentences)} sentences: {error}") from None
+        vocab = cls()
         vocab._model = model.getvalue()
         return vocab
 
 
 @dataclass(frozen=True)
 class SentencePieceTokenizer(TextTransform):
-    """`mode` is a `SentencePieceVocab`, or the path or URL of a model."""
+    """Split a string into pieces, or their ids, by `mode`: a `SentencePieceVocab`, or a model's path or URL."""
 
     mode: Any
     out_type: SPieceTokenizerOutType
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_type("SentencePieceTokenizer: mode", self.mode, str, os.PathLike, SentencePieceVocab)
         _ = self._processor  # reports a bad model now
 

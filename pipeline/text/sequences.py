@@ -1,18 +1,20 @@
 """Lengthening, cutting and windowing sequences of tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
 
-from mslaunch.pipeline.base.argument_types import Count, Range, Whole
+from mslaunch.pipeline.base.argument_types import Count, IntRange, Whole
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.text.strings import TextTransform, strings
 
 
 @dataclass(frozen=True)
 class AddToken(TextTransform):
+    """Add `token` at the start of each sequence, or at its end with `begin=False`."""
+
     token: str
     begin: bool = True
 
@@ -26,6 +28,8 @@ class AddToken(TextTransform):
 
 @dataclass(frozen=True)
 class Truncate(TextTransform):
+    """Keep the first `max_seq_len` tokens of each sequence."""
+
     max_seq_len: Count
 
     def apply(self, tokens: np.ndarray) -> np.ndarray:
@@ -35,6 +39,8 @@ class Truncate(TextTransform):
 
 @dataclass(frozen=True)
 class TruncateSequencePair(TextTransform):
+    """Shorten two columns, the longer one first, until they hold at most `max_length` tokens together."""
+
     max_length: Whole
 
     def apply(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,8 +52,10 @@ class TruncateSequencePair(TextTransform):
 
 @dataclass(frozen=True)
 class SlidingWindow(TextTransform):
+    """Make a row of every `width` consecutive tokens: a width of 2 turns [a, b, c] into [[a, b], [b, c]]."""
+
     width: Count
-    axis: Annotated[int, Range(-1, 0)] = 0
+    axis: Annotated[int, IntRange(-1, 0)] = 0
 
     def apply(self, tokens: np.ndarray) -> np.ndarray:
         self._check_axes(tokens, 1)
@@ -57,15 +65,18 @@ class SlidingWindow(TextTransform):
 
 @dataclass(frozen=True)
 class Ngram(TextTransform):
-    """`n` is a length or a list of them. A pad is a token and how often it is added."""
+    """Join every `n` consecutive tokens with `separator`. `n` may be a list. Each pad is (token, count)."""
 
-    n: Any
+    n: int | Sequence[int]
     left_pad: tuple = ("", 0)
     right_pad: tuple = ("", 0)
     separator: str = " "
-    _sizes = cached_property(lambda self: self.n if isinstance(self.n, list) and self.n else [self.n])
 
-    def _check(self) -> None:
+    @property
+    def _sizes(self) -> list[Any]:
+        return self.n if isinstance(self.n, list) and self.n else [self.n]
+
+    def check(self) -> None:
         for size in self._sizes:
             check_int("Ngram: n", size, 1)
         for name, pad in ("left_pad", self.left_pad), ("right_pad", self.right_pad):

@@ -5,11 +5,11 @@ import unicodedata
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from mslaunch.pipeline.base.argument_types import check_fields
+from mslaunch.pipeline.base.argument_types import CheckedFields
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.base.dtypes import numpy_dtype
 from mslaunch.pipeline.engine.transform import Transform
@@ -21,10 +21,13 @@ _INVISIBLE = re.compile(
     r"[\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164"
     r"\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
 )
+_DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _WHOLE_NUMBER = re.compile(r"\s*([+-]?\d+)(?:\.0*)?\s*", re.ASCII)
 
 
 class NormalizeForm(IntEnum):
+    """Unicode's normal forms. NONE leaves text as it is."""
+
     NONE = 0
     NFC = 1
     NFKC = 2
@@ -35,17 +38,10 @@ class NormalizeForm(IntEnum):
         return unicodedata.normalize(self.name, text) if self else text  # type: ignore[arg-type]
 
 
-class TextTransform(Transform):
-    """Its fields are checked against their annotations."""
+class TextTransform(CheckedFields, Transform):
+    """A transform of strings or tokens."""
 
     _takes_turns = True
-
-    def __post_init__(self) -> None:
-        check_fields(self)
-        self._check()
-
-    def _check(self) -> None:
-        """What the annotations cannot say."""
 
     def _check_axes(self, array: np.ndarray, *counts: int) -> None:
         if array.ndim not in counts:
@@ -56,12 +52,13 @@ class TextTransform(Transform):
 
 
 def to_str(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:
-    """Text passes unchanged: scripts for MindSpore 1.x, whose text was bytes, call this on every string column."""
+    """Decode an array of bytes to text. An array of text passes unchanged, since 1.x scripts call this on it."""
     check_type("to_str: array", array, np.ndarray)
     return array if array.dtype.kind == "U" else np.char.decode(array, encoding)
 
 
 def to_bytes(array: np.ndarray, encoding: str = "utf8") -> np.ndarray:
+    """Encode an array of text to bytes. An array of bytes passes unchanged."""
     check_type("to_bytes: array", array, np.ndarray)
     return array if array.dtype.kind == "S" else np.char.encode(array, encoding)
 
@@ -85,8 +82,9 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).casefold()))
 
 
-def number_type(name: str, data_type: Any, kinds: str) -> np.dtype:
-    if (dtype := numpy_dtype(name, data_type)).kind not in kinds:
+def number_type(name: str, data_type: Any, kinds: str = "iuf") -> np.dtype:
+    dtype = numpy_dtype(name, data_type)
+    if dtype.kind not in kinds:
         raise TypeError(f"{name} must be a number type, got {data_type}")
     return dtype
 
@@ -101,12 +99,16 @@ class Rewriter(TextTransform):
 
 @dataclass(frozen=True)
 class CaseFold(Rewriter):
+    """Fold case for matching, by Unicode's NFKC_Casefold: "Straße" becomes "strasse"."""
+
     def rewrite(self, text: str) -> str:
         return fold(text)
 
 
 @dataclass(frozen=True)
 class NormalizeUTF8(Rewriter):
+    """Put each string in the Unicode normal form `normalize_form`."""
+
     normalize_form: NormalizeForm = NormalizeForm.NFKC
 
     def rewrite(self, text: str) -> str:
@@ -115,55 +117,75 @@ class NormalizeUTF8(Rewriter):
 
 @dataclass(frozen=True)
 class RegexReplace(Rewriter):
-    """`replace` names groups as ICU does: `$1` or `${name}`."""
+    """Replace every match of `pattern`, or only the first unless `replace_all`. `$1` and `${name}` name groups."""
 
     pattern: str
     replace: str
     replace_all: bool = True
-    _pattern = cached_property(lambda self: compile_pattern(self.pattern))
-    _template = cached_property(lambda self: compile_replacement(self.replace, self._pattern))
 
-    def _check(self) -> None:
-        self.rewrite("")
+    @cached_property
+    def _compiled(self) -> tuple[Any, str]:
+        pattern = compile_pattern(self.pattern)
+        return pattern, compile_replacement(self.replace, pattern)
+
+    def check(self) -> None:
+        _ = self._compiled  # reports a bad pattern now
 
     def rewrite(self, text: str) -> str:
-        return self._pattern.sub(self._template, text, count=0 if self.replace_all else 1)
+        pattern, template = self._compiled
+        return pattern.sub(template, text, count=0 if self.replace_all else 1)
 
 
 @dataclass(frozen=True)
 class ToNumber(TextTransform):
-    """The whole string must be the number: "1.9" is no integer, and "1,5" no number."""
+    """Parse strings as numbers of `data_type`. The whole string must be one: "1.9" is no integer, "1,5" no number."""
 
-    data_type: Any
-    _dtype = cached_property(lambda self: number_type("ToNumber: data_type", self.data_type, "iuf"))
+    data_type: Annotated[Any, number_type]
 
-    def _check(self) -> None:
-        _ = self._limits
+    _data_type: ClassVar[np.dtype]
 
     @cached_property
     def _limits(self) -> tuple[float, float]:
-        if self._dtype.kind == "f":
-            return float(np.finfo(self._dtype).min), float(np.finfo(self._dtype).max)
-        return np.iinfo(self._dtype).min, np.iinfo(self._dtype).max
+        if self._data_type.kind == "f":
+            return float(np.finfo(self._data_type).min), float(np.finfo(self._data_type).max)
+        return np.iinfo(self._data_type).min, np.iinfo(self._data_type).max
 
     def _number(self, text: str) -> float:
+        whole = None if self._data_type.kind == "f" else _WHOLE_NUMBER.fullmatch(text)
         try:
-            if self._dtype.kind != "f" and (whole := _WHOLE_NUMBER.fullmatch(text)):
+            if whole:
                 number: float = int(whole[1])
-            elif self._dtype.kind == "f" and text.isascii() and "_" not in text:
+            elif self._data_type.kind == "f" and text.isascii() and "_" not in text:
                 number = float(text)
             else:
                 raise ValueError
         except ValueError:
-            raise DataError(f"ToNumber: {text!r:.80} is not a number of the type {self._dtype}.") from None
+            raise DataError(f"ToNumber: {text!r:.80} is not a number of the type {self._data_type}.") from None
         if number < self._limits[0] or number > self._limits[1]:
-            raise DataError(f"ToNumber: {text!r:.80} does not fit {self._dtype}. Choose a wider data_type.")
+            raise DataError(f"ToNumber: {text!r:.80} does not fit {self._data_type}. Choose a wider data_type.")
         return number
 
     def apply(self, array: np.ndarray) -> np.ndarray:
-        numbers: list[Any]
         texts = strings(array)
-        digits_only = all(texts) and (joined := "".join(texts)).isascii() and joined.isdigit()
-        if not digits_only or max(map(len, texts)) > 20 or max(numbers := list(map(int, texts))) > self._limits[1]:
-            numbers = list(map(self._number, texts))
-        return np.array(numbers, self._dtype).reshape(array.shape)
+        joined = "".join(texts)
+        if all(texts) and joined.isascii() and joined.isdigit() and max(map(len, texts)) <= 20:
+            integers = list(map(int, texts))  # plain digits, such as token ids, need no check one by one
+            if max(integers) <= self._limits[1]:
+                return np.array(integers, self._data_type).reshape(array.shape)
+        return np.array(list(map(self._number, texts)), self._data_type).reshape(array.shape)
+
+
+@dataclass(frozen=True)
+class FilterWikipediaXML(Rewriter):
+    """Reduce a line of a Wikipedia dump to lower-case words, without redirects, tags and entities.
+
+    Digits are spelt out. As in MindSpore, the words inside wiki markup stay.
+    """
+
+    def rewrite(self, text: str) -> str:
+        text = text.lower()
+        if "#redirect" in text:
+            return ""
+        text = re.sub("&[^;]*;", " ", re.sub("<.*>", "", text))
+        words = re.findall("[a-z]+|[0-9]", text)
+        return " ".join(_DIGIT_NAMES[int(word)] if word.isdigit() else word for word in words)

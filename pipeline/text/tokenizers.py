@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, groupby
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.extras import require
-from mslaunch.pipeline.base.checks import check_callable
+from mslaunch.pipeline.base.argument_types import CheckedFields, Function
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.text.patterns import compile_pattern
 from mslaunch.pipeline.text.strings import TextTransform, one_string
@@ -20,6 +20,8 @@ _WORD = re.compile(r"[\S\x1c-\x1f]+")  # Python alone counts these four as white
 
 
 class Tokenizer(TextTransform):
+    """Splits one string. With `with_offsets` it gives three columns: tokens, and their starts and ends in bytes."""
+
     with_offsets: bool
 
     def split(self, text: str) -> list[str]:
@@ -30,7 +32,9 @@ class Tokenizer(TextTransform):
         """Where those parts lie, in characters. This holds as long as only white space is left out."""
         end = 0
         for token in self.split(text):
-            yield (start := text.index(token, end)), (end := start + len(token))
+            start = text.index(token, end)
+            end = start + len(token)
+            yield start, end
 
     def apply(self, array: np.ndarray) -> Any:
         text = one_string(array)
@@ -40,6 +44,7 @@ class Tokenizer(TextTransform):
         tokens, starts, limits = with_spans([text[start:end] for start, end in spans], spans)
         if text.isascii():
             return tokens, starts, limits
+        # Turn character offsets into byte offsets. Continuation bytes look like 10xxxxxx. The dot marks the end.
         begins_character = np.frombuffer(f"{text}.".encode(), np.uint8) & 0xC0 != 0x80
         places = np.flatnonzero(begins_character).astype(np.uint32)
         return tokens, places[starts], places[limits]
@@ -63,6 +68,8 @@ def with_spans(tokens: list[str], spans: list[tuple[int, int]]) -> tuple[np.ndar
 
 @dataclass(frozen=True)
 class WhitespaceTokenizer(Tokenizer):
+    """Split at white space. `with_offsets` adds each token's start and end, in bytes, as two more columns."""
+
     with_offsets: bool = False
 
     def split(self, text: str) -> list[str]:
@@ -71,6 +78,8 @@ class WhitespaceTokenizer(Tokenizer):
 
 @dataclass(frozen=True)
 class UnicodeCharTokenizer(Tokenizer):
+    """Split into characters. `with_offsets` adds each token's start and end, in bytes, as two more columns."""
+
     with_offsets: bool = False
 
     def split(self, text: str) -> list[str]:
@@ -79,6 +88,8 @@ class UnicodeCharTokenizer(Tokenizer):
 
 @dataclass(frozen=True)
 class UnicodeScriptTokenizer(Tokenizer):
+    """Split where the script changes, as from Latin to Han, and at white space, which `keep_whitespace` keeps."""
+
     keep_whitespace: bool = False
     with_offsets: bool = False
 
@@ -89,15 +100,18 @@ class UnicodeScriptTokenizer(Tokenizer):
 
 @dataclass(frozen=True)
 class RegexTokenizer(Tokenizer):
+    """Split at matches of `delim_pattern`. A delimiter that matches `keep_delim_pattern` stays as a token."""
+
     delim_pattern: str
     keep_delim_pattern: str = ""
     with_offsets: bool = False
-    _patterns = cached_property(
-        lambda self: [compile_pattern(p) for p in (self.delim_pattern, self.keep_delim_pattern)]
-    )
 
-    def _check(self) -> None:
-        self.split("")
+    @cached_property
+    def _patterns(self) -> tuple[Any, Any]:
+        return compile_pattern(self.delim_pattern), compile_pattern(self.keep_delim_pattern)
+
+    def check(self) -> None:
+        _ = self._patterns  # reports a bad pattern now
 
     def split(self, text: str) -> list[str]:
         if not self.keep_delim_pattern and not self._patterns[0].groups:
@@ -105,7 +119,8 @@ class RegexTokenizer(Tokenizer):
         return [text[start:end] for start, end in self.spans(text)]
 
     def spans(self, text: str) -> Iterator[tuple[int, int]]:
-        (delimiter, kept), end = self._patterns, 0
+        delimiter, kept = self._patterns
+        end = 0
         for match in delimiter.finditer(text):
             start, stop = match.span()
             if end < start:
@@ -118,11 +133,10 @@ class RegexTokenizer(Tokenizer):
 
 
 @dataclass(frozen=True)
-class PythonTokenizer(Transform):
-    tokenizer: Callable[[str], Any]
+class PythonTokenizer(CheckedFields, Transform):
+    """Split with the function `tokenizer`, from a string to its tokens: `PythonTokenizer(str.split)`."""
 
-    def __post_init__(self) -> None:
-        check_callable("PythonTokenizer: tokenizer", self.tokenizer)
+    tokenizer: Function
 
     @property
     def calls_user_code(self) -> bool:

@@ -5,7 +5,6 @@ import string
 from array import array as packed
 from dataclasses import dataclass
 from functools import cached_property
-from operator import add
 from typing import Any
 
 import numpy as np
@@ -27,20 +26,27 @@ def _is_number(cell: bytes) -> bool:
 
 
 class Vectors:
+    """Pretrained word vectors, for `ToVectors`. Make them with `from_file`."""
+
     def __init__(self) -> None:
         self._rows: dict[str, int] = {}
         self._table = np.empty((0, 0), np.float32)
 
     @classmethod
-    def from_file(cls, file_path: str, max_vectors: int | None = None) -> "Vectors":
-        """A word and its numbers a line. A first line of two integers, as fastText writes, gives count and width."""
+    def from_file(cls, file_path: str | os.PathLike, max_vectors: int | None = None) -> "Vectors":
+        """Read at most `max_vectors` lines, each a word and its numbers. fastText's header line is understood."""
         check_type(f"{cls.__name__}: file_path", file_path, str, os.PathLike)
-        check_int(f"{cls.__name__}: max_vectors", most := 0 if max_vectors is None else max_vectors)
-        vectors, url, numbers, width, count = cls(), os.fspath(file_path), packed("f"), 0, 0
+        if max_vectors is not None:
+            check_int(f"{cls.__name__}: max_vectors", max_vectors)
+        vectors = cls()
+        url = os.fspath(file_path)
+        numbers = packed("f")
+        width = count = 0
         for number, line in read_lines(url):
-            if not (cells := line.encode().split()):  # as bytes, since a word may be a no-break space
+            cells = line.encode().split()  # as bytes, since a word may be a no-break space
+            if not cells:
                 continue
-            if not width and len(cells) == 2 and b"".join(cells).isdigit():
+            if not width and len(cells) == 2 and b"".join(cells).isdigit():  # a header: count and width
                 width = int(cells[1])
                 continue
             width = width or len(cells) - 1
@@ -54,7 +60,8 @@ class Vectors:
                 expected = f"a word and {width if count else 'its'} numbers, with spaces between and decimal points"
                 raise bad_line(url, number, f"expected {expected}, found {line!r:.80}") from None
             vectors._rows.setdefault(b" ".join(word).decode(), count)
-            if (count := count + 1) == most:
+            count += 1
+            if count == max_vectors:
                 break
         if not count:
             raise DataError(f"{url} holds no vectors. Each line needs a word and its numbers, with spaces between.")
@@ -69,11 +76,11 @@ class Vectors:
 
 
 class GloVe(Vectors):
-    """Stanford's text files."""
+    """`Vectors` from Stanford's GloVe text files."""
 
 
 class FastText(Vectors):
-    """fastText's `.vec` files."""
+    """`Vectors` from fastText's `.vec` files."""
 
 
 class CharNGram(Vectors):
@@ -89,24 +96,24 @@ class CharNGram(Vectors):
 
     def _rows_of_grams(self, word: str) -> list[int]:
         marks = ["#BEGIN#", *word, "#END#"]
-        keys: list[str] = []
-        grams = marks
-        for n, prefix in enumerate(("2gram-", "3gram-", "4gram-"), 1):
-            grams = list(map(add, grams, marks[n:]))
-            keys += map(prefix.__add__, grams)
-        return [row for row in map(self._rows.get, keys) if row is not None]
+        keys = [f"{n}gram-{''.join(marks[at : at + n])}" for n in (2, 3, 4) for at in range(len(marks) - n + 1)]
+        return [self._rows[key] for key in keys if key in self._rows]
 
 
 @dataclass(frozen=True)
 class ToVectors(TextTransform):
-    """As in MindSpore, `lower_case_backup` looks up only the word with A to Z in lower case."""
+    """Replace each token by its vector in `vectors`. An unknown token gets `unk_init`, or else zeros.
+
+    As in MindSpore, `lower_case_backup` looks up only the word with A to Z in lower case.
+    """
 
     vectors: Vectors
     unk_init: Any = None
     lower_case_backup: bool = False
 
-    def _check(self) -> None:
-        if not (width := self.vectors._table.shape[1]):
+    def check(self) -> None:
+        width = self.vectors._table.shape[1]
+        if not width:
             raise ValueError("ToVectors: these vectors are empty. Make them with from_file.")
         check_type("ToVectors: unk_init", self.unk_init, list, tuple, type(None))
         for number in self.unk_init or ():

@@ -6,9 +6,9 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -17,26 +17,35 @@ from mslaunch.pipeline.errors import DataError, PipelineWarning
 from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.pipeline.text.strings import TextTransform, number_type, strings
 
+# A line that seems to hold more than a word: a tab, a trailing space, a count after it, or quotes around it.
 _NOT_ONE_WORD = re.compile(r'.\t|. $|[^0-9][ ,;][0-9]+$|^".+"$')
 
 
 class Vocab:
+    """A mapping from words to ids, for `Lookup` and the tokenizers. Make one with a `from_` method.
+
+    `special_tokens`, such as ["<pad>"], get the first ids, or the last with `special_first=False`.
+    """
+
     def __init__(self) -> None:
         self._ids: dict[str, int] = {}
 
-    _words = cached_property(lambda self: {number: word for word, number in self._ids.items()})
+    @cached_property
+    def _words(self) -> dict[int, str]:
+        return {number: word for word, number in self._ids.items()}
 
     def vocab(self) -> dict[str, int]:
+        """Return a dict from each word to its id."""
         return dict(self._ids)
 
     def tokens_to_ids(self, tokens: Any) -> Any:
-        """-1 for an unknown token. One token, even in a list, gives a bare id."""
+        """Return the tokens' ids, with -1 for an unknown one. One token, even in a list, gives a bare id."""
         words = _flat("tokens_to_ids", tokens, "US", "a string or a list of strings")
         ids = [self._ids.get(token, -1) for token in strings(words)]
         return ids[0] if len(ids) == 1 else ids
 
     def ids_to_tokens(self, ids: Any) -> Any:
-        """An empty string for an unknown id. One id, even in a list, gives a bare string."""
+        """Return the ids' tokens, with "" for an unknown one. One id, even in a list, gives a bare string."""
         numbers = _flat("ids_to_tokens", ids, "iu", "an int or a list of ints").tolist()
         check_int("ids_to_tokens: each id", min(numbers, default=0))
         words = [self._words.get(number, "") for number in numbers]
@@ -44,6 +53,7 @@ class Vocab:
 
     @classmethod
     def from_dict(cls, word_dict: dict[str, int]) -> "Vocab":
+        """Take each word's id from `word_dict`."""
         check_type("Vocab: word_dict", word_dict, dict)
         for word, number in word_dict.items():
             if type(word) is not str or type(number) is not int or not 0 <= number <= INT32_MAX:
@@ -55,26 +65,33 @@ class Vocab:
 
     @classmethod
     def from_list(cls, word_list: list[str], special_tokens: Any = None, special_first: bool = True) -> "Vocab":
+        """Number the words of `word_list` in order."""
         check_type("Vocab: word_list", word_list, list)
         special = _special(special_tokens, special_first)
         words = special + word_list if special_first else word_list + special
-        if repeated := [word for word, count in Counter(words).items() if count > 1]:
+        repeated = [word for word, count in Counter(words).items() if count > 1]
+        if repeated:
             raise ValueError(f"Vocab: each word must occur once, but these repeat: {repeated[:5]}")
         return cls.from_dict({word: number for number, word in enumerate(words)})
 
     @classmethod
     def from_file(
         cls,
-        file_path: str,
+        file_path: str | os.PathLike,
         delimiter: str = "",
         vocab_size: int | None = None,
         special_tokens: Any = None,
         special_first: bool = True,
     ) -> "Vocab":
-        """A word a line, up to any character of `delimiter`. An empty line takes an id, so ids stay line numbers."""
+        """Read a word a line, up to any character of `delimiter`, from at most `vocab_size` lines.
+
+        An empty line takes an id too, so that ids follow the line numbers.
+        """
         check_type("Vocab: file_path", file_path, str, os.PathLike)
         check_type("Vocab: delimiter", delimiter, str)
-        if (vocab_size := None if vocab_size == -1 else vocab_size) is not None:
+        if vocab_size == -1:
+            vocab_size = None
+        if vocab_size is not None:
             check_int("Vocab: vocab_size", vocab_size, 1)
         url, special = os.fspath(file_path), set(_special(special_tokens, special_first))
         separator = re.compile(f"[{re.escape(delimiter)}]") if delimiter else None
@@ -89,7 +106,8 @@ class Vocab:
             if lines.setdefault(word, number) != number:
                 what = repr(word) if word else "an empty word"
                 raise bad_line(url, number, f"{what} is already on line {lines[word]}. Each word must occur once.")
-        if len(odd := list(filter(_NOT_ONE_WORD.search, lines))) > len(lines) / 2:
+        odd = list(filter(_NOT_ONE_WORD.search, lines))
+        if len(odd) > len(lines) / 2:
             advice = "If more than a word stands on each line, pass the character that ends the word as delimiter."
             warnings.warn(f"{url}, line {lines[odd[0]]}: {odd[0]!r} is taken as a word. {advice}", PipelineWarning, 2)
         elif 0 < len(undivided) < len(lines) / 2:
@@ -107,8 +125,12 @@ class Vocab:
         special_tokens: Any = None,
         special_first: bool = True,
     ) -> "Vocab":
-        """The commonest words come first, and equally common ones in order of their characters."""
-        special, (low, high) = _special(special_tokens, special_first), _frequencies(freq_range)
+        """Number the words in `columns` of `dataset`: the commonest first, and ties in the order of their characters.
+
+        `freq_range`, (lowest, highest), keeps the words that occur so often, and `top_k` the commonest of those.
+        """
+        special = _special(special_tokens, special_first)
+        low, high = _frequencies(freq_range)
         if top_k is not None:
             check_int("Vocab: top_k", top_k, 1)
         counts = Counter(texts_of(dataset, columns))
@@ -125,16 +147,22 @@ def _flat(who: str, values: Any, kinds: str, expected: str) -> np.ndarray:
 
 def _special(tokens: Any, first: bool) -> list[str]:
     check_type("Vocab: special_first", first, bool)
-    check_type("Vocab: special_tokens", tokens := [] if tokens is None else tokens, list)
+    if tokens is None:
+        return []
+    check_type("Vocab: special_tokens", tokens, list)
     return tokens
 
 
 def _frequencies(freq_range: Any) -> tuple[int, int]:
-    check_type("Vocab: freq_range", bounds := (None, None) if freq_range is None else freq_range, tuple, list)
+    bounds = (None, None) if freq_range is None else freq_range
+    check_type("Vocab: freq_range", bounds, tuple, list)
     if len(bounds) != 2:
         raise ValueError(f"Vocab: freq_range must be (lowest, highest), got {freq_range}")
-    check_int("Vocab: the lowest of freq_range", low := bounds[0] or 0, 0, most := 2**63)
-    check_int("Vocab: the highest of freq_range", high := most if bounds[1] is None else bounds[1], low, most)
+    most = 2**63
+    low = bounds[0] or 0
+    high = most if bounds[1] is None else bounds[1]
+    check_int("Vocab: the lowest of freq_range", low, 0, most)
+    check_int("Vocab: the highest of freq_range", high, low, most)
     return low, high
 
 
@@ -149,16 +177,19 @@ def texts_of(dataset: Any, columns: Any) -> Iterable[str]:
 
 @dataclass(frozen=True)
 class Lookup(TextTransform):
+    """Replace each token by its id in `vocab`. An unknown token gets the id of `unknown_token`, or is an error."""
+
     vocab: Vocab
     unknown_token: str | None = None
-    data_type: Any = np.int32
-    _dtype = cached_property(lambda self: number_type("Lookup: data_type", self.data_type, "biuf"))
+    data_type: Annotated[Any, partial(number_type, kinds="biuf")] = np.int32
 
-    def _check(self) -> None:
+    _data_type: ClassVar[np.dtype]
+
+    def check(self) -> None:
         if self.unknown_token is not None and self.unknown_token not in self.vocab._ids:
             raise ValueError(f"Lookup: unknown_token {self.unknown_token!r} is not in the vocabulary. Add it.")
-        if self._dtype.kind in "iu" and max(self.vocab._ids.values(), default=0) > np.iinfo(self._dtype).max:
-            raise ValueError(f"Lookup: the ids do not fit {self._dtype}. Choose a wider data_type.")
+        if self._data_type.kind in "iu" and max(self.vocab._ids.values(), default=0) > np.iinfo(self._data_type).max:
+            raise ValueError(f"Lookup: the ids do not fit {self._data_type}. Choose a wider data_type.")
 
     def apply(self, array: np.ndarray) -> np.ndarray:
         known, words = self.vocab._ids, strings(array)
@@ -166,4 +197,4 @@ class Lookup(TextTransform):
         ids = [known.get(word, unknown) for word in words]
         if unknown is None and None in ids:
             raise DataError(f"Lookup: {words[ids.index(None)]!r} is not in the vocabulary. Pass unknown_token.")
-        return np.array(ids, self._dtype).reshape(array.shape)
+        return np.array(ids, self._data_type).reshape(array.shape)

@@ -1,8 +1,5 @@
 """General transforms, with the names and signatures of `mindspore.dataset.transforms`."""
 
-from importlib import import_module
-from types import ModuleType
-
 from mslaunch.pipeline.transforms.arrays import Duplicate, Fill, Mask, OneHot, Plugin, Relational, TypeCast, Unique
 from mslaunch.pipeline.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, not_random
 from mslaunch.pipeline.transforms.shapes import Concatenate, PadEnd, Slice
@@ -27,8 +24,6 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    """1.x scripts reach these two without importing them."""
-    if name not in ("c_transforms", "py_transforms"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(f"{__name__}.{name}")
+# Scripts for MindSpore 1.x use these without importing them. They are built from the names above, so they come last.
+from mslaunch.pipeline.transforms import c_transforms as c_transforms
+from mslaunch.pipeline.transforms import py_transforms as py_transforms

@@ -3,35 +3,29 @@
 import operator
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_int, check_number, check_type
-from mslaunch.pipeline.base.dtypes import numpy_dtype
+from mslaunch.pipeline.base.argument_types import CheckedFields, Count, DataType, Probability
+from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.engine.transform import Transform
 
 
 @dataclass(frozen=True)
-class TypeCast(Transform):
-    """Cast to `data_type`, MindSpore's or NumPy's. Fractions are cut off towards zero."""
+class TypeCast(CheckedFields, Transform):
+    """Cast to `data_type`, MindSpore's or NumPy's: `TypeCast(mindspore.int32)`. Fractions are cut off towards zero."""
 
-    data_type: Any
+    data_type: DataType
 
-    def __post_init__(self) -> None:
-        _ = self.dtype
-
-    @cached_property
-    def dtype(self) -> np.dtype:
-        return numpy_dtype(f"{type(self).__name__}: data_type", self.data_type)
+    _data_type: ClassVar[np.dtype]
 
     def apply(self, value: Any) -> np.ndarray:
-        return np.asarray(value).astype(self.dtype)
+        return np.asarray(value).astype(self._data_type)
 
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray | None:
-        return stack.astype(self.dtype) if self.dtype.kind in "biuf" else None
+        return stack.astype(self._data_type) if self._data_type.kind in "biuf" else None
 
 
 class Relational(IntEnum):
@@ -47,11 +41,12 @@ class Relational(IntEnum):
 
 _COMPARISONS = (operator.eq, operator.ne, operator.gt, operator.ge, operator.lt, operator.le)
 
-Scalar = str | bytes | float
-
 
 def check_scalar(name: str, value: Any) -> None:
     check_type(name, value, str, bytes, Real, bool)
+
+
+Scalar = Annotated[str | bytes | float, check_scalar]
 
 
 def cast_like(name: str, scalar: Scalar, array: np.ndarray) -> np.ndarray:
@@ -65,13 +60,10 @@ def cast_like(name: str, scalar: Scalar, array: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Fill(Transform):
+class Fill(CheckedFields, Transform):
     """Replace every value by `fill_value`, in the column's type."""
 
     fill_value: Scalar
-
-    def __post_init__(self) -> None:
-        check_scalar("Fill: fill_value", self.fill_value)
 
     def apply(self, value: np.ndarray) -> np.ndarray:
         return np.full(value.shape, cast_like("Fill", self.fill_value, value))
@@ -81,21 +73,17 @@ class Fill(Transform):
 
 
 @dataclass(frozen=True)
-class Mask(Transform):
-    """Compare each value with `constant`, which is first cast to the column's type."""
+class Mask(CheckedFields, Transform):
+    """Compare each value with `constant`, which is first cast to the column's type. The result has the type `dtype`.
+
+    `Mask(Relational.GT, 2)` turns [1, 2, 3] into [False, False, True].
+    """
 
     operator: Relational
     constant: Scalar
-    dtype: Any = np.bool_
+    dtype: DataType = np.bool_
 
-    def __post_init__(self) -> None:
-        check_type("Mask: operator", self.operator, Relational)
-        check_scalar("Mask: constant", self.constant)
-        _ = self._dtype
-
-    @cached_property
-    def _dtype(self) -> np.dtype:
-        return numpy_dtype("Mask: dtype", self.dtype)
+    _dtype: ClassVar[np.dtype]
 
     def apply(self, value: np.ndarray) -> np.ndarray:
         return np.asarray(_COMPARISONS[self.operator](value, cast_like("Mask", self.constant, value)), self._dtype)
@@ -105,18 +93,15 @@ class Mask(Transform):
 
 
 @dataclass(frozen=True)
-class OneHot(Transform):
-    """A row of `num_classes` for each label, in the labels' type, or in float64 with smoothing.
+class OneHot(CheckedFields, Transform):
+    """Turn each label into `num_classes` values: `OneHot(3)` turns 1 into [0, 1, 0].
 
-    Axes of length 1 are dropped, so a label of shape (1,) gives one plain row.
+    The result has the labels' type. `smoothing_rate` is the share of the 1 to spread over all classes, which makes the
+    result float64. Axes of length 1 are dropped, so a label of shape (1,) gives one plain row.
     """
 
-    num_classes: int
-    smoothing_rate: float = 0.0
-
-    def __post_init__(self) -> None:
-        check_int("OneHot: num_classes", self.num_classes, 1)
-        check_number("OneHot: smoothing_rate", self.smoothing_rate, 0, 1)
+    num_classes: Count
+    smoothing_rate: Probability = 0.0
 
     def apply(self, labels: np.ndarray) -> np.ndarray:
         if labels.squeeze().ndim > 1:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from mslaunch.pipeline.base.checks import check_callable, check_number, check_type
+from mslaunch.pipeline.base.argument_types import CheckedFields, Probability
+from mslaunch.pipeline.base.checks import check_callable, check_type
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import Transform, call, is_builtin, is_pure
 
@@ -19,7 +20,9 @@ def check_operations(name: str, operations: Any) -> None:
             raise TypeError(f"{name} holds the class {operation.__name__}. Write {operation.__name__}(...).")
 
 
-# What MindSpore has no C++ version of.
+Operations = Annotated[Sequence[Any], check_operations]
+
+# MindSpore implements these in Python only, which changes how it seeds them and what `Compose` returns.
 _PYTHON_ONLY = {
     *("FiveCrop", "Grayscale", "HsvToRgb", "LinearTransformation", "MixUp", "RandomErasing", "RandomGrayscale"),
     *("RandomOrder", "RandomPerspective", "RgbToHsv", "TenCrop", "ToNumpy", "ToPIL"),
@@ -43,13 +46,10 @@ def not_random(function: Any) -> Any:
     return function
 
 
-class Container(Transform):
-    """Runs in turn the operations that `choose` picks for a row. They share the row's draws."""
+class Container(CheckedFields, Transform):
+    """Runs in turn the operations that `choose` picks for a row. They share the row's random numbers."""
 
-    transforms: Sequence[Any]
-
-    def __post_init__(self) -> None:
-        check_operations(f"{type(self).__name__}: transforms", self.transforms)
+    transforms: Operations
 
     def choose(self, draws: Draws) -> Sequence[Any]:
         raise NotImplementedError
@@ -73,15 +73,18 @@ class Container(Transform):
 
 @dataclass(frozen=True)
 class Compose(Container):
-    """Run `transforms` in turn."""
+    """Run `transforms`, which may include Python functions, in turn: `Compose([Decode(), Resize(256)])`."""
 
-    transforms: Sequence[Any]
+    transforms: Operations
 
     def choose(self, draws: Draws) -> Sequence[Any]:
         return self.transforms
 
     def parts(self) -> Sequence[Any]:
-        return [part for each in self.transforms for part in (each.parts() if is_builtin(each) else [each])]
+        parts: list[Any] = []
+        for operation in self.transforms:
+            parts += operation.parts() if is_builtin(operation) else [operation]
+        return parts
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:
         """As in MindSpore, a direct call that involves Pillow gives a tuple even of one, and scripts index it."""
@@ -96,12 +99,8 @@ class Compose(Container):
 class RandomApply(Container):
     """Run all of `transforms` with probability `prob`, and otherwise none."""
 
-    transforms: Sequence[Any]
-    prob: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_number("RandomApply: prob", self.prob, 0, 1)
+    transforms: Operations
+    prob: Probability = 0.5
 
     def choose(self, draws: Draws) -> Sequence[Any]:
         return self.transforms if draws.random() < self.prob else ()
@@ -109,9 +108,9 @@ class RandomApply(Container):
 
 @dataclass(frozen=True)
 class RandomChoice(Container):
-    """Run one of `transforms`."""
+    """Run one of `transforms`, chosen at random."""
 
-    transforms: Sequence[Any]
+    transforms: Operations
 
     def choose(self, draws: Draws) -> Sequence[Any]:
         return [self.transforms[draws.integer(0, len(self.transforms) - 1)]]
@@ -121,7 +120,7 @@ class RandomChoice(Container):
 class RandomOrder(Container):
     """Run all of `transforms` in a random order."""
 
-    transforms: Sequence[Any]
+    transforms: Operations
 
     def choose(self, draws: Draws) -> Sequence[Any]:
         return [self.transforms[index] for index in draws.permutation(len(self.transforms))]

@@ -4,29 +4,28 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from types import EllipsisType, NoneType
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_choice, check_int, check_type
+from mslaunch.pipeline.base.argument_types import CheckedFields, OneOf
+from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.engine.transform import Transform
-from mslaunch.pipeline.transforms.arrays import Scalar, cast_like, check_scalar
+from mslaunch.pipeline.transforms.arrays import Scalar, cast_like
 
 
 @dataclass(frozen=True)
-class PadEnd(Transform):
-    """Pad or cut each axis at its end, to `pad_shape`. None leaves an axis as it is."""
+class PadEnd(CheckedFields, Transform):
+    """Pad with `pad_value`, or cut, the end of each axis to its length in `pad_shape`. None leaves an axis as it is."""
 
     pad_shape: Sequence[int | None]
     pad_value: Scalar | None = None
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         check_type("PadEnd: pad_shape", self.pad_shape, list, tuple)
         for length in self.pad_shape:
             if length is not None:
                 check_int("PadEnd: each of pad_shape", length, 1)
-        if self.pad_value is not None:
-            check_scalar("PadEnd: pad_value", self.pad_value)
 
     def apply(self, value: np.ndarray) -> np.ndarray:
         if value.ndim == 0:
@@ -45,20 +44,17 @@ class PadEnd(Transform):
 
 
 @dataclass(frozen=True, eq=False)
-class Concatenate(Transform):
+class Concatenate(CheckedFields, Transform):
     """Join `prepend`, the input columns and `append`, all of one axis and one type."""
 
-    axis: int = 0
+    axis: Annotated[int, OneOf((0, -1))] = 0
     prepend: np.ndarray | None = None
     append: np.ndarray | None = None
 
-    def __post_init__(self) -> None:
-        check_choice("Concatenate: axis", self.axis, (0, -1))
+    def check(self) -> None:
         for name, end in ("prepend", self.prepend), ("append", self.append):
-            if end is not None:
-                check_type(f"Concatenate: {name}", end, np.ndarray)
-                if end.ndim != 1:
-                    raise ValueError(f"Concatenate: {name} must have one axis, got shape {end.shape}")
+            if end is not None and end.ndim != 1:
+                raise self.refuse(f"{name} must have one axis, got shape {end.shape}")
 
     def apply(self, *values: np.ndarray) -> np.ndarray:
         parts = [part for part in (self.prepend, *values, self.append) if part is not None]

@@ -1,19 +1,11 @@
-"""Choosing a random part of an image. The native kernels repeat these draws, in this order."""
+"""Choosing a random part of an image. The native kernels draw the same random numbers, in the same order."""
 
 import math
 from collections.abc import Sequence
 
-from mslaunch.pipeline.base.checks import check_int, check_positive
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.vision.arguments import interval
 
 Box = tuple[int, int, int, int]  # top, left, height, width
-
-
-def check_box_ranges(owner: str, scale: Sequence[float], ratio: Sequence[float], max_attempts: int) -> None:
-    check_positive(f"{owner}: the largest scale", interval(f"{owner}: scale", scale, 0)[1])
-    check_positive(f"{owner}: ratio", interval(f"{owner}: ratio", ratio, 0)[0])
-    check_int(f"{owner}: max_attempts", max_attempts, 1)
 
 
 def draw_resized_box(
@@ -42,11 +34,3 @@ def draw_resized_box(
 
 def _pixels(length: float) -> int:
     return max(1, int(length + 0.5))
-
-
-def fixed_box(owner: str, top: int, left: int, height: int, width: int) -> Box:
-    check_int(f"{owner}: top", top)
-    check_int(f"{owner}: left", left)
-    check_int(f"{owner}: height", height, 1)
-    check_int(f"{owner}: width", width, 1)
-    return top, left, height, width

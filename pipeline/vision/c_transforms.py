@@ -18,6 +18,7 @@ __all__ = [*vision.__all__, "RgbToBgr", "SoftDvppDecodeRandomCropResizeJpeg", "S
 
 
 def Decode(rgb: bool = True) -> vision.Decode:  # type: ignore[no-redef]
+    """Decode to an array in RGB, or in BGR if `rgb` is false."""
     return vision.Decode(rgb=rgb)
 
 
@@ -31,12 +32,12 @@ class RgbToBgr(ImageTransform):
 
 
 def SoftDvppDecodeResizeJpeg(size: Size) -> Compose:
-    """This imitated Ascend's decoder. Here it is the usual one."""
+    """`Decode`, then `Resize`. MindSpore 1.x imitated Ascend's decoder here; this uses the usual one."""
     return Compose([vision.Decode(), vision.Resize(size)])
 
 
 def SoftDvppDecodeRandomCropResizeJpeg(
     size: Size, scale: Interval = (0.08, 1.0), ratio: Interval = (3 / 4, 4 / 3), max_attempts: int = 10
 ) -> vision.RandomCropDecodeResize:
-    """This imitated Ascend's decoder. Here it is the usual one."""
+    """`RandomCropDecodeResize`. MindSpore 1.x imitated Ascend's decoder here; this uses the usual one."""
     return vision.RandomCropDecodeResize(size, scale, ratio, max_attempts=max_attempts)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_number
+from mslaunch.pipeline.base.argument_types import NonNegative, Range
 from mslaunch.pipeline.base.image_libraries import Image, ImageEnhance, cv2, without_ipp
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.vision.arguments import Interval, check_factor, interval, spread
+from mslaunch.pipeline.vision.arguments import Factors, Interval, spread
 from mslaunch.pipeline.vision.color_spaces import convert_color
 from mslaunch.pipeline.vision.enums import ConvertMode
 from mslaunch.pipeline.vision.images import (
@@ -25,21 +25,14 @@ from mslaunch.pipeline.vision.images import (
 
 
 def blend(base: np.ndarray, image: np.ndarray, factor: float, image_first: bool = False) -> np.ndarray:
-    """`base` at factor 0 and `image` at 1, written over `base`.
+    """Blend from `base` (factor 0) to `image` (factor 1), overwriting `base`.
 
-    The order of the terms, which varies in MindSpore, decides the rounding.
+    The order of the two terms decides the rounding. `image_first` picks the order that MindSpore has in that
+    transform.
     """
     factor = float(np.float32(factor))
     terms = (image, factor, base, 1 - factor) if image_first else (base, 1 - factor, image, factor)
     return like(image, cv2.addWeighted(*terms, 0, base))
-
-
-def _blend_by_loop(image: np.ndarray, factor: float, with_grey: bool) -> np.ndarray | None:
-    """`blend` from the image's grey, or else from black. None for what is left to OpenCV."""
-    if image.dtype.char != "B" or (loops := extension.loops()) is None:
-        return None
-    out = np.empty(image.shape, np.uint8)
-    return out if loops.blend_pixels(np.ascontiguousarray(image), with_grey, factor, out) else None
 
 
 def _grey(image: np.ndarray) -> np.ndarray:
@@ -49,8 +42,6 @@ def _grey(image: np.ndarray) -> np.ndarray:
 def adjust_brightness(image: Picture, factor: float) -> Picture:
     if is_pil(image):
         return ImageEnhance.Brightness(image).enhance(factor)
-    if (blended := _blend_by_loop(image, factor, with_grey=False)) is not None:
-        return blended
     if image.dtype == np.uint8:
         return like(image, cv2.convertScaleAbs(image, alpha=factor))
     return like(image, cv2.addWeighted(image, float(np.float32(factor)), image, 0, 0))
@@ -68,8 +59,6 @@ def adjust_saturation(image: Picture, factor: float, image_first: bool = False) 
     if is_pil(image):
         return ImageEnhance.Color(image).enhance(factor)
     check_channels("Adjusting saturation", image, 3)
-    if not image_first and (blended := _blend_by_loop(image, factor, with_grey=True)) is not None:
-        return blended
     return blend(convert_color(_grey(image), ConvertMode.COLOR_GRAY2RGB), image, factor, image_first)
 
 
@@ -96,7 +85,11 @@ _NO_CHANGE = (1, 1, 1, 0)
 
 @dataclass(frozen=True)
 class RandomColorAdjust(RandomImageTransform):
-    """Adjust all four in a random order. Each is an interval, or how far it may stray from no change."""
+    """Adjust brightness, contrast, saturation and hue by random amounts, in a random order.
+
+    Each argument is (smallest, largest), or a distance to each side of no change: `brightness=0.4` means (0.6, 1.4).
+    The first three are factors. `hue` is a fraction of the colour circle, within ±0.5.
+    """
 
     brightness: float | Interval = (1, 1)
     contrast: float | Interval = (1, 1)
@@ -105,7 +98,7 @@ class RandomColorAdjust(RandomImageTransform):
 
     takes = Takes.BOTH
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         _ = self.intervals
 
     @cached_property
@@ -125,21 +118,18 @@ class RandomColorAdjust(RandomImageTransform):
     def apply(self, image: Picture, steps: list[tuple[int, float]]) -> Picture:
         for which, factor in steps:
             # MindSpore takes a PIL image through HSV even for a turn of 0, which changes it a little.
-            if factor != _NO_CHANGE[which] or (is_pil(image) and which == 3):
+            if factor != _NO_CHANGE[which] or (is_pil(image) and _ADJUSTMENTS[which] is adjust_hue):
                 image = _ADJUSTMENTS[which](image, factor)
         return image
 
 
 @dataclass(frozen=True)
 class AdjustBrightness(ImageTransform):
-    """Multiply by `brightness_factor`."""
+    """Multiply every value by `brightness_factor`: 0 gives black, and 1 the image itself."""
 
-    brightness_factor: float
+    brightness_factor: NonNegative
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        check_factor("AdjustBrightness: brightness_factor", self.brightness_factor)
 
     def apply(self, image: Picture) -> Picture:
         return adjust_brightness(image, self.brightness_factor)
@@ -147,14 +137,11 @@ class AdjustBrightness(ImageTransform):
 
 @dataclass(frozen=True)
 class AdjustContrast(ImageTransform):
-    """0 gives the image's mean grey, 1 the image itself."""
+    """Scale the contrast by `contrast_factor`: 0 gives the image's mean grey, and 1 the image itself."""
 
-    contrast_factor: float
+    contrast_factor: NonNegative
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        check_factor("AdjustContrast: contrast_factor", self.contrast_factor)
 
     def apply(self, image: Picture) -> Picture:
         return adjust_contrast(image, self.contrast_factor)
@@ -162,14 +149,11 @@ class AdjustContrast(ImageTransform):
 
 @dataclass(frozen=True)
 class AdjustSaturation(ImageTransform):
-    """0 gives the image in grey, 1 the image itself."""
+    """Scale the saturation by `saturation_factor`: 0 gives the image in grey, and 1 the image itself."""
 
-    saturation_factor: float
+    saturation_factor: NonNegative
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        check_factor("AdjustSaturation: saturation_factor", self.saturation_factor)
 
     def apply(self, image: Picture) -> Picture:
         return adjust_saturation(image, self.saturation_factor)
@@ -177,14 +161,11 @@ class AdjustSaturation(ImageTransform):
 
 @dataclass(frozen=True)
 class AdjustHue(ImageTransform):
-    """Turn the hue by `hue_factor` of the colour circle."""
+    """Turn the hue by `hue_factor`, a fraction of the colour circle from -0.5 to 0.5."""
 
-    hue_factor: float
+    hue_factor: Annotated[float, Range(-0.5, 0.5)]
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        check_number("AdjustHue: hue_factor", self.hue_factor, -0.5, 0.5)
 
     def apply(self, image: Picture) -> Picture:
         return adjust_hue(image, self.hue_factor)
@@ -192,14 +173,11 @@ class AdjustHue(ImageTransform):
 
 @dataclass(frozen=True)
 class RandomColor(RandomImageTransform):
-    """Adjust the saturation by a factor from `degrees`."""
+    """`AdjustSaturation` by a random factor from `degrees`, (smallest, largest)."""
 
-    degrees: Interval = (0.1, 1.9)
+    degrees: Factors = (0.1, 1.9)
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        interval("RandomColor: degrees", self.degrees, 0)
 
     def draw(self, draws: Draws, image: Picture) -> float:
         return draws.uniform(*self.degrees)
@@ -218,12 +196,9 @@ _LIGHTS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.
 class RandomLighting(RandomImageTransform):
     """Add AlexNet's colour noise, of strength `alpha`, to an RGB image with values from 0 to 255."""
 
-    alpha: float = 0.05
+    alpha: NonNegative = 0.05
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        check_factor("RandomLighting: alpha", self.alpha)
 
     def draw(self, draws: Draws, image: Picture) -> list[float]:
         return (_LIGHTS @ draws.generator().normal(0, self.alpha, 3)).tolist()

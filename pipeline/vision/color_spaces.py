@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_choice, check_type
+from mslaunch.pipeline.base.argument_types import Probability
+from mslaunch.pipeline.base.checks import check_choice
 from mslaunch.pipeline.base.image_libraries import cv2, without_ipp
-from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.enums import ConvertMode
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -18,33 +18,24 @@ from mslaunch.pipeline.vision.images import (
     check_three_channels,
 )
 
-_TO_GREY = ConvertMode.COLOR_RGB2GRAY
-_PIXEL_SHAPES = {
-    mode: {"GRAY": (), "BGR": (3,), "RGB": (3,)}.get(mode.name.partition("2")[2], (4,)) for mode in ConvertMode
-}
-
 
 def convert_color(image: np.ndarray, mode: ConvertMode) -> np.ndarray:
-    if image.dtype.char != "B":
-        return without_ipp(cv2.cvtColor, image, mode)
-    out = np.empty(image.shape[:2] + _PIXEL_SHAPES[mode], np.uint8)  # OpenCV would wait for the GIL to make one
-    loops = extension.loops() if mode == _TO_GREY and image.flags.c_contiguous else None
-    return out if loops and loops.grey_pixels(image, out) else cv2.cvtColor(image, mode, out)  # IPP agrees on bytes
+    if image.dtype == np.uint8:  # IPP gives the same result for bytes
+        return cv2.cvtColor(image, mode)
+    return without_ipp(cv2.cvtColor, image, mode)
 
 
 @dataclass(frozen=True)
 class ConvertColor(ImageTransform):
-    """OpenCV's `cvtColor`. Grey comes out as (H, W)."""
+    """Convert between RGB, BGR, their forms with alpha, and grey, as `convert_mode` says. Grey comes out as (H, W)."""
 
     convert_mode: ConvertMode
 
-    def __post_init__(self) -> None:
-        check_type("ConvertColor: convert_mode", self.convert_mode, ConvertMode)
-        from_grey = self.convert_mode in (ConvertMode.COLOR_GRAY2RGB, ConvertMode.COLOR_GRAY2RGBA)
-        self._keep(_channels=(1,) if from_grey else (3, 4))
-
     def apply(self, image: np.ndarray) -> np.ndarray:
-        check_channels("ConvertColor", image, *self._channels)
+        if self.convert_mode in (ConvertMode.COLOR_GRAY2RGB, ConvertMode.COLOR_GRAY2RGBA):
+            check_channels("ConvertColor", image, 1)
+        else:
+            check_channels("ConvertColor", image, 3, 4)
         return convert_color(image, self.convert_mode)
 
 
@@ -54,14 +45,13 @@ def _grey(image: Picture, channels: int) -> Picture:
 
 @dataclass(frozen=True)
 class Grayscale(ImageTransform):
-    """Convert to grey, in one channel or repeated in three."""
+    """Convert to grey, in one channel or, with `num_output_channels=3`, repeated in three."""
 
     num_output_channels: int = 1
 
     takes = Takes.PIL
 
-    def __post_init__(self) -> None:
-        check_type("Grayscale: num_output_channels", self.num_output_channels, int)
+    def check(self) -> None:
         check_choice("Grayscale: num_output_channels", self.num_output_channels, (1, 3))
 
     def apply(self, image: Picture) -> Picture:
@@ -72,7 +62,7 @@ class Grayscale(ImageTransform):
 class RandomGrayscale(Sometimes):
     """Convert to grey with probability `prob`. A colour image keeps three channels."""
 
-    prob: float = 0.1
+    prob: Probability = 0.1
 
     takes = Takes.PIL
 
@@ -83,9 +73,6 @@ class RandomGrayscale(Sometimes):
 @dataclass(frozen=True)
 class _PlaneConversion(ImageTransform):
     is_hwc: bool = False
-
-    def __post_init__(self) -> None:
-        check_type(f"{type(self).__name__}: is_hwc", self.is_hwc, bool)
 
     def convert(self, planes: np.ndarray) -> list[np.ndarray]:
         raise NotImplementedError
@@ -98,7 +85,7 @@ class _PlaneConversion(ImageTransform):
 
 @dataclass(frozen=True)
 class RgbToHsv(_PlaneConversion):
-    """RGB to hue, saturation and value, all from 0 to 1, in float64."""
+    """RGB to hue, saturation and value, all from 0 to 1, in float64. The image is (3, H, W) unless `is_hwc`."""
 
     def convert(self, planes: np.ndarray) -> list[np.ndarray]:
         red, green, blue = planes

@@ -1,11 +1,11 @@
 """Changing how an image is held: its layout, type or class."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import ClassVar
 
 import numpy as np
 
-from mslaunch.pipeline.base.dtypes import numpy_dtype
+from mslaunch.pipeline.base.argument_types import DataType
 from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.transforms.arrays import TypeCast
@@ -51,14 +51,13 @@ class HWC2CHW(ImageTransform):
 
 @dataclass(frozen=True)
 class ToTensor(ImageTransform):
-    """Scale 0-255 to 0-1 and move the channels to the front."""
+    """Scale 0-255 to 0-1, move the channels to the front, and cast to `output_type`."""
 
-    output_type: Any = np.float32
+    output_type: DataType = np.float32
+
+    _output_type: ClassVar[np.dtype]
 
     _costs_a_copy = "f"
-
-    def __post_init__(self) -> None:
-        self._keep(_dtype=numpy_dtype("ToTensor: output_type", self.output_type))
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return self._scale(image[None])[0]
@@ -67,14 +66,15 @@ class ToTensor(ImageTransform):
         return self._scale(stack) if is_image_stack(stack) else None
 
     def _scale(self, stack: np.ndarray) -> np.ndarray:
-        scaled = (stack[:, None].copy() if stack.ndim == 3 else _channels_first(stack)).astype(np.float32, copy=False)
+        planes = stack[:, None].copy() if stack.ndim == 3 else _channels_first(stack)
+        scaled = planes.astype(np.float32, copy=False)
         scaled *= np.float32(1 / 255)
-        return scaled.astype(self._dtype, copy=False)
+        return scaled.astype(self._output_type, copy=False)
 
 
 @dataclass(frozen=True)
 class ToType(TypeCast):
-    """`TypeCast` by its name in `vision`."""
+    """Cast to `data_type`. This is `transforms.TypeCast` under its name in `vision`."""
 
 
 @dataclass(frozen=True)

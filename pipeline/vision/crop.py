@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_int, check_type
+from mslaunch.pipeline.base.argument_types import Count, IntRange
+from mslaunch.pipeline.base.checks import check_length
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.native.copying import copy_of
-from mslaunch.pipeline.vision.arguments import Color, Size, check_length, int_pair, margins, rgb
+from mslaunch.pipeline.vision.arguments import Color, Padding, Size, int_pair
 from mslaunch.pipeline.vision.boxes import Box
 from mslaunch.pipeline.vision.enums import Border, SliceMode
 from mslaunch.pipeline.vision.flip import flip_horizontally, flip_vertically
@@ -26,7 +27,7 @@ from mslaunch.pipeline.vision.pad import pad
 
 
 def cut(image: Picture, box: Box) -> Picture:
-    """Of an array, this is a view."""
+    """The part of the image inside `box`. For an array this is a view, where `crop` gives a copy."""
     top, left, height, width = box
     if is_pil(image):
         return image.crop((left, top, left + width, top + height))
@@ -43,19 +44,16 @@ def check_inside(name: str, image: Picture, box: Box) -> None:
 
 
 def crop(image: Picture, box: Box) -> Picture:
-    return cut(image, box) if is_pil(image) else copy_of(cut(image, box))
+    return cut(image, box) if is_pil(image) else cut(image, box).copy()
 
 
 @dataclass(frozen=True)
 class CenterCrop(ImageTransform):
-    """Cut `size` from the middle. A smaller image is padded with zeros."""
+    """Cut `size`, (height, width) or one side of a square, from the middle. A smaller image is padded with zeros."""
 
     size: Size
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        self._keep(_size=int_pair("CenterCrop: size", self.size))
 
     def apply(self, image: Picture) -> Picture:
         height, width = self._size
@@ -72,30 +70,25 @@ class CenterCrop(ImageTransform):
 
 @dataclass(frozen=True)
 class RandomCrop(RandomImageTransform):
-    """Pad, then cut `size` from a random place. `pad_if_needed` adds what is still missing to both sides."""
+    """Cut `size`, (height, width) or one side of a square, from a random place: `RandomCrop(32, padding=4)`.
+
+    `padding`, `fill_value` and `padding_mode` first pad the image as `Pad` does. An image that is still too small is
+    an error, unless `pad_if_needed`, which adds what is missing to both sides.
+    """
 
     size: Size
-    padding: Size | None = None
+    padding: Padding | None = None
     pad_if_needed: bool = False
     fill_value: Color = 0
     padding_mode: Border = Border.CONSTANT
 
     takes = Takes.BOTH
     takes_many = True
-
-    def __post_init__(self) -> None:
-        name = type(self).__name__
-        check_type(f"{name}: pad_if_needed", self.pad_if_needed, bool)
-        check_type(f"{name}: padding_mode", self.padding_mode, Border)
-        self._keep(
-            _size=int_pair(f"{name}: size", self.size),
-            _margins=margins(f"{name}: padding", 0 if self.padding is None else self.padding),
-            _fill=rgb(f"{name}: fill_value", self.fill_value),
-        )
+    _padding = (0, 0, 0, 0)  # replaced by the normal form of `padding`, if that is given
 
     def _borders(self, height: int, width: int) -> list[tuple[int, int, int, int]]:
         """The paddings to add in turn."""
-        left, top, right, bottom = self._margins
+        left, top, right, bottom = self._padding
         rows = max(self._size[0] - height - top - bottom, 0)
         columns = max(self._size[1] - width - left - right, 0)
         if (rows or columns) and not self.pad_if_needed:
@@ -103,7 +96,7 @@ class RandomCrop(RandomImageTransform):
                 f"{type(self).__name__}: cannot cut {self._size} from an image of "
                 f"{(height + top + bottom, width + left + right)}. Resize it first, or pass pad_if_needed=True."
             )
-        return [sides for sides in (self._margins, (0, rows, 0, rows), (columns, 0, columns, 0)) if any(sides)]
+        return [sides for sides in (self._padding, (0, rows, 0, rows), (columns, 0, columns, 0)) if any(sides)]
 
     def draw(self, draws: Draws, *images: Picture) -> tuple[int, int]:
         """(top, left) in the padded image."""
@@ -113,30 +106,26 @@ class RandomCrop(RandomImageTransform):
         return draws.integer(0, height - self._size[0]), draws.integer(0, width - self._size[1])
 
     def apply(self, image: Picture, corner: tuple[int, int]) -> Picture:
-        height, width = size_of(image)
-        borders = self._borders(height, width)
-        top, left = corner[0] - sum(sides[1] for sides in borders), corner[1] - sum(sides[0] for sides in borders)
-        if not is_pil(image) and 0 <= top <= height - self._size[0] and 0 <= left <= width - self._size[1]:
-            return crop(image, (top, left, self._size[0], self._size[1]))  # none of the padding would show
-        for sides in borders:
-            image = pad(image, sides, self._fill, self.padding_mode)
+        for sides in self._borders(*size_of(image)):
+            image = pad(image, sides, self._fill_value, self.padding_mode)
         return crop(image, corner + self._size)
 
 
 @dataclass(frozen=True)
 class Crop(ImageTransform):
-    """Cut `size` from `coordinates`, (top, left)."""
+    """Cut `size`, (height, width) or one side of a square, from `coordinates`, (top, left)."""
 
     coordinates: Sequence[int]
     size: Size
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         check_length("Crop: coordinates", self.coordinates, 2)
-        self._keep(_box=int_pair("Crop: coordinates", self.coordinates, 0) + int_pair("Crop: size", self.size))
+        int_pair("Crop: coordinates", self.coordinates, 0)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        check_inside("Crop", image, self._box)
-        return crop(image, self._box)
+        box = self.coordinates[0], self.coordinates[1], *self._size
+        check_inside("Crop", image, box)
+        return crop(image, box)
 
 
 @dataclass(frozen=True)
@@ -147,9 +136,6 @@ class FiveCrop(ImageTransform):
 
     takes = Takes.BOTH
 
-    def __post_init__(self) -> None:
-        self._keep(_size=int_pair(f"{type(self).__name__}: size", self.size))
-
     def apply(self, image: Picture) -> tuple[Picture, ...]:
         check_inside(type(self).__name__, image, (0, 0, self._size[0], self._size[1]))
         top, left = size_of(image)[0] - self._size[0], size_of(image)[1] - self._size[1]
@@ -159,13 +145,9 @@ class FiveCrop(ImageTransform):
 
 @dataclass(frozen=True)
 class TenCrop(FiveCrop):
-    """`FiveCrop` of the image, then of its mirror image."""
+    """`FiveCrop` of the image, then of its mirror image: left to right, or upside down with `use_vertical_flip`."""
 
     use_vertical_flip: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_type("TenCrop: use_vertical_flip", self.use_vertical_flip, bool)
 
     def apply(self, image: Picture) -> tuple[Picture, ...]:
         flip = flip_vertically if self.use_vertical_flip else flip_horizontally
@@ -174,18 +156,15 @@ class TenCrop(FiveCrop):
 
 @dataclass(frozen=True)
 class SlicePatches(ImageTransform):
-    """Cut an image into a grid of equal patches, a column for each, row by row."""
+    """Cut an image into `num_height` by `num_width` equal patches, row by row. Each becomes a column.
 
-    num_height: int = 1
-    num_width: int = 1
+    If the image does not divide evenly, `slice_mode` says whether to pad it with `fill_value` or to drop the rest.
+    """
+
+    num_height: Count = 1
+    num_width: Count = 1
     slice_mode: SliceMode = SliceMode.PAD
-    fill_value: int = 0
-
-    def __post_init__(self) -> None:
-        check_int("SlicePatches: num_height", self.num_height, 1)
-        check_int("SlicePatches: num_width", self.num_width, 1)
-        check_type("SlicePatches: slice_mode", self.slice_mode, SliceMode)
-        check_int("SlicePatches: fill_value", self.fill_value, 0, 255)
+    fill_value: Annotated[int, IntRange(0, 255)] = 0
 
     def apply(self, image: np.ndarray) -> tuple[np.ndarray, ...]:
         if self.num_height > image.shape[0] or self.num_width > image.shape[1]:

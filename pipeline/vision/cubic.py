@@ -13,8 +13,9 @@ REACH = 2
 
 
 def resize_cubic(image: np.ndarray, height: int, width: int) -> np.ndarray | None:
-    """Across first, then down. None for what is left to Pillow."""
-    if image.shape[2:] != (3,) or not (image.size and height and width) or (loops := extension.loops()) is None:
+    """Resize across and then down, as Pillow does. Returns None for an image that Pillow must handle."""
+    loops = extension.loops()
+    if loops is None or image.shape[2:] != (3,) or not (image.size and height and width):
         return None
     columns = _resize_down(loops, cv2.transpose(image), width)
     return _resize_down(loops, cv2.transpose(columns), height)
@@ -36,11 +37,12 @@ def _weights(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
     taps = int((highs - lows).max())
     firsts = np.minimum(lows, old - taps)
     rows = firsts + np.arange(taps)
-    weights = _keys_cubic(np.abs((rows - centres + 0.5) * (1 / stretch))) * ((lows <= rows) & (rows < highs))
+    weights = _keys_cubic(np.abs((rows - centres + 0.5) * (1 / stretch)))
+    weights[(rows < lows) | (rows >= highs)] = 0
     weights /= weights.cumsum(1)[:, -1:]  # summed in order, so that it rounds as Pillow's does
     return firsts, (weights * 2**FRACTION_BITS + np.copysign(0.5, weights)).astype(np.int32)
 
 
 def _keys_cubic(x: np.ndarray) -> np.ndarray:
     """Keys's convolution kernel (1981), with a = -1/2."""
-    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5 * (x < REACH))
+    return np.select([x < 1, x < REACH], [(1.5 * x - 2.5) * x * x + 1, (((x - 5) * x + 8) * x - 4) * -0.5])

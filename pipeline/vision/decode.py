@@ -2,17 +2,17 @@
 
 import io
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_type
+from mslaunch.pipeline.base.argument_types import CheckedFields, Count
 from mslaunch.pipeline.base.image_libraries import Image, cv2
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform, Transform
 from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.vision.arguments import Interval, Size, int_pair
-from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, draw_resized_box
+from mslaunch.pipeline.vision.arguments import AreaRange, AspectRange, Size
+from mslaunch.pipeline.vision.boxes import Box, draw_resized_box
 from mslaunch.pipeline.vision.depths import TiffSamples, fits_bytes, survives_scaling, tiff_samples
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.images import Picture
@@ -33,10 +33,11 @@ _KEEP_DEPTH = (
 
 
 @dataclass(frozen=True)
-class Decode(Transform):
-    """Decode an image file to (H, W, 3). EXIF orientation is ignored, as MindSpore does, unless `exif_rotate`.
+class Decode(CheckedFields, Transform):
+    """Decode the bytes of a JPEG, PNG, BMP, TIFF, WebP or GIF file to an (H, W, 3) uint8 array in RGB.
 
-    The result is uint8. With `keep_depth` it has the file's own type and values, such as uint16 or float32.
+    `to_pil` gives a PIL image, and `rgb=False` gives BGR. EXIF orientation is ignored, as in MindSpore, unless
+    `exif_rotate`. With `keep_depth` the result has the file's own type and values, such as uint16 or float32.
     """
 
     to_pil: bool = False
@@ -44,11 +45,9 @@ class Decode(Transform):
     exif_rotate: bool = field(default=False, kw_only=True)
     keep_depth: bool = field(default=False, kw_only=True)
 
-    def __post_init__(self) -> None:
-        for name in ("to_pil", "rgb", "exif_rotate", "keep_depth"):
-            check_type(f"Decode: {name}", getattr(self, name), bool)
+    def check(self) -> None:
         if self.to_pil and self.keep_depth:
-            raise ValueError("Decode: an RGB PIL image has 8 bits, so to_pil cannot be combined with keep_depth")
+            raise self.refuse("an RGB PIL image has 8 bits, so to_pil cannot be combined with keep_depth")
 
     def apply(self, encoded: np.ndarray) -> Picture:
         image = decode_image(_file_bytes("Decode", encoded), self.exif_rotate, self.keep_depth)
@@ -58,19 +57,16 @@ class Decode(Transform):
 
 
 @dataclass(frozen=True)
-class RandomCropDecodeResize(RandomTransform):
-    """`Decode` and `RandomResizedCrop` in one, decoding only the box of a JPEG."""
+class RandomCropDecodeResize(CheckedFields, RandomTransform):
+    """`Decode`, then `RandomResizedCrop` with these arguments, but faster: of a JPEG it decodes only the box."""
 
     size: Size
-    scale: Interval = (0.08, 1.0)
-    ratio: Interval = (3 / 4, 4 / 3)
+    scale: AreaRange = (0.08, 1.0)
+    ratio: AspectRange = (3 / 4, 4 / 3)
     interpolation: Inter = Inter.BILINEAR
-    max_attempts: int = 10
+    max_attempts: Count = 10
 
-    def __post_init__(self) -> None:
-        int_pair("RandomCropDecodeResize: size", self.size)
-        check_box_ranges("RandomCropDecodeResize", self.scale, self.ratio, self.max_attempts)
-        check_type("RandomCropDecodeResize: interpolation", self.interpolation, Inter)
+    _size: ClassVar[tuple[int, int]]
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
         if len(values) != 1:
@@ -81,7 +77,7 @@ class RandomCropDecodeResize(RandomTransform):
         return draw_resized_box(draws, file.height, file.width, self.scale, self.ratio, self.max_attempts)
 
     def apply(self, file: "ImageFile", box: Box) -> np.ndarray:
-        return resize(file.region(*box), int_pair("size", self.size), self.interpolation)
+        return resize(file.region(*box), self._size, self.interpolation)
 
 
 def decode_image(encoded: bytes | np.ndarray, exif_rotate: bool = False, keep_depth: bool = False) -> np.ndarray:
@@ -128,7 +124,7 @@ def _checked_size(height: int, width: int) -> tuple[int, int]:
 
 
 class ImageFile:
-    """Reads and checks the header. No pixel is allocated before `pixels` or `region`."""
+    """An encoded image whose header has been read and checked. No pixels are allocated until they are asked for."""
 
     height: int
     width: int
@@ -152,7 +148,7 @@ class ImageFile:
         return self.region(0, 0, self.height, self.width) if self._is_native else self._pixels_from_libraries()
 
     def region(self, top: int, left: int, height: int, width: int) -> np.ndarray:
-        """Natively, chroma is upsampled from within the box alone, so its sides can differ from a crop of `pixels`."""
+        """Decode a box. The native decoder upsamples chroma from inside it, so its sides may differ from a crop's."""
         if self._is_native:
             out = np.empty((height, width, 3), np.uint8)
             if extension.load().decode(self._data, (top, left, height, width), self._options, out):
@@ -198,7 +194,8 @@ class ImageFile:
         return None if self._options is None else extension.load().jpeg_size(self._data)
 
     def _inspect(self) -> tuple[int, int]:
-        from PIL import JpegImagePlugin
+        """Read (height, width) from the header, refuse a bad file, and note which library decodes it correctly."""
+        from PIL import JpegImagePlugin  # here, so that importing `vision` does not load Pillow
 
         if not self._data:
             raise _refusal("it is empty")
@@ -219,7 +216,7 @@ class ImageFile:
             raise _refusal(f"{cause} (it starts with {self._data[:12]!r})") from error
         size = _checked_size(header.height, header.width)
         if self.is_jpeg:
-            self.suits_opencv = header.mode != "CMYK"  # its colours are off by one
+            self.suits_opencv = header.mode != "CMYK"  # OpenCV's CMYK colours are off by one
             self._check_scans(stream.tell(), "progressive" in header.info)
         elif self.tiff:
             # OpenCV darkens what is transparent, and its Lab colours are not sRGB.
@@ -237,7 +234,7 @@ class ImageFile:
 
 
 def _lacks_only_the_end_marker(jpeg: bytes) -> bool:
-    """The pixels of a whole scan do not depend on what follows it."""
+    """Decode with two different endings. If the scan is complete, neither is read, and the pixels are equal."""
     first, second = (_through_pillow(jpeg + filler + _JPEG_END) for filler in _FILLERS)
     return np.array_equal(first, second)
 

@@ -17,7 +17,7 @@ _GREY, _RGB = 1, 2
 
 @dataclass(frozen=True)
 class TiffSamples:
-    """From the file's tags, since Pillow opens few deep TIFF files and does not tell the depth of others."""
+    """The layout of a TIFF file, read from its tags, because Pillow rarely reports a depth over 8 bits."""
 
     height: int
     width: int
@@ -46,7 +46,7 @@ class TiffSamples:
 
 def tiff_samples(data: bytes) -> TiffSamples | None:
     """None for another format, and for a TIFF file whose tags are damaged."""
-    from PIL.TiffImagePlugin import ImageFileDirectory_v2
+    from PIL.TiffImagePlugin import ImageFileDirectory_v2  # here, so that importing `vision` does not load Pillow
 
     if not data.startswith(_TIFF_STARTS):
         return None

@@ -5,12 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_callable
+from mslaunch.pipeline.base.argument_types import CheckedFields, Function, Probability
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform, Transform, call, is_pure
-from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.native.copying import copy_into, copy_of
-from mslaunch.pipeline.vision.arguments import check_probability
 from mslaunch.pipeline.vision.boxes import Box
 from mslaunch.pipeline.vision.crop import RandomCrop, cut
 from mslaunch.pipeline.vision.enums import Inter
@@ -24,7 +21,7 @@ _SLACK = 1e-3  # pixels by which rounding in an earlier transform may have pushe
 
 
 def _image_and_boxes(name: str, values: tuple[Any, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The boxes are a float32 copy."""
+    """Check a row's two columns, and return the image with a float32 copy of its boxes."""
     if len(values) != 2:
         raise ValueError(f"{name} takes two columns, an image and its boxes, got {len(values)}. Check `input_columns`.")
     image, boxes = np.asarray(values[0]), np.array(values[1], np.float32, order="C")
@@ -51,8 +48,6 @@ def _scaled(boxes: np.ndarray, before: Shape, after: Shape) -> np.ndarray:
 def _cropped(boxes: np.ndarray, window: Box) -> np.ndarray:
     """Clip the boxes to the window, and drop those of which nothing is left."""
     top, left, height, width = window
-    if loops := extension.loops():
-        return boxes[: loops.clip_boxes(boxes, boxes.shape[1], left, top, left + width, top + height)]
     origin, end = np.array([(left, top), (left + width, top + height)], np.float32)
     starts = np.maximum(boxes[:, :2], origin) - origin
     boxes[:, 2:4] = np.minimum(boxes[:, :2] + boxes[:, 2:4], end) - origin - starts
@@ -61,7 +56,7 @@ def _cropped(boxes: np.ndarray, window: Box) -> np.ndarray:
 
 
 class _WithBoxes(Transform):
-    """Goes before an image transform among the bases, and moves the boxes as that moves the pixels."""
+    """A mixin that makes an image transform move the boxes too. It must come first among the base classes."""
 
     def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
         return _scaled(boxes, before, after)
@@ -75,17 +70,17 @@ class _WithBoxes(Transform):
 
 @dataclass(frozen=True)
 class ResizeWithBBox(_WithBoxes, Resize):
-    """`Resize`, with boxes."""
+    """`Resize` for two columns: an image and its boxes, which are rows of (x, y, width, height, ...)."""
 
 
 @dataclass(frozen=True)
 class RandomResizeWithBBox(_WithBoxes, RandomResize):
-    """`RandomResize`, with boxes."""
+    """`RandomResize` for two columns: an image and its boxes, which are rows of (x, y, width, height, ...)."""
 
 
 @dataclass(frozen=True)
 class RandomHorizontalFlipWithBBox(_WithBoxes, RandomHorizontalFlip):
-    """`RandomHorizontalFlip`, with boxes."""
+    """`RandomHorizontalFlip` for two columns: an image and its boxes, which are rows of (x, y, width, height, ...)."""
 
     def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
         return _mirrored(boxes, 0, before[1]) if drawn[0] else boxes
@@ -93,7 +88,7 @@ class RandomHorizontalFlipWithBBox(_WithBoxes, RandomHorizontalFlip):
 
 @dataclass(frozen=True)
 class RandomVerticalFlipWithBBox(_WithBoxes, RandomVerticalFlip):
-    """`RandomVerticalFlip`, with boxes."""
+    """`RandomVerticalFlip` for two columns: an image and its boxes, which are rows of (x, y, width, height, ...)."""
 
     def move(self, boxes: np.ndarray, before: Shape, after: Shape, *drawn: Any) -> np.ndarray:
         return _mirrored(boxes, 1, before[0]) if drawn[0] else boxes
@@ -123,15 +118,11 @@ class RandomResizedCropWithBBox(_WithBoxes, RandomResizedCrop):
 
 
 @dataclass(frozen=True)
-class BoundingBoxAugment(Transform):
+class BoundingBoxAugment(CheckedFields, Transform):
     """Run `transform` on the pixels inside each box, with probability `ratio`, and fit the result back in."""
 
-    transform: Any
-    ratio: float = 0.3
-
-    def __post_init__(self) -> None:
-        check_callable("BoundingBoxAugment: transform", self.transform)
-        check_probability("BoundingBoxAugment: ratio", self.ratio)
+    transform: Function
+    ratio: Probability = 0.3
 
     @property
     def calls_user_code(self) -> bool:
@@ -148,14 +139,12 @@ class BoundingBoxAugment(Transform):
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
         image, boxes = _image_and_boxes("BoundingBoxAugment", values)
-        image = copy_of(image)
+        image = image.copy()
         pure = is_pure(self.transform)
         for x, y, width, height in boxes[:, :4].astype(int).tolist():
             region = cut(image, (y, x, height, width))
             if draws.random() < self.ratio and region.size:
-                changed = np.asarray(call(self.transform, (region if pure else copy_of(region),), draws)[0])
-                if changed.base is not None:  # it may be a view of the region
-                    changed = changed.copy()
+                changed = np.asarray(call(self.transform, (region if pure else region.copy(),), draws)[0])
                 fits = changed.shape == region.shape
-                copy_into(region, changed if fits else resize(changed, size_of(region), Inter.LINEAR))
+                region[...] = changed if fits else resize(changed, size_of(region), Inter.LINEAR)
         return image, boxes

@@ -25,20 +25,20 @@ FileName = str | os.PathLike
 
 
 def open_file(owner: str, filename: FileName, mode: str = "rb") -> IO[bytes]:
-    from mslaunch import storage
+    from mslaunch import storage  # here, so that importing `vision` stays quick
 
     check_type(f"{owner}: filename", filename, str, os.PathLike)
     return storage.open(os.fspath(filename), mode)
 
 
 def read_file(filename: FileName) -> np.ndarray:
-    """A file's bytes, as uint8."""
+    """Return the bytes of a file or URL as a uint8 array, which `Decode` takes."""
     with open_file("read_file", filename) as file:
         return np.frombuffer(bytearray(file.read()), np.uint8)
 
 
 def write_file(filename: FileName, data: np.ndarray) -> None:
-    """Write uint8 `data`, of one axis."""
+    """Write `data`, a uint8 array of one axis, to a file or URL."""
     data = np.asarray(as_operand(data))
     if data.dtype != np.uint8 or data.ndim != 1:
         raise TypeError(f"write_file needs uint8 data of one axis, got {data.dtype} {data.shape}")
@@ -47,7 +47,10 @@ def write_file(filename: FileName, data: np.ndarray) -> None:
 
 
 def read_image(filename: FileName, mode: ImageReadMode = ImageReadMode.UNCHANGED) -> np.ndarray:
-    """(H, W, 3) in RGB, or (H, W, 1). UNCHANGED keeps grey as grey and 16 bits as 16, but drops transparency."""
+    """Read an image file or URL as (H, W, 3) in RGB, or as (H, W, 1) in grey.
+
+    `ImageReadMode.UNCHANGED` keeps grey as grey and 16 bits as 16, but drops transparency. The other modes give uint8.
+    """
     check_type("read_image: mode", mode, ImageReadMode)
     with open_file("read_image", filename) as file:
         data = file.read()
@@ -87,13 +90,13 @@ def _encode(owner: str, image: Picture, suffix: str, options: Sequence[int]) -> 
 
 
 def encode_jpeg(image: Picture, quality: int = 75) -> np.ndarray:
-    """The bytes of a JPEG file for an RGB or grey image."""
+    """Return the bytes of a JPEG file, as uint8, for an RGB or grey image. `quality` is from 1 to 100."""
     check_int("encode_jpeg: quality", quality, 1, 100)
     return _encode("encode_jpeg", image, ".jpg", [cv2.IMWRITE_JPEG_QUALITY, quality])
 
 
 def encode_png(image: Picture, compression_level: int = 6) -> np.ndarray:
-    """The bytes of a PNG file for an RGB or grey image."""
+    """Return the bytes of a PNG file, as uint8, for an RGB or grey image. `compression_level` is from 0 to 9."""
     check_int("encode_png: compression_level", compression_level, 0, 9)
     options = [cv2.IMWRITE_PNG_COMPRESSION, compression_level, cv2.IMWRITE_PNG_STRATEGY, cv2.IMWRITE_PNG_STRATEGY_RLE]
     return _encode("encode_png", image, ".png", options)
@@ -117,10 +120,10 @@ def _checked(owner: str, image: Any) -> Picture:
 
 
 def get_image_size(image: Picture) -> list[int]:
-    """[height, width]."""
+    """Return [height, width] of an array or a PIL image."""
     return list(size_of(first_frame(_checked("get_image_size", image))))
 
 
 def get_image_num_channels(image: Picture) -> int:
-    """Of an array or a PIL image. An (H, W) array has one."""
+    """Return the number of channels of an array or a PIL image. An (H, W) array has one."""
     return channels_of(_checked("get_image_num_channels", image))

@@ -1,13 +1,16 @@
 """Blurring and sharpening."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
+from mslaunch.pipeline.base.argument_types import NonNegative, Probability
+from mslaunch.pipeline.base.checks import check_length, check_number
 from mslaunch.pipeline.base.image_libraries import ImageEnhance, cv2, without_ipp
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.vision.arguments import Interval, Size, check_factor, check_length, int_pair, interval
+from mslaunch.pipeline.vision.arguments import MAX_SIDE, Factors, Size
 from mslaunch.pipeline.vision.color import blend
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -33,12 +36,9 @@ def adjust_sharpness(image: Picture, factor: float) -> Picture:
 
 @dataclass(frozen=True)
 class AdjustSharpness(ImageTransform):
-    """0 blurs, 1 changes nothing and 2 sharpens."""
+    """Scale the sharpness by `sharpness_factor`: 0 blurs, 1 changes nothing and 2 sharpens."""
 
-    sharpness_factor: float
-
-    def __post_init__(self) -> None:
-        check_factor("AdjustSharpness: sharpness_factor", self.sharpness_factor)
+    sharpness_factor: NonNegative
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return adjust_sharpness(image, self.sharpness_factor)
@@ -48,12 +48,8 @@ class AdjustSharpness(ImageTransform):
 class RandomAdjustSharpness(Sometimes):
     """`AdjustSharpness(degree)` with probability `prob`."""
 
-    degree: float
-    prob: float = 0.5
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_factor("RandomAdjustSharpness: degree", self.degree)
+    degree: NonNegative
+    prob: Probability = 0.5
 
     def change(self, image: np.ndarray) -> np.ndarray:
         return adjust_sharpness(image, self.degree)
@@ -61,14 +57,11 @@ class RandomAdjustSharpness(Sometimes):
 
 @dataclass(frozen=True)
 class RandomSharpness(RandomImageTransform):
-    """`AdjustSharpness` by a factor from `degrees`."""
+    """`AdjustSharpness` by a random factor from `degrees`, (smallest, largest)."""
 
-    degrees: Interval = (0.1, 1.9)
+    degrees: Factors = (0.1, 1.9)
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        interval("RandomSharpness: degrees", self.degrees, 0)
 
     def draw(self, draws: Draws, image: Picture) -> float:
         return draws.uniform(*self.degrees)
@@ -77,24 +70,32 @@ class RandomSharpness(RandomImageTransform):
         return adjust_sharpness(image, factor)
 
 
+def _sigmas(name: str, value: Any) -> list[float]:
+    sigmas = list(value) if isinstance(value, (list, tuple)) else [value]
+    check_length(name, sigmas, 1, 2)
+    for sigma in sigmas:
+        check_number(name, sigma, 0, MAX_SIDE)
+    return sigmas
+
+
 @dataclass(frozen=True)
 class GaussianBlur(ImageTransform):
-    """Pairs are (width, height). A sigma of None or 0 is `0.15 * kernel_size + 0.35`."""
+    """Blur with a Gaussian kernel of odd `kernel_size` and standard deviation `sigma`.
+
+    Each is one number, or (width, height). A sigma of None or 0 means `0.15 * kernel_size + 0.35`.
+    """
 
     kernel_size: Size
-    sigma: float | Interval | None = None
+    sigma: Annotated[float | Sequence[float], _sigmas] | None = None
 
-    def __post_init__(self) -> None:
-        kernel = int_pair("GaussianBlur: kernel_size", self.kernel_size)
-        if not kernel[0] % 2 == kernel[1] % 2 == 1:
-            raise ValueError(f"GaussianBlur: kernel_size must be odd, got {self.kernel_size}")
-        given: Any = self.sigma if isinstance(self.sigma, list | tuple) else [0 if self.sigma is None else self.sigma]
-        check_length("GaussianBlur: sigma", given, 1, 2)
-        for sigma in given:
-            check_factor("GaussianBlur: sigma", sigma)
-        usual = np.array(kernel, np.float32) * np.float32(0.15) + np.float32(0.35)
-        sigmas = [float(np.float32(sigma or default)) for sigma, default in zip(given, usual, strict=False)]
-        self._keep(_kernel=kernel, _sigmas=sigmas)
+    _kernel_size: ClassVar[tuple[int, int]]
+    _sigma = (0.0,)  # replaced by the normal form of `sigma`, if that is given
+
+    def check(self) -> None:
+        if not all(side % 2 for side in self._kernel_size):
+            raise self.refuse(f"kernel_size must be odd, got {self.kernel_size}")
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        return like(image, without_ipp(cv2.GaussianBlur, image, self._kernel, self._sigmas[0], sigmaY=self._sigmas[-1]))
+        defaults = np.array(self._kernel_size, np.float32) * np.float32(0.15) + np.float32(0.35)
+        sigmas = [float(np.float32(sigma or default)) for sigma, default in zip(self._sigma, defaults, strict=False)]
+        return like(image, without_ipp(cv2.GaussianBlur, image, self._kernel_size, sigmas[0], sigmaY=sigmas[-1]))

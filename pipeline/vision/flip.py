@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from mslaunch.pipeline.base.argument_types import Probability
 from mslaunch.pipeline.base.image_libraries import Image, cv2
-from mslaunch.pipeline.native.copying import copy_of
 from mslaunch.pipeline.vision.images import ImageTransform, Picture, Sometimes, Takes, is_pil, like, suits_opencv
 
 
@@ -14,7 +14,7 @@ def flip_horizontally(image: Picture) -> Picture:
 
 
 def flip_vertically(image: Picture) -> Picture:
-    return image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if is_pil(image) else copy_of(image[::-1])
+    return image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if is_pil(image) else image[::-1].copy()
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class VerticalFlip(ImageTransform):
 class RandomHorizontalFlip(Sometimes):
     """Mirror left to right with probability `prob`."""
 
-    prob: float = 0.5
+    prob: Probability = 0.5
 
     takes = Takes.BOTH
     takes_many = True
@@ -52,7 +52,7 @@ class RandomHorizontalFlip(Sometimes):
 class RandomVerticalFlip(Sometimes):
     """Mirror top to bottom with probability `prob`."""
 
-    prob: float = 0.5
+    prob: Probability = 0.5
 
     takes = Takes.BOTH
     takes_many = True

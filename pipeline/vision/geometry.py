@@ -2,13 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Real
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_number, check_positive, check_type
+from mslaunch.pipeline.base.argument_types import AboveZero, Number, Probability, Range
+from mslaunch.pipeline.base.checks import check_length
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.vision.arguments import Color, Interval, check_length, check_probability, interval, rgb, spread
+from mslaunch.pipeline.vision.arguments import (
+    AreaRange,
+    Color,
+    Interval,
+    Pair,
+    Point,
+    WarpFilter,
+    check_pair,
+    interval,
+    spread,
+)
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -19,103 +32,81 @@ from mslaunch.pipeline.vision.images import (
     is_pil,
     size_of,
 )
-from mslaunch.pipeline.vision.warp import Pair, affine, check_warp_filter, perspective, rotate
+from mslaunch.pipeline.vision.warp import affine, perspective, rotate
 
-
-def _check_pair(name: str, pair: Pair, limit: float = 2**31) -> None:
-    check_length(name, pair, 2)
-    for each in pair:
-        check_number(name, each, -limit, limit)
-
-
-def _check_rotation(owner: str, resample: Inter, expand: bool, center: Pair | None) -> None:
-    check_warp_filter(f"{owner}: resample", resample)
-    check_type(f"{owner}: expand", expand, bool)
-    if center is not None:
-        _check_pair(f"{owner}: center", center)
+Angles = Annotated[float | Interval, partial(spread, centre=0)]
 
 
 def _two_intervals(name: str, ends: Interval, limit: float) -> tuple[Interval, Interval]:
-    """(x from, x to), or that and (y from, y to)."""
+    """Split (x from, x to) or (x from, x to, y from, y to) into an interval for x and one for y."""
     check_length(name, ends, 2, 4)
     return interval(name, ends[:2], -limit, limit), interval(name, ends[2:] or (0, 0), -limit, limit)
 
 
 @dataclass(frozen=True)
 class Rotate(ImageTransform):
-    """Turn counter-clockwise about `center`, (x, y). `expand` grows the image to hold its corners.
+    """Turn by `degrees` counter-clockwise about `center`, (x, y), which defaults to the middle.
 
-    As in MindSpore, an array takes `fill_value` as (blue, green, red).
+    `expand` grows the image to hold its corners. `fill_value` colours what is uncovered: as in MindSpore, an array
+    takes it as (blue, green, red).
     """
 
-    degrees: float
-    resample: Inter = Inter.NEAREST
+    degrees: Number
+    resample: WarpFilter = Inter.NEAREST
     expand: bool = False
-    center: Pair | None = None
+    center: Point | None = None
     fill_value: Color = 0
 
-    def __post_init__(self) -> None:
-        check_number("Rotate: degrees", self.degrees, -(2**24), 2**24)
-        _check_rotation("Rotate", self.resample, self.expand, self.center)
-        self._keep(_fill=rgb("Rotate: fill_value", self.fill_value))
-
     def apply(self, image: np.ndarray) -> np.ndarray:
-        return rotate(image, self.degrees, self.resample, self.expand, self.center, self._fill[::-1])
+        return rotate(image, self.degrees, self.resample, self.expand, self.center, self._fill_value[::-1])
 
 
 @dataclass(frozen=True)
 class RandomRotation(RandomImageTransform):
-    """`Rotate` by an angle from `degrees`: an interval, or a bound to either side."""
+    """`Rotate` by a random angle from `degrees`: (smallest, largest), or one bound for both directions."""
 
-    degrees: float | Interval
-    resample: Inter = Inter.NEAREST
+    degrees: Angles
+    resample: WarpFilter = Inter.NEAREST
     expand: bool = False
-    center: Pair | None = None
+    center: Point | None = None
     fill_value: Color = 0
 
     takes = Takes.BOTH
     takes_many = True
-
-    def __post_init__(self) -> None:
-        _check_rotation("RandomRotation", self.resample, self.expand, self.center)
-        self._keep(
-            _degrees=spread("RandomRotation: degrees", self.degrees, 0),
-            _fill=rgb("RandomRotation: fill_value", self.fill_value),
-        )
+    _degrees: ClassVar[Interval]
 
     def draw(self, draws: Draws, *images: Picture) -> float:
         return draws.uniform(*self._degrees)
 
     def apply(self, image: Picture, degrees: float) -> Picture:
-        fill = self._fill if is_pil(image) else self._fill[::-1]
+        fill = self._fill_value if is_pil(image) else self._fill_value[::-1]
         return rotate(image, degrees, self.resample, self.expand, self.center, fill)
 
 
 @dataclass(frozen=True)
 class Affine(ImageTransform):
-    """Shear (x, or x and y, in degrees), scale, turn clockwise, and move by fractions of the width and height."""
+    """Shear, scale, turn clockwise by `degrees`, and move. `fill_value` colours what is uncovered.
 
-    degrees: float
-    translate: Pair
-    scale: float
+    `shear` is in degrees, along x or as (x, y). `translate` is (x, y), in fractions of the width and height.
+    """
+
+    degrees: Annotated[float, Range(-180, 180)]
+    translate: Annotated[Pair, partial(check_pair, limit=1)]
+    scale: AboveZero
     shear: float | Pair
-    resample: Inter = Inter.NEAREST
+    resample: WarpFilter = Inter.NEAREST
     fill_value: Color = 0
 
-    def __post_init__(self) -> None:
-        check_number("Affine: degrees", self.degrees, -180, 180)
-        _check_pair("Affine: translate", self.translate, 1)
-        check_positive("Affine: scale", self.scale)
-        check_warp_filter("Affine: resample", self.resample)
-        self._keep(
-            _shear=(self.shear, 0) if isinstance(self.shear, Real) else self.shear,
-            _fill=rgb("Affine: fill_value", self.fill_value),
-        )
-        _check_pair("Affine: shear", self._shear, 180)
+    @property
+    def _shear(self) -> Any:
+        return (self.shear, 0) if isinstance(self.shear, Real) else self.shear
+
+    def check(self) -> None:
+        check_pair("Affine: shear", self._shear, 180)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         shift = self.translate[0] * image.shape[1], self.translate[1] * image.shape[0]
-        return affine(image, self.degrees, shift, self.scale, self._shear, self.resample, self._fill)
+        return affine(image, self.degrees, shift, self.scale, self._shear, self.resample, self._fill_value)
 
 
 @dataclass(frozen=True)
@@ -125,39 +116,37 @@ class RandomAffine(RandomImageTransform):
     As in MindSpore, two `translate` values are an interval for x on an array, but bounds for x and y on a PIL image.
     """
 
-    degrees: float | Interval
+    degrees: Angles
     translate: Interval | None = None
-    scale: Interval | None = None
+    scale: AreaRange | None = None
     shear: float | Interval | None = None
-    resample: Inter = Inter.NEAREST
+    resample: WarpFilter = Inter.NEAREST
     fill_value: Color = 0
 
     takes = Takes.BOTH
     takes_many = True
+    _degrees: ClassVar[Interval]
+    _scale: ClassVar[Interval]
+    _shifts: ClassVar[Sequence[Interval]]
+    _pil_shifts: ClassVar[Sequence[Interval]]
+    _shears: ClassVar[Sequence[Interval]]
 
-    def __post_init__(self) -> None:
-        check_warp_filter("RandomAffine: resample", self.resample)
+    def check(self) -> None:
         translate = (0, 0) if self.translate is None else self.translate
         check_length("RandomAffine: translate", translate, 2, 4)
         shifts: Sequence[Interval]
         pil_shifts: Sequence[Interval]
         if len(translate) == 2:
-            _check_pair("RandomAffine: translate", translate, 1)
-            shifts, pil_shifts = (translate, (0, 0)), tuple((-bound, bound) for bound in translate)
+            check_pair("RandomAffine: translate", translate, 1)
+            shifts = translate, (0, 0)
+            pil_shifts = [(-bound, bound) for bound in translate]
         else:
             shifts = pil_shifts = _two_intervals("RandomAffine: translate", translate, 1)
-        shear = (
-            self.shear if isinstance(self.shear, list | tuple) else spread("RandomAffine: shear", self.shear or 0, 0)
-        )
-        self._keep(
-            _degrees=spread("RandomAffine: degrees", self.degrees, 0),
-            _shifts=shifts,
-            _pil_shifts=pil_shifts,
-            _scale=interval("RandomAffine: scale", (1, 1) if self.scale is None else self.scale, 0),
-            _shears=_two_intervals("RandomAffine: shear", shear, 180),
-            _fill=rgb("RandomAffine: fill_value", self.fill_value),
-        )
-        check_positive("RandomAffine: the largest scale", self._scale[1])
+        shear = self.shear
+        if not isinstance(shear, (list, tuple)):
+            shear = spread("RandomAffine: shear", shear or 0, 0)
+        shears = _two_intervals("RandomAffine: shear", shear, 180)
+        vars(self).update(_shifts=shifts, _pil_shifts=pil_shifts, _scale=tuple(self.scale or (1, 1)), _shears=shears)
 
     def draw(self, draws: Draws, *images: Picture) -> tuple[float, Pair, float, Pair]:
         image, (height, width) = images[0], common_size("RandomAffine", images)
@@ -169,7 +158,7 @@ class RandomAffine(RandomImageTransform):
         return draws.uniform(*self._degrees), shift, draws.uniform(*self._scale), shear
 
     def apply(self, image: Picture, drawn: tuple[float, Pair, float, Pair]) -> Picture:
-        return affine(image, *drawn, self.resample, self._fill)
+        return affine(image, *drawn, self.resample, self._fill_value)
 
 
 @dataclass(frozen=True)
@@ -178,16 +167,15 @@ class Perspective(ImageTransform):
 
     start_points: Sequence[Pair]
     end_points: Sequence[Pair]
-    interpolation: Inter = Inter.BILINEAR
+    interpolation: WarpFilter = Inter.BILINEAR
 
     takes = Takes.BOTH
 
-    def __post_init__(self) -> None:
-        check_warp_filter("Perspective: interpolation", self.interpolation)
+    def check(self) -> None:
         for name, points in ("start_points", self.start_points), ("end_points", self.end_points):
             check_length(f"Perspective: {name}", points, 4)
             for point in points:
-                _check_pair(f"Perspective: each of {name}", point)
+                check_pair(f"Perspective: each of {name}", point)
 
     def apply(self, image: Picture) -> Picture:
         return perspective(image, self.start_points, self.end_points, self.interpolation)
@@ -197,17 +185,12 @@ class Perspective(ImageTransform):
 class RandomPerspective(RandomImageTransform):
     """With probability `prob`, pull each corner up to `distortion_scale` of the way to the middle."""
 
-    distortion_scale: float = 0.5
-    prob: float = 0.5
-    interpolation: Inter = Inter.BICUBIC
+    distortion_scale: Probability = 0.5
+    prob: Probability = 0.5
+    interpolation: WarpFilter = Inter.BICUBIC
 
     takes = Takes.BOTH
     takes_many = True
-
-    def __post_init__(self) -> None:
-        check_number("RandomPerspective: distortion_scale", self.distortion_scale, 0, 1)
-        check_probability("RandomPerspective: prob", self.prob)
-        check_warp_filter("RandomPerspective: interpolation", self.interpolation)
 
     def draw(self, draws: Draws, *images: Picture) -> list[Pair] | None:
         """Where the corners go."""

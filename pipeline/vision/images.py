@@ -1,27 +1,24 @@
 """What transforms of one image share: an image is an array, (H, W) or (H, W, C), or a PIL image."""
 
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from mslaunch.pipeline.base.argument_types import CheckedFields
 from mslaunch.pipeline.base.image_libraries import Image
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform, Transform, as_tuple
-from mslaunch.pipeline.vision.arguments import check_probability
 
 Picture = Any  # an array or a PIL image
 
 
 class Takes(Enum):
-    """Which kinds of image a transform's `apply` handles. It is given the other kind converted."""
+    """Which kinds of image a transform's `apply` handles. An image of the other kind is converted first."""
 
     ARRAY = auto()
     PIL = auto()
     BOTH = auto()
-
-
-_ARRAY, _PIL = Takes.ARRAY, Takes.PIL  # an enum is slow to look into, and these are asked for each row
 
 
 def is_pil(image: Picture) -> bool:
@@ -55,7 +52,7 @@ def is_image_stack(stack: np.ndarray) -> bool:
 
 
 def like(image: np.ndarray, result: np.ndarray) -> np.ndarray:
-    """Give back the axis of a single channel, which OpenCV and Pillow drop."""
+    """Restore the channel axis of an (H, W, 1) image, which OpenCV and Pillow drop from their results."""
     return result[..., None] if result.ndim < image.ndim else result
 
 
@@ -85,29 +82,16 @@ def check_uint8(name: str, image: np.ndarray) -> None:
         raise TypeError(f"{name} needs a uint8 image, got {image.dtype}. Put it before ToTensor, Rescale or Normalize.")
 
 
-class ImageTransform(Transform):
+class ImageTransform(CheckedFields, Transform):
     """A transform of one image. An array with more axes, such as a clip, is transformed frame by frame."""
 
     takes: ClassVar[Takes] = Takes.ARRAY
+    # The normal forms of the common fields `size` and `fill_value`, in the transforms that have them.
+    _size: tuple[int, int]
+    _fill_value: tuple[int, int, int]
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
-        if self._is_usual(values):
-            return as_tuple(self.apply(values[0]))
         return as_tuple(self._apply_to_frames(self._only_image(values)))
-
-    def _is_usual(self, values: tuple[Any, ...]) -> bool:
-        """Whether this is one image that `apply` takes as it is. The checks cost a cheap transform dearly."""
-        if len(values) != 1 or type(image := values[0]) is not np.ndarray or self.takes is _PIL:
-            return False
-        return image.ndim == 3 and image.size > 0 and image.dtype.kind in "biuf"
-
-    def _keep(self, **checked: Any) -> None:
-        """Store arguments in their checked form, beside the frozen fields that hold them as they were given."""
-        vars(self).update(checked)
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, kept: str) -> Any: ...
 
     def _only_image(self, values: tuple[Any, ...]) -> Picture:
         if len(values) != 1:
@@ -118,7 +102,7 @@ class ImageTransform(Transform):
         if isinstance(image, np.ndarray):
             check_image(type(self).__name__, image)
             return image
-        return np.array(image) if self.takes is _ARRAY else image
+        return np.array(image) if self.takes is Takes.ARRAY else image
 
     def _apply_to_frames(self, image: Picture, *drawn: Any) -> Any:
         if not isinstance(image, np.ndarray):
@@ -126,24 +110,23 @@ class ImageTransform(Transform):
         if image.ndim > 3:
             frames = [self._apply_to_frames(frame, *drawn) for frame in image]
             return tuple(map(np.stack, zip(*frames, strict=True))) if isinstance(frames[0], tuple) else np.stack(frames)
-        if self.takes is _PIL:
+        if self.takes is Takes.PIL:
             check_uint8(type(self).__name__, image)
             return like(image, np.array(self.apply(to_pil(image), *drawn)))
         return self.apply(image, *drawn)
 
 
 class RandomImageTransform(ImageTransform, RandomTransform):
-    """One draw serves every frame of a clip and, where `takes_many`, every column: an image and its mask, say."""
+    """Makes one random choice for all frames of a clip.
+
+    With `takes_many` the choice also holds for every column, so that an image and its mask stay aligned.
+    """
 
     takes_many: ClassVar[bool] = False
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
-        if self._is_usual(values):
-            return (self.apply(values[0], self.draw(draws, values[0])),)
         if len(values) < 2 or not self.takes_many:
             image = self._only_image(values)
-            if not isinstance(image, np.ndarray):
-                return (self.apply(image, self.draw(draws, image)),)
             return (self._apply_to_frames(image, self.draw(draws, first_frame(image))),)
         images = [self._operand(value) for value in values]
         drawn = self.draw(draws, *map(first_frame, images))
@@ -151,12 +134,9 @@ class RandomImageTransform(ImageTransform, RandomTransform):
 
 
 class Sometimes(RandomImageTransform):
-    """Makes its `change` with probability `prob`."""
+    """Applies `change` with probability `prob`, and otherwise returns the image as it is."""
 
     prob: float
-
-    def __post_init__(self) -> None:
-        check_probability(f"{type(self).__name__}: prob", self.prob)
 
     def change(self, image: Picture) -> Picture:
         raise NotImplementedError

@@ -5,22 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_int, check_positive, check_type
+from mslaunch.pipeline.base.argument_types import AboveZero, CheckedFields, Count, Probability
 from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform
-from mslaunch.pipeline.vision.arguments import check_probability
 from mslaunch.pipeline.vision.enums import ImageBatchFormat
 
-Batch = tuple[np.ndarray, np.ndarray]
+Mixed = tuple[np.ndarray, np.ndarray]  # images and labels
 
 
-class _BatchMix(RandomTransform):
-    alpha: float
-
-    def __post_init__(self) -> None:
-        check_positive(f"{type(self).__name__}: alpha", self.alpha)
-
+class _BatchMix(CheckedFields, RandomTransform):
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
         shapes = [np.shape(value) for value in values]
         if len(shapes) != 2 or len(shapes[0]) != 4 or len(shapes[1]) not in (2, 3) or shapes[0][0] != shapes[1][0]:
@@ -38,15 +32,15 @@ def _weigh(own: np.ndarray, other: np.ndarray, shares: np.ndarray) -> np.ndarray
 
 @dataclass(frozen=True)
 class MixUpBatch(_BatchMix):
-    """Blend each image with a random one of its batch, by one Beta(alpha, alpha) share for the batch."""
+    """Blend each image, and its one-hot label, with a random one of its batch, by one Beta(alpha, alpha) share."""
 
-    alpha: float = 1.0
+    alpha: AboveZero = 1.0
 
     def draw(self, draws: Draws, images: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, float]:
         generator = draws.generator()
         return generator.permutation(len(images)), float(np.float32(generator.beta(self.alpha, self.alpha)))
 
-    def apply(self, images: np.ndarray, labels: np.ndarray, drawn: tuple[np.ndarray, float]) -> Batch:
+    def apply(self, images: np.ndarray, labels: np.ndarray, drawn: tuple[np.ndarray, float]) -> Mixed:
         partners, share = drawn
         rows = images.reshape(len(images), 1, -1)
         if images.dtype.char in "Bfd":
@@ -60,16 +54,14 @@ class MixUpBatch(_BatchMix):
 
 @dataclass(frozen=True)
 class CutMixBatch(_BatchMix):
-    """With probability `prob` for each image, paste in a box from a random one of its batch."""
+    """With probability `prob` for each image, paste in a box from a random image of its batch, and mix the labels.
+
+    The box's share of the area is drawn from Beta(alpha, alpha). It takes a batch of images and its one-hot labels.
+    """
 
     image_batch_format: ImageBatchFormat
-    alpha: float = 1.0
-    prob: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_type("CutMixBatch: image_batch_format", self.image_batch_format, ImageBatchFormat)
-        check_probability("CutMixBatch: prob", self.prob)
+    alpha: AboveZero = 1.0
+    prob: Probability = 1.0
 
     def _as_nhwc(self, images: np.ndarray) -> np.ndarray:
         return images if self.image_batch_format == ImageBatchFormat.NHWC else images.transpose(0, 2, 3, 1)
@@ -80,12 +72,13 @@ class CutMixBatch(_BatchMix):
         if channels > 4:
             raise ValueError(f"CutMixBatch: images of shape {images.shape} are not {self.image_batch_format.name}")
         generator, size = draws.generator(), np.array([height, width])
-        areas = generator.beta(self.alpha, self.alpha, (count, 1)) * (generator.random((count, 1)) < self.prob)
+        areas = generator.beta(self.alpha, self.alpha, (count, 1))
+        areas[generator.random((count, 1)) >= self.prob] = 0
         reach = (np.sqrt(areas) * size).astype(int) // 2
         centres = generator.integers(0, size, (count, 2), endpoint=True)
         return generator.permutation(count), (centres - reach).clip(0, size - 1), (centres + reach).clip(0, size - 1)
 
-    def apply(self, images: np.ndarray, labels: np.ndarray, drawn: tuple[np.ndarray, ...]) -> Batch:
+    def apply(self, images: np.ndarray, labels: np.ndarray, drawn: tuple[np.ndarray, ...]) -> Mixed:
         partners, starts, stops = drawn
         mixed = images.copy()
         sources, targets = self._as_nhwc(images), self._as_nhwc(mixed)
@@ -103,14 +96,9 @@ class MixUp(_BatchMix):
     in order, as a user's function does, and a resumed pipeline's first batch is not mixed.
     """
 
-    batch_size: int
-    alpha: float
+    batch_size: Count
+    alpha: AboveZero
     is_single: bool = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_int("MixUp: batch_size", self.batch_size, 1)
-        check_type("MixUp: is_single", self.is_single, bool)
 
     @property
     def calls_user_code(self) -> bool:
@@ -121,9 +109,10 @@ class MixUp(_BatchMix):
             raise ValueError(f"MixUp(batch_size={self.batch_size}) got a batch of {len(images)}")
         return draws.generator().beta(self.alpha, self.alpha, len(images))
 
-    def apply(self, images: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> Batch:
+    def apply(self, images: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> Mixed:
         others = (images, labels) if self.is_single else vars(self).get("_previous", (images, labels))
-        partners = (np.arange(len(images)) + self.is_single) % len(others[0])
+        offset = 1 if self.is_single else 0
+        partners = (np.arange(len(images)) + offset) % len(others[0])
         mixed = _weigh(images, others[0][partners], shares), _weigh(labels, others[1][partners], shares)
         if not self.is_single:
             vars(self)["_previous"] = mixed[0].copy(), mixed[1].copy()

@@ -4,10 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_choice, check_number, check_positive, check_type
+from mslaunch.pipeline.base.argument_types import AnyNumber, CheckedFields, OneOf
+from mslaunch.pipeline.base.checks import check_number, check_positive, check_type
 from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.native import extension
@@ -21,8 +23,12 @@ def _packed(pixels: np.ndarray) -> np.ndarray:
 
 
 def _by_planes(pixels: np.ndarray, plane_size: int, terms: np.ndarray, dividing: bool) -> np.ndarray | None:
-    """Each plane takes the next row of `terms`. None for what the native loop does not take."""
-    if pixels.dtype not in _LOOP_TYPES or (loops := extension.loops()) is None:
+    """Compute `(x - a) / b` if `dividing`, else `x * a + b`, in the native loop, or return None.
+
+    Each run of `plane_size` values takes the next row (a, b) of `terms`.
+    """
+    loops = extension.loops()
+    if loops is None or pixels.dtype not in _LOOP_TYPES:
         return None
     out = np.empty(pixels.shape, np.float32)
     return out if loops.map_planes(_packed(pixels), plane_size, terms, dividing, out) else None
@@ -30,25 +36,29 @@ def _by_planes(pixels: np.ndarray, plane_size: int, terms: np.ndarray, dividing:
 
 @dataclass(frozen=True)
 class Normalize(ImageTransform):
-    """`(x - mean) / std` for each channel, in float32. Nothing is divided by 255."""
+    """Compute `(x - mean) / std` for each channel, in float32. Nothing is divided by 255.
+
+    The image is (H, W, C). After `ToTensor` or `HWC2CHW` it is (C, H, W), so pass `is_hwc=False`.
+    """
 
     mean: Sequence[float]
     std: Sequence[float]
     is_hwc: bool = True
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         name = type(self).__name__
         check_type(f"{name}: mean", self.mean, list, tuple)
         check_type(f"{name}: std", self.std, list, tuple)
-        check_type(f"{name}: is_hwc", self.is_hwc, bool)
         if not len(self.mean) == len(self.std) > 0:
-            raise ValueError(f"{name}: mean and std need one value for each channel, got {self.mean} and {self.std}")
+            raise self.refuse(f"mean and std need one value for each channel, got {self.mean} and {self.std}")
         for mean, std in zip(self.mean, self.std, strict=True):
             check_number(f"{name}: mean", mean, 0, 255)
             check_number(f"{name}: std", std, 0, 255)
             check_positive(f"{name}: std", std)
-        moments = np.array([self.mean, self.std], np.float32)
-        self._keep(_moments=moments, _terms=moments.T.copy())
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        return np.array([self.mean, self.std], np.float32)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return self._normalize(image, image.shape)
@@ -56,12 +66,13 @@ class Normalize(ImageTransform):
     def apply_to_stack(self, stack: np.ndarray) -> np.ndarray | None:
         return self._normalize(stack, stack.shape[1:]) if is_image_stack(stack) else None
 
-    def _in_one_pass(self, pixels: np.ndarray, padded: bool) -> np.ndarray | None:
-        """None for what the native loop does not take."""
-        suits = self.is_hwc and len(self.mean) == pixels.shape[-1] == 3 and pixels.dtype in _LOOP_TYPES
-        if not suits or (loops := extension.loops()) is None:
+    def _by_pixels(self, pixels: np.ndarray, padded: bool) -> np.ndarray | None:
+        """Normalise (..., 3) pixels in the native loop, or return None. `padded` adds a fourth channel of zeros."""
+        loops = extension.loops()
+        is_rgb = self.is_hwc and len(self.mean) == pixels.shape[-1] == 3
+        if loops is None or not is_rgb or pixels.dtype not in _LOOP_TYPES:
             return None
-        out = np.empty((*pixels.shape[:-1], 3 + padded), np.float32)
+        out = np.empty((*pixels.shape[:-1], 4 if padded else 3), np.float32)
         loops.normalize_pixels(_packed(pixels), self._moments.tolist(), padded, out)
         return out
 
@@ -73,9 +84,9 @@ class Normalize(ImageTransform):
                 + ("(H, W, C): after ToTensor or HWC2CHW, pass is_hwc=False." if self.is_hwc else "(C, H, W).")
             )
         if self.is_hwc and len(self.mean) > 1:
-            normal = self._in_one_pass(pixels, padded=False)
+            normal = self._by_pixels(pixels, padded=False)
         else:
-            normal = _by_planes(pixels, math.prod(shape) // channels, self._terms, dividing=True)
+            normal = _by_planes(pixels, math.prod(shape) // channels, self._moments.T.copy(), dividing=True)
         if normal is not None:
             return normal
         rows = pixels.astype(np.float32, order="C", copy=False)
@@ -93,17 +104,13 @@ class Normalize(ImageTransform):
 
 
 @dataclass(frozen=True)
-class Rescale(Transform):
+class Rescale(CheckedFields, Transform):
     """`x * rescale + shift`, rounded once to float32."""
 
-    rescale: float
-    shift: float
+    rescale: AnyNumber
+    shift: AnyNumber
 
     _costs_a_copy = "f"
-
-    def __post_init__(self) -> None:
-        check_number("Rescale: rescale", self.rescale)
-        check_number("Rescale: shift", self.shift)
 
     @cached_property
     def _terms(self) -> np.ndarray:
@@ -111,7 +118,8 @@ class Rescale(Transform):
 
     def apply(self, image: Picture) -> np.ndarray:
         pixels = np.asarray(image)
-        if (rescaled := _by_planes(pixels, pixels.size, self._terms, dividing=False)) is not None:
+        rescaled = _by_planes(pixels, pixels.size, self._terms, dividing=False)
+        if rescaled is not None:
             return rescaled
         line = self._terms.astype(np.float64)
         if pixels.dtype.char not in "Bf" or not pixels.size:
@@ -125,36 +133,38 @@ class Rescale(Transform):
 
 @dataclass(frozen=True)
 class NormalizePad(ImageTransform):
-    """`Normalize`, then one more channel of zeros."""
+    """`Normalize`, then add a channel of zeros, and cast to `dtype`: "float32" or "float16"."""
 
     mean: Sequence[float]
     std: Sequence[float]
-    dtype: str = "float32"
+    dtype: Annotated[str, OneOf(("float32", "float16"))] = "float32"
     is_hwc: bool = True
 
-    def __post_init__(self) -> None:
-        check_choice("NormalizePad: dtype", self.dtype, ("float32", "float16"))
-        self._keep(_normalize=Normalize(self.mean, self.std, self.is_hwc))
+    def check(self) -> None:
+        _ = self._normalize
+
+    @cached_property
+    def _normalize(self) -> Normalize:
+        return Normalize(self.mean, self.std, self.is_hwc)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         axis = 2 if self.is_hwc else 0
         image = np.expand_dims(image, axis) if image.ndim == 2 else image
-        if (padded := self._normalize._in_one_pass(image, padded=True)) is None:
+        padded = self._normalize._by_pixels(image, padded=True)
+        if padded is None:
             normal = self._normalize.apply(image)
             padded = np.concatenate([normal, np.zeros_like(normal.take([0], axis))], axis)
         return padded.astype(self.dtype, copy=False)
 
 
 @dataclass(frozen=True, eq=False)
-class LinearTransformation(Transform):
-    """Flatten, subtract `mean_vector`, multiply by the square matrix, and restore the shape: whitening, for one."""
+class LinearTransformation(CheckedFields, Transform):
+    """Flatten, subtract `mean_vector`, multiply by the square matrix, and restore the shape, as in whitening."""
 
     transformation_matrix: np.ndarray
     mean_vector: np.ndarray
 
-    def __post_init__(self) -> None:
-        check_type("LinearTransformation: transformation_matrix", self.transformation_matrix, np.ndarray)
-        check_type("LinearTransformation: mean_vector", self.mean_vector, np.ndarray)
+    def check(self) -> None:
         if self.transformation_matrix.shape != (self.mean_vector.size,) * 2:
             raise ValueError(
                 "LinearTransformation needs a (D, D) matrix and a mean of D values, "

@@ -1,12 +1,13 @@
 """Adding a border to an image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.base.image_libraries import Image, ImageOps, cv2
-from mslaunch.pipeline.vision.arguments import Color, Size, int_pair, margins, rgb
+from mslaunch.pipeline.vision.arguments import Color, Padding, Size, int_pair
 from mslaunch.pipeline.vision.enums import Border
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
@@ -48,41 +49,38 @@ def pad(image: Picture, sides: tuple[int, int, int, int], fill: tuple[int, int, 
 
 @dataclass(frozen=True)
 class Pad(ImageTransform):
-    """Add `padding`: (left, top, right, bottom), or (left and right, top and bottom), or one width all round."""
+    """Add `padding`: (left, top, right, bottom), or (left and right, top and bottom), or one width all round.
 
-    padding: Size
+    `padding_mode` says what the border holds. For `Border.CONSTANT` that is `fill_value`, one level or (R, G, B).
+    """
+
+    padding: Padding
     fill_value: Color = 0
     padding_mode: Border = Border.CONSTANT
 
     takes = Takes.BOTH
+    _padding: ClassVar[tuple[int, int, int, int]]
     _costs_a_copy = "Bf"
 
-    def __post_init__(self) -> None:
-        check_type("Pad: padding_mode", self.padding_mode, Border)
-        self._keep(_margins=margins("Pad: padding", self.padding), _fill=rgb("Pad: fill_value", self.fill_value))
-
     def apply(self, image: Picture) -> Picture:
-        return pad(image, self._margins, self._fill, self.padding_mode)
+        return pad(image, self._padding, self._fill_value, self.padding_mode)
+
+
+def _top_left(name: str, value: Any) -> tuple[int, int] | None:
+    return None if value in ((), []) else int_pair(name, value, 0)
 
 
 @dataclass(frozen=True)
 class PadToSize(ImageTransform):
-    """Pad to `size`, with the image at `offset` (top, left), or in the middle."""
+    """Pad to `size` as `Pad` does, with the image at `offset`, (top, left), or else in the middle."""
 
     size: Size
-    offset: Size | None = None
+    offset: Annotated[int | Sequence[int], _top_left] | None = None
     fill_value: Color = 0
     padding_mode: Border = Border.CONSTANT
 
+    _offset: ClassVar[tuple[int, int] | None] = None
     _costs_a_copy = "Bf"
-
-    def __post_init__(self) -> None:
-        check_type("PadToSize: padding_mode", self.padding_mode, Border)
-        self._keep(
-            _size=int_pair("PadToSize: size", self.size),
-            _offset=None if self.offset in (None, (), []) else int_pair("PadToSize: offset", self.offset, 0),
-            _fill=rgb("PadToSize: fill_value", self.fill_value),
-        )
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         rows, columns = self._size[0] - image.shape[0], self._size[1] - image.shape[1]
@@ -93,4 +91,4 @@ class PadToSize(ImageTransform):
                 f"PadToSize: an image of {image.shape[:2]} does not fit in {self._size} at offset {self.offset}. "
                 "Resize it first."
             )
-        return pad(image, sides, self._fill, self.padding_mode)
+        return pad(image, sides, self._fill_value, self.padding_mode)

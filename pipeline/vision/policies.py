@@ -3,23 +3,24 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_int, check_type
+from mslaunch.pipeline.base.argument_types import Count, IntRange, Whole
+from mslaunch.pipeline.base.checks import check_int, check_length, check_number, check_type
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.transforms.containers import Container, check_operations
-from mslaunch.pipeline.vision.arguments import Color, check_length, check_probability, rgb
+from mslaunch.pipeline.transforms.containers import Container, Operations, check_operations
+from mslaunch.pipeline.vision.arguments import Color, WarpFilter
 from mslaunch.pipeline.vision.color import adjust_brightness, adjust_contrast, adjust_saturation
 from mslaunch.pipeline.vision.enums import AutoAugmentPolicy, Inter
 from mslaunch.pipeline.vision.filters import adjust_sharpness
 from mslaunch.pipeline.vision.images import RandomImageTransform, check_channels, check_uint8
 from mslaunch.pipeline.vision.policy_tables import POLICIES
 from mslaunch.pipeline.vision.tone import auto_contrast, equalize, invert, posterize, solarize
-from mslaunch.pipeline.vision.warp import affine, check_warp_filter, rotate
+from mslaunch.pipeline.vision.warp import affine, rotate
 
-Step = tuple[str, float]  # an operation and its magnitude
+Augmentation = tuple[str, float]  # an operation and its magnitude
 Ranges = dict[str, tuple[float, float]]  # each operation's weakest and strongest magnitude
 
 _ENHANCEMENTS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
@@ -47,8 +48,8 @@ def _usual_ranges(image: np.ndarray) -> Ranges:
     return _ranges(0.3, 150 / 331 * image.shape[1], 150 / 331 * image.shape[0], 30, 0.9, 4)
 
 
-def _step(ranges: Ranges, name: str, level: int, bins: int, negative: bool) -> Step:
-    """Computed in float32, as MindSpore does, so that pixels round the same way."""
+def _augmentation(ranges: Ranges, name: str, level: int, bins: int, negative: bool) -> Augmentation:
+    """The operation at `level` out of `bins`. As in MindSpore, the magnitude is computed in float32."""
     weakest, strongest = ranges.get(name, (0, 0))
     magnitude = float(
         np.float32(weakest) + np.float32(level) * (np.float32(strongest - weakest) / np.float32(bins - 1))
@@ -56,24 +57,23 @@ def _step(ranges: Ranges, name: str, level: int, bins: int, negative: bool) -> S
     return name, -magnitude if negative and name not in _UNSIGNED else magnitude
 
 
-def _lopsided(draws: Draws, count: int) -> int:
+def _biased_index(draws: Draws, count: int) -> int:
     """An index as MindSpore's RandAugment and TrivialAugmentWide draw it: 0 comes twice as often as each other."""
     return draws.integer(0, count) % count
 
 
-def _any_step(draws: Draws, ranges: Ranges, level: int, bins: int) -> Step:
-    return _step(ranges, sorted(ranges)[_lopsided(draws, len(ranges))], level, bins, _lopsided(draws, 2) == 1)
+def _any_augmentation(draws: Draws, ranges: Ranges, level: int, bins: int) -> Augmentation:
+    return _augmentation(
+        ranges, sorted(ranges)[_biased_index(draws, len(ranges))], level, bins, _biased_index(draws, 2) == 1
+    )
 
 
 class _Policy(RandomImageTransform):
+    """Applies the augmentations that a subclass draws. Warps use `interpolation`, and `fill_value` for the gaps."""
+
     interpolation: Inter
-    fill_value: Color
 
-    def __post_init__(self) -> None:
-        check_warp_filter(f"{type(self).__name__}: interpolation", self.interpolation)
-        self._keep(_fill=rgb(f"{type(self).__name__}: fill_value", self.fill_value))
-
-    def apply(self, image: np.ndarray, steps: list[Step]) -> np.ndarray:
+    def apply(self, image: np.ndarray, steps: list[Augmentation]) -> np.ndarray:
         check_channels(type(self).__name__, image, 3)
         check_uint8(type(self).__name__, image)
         for name, magnitude in steps:
@@ -90,30 +90,28 @@ class _Policy(RandomImageTransform):
         if name == "Solarize":
             return solarize(image, magnitude, magnitude)
         if name == "Rotate":
-            return rotate(image, magnitude, self.interpolation, False, None, self._fill)
+            return rotate(image, magnitude, self.interpolation, False, None, self._fill_value)
         x, y = (magnitude, 0.0) if name.endswith("X") else (0.0, magnitude)
         if name.startswith("Shear"):
-            return affine(image, 0, (0, 0), 1, (math.degrees(x), math.degrees(y)), self.interpolation, self._fill)
-        return affine(image, 0, (int(x), int(y)), 1, (0, 0), self.interpolation, self._fill)
+            return affine(image, 0, (0, 0), 1, (math.degrees(x), math.degrees(y)), self.interpolation, self._fill_value)
+        return affine(image, 0, (int(x), int(y)), 1, (0, 0), self.interpolation, self._fill_value)
 
 
 @dataclass(frozen=True)
 class AutoAugment(_Policy):
-    """One of the 25 sub-policies learned on a dataset (Cubuk et al., 2019)."""
+    """Apply one of the 25 sub-policies learned on the dataset `policy` to RGB bytes (Cubuk et al., 2019)."""
 
     policy: AutoAugmentPolicy = AutoAugmentPolicy.IMAGENET
-    interpolation: Inter = Inter.NEAREST
+    interpolation: WarpFilter = Inter.NEAREST
     fill_value: Color = 0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_type("AutoAugment: policy", self.policy, AutoAugmentPolicy)
-
-    def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
+    def draw(self, draws: Draws, image: np.ndarray) -> list[Augmentation]:
         ranges, policy = _usual_ranges(image) | {"Solarize": (256, 0)}, POLICIES[self.policy]
         steps = policy[draws.integer(0, len(policy) - 1)]
         return [
-            _step(ranges, name, level, 10, draws.random() < 0.5) for name, prob, level in steps if draws.random() < prob
+            _augmentation(ranges, name, level, 10, draws.random() < 0.5)
+            for name, prob, level in steps
+            if draws.random() < prob
         ]
 
 
@@ -121,21 +119,18 @@ class AutoAugment(_Policy):
 class RandAugment(_Policy):
     """`num_ops` random operations, all at one `magnitude` out of `num_magnitude_bins` (Cubuk et al., 2020)."""
 
-    num_ops: int = 2
-    magnitude: int = 9
-    num_magnitude_bins: int = 31
-    interpolation: Inter = Inter.NEAREST
+    num_ops: Whole = 2
+    magnitude: Whole = 9
+    num_magnitude_bins: Annotated[int, IntRange(2)] = 31
+    interpolation: WarpFilter = Inter.NEAREST
     fill_value: Color = 0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_int("RandAugment: num_ops", self.num_ops)
-        check_int("RandAugment: num_magnitude_bins", self.num_magnitude_bins, 2)
+    def check(self) -> None:
         check_int("RandAugment: magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
 
-    def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
+    def draw(self, draws: Draws, image: np.ndarray) -> list[Augmentation]:
         ranges = _usual_ranges(image)
-        return [_any_step(draws, ranges, self.magnitude, self.num_magnitude_bins) for _ in range(self.num_ops)]
+        return [_any_augmentation(draws, ranges, self.magnitude, self.num_magnitude_bins) for _ in range(self.num_ops)]
 
 
 _WIDE_RANGES = _ranges(0.99, 32, 32, 135, 0.99, 2)
@@ -143,30 +138,25 @@ _WIDE_RANGES = _ranges(0.99, 32, 32, 135, 0.99, 2)
 
 @dataclass(frozen=True)
 class TrivialAugmentWide(_Policy):
-    """One random operation at a random magnitude (Müller and Hutter, 2021)."""
+    """Apply one random operation at a random magnitude out of `num_magnitude_bins` (Müller and Hutter, 2021)."""
 
-    num_magnitude_bins: int = 31
-    interpolation: Inter = Inter.NEAREST
+    num_magnitude_bins: Annotated[int, IntRange(2)] = 31
+    interpolation: WarpFilter = Inter.NEAREST
     fill_value: Color = 0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_int("TrivialAugmentWide: num_magnitude_bins", self.num_magnitude_bins, 2)
-
-    def draw(self, draws: Draws, image: np.ndarray) -> list[Step]:
-        level = _lopsided(draws, self.num_magnitude_bins)
-        return [_any_step(draws, _WIDE_RANGES, level, self.num_magnitude_bins)]
+    def draw(self, draws: Draws, image: np.ndarray) -> list[Augmentation]:
+        level = _biased_index(draws, self.num_magnitude_bins)
+        return [_any_augmentation(draws, _WIDE_RANGES, level, self.num_magnitude_bins)]
 
 
 @dataclass(frozen=True)
 class UniformAugment(Container):
     """Pick `num_ops` different ones of `transforms`, and run each with probability 0.5."""
 
-    transforms: Sequence[Any]
-    num_ops: int = 2
+    transforms: Operations
+    num_ops: Count = 2
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         check_int("UniformAugment: num_ops", self.num_ops, 1, len(self.transforms))
 
     def choose(self, draws: Draws) -> Sequence[Any]:
@@ -180,13 +170,13 @@ class RandomSelectSubpolicy(Container):
 
     policy: Sequence[Sequence[tuple[Any, float]]]
 
-    def __post_init__(self) -> None:
+    def check(self) -> None:
         check_type("RandomSelectSubpolicy: policy", self.policy, list, tuple)
         for steps in self.policy or [[]]:
             check_type("RandomSelectSubpolicy: each sub-policy", steps, list, tuple)
             for step in steps:
                 check_length("RandomSelectSubpolicy: each (transform, probability)", step, 2)
-                check_probability("RandomSelectSubpolicy: each probability", step[1])
+                check_number("RandomSelectSubpolicy: each probability", step[1], 0, 1)
             check_operations("RandomSelectSubpolicy: a sub-policy", [operation for operation, _ in steps])
         vars(self)["transforms"] = [operation for steps in self.policy for operation, _ in steps]
 

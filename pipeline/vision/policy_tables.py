@@ -5,7 +5,7 @@ Each has two steps: an operation, its probability, and its strength from 0 to 9 
 
 from mslaunch.pipeline.vision.enums import AutoAugmentPolicy
 
-Step = tuple[str, float, int]
+PolicyEntry = tuple[str, float, int]
 
 _IMAGENET = """
     Posterize 0.4 8      Rotate 0.6 9
@@ -92,12 +92,12 @@ _SVHN = """
 """
 
 
-def _step(operation: str, probability: str, strength: str) -> Step:
+def _entry(operation: str, probability: str, strength: str) -> PolicyEntry:
     return operation, float(probability), 0 if strength == "-" else int(strength)
 
 
-def _policy(table: str) -> list[tuple[Step, Step]]:
-    return [(_step(*words[:3]), _step(*words[3:])) for words in map(str.split, table.strip().splitlines())]
+def _policy(table: str) -> list[tuple[PolicyEntry, PolicyEntry]]:
+    return [(_entry(*words[:3]), _entry(*words[3:])) for words in map(str.split, table.strip().splitlines())]
 
 
 POLICIES = {

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline import vision
-from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision import *  # noqa: F403
 from mslaunch.pipeline.vision.images import ImageTransform, check_three_channels
@@ -19,20 +18,24 @@ __all__ = [*vision.__all__, "Cutout", "RgbToBgr"]
 
 
 def Decode() -> vision.Decode:  # type: ignore[no-redef]
+    """Decode to a PIL image."""
     return vision.Decode(to_pil=True)
 
 
 def Normalize(mean: Sequence[float], std: Sequence[float]) -> vision.Normalize:  # type: ignore[no-redef]
+    """`vision.Normalize` for a (C, H, W) image."""
     return vision.Normalize(mean, std, is_hwc=False)
 
 
 def NormalizePad(  # type: ignore[no-redef]
     mean: Sequence[float], std: Sequence[float], dtype: str = "float32"
 ) -> vision.NormalizePad:
+    """`vision.NormalizePad` for a (C, H, W) image."""
     return vision.NormalizePad(mean, std, dtype, is_hwc=False)
 
 
 def ToType(output_type: Any) -> vision.ToType:  # type: ignore[no-redef]
+    """Cast to `output_type`."""
     return vision.ToType(output_type)
 
 
@@ -49,12 +52,9 @@ class Cutout(vision.CutOut):
 
 @dataclass(frozen=True)
 class RgbToBgr(ImageTransform):
-    """Reverse the channels."""
+    """Reverse the channels of a (3, H, W) image, or of an (H, W, 3) one with `is_hwc`."""
 
     is_hwc: bool = False
-
-    def __post_init__(self) -> None:
-        check_type("RgbToBgr: is_hwc", self.is_hwc, bool)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         axis = 2 if self.is_hwc else 0

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_type
+from mslaunch.pipeline.base.argument_types import Count, Whole
 from mslaunch.pipeline.base.image_libraries import cv2, without_ipp
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.native.bilinear import resized_into
-from mslaunch.pipeline.vision.arguments import Interval, Size, int_pair
-from mslaunch.pipeline.vision.boxes import Box, check_box_ranges, draw_resized_box, fixed_box
+from mslaunch.pipeline.vision.arguments import AreaRange, AspectRange, Size
+from mslaunch.pipeline.vision.boxes import Box, draw_resized_box
 from mslaunch.pipeline.vision.crop import check_inside, cut
 from mslaunch.pipeline.vision.cubic import resize_cubic
 from mslaunch.pipeline.vision.enums import Inter
@@ -44,16 +43,14 @@ def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Pictu
         return image.resize(size[::-1], PILLOW_FILTERS[interpolation])
     if interpolation not in OPENCV_FILTERS:
         check_uint8(f"Resizing with Inter.{interpolation.name}", image)
-        if interpolation == Inter.PILCUBIC and (resized := resize_cubic(image, *size)) is not None:
+        resized = resize_cubic(image, *size) if interpolation == Inter.PILCUBIC else None
+        if resized is not None:
             return resized
         # Across first, as in MindSpore. Newer Pillow picks the cheaper order, which rounds and clips differently.
         across = resize(to_pil(image), (image.shape[0], size[1]), interpolation)
         return like(image, np.array(resize(across, size, interpolation)))
-    if image.dtype.char == "B" and interpolation != Inter.CUBIC:  # IPP agrees here
-        resized = np.empty(size + image.shape[2:], np.uint8)  # OpenCV would wait for the GIL to make one
-        if interpolation == Inter.LINEAR and resized_into(resized, image):
-            return resized
-        return like(image, cv2.resize(image, size[::-1], resized, 0, 0, OPENCV_FILTERS[interpolation]))
+    if image.dtype.char == "B" and interpolation != Inter.CUBIC:  # IPP gives the same result here
+        return like(image, cv2.resize(image, size[::-1], interpolation=OPENCV_FILTERS[interpolation]))
     if image.dtype.char not in ("BbHhifd" if interpolation == Inter.NEAREST else "BHhfd"):
         raise TypeError(
             f"Cannot resize {image.dtype} with Inter.{interpolation.name}. TypeCast it to uint8 or float32."
@@ -74,16 +71,12 @@ def resized_size(image: Picture, size: Size) -> tuple[int, int]:
 
 @dataclass(frozen=True)
 class Resize(ImageTransform):
-    """Resize to (height, width), or so that the short side is `size`."""
+    """Resize to `size`: (height, width), or one integer for the short side, which keeps the aspect ratio."""
 
     size: Size
     interpolation: Inter = Inter.LINEAR
 
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        int_pair(f"{type(self).__name__}: size", self.size)
-        check_type(f"{type(self).__name__}: interpolation", self.interpolation, Inter)
 
     def apply(self, image: Picture) -> Picture:
         return resize(image, resized_size(image, self.size), self.interpolation)
@@ -91,22 +84,20 @@ class Resize(ImageTransform):
 
 @dataclass(frozen=True)
 class RandomResizedCrop(RandomImageTransform):
-    """Cut a box of random area (`scale`) and shape (`ratio`), and resize it to `size`."""
+    """Cut a random box and resize it to `size`, (height, width) or one side of a square.
+
+    `scale` bounds the box's share of the area, and `ratio` its width over its height. If no box fits in `max_attempts`
+    tries, the largest centred one is taken.
+    """
 
     size: Size
-    scale: Interval = (0.08, 1.0)
-    ratio: Interval = (3 / 4, 4 / 3)
+    scale: AreaRange = (0.08, 1.0)
+    ratio: AspectRange = (3 / 4, 4 / 3)
     interpolation: Inter = Inter.BILINEAR
-    max_attempts: int = 10
+    max_attempts: Count = 10
 
     takes = Takes.BOTH
     takes_many = True
-
-    def __post_init__(self) -> None:
-        name = type(self).__name__
-        check_box_ranges(name, self.scale, self.ratio, self.max_attempts)
-        check_type(f"{name}: interpolation", self.interpolation, Inter)
-        self._keep(_size=int_pair(f"{name}: size", self.size))
 
     def draw(self, draws: Draws, *images: Picture) -> Box:
         height, width = common_size(type(self).__name__, images)
@@ -118,12 +109,9 @@ class RandomResizedCrop(RandomImageTransform):
 
 @dataclass(frozen=True)
 class RandomResize(RandomImageTransform):
-    """`Resize` with one of OpenCV's four interpolations."""
+    """`Resize` with an interpolation chosen at random: nearest, linear, cubic or area."""
 
     size: Size
-
-    def __post_init__(self) -> None:
-        int_pair(f"{type(self).__name__}: size", self.size)
 
     def draw(self, draws: Draws, image: np.ndarray) -> Inter:
         return list(OPENCV_FILTERS)[draws.integer(0, len(OPENCV_FILTERS) - 1)]
@@ -134,22 +122,16 @@ class RandomResize(RandomImageTransform):
 
 @dataclass(frozen=True)
 class ResizedCrop(ImageTransform):
-    """Cut a box and resize it to `size`. One integer means a square."""
+    """Cut the box of `height` and `width` at (`top`, `left`), and resize it to `size`. One integer means a square."""
 
-    top: int
-    left: int
-    height: int
-    width: int
+    top: Whole
+    left: Whole
+    height: Count
+    width: Count
     size: Size
     interpolation: Inter = Inter.BILINEAR
 
-    def __post_init__(self) -> None:
-        check_type("ResizedCrop: interpolation", self.interpolation, Inter)
-        self._keep(
-            _box=fixed_box("ResizedCrop", self.top, self.left, self.height, self.width),
-            _size=int_pair("ResizedCrop: size", self.size),
-        )
-
     def apply(self, image: np.ndarray) -> np.ndarray:
-        check_inside("ResizedCrop", image, self._box)
-        return resize(cut(image, self._box), self._size, self.interpolation)
+        box = self.top, self.left, self.height, self.width
+        check_inside("ResizedCrop", image, box)
+        return resize(cut(image, box), self._size, self.interpolation)

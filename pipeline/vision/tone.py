@@ -4,15 +4,17 @@ import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral, Real
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
+from mslaunch.pipeline.base.argument_types import AnyNumber, IntRange, NonNegative, Probability
 from mslaunch.pipeline.base.checks import check_int, check_number, check_type
 from mslaunch.pipeline.base.image_libraries import ImageOps, cv2
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.native.copying import inverted
-from mslaunch.pipeline.vision.arguments import Interval, check_factor, interval
+from mslaunch.pipeline.vision.arguments import Interval, interval
 from mslaunch.pipeline.vision.images import (
     ImageTransform,
     Picture,
@@ -23,35 +25,19 @@ from mslaunch.pipeline.vision.images import (
     is_pil,
     like,
 )
-from mslaunch.pipeline.vision.levels import count_levels, look_up_levels
 
 _LEVELS = np.arange(256, dtype=np.uint8)
 
 
-def _look_up(image: np.ndarray, table: np.ndarray) -> np.ndarray:
-    return like(image, cv2.LUT(image, table))
-
-
 def invert(image: Picture) -> Picture:
-    return ImageOps.invert(image) if is_pil(image) else inverted(image)
+    return ImageOps.invert(image) if is_pil(image) else 255 - image
 
 
 def equalize(image: Picture) -> Picture:
     if is_pil(image):
         return ImageOps.equalize(image)
     check_uint8("Equalizing", image)
-    return look_up_levels(image, list(map(_flatten, count_levels(image))))
-
-
-def _flatten(counts: np.ndarray) -> np.ndarray:
-    """The darkest level stays black, and the others are spread by their ranks, in float32 as OpenCV does."""
-    running = counts.cumsum()
-    running -= counts[counts.nonzero()[0][0]]
-    if not running[-1]:
-        return _LEVELS
-    return np.rint(np.maximum(running, 0).astype(np.float32) * (np.float32(255) / np.float32(running[-1]))).astype(
-        np.uint8
-    )
+    return like(image, cv2.merge([cv2.equalizeHist(plane) for plane in cv2.split(image)]))
 
 
 def posterize(image: np.ndarray, bits: int) -> np.ndarray:
@@ -72,10 +58,13 @@ def auto_contrast(image: Picture, cutoff: float = 0, ignore: Sequence[int] = ())
     if is_pil(image):
         return ImageOps.autocontrast(image, cutoff, ignore)
     check_uint8("Stretching contrast", image)
-    return look_up_levels(image, [_stretch(counts, cutoff, ignore) for counts in count_levels(image)])
+    planes = [cv2.LUT(plane, _stretch_table(plane, cutoff, ignore)) for plane in cv2.split(image)]
+    return like(image, cv2.merge(planes))
 
 
-def _stretch(counts: np.ndarray, cutoff: float, ignore: Sequence[int]) -> np.ndarray:
+def _stretch_table(plane: np.ndarray, cutoff: float, ignore: Sequence[int]) -> np.ndarray:
+    """The look-up table that takes the darkest level that counts to 0, and the brightest to 255."""
+    counts = cv2.calcHist([plane], [0], None, [256], [0, 256]).ravel().astype(np.int64)
     for level in ignore:
         counts[level] = 0
     running = counts.cumsum().tolist()
@@ -87,25 +76,40 @@ def _stretch(counts: np.ndarray, cutoff: float, ignore: Sequence[int]) -> np.nda
     return (_LEVELS.astype(np.float32) * scale - np.float32(low) * scale).clip(0, 255).astype(np.uint8)
 
 
-def _ignored_levels(owner: str, cutoff: float, ignore: int | Sequence[int] | None) -> list[int]:
-    check_number(f"{owner}: cutoff", cutoff, 0, 50)
+def _check_cutoff(name: str, cutoff: Any) -> None:
+    check_number(name, cutoff, 0, 50)
     if cutoff == 50:
-        raise ValueError(f"{owner}: cutoff must be below 50, which would leave no pixel")
-    levels = list(ignore) if isinstance(ignore, list | tuple) else [] if ignore is None else [ignore]
+        raise ValueError(f"{name} must be below 50, which would leave no pixel")
+
+
+def _level_list(name: str, value: Any) -> list[int]:
+    levels = list(value) if isinstance(value, (list, tuple)) else [value]
     for level in levels:
-        check_int(f"{owner}: ignore", level, 0, 255)
-    return levels  # type: ignore[return-value]
+        check_int(name, level, 0, 255)
+    return levels
 
 
-def _int_interval(name: str, value: Sequence[int], low: int, high: int) -> tuple[int, int]:
+def _int_interval(name: str, value: Any, low: int = 0, high: int = 255) -> tuple[int, int]:
     for each in interval(name, value, low, high):
         check_type(name, each, Integral)
     return value[0], value[1]
 
 
+def _bit_interval(name: str, value: Any) -> tuple[int, int]:
+    return _int_interval(name, value if isinstance(value, (list, tuple)) else (value, value), 1, 8)
+
+
+def _level_interval(name: str, value: Any) -> tuple[float, float]:
+    return interval(name, (value, value) if isinstance(value, Real) else value, 0, 255)
+
+
+Cutoff = Annotated[float, _check_cutoff]
+Levels = Annotated[int | Sequence[int], _level_list]
+
+
 @dataclass(frozen=True)
 class Invert(ImageTransform):
-    """`255 - x`."""
+    """Make a negative: `255 - x` for every value."""
 
     takes = Takes.BOTH
     _costs_a_copy = "B"
@@ -118,7 +122,7 @@ class Invert(ImageTransform):
 class RandomInvert(Sometimes):
     """`Invert` with probability `prob`."""
 
-    prob: float = 0.5
+    prob: Probability = 0.5
 
     _costs_a_copy = "B"
 
@@ -128,7 +132,7 @@ class RandomInvert(Sometimes):
 
 @dataclass(frozen=True)
 class Equalize(ImageTransform):
-    """Flatten each channel's histogram."""
+    """Spread each channel's uint8 levels so that its histogram is about flat."""
 
     takes = Takes.BOTH
 
@@ -140,7 +144,7 @@ class Equalize(ImageTransform):
 class RandomEqualize(Sometimes):
     """`Equalize` with probability `prob`."""
 
-    prob: float = 0.5
+    prob: Probability = 0.5
 
     def change(self, image: np.ndarray) -> np.ndarray:
         return equalize(image)
@@ -150,13 +154,11 @@ class RandomEqualize(Sometimes):
 class AutoContrast(ImageTransform):
     """Stretch each channel to 0-255, leaving out the levels in `ignore` and `cutoff` percent at each end."""
 
-    cutoff: float = 0.0
-    ignore: int | Sequence[int] | None = None
+    cutoff: Cutoff = 0.0
+    ignore: Levels | None = None
 
+    _ignore = ()
     takes = Takes.BOTH
-
-    def __post_init__(self) -> None:
-        self._keep(_ignore=_ignored_levels("AutoContrast", self.cutoff, self.ignore))
 
     def apply(self, image: Picture) -> Picture:
         return auto_contrast(image, self.cutoff, self._ignore)
@@ -166,13 +168,11 @@ class AutoContrast(ImageTransform):
 class RandomAutoContrast(Sometimes):
     """`AutoContrast` with probability `prob`."""
 
-    cutoff: float = 0.0
-    ignore: int | Sequence[int] | None = None
-    prob: float = 0.5
+    cutoff: Cutoff = 0.0
+    ignore: Levels | None = None
+    prob: Probability = 0.5
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._keep(_ignore=_ignored_levels("RandomAutoContrast", self.cutoff, self.ignore))
+    _ignore = ()
 
     def change(self, image: np.ndarray) -> np.ndarray:
         return auto_contrast(image, self.cutoff, self._ignore)
@@ -180,12 +180,9 @@ class RandomAutoContrast(Sometimes):
 
 @dataclass(frozen=True)
 class Posterize(ImageTransform):
-    """Keep the highest `bits` of each value."""
+    """Keep the highest `bits`, from 0 to 8, of each uint8 value."""
 
-    bits: int
-
-    def __post_init__(self) -> None:
-        check_int("Posterize: bits", self.bits, 0, 8)
+    bits: Annotated[int, IntRange(0, 8)]
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return posterize(image, self.bits)
@@ -193,13 +190,11 @@ class Posterize(ImageTransform):
 
 @dataclass(frozen=True)
 class RandomPosterize(RandomImageTransform):
-    """`Posterize` with a number of bits from `bits`, both ends included."""
+    """`Posterize` with a random number of `bits`: (fewest, most), both included."""
 
-    bits: int | Sequence[int] = (8, 8)
+    bits: Annotated[int | Sequence[int], _bit_interval] = (8, 8)
 
-    def __post_init__(self) -> None:
-        ends = self.bits if isinstance(self.bits, list | tuple) else (self.bits, self.bits)
-        self._keep(_bits=_int_interval("RandomPosterize: bits", ends, 1, 8))  # type: ignore[arg-type]
+    _bits: ClassVar[tuple[int, int]]
 
     def draw(self, draws: Draws, image: np.ndarray) -> int:
         return draws.integer(*self._bits)
@@ -212,24 +207,19 @@ class RandomPosterize(RandomImageTransform):
 class Solarize(ImageTransform):
     """Invert the values from `threshold` up, or those within it if it is an interval."""
 
-    threshold: float | Interval
+    threshold: Annotated[float | Interval, _level_interval]
 
-    def __post_init__(self) -> None:
-        ends = (self.threshold, self.threshold) if isinstance(self.threshold, Real) else self.threshold
-        self._keep(_ends=interval("Solarize: threshold", ends, 0, 255))
+    _threshold: ClassVar[tuple[float, float]]
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        return solarize(image, *self._ends)
+        return solarize(image, *self._threshold)
 
 
 @dataclass(frozen=True)
 class RandomSolarize(RandomImageTransform):
     """`Solarize` between two levels drawn from `threshold`."""
 
-    threshold: Sequence[int] = (0, 255)
-
-    def __post_init__(self) -> None:
-        _int_interval("RandomSolarize: threshold", self.threshold, 0, 255)
+    threshold: Annotated[Sequence[int], _int_interval] = (0, 255)
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[int]:
         return sorted(draws.integer(*self.threshold) for _ in range(2))
@@ -242,16 +232,15 @@ class RandomSolarize(RandomImageTransform):
 class AdjustGamma(ImageTransform):
     """`255 * gain * (x / 255) ** gamma` for integers, and `(gain * x) ** gamma` within 0-1 for floats."""
 
-    gamma: float
-    gain: float = 1
+    gamma: NonNegative
+    gain: AnyNumber = 1
 
     takes = Takes.BOTH
 
-    def __post_init__(self) -> None:
-        check_factor("AdjustGamma: gamma", self.gamma)
-        check_number("AdjustGamma: gain", self.gain)
+    @cached_property
+    def _table(self) -> np.ndarray:
         curve = 255.999 * self.gain * (_LEVELS / 255) ** self.gamma
-        self._keep(_table=curve.clip(0, 255).astype(np.uint8))
+        return curve.clip(0, 255).astype(np.uint8)
 
     def apply(self, image: Picture) -> Picture:
         if is_pil(image):
@@ -259,5 +248,5 @@ class AdjustGamma(ImageTransform):
         if image.dtype.kind == "f":
             return ((image * float(self.gain)).clip(0, None) ** float(self.gamma)).clip(0, 1)
         if image.dtype == np.uint8:
-            return _look_up(image, self._table)
+            return like(image, cv2.LUT(image, self._table))
         return self._table[image.clip(0, 255)].astype(image.dtype)

@@ -36,7 +36,7 @@ def _frame_rate(stream: Any) -> float:
 
 
 def _timestamps(container: Any) -> list[int]:
-    """Of each frame, in the order of display and the stream's time base. A raw stream has none, and is counted."""
+    """Each frame's time, in display order and the stream's time base. A raw stream's come from its frame rate."""
     stream = container.streams.video[0]
     stamps = [packet.pts for packet in container.demux(stream) if packet.size and not packet.is_discard]
     return [_counted_stamp(stream, index) for index in range(len(stamps))] if None in stamps else sorted(stamps)
@@ -63,12 +63,16 @@ def _decode(container: Any, start: float = 0, end: float = math.inf) -> tuple[np
     scaler = require("av.video.reformatter", "video").VideoReformatter()  # one for all frames: it is slow to set up
     frames, stamps = [], []
     sounds: list[np.ndarray] = []
-    seen, shown_until, heard_until, sound_start = 0, math.inf, -math.inf if audio else math.inf, 0.0
+    seen = 0
+    shown_until = math.inf  # in seconds, when the first frame after `end` appears
+    heard_until = -math.inf if audio else math.inf  # how far the sound has been decoded
+    sound_start = 0.0
     for packet in container.demux(video, *audio):
         for frame in packet.decode():
             if packet.stream.type == "audio":
-                sound_start = sound_start if sounds else frame.time or 0
                 heard_until = frame.time or 0
+                if not sounds:
+                    sound_start = heard_until
                 sounds.append(_samples(frame))
                 continue
             stamp = _counted_stamp(video, seen) if frame.pts is None else frame.pts
@@ -83,7 +87,9 @@ def _decode(container: Any, start: float = 0, end: float = math.inf) -> tuple[np
     if not sounds:
         return _stack(frames, video), np.empty((1, 0), np.float32)
     sound = np.concatenate(sounds, axis=1)
-    shown_from = float(stamps[0] * video.time_base) if start and stamps else sound_start if stamps else math.inf
+    shown_from = math.inf  # without frames, no sound is kept
+    if stamps:
+        shown_from = float(stamps[0] * video.time_base) if start else sound_start
     span = (np.array([shown_from, shown_until]) - sound_start) * audio[0].codec_context.sample_rate
     first, last = span.clip(0, sound.shape[1]).round().astype(int)
     return _stack(frames, video), sound[:, first:last].copy()
@@ -92,7 +98,11 @@ def _decode(container: Any, start: float = 0, end: float = math.inf) -> tuple[np
 def read_video(
     filename: FileName, start_pts: float | Fraction = 0, end_pts: float | Fraction | None = None, pts_unit: str = "pts"
 ) -> tuple[np.ndarray, np.ndarray, dict[str, float]]:
-    """Frames (T, H, W, 3) from `start_pts` to `end_pts`, both included, their sound (C, L), and the two rates."""
+    """Return a video's frames (T, H, W, 3), their sound (C, L), and a dict with `video_fps` and any `audio_fps`.
+
+    The frames are those from `start_pts` to `end_pts`, both included. `pts_unit` is "pts" for the stream's own time
+    base, or "sec" for seconds.
+    """
     check_choice("read_video: pts_unit", pts_unit, ("pts", "sec"))
     check_number("read_video: start_pts", start_pts, 0)
     end_pts = math.inf if end_pts is None else end_pts
@@ -126,7 +136,7 @@ class DecodeVideo(Transform):
 
 
 class VideoDecoder:
-    """Chosen frames of one video, decoded on the CPU."""
+    """Decodes chosen frames of the video file or URL `source`, on the CPU."""
 
     def __init__(self, source: FileName) -> None:
         self.source = source
@@ -148,7 +158,7 @@ class VideoDecoder:
         return dict(self._metadata)
 
     def get_frames_at(self, indices: Sequence[int]) -> np.ndarray:
-        """(N, H, W, 3), in the order of `indices`."""
+        """Return the frames with these numbers, in this order, as (N, H, W, 3)."""
         for index in indices:
             check_int("VideoDecoder.get_frames_at: each index", index, 0, self._metadata["num_frames"] - 1)
         wanted = set(indices)

@@ -3,48 +3,45 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.base.image_libraries import Image, cv2, without_ipp
 from mslaunch.pipeline.native import extension
+from mslaunch.pipeline.vision.arguments import Pair
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.images import Picture, is_pil, like
 from mslaunch.pipeline.vision.pad import pillow_fill
 from mslaunch.pipeline.vision.resize import OPENCV_FILTERS
 
-Pair = Sequence[float]
-Fill = tuple[int, int, int]
-Size = tuple[int, int]  # width, height
+FillColor = tuple[int, int, int]
+WidthHeight = tuple[int, int]
 
 _PILLOW_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 2, Inter.CUBIC: 3, Inter.AREA: 2}
-_CACHE_LINE_BYTES = 64
 _FARTHEST_PIXEL = 26_000  # within the 16 bits of OpenCV's positions, and the 2 GiB of the native loop's offsets
 
 
-def check_warp_filter(name: str, interpolation: Any) -> None:
-    check_type(name, interpolation, Inter)
-    if interpolation not in OPENCV_FILTERS:
-        raise ValueError(f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: Inter.{interpolation.name} only resizes")
-
-
-def _by_loop(image: np.ndarray, matrix: np.ndarray, size: Size, interpolation: Inter, fill: Fill) -> np.ndarray | None:
-    """None for what is left to OpenCV."""
+def _by_loop(
+    image: np.ndarray, matrix: np.ndarray, size: WidthHeight, interpolation: Inter, fill: FillColor
+) -> np.ndarray | None:
+    """Warp in the native loop. Returns None for an image that OpenCV must handle."""
     if image.dtype != np.uint8 or image.shape[2:] != (3,):
         return None
     back = cv2.invertAffineTransform(matrix.astype(np.float64)).tolist()
     reaches = [abs(across) * size[0] + abs(down) * size[1] + abs(start) for across, down, start in back]
     if not all(0 < pixels < _FARTHEST_PIXEL for pixels in (*size, *image.shape, *reaches)):
         return None
-    out, blending = np.empty((size[1], size[0], 3), np.uint8), interpolation == Inter.LINEAR
+    out = np.empty((size[1], size[0], 3), np.uint8)
+    blending = interpolation == Inter.LINEAR
     return out if extension.loops().warp_pixels(image, image.shape[1], back, blending, fill, out, size[0]) else None
 
 
 @functools.cache
 def _loop_rounds_as_opencv(interpolation: Inter) -> bool:
-    """OpenCV 5 rounds otherwise, and an image must stay on the same pixels as its mask, which OpenCV warps."""
+    """Whether the loop and this OpenCV agree on a trial image. OpenCV 5 rounds differently.
+
+    The loop is used only if they do, because masks go through OpenCV and must stay aligned with their images.
+    """
     if interpolation not in (Inter.NEAREST, Inter.LINEAR):
         return False
     image = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
@@ -54,7 +51,9 @@ def _loop_rounds_as_opencv(interpolation: Inter) -> bool:
     return ours is not None and np.array_equal(ours, theirs)
 
 
-def _warp(image: np.ndarray, matrix: np.ndarray, size: Size, interpolation: Inter, fill: Fill) -> np.ndarray:
+def _warp(
+    image: np.ndarray, matrix: np.ndarray, size: WidthHeight, interpolation: Inter, fill: FillColor
+) -> np.ndarray:
     """`matrix` takes the image's (x, y) to the result's."""
     function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
     image = np.ascontiguousarray(image)
@@ -62,14 +61,14 @@ def _warp(image: np.ndarray, matrix: np.ndarray, size: Size, interpolation: Inte
         warped = _by_loop(image, matrix, size, interpolation, fill)
         if warped is not None:
             return warped
-    # The CPU cannot prefetch along a slant. So bring the image into its cache first, by touching it in order.
-    image.reshape(-1).view(np.uint8)[::_CACHE_LINE_BYTES].sum()
     return like(
         image, without_ipp(function, image, matrix, size, flags=OPENCV_FILTERS[interpolation], borderValue=fill)
     )
 
 
-def rotate(image: Picture, degrees: float, resample: Inter, expand: bool, center: Pair | None, fill: Fill) -> Picture:
+def rotate(
+    image: Picture, degrees: float, resample: Inter, expand: bool, center: Pair | None, fill: FillColor
+) -> Picture:
     """Counter-clockwise about `center`, (x, y)."""
     if is_pil(image):
         return image.rotate(degrees, _PILLOW_FILTERS[resample], expand, center, fillcolor=pillow_fill(image, fill))
@@ -83,7 +82,7 @@ def rotate(image: Picture, degrees: float, resample: Inter, expand: bool, center
 
 
 def affine(
-    image: Picture, degrees: float, shift: Pair, scale: float, shear: Pair, resample: Inter, fill: Fill
+    image: Picture, degrees: float, shift: Pair, scale: float, shear: Pair, resample: Inter, fill: FillColor
 ) -> Picture:
     """Shear, scale and turn clockwise about the centre, then move by `shift`, (x, y) in pixels."""
     turn, shear_x, shear_y = map(math.radians, (degrees, *shear))
@@ -116,9 +115,8 @@ def perspective(image: Picture, starts: Sequence[Pair], ends: Sequence[Pair], in
         equations: list[list[float]] = []
         for (x, y), (u, v) in zip(ends, starts, strict=True):
             equations += [x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]
-        inverse = np.linalg.lstsq(np.array(equations, np.float64), np.array(starts, np.float64).ravel(), rcond=None)[
-            0
-        ].tolist()
+        targets = np.array(starts, np.float64).ravel()
+        inverse = np.linalg.lstsq(np.array(equations, np.float64), targets, rcond=None)[0].tolist()
         return image.transform(image.size, Image.Transform.PERSPECTIVE, inverse, _PILLOW_FILTERS[interpolation])
     matrix = cv2.getPerspectiveTransform(*np.array([starts, ends], np.float32))
     return _warp(image, matrix, (image.shape[1], image.shape[0]), interpolation, (0, 0, 0))

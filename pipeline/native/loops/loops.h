@@ -22,17 +22,11 @@
 
 extern bool vectors_allowed;
 
-enum { AHEAD = 2048 };
+enum { AHEAD = 2048 }; /* how many bytes ahead the loops prefetch */
 
-PyObject *copy_rows(PyObject *module, PyObject *args);
 PyObject *warp_pixels(PyObject *module, PyObject *args);
-PyObject *clip_boxes(PyObject *module, PyObject *args);
 PyObject *normalize_pixels(PyObject *module, PyObject *args);
 PyObject *map_planes(PyObject *module, PyObject *args);
-PyObject *grey_pixels(PyObject *module, PyObject *args);
-PyObject *blend_pixels(PyObject *module, PyObject *args);
-PyObject *count_levels(PyObject *module, PyObject *args);
-PyObject *look_up_levels(PyObject *module, PyObject *args);
 PyObject *blend_rows(PyObject *module, PyObject *args);
 PyObject *normalize_windows(PyObject *module, PyObject *args);
 PyObject *make_trie(PyObject *module, PyObject *args);

@@ -1,4 +1,4 @@
-/* Normalize and NormalizePad for (H, W, 3) images in one pass. vision/normalizing.py has the plain twin. */
+/* Normalize and NormalizePad for (H, W, 3) images in one pass. vision/normalize.py has the plain twin. */
 #include "loops.h"
 
 enum { CHANNELS = 3, STRIP = 64 /* pixels */ };

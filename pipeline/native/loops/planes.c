@@ -1,4 +1,4 @@
-/* Rescale, and Normalize plane by plane, in one pass. Without AVX2 it is left to the twins in vision/normalizing.py. */
+/* Rescale, and Normalize plane by plane, in one pass. Without AVX2 it is left to the twins in vision/normalize.py. */
 #include "loops.h"
 
 #include <math.h>

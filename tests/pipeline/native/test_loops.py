@@ -15,7 +15,7 @@ from mslaunch.pipeline import audio, config, text, vision
 from mslaunch.pipeline.base.image_libraries import without_ipp
 from mslaunch.pipeline.engine import randomness
 from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.vision import warp as warping
+from mslaunch.pipeline.vision import warp
 from support.text_cases import DICTIONARY, HMM
 
 pytest.importorskip("mslaunch.pipeline.native._loops", reason="needs a C compiler at install time")
@@ -24,14 +24,6 @@ SIZES = st.tuples(st.integers(1, 400), st.integers(1, 400))
 
 
 LAYOUTS = st.sampled_from([np.s_[:], np.s_[::-1], np.s_[::2], np.s_[:, ::-1], np.s_[:, 1:], np.s_[..., ::-1]])
-BOX_CHANGES = [
-    vision.Invert(),
-    vision.RandomInvert(0),
-    vision.HorizontalFlip(),
-    vision.ToType(np.int8),
-    np.negative,
-    np.flipud,
-]
 COLORS = st.tuples(*[st.integers(0, 255)] * 3)
 
 
@@ -66,16 +58,6 @@ def test_a_cubic_resize_has_pillows_pixels(before, after, step, mirrored):
     assert_every_setting_agrees(vision.Resize(after, vision.Inter.PILCUBIC), image[:, ::-1] if mirrored else image)
 
 
-@settings(max_examples=200)
-@given(SIZES, SIZES, LAYOUTS)
-@example((2, 5000), (700, 3), np.s_[:])
-@example((300, 200), (150, 100), np.s_[:])
-def test_a_bilinear_resize_has_opencvs_pixels(before, after, layout):
-    image = np.random.default_rng(before).integers(0, 256, (before[0], before[1] + 1, 3), np.uint8)[layout]
-    expected = without_ipp(cv2.resize, image, after[::-1], interpolation=cv2.INTER_LINEAR)
-    np.testing.assert_array_equal(vision.Resize(after)(image), expected, strict=True)
-
-
 @given(images(channels=(1, 3, 4)), SIZES, st.sampled_from(vision.ConvertMode))
 def test_bytes_need_no_switching_off_of_ipp(image, size, mode):
     for name, flag in [("NEAREST", cv2.INTER_NEAREST), ("LINEAR", cv2.INTER_LINEAR), ("AREA", cv2.INTER_AREA)]:
@@ -86,44 +68,10 @@ def test_bytes_need_no_switching_off_of_ipp(image, size, mode):
         np.testing.assert_array_equal(vision.ConvertColor(mode)(image), expected, strict=True)
 
 
-@settings(max_examples=200)
-@given(images(), st.floats(0, 3) | st.sampled_from([0.5, 0.7, 1.1, 1.5, 1000, 1e7]))
-def test_saturation_and_brightness_have_opencvs_pixels(image, factor):
-    assert_every_setting_agrees(vision.AdjustSaturation(factor), image)
-    assert_every_setting_agrees(vision.AdjustBrightness(factor), image)
-
-
-def test_every_colour_has_opencvs_grey():
-    colours = np.indices((256, 256, 256), np.uint8).reshape(3, 4096, 4096).transpose(1, 2, 0).copy()
-    for image in colours, colours[7:8, :33], colours[7:8, :34], np.zeros((9, 9, 4), np.uint8):
-        assert_every_setting_agrees(vision.ConvertColor(vision.ConvertMode.COLOR_RGB2GRAY), image)
-
-
-@given(st.lists(st.tuples(*[st.floats(0, 50, width=32)] * 5), max_size=9), st.tuples(*[st.integers(1, 100)] * 2))
-def test_boxes_are_clipped_alike(rows, size):
-    image, boxes = np.zeros((100, 100), np.uint8), np.array(rows, order="F").reshape(-1, 5)
-    for transform in vision.RandomCropWithBBox(size, 3), vision.RandomResizedCropWithBBox(size):
-        assert_every_setting_agrees(lambda boxes, transform=transform: transform(image, boxes)[1], boxes)
-
-
 @given(st.integers(0, 2**64 - 1))
 @example(2**64 - 1)
 def test_random_bits_are_mixed_alike(number):
     assert extension.loops().mix(number) == randomness.plain_mix(number)
-
-
-@given(images((np.uint8, np.int16, np.float32, np.float64, bool), (1, 3, 4)))
-def test_images_are_copied_alike(image):
-    part = vision.Crop((len(image) // 4, 0), (len(image) // 2 + 1, (image.shape[1] + 1) // 2))
-    for transform in part, vision.VerticalFlip(), vision.Invert(), vision.CutOut(1):
-        assert_every_setting_agrees(transform, image)
-
-
-@given(images(), st.sampled_from(BOX_CHANGES))
-def test_boxes_are_pasted_alike(image, change):
-    height, width = image.shape[:2]
-    boxes = np.array([[0, 0, width, height], [width // 3, height // 3, width // 2, height // 2]])
-    assert_every_setting_agrees(lambda image: vision.BoundingBoxAugment(change, 1)(image, boxes)[0], image)
 
 
 @settings(max_examples=300)
@@ -143,17 +91,10 @@ def test_boxes_are_pasted_alike(image, change):
     ),
     st.sampled_from([vision.Inter.NEAREST, vision.Inter.BILINEAR]),
 )
-def test_warps_have_opencvs_pixels(image, warp, resample):
+def test_warps_have_opencvs_pixels(image, transform, resample):
     has_loop = resample == vision.Inter.NEAREST or " avx2 " in Path("/proc/cpuinfo").read_text()
-    assert warping._loop_rounds_as_opencv(resample) or not (has_loop and cv2.__version__.startswith("4.11."))
-    assert_every_setting_agrees(dataclasses.replace(warp, resample=resample), image)
-
-
-@given(images(), st.floats(0, 49), st.lists(st.integers(0, 255), max_size=3))
-def test_levels_are_counted_and_looked_up_alike(image, cutoff, ignore):
-    assert_every_setting_agrees(vision.AutoContrast(cutoff, ignore), image)
-    assert_every_setting_agrees(vision.Equalize(), image)
-    np.testing.assert_array_equal(vision.Equalize()(image), cv2.merge(list(map(cv2.equalizeHist, cv2.split(image)))))
+    assert warp._loop_rounds_as_opencv(resample) or not (has_loop and cv2.__version__.startswith("4.11."))
+    assert_every_setting_agrees(dataclasses.replace(transform, resample=resample), image)
 
 
 @given(images((np.uint8, np.float32)), COLORS, st.tuples(*[st.floats(1e-3, 255)] * 3))
