@@ -1,5 +1,6 @@
 """What mypy and pyright say of a user's script."""
 
+import os
 import re
 import subprocess
 import sys
@@ -37,7 +38,8 @@ def assert_finds_the_mistakes(checker, python, folder):
     (folder / "script.py").write_text(SCRIPT)
     option = {"mypy": "--python-executable", "pyright": "--pythonpath"}[checker]
     command = [sys.executable, "-m", checker, option, str(python), "script.py"]
-    said = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=170)
+    offline = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}  # Otherwise it asks for its newest version.
+    said = subprocess.run(command, cwd=folder, env=offline, capture_output=True, text=True, timeout=170)
     found = {int(number) for number in re.findall(r"script\.py:(\d+):.* error: ", said.stdout)}
     wrong = {number for number, line in enumerate(SCRIPT.splitlines(), 1) if line.endswith("# wrong")}
     assert found == wrong, said.stdout + said.stderr
