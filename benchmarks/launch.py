@@ -26,7 +26,8 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(MSLAUNCH_HOME=f"{folder}/home", MSLAUNCH_CACHE_DIR=f"{folder}/cache")
-        (code := Path(folder, "code")).mkdir()
+        code = Path(folder, "code")
+        code.mkdir()
         os.chdir(code)
         Path("train.py").write_text(SCRIPT)
         Path("job.yaml").write_text("name: trivial\ncommand: python train.py\n")

@@ -35,8 +35,9 @@ def _variable_name(name: str) -> str:
 
 
 def _no_keys(env: dict[str, str]) -> dict[str, str]:
-    if name := next((name for name in KEY_VARIABLES if name in env), None):
-        raise ValueError(f"{name} would be stored in the job's record; export it in your shell instead")
+    for name in KEY_VARIABLES:
+        if name in env:
+            raise ValueError(f"{name} would be stored in the job's record; export it in your shell instead")
     return env
 
 
@@ -68,7 +69,7 @@ def as_list(value: Any) -> Any:
 
 
 def _variables(kind: str, label: str) -> tuple[str, str]:
-    """Those that hold a folder's path: the one that the first of its kind gets, and its own."""
+    """Name the variables that hold a folder's path: the one that only the first of its kind gets, and its own."""
     return f"MSLAUNCH_{kind}", f"MSLAUNCH_{kind}_{re.sub('[^A-Za-z0-9]', '_', label).upper()}"
 
 
@@ -233,10 +234,12 @@ class JobSpec(Section):
             raise ValueError(f"the path ../{posixpath.basename(self.code)} is the code folder itself; name another")
         for key, items in (("datasets", self.datasets), ("models", self.models)):
             labels = [item.label for item in items]
-            if repeated := next((label for label in labels if labels.count(label) > 1), None):
-                raise ValueError(f"two {key} are called {repeated!r}; give one of them a `name`")
+            repeated = [label for label in labels if labels.count(label) > 1]
+            if repeated:
+                raise ValueError(f"two {key} are called {repeated[0]!r}; give one of them a `name`")
         for argument in self.arguments:
-            if (key := argument_source(argument)) != "outputs" and not getattr(self, key):
+            key = argument_source(argument)
+            if key != "outputs" and not getattr(self, key):
                 raise ValueError(f"the argument {argument} needs an entry under `{key}`")
         return self
 

@@ -21,7 +21,11 @@ log = logging.getLogger("mslaunch.launcher")
 
 
 def submit(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
-    """Start a job and return at once. `job` is a job file or its keys; `overrides` has dotted keys, as `--set` does."""
+    """Check a job, start it, and return without waiting: `submit("job.yaml", {"env.EPOCHS": 90}).wait()`.
+
+    `job` is a job file, its folder, or a mapping of its keys. `overrides` has dotted keys, as `--set` does.
+    Raises JobFileError for a mistake in the job, and LaunchError if it cannot be started.
+    """
     spec = load_job(job, overrides)
     checked = Inspection(spec, quick=True)
     run, code, record = checked.run, checked.code, Record(checked.run.record_url, checked.run.endpoint)
@@ -33,7 +37,7 @@ def submit(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
     try:
         submission = Submission(id=run.job_id, spec=run.spec, code_digest=_store_code(code, record))
         for index, snapshot in checked.snapshots.items():
-            snapshot.save(record.snapshot_url(index), record.endpoint)
+            operations.save_snapshot(snapshot, record.snapshot_url(index), record.endpoint)
         record.put_submission(submission)
     except STORE_ERRORS as error:
         raise LaunchError(f"Cannot store the job's code and record (`storage.records` moves them): {error}") from error
@@ -43,7 +47,7 @@ def submit(job: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
 
 
 def dry_run(job: JobSource, overrides: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """What `submit` would do, with the back end's exact request. Nothing is written, and no store is asked."""
+    """Return what `submit` would do, with the back end's exact request. Nothing is written, and no store is asked."""
     spec = load_job(job, overrides)
     run = plan_run(spec)
     request, code = request_for(run), code_of(spec)
@@ -59,10 +63,11 @@ def dry_run(job: JobSource, overrides: Mapping[str, Any] | None = None) -> dict[
 
 
 def _store_code(code: Code, record: Record) -> str:
-    """Returns the digest that it is stored under."""
+    """Upload the code unless the same is there already, and return the digest that it is stored under."""
     if operations.file_entry(record.code_url(code.digest), endpoint=record.endpoint):
         return code.digest
     with tempfile.TemporaryDirectory() as folder:
-        digest = code.pack(archive := Path(folder, "code.tar.gz"))
+        archive = Path(folder, "code.tar.gz")
+        digest = code.pack(archive)
         storage.copy(archive, record.code_url(digest), endpoint=record.endpoint)
     return digest

@@ -1,24 +1,37 @@
 """What back ends have in common: running an engine's command, the agent's secrets, and reading how agents ended."""
 
-import ipaddress
 import subprocess
 from collections.abc import Mapping
-from urllib.parse import urlsplit
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
 
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.processes import FAREWELL
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.spec import KEY_VARIABLES
+from mslaunch.launcher.spec import KEY_VARIABLES, Section
 from mslaunch.storage.base import settings
 
-UPLOAD_SECONDS = 600  # what an engine is asked to allow, after the grace period, for the last upload
-LAST_WORDS = 4000  # characters
+UPLOAD_SECONDS = 600  # What an engine is asked to allow, after the grace period, for the last upload.
+TAIL_LENGTH = 4000  # How much of the end of an agent's or an engine's output a message quotes.
+_Options = TypeVar("_Options", bound=Section)
+
+
+class BaseBackend(Generic[_Options]):
+    Options: ClassVar[type[Section]]
+    shares_files: ClassVar[bool] = False
+
+    def __init__(self, options: _Options) -> None:
+        self._options = options
+
+
+def log_tail(log: str) -> str:
+    return Path(log).read_text(errors="replace")[-TAIL_LENGTH:].strip() if Path(log).exists() else ""
 
 
 def run_tool(
     command: list[str], text: str = "", env: Mapping[str, str] | None = None, seconds: float = 120, merged: bool = False
 ) -> str:
-    """The output of `command`, which reads `text`. With `merged`, its standard error is part of that."""
+    """Run `command` with the input `text` and return its output, standard error too if `merged`. Raises LaunchError."""
     try:
         done = subprocess.run(
             command,
@@ -35,12 +48,12 @@ def run_tool(
     except subprocess.TimeoutExpired:
         raise LaunchError(f"{command[0]} did not answer within {seconds:g}s.") from None
     if done.returncode:
-        raise LaunchError(f"{command[0]} says: {(done.stderr or done.stdout).strip()[-LAST_WORDS:]}")
+        raise LaunchError(f"{command[0]} says: {(done.stderr or done.stdout).strip()[-TAIL_LENGTH:]}")
     return done.stdout
 
 
 def secret_names(run: Run) -> list[str]:
-    """With the store's keys even if they come from a profile, which the nodes lack."""
+    """Name the agent's secret variables. The store's keys count even if they come from a profile, which nodes lack."""
     urls = [run.record_url, *(item.url for item in run.spec.inputs), *(item.url for item in run.spec.outputs)]
     needs_keys = any(url.startswith(("s3://", "obs://")) for url in urls)
     from_profile = needs_keys and KEY_VARIABLES[0] not in run.secret_names
@@ -58,21 +71,13 @@ def secret_values(run: Run) -> dict[str, str]:
     return values
 
 
-def is_loopback(endpoint: str | None) -> bool:
-    host = urlsplit(endpoint or "").hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def judge_agents(ended: Mapping[int, str], nodes: int) -> Poll:
-    """The state of `nodes` agents, given by node the last output of each that no longer runs."""
+    """Work out the state of a job of `nodes` agents. `ended` maps each node whose agent has exited to its output."""
     died = next((node for node, words in ended.items() if FAREWELL not in words), None)
     if died is None:
         reason = " ".join(dict.fromkeys(words.rpartition(FAREWELL)[2].strip() for words in ended.values())).strip()
     else:
-        reason = f"The agent of node {died} died. {ended[died].strip()[-LAST_WORDS:]}".strip()
+        reason = f"The agent of node {died} died. {ended[died].strip()[-TAIL_LENGTH:]}".strip()
     if len(ended) == nodes:
         return Poll("ended", reason, died)
     return Poll("running") if died is None else Poll("failing", reason, died)

@@ -5,17 +5,18 @@ import csv
 import getpass
 import hashlib
 import io
+import ipaddress
 import json
 import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field
 
-from mslaunch.launcher.backends.common import is_loopback, judge_agents, run_tool, secret_names, secret_values
+from mslaunch.launcher.backends.common import BaseBackend, judge_agents, run_tool, secret_names, secret_values
 from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.home import home, work_folder
@@ -33,20 +34,17 @@ _ASCEND_FILES = ("/usr/local/Ascend/driver", "/etc/ascend_install.info")
 
 class DockerOptions(Section):
     image: Text = Field("mslaunch-job", pattern=r"^[^-]", description="By default the one that docker/ builds")
-    program: Literal["docker", "podman"] = "docker"
-    python: Text = "python3"
-    network: Text | None = None
+    program: Literal["docker", "podman"] = Field("docker", description="The command that runs containers")
+    python: Text = Field("python3", description="The image's interpreter")
+    network: Text | None = Field(None, description="The network that the containers join")
     user: Text | None = Field(None, description="By default the user who submits")
-    shm_size: ByteSize = ByteSize(8 * 2**30)
+    shm_size: ByteSize = Field(ByteSize(8 * 2**30), description="Of /dev/shm, such as 8GiB")
     arguments: list[str] = Field([], description="More options for `docker run`")
 
 
-class DockerBackend:
-    Options: ClassVar[type[Section]] = DockerOptions
-    shares_files: ClassVar[bool] = True
-
-    def __init__(self, options: DockerOptions) -> None:
-        self._options, self._program = options, options.program
+class DockerBackend(BaseBackend[DockerOptions]):
+    Options = DockerOptions
+    shares_files = True
 
     def render(self, run: Run) -> list[list[str]]:
         options, asked = self._options, run.spec.resources
@@ -70,17 +68,13 @@ class DockerBackend:
         shared += [_bind(url, url, url not in _written(run)) for url in sorted(set(run.local_urls))]
         agent = [f"{_INSIDE}/kit/{BOOT}", *run.agent_arguments(), "--view", "container"]
         agent += ["--address", "127.0.0.1"] if network == "host" else []
-        return [
-            [
-                *(self._program, "run", f"--name={name}", f"--hostname={name}", _bind(work_folder() / name, "/cache")),
-                *([f"--add-host={name}:127.0.0.1"] if network == "host" else []),
-                *shared,
-                *self._devices(run, node),
-                *options.arguments,
-                *(f"--entrypoint={options.python}", options.image, *agent, "--node", str(node)),
-            ]
-            for node, name in enumerate(_names(run))
-        ]
+        commands = []
+        for node, name in enumerate(_names(run)):
+            own = [f"--name={name}", f"--hostname={name}", _bind(work_folder() / name, "/cache")]
+            own += [f"--add-host={name}:127.0.0.1"] if network == "host" else []
+            flags = [*own, *shared, *self._devices(run, node), *options.arguments, f"--entrypoint={options.python}"]
+            commands.append([options.program, "run", *flags, options.image, *agent, "--node", str(node)])
+        return commands
 
     def start(self, run: Run, request: list[list[str]]) -> dict[str, str]:
         make_kit()
@@ -93,74 +87,74 @@ class DockerBackend:
         except BaseException:
             for name, folder in folders.items():
                 with contextlib.suppress(LaunchError):
-                    run_tool([self._program, "rm", "--force", name])
+                    run_tool([self._options.program, "rm", "--force", name])
                 shutil.rmtree(folder, ignore_errors=True)
             raise
         return folders
 
     def poll(self, handle: dict[str, str]) -> Poll:
         running = self._running(handle)
-        ended = {node: self._last_words(name, running) for node, name in enumerate(handle) if not running.get(name)}
+        ended = {node: self._final_output(name, running) for node, name in enumerate(handle) if not running.get(name)}
         return judge_agents(ended, len(handle))
 
     def cancel(self, handle: dict[str, str]) -> None:
         for name, is_running in self._running(handle).items():
             if is_running:
                 with contextlib.suppress(LaunchError):  # it has ended by itself since
-                    run_tool([self._program, "kill", "--signal=TERM", name])
+                    run_tool([self._options.program, "kill", "--signal=TERM", name])
                 continue
-            run_tool([self._program, "rm", "--force", "--volumes", name])
+            run_tool([self._options.program, "rm", "--force", "--volumes", name])
             if not any(Path(handle[name], _AGENT_FOLDER).glob("*")):
                 shutil.rmtree(handle[name], ignore_errors=True)
 
     def _running(self, handle: dict[str, str]) -> dict[str, bool]:
-        """For each of the containers that still exist."""
-        listing = [self._program, "ps", "--all", "--format={{.Names}} {{.Status}}"]
+        """Tell for each of the job's containers that still exists whether it is running."""
+        listing = [self._options.program, "ps", "--all", "--format={{.Names}} {{.Status}}"]
         prefix = next(iter(handle)).rpartition("-")[0]
         rows = (line.lower().split() for line in run_tool([*listing, f"--filter=name={prefix}"]).splitlines())
         return {name: status in ("up", "paused", "stopping") for name, status, *_ in rows if name in handle}
 
-    def _last_words(self, name: str, existing: dict[str, bool]) -> str:
+    def _final_output(self, name: str, existing: dict[str, bool]) -> str:
         if name not in existing:
             return "Its container was removed."
-        output = run_tool([self._program, "logs", "--tail=30", name], merged=True)
+        output = run_tool([self._options.program, "logs", "--tail=30", name], merged=True)
         if FAREWELL in output:
             return output
-        state: Any = json.loads(run_tool([self._program, "inspect", "--format={{json .State}}", name]))
+        state: Any = json.loads(run_tool([self._options.program, "inspect", "--format={{json .State}}", name]))
         how = "ran out of memory" if state.get("OOMKilled") else f"exited with code {state['ExitCode']}"
         return f"Its container {how}. {state.get('Error', '')}{output}"
 
     def _home(self) -> Path:
-        """Installed requirements last from job to job, and fit only one image."""
+        """The containers' home folder. It keeps installed requirements between jobs, so each image has its own."""
         return home() / "images" / hashlib.sha256(self._options.image.encode()).hexdigest()[:16]
 
     def _network(self, run: Run) -> tuple[str | None, dict[str, str]]:
         """A store on this machine's loopback, such as the Compose stack's, must be reached from inside as well."""
         network, env = self._options.network, run.env
-        if not is_loopback(endpoint := env.get("AWS_ENDPOINT_URL", "")) or network == "host":
+        parts = urlsplit(env.get("AWS_ENDPOINT_URL", ""))
+        if not _is_loopback(parts.hostname or "") or network == "host":
             return network, env
         if sys.platform == "linux" and network is None:
             return "host", env
-        host = "host.docker.internal" if self._program == "docker" else "host.containers.internal"
-        parts = urlsplit(endpoint)
+        host = "host.docker.internal" if self._options.program == "docker" else "host.containers.internal"
         moved = parts._replace(netloc=f"{host}:{parts.port}" if parts.port else host)
         return network, env | {"AWS_ENDPOINT_URL": moved.geturl()}
 
     def _identity(self) -> list[str]:
         # Without this, SELinux keeps a container out of the user's folders.
-        flags = ["--security-opt=label=disable"] if self._program == "podman" else []
+        flags = ["--security-opt=label=disable"] if self._options.program == "podman" else []
         if self._options.user:
             return [*flags, f"--user={self._options.user}"]
-        if self._program == "podman" and os.getuid():
+        if self._options.program == "podman" and os.getuid():
             flags.append("--userns=keep-id")
-        groups = [f"--group-add={group}" for group in os.getgroups() if self._program == "docker"]
+        groups = [f"--group-add={group}" for group in os.getgroups() if self._options.program == "docker"]
         return [*flags, f"--user={os.getuid()}:{os.getgid()}", *groups]
 
     def _devices(self, run: Run, node: int) -> list[str]:
         """The nodes share this machine, so each gets the next cards."""
         asked = run.spec.resources
         gpus, npus = (range(node * count, (node + 1) * count) for count in (asked.gpus, asked.npus))
-        if self._program == "podman":
+        if self._options.program == "podman":
             flags = [f"--device=nvidia.com/gpu={index}" for index in gpus]
         else:
             flags = [f'--gpus="device={",".join(map(str, gpus))}"'] if gpus else []
@@ -168,6 +162,13 @@ class DockerBackend:
             flags += [f"--device=/dev/{name}" for name in (*(f"davinci{index}" for index in npus), *_ASCEND_DEVICES)]
             flags += [_bind(path, path, True) for path in _ASCEND_FILES]
         return flags
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _names(run: Run) -> list[str]:
@@ -182,5 +183,6 @@ def _written(run: Run) -> set[str]:
 def _bind(source: Path | str, target: str, read_only: bool = False) -> str:
     """`--mount` is read as a row of CSV, so unlike `--volume` it can carry any path."""
     row = io.StringIO()
-    csv.writer(row).writerow(["type=bind", f"source={source}", f"target={target}", *["readonly"] * read_only])
+    fields = ["type=bind", f"source={source}", f"target={target}"]
+    csv.writer(row).writerow([*fields, "readonly"] if read_only else fields)
     return f"--mount={row.getvalue().removesuffix(csv.excel.lineterminator)}"

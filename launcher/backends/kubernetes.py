@@ -7,11 +7,12 @@ import json
 import math
 import os
 import time
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
-from mslaunch.launcher.backends.common import UPLOAD_SECONDS, judge_agents, run_tool, secret_names, secret_values
+from mslaunch.launcher.backends import common
+from mslaunch.launcher.backends.common import UPLOAD_SECONDS, BaseBackend, judge_agents, run_tool
 from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.processes import FAREWELL
@@ -23,30 +24,28 @@ _LABEL = "mslaunch/run"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _KEPT_SECONDS = 3600  # then the cluster removes a finished job that nobody has asked about
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff")
-_PASSING_ERRORS = ("timeout", "toomanyrequests", "too many requests", "qps exceeded", "connection reset", "unavailable")
+_TRANSIENT = ("timeout", "toomanyrequests", "too many requests", "qps exceeded", "connection reset", "unavailable")
 _FATAL = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 
 
 class KubernetesOptions(Section):
-    image: Text
-    context: Text | None = None
-    namespace: Text | None = None
-    python: Text = "python3"
-    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
-    gpu_resource: Text = "nvidia.com/gpu"
-    npu_resource: Text = "huawei.com/Ascend910"
+    image: Text = Field(description="The image that the job runs in")
+    context: Text | None = Field(None, description="Of kubectl; by default its current one")
+    namespace: Text | None = Field(None, description="By default that of the context")
+    python: Text = Field("python3", description="The image's interpreter")
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
+        None, description="When a node pulls the image"
+    )
+    gpu_resource: Text = Field("nvidia.com/gpu", description="The cluster's name for a GPU")
+    npu_resource: Text = Field("huawei.com/Ascend910", description="The cluster's name for an Ascend device")
     scale_timeout: Duration = Field(300, description="How long an autoscaler has to add a node that fits")
     labels: dict[str, str] = Field({}, description="For the Job and its pods")
     pod: dict[str, Any] = Field({}, description="More fields of the pod's spec")
     container: dict[str, Any] = Field({}, description="More fields of its container")
 
 
-class KubernetesBackend:
-    Options: ClassVar[type[Section]] = KubernetesOptions
-    shares_files: ClassVar[bool] = False
-
-    def __init__(self, options: KubernetesOptions) -> None:
-        self._options = options
+class KubernetesBackend(BaseBackend[KubernetesOptions]):
+    Options = KubernetesOptions
 
     def render(self, run: Run) -> dict[str, Any]:
         labels = {**self._options.labels, "app.kubernetes.io/managed-by": "mslaunch", _LABEL: run.name}
@@ -62,15 +61,16 @@ class KubernetesBackend:
         }
         core = {"apiVersion": "v1", "metadata": metadata, "immutable": True}
         items = [
-            {"kind": "Secret", **core, "data": dict.fromkeys(secret_names(run), "<hidden>")},
+            {"kind": "Secret", **core, "data": dict.fromkeys(common.secret_names(run), "<hidden>")},
             {"kind": "ConfigMap", **core, "binaryData": dict.fromkeys([BOOT, ARCHIVE], "<file>")},
             {"kind": "Job", "apiVersion": "batch/v1", "metadata": metadata, "spec": job},
         ]
         return {"apiVersion": "v1", "kind": "List", "items": items}
 
     def start(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
-        secret, kit, _ = (request := copy.deepcopy(request))["items"]
-        secret["data"] = {name: _base64(os.fsencode(value)) for name, value in secret_values(run).items()}
+        request = copy.deepcopy(request)
+        secret, kit, _ = request["items"]
+        secret["data"] = {name: _base64(os.fsencode(value)) for name, value in common.secret_values(run).items()}
         kit["binaryData"] = {name: _base64((make_kit() / name).read_bytes()) for name in kit["binaryData"]}
         # Named in the handle, so that `kubectl config use-context` cannot make a running job look gone.
         context = self._options.context or run_tool(["kubectl", "config", "view", "-o=jsonpath={.current-context}"])
@@ -92,7 +92,8 @@ class KubernetesBackend:
         found = _get(handle, "jobs.batch,pods", f"--selector={_LABEL}={handle['name']}")
         job = next((item for item in found if item["kind"] == "Job"), None)
         pods = {int(item["metadata"]["annotations"][_INDEX]): item for item in found if item["kind"] == "Pod"}
-        ended = {node: words for node, pod in pods.items() if (words := _last_words(pod)) is not None}
+        ended = {node: _final_output(pod) for node, pod in pods.items() if _phase(pod) in ("Succeeded", "Failed")}
+        agents = judge_agents(ended, handle["nodes"])
         conditions = job["status"].get("conditions", []) if job else []
         if job is None or any(_is(condition, "Complete", "Failed", "FailureTarget") for condition in conditions):
             agents = judge_agents(ended, len(pods))
@@ -100,11 +101,9 @@ class KubernetesBackend:
             if len(ended) == len(pods):
                 return Poll("ended", agents.reason or said, agents.node)
             return agents  # Kubernetes has told the rest to stop, and they report that themselves
-        if (agents := judge_agents(ended, handle["nodes"])).state != "running":
+        if agents.state != "running":
             return agents
-        waiting = [
-            self._waiting(handle, node, pod) for node, pod in pods.items() if pod["status"]["phase"] == "Pending"
-        ]
+        waiting = [self._waiting(handle, node, pod) for node, pod in pods.items() if _phase(pod) == "Pending"]
         if len(pods) < handle["nodes"]:
             waiting.append(_not_created(handle))
         return max(waiting, key=lambda poll: (poll.state == "failing", bool(poll.reason)), default=agents)
@@ -113,6 +112,7 @@ class KubernetesBackend:
         _kubectl(handle, "delete", _KINDS, handle["name"], "--ignore-not-found", "--wait=false")
 
     def _waiting(self, handle: dict[str, Any], node: int, pod: dict[str, Any]) -> Poll:
+        """Tell why a pod is pending, and whether it is worth waiting for."""
         waited = time.time() - handle["since"]
         for condition in pod["status"].get("conditions", []):
             if condition.get("reason") == "Unschedulable":
@@ -123,15 +123,14 @@ class KubernetesBackend:
                 return Poll("failing" if waited > limit else "pending", f"Unschedulable: {said}")
         for container in pod["status"].get("containerStatuses", []):
             state = container["state"].get("waiting", {})
-            if reason := state.get("message") and f"{state['reason']}: {state['message']}":
-                passing = any(sign in reason.lower() for sign in _PASSING_ERRORS)
-                fatal = state["reason"] in _FATAL or (state["reason"] in _PULL_ERRORS and not passing)
-                return (
-                    Poll("failing", reason, node)
-                    if fatal or waited > handle["start_timeout"]
-                    else Poll("pending", reason)
-                )
-        # Such as a volume that cannot be mounted, which only an event tells.
+            if state.get("message"):
+                reason = f"{state['reason']}: {state['message']}"
+                transient = any(sign in reason.lower() for sign in _TRANSIENT)
+                fatal = state["reason"] in _FATAL or (state["reason"] in _PULL_ERRORS and not transient)
+                if fatal or waited > handle["start_timeout"]:
+                    return Poll("failing", reason, node)
+                return Poll("pending", reason)
+        # Some causes, such as a volume that cannot be mounted, show only in an event.
         said = _warning(handle, pod["metadata"]["name"]) if waited > 10 else ""
         return Poll("failing" if said and waited > handle["start_timeout"] else "pending", said)
 
@@ -141,26 +140,16 @@ class KubernetesBackend:
         limits = {name: str(int(amount)) for name, amount in {"memory": asked.memory, **devices}.items() if amount}
         env = {**run.env, "MSLAUNCH_HOME": "/cache/.mslaunch/home"}
         agent = [_literal(word) for word in (options.python, f"/.mslaunch/{BOOT}", *run.agent_arguments())]
+        agent += ["--view", "container", "--node", "$(_MSLAUNCH_NODE)", "--address", "$(_MSLAUNCH_ADDRESS)"]
+        from_pod = {"_MSLAUNCH_NODE": f"metadata.annotations['{_INDEX}']", "_MSLAUNCH_ADDRESS": "status.podIP"}
         mounts = {"mslaunch": "/.mslaunch", "cache": "/cache", "shm": "/dev/shm"}
         container = {
             "name": "agent",
             "image": options.image,
             **({"imagePullPolicy": options.image_pull_policy} if options.image_pull_policy else {}),
-            "command": [
-                *agent,
-                "--view",
-                "container",
-                "--node",
-                "$(_MSLAUNCH_NODE)",
-                "--address",
-                "$(_MSLAUNCH_ADDRESS)",
-            ],
+            "command": agent,
             "env": [
-                {
-                    "name": "_MSLAUNCH_NODE",
-                    "valueFrom": {"fieldRef": {"fieldPath": f"metadata.annotations['{_INDEX}']"}},
-                },
-                {"name": "_MSLAUNCH_ADDRESS", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+                *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in from_pod.items()),
                 *({"name": name, "value": _literal(value)} for name, value in env.items()),
             ],
             "envFrom": [{"secretRef": {"name": run.name}}],
@@ -212,11 +201,13 @@ def _is(condition: dict[str, str], *kinds: str) -> bool:
     return condition["type"] in kinds and condition["status"] == "True"
 
 
-def _last_words(pod: dict[str, Any]) -> str | None:
+def _phase(pod: dict[str, Any]) -> str:
+    return pod["status"]["phase"]
+
+
+def _final_output(pod: dict[str, Any]) -> str:
     status = pod["status"]
-    if status["phase"] not in ("Succeeded", "Failed"):
-        return None
-    if status["phase"] == "Succeeded":
+    if _phase(pod) == "Succeeded":
         return FAREWELL
     states = (container["state"] for container in status.get("containerStatuses", []) if container["name"] == "agent")
     end: dict[str, Any] = next((state["terminated"] for state in states if "terminated" in state), {})

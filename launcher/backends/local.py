@@ -2,12 +2,12 @@
 
 import contextlib
 import sys
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import psutil
+from pydantic import Field
 
-from mslaunch.launcher.backends.common import LAST_WORDS, judge_agents
+from mslaunch.launcher.backends.common import BaseBackend, judge_agents, log_tail
 from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.endpoint import start_with_endpoint
@@ -17,15 +17,12 @@ from mslaunch.launcher.spec import Section
 
 
 class LocalOptions(Section):
-    private_view: bool = True
+    private_view: bool = Field(True, description="Give the job its own /cache and /tmp")
 
 
-class LocalBackend:
-    Options: ClassVar[type[Section]] = LocalOptions
-    shares_files: ClassVar[bool] = True
-
-    def __init__(self, options: LocalOptions) -> None:
-        self._options = options
+class LocalBackend(BaseBackend[LocalOptions]):
+    Options = LocalOptions
+    shares_files = True
 
     def render(self, run: Run) -> list[list[str]]:
         # A retry may start after mslaunch was upgraded, so a job that has retries runs from a copy.
@@ -45,7 +42,7 @@ class LocalBackend:
         return agents
 
     def poll(self, handle: list[dict[str, Any]]) -> Poll:
-        gone = {node: _last_words(agent) for node, agent in enumerate(handle) if not _process(agent)}
+        gone = {node: log_tail(agent["log"]) for node, agent in enumerate(handle) if not _process(agent)}
         return judge_agents(gone, len(handle))
 
     def cancel(self, handle: list[dict[str, Any]]) -> None:
@@ -61,8 +58,3 @@ def _process(agent: dict[str, Any]) -> psutil.Process | None:
         return process if abs(process.create_time() - agent["created"]) < 60 and is_alive(process) else None
     except psutil.NoSuchProcess:
         return None
-
-
-def _last_words(agent: dict[str, Any]) -> str:
-    log = Path(agent["log"])
-    return log.read_text(errors="replace")[-LAST_WORDS:].strip() if log.exists() else ""

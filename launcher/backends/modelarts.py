@@ -7,15 +7,15 @@ import os
 import re
 import shlex
 import time
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field, model_validator
 
 from mslaunch.extras import require
-from mslaunch.launcher.backends.common import LAST_WORDS, secret_values
+from mslaunch.launcher.backends.common import TAIL_LENGTH, BaseBackend, secret_values
 from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
-from mslaunch.launcher.backends.shipped.modelarts_boot import SEAL, SEALED, scrambled
+from mslaunch.launcher.backends.shipped.modelarts_boot import KEY_VARIABLE, PLAN_FILE, xor_cipher
 from mslaunch.launcher.base.processes import FAREWELL
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.spec import Duration, Section, Text
@@ -27,17 +27,17 @@ _TRIES = 3
 
 
 class ModelArtsOptions(Section):
-    project_id: Text = Field(pattern=r"^[\w-]+$")
-    region: Text | None = Field(None, pattern=r"^[a-z0-9-]+$")
+    project_id: Text = Field(pattern=r"^[\w-]+$", description="Of your account in that region")
+    region: Text | None = Field(None, pattern=r"^[a-z0-9-]+$", description="Such as cn-north-4")
     endpoint: Text | None = Field(None, pattern=r"^https?://", description="Instead of `region`")
     image: Text | None = Field(None, description="A custom image in SWR")
     engine_id: Text | None = Field(None, description="A preset engine, instead of `image`")
-    flavor_id: Text | None = None
-    pool_id: Text | None = None
-    workspace_id: Text = "0"
+    flavor_id: Text | None = Field(None, description="The kind of node")
+    pool_id: Text | None = Field(None, description="A dedicated resource pool")
+    workspace_id: Text = Field("0", description="The workspace that holds the job")
     python: Text = Field("python3", description="In a custom image")
     volumes: list[dict[str, Any]] = Field([], description="As in the API; only in a dedicated pool")
-    request_timeout: Duration = Field(60, gt=0)
+    request_timeout: Duration = Field(60, gt=0, description="For each call to the API")
 
     @model_validator(mode="after")
     def _check_together(self) -> "ModelArtsOptions":
@@ -60,17 +60,13 @@ class _Refused(LaunchError):
         super().__init__(f"ModelArts says: {said}" if self.status else f"ModelArts did not answer: {said or error}")
 
 
-class ModelArtsBackend:
-    Options: ClassVar[type[Section]] = ModelArtsOptions
-    shares_files: ClassVar[bool] = False
-
-    def __init__(self, options: ModelArtsOptions) -> None:
-        self._options = options
+class ModelArtsBackend(BaseBackend[ModelArtsOptions]):
+    Options = ModelArtsOptions
 
     def render(self, run: Run) -> dict[str, Any]:
         options, folder = self._options, _boot_folder(run)
         code_dir = f"/{folder.partition('://')[2]}/"
-        env = {**run.env, "MSLAUNCH_HOME": "/cache/.mslaunch/home", SEAL: "<random>"}
+        env = {**run.env, "MSLAUNCH_HOME": "/cache/.mslaunch/home", KEY_VARIABLE: "<random>"}
         if options.image:
             command = f'{shlex.quote(options.python)} "${{MA_JOB_DIR}}/{os.path.basename(folder)}/{_BOOT_FILE}"'
             start = {"engine": {"image_url": options.image}, "command": command}
@@ -111,9 +107,9 @@ class ModelArtsBackend:
         with contextlib.suppress(_Refused):  # it is an error to ask for the log of a job that never ran
             task = failed.task if failed else "worker-0"
             output = self._call("ShowTrainingJobLogsPreview", training_job_id=handle["id"], task_id=task).content or ""
-        if words := re.findall(f"{FAREWELL}(.*)", output):
-            return Poll("ended", words[-1].strip())
-        said = [failed and failed.message, self._warning(handle["id"]), output[-LAST_WORDS:].strip()]
+        if FAREWELL in output:
+            return Poll("ended", output.rpartition(FAREWELL)[2].partition("\n")[0].strip())
+        said = [failed and failed.message, self._warning(handle["id"]), output[-TAIL_LENGTH:].strip()]
         return Poll("ended", " ".join(filter(None, [f"The ModelArts job is {status.phase}.", *said])))
 
     def cancel(self, handle: dict[str, Any]) -> None:
@@ -124,16 +120,16 @@ class ModelArtsBackend:
         _remove(handle["folder"], handle.get("store"))
 
     def _create(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
-        """The API has no idempotency token. So a request without an answer is looked for by its name, and before it is
-        sent again the plan is sealed anew: should the first one turn up after all, it cannot start an agent.
+        """Create the job. The agent's arguments and secrets go to the bucket, encrypted, and their key to ModelArts.
 
-        Sealing also keeps the keys out of sight. The console shows the seal, and the bucket holds what it opens.
+        The API has no idempotency token, so a request that got no answer is looked for by its name. Before it is sent
+        again, the plan is encrypted with a new key. If the first job turns up after all, it then cannot start an agent.
         """
         plan = json.dumps({"arguments": run.agent_arguments(), "secrets": secret_values(run)}).encode()
         unanswered: list[str] = []
         while True:
-            request["algorithm"]["environments"][SEAL] = seal = os.urandom(32).hex()
-            operations.write_bytes(f"{_boot_folder(run)}/{SEALED}", scrambled(plan, seal), endpoint=run.endpoint)
+            request["algorithm"]["environments"][KEY_VARIABLE] = key = os.urandom(32).hex()
+            operations.write_bytes(f"{_boot_folder(run)}/{PLAN_FILE}", xor_cipher(plan, key), endpoint=run.endpoint)
             name = request["metadata"]["name"]
             try:
                 return {"id": self._call("CreateTrainingJob", body=request).metadata.id, "unanswered": unanswered}
@@ -141,7 +137,8 @@ class ModelArtsBackend:
                 if error.status and error.status < 500 and error.status not in (408, 429):
                     raise
                 time.sleep(self._options.request_timeout / 20 * 2 ** len(unanswered))
-                if found := self._named(name):
+                found = self._named(name)
+                if found:
                     return {"id": found[0], "unanswered": unanswered}
                 unanswered.append(name)
                 if len(unanswered) == _TRIES:

@@ -11,12 +11,12 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
 from mslaunch.extras import require
-from mslaunch.launcher.backends.common import LAST_WORDS, UPLOAD_SECONDS, judge_agents, secret_values
+from mslaunch.launcher.backends.common import TAIL_LENGTH, UPLOAD_SECONDS, BaseBackend, judge_agents, secret_values
 from mslaunch.launcher.backends.kit import make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.backends.shipped.ray_driver import NEWS, SECRETS
@@ -33,16 +33,14 @@ class RayOptions(Section):
     )
     python: Text | None = Field(None, description="By default the interpreter that runs Ray")
     resources: dict[str, float] = Field({}, description="Custom resources that each node needs")
-    view: Literal["private", "container", "none"] = "private"
+    view: Literal["private", "container", "none"] = Field(
+        "private", description="How the job gets its /cache: by namespaces, as the container's own, or not at all"
+    )
     scale_timeout: Duration = Field(300, description="How long an autoscaler has to add nodes that fit")
 
 
-class RayBackend:
-    Options: ClassVar[type[Section]] = RayOptions
-    shares_files: ClassVar[bool] = False
-
-    def __init__(self, options: RayOptions) -> None:
-        self._options = options
+class RayBackend(BaseBackend[RayOptions]):
+    Options = RayOptions
 
     def render(self, run: Run) -> dict[str, Any]:
         options, asked = self._options, run.spec.resources
@@ -54,18 +52,18 @@ class RayBackend:
             "python": options.python,
             "arguments": [*run.agent_arguments(), "--view", options.view],
         }
-        patience = {"RAY_JOB_STOP_WAIT_TIME_S": str(math.ceil(run.spec.grace_period) + UPLOAD_SECONDS)}
+        stop_wait = {"RAY_JOB_STOP_WAIT_TIME_S": str(math.ceil(run.spec.grace_period) + UPLOAD_SECONDS)}
         # Ray expands ${NAME} in a variable's value, so the plan is an argument.
         return {
             "submission_id": run.name,
             "entrypoint": f"exec python {_DRIVER} {shlex.quote(json.dumps(plan))}",
-            "runtime_env": {"working_dir": f"<mslaunch, {_DRIVER} and {SECRETS}>", "env_vars": run.env | patience},
+            "runtime_env": {"working_dir": f"<mslaunch, {_DRIVER} and {SECRETS}>", "env_vars": run.env | stop_wait},
             "metadata": {"name": run.spec.name},
         }
 
     def start(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
-        address = self._options.address or os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS")
-        if not address or not address.startswith(("http://", "https://")):
+        address = dashboard_url(self._options.address)
+        if not address:
             raise LaunchError("Set `ray.address` to the URL of the cluster's dashboard, such as http://head:8265.")
         with tempfile.TemporaryDirectory() as scratch, _jobs(address) as jobs:
             folder = Path(shutil.copytree(make_kit(), Path(scratch, "kit")))
@@ -85,7 +83,7 @@ class RayBackend:
         agents = judge_agents({item["node"]: item["output"] for item in news if "node" in item}, handle["nodes"])
         waiting = news[-1].get("waiting") if news else ""
         if job.status.is_terminal():
-            reason = agents.reason if agents.state != "running" else waiting or (job.message or "")[-LAST_WORDS:]
+            reason = agents.reason if agents.state != "running" else waiting or (job.message or "")[-TAIL_LENGTH:]
             return Poll("ended", reason, agents.node)
         if waiting is not None:
             return Poll("pending", waiting)
@@ -96,6 +94,11 @@ class RayBackend:
             job = _details(jobs, handle["id"])
             if job and not job.status.is_terminal():
                 jobs.stop_job(handle["id"])
+
+
+def dashboard_url(named: str | None) -> str:
+    address = named or os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS", "")
+    return address if address.startswith(("http://", "https://")) else ""
 
 
 def _details(jobs: Any, name: str) -> Any:

@@ -4,11 +4,11 @@ import math
 import re
 import shlex
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field
 
-from mslaunch.launcher.backends.common import LAST_WORDS, run_tool
+from mslaunch.launcher.backends.common import BaseBackend, log_tail, run_tool
 from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.home import agent_log
@@ -36,32 +36,27 @@ _HOPELESS = re.compile(
 
 
 class SlurmOptions(Section):
-    partition: Text | None = None
-    account: Text | None = None
-    qos: Text | None = None
-    constraint: Text | None = None
+    partition: Text | None = Field(None, description="By default the cluster's default one")
+    account: Text | None = Field(None, description="The account that is charged")
+    qos: Text | None = Field(None, description="The quality of service")
+    constraint: Text | None = Field(None, description="Features that the nodes must have")
     time: Duration | None = Field(None, gt=0, description="Slurm's limit, staging and uploads included")
     setup: str = Field("", description="Shell lines that run first, such as `module load`")
     python: Text | None = Field(None, description="By default the interpreter that submits")
-    npu_resource: Text = "npu"
-    private_view: bool = True
+    npu_resource: Text = Field("npu", description="The cluster's name for an Ascend device")
+    private_view: bool = Field(True, description="Give the job its own /cache and /tmp")
     arguments: list[str] = Field([], description="More options for sbatch")
 
 
-class SlurmBackend:
-    Options: ClassVar[type[Section]] = SlurmOptions
-    shares_files: ClassVar[bool] = True
-
-    def __init__(self, options: SlurmOptions) -> None:
-        self._options = options
+class SlurmBackend(BaseBackend[SlurmOptions]):
+    Options = SlurmOptions
+    shares_files = True
 
     def render(self, run: Run) -> dict[str, Any]:
         options, spec, asked, log = self._options, run.spec, run.spec.resources, _log(run)
         cpus = math.ceil(asked.cpus or spec.procs_per_node)
         shape = [f"--nodes={spec.nodes}", f"--ntasks={spec.nodes}", "--ntasks-per-node=1", f"--cpus-per-task={cpus}"]
-        devices = [
-            f"{name}:{count}" for name, count in (("gpu", asked.gpus), (options.npu_resource, asked.npus)) if count
-        ]
+        devices = (("gpu", asked.gpus), (options.npu_resource, asked.npus))
         flags = {
             "job-name": run.name,
             "chdir": log.parent,
@@ -69,7 +64,7 @@ class SlurmBackend:
             "open-mode": "append",
             "export": "ALL",  # the keys travel in the environment
             "mem": asked.memory and f"{math.ceil(asked.memory / 2**20)}M",
-            "gres": ",".join(devices),
+            "gres": ",".join(f"{name}:{count}" for name, count in devices if count),
             "time": options.time and math.ceil(options.time / 60),
             # Slurm's own SIGTERM at the limit leaves only the site's KillWait. It may send this one a minute early.
             "signal": options.time and f"TERM@{min(math.ceil(min(spec.grace_period + 60, options.time / 2)), 65535)}",
@@ -102,11 +97,12 @@ class SlurmBackend:
             return Poll("pending", said)
         if state and state not in _OVER:
             return Poll("running")
-        log = Path(handle["log"])
-        output = log.read_text(errors="replace")[-LAST_WORDS:].strip() if log.exists() else ""
-        if state in ("COMPLETED", "FAILED") and (words := re.findall(f"^ *0: {FAREWELL}(.*)", output, re.MULTILINE)):
-            return Poll("ended", words[-1].strip())
-        return Poll("ended", f"Slurm job {handle['id']} has ended{state and ' as '}{state}. {output}".strip())
+        output = log_tail(handle["log"])
+        reasons = re.findall(f"^ *0: {FAREWELL}(.*)", output, re.MULTILINE)  # srun labels node 0's lines with "0:".
+        if state in ("COMPLETED", "FAILED") and reasons:
+            return Poll("ended", reasons[-1].strip())
+        ending = f"ended as {state}" if state else "ended"
+        return Poll("ended", f"Slurm job {handle['id']} has {ending}. {output}".strip())
 
     def cancel(self, handle: dict[str, str]) -> None:
         if _state(handle)[0] not in ("", *_OVER):

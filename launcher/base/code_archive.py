@@ -27,7 +27,7 @@ class Code:
     digest: str
 
     def pack(self, archive: Path) -> str:
-        """Returns the digest of what was packed, since a log in the folder may have grown in the meantime."""
+        """Write the archive and return its digest, which differs from `self.digest` if a file has changed since."""
         with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
             for name in self.names:
                 path = self.folder / name
@@ -43,7 +43,8 @@ def collect_code(folder: Path, max_size: int, leave_out: Collection[Path] = ()) 
         sizes[path.relative_to(folder).as_posix()] = path.stat().st_size if path.is_file() else 0
         if len(sizes) > MAX_FILES:
             raise LaunchError(f"The code folder {folder} has over {MAX_FILES:,} files, such as {path}. {_WAY_OUT}.")
-    if (total := sum(sizes.values())) > max_size:
+    total = sum(sizes.values())
+    if total > max_size:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:5]
         raise LaunchError(
             f"The code folder {folder} holds {format_size(total)}; the limit is {format_size(max_size)}. Largest:\n"

@@ -2,7 +2,7 @@
 
 import psutil
 
-# Starts the last thing that an agent prints. Output without it is that of an agent that was killed or crashed.
+# An agent's last line of output starts with this. If it is missing, the agent was killed or crashed.
 FAREWELL = "mslaunch agent ended:"
 
 

@@ -1,5 +1,6 @@
 """What a listing tells about a dataset: that it is empty, has junk, or has other classes in `val` than in `train`."""
 
+import math
 import os
 import posixpath
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from mslaunch.launcher.checks.findings import Finding, some_of
 from mslaunch.launcher.spec import Input, JobSpec
 from mslaunch.pipeline.formats.folders import is_junk
+from mslaunch.storage.errors import Corrupt
 from mslaunch.storage.files import operations
 from mslaunch.storage.snapshots.file_format import encode
 from mslaunch.storage.snapshots.snapshot import Snapshot
@@ -17,9 +19,8 @@ _PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 
 def inside_zip(url: str, endpoint: str | None) -> Snapshot | None:
-    """A zip has its list at the end. A tar would have to be read whole, and gives None."""
-    from mslaunch.storage.errors import Corrupt
-    from mslaunch.storage.mounts.archives.members import DAMAGE, members
+    """List a zip file from its index. Returns None for a tar file, which would have to be read whole."""
+    from mslaunch.storage.mounts.archives.members import DAMAGE, members  # `submit` never needs this.
 
     with operations.open(url, "rb", endpoint=endpoint) as file:
         if file.read(2) != b"PK":
@@ -33,9 +34,9 @@ def inside_zip(url: str, endpoint: str | None) -> Snapshot | None:
 
 
 def check_contents(spec: JobSpec, contents: Mapping[str, Snapshot], most_keys: int | None) -> Iterator[Finding]:
-    """`contents` has the listing of each input's path. Of a larger one than `most_keys`, that many are looked at."""
+    """`contents` maps each input's path to its listing. Only a sample of `most_keys` keys is searched for junk."""
     for item in spec.inputs:
-        if (listed := contents.get(item.path)) is not None and not len(listed):
+        if item.path in contents and not len(contents[item.path]):
             message = f"Cannot use {item.label!r}: {item.url} has folders, but no files."
             yield Finding("error", "datasets", message, "Check that its upload or download has finished.")
     listings = [(item, contents[item.path]) for item in spec.datasets if len(contents.get(item.path, ()))]
@@ -45,21 +46,22 @@ def check_contents(spec: JobSpec, contents: Mapping[str, Snapshot], most_keys: i
 
 
 def _junk(spec: JobSpec, item: Input, listed: Snapshot, most_keys: int | None) -> Iterator[Finding]:
-    step = -(-len(listed) // most_keys) if most_keys else 1
+    step = math.ceil(len(listed) / most_keys) if most_keys else 1
     folders = [name for name in listed.folders if is_junk(name.rpartition("/")[2])]
     found = [key for key in (listed.keys[::step] if step > 1 else listed.keys) if is_junk(key.rpartition("/")[2])]
     if len(found) == len(listed):
         message = f"{item.url} holds nothing but hidden or junk files: {some_of(found)}."
         yield Finding("warning", "datasets", message, "Check its `url`.")
         return
-    # Beside the folders of a dataset, nothing takes these for data.
+    # A junk file at the top, beside the dataset's folders, is harmless: no loader takes it for data.
     found = [key for key in found if "/" in key or not listed.folders]
     names = [name for name in (*(f"{name}/" for name in folders), *found) if not any(map(is_junk, _above(name)))]
     if names:
         effect = "mslaunch's loaders skip them, but code that lists a folder itself does not."
         if spec.engine == "mindspore":
             effect = "MindSpore reads such files as data, and counts such a folder as a class, which shifts the labels."
-        message = f"{item.url} has hidden or junk entries: {some_of(names)}{', at least' * (step > 1)}. {effect}"
+        examples = f"{some_of(names)}, at least" if step > 1 else some_of(names)
+        message = f"{item.url} has hidden or junk entries: {examples}. {effect}"
         yield Finding("warning", "junk", message, "Remove them.")
 
 
@@ -68,15 +70,16 @@ def _above(name: str) -> list[str]:
 
 
 def _classes(listings: list[tuple[Input, Snapshot]]) -> Iterator[Finding]:
-    """By the paths that the script sees, since `train` and `val` may be two datasets."""
-    splits: dict[str, tuple[str, Snapshot, list[str]]] = {}
+    """Compare each held-out folder with the `train` beside it in the script's view, which may be another dataset."""
+    splits: dict[str, tuple[str, Snapshot, list[str]]] = {}  # The URL, listing and class folders, by path.
     for item, listed in listings:
         for folder in ("", *listed.folders):
             parent, _, name = folder.rpartition("/")
             if (name or posixpath.basename(item.path)) in ("train", *_HELD_OUT) and folder.count("/") < 3:
                 part = listed.below(folder) if folder else listed
                 splits[posixpath.join(item.path, folder).rstrip("/")] = (f"{item.url}/{folder}".rstrip("/"), part, [])
-            if name and not is_junk(name) and (split := splits.get(f"{item.path}/{parent}".rstrip("/"))):
+            split = splits.get(f"{item.path}/{parent}".rstrip("/"))
+            if split and name and not is_junk(name):
                 split[2].append(name)
     for path, (url, held_out, classes) in splits.items():
         parent, name = posixpath.split(path)
@@ -86,7 +89,7 @@ def _classes(listings: list[tuple[Input, Snapshot]]) -> Iterator[Finding]:
         if not classes and name != "test" and _has_pictures(held_out, 0):
             message = f"{train_url} has {len(trained):,} class folders, but the images in {url} are in none."
             yield Finding("warning", "classes", message, "If it is read as an image folder, sort them into classes.")
-        # Folders that mostly differ are people or scenes, of which each split has its own.
+        # If most folders differ, they are not classes but people or scenes, of which each split has its own.
         elif set(classes) != set(trained) and 2 * len(_folded(classes) & _folded(trained)) >= len(classes) > 0:
             yield _different(train_url, trained, url, classes)
 
@@ -105,6 +108,7 @@ def _different(train_url: str, trained: list[str], url: str, classes: list[str])
     parts = [f"{verb} {some_of(names)}" for verb, names in (("lacks", lacking), ("adds", extra)) if names]
     message = f"The classes of {url} differ from those of {train_url}: it {' and '.join(parts)}."
     there, here = ({name: n for n, name in enumerate(sorted(names, key=os.fsencode))} for names in (trained, classes))
-    if moved := next((name for name in here if there.get(name, here[name]) != here[name]), None):
+    moved = next((name for name in here if name in there and there[name] != here[name]), None)
+    if moved:
         message += f" So {moved!r} is label {there[moved]} in training and {here[moved]} there."
     return Finding("warning", "classes", message, "Give both the same folders, or pass both one `class_indexing`.")

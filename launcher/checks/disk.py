@@ -16,7 +16,7 @@ from mslaunch.storage.mounts.archives import is_archive
 from mslaunch.storage.mounts.fuse.session import DEVICE
 from mslaunch.storage.snapshots.snapshot import Snapshot
 
-LITTLE = 10**9
+LOW_DISK_BYTES = 10**9
 
 
 def check_disk(spec: JobSpec, listings: Mapping[str, Snapshot]) -> Iterator[Finding]:
@@ -28,14 +28,15 @@ def check_disk(spec: JobSpec, listings: Mapping[str, Snapshot]) -> Iterator[Find
             places[Path(output.url)] = ("its outputs", "Make room, or change the output's `url`.")
     disks = {nearest_existing(path).stat().st_dev: path for path in reversed(places)}
     for path in disks.values():
-        if (free := shutil.disk_usage(folder := nearest_existing(path)).free) < LITTLE:
+        folder = nearest_existing(path)
+        free = shutil.disk_usage(folder).free
+        if free < LOW_DISK_BYTES:
             what, fix = places[path]
             yield Finding("warning", "disk", f"Only {format_size(free)} is free at {folder}, for {what}.", fix)
-    cached = [
-        item for item in spec.inputs if item.path in listings and (is_archive(item.url) or not is_local(item.url))
-    ]
-    if cached:
-        yield from _check_cache(spec, {item: listings[item.path].total_size for item in cached})
+    cached = [item for item in spec.inputs if is_archive(item.url) or not is_local(item.url)]
+    sizes = {item: listings[item.path].total_size for item in cached if item.path in listings}
+    if sizes:
+        yield from _check_cache(spec, sizes)
 
 
 def _check_cache(spec: JobSpec, sizes: dict[Input, int]) -> Iterator[Finding]:
@@ -48,7 +49,8 @@ def _check_cache(spec: JobSpec, sizes: dict[Input, int]) -> Iterator[Finding]:
     too_large = [item for item, size in copied.items() if size > room]
     for item in too_large:
         yield Finding("error", "disk", f"A copy of {item.url} needs {format_size(sizes[item])}, and {has_room}.", fix)
-    if not too_large and (total := sum({item.url: size for item, size in sizes.items()}.values())) > room:
+    total = sum({item.url: size for item, size in sizes.items()}.values())  # A URL that is listed twice counts once.
+    if not too_large and total > room:
         on_demand = all(item not in copied and (may_fuse or item.mode == "fuse") for item in sizes)
         effect = "Each epoch will download them again." if on_demand else "Copying them will probably fail."
         yield Finding("warning", "disk", f"The job's inputs hold {format_size(total)}, and {has_room}. {effect}", fix)

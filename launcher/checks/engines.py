@@ -10,6 +10,7 @@ from mslaunch.errors import MslaunchError
 from mslaunch.launcher.backends import BACKENDS, BUILT_IN
 from mslaunch.launcher.backends.common import run_tool
 from mslaunch.launcher.backends.modelarts import ModelArtsBackend, ModelArtsOptions
+from mslaunch.launcher.backends.ray import dashboard_url
 from mslaunch.launcher.checks.endpoint import SECONDS, ask, named_keys
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.errors import LaunchError
@@ -30,15 +31,16 @@ _INSTALL = {
 def check_engines(chosen: str, options: Options) -> Iterator[Finding]:
     """`options` are those of the chosen back end."""
     for name in BACKENDS:
+        lacking = _lacking(name, options if name == chosen else {}) if name in _INSTALL else ""
         if name == "local":
             yield Finding("ok", name, "Jobs can run on this machine.")
         elif name not in BUILT_IN:
             yield Finding("absent", name, f"Provided by {BACKENDS[name]}. Its engine was not asked.")
-        elif lacking := _lacking(name, options if name == chosen else {}):
+        elif lacking:
             yield Finding("error" if name == chosen else "absent", name, lacking, _INSTALL[name])
         elif name != chosen:
-            how = f"{'job.yaml ' * (name in _PACKAGES)}--backend {name}"
-            yield Finding("absent", name, f"Installed, and not asked. Add `{how}`.")
+            how = "job.yaml --backend" if name in _PACKAGES else "--backend"
+            yield Finding("absent", name, f"Installed, and not asked. Add `{how} {name}`.")
         else:
             question, fix = _QUESTIONS[name]
             try:
@@ -62,8 +64,8 @@ def _docker(options: Options) -> str:
 
 def _kubernetes(options: Options) -> str:
     current = ["kubectl", "config", "view", "-o=jsonpath={.current-context}"]
-    # Without a context, kubectl would try a port of this machine.
-    if not (context := options.get("context") or run_tool(current, seconds=SECONDS).strip()):
+    context = options.get("context") or run_tool(current, seconds=SECONDS).strip()
+    if not context:  # kubectl would then try a port of this machine.
         raise LaunchError("kubectl has no current context, so no cluster was contacted.")
     where = [f"--context={context}", *(f"--namespace={options[key]}" for key in ["namespace"] if key in options)]
     # A login plug-in that finds no keys would ask a cloud's metadata address, which the user never named.
@@ -80,14 +82,15 @@ def _kubernetes(options: Options) -> str:
 def _slurm(options: Options) -> str:
     listed = run_tool(["sinfo", "--noheader", "--format=%R"], seconds=SECONDS).split()
     partitions = ", ".join(dict.fromkeys(listed)) or "none"
-    if missing := [name for name in str(options.get("partition", "")).split(",") if name and name not in listed]:
-        raise LaunchError(f"The cluster has no partition {missing[0]!r}. It has: {partitions}.")
+    for name in str(options.get("partition", "")).split(","):
+        if name and name not in listed:
+            raise LaunchError(f"The cluster has no partition {name!r}. It has: {partitions}.")
     return f"The controller answers. Its partitions: {partitions}."
 
 
 def _ray(options: Options) -> str:
-    address = options.get("address") or os.environ.get("RAY_API_SERVER_ADDRESS") or os.environ.get("RAY_ADDRESS")
-    if not address or not address.startswith(("http://", "https://")):
+    address = dashboard_url(options.get("address"))
+    if not address:
         raise LaunchError("No dashboard's URL is set, so no cluster was contacted.")
     server = settings.Endpoint(settings.endpoint(address).url)
     reply = ask(server, "/api/version", [])

@@ -33,7 +33,7 @@ QUICK_KEYS, QUICK_BYTES = 20_000, 200_000
 
 
 def check_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> list[Finding]:
-    """Errors first."""
+    """Run every check of a job, and return the findings with the errors first."""
     try:
         spec, mistakes = read_job(job, overrides)
     except JobFileError as error:
@@ -45,6 +45,8 @@ def check_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> lis
 
 
 class Inspection:
+    """Runs the checks when it is made. `quick` samples large listings, and leaves out zip contents and the node."""
+
     def __init__(self, given: JobSpec, quick: bool) -> None:
         self.run = plan_run(given)
         self.findings: list[Finding] = []
@@ -69,18 +71,19 @@ class Inspection:
             with self._noting("script"):
                 self.findings += check_script(spec, self.code, contents, QUICK_BYTES if quick else MOST_BYTES)
         if self.code and not quick:
-            from mslaunch.launcher.checks.node import check_node
+            from mslaunch.launcher.checks.node import check_node  # It loads the agent, which `submit` does not need.
 
             with self._noting("node"):
                 self.findings += check_node(spec, self.code)
 
     @contextlib.contextmanager
-    def _noting(self, topic: str, opening: str = "") -> Iterator[None]:
+    def _noting(self, topic: str, prefix: str = "") -> Iterator[None]:
+        """Turn an error into a finding, so that the other checks still run."""
         try:
             yield
         except STORE_ERRORS as error:
             self._store_is_out |= isinstance(error, errors.Unreachable | errors.NoEndpoint | errors.BadKeys)
-            self.findings.append(Finding("error", topic, f"{opening}{error}"))
+            self.findings.append(Finding("error", topic, f"{prefix}{error}"))
 
     def _worth_asking(self, url: str) -> bool:
         """A store that is down or refuses the keys is reported, and waited for, once."""
@@ -96,8 +99,10 @@ class Inspection:
                 self.snapshots[index] = listed = snapshot_of_dataset(item.url, self.run.endpoint)
                 if listed.url == item.url or not is_archive(item.url):
                     contents[item.path] = listed
-                elif not self._quick and (inside := inside_zip(item.url, self.run.endpoint)) is not None:
-                    contents[item.path] = inside
+                elif not self._quick:
+                    inside = inside_zip(item.url, self.run.endpoint)
+                    if inside is not None:
+                        contents[item.path] = inside
         return contents
 
     def _check_outputs(self) -> None:
@@ -120,9 +125,10 @@ class Inspection:
 
 
 def _check_resources(spec: JobSpec) -> Iterator[Finding]:
-    """A file that was written for a cluster should still run here."""
+    """Only warn, since a job file that was written for a cluster should still run here."""
     for key, total in (("cpus", os.cpu_count() or 1), ("memory", psutil.virtual_memory().total)):
-        if spec.backend == "local" and (asked := (getattr(spec.resources, key) or 0) * spec.nodes) > total:
+        asked = (getattr(spec.resources, key) or 0) * spec.nodes
+        if spec.backend == "local" and asked > total:
             message = f"The job asks for {asked:,.0f} of resources.{key} in all, and this machine has {total:,}."
             yield Finding("warning", "resources", message, "If it needs that much, use another back end.")
 
@@ -133,6 +139,7 @@ def _try_writing(url: str, endpoint: str | None) -> None:
         if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
             raise errors.Denied(f"{nearest} is not a folder that you can write to.")
     else:
-        operations.write_bytes(probe := f"{url}/.mslaunch-probe", b"", endpoint=endpoint)
+        probe = f"{url}/.mslaunch-probe"
+        operations.write_bytes(probe, b"", endpoint=endpoint)
         with contextlib.suppress(PermissionError):
             operations.remove(probe, endpoint=endpoint)

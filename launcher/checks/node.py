@@ -13,6 +13,7 @@ from mslaunch.launcher.base.home import work_folder
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.spec import JobSpec
 from mslaunch.storage.base.urls import is_local
+from mslaunch.storage.files import operations
 from mslaunch.storage.mounts.fuse.session import NoFuse, Session
 from mslaunch.storage.snapshots.snapshot import Snapshot
 
@@ -24,14 +25,16 @@ def check_node(spec: JobSpec, code: Code) -> Iterator[Finding]:
     if spec.backend != "local":
         return
     fused = [item for item in spec.inputs if item.mode == "fuse" and not is_local(item.url)]
-    if fused and (obstacle := fuse_obstacle()):
+    obstacle = fuse_obstacle() if fused else ""
+    if obstacle:
         message = f"{fused[0].url} cannot be mounted with FUSE: {obstacle}."
         yield Finding("error", "node", message, "Use `mode: auto`, or see `mslaunch doctor`.")
     private = LocalOptions.model_validate(spec.backend_options["local"]).private_view
     with trial_workspace(spec, "private" if private else "none") as workspace:
         if workspace.view == "none":
             for name in (name for name in code.names if (code.folder / name).is_file()):
-                (link := workspace.real(name)).parent.mkdir(parents=True, exist_ok=True)
+                link = workspace.real(name)
+                link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(code.folder / name)
             refuse_fixed_paths(spec, workspace)
 
@@ -46,9 +49,10 @@ def trial_workspace(spec: JobSpec, view: View) -> Iterator[Workspace]:
 
 
 def fuse_obstacle() -> str:
-    """Empty if a mount really works."""
+    """Try a FUSE mount, and return why it failed. Empty if it worked."""
     with tempfile.TemporaryDirectory() as folder:
-        Snapshot.of(folder, []).save(listing := Path(folder, "snapshot"))
+        listing = Path(folder, "snapshot")
+        operations.save_snapshot(Snapshot.of(folder, []), listing)
         try:
             Session(listing, None).close()
         except NoFuse as reason:

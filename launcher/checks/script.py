@@ -9,9 +9,9 @@ from mslaunch.launcher.agent.checkpoints import is_model
 from mslaunch.launcher.base.code_archive import Code
 from mslaunch.launcher.base.paths import overlap, within
 from mslaunch.launcher.checks.findings import Finding, some_of
-from mslaunch.launcher.script.analysis import needed, read_script, results
-from mslaunch.launcher.script.command import UNKNOWN, Step, steps_of
-from mslaunch.launcher.script.paths import C2NET, Use, paths_in
+from mslaunch.launcher.script.analysis import analyse_script, needed, results
+from mslaunch.launcher.script.command import UNKNOWN, ShellStep, steps_of
+from mslaunch.launcher.script.paths import C2NET, Use, paths_in, uses_by_child
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, CUSTOMARY_OUTPUTS, JobSpec, argument_source
 from mslaunch.storage.snapshots.snapshot import Snapshot
@@ -27,11 +27,12 @@ def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], bu
         words = [*step.words, *(_appended(spec) if step is steps[-1] else ())]
         if step.script in packed and (code.folder / step.script).is_file():
             sources = Sources(code.folder, step, lambda name: name in packed and (code.folder / name).is_file())
-            reading = read_script(sources.read(budget), words, env)
-            uses += reading.uses
-            if cause := sources.unreadable.get(step.script):
+            analysis = analyse_script(sources.read(budget), words, env)
+            uses += analysis.uses
+            cause = sources.unreadable.get(step.script)
+            if cause:
                 yield Finding("warning", "script", f"{cause}.", "Mend it, unless the job runs on a newer Python.")
-            for rejection in reading.rejections:
+            for rejection in analysis.rejections:
                 yield _rejected(spec, step, rejection)
         else:
             yield from _missing(spec, code, step, is_first=step is steps[0])
@@ -45,18 +46,20 @@ def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], bu
     yield from _uncollected(spec, uses)
 
 
-def _broken_lines(command: str | list[str], steps: list[Step]) -> Iterator[Finding]:
+def _broken_lines(command: str | list[str], steps: list[ShellStep]) -> Iterator[Finding]:
     """What YAML makes of a command of several lines is often not what a shell would."""
     if isinstance(command, list):
-        slip = f"takes {command[0]!r} for a program's name, as a list has one word in each entry" * (" " in command[0])
+        if " " not in command[0]:
+            return
+        mistake = f"takes {command[0]!r} for a program's name, as a list has one word in each entry"
     elif re.search(r"\s\\ +-", command):
-        slip = "has a backslash in mid-line, since YAML has joined its lines"
+        mistake = "has a backslash in mid-line, since YAML has joined its lines"
     else:
         loose = [step.words[0] for step in steps if not step.script and step.words[0].startswith("-")]
-        slip = f"runs {loose[0]} as a command of its own" if loose else ""
-    if slip:
+        mistake = f"runs {loose[0]} as a command of its own" if loose else ""
+    if mistake:
         fix = "For several lines, write `command: |`, and end each line that goes on with a backslash."
-        yield Finding("warning", "command", f"`command` {slip}.", fix)
+        yield Finding("warning", "command", f"`command` {mistake}.", fix)
 
 
 def _variables(spec: JobSpec) -> dict[str, str]:
@@ -76,7 +79,7 @@ def _appended(spec: JobSpec) -> list[str]:
     return words
 
 
-def _rejected(spec: JobSpec, step: Step, rejection: str) -> Finding:
+def _rejected(spec: JobSpec, step: ShellStep, rejection: str) -> Finding:
     flag = re.search(r"--(\w+)", rejection)
     name = flag[1] if flag else ""
     fix = "" if rejection.endswith("?") else "Change `command`."
@@ -87,8 +90,8 @@ def _rejected(spec: JobSpec, step: Step, rejection: str) -> Finding:
     return Finding("warning", "arguments", f"{step.script} would reject its arguments: {rejection}", fix)
 
 
-def _missing(spec: JobSpec, code: Code, step: Step, is_first: bool) -> Iterator[Finding]:
-    """Only certain for the first step, since an earlier one may write the script."""
+def _missing(spec: JobSpec, code: Code, step: ShellStep, is_first: bool) -> Iterator[Finding]:
+    """Report a script that is not in the packed code. Only the first step counts: it could write a later one's."""
     name = step.script
     if not name and len(step.words) > 1 and step.words[0] in ("bash", "sh") and step.words[1].endswith(".sh"):
         name = posixpath.normpath(posixpath.join(step.folder, step.words[1]))
@@ -108,7 +111,7 @@ def _missing(spec: JobSpec, code: Code, step: Step, is_first: bool) -> Iterator[
 
 
 def _outermost(uses: list[Use]) -> list[Use]:
-    """One for each tree of paths."""
+    """Drop each use whose path lies within that of another."""
     kept: list[Use] = []
     for use in sorted(uses, key=lambda use: use.path.count("/")):
         if not any(within(use.path, other.path) for other in kept):
@@ -123,9 +126,8 @@ def _unprovided(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
         yield Finding("warning", "paths", message, "Give a dataset that `path`, or a folder above it.")
     for key, folder in C2NET.items():
         labels = [item.label for item in getattr(spec, key)]
-        named = {use.path.split("/")[3]: use for use in reversed(uses) if use.path.startswith(f"{folder}/")}
         own = {use.path for use in uses if use.verb in ("fills", "makes", "saves")}
-        for name, use in named.items():
+        for name, use in uses_by_child(uses, folder).items():
             if name not in labels and f"{folder}/{name}" not in own:
                 have = f"only {some_of(labels)}" if labels else "none"
                 message = f"{use.place} looks for {name!r} among c2net's {key}, and the job has {have}."
@@ -138,7 +140,8 @@ def _not_in_inputs(spec: JobSpec, uses: list[Use], contents: Mapping[str, Snapsh
         for use in saves[:1]:
             message = f"{use.place} writes to {use.path}, but {item.path} is read-only."
             yield Finding("warning", "paths", message, "Write below an output, or give the dataset another `path`.")
-        if (listed := contents.get(item.path)) is None:
+        listed = contents.get(item.path)
+        if listed is None:
             continue
         inside = [use for use in uses if use.verb == "reads" and use.path.startswith(f"{item.path}/")]
         keys = {use: use.path[len(item.path) + 1 :] for use in inside}
@@ -155,7 +158,8 @@ def _uncollected(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
     sent = [use.path for use in uses if use.verb == "sends"]
     covered = (*spec.paths, *CUSTOMARY_OUTPUTS, *sent)
     lost = [use for use in results(uses) if not is_model(use.path) and not any(overlap(use.path, p) for p in covered)]
-    for top, use in {"/".join(use.path.split("/")[:3]): use for use in reversed(lost)}.items():
+    for name, use in uses_by_child(lost, "/cache").items():
+        top = f"/cache/{name}"
         message = f"{use.place} writes to {use.path}, where only model files are collected."
         is_file = top == use.path and "." in top
         fix = "Write it below an output." if is_file else f"Add an output with `path: {top}`."

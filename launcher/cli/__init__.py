@@ -1,1 +1,1 @@
-"""The `mslaunch` command."""
+"""The `mslaunch` command. Each command imports what it needs when it runs, so that help and completion are quick."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mslaunch.launcher.records.text import counted, node_words, rank_label, rank_states
 from mslaunch.storage.base.settings import format_size
 
 if TYPE_CHECKING:
@@ -27,12 +28,11 @@ def log_line(line: LogLine, show_rank: bool, to_stderr: bool = False) -> None:
     if line.rank is None:
         note((f"node {line.node}: " if line.node else "") + line.text.rstrip("\n"))
     else:
-        label = "scheduler" if line.rank < 0 else f"rank {line.rank}"
-        click.echo(f"[{label}] {line.text}" if show_rank else line.text, nl=False, err=to_stderr)
+        click.echo(rank_label(line.rank) + line.text if show_rank else line.text, nl=False, err=to_stderr)
 
 
 def as_yaml(data: Any) -> str:
-    import yaml
+    import yaml  # Only --dry-run needs it.
 
     return yaml.safe_dump(data, sort_keys=False, allow_unicode=True, width=1000).rstrip()
 
@@ -42,33 +42,32 @@ def ending(status: Status) -> str:
     lines += _listed("Not stored:", status.unsaved)
     lines += _replaced(status)
     if status.outputs:
-        folders = dict.fromkeys(file.url.removesuffix(f"/{file.name}") for file in status.outputs)
+        folders = dict.fromkeys(file.folder for file in status.outputs)
         total = format_size(sum(file.size for file in status.outputs))
-        count = f"{len(status.outputs):,} output file{'s' * (len(status.outputs) > 1)}"
-        lines.append(f"Stored {count} ({total}) in {', '.join(list(folders)[:5])}")
+        lines.append(
+            f"Stored {counted(len(status.outputs), 'output file')} ({total}) in {', '.join(list(folders)[:5])}"
+        )
     reason = "" if status.reason == "Cancelled." else status.reason
     return "\n".join([*lines, f"Job {status.id} {_state(status)}. {reason}".rstrip()])
 
 
 def status_page(status: Status) -> str:
-    from mslaunch.launcher.records import text as wording
-
     rows = [
         ("Job", f"{status.id} ({status.name})"),
         ("State", f"{_state(status)}, attempt {status.attempt}, on {status.backend}"),
-        *([("Reason", status.reason)] if status.reason else []),
+        ("Reason", status.reason),
         ("Submitted", _clock(status.submitted)),
-        *([("Ended", _clock(status.ended))] if status.ended else []),
+        ("Ended", _clock(status.ended) if status.ended else ""),
         ("Record", status.record),
         *(("Warning", warning) for warning in status.warnings),
     ]
     for node in status.nodes:
-        live = [] if status.done else [wording.node_words(node), f"seen {max(0, time.time() - node.time):.0f}s ago"]
+        live = [] if status.done else [node_words(node), f"seen {max(0, time.time() - node.time):.0f}s ago"]
         rows.append((f"Node {node.node}", ", ".join(filter(None, [f"{node.phase} on {node.host}", *live]))))
-    rows += wording.rank_standings(status.nodes, status.done)
+    rows += rank_states(status.nodes, status.done)
     stored = [f"{format_size(file.size):>8}  {file.url}" for file in status.outputs]
     lists = [*_listed("Stored:", stored), *_replaced(status), *_listed("Not stored:", status.unsaved)]
-    return "\n".join([_table(rows), *lists])
+    return "\n".join([_table([row for row in rows if row[1]]), *lists])
 
 
 def _replaced(status: Status) -> list[str]:

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from mslaunch.launcher.checks.findings import Finding
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
-_as_json = options.as_json
 
 
 @click.command()
@@ -36,7 +35,7 @@ def init(script: Path | None, force: bool, schema_only: bool) -> None:
       mslaunch init
       mslaunch init tools/train.py
     """
-    from mslaunch.launcher.jobfile.template import write_schema, write_starter
+    from mslaunch.launcher.jobfile.template import write_schema, write_template
 
     if schema_only and script:
         raise click.UsageError("--schema-only takes no script.")
@@ -44,7 +43,7 @@ def init(script: Path | None, force: bool, schema_only: bool) -> None:
         name = write_schema(Path.cwd(), force).name
         click.echo(f"Wrote {name}. Start a job file with this line:\n# yaml-language-server: $schema=./{name}")
         return
-    file = write_starter(script, force)
+    file = write_template(script, force)
     shown = file.name if file.parent == Path.cwd() else str(file)
     click.echo(f"Wrote {shown}, and job.schema.json for your editor.")
     click.echo(f"Next: fill in each `url` there, and run `mslaunch check {shown}`.")
@@ -54,7 +53,7 @@ def init(script: Path | None, force: bool, schema_only: bool) -> None:
 @options.job_file
 @options.backend
 @options.settings
-@_as_json
+@options.as_json
 def check(job_file: str, backend: str | None, settings: tuple[str, ...], as_json: bool) -> None:
     """Find what would fail later: in the job file, its datasets, its outputs and its script.
 
@@ -71,15 +70,14 @@ def check(job_file: str, backend: str | None, settings: tuple[str, ...], as_json
 
     findings = check_job(job_file, parse_settings(settings, backend))
     is_fine = _report(findings, as_json, with_topics=False)
-    sys.exit(2 if any(finding.topic == JOB_FILE for finding in findings) else 0 if is_fine else 1)
+    if not is_fine:
+        sys.exit(2 if any(finding.topic == JOB_FILE for finding in findings) else 1)
 
 
 @click.command()
 @click.argument("job_file", required=False, type=click.Path())
-@click.option(
-    "--backend", metavar="NAME", shell_complete=options.complete_backend, help="Also ask this back end's engine."
-)
-@_as_json
+@click.option("--backend", metavar="NAME", shell_complete=options.complete_backend, help="Also ask NAME's engine.")
+@options.as_json
 def doctor(job_file: str | None, backend: str | None, as_json: bool) -> None:
     """Show what works on this machine, and the fix for what does not.
 
@@ -98,7 +96,9 @@ def doctor(job_file: str | None, backend: str | None, as_json: bool) -> None:
 
 
 def _report(findings: Iterable[Finding], as_json: bool, with_topics: bool) -> bool:
-    """Print each as it comes. Whether there was no error."""
+    """Print each finding as it comes, and then a summary. Returns whether there was no error."""
+    from mslaunch.launcher.records.text import counted
+
     seen = []
     for finding in findings:
         seen.append(finding)
@@ -108,8 +108,9 @@ def _report(findings: Iterable[Finding], as_json: bool, with_topics: bool) -> bo
     if as_json:
         click.echo(json.dumps({"ok": not errors, "findings": [finding._asdict() for finding in seen]}))
     else:
-        counts = [f"{n} {word}{'s' * (n > 1)}" for n, word in ((errors, "error"), (warnings, "warning")) if n]
-        click.echo("\n" * bool(seen) + (f"{' and '.join(counts)}." if counts else "No problems found."))
+        counts = [counted(count, word) for count, word in ((errors, "error"), (warnings, "warning")) if count]
+        summary = f"{' and '.join(counts)}." if counts else "No problems found."
+        click.echo(f"\n{summary}" if seen else summary)
     return not errors
 
 
@@ -122,8 +123,8 @@ def _shown(finding: Finding, with_topic: bool) -> str:
     lines = ["".join(letter if letter.isprintable() else "?" for letter in line) for line in lines]
     if sys.stdout.isatty():
         width = max(shutil.get_terminal_size().columns - indent, 30)
-        options = {"break_long_words": False, "break_on_hyphens": False}
-        lines = [part for line in lines for part in textwrap.wrap(line, width, **options)]  # type: ignore[arg-type]
+        wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+        lines = [part for line in lines for part in wrapper.wrap(line)]
     if not os.environ.get("NO_COLOR"):
         level = click.style(level, fg=_COLOURS.get(finding.level))
     return level + topic + f"\n{' ' * indent}".join(lines)

@@ -1,4 +1,4 @@
-"""submit, jobs, status, logs, cancel and resume."""
+"""submit, jobs, status, logs, report, cancel and resume."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from importlib import import_module
+from pathlib import Path
 
 import click
 
@@ -17,10 +17,9 @@ from mslaunch.errors import MslaunchError
 from mslaunch.launcher.cli import display, options
 
 _EXIT_CODES = {"failed": 1, "cancelled": 130}
-_as_json = options.as_json
 _detach = click.option("--detach", "-d", is_flag=True, help="Return once the job has been handed over.")
 _records = click.option("--records", metavar="URL", help="Look in these records, such as s3://runs/.mslaunch.")
-_job_id = options.job_id
+_job_id = click.argument("job_id", metavar="ID", shell_complete=options.complete_job_id)
 
 
 @click.command()
@@ -29,7 +28,7 @@ _job_id = options.job_id
 @options.settings
 @_detach
 @click.option("--dry-run", is_flag=True, help="Print the job and the back end's request. Nothing is written or sent.")
-@_as_json
+@options.as_json
 def submit(
     job_file: str, backend: str | None, settings: tuple[str, ...], detach: bool, dry_run: bool, as_json: bool
 ) -> None:
@@ -43,19 +42,21 @@ def submit(
       mslaunch submit job.yaml
       mslaunch submit job.yaml --set datasets.0.url=s3://data/imagenet --set env.EPOCHS=90
     """
-    overrides = import_module("mslaunch.launcher.jobfile.load").parse_settings(settings, backend)
+    from mslaunch.launcher.jobfile.load import parse_settings
+
+    overrides = parse_settings(settings, backend)
     if dry_run:
         plan = launcher.dry_run(job_file, overrides)
         click.echo(json.dumps(plan, ensure_ascii=False) if as_json else display.as_yaml(plan))
     else:
-        _attend(launcher.submit(job_file, overrides), detach, as_json)
+        _follow_or_detach(launcher.submit(job_file, overrides), detach, as_json)
 
 
 @click.command()
 @_job_id
 @_detach
 @_records
-@_as_json
+@options.as_json
 def resume(job_id: str, detach: bool, records: str | None, as_json: bool) -> None:
     """Go on with a failed or cancelled job: the same code and dataset snapshots, with its outputs put back.
 
@@ -66,13 +67,13 @@ def resume(job_id: str, detach: bool, records: str | None, as_json: bool) -> Non
     """
     job = launcher.get_job(job_id, records)
     job.resume()
-    _attend(job, detach, as_json)
+    _follow_or_detach(job, detach, as_json)
 
 
 @click.command()
 @click.option("--limit", "-n", type=click.IntRange(1), default=20, show_default=True, help="How many to show.")
 @_records
-@_as_json
+@options.as_json
 def jobs(limit: int, records: str | None, as_json: bool) -> None:
     """List jobs, the newest first.
 
@@ -91,7 +92,7 @@ def jobs(limit: int, records: str | None, as_json: bool) -> None:
 @click.command()
 @_job_id
 @_records
-@_as_json
+@options.as_json
 def status(job_id: str, records: str | None, as_json: bool) -> None:
     """Show where a job stands and what it has stored. ID may be shortened, or be the URL of the job's record.
 
@@ -135,7 +136,7 @@ def logs(job_id: str, follow: bool, rank: int | None, records: str | None, as_js
 @click.option("--force", is_flag=True, help="Do not wait for the script or the upload; list what is unsaved.")
 @click.option("--no-wait", is_flag=True, help="Return without waiting for the job to end.")
 @_records
-@_as_json
+@options.as_json
 def cancel(job_id: str, force: bool, no_wait: bool, records: str | None, as_json: bool) -> None:
     """Stop a job. Its script gets SIGTERM and the grace period, and then its outputs are stored.
 
@@ -150,7 +151,42 @@ def cancel(job_id: str, force: bool, no_wait: bool, records: str | None, as_json
     click.echo(found.model_dump_json() if as_json else display.ending(found))
 
 
-def _attend(job: launcher.Job, detach: bool, as_json: bool) -> None:
+@click.command()
+@_job_id
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Where the page goes.  [default: ID.html]",
+)
+@_records
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON. No page is written without -o.")
+def report(job_id: str, output: Path | None, records: str | None, as_json: bool) -> None:
+    """Write a page that shows where a job's time went, and print its verdict.
+
+    The page is one HTML file that needs no network. The job may still be running.
+
+    \b
+    Examples:
+      mslaunch report imagenet-3fa9c1d2
+      mslaunch report 3fa9 -o slow.html --records s3://runs/.mslaunch
+      mslaunch report 3fa9 --json
+    """
+    from mslaunch.launcher.report.page import render
+
+    found = launcher.get_job(job_id, records).report()
+    if output or not as_json:
+        path = output or Path(Path(f"{found.id}.html").name)
+        try:
+            path.write_text(render(found), encoding="utf-8")
+        except OSError as error:
+            raise click.ClickException(f"{path} cannot be written: {error.strerror}. Choose another with -o.") from None
+        display.note(f"The report is in {path}")
+    click.echo(found.model_dump_json() if as_json else f"{found.verdict.text}\n{found.verdict.advice}".rstrip())
+
+
+def _follow_or_detach(job: launcher.Job, detach: bool, as_json: bool) -> None:
     if detach:
         display.note(f"Job {job.id} is submitted. Follow it with `mslaunch logs -f {job.id}`. Record: {job.record_url}")
         click.echo(job.status().model_dump_json() if as_json else job.id)
@@ -173,7 +209,7 @@ def _leave_on_signals(job: launcher.Job) -> None:
             f"mslaunch: Stopped following job {job.id}, which does not cancel it. "
             f"Follow it with `mslaunch logs -f {job.id}`, or stop it with `mslaunch cancel {job.id}`.\n"
         )
-        # Past Python's buffer, which the signal may have interrupted. The terminal may be gone.
+        # Bypass Python's buffer, which the signal may have interrupted. The terminal may be gone.
         with contextlib.suppress(OSError):
             os.write(2, note.encode())
         os._exit(128 + number)  # without waiting for a request to the store

@@ -1,6 +1,5 @@
 """The command table. A command's module loads only when it runs, which keeps `--help` quick."""
 
-import difflib
 import io
 import os
 import sys
@@ -27,7 +26,7 @@ COMMANDS = {
         ("jobs", "jobs", "List jobs, the newest first."),
         ("status", "jobs", "Show where a job stands and what it has stored."),
         ("logs", "jobs", "Print a job's log."),
-        ("report", "report", "Write a page that shows where a job's time went."),
+        ("report", "jobs", "Write a page that shows where a job's time went."),
         ("cancel", "jobs", "Stop a job and keep its outputs."),
         ("resume", "jobs", "Go on with a failed or cancelled job."),
     ],
@@ -36,7 +35,7 @@ COMMANDS = {
         ("cp", "storage", "Copy a file, or a folder's contents."),
         ("sync", "storage", "Copy only what has changed."),
         ("rm", "storage", "Remove a file or a prefix."),
-        ("mount", "mount", "Show a prefix as a read-only folder."),
+        ("mount", "storage", "Show a prefix as a read-only folder."),
         ("cache", "storage", "Show or prune the dataset cache."),
     ],
     "Datasets": [
@@ -87,7 +86,10 @@ class _Commands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        if (name := args[0]) not in _MODULES and not name.startswith("-") and not ctx.resilient_parsing:
+        name = args[0]
+        if name not in _MODULES and not name.startswith("-") and not ctx.resilient_parsing:
+            import difflib  # Importing it here keeps `--help` quick.
+
             meant = [_HABITS[name]] if name in _HABITS else difflib.get_close_matches(name.lower(), _MODULES, 1)
             ctx.fail(f"No such command {name!r}." + "".join(f" Did you mean {each!r}?" for each in meant))
         return super().resolve_command(ctx, args)

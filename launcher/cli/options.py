@@ -22,7 +22,6 @@ def complete_backend(context: click.Context, parameter: click.Parameter, typed: 
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
-job_id = click.argument("job_id", metavar="ID", shell_complete=complete_job_id)
 job_file = click.argument("job_file", type=click.Path(), default="job.yaml")
 backend = click.option(
     "--backend", metavar="NAME", shell_complete=complete_backend, help="Use this back end, whatever the file says."

@@ -9,6 +9,7 @@ import click
 from mslaunch import storage
 from mslaunch.launcher.cli.options import as_json, complete_path
 from mslaunch.launcher.cli.records import FORMATS, encoding_option
+from mslaunch.launcher.records.text import counted
 
 MOST_ROWS = 200
 
@@ -77,7 +78,8 @@ def preview(
     dataset, notes = open_dataset.open_dataset(kind, source, images)
     cards, left_out = sheet.cards_of(dataset, samples, seed, names)
     notes += left_out
-    sheet.draw_sheet(dataset, cards, lettering, notes).save(png := io.BytesIO(), "PNG", compress_level=3)
+    png = io.BytesIO()
+    sheet.draw_sheet(dataset, cards, lettering, notes).save(png, "PNG", compress_level=3)
     with storage.open(output, "wb") as file:
         file.write(png.getvalue())
     if lettering.missing:
@@ -96,5 +98,5 @@ def preview(
         ]
         click.echo(json.dumps({"file": output, "format": kind, "rows": rows, "warnings": notes}))
     else:
-        click.echo(f"Drew {len(cards)} row{'s' * (len(cards) != 1)} of {source} ({kind}) in {output}.")
+        click.echo(f"Drew {counted(len(cards), 'row')} of {source} ({kind}) in {output}.")
     sys.exit(1 if problems else 0)

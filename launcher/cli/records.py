@@ -55,7 +55,8 @@ def _one_character(context: click.Context, option: click.Parameter, text: str | 
 def _guess_format(source: str) -> str:
     from mslaunch.pipeline.preview.open_dataset import guess_format
 
-    if (kind := guess_format(source)) not in FORMATS:
+    kind = guess_format(source)
+    if kind not in FORMATS:
         raise click.ClickException(
             f"{source} looks like the format {kind!r}, which `mslaunch preview` draws and `Dataset.save` converts. "
             "If it is something else, give --format."
@@ -97,7 +98,8 @@ def convert(
             conversion.write(writer, progress)
         written.append({"name": name, "rows": conversion.count, "files": shards})
         if not as_json:
-            click.echo(f"Wrote {conversion.count:,} rows to {name}{f'* in {shards} files' * (shards > 1)}.")
+            files = f"{name}* in {shards} files" if shards > 1 else name
+            click.echo(f"Wrote {conversion.count:,} rows to {files}.")
     if as_json:
         click.echo(json.dumps(written))
 
@@ -151,7 +153,8 @@ def inspect(path: str, kind: str | None, samples: int, verify: bool, as_json: bo
         click.echo(f"  {file['url']!r}: {file['rows']:,} rows, {sizes}, format {file['version']}, {sums}")
     click.echo("Fields:")
     for name, field in conversion.schema.items():
-        click.echo(f"  {name}: {field['type']}{field.get('shape', '')}{' (indexed)' * (name in conversion.index)}")
+        indexed = " (indexed)" if name in conversion.index else ""
+        click.echo(f"  {name}: {field['type']}{field.get('shape', '')}{indexed}")
     for number, row in enumerate(facts["samples"]):
         click.echo(f"Row {number}: " + ", ".join(f"{name}={value!r:.100}" for name, value in row.items()))
     if verify:

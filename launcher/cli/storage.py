@@ -1,8 +1,11 @@
-"""The commands that work on files: ls, cp, sync, rm and cache."""
+"""The commands that work on files: ls, cp, sync, rm, mount and cache."""
 
 import atexit
+import contextlib
 import gc
 import json
+import logging
+import signal
 import time
 from typing import Any
 
@@ -10,9 +13,10 @@ import click
 
 from mslaunch import storage
 from mslaunch.launcher.cli.options import as_json, complete_path
+from mslaunch.launcher.records.text import counted
 from mslaunch.storage.base.settings import format_size, parse_size
 
-YOUNG_OBJECTS = 20_000  # more than the requests under way hold, which the collector would go through again and again
+YOUNG_OBJECTS = 20_000  # Above what the requests in flight hold, so that the collector does not keep rescanning them.
 
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
 
@@ -20,10 +24,6 @@ dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, 
 def _shown(key: str) -> str:
     """A key is somebody else's text, and must not steer the terminal."""
     return key if key.isprintable() else ascii(key)
-
-
-def _count(number: int, noun: str = "file") -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 @click.command()
@@ -44,9 +44,8 @@ def ls(url: str, recursive: bool, as_json: bool) -> None:
         return
     for key, size, _, modified in entries:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(modified))
-        click.echo(
-            f"{'':16} {'':>9}  {_shown(key)}" if key[-1] == "/" else f"{when} {format_size(size):>9}  {_shown(key)}"
-        )
+        details = "" if key.endswith("/") else f"{when} {format_size(size):>9}"
+        click.echo(f"{details:26}  {_shown(key)}")
 
 
 def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: bool = False) -> None:
@@ -63,12 +62,15 @@ def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: b
         for verb, keys in (("copy", [file.key for file in report.copied]), ("delete", report.deleted)):
             for key in keys:
                 click.echo(f"would {verb} {_shown(key)}")
-    summary = f"{'Would copy' if dry_run else 'Copied'} {_count(len(report.copied))} ({format_size(size)})"
-    summary += f", {len(report.unchanged):,} unchanged" * bool(report.unchanged)
-    summary += f", {len(report.deleted):,} {'to delete' if dry_run else 'deleted'}" * delete
+    summary = f"{'Would copy' if dry_run else 'Copied'} {counted(len(report.copied), 'file')} ({format_size(size)})"
+    if report.unchanged:
+        summary += f", {len(report.unchanged):,} unchanged"
+    if delete:
+        summary += f", {len(report.deleted):,} {'to delete' if dry_run else 'deleted'}"
     click.echo(f"{summary}.")
     if unverified:
-        click.echo(f"Could not verify {_count(len(unverified))} against a checksum; --json names them.", err=True)
+        files = counted(len(unverified), "file")
+        click.echo(f"Could not verify {files} against a checksum; --json names them.", err=True)
 
 
 @click.command()
@@ -126,7 +128,7 @@ def rm(url: str, recursive: bool, dry_run: bool, as_json: bool) -> None:
     elif dry_run:
         click.echo("\n".join(f"would remove {_shown(name)}" for name in removed))
     else:
-        click.echo(f"Removed {_count(len(removed), 'item')}.")
+        click.echo(f"Removed {counted(len(removed), 'item')}.")
 
 
 @click.command()
@@ -157,6 +159,40 @@ def cache(action: str, keep: str | None, as_json: bool) -> None:
     if action == "prune":
         click.echo(f"Freed {format_size(freed)}.")
     click.echo(
-        f"{own.folder}: {format_size(usage.size)} of {format_size(own.limit)} in {_count(usage.entries)}, "
+        f"{own.folder}: {format_size(usage.size)} of {format_size(own.limit)} in {counted(usage.entries, 'file')}, "
         f"{format_size(usage.in_use)} in use."
     )
+
+
+@click.command()
+@click.argument("url", shell_complete=complete_path)
+@click.argument("folder", metavar="DIR", shell_complete=complete_path)
+@click.option(
+    "--mode",
+    type=click.Choice(["auto", "copy", "fuse"], case_sensitive=False),
+    default="auto",
+    help="fuse fetches files as they are read, copy fetches all first, and auto takes fuse where it works.",
+)
+def mount(url: str, folder: str, mode: str) -> None:
+    """Show a prefix, file or archive as the read-only folder DIR, until Ctrl-C or SIGTERM.
+
+    DIR shows the files as they are at the start. It must be empty or missing.
+
+    \b
+    Examples:
+      mslaunch mount s3://data/imagenet ./imagenet
+      mslaunch mount s3://data/coco.zip ./coco --mode copy
+    """
+    from mslaunch.storage.status import progress
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("mslaunch").setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        stack.callback(progress.asked_for.reset, progress.asked_for.set(True))
+        mounted = stack.enter_context(storage.mount(url, folder, mode=mode))
+        stack.enter_context(contextlib.suppress(KeyboardInterrupt))
+        click.echo(f"{mounted.url} is at {folder} ({len(mounted.snapshot):,} files, {mounted.mode}). Ctrl-C unmounts.")
+        mounted.session.wait() if mounted.session else signal.pause()

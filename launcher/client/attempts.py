@@ -9,23 +9,15 @@ from mslaunch.launcher.backends import backend_class
 from mslaunch.launcher.backends.protocol import Backend, Poll, Run
 from mslaunch.launcher.base.endpoint import resolve_endpoint
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.records.documents import (
-    CANCELLED,
-    Heartbeat,
-    Launch,
-    Outcome,
-    Status,
-    Stop,
-    Submission,
-    lost_node,
-)
+from mslaunch.launcher.records import documents
+from mslaunch.launcher.records.documents import CANCELLED, Heartbeat, Launch, Outcome, Status, Stop, Submission
 from mslaunch.launcher.records.record import STORE_ERRORS, Attempt, Record
 from mslaunch.launcher.records.replaced import relocated
 from mslaunch.launcher.spec import JobSpec
 
 RETRIED = ("script", "lost", "preempted")
-_RETRY_SECONDS = 180  # after this, the retrying process is taken to be gone
-_HANDOVER_SECONDS = 3600  # an engine may pull an image before it answers
+_RETRY_SECONDS = 180  # If no retry has started after this long, the retrying process is taken to be gone.
+_HANDOVER_SECONDS = 3600  # An engine may pull an image before it answers.
 _CLOCK_SKEW_SECONDS = 300
 _BACK_IN_TOUCH_SECONDS = 30
 _NODES_SHOWN = 64
@@ -66,20 +58,22 @@ class Observer:
 
     def status(self) -> Status:
         attempt = self._record.latest_attempt()
-        # An engine that requeues starts later attempts from the same launch.
-        launches = ((earlier, earlier.launch()) for earlier in map(self._record.attempt, range(attempt.number, 0, -1)))
-        launched, self.launch = next(((earlier, launch) for earlier, launch in launches if launch), (attempt, None))
-        engine = self.ask_engine()  # before the record: an agent that has ended has written all that it will
+        launched = attempt
+        self.launch = attempt.launch()
+        while not self.launch and launched.number > 1:  # An engine that requeues starts several attempts per launch.
+            launched = self._record.attempt(launched.number - 1)
+            self.launch = launched.launch()
+        engine = self.ask_engine()  # Ask the engine first: if its agents have ended, the record is then complete.
         outcome, nodes = attempt.outcome(), self._heartbeats(attempt)
-        if outcome is None and (launched == attempt or nodes):  # otherwise its launch is being written just now
+        # An attempt with neither its own launch nor a heartbeat is being started at this moment.
+        if outcome is None and (launched == attempt or nodes or not self.launch):
             outcome = self._judge(attempt, nodes)
         if outcome is None:
             started = any("running" in node.phases for node in nodes)
             warnings = [warning for node in nodes for warning in node.warnings]
             reason = engine.reason if engine and engine.state in ("pending", "failing") else ""
-            return self.describe(
-                attempt, state="running" if started else "pending", nodes=nodes, warnings=warnings, reason=reason
-            )
+            state = "running" if started else "pending"
+            return self.describe(attempt, state=state, nodes=nodes, warnings=warnings, reason=reason)
         stop = outcome.stop
         state = "succeeded" if stop is None else "cancelled" if stop.cause == "cancelled" else "failed"
         if stop and self._may_go_on(stop, outcome):
@@ -102,9 +96,9 @@ class Observer:
     @property
     def reaches_engine(self) -> bool:
         launch = self.launch
-        return bool(
-            launch and launch.handle is not None and not launch.released and launch.host == socket.gethostname()
-        )
+        if launch is None or launch.handle is None:
+            return False
+        return not launch.released and launch.host == socket.gethostname()
 
     def ask_engine(self) -> Poll | None:
         self.engine = None
@@ -119,7 +113,7 @@ class Observer:
         return self.reaches_engine
 
     def release(self, launched: Attempt) -> None:
-        with contextlib.suppress(*STORE_ERRORS):  # tried again by the next look
+        with contextlib.suppress(*STORE_ERRORS):  # The next status call tries again.
             if self.launch and self.cancel_on_engine():
                 launched.put_launch(self.launch.model_copy(update={"released": True}))
 
@@ -134,16 +128,15 @@ class Observer:
             return list(filter(None, (pool.map if len(shown) > 2 else map)(attempt.heartbeat, shown)))
 
     def _judge(self, attempt: Attempt, nodes: list[Heartbeat]) -> Outcome | None:
-        """The outcome of an attempt that has none recorded, if it is over all the same."""
+        """Work out the outcome of an attempt whose agents have recorded none. Returns None if it is not over."""
         engine, recorded = self.engine, attempt.stop()
         if engine and engine.state in ("ended", "failing"):
             beat = attempt.heartbeat(engine.node or 0)
             kept = f" What it had not uploaded may be in {beat.folder} on {beat.host}." if beat else ""
             reason = (engine.reason or "The engine ended the job without a word from its agents.") + kept
-            stop = Stop(
-                cause="lost" if nodes or engine.node is not None else "engine", reason=reason, lost_node=engine.node
-            )
-            if engine.state == "failing" and nodes:
+            had_started = bool(nodes) or engine.node is not None
+            stop = Stop(cause="lost" if had_started else "engine", reason=reason, lost_node=engine.node)
+            if engine.state == "failing" and nodes:  # Tell the surviving agents, so that they upload and end.
                 if recorded is None or (recorded.lost_node is None and engine.node is not None):
                     attempt.put_stop(recorded.model_copy(update={"lost_node": engine.node}) if recorded else stop)
                 return self._silence(attempt, nodes)
@@ -159,14 +152,14 @@ class Observer:
         return None
 
     def _silence(self, attempt: Attempt, nodes: list[Heartbeat]) -> Outcome | None:
-        """While any agent lives, the agents watch each other. This is for when none is left."""
+        """End an attempt whose agents have all gone silent. While any is alive, they watch each other instead."""
         spec, last = self._job.spec, max(nodes, key=lambda node: node.time)
         skew = 0 if last.host == socket.gethostname() else _CLOCK_SKEW_SECONDS
         if time.time() < last.time + spec.heartbeat_timeout + skew:
             return None
         silent = next((node for node in nodes if node.phase != "done"), last)
-        stop = attempt.stop() or lost_node(silent.node, spec, silent)
-        if not self.reaches_engine:  # nothing is written: this machine's clock could end a healthy job
+        stop = attempt.stop() or documents.lost_node(silent.node, spec, silent)
+        if not self.reaches_engine:  # Write nothing, since a wrong clock on this machine could end a healthy job.
             return Outcome(stop=stop, time=last.time)
         # The engine still has the job. If the store was down until just now, the agents need a moment to be heard.
         watched = time.monotonic() - self._first_missed.setdefault(last.time, time.monotonic())
@@ -180,7 +173,8 @@ class Observer:
         attempt.put_stop(stop)
         outcome = attempt.outcome()
         if outcome is None:
-            attempt.put_outcome(outcome := Outcome(stop=stop, outputs=stored, replaced=replaced))
+            outcome = Outcome(stop=stop, outputs=stored, replaced=replaced)
+            attempt.put_outcome(outcome)
         with contextlib.suppress(LaunchError):
             self.cancel_on_engine()
         return outcome

@@ -2,8 +2,8 @@
 
 import sys
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
 from mslaunch.launcher.base.endpoint import start_with_endpoint
 from mslaunch.launcher.base.home import agent_log, remember
@@ -11,18 +11,17 @@ from mslaunch.launcher.client.attempts import Observer, start_attempt
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.records.documents import CANCELLED, LogLine, Status, Stop, Submission
 from mslaunch.launcher.records.record import STORE_ERRORS, Record
+from mslaunch.launcher.report.figures import JobReport
 from mslaunch.launcher.spec import require_secrets
-
-if TYPE_CHECKING:
-    from mslaunch.launcher.report.figures import Report
 
 _NODES_FOLLOWED = 8
 _ENGINE_EXIT_SECONDS = 60
 _OUTAGE_SECONDS = 600
+_Cursors = Counter[tuple[int, int]]  # The next log chunk to read, for each attempt and node.
 
 
 class Job:
-    """Made by `submit`, `get_job` and `list_jobs`."""
+    """A submitted job, to follow, cancel or resume. `submit`, `get_job` and `list_jobs` return these."""
 
     def __init__(self, record: Record, submission: Submission | None = None) -> None:
         self._record = record
@@ -59,14 +58,17 @@ class Job:
         self._attempt = status.attempt
         return status
 
-    def report(self) -> "Report":
+    def report(self) -> JobReport:
         """Where the time went so far, and a verdict: the figures of `mslaunch report --json`."""
-        from mslaunch.launcher.report.collect import gather
+        from mslaunch.launcher.report.collect import gather  # It loads NumPy.
 
         return gather(self._job, self._record, self.status())
 
     def wait(self, timeout: float | None = None, on_log: Callable[[LogLine], object] | None = None) -> Status:
-        """Until the job has ended, retries included. `on_log` gets the lines of the first eight nodes as they come."""
+        """Wait until the job has ended, retries included, and return its final status.
+
+        After `timeout` seconds this raises TimeoutError. `on_log` gets the lines of the first eight nodes as they come.
+        """
         for event in self._follow(self._nodes(None, follow=True) if on_log else [], self._attempt, timeout):
             if isinstance(event, Status):
                 return event
@@ -75,9 +77,9 @@ class Job:
         raise TimeoutError(f"Job {self.id} has not ended within {timeout:g}s. It goes on; `cancel()` stops it.")
 
     def logs(self, rank: int | None = None, follow: bool = False) -> Iterator[LogLine]:
-        """The lines of every attempt. Following a job of over eight nodes shows the first eight, or `rank`'s."""
+        """Yield every attempt's log, or only `rank`'s. `follow` goes on until the job ends, for up to eight nodes."""
         nodes = self._nodes(rank, follow)
-        events = self._follow(nodes, 1, None) if follow else self._new_lines({}, nodes, 1, self.status().attempt)
+        events = self._follow(nodes, 1, None) if follow else self._new_lines(Counter(), nodes, 1, self.status().attempt)
         return (line for line in events if isinstance(line, LogLine) and rank in (None, line.rank))
 
     def cancel(self, force: bool = False) -> None:
@@ -85,7 +87,7 @@ class Job:
         try:
             if self._observer.status().done:
                 return
-            self._record.set_cancelled(True)  # first, so that an attempt that starts now sees one or the other
+            self._record.set_cancelled(True)  # This comes first, so that an attempt that starts now sees it.
             self._record.latest_attempt().put_stop(CANCELLED.model_copy(update={"force": force}))
             if self._observer.engine and self._observer.engine.state == "pending":
                 self._observer.cancel_on_engine()
@@ -123,21 +125,16 @@ class Job:
             raise LaunchError(f"Job {self.id} has ranks 0 to {spec.world_size - 1}, not {rank}.")
         return [rank // spec.procs_per_node]
 
-    def _new_lines(
-        self, cursors: dict[tuple[int, int], int], nodes: list[int], first: int, last: int
-    ) -> Iterator[LogLine]:
+    def _new_lines(self, cursors: _Cursors, nodes: list[int], first: int, last: int) -> Iterator[LogLine]:
         for number in range(first, last + 1):
             for node in nodes:
-                while True:
-                    lines = self._record.attempt(number).log(node, cursors.get((number, node), 0))
-                    if lines is None:
-                        break
-                    cursors[number, node] = cursors.get((number, node), 0) + 1
+                while (lines := self._record.attempt(number).log(node, cursors[number, node])) is not None:
+                    cursors[number, node] += 1
                     yield from lines
 
     def _follow(self, nodes: list[int], first: int, timeout: float | None) -> Iterator[LogLine | Status]:
         """Log lines as they come, then the final status, unless `timeout` passes first."""
-        cursors: dict[tuple[int, int], int] = {}
+        cursors = _Cursors()
         began = reachable = unfinished = time.monotonic()
         said = ""
         while True:
@@ -154,7 +151,8 @@ class Job:
                 yield status
                 return
             if status.state == "pending" and status.reason not in ("", said) and nodes:
-                yield LogLine(status.attempt, 0, None, time.time(), f"Pending: {(said := status.reason)}\n")
+                said = status.reason
+                yield LogLine(status.attempt, 0, None, time.time(), f"Pending: {said}\n")
             age = time.monotonic() - began
             if timeout is not None and age > timeout:
                 return

@@ -8,27 +8,28 @@ from mslaunch.launcher.base.home import remembered
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.errors import JobNotFound
 from mslaunch.launcher.jobfile.load import absolute_url
-from mslaunch.launcher.records.record import STORE_ERRORS, Record, job_ids
+from mslaunch.launcher.records.record import STORE_ERRORS, Record, list_names
 
 
 def known_jobs(records: str | None = None) -> dict[str, Record]:
-    """Each job's record. Naming `records` leaves out this machine's own list."""
+    """Return each job's record by its id. Naming `records` leaves out this machine's own list."""
     own = {} if records else {job_id: Record(url, endpoint) for job_id, (url, endpoint) in remembered().items()}
-    if shared := records or os.environ.get("MSLAUNCH_RECORDS"):
-        shared = absolute_url(shared, os.getcwd())
-        endpoint = resolve_endpoint()
-        return {job_id: Record.of(shared, job_id, endpoint) for job_id in job_ids(shared, endpoint)} | own
-    return own
+    shared = records or os.environ.get("MSLAUNCH_RECORDS")
+    if not shared:
+        return own
+    shared, endpoint = absolute_url(shared, os.getcwd()), resolve_endpoint()
+    return {job_id: Record.of(shared, job_id, endpoint) for job_id in list_names(f"{shared}/jobs", endpoint)} | own
 
 
 def get_job(job_id: str, records: str | None = None) -> Job:
-    """`job_id` is an id, a unique start of it or of its random part, or the URL of a record."""
+    """Find a job by its id, a unique start of the id or of its random part, or the URL of its record.
+
+    For a job from another machine, `records` says where to look, as in `get_job("3fa9", "s3://runs/.mslaunch")`.
+    """
     if "/" in job_id:
         return Job(Record(absolute_url(job_id, os.getcwd()), resolve_endpoint()))
-    known = known_jobs(records)
-    starts = [
-        name for name in known if job_id and (name.startswith(job_id) or name.rpartition("-")[2].startswith(job_id))
-    ]
+    known = known_jobs(records) if job_id else {}
+    starts = [name for name in known if name.startswith(job_id) or name.rpartition("-")[2].startswith(job_id)]
     matches = [job_id] if job_id in known else starts
     if len(matches) > 1:
         raise JobNotFound(
@@ -43,12 +44,16 @@ def get_job(job_id: str, records: str | None = None) -> Job:
 
 
 def list_jobs(records: str | None = None, limit: int | None = None) -> list[Job]:
-    """The newest first. Deleted records are left out, and so, with a warning, are those in a store that is down."""
+    """List at most `limit` jobs, the newest first: those submitted from this machine, or those under `records`.
+
+    Deleted records are left out, and so, with a warning, are those in a store that is down.
+    """
     known = list(known_jobs(records).values())
     in_order = not (records or os.environ.get("MSLAUNCH_RECORDS"))
     jobs, unreachable = [], set()
     for record in known[:limit] if in_order else known:
-        if (store := (record.url.rpartition("/")[0], record.endpoint)) not in unreachable:
+        store = record.url.rpartition("/")[0], record.endpoint
+        if store not in unreachable:
             try:
                 jobs.append(Job(record))
             except JobNotFound:

@@ -44,15 +44,16 @@ def code_of(spec: JobSpec) -> Code:
 
 
 def _records(spec: JobSpec) -> str:
-    """Beside the outputs if they go to a bucket, so that every machine that can read those can follow the job."""
-    if chosen := spec.storage.records or os.environ.get("MSLAUNCH_RECORDS"):
+    """Choose where records go: by default in the outputs' bucket, so that whoever can read those can follow the job."""
+    chosen = spec.storage.records or os.environ.get("MSLAUNCH_RECORDS")
+    if chosen:
         return absolute_url(chosen, os.getcwd())
     buckets = (re.match(r"(s3|obs)://[^/{]+(?=/|$)", output.url) for output in spec.outputs)
     return next((f"{bucket[0]}/.mslaunch" for bucket in buckets if bucket), str(home() / "records"))
 
 
 def _completed(spec: JobSpec, job_id: str, record: Record) -> JobSpec:
-    """With nothing left for a node to decide. A job without outputs still keeps what it writes to /cache/output."""
+    """Fill in the outputs' URLs. A job without outputs still keeps what it writes to /cache/output."""
 
     def filled(url: str) -> str:
         return url.replace("{job_id}", job_id).replace("{name}", spec.name)

@@ -6,11 +6,12 @@ import sys
 from mslaunch.launcher.compat.finder import CompatFinder
 
 SITE_FOLDER = os.path.join(os.path.dirname(__file__), "site")
-# Beside the package in a kit. It holds c2net and is kept off the path, so that an image's own c2net comes first.
+# In a kit, this folder beside the package holds c2net. It is off the path, so that an image's own copy comes first.
 SPARE_FOLDER = "spare"
 
 
 def activate() -> None:
+    """Install the import hook in this process, and in the Python processes that it starts."""
     install()
     os.environ["PYTHONPATH"] = with_site_folder(os.environ.get("PYTHONPATH", ""))
 

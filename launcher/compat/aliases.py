@@ -1,4 +1,4 @@
-"""Which module of ours stands behind each foreign module name."""
+"""Which of our modules each `moxing` or `mindspore` module name is an alias of."""
 
 _PIPELINE = "mslaunch.pipeline"
 _COMPAT = "mslaunch.launcher.compat"
@@ -35,19 +35,19 @@ DATA = {
     },
 }
 
-STAND_IN = {
+WITHOUT_MINDSPORE = {
     **DATA,
-    "mindspore": f"{_COMPAT}.stand_in",
-    "mindspore.common": f"{_COMPAT}.stand_in",
-    "mindspore.common.dtype": f"{_COMPAT}.stand_in",
-    "mindspore.dtype": f"{_COMPAT}.stand_in",
+    "mindspore": f"{_COMPAT}.minimal_mindspore",
+    "mindspore.common": f"{_COMPAT}.minimal_mindspore",
+    "mindspore.common.dtype": f"{_COMPAT}.minimal_mindspore",
+    "mindspore.dtype": f"{_COMPAT}.minimal_mindspore",
     "mindspore.dataset.core": _PIPELINE,
     "mindspore.dataset.dataloader": f"{_PIPELINE}.dataloader",
     "mindspore.dataset.engine.datasets": _PIPELINE,
     "mindspore.dataset.engine.samplers": _PIPELINE,
 }
 
-# For MindSpore's own engine. After the colon: the function that builds the module's names.
+# These are for MindSpore's own engine. What follows a colon is the function that builds the module's names.
 OLD_MODULES = {
     "mindspore.dataset.vision.c_transforms": f"{_COMPAT}.old_spellings:vision_c_transforms",
     "mindspore.dataset.vision.py_transforms": f"{_COMPAT}.old_spellings:vision_py_transforms",

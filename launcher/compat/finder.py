@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -32,10 +31,11 @@ class CompatFinder:
         if name == "moxing" and not _is_platform_moxing(self._installed(name)):
             self._aliases.update(aliases.MOXING)
         if name == "mindspore":
-            if real := self._installed(name):
+            real = self._installed(name)
+            if real:
                 return self._adapt_once_loaded(real)
             if self._own_engine:
-                self._aliases.update(aliases.STAND_IN)
+                self._aliases.update(aliases.WITHOUT_MINDSPORE)
         if name in self._aliases:
             older_release_has_it = not self._own_engine and path and PathFinder.find_spec(name, path)
             return None if older_release_has_it else self._loader.spec(name)
@@ -44,10 +44,12 @@ class CompatFinder:
         return None
 
     def adapt_mindspore(self) -> None:
-        """Only after the real package has loaded: replacing its data modules beforehand crashes the interpreter."""
+        """Redirect MindSpore's data modules. Doing so before the real package has loaded crashes the interpreter."""
         if not self._own_engine:
+            from mslaunch.launcher.compat.old_spellings import restore_keywords  # It imports MindSpore.
+
             self._aliases.update(aliases.OLD_MODULES)
-            import_module("mslaunch.launcher.compat.old_spellings").restore_keywords()
+            restore_keywords()
             return
         self._aliases.update(aliases.DATA)
         for name, target in aliases.DATA.items():
@@ -55,7 +57,7 @@ class CompatFinder:
                 rebind(sys.modules[name], aliases.DATA, target)
 
     def _installed(self, name: str) -> ModuleSpec | None:
-        """What the other finders have. A bare folder of that name, which has no origin, does not count."""
+        """Ask the other finders for a package. A bare folder of that name, which has no origin, does not count."""
         self._searching = True
         try:
             specs = (finder.find_spec(name, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))

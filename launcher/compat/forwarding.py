@@ -36,13 +36,18 @@ class AliasLoader:
                 return import_module(f"{module.__name__}.{name}")
             if name.startswith("__") and name not in ("__all__", "__version__"):
                 raise AttributeError(name)
-            return getattr(_load(target), name)
+            value = getattr(_load(target), name)
+            # Importing a private module such as `pipeline.datasets` makes it an attribute of its package.
+            is_ours = isinstance(value, ModuleType) and value.__name__.startswith("mslaunch.")
+            if is_ours and name not in getattr(_load(target), "__all__", ()):
+                raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+            return value
 
         vars(module).update(__getattr__=forward, __dir__=lambda: dir(_load(target)))
 
 
 def rebind(module: ModuleType, aliases: Mapping[str, str], target: str) -> None:
-    """From outside, `module` now shows the public names of `target`. Its own code still sees its own globals."""
+    """Make `module` show the public names of `target` to its importers. Its own code still sees its own globals."""
 
     class Rebound(ModuleType):
         def __getattribute__(self, name: str) -> Any:

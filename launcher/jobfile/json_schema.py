@@ -8,31 +8,6 @@ from mslaunch.launcher.backends import BACKENDS, backend_class
 from mslaunch.launcher.spec import ARGUMENTS, JobSpec, Section, as_arguments, as_list, as_seconds
 
 TITLE = "mslaunch job"
-# For the options that say nothing themselves. Most are common to several back ends.
-_OPTIONS = {
-    "account": "The account that is charged",
-    "constraint": "Features that the nodes must have",
-    "context": "Of kubectl; by default its current one",
-    "flavor_id": "The kind of node",
-    "gpu_resource": "The cluster's name for a GPU",
-    "image": "The image that the job runs in",
-    "image_pull_policy": "When a node pulls the image",
-    "namespace": "By default that of the context",
-    "network": "The network that the containers join",
-    "npu_resource": "The cluster's name for an Ascend device",
-    "partition": "By default the cluster's default one",
-    "pool_id": "A dedicated resource pool",
-    "private_view": "Give the job its own /cache and /tmp",
-    "program": "The command that runs containers",
-    "project_id": "Of your account in that region",
-    "python": "The image's interpreter",
-    "qos": "The quality of service",
-    "region": "Such as cn-north-4",
-    "request_timeout": "For each call to the API",
-    "shm_size": "Of /dev/shm, such as 8GiB",
-    "view": "How the job gets its /cache: by namespaces, as the container's own, or not at all",
-    "workspace_id": "The workspace that holds the job",
-}
 
 
 class _AsTyped(GenerateJsonSchema):
@@ -65,10 +40,7 @@ def job_schema() -> dict[str, Any]:
         schema["$defs"][name]["required"].remove("path")  # it is made from the URL
     for name in BACKENDS:
         options = _of(backend_class(name).Options)
-        for key, option in options["properties"].items():
-            if "description" not in option and key in _OPTIONS:
-                option["description"] = _OPTIONS[key]
-        options.pop("required", None)  # only of the back end that is chosen, which --backend may change
+        options.pop("required", None)  # Only the chosen back end's are required, and --backend may change that.
         schema["properties"][name] = options | {"description": f"Options of the {name} back end"}
     return {"$schema": "http://json-schema.org/draft-07/schema#", **schema, "title": TITLE}
 
@@ -78,7 +50,7 @@ def _of(model: type[Section]) -> dict[str, Any]:
 
 
 def _plain(part: Any) -> Any:
-    """Without bounds that pydantic could not translate."""
+    """Drop the bounds that pydantic could not translate into JSON Schema."""
     if isinstance(part, list):
         return list(map(_plain, part))
     if not isinstance(part, dict):

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from mslaunch.launcher.backends import BACKENDS, backend_class
 from mslaunch.launcher.errors import JobFileError
-from mslaunch.launcher.jobfile.yaml_reader import Document, Location, Quoted, parse_document, read_document
+from mslaunch.launcher.jobfile.yaml_reader import Location, Quoted, YamlDocument, parse_document, read_document
 from mslaunch.launcher.spec import JobSpec, Resources, Section, Storage
 
 _EXPECTED = {
@@ -27,7 +27,7 @@ _BELONGS_UNDER = {
     "image": "the back end's name, such as `docker:`",
 }
 # Each of these would pass for the name of a local folder.
-_URL_SLIPS = {
+_URL_TYPOS = {
     r"^[“”‘’]": "it has curly quotes. Remove them",
     r"(?i)^(s3|obs)(：|:(?!//[^/])|//)": "a bucket's URL starts with s3://BUCKET or obs://BUCKET, in ASCII",
     r"(^|/)\$[A-Z_]+(/|$)": "variables are not expanded here. Write the value, or pass it with --set",
@@ -47,7 +47,7 @@ def load_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> JobS
 def read_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> tuple[JobSpec | None, list[str]]:
     """Every mistake, and the job as it was probably meant, if that can be told. Broken YAML raises."""
     if isinstance(job, Mapping):
-        document, folder = Document("the job", copy.deepcopy(dict(job))), Path.cwd()
+        document, folder = YamlDocument("the job", copy.deepcopy(dict(job))), Path.cwd()
     else:
         path = Path(job).expanduser()
         path = path / "job.yaml" if path.is_dir() else path
@@ -88,7 +88,7 @@ def require_backend(name: str, place: str) -> str:
     return name.lower()
 
 
-def _validated(document: Document, mistakes: list[str]) -> JobSpec | None:
+def _validated(document: YamlDocument, mistakes: list[str]) -> JobSpec | None:
     data = _without_empty(document.data)
     if data.get("env") == "":
         del data["env"]
@@ -129,16 +129,15 @@ def _typed(value: Any) -> Any:
 
 
 def _build(
-    model: type[Section], data: Any, at: Location, document: Document, mistakes: list[str], partial: bool = False
+    model: type[Section], data: Any, at: Location, document: YamlDocument, mistakes: list[str], partial: bool = False
 ) -> Any:
-    """Each mistake is noted and then mended in `data`, where it can be, so that it hides no other."""
+    """Validate `data`. Each mistake is noted, and then corrected or dropped if possible, so that it hides no other."""
     for _ in range(_MOST_MISTAKES):
         try:
             return model.model_validate(data)
         except ValidationError as error:
-            problems = [
-                problem for problem in error.errors() if not (partial and problem["type"] in ("missing", "value_error"))
-            ]
+            ignored = ("missing", "value_error") if partial else ()
+            problems = [problem for problem in error.errors() if problem["type"] not in ignored]
         # A misspelt key also shows up as a missing one, and a value that fits no member of a union once per member.
         unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
         found: dict[Location, Any] = {}
@@ -187,9 +186,8 @@ def _explain(problem: Any, model: type[Section], at: Location, location: Locatio
         return f"unknown key {word!r}. {_advice(word, _keys_at(model, location[:-1]))}"
     if problem["type"] == "missing":
         return f"`{key}` is required. Give it a value."
-    cause = _EXPECTED.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").replace(
-        "Input should", "must"
-    )
+    message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    cause = _EXPECTED.get(problem["type"], message)
     if problem["type"] == "model_type" and location[:1] in (("datasets",), ("models",), ("outputs",)):
         cause = "write each entry as `- url: ...`, with `path: ...` below it"
     if location[:1] == ("arguments",):
@@ -212,19 +210,18 @@ def _advice(word: str, choices: list[str]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices) or 'nothing'}."
 
 
-def _with_absolute_urls(spec: JobSpec, folder: Path, document: Document) -> JobSpec:
-    _refuse_url_slips(spec, document)
+def _with_absolute_urls(spec: JobSpec, folder: Path, document: YamlDocument) -> JobSpec:
+    _refuse_url_typos(spec, document)
     root = absolute_url(spec.storage.root or ".", str(folder))
     changed: dict[str, Any] = {
         key: [item.model_copy(update={"url": absolute_url(item.url, root)}) for item in getattr(spec, key)]
         for key in ("datasets", "models", "outputs")
     }
     for index, output in enumerate(spec.outputs):
-        if unknown := set(re.findall(r"\$?\{+[\w -]*\}+", output.url)) - {"{job_id}", "{name}"}:
-            place = document.place(("outputs", index, "url"))
-            raise JobFileError(
-                f"{place}: {unknown.pop()} means nothing here. An output's URL may hold {{job_id}} and {{name}}."
-            )
+        unknown = set(re.findall(r"\$?\{+[\w -]*\}+", output.url)) - {"{job_id}", "{name}"}
+        if unknown:
+            cause = f"{unknown.pop()} means nothing here. An output's URL may hold {{job_id}} and {{name}}."
+            raise JobFileError(f"{document.place(('outputs', index, 'url'))}: {cause}")
     records = spec.storage.records and absolute_url(spec.storage.records, root)
     changed["storage"] = spec.storage.model_copy(update={"root": root, "records": records})
     changed["code"] = absolute_url(spec.code, str(folder))
@@ -235,12 +232,12 @@ def _with_absolute_urls(spec: JobSpec, folder: Path, document: Document) -> JobS
     return spec
 
 
-def _refuse_url_slips(spec: JobSpec, document: Document) -> None:
+def _refuse_url_typos(spec: JobSpec, document: YamlDocument) -> None:
     urls: dict[Location, str] = {("storage", key): getattr(spec.storage, key) or "" for key in ("root", "records")}
     for key in ("datasets", "models", "outputs"):
         urls |= {(key, index, "url"): item.url for index, item in enumerate(getattr(spec, key))}
     for location, url in urls.items():
-        for pattern, cause in _URL_SLIPS.items():
+        for pattern, cause in _URL_TYPOS.items():
             if re.search(pattern, url):
                 raise JobFileError(f"{document.place(location)}: {url}: {cause}.")
 

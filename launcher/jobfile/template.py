@@ -13,10 +13,10 @@ import yaml
 from mslaunch.launcher.base.paths import overlap, within
 from mslaunch.launcher.errors import JobFileError, LaunchError
 from mslaunch.launcher.jobfile.json_schema import TITLE, job_schema
-from mslaunch.launcher.script.analysis import Reading, needed, read_script, results
-from mslaunch.launcher.script.command import UNKNOWN, Step
+from mslaunch.launcher.script.analysis import ScriptAnalysis, analyse_script, needed, results
+from mslaunch.launcher.script.command import UNKNOWN, ShellStep
 from mslaunch.launcher.script.options import Parser
-from mslaunch.launcher.script.paths import C2NET, Use
+from mslaunch.launcher.script.paths import C2NET, Use, uses_by_child
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, argument_source
 
@@ -26,7 +26,7 @@ _SPLIT = re.compile(r"/(train|val|valid|validation|test|eval)(/.*)?$|/[^/]+\.\w+
 _MODEL = re.compile(r"ckpt|checkpoint|pretrain|weights|\.(pth?|safetensors)$", re.IGNORECASE)
 _DATA_FOLDER = re.compile(r"data|cache|te?mp|pretrain|mindrecord", re.IGNORECASE)
 _USUAL_FOLDERS = {"datasets": "/cache/dataset", "models": "/cache/pretrainmodel", "outputs": "/cache/output"}
-_GIVEN = "/given/"  # before an argument's name, as its value while the script is read
+_GIVEN = "/given/"  # The script is analysed with --data_url=/given/data_url, to see where that value goes.
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class _Entry:
     create: bool = True
 
 
-def write_starter(script: Path | None, force: bool) -> Path:
+def write_template(script: Path | None, force: bool) -> Path:
     """The job file goes in the current folder, or beside a script that lies elsewhere."""
     folder = Path.cwd()
     script = folder / (script or _only_script(folder))
@@ -64,8 +64,9 @@ def write_schema(folder: Path, force: bool) -> Path:
 
 def _only_script(folder: Path) -> str:
     names = sorted(file.name for file in folder.glob("*.py"))
-    if usual := next((name for name in ("train.py", "main.py") if name in names), None):
-        return usual
+    for usual in ("train.py", "main.py"):
+        if usual in names:
+            return usual
     if len(names) != 1:
         found = f"Choose from: {', '.join(names[:10])}." if names else f"There is none in {folder}."
         raise JobFileError(f"Name the script that trains: `mslaunch init SCRIPT`. {found}")
@@ -73,19 +74,20 @@ def _only_script(folder: Path) -> str:
 
 
 def _job_text(folder: Path, script: str) -> str:
-    sources = Sources(folder, Step(script, []), lambda name: os.path.isfile(folder / name)).read()
-    if cause := sources.unreadable.get(script):
-        raise JobFileError(f"{cause}. Mend it, and run `mslaunch init` again.")
-    parser = read_script(sources, [], {}).parser
+    sources = Sources(folder, ShellStep(script, []), lambda name: os.path.isfile(folder / name)).read()
+    if script in sources.unreadable:
+        raise JobFileError(f"{sources.unreadable[script]}. Mend it, and run `mslaunch init` again.")
+    parser = analyse_script(sources, [], {}).parser
     switch = _cloud_switch(parser)
-    declared = {name: option for name in ARGUMENTS if (option := parser.option(f"--{name}"))}
+    options = {name: parser.option(f"--{name}") for name in ARGUMENTS}
+    declared = {name: option for name, option in options.items() if option}
     # A script that takes a pretrained model mostly runs without one too.
     offered = [name for name, option in declared.items() if option.required or argument_source(name) != "models"]
-    reading = read_script(sources, [*switch, *(f"--{name}={_GIVEN}{name}" for name in offered)], {})
-    uses, mentions = reading.uses, reading.mentions
+    analysis = analyse_script(sources, [*switch, *(f"--{name}={_GIVEN}{name}" for name in offered)], {})
+    uses, mentions = analysis.uses, analysis.mentions
     arguments = [name for name in offered if declared[name].required or declared[name].name in mentions]
     asks_for_data = "dataset_path" in mentions and "c2net" in sources.packages
-    entries = _entries(uses, arguments, asks_for_data, _local_outputs(reading, folder))
+    entries = _entries(uses, arguments, asks_for_data, _local_outputs(analysis, folder))
     lines = [
         f"# yaml-language-server: $schema=./{SCHEMA_FILE}",
         _comment(f"Guessed from {script}. Fill in each `url`, then run `mslaunch check` and `mslaunch submit`."),
@@ -123,18 +125,19 @@ def _command_notes(parser: Parser, switch: list[str], arguments: list[str]) -> l
     lacking += [flag for flag, option in parser.options.items() if flag[:1] != "-" and option.nargs not in ("?", "*")]
     if lacking:
         notes.append(f"The script also needs: {', '.join(lacking)}. Add each to the command.")
-    if (device := parser.option("--device_target")) and device.default == "Ascend":
+    device = parser.option("--device_target")
+    if device and device.default == "Ascend":
         notes.append("It runs on Ascend unless you add --device_target=CPU or --device_target=GPU.")
     return notes
 
 
-def _local_outputs(reading: Reading, folder: Path) -> list[_Entry]:
+def _local_outputs(analysis: ScriptAnalysis, folder: Path) -> list[_Entry]:
     """The folders in or beside the working folder that the script saves to. Code and data are not among them."""
     entries: dict[str, _Entry] = {}
-    for local in reading.local_folders:
+    for local in analysis.local_folders:
         holds_code = local.path == f"../{folder.name}" or any((folder / local.path).glob("*.py"))
         if not holds_code and not _DATA_FOLDER.search(local.path):
-            create = not any(other.must_be_new for other in reading.local_folders if other.path == local.path)
+            create = not any(other.must_be_new for other in analysis.local_folders if other.path == local.path)
             entries.setdefault(local.path, _Entry(f"{local.place} saves to {local.path}.", local.path, create=create))
     return list(entries.values())
 
@@ -142,6 +145,7 @@ def _local_outputs(reading: Reading, folder: Path) -> list[_Entry]:
 def _entries(
     uses: list[Use], arguments: list[str], asks_for_data: bool, local_outputs: list[_Entry]
 ) -> dict[str, list[_Entry]]:
+    """Guess the job's datasets, models and outputs, from the strongest evidence to the weakest."""
     found: dict[str, list[_Entry]] = {"datasets": [], "models": [], "outputs": []}
 
     def add(key: str, why: str, path: str) -> None:
@@ -150,7 +154,7 @@ def _entries(
             found[key].append(_Entry(why, path))
 
     written = {use.path for use in results(uses)}
-    # Each platform argument stands for the first entry, so these come first.
+    # A platform argument such as --train_url gets the path of the first entry, so these come first.
     for use in uses:
         likely = use.other == {UNKNOWN} and "train_url" in arguments and use.path in written
         if use.verb == "sends" and (f"{_GIVEN}train_url" in use.other or likely) and "." not in use.path:
@@ -159,27 +163,22 @@ def _entries(
         if use.verb == "fills" and use.other == {f"{_GIVEN}data_url"} and not _is_also_written(use, uses):
             add("datasets", f"{use.place} copies --data_url here. Mounted here, it needs no copy.", use.path)
     for key, entries in found.items():
-        if not entries and (asking := [name for name in arguments if argument_source(name) == key]):
-            entries.append(_Entry(f"The script gets it as --{asking[0]}.", "/cache/output" * (key == "outputs")))
+        asking = [name for name in arguments if argument_source(name) == key]
+        if asking and not entries:
+            entries.append(_Entry(f"The script gets it as --{asking[0]}.", "/cache/output" if key == "outputs" else ""))
     for use in sorted(needed(uses), key=lambda use: use.path.count("/")):
-        add(
-            "models" if _MODEL.search(use.path) else "datasets",
-            f"{use.place} uses {use.path}.",
-            _SPLIT.sub("", use.path),
-        )
+        key = "models" if _MODEL.search(use.path) else "datasets"
+        add(key, f"{use.place} uses {use.path}.", _SPLIT.sub("", use.path))
     for key, root in C2NET.items():
-        named = {use.path.split("/")[3]: use for use in reversed(uses) if use.path.startswith(f"{root}/")}
-        found[key] += [
-            _Entry(f"{use.place} asks c2net for this name.", name=name)
-            for name, use in sorted(named.items())
-            if not name.startswith(".")
-        ]
+        for name, use in sorted(uses_by_child(uses, root).items()):
+            if not name.startswith("."):
+                found[key].append(_Entry(f"{use.place} asks c2net for this name.", name=name))
     if asks_for_data and not found["datasets"]:
-        found["datasets"].append(
-            _Entry("c2net shows it at dataset_path/NAME. Use the name that the script expects.", name="data")
-        )
+        why = "c2net shows it at dataset_path/NAME. Use the name that the script expects."
+        found["datasets"].append(_Entry(why, name="data"))
     for use in results(uses):
-        if "." not in (top := "/".join(use.path.split("/")[:3])):
+        top = "/".join(use.path.split("/")[:3])
+        if "." not in top:
             add("outputs", f"{use.place} writes to {use.path}.", top)
     if not found["outputs"]:
         found["outputs"].append(_Entry("What the script writes here is stored. It is also in $MSLAUNCH_OUTPUT."))
@@ -194,7 +193,7 @@ def _entries(
 
 
 def _is_also_written(copy: Use, uses: list[Use]) -> bool:
-    """A mount is read-only."""
+    """Whether the script also writes below the copy's target, which it could not do in a read-only mount."""
     inside = [use for use in uses if within(use.path, copy.path) and use.other != copy.other]
     return any(use.verb in ("saves", "fills") or (use.verb == "makes" and use.path != copy.path) for use in inside)
 
@@ -205,7 +204,7 @@ def _section(key: str, entries: list[_Entry], folder: Path) -> list[str]:
         return example if key == "datasets" else []
     lines, labels = [f"{key}:"], set()
     for entry in dict.fromkeys(entries):
-        path = entry.path or _USUAL_FOLDERS[key] * (key == "outputs")
+        path = entry.path or (_USUAL_FOLDERS[key] if key == "outputs" else "")
         label = entry.name or posixpath.basename(path) or ("data" if key == "datasets" else "pretrained")
         name, number = entry.name, 1
         while label in labels:
@@ -213,7 +212,7 @@ def _section(key: str, entries: list[_Entry], folder: Path) -> list[str]:
             label = name = f"{label}-{number}"
         labels.add(label)
         if key == "outputs":
-            url = "runs/{job_id}" + f"/{label}" * (len(entries) > 1)
+            url = f"runs/{{job_id}}/{label}" if len(entries) > 1 else "runs/{job_id}"
         else:
             url = next((url for url in (f"data/{label}", f"{label}.zip") if (folder / url).exists()), label)
         lines += [f"  {_comment(entry.why)}", f"  - url: {_scalar(url)}"]
@@ -228,10 +227,11 @@ def _argument_lines(arguments: list[str], unused: list[str], uses_moxing: bool) 
     if arguments and uses_moxing:
         lines.append(f"# moxing takes paths too. If the script insists on URLs, write {{{arguments[0]}: url}}.")
     if unused:
-        models = " A pretrained model goes under `models`." * any(argument_source(name) == "models" for name in unused)
-        lines.append(f"# The script also takes {', '.join(unused)}.{models}")
-    lines += [f"{'' if arguments else '# '}arguments: [{', '.join(arguments or unused)}]"] * bool(lines)
-    return [*lines, ""] if lines else []
+        takes_model = any(argument_source(name) == "models" for name in unused)
+        hint = " A pretrained model goes under `models`." if takes_model else ""
+        lines.append(f"# The script also takes {', '.join(unused)}.{hint}")
+    setting = f"arguments: [{', '.join(arguments or unused)}]"
+    return [*lines, setting if arguments else f"# {setting}", ""] if lines else []
 
 
 def _requirement_lines(folder: Path) -> list[str]:

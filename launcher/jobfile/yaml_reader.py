@@ -20,7 +20,7 @@ class Quoted(str):
 
 
 @dataclass
-class Document:
+class YamlDocument:
     source: str
     data: Any = field(default_factory=dict)
     lines: dict[Location, int] = field(default_factory=dict)
@@ -41,63 +41,62 @@ class Document:
         if not location:
             raise JobFileError("--set takes key=value, such as --set nodes=2.")
         holder: Any = self.data
-        part: Any
         for part, following in zip(location, (*location[1:], None), strict=True):
-            if isinstance(holder, list) and part == len(holder):
-                holder.append(None)
-            if not (isinstance(holder, dict) and isinstance(part, str)) and not (
-                isinstance(holder, list) and isinstance(part, int) and part < len(holder)
-            ):
+            if isinstance(holder, dict) and isinstance(part, str):
+                holder.setdefault(part)
+            elif not (isinstance(holder, list) and isinstance(part, int) and part <= len(holder)):
                 raise JobFileError(f"--set {key}: the job has no {part!r} there. Lists count from 0: datasets.0.url.")
-            current = holder.get(part) if isinstance(holder, dict) else holder[int(part)]
+            elif part == len(holder):
+                holder.append(None)
+            container: Any = holder
             if following is None:
-                current = value
-            elif current is None:
-                current = [] if isinstance(following, int) else {}
-            holder[part] = holder = current
+                container[part] = value
+            elif container[part] is None:
+                container[part] = [] if isinstance(following, int) else {}
+            holder = container[part]
         self.overridden[location] = key
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path) -> YamlDocument:
     if path.suffix in (".py", ".sh"):
         raise JobFileError(f"{path} is a script, not a job file. `mslaunch init` writes a job.yaml that runs one.")
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        advice = " `mslaunch init` writes one." * isinstance(error, FileNotFoundError)
+        advice = " `mslaunch init` writes one." if isinstance(error, FileNotFoundError) else ""
         raise JobFileError(f"Cannot read the job file {path}: {error.strerror}.{advice}") from None
     if len(raw) > MAX_BYTES:
         raise JobFileError(f"{path} is over {MAX_BYTES:,} bytes, too large for a job file.")
     return parse_document(raw, str(path))
 
 
-def parse_document(raw: bytes, source: str) -> Document:
-    document = Document(source)
+def parse_document(raw: bytes, source: str) -> YamlDocument:
+    document = YamlDocument(source)
     lines = raw.decode(errors="replace").splitlines()
     try:
         root = yaml.compose(raw, yaml.SafeLoader)
     except yaml.reader.ReaderError as error:
         line = raw.count(b"\n", 0, error.position) + 1
-        raise JobFileError(
-            f"{source}, line {line}: this is not UTF-8 text ({error.reason}). Save it as UTF-8."
-        ) from None
+        cause = f"this is not UTF-8 text ({error.reason}). Save it as UTF-8."
+        raise JobFileError(f"{source}, line {line}: {cause}") from None
     except yaml.MarkedYAMLError as error:
         marks = [mark.line for mark in (error.context_mark, error.problem_mark) if mark]
-        line, cause = _typing_slip(lines, marks[-1]) or (marks[-1], _syntax_cause(error))
+        line, cause = _find_typo(lines, marks[-1]) or (marks[-1], _syntax_cause(error))
         raise JobFileError(f"{source}, line {line + 1}: {cause}") from None
     except RecursionError:
         raise JobFileError(f"{source} is nested more than {MAX_DEPTH} levels deep.") from None
     if root is not None:
         document.data = _plain(root, (), document)
     # A full-width colon on the last line of a section is no syntax error: it turns the section into text.
-    if (slip := _typing_slip(lines, len(lines))) and _reads_as_text(root, slip[0], 0):
-        raise JobFileError(f"{source}, line {slip[0] + 1}: {slip[1]}")
+    typo = _find_typo(lines, len(lines))
+    if typo and _reads_as_text(root, typo[0], 0):
+        raise JobFileError(f"{source}, line {typo[0] + 1}: {typo[1]}")
     return document
 
 
-def _typing_slip(lines: list[str], last: int) -> tuple[int, str] | None:
-    """The slip nearest above line `last`. YAML often notices one only on the next line."""
+def _find_typo(lines: list[str], last: int) -> tuple[int, str] | None:
+    """Find the nearest common typo at or above line `last`. YAML often notices one only on the next line."""
     for number, line in reversed(list(enumerate(lines[: last + 1]))):
         if re.match(r"[\s\ufeff-]*\w+\s*：", line):
             return number, "this has a full-width colon (：). Type an ASCII colon and a space."
@@ -124,13 +123,12 @@ def _reads_as_text(node: yaml.Node | None, line: int, depth: int) -> bool:
 
 
 def _syntax_cause(error: yaml.MarkedYAMLError) -> str:
-    start = (
-        f" ({error.context} from line {error.context_mark.line + 1})" if error.context and error.context_mark else ""
-    )
+    mark = error.context_mark
+    start = f" ({error.context} from line {mark.line + 1})" if error.context and mark else ""
     return f"{error.problem}{start}. Check the indentation, and put quotes around a value with `: `, `#` or brackets."
 
 
-def _plain(node: yaml.Node, location: Location, document: Document) -> Any:
+def _plain(node: yaml.Node, location: Location, document: YamlDocument) -> Any:
     if len(location) > MAX_DEPTH or len(document.lines) > MAX_VALUES:
         raise JobFileError(f"{document.source} has over {MAX_VALUES:,} values or {MAX_DEPTH} levels.")
     if isinstance(node, yaml.ScalarNode):
@@ -156,12 +154,9 @@ def _plain(node: yaml.Node, location: Location, document: Document) -> Any:
             )
         document.lines[(*location, key.value)] = line
         content = _plain(value, (*location, key.value), document)
-        if key.tag == _MERGE and all(isinstance(part, dict) for part in _parts(content)):
-            merged = {name: item for part in reversed(_parts(content)) for name, item in part.items()}
+        parts = content if isinstance(content, list) else [content]
+        if key.tag == _MERGE and all(isinstance(part, dict) for part in parts):
+            merged = {name: item for part in reversed(parts) for name, item in part.items()}
         else:
             own[key.value] = content
     return merged | own
-
-
-def _parts(content: Any) -> list[Any]:
-    return content if isinstance(content, list) else [content]

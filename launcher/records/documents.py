@@ -14,11 +14,11 @@ Phase = Literal["staging", "waiting", "running", "stopping", "uploading", "done"
 Cause = Literal["cancelled", "lost", "preempted", "timeout", "engine", "setup", "script", "outputs"]
 
 
-class Entry(BaseModel):
+class Document(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Submission(Entry):
+class Submission(Document):
     version: int = RECORD_VERSION
     id: str
     time: float = Field(default_factory=time.time)
@@ -26,7 +26,7 @@ class Submission(Entry):
     code_digest: str
 
 
-class Launch(Entry):
+class Launch(Document):
     """An attempt as it was handed to the engine. Only the machine that did so asks the engine about it."""
 
     host: str
@@ -36,7 +36,7 @@ class Launch(Entry):
     time: float = Field(default_factory=time.time)
 
 
-class Stop(Entry):
+class Stop(Document):
     """Why an attempt ends early."""
 
     cause: Cause
@@ -48,14 +48,14 @@ class Stop(Entry):
     time: float = Field(default_factory=time.time)
 
 
-class Meeting(Entry):
-    """From a node: its own address. From node 0, once all are ready: every address."""
+class Meeting(Document):
+    """How nodes reach each other. Each node publishes its own address, and node 0 then publishes all of them."""
 
     addresses: list[str]
     ports: list[int] = []
 
 
-class Wait(Entry):
+class Wait(Document):
     """What a node, or one of its ranks, is held up by. Kinds may be added."""
 
     kind: str
@@ -69,7 +69,9 @@ class Wait(Entry):
     share: float | None = None
 
 
-class Heartbeat(Entry):
+class Heartbeat(Document):
+    """What a node last reported: its host, its phase, its ranks' exit codes and what it is waiting for."""
+
     node: int
     host: str
     folder: str
@@ -81,8 +83,8 @@ class Heartbeat(Entry):
     time: float = Field(default_factory=time.time)
 
 
-class PipelineStage(Entry):
-    """`seconds` of work on `rows`. Each rank has `workers` for it."""
+class PipelineStage(Document):
+    """A stage of a data pipeline, which worked for `seconds` on `rows` rows, with `workers` workers in each rank."""
 
     name: str
     kind: str = Field(description="download, read, decode, transform, function or generator")
@@ -91,8 +93,8 @@ class PipelineStage(Entry):
     workers: int = Field(ge=1)
 
 
-class RankFigures(Entry):
-    """In seconds, but for `rows` and the moment of `first_row`. All the rank's processes are summed."""
+class RankFigures(Document):
+    """One rank's totals over all its processes. All are seconds, except `rows` and the timestamp `first_row`."""
 
     seconds: float = 0
     first_row: float | None = None
@@ -105,7 +107,7 @@ class RankFigures(Entry):
 
     @property
     def span(self) -> float:
-        """Longer than the rank has run where several of its processes iterate side by side."""
+        """The seconds that `share` refers to. They exceed the run time if several processes iterate side by side."""
         return max(self.seconds, self.iterating, self.waited)
 
     @property
@@ -113,7 +115,7 @@ class RankFigures(Entry):
         return self.waited / self.span if self.span else 0
 
 
-class CacheUse(Entry):
+class CacheUse(Document):
     """Bytes that the node's cache had, and bytes that came from the store."""
 
     cached: int = 0
@@ -138,7 +140,9 @@ class MeasuredHeartbeat(Heartbeat):
     history: list[Sample] = []
 
 
-class StoredFile(Entry):
+class StoredFile(Document):
+    """A stored output file. `name` is its path within the job's output number `output`, and `url` is where it is."""
+
     output: int
     name: str
     url: str
@@ -148,15 +152,20 @@ class StoredFile(Entry):
     executable: bool = False
     version: str | None = Field(default=None, description="What the store said of it once it was written")
 
+    @property
+    def folder(self) -> str:
+        """The file's URL without its `name`."""
+        return self.url.removesuffix(f"/{self.name}")
 
-class Receipt(Entry):
+
+class Receipt(Document):
     """What one node has stored, over all attempts."""
 
     files: list[StoredFile] = []
     replaced: list[StoredFile] = Field(default=[], description="Earlier files of the same names, and where they are")
 
 
-class Outcome(Entry):
+class Outcome(Document):
     """How one node ended, or the whole attempt. Without a `stop`, it succeeded."""
 
     stop: Stop | None = None
@@ -168,7 +177,7 @@ class Outcome(Entry):
 
 
 class LogLine(NamedTuple):
-    """`rank` is None for the agent's own notes. `text` keeps its line ending."""
+    """A line of a job's log. `rank` is None for the agent's own notes. `text` keeps its line ending."""
 
     attempt: int
     node: int
@@ -177,7 +186,7 @@ class LogLine(NamedTuple):
     text: str
 
 
-class Status(Entry):
+class Status(Document):
     """A job at one moment: what `mslaunch status --json` prints."""
 
     id: str

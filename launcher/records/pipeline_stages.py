@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence
 from mslaunch.launcher.records.documents import PipelineStage
 
 MOST_STAGES = 32
-_LEAST_EXPLAINED = 0.25  # of the waiting; a stage that worked for less than this did not cause it
+_LEAST_EXPLAINED = 0.25  # A stage that worked for less than this share of the waiting did not cause it.
 _ON_THE_POOL = ("read", "decode", "transform")
 
 
 def summed(stages: Iterable[PipelineStage]) -> list[PipelineStage]:
     totals: dict[str, PipelineStage] = {}
     for stage in stages:
-        if was := totals.get(stage.name):
+        if stage.name in totals:
+            was = totals[stage.name]
             stage = stage.model_copy(update={"seconds": was.seconds + stage.seconds, "rows": was.rows + stage.rows})
         totals[stage.name] = stage
     return sorted(totals.values(), key=load, reverse=True)[:MOST_STAGES]
@@ -23,7 +24,11 @@ def load(stage: PipelineStage) -> float:
 
 
 def to_blame(stages: Sequence[PipelineStage], waited: float) -> PipelineStage | None:
-    """The seconds of `download` are waiting already. Built-in stages share one pool, so their loads add up."""
+    """Find the stage that best explains `waited` seconds of waiting for data, if any does.
+
+    The seconds of the download stage are time spent waiting, so it is to blame if it has over half of them. Otherwise
+    the stage with the most work for each worker is. Built-in stages share one thread pool, so their work counts as one.
+    """
     download = next((stage for stage in stages if stage.kind == "download"), None)
     if download and download.seconds > waited / 2:
         return download

@@ -15,10 +15,9 @@ from typing import TypeVar
 
 from mslaunch.errors import MslaunchError
 from mslaunch.launcher.errors import JobNotFound, LaunchError
-from mslaunch.launcher.records import small_files
 from mslaunch.launcher.records.documents import (
     RECORD_VERSION,
-    Entry,
+    Document,
     Heartbeat,
     Launch,
     LogLine,
@@ -29,19 +28,53 @@ from mslaunch.launcher.records.documents import (
     Stop,
     Submission,
 )
+from mslaunch.storage.files import operations
 
 STORE_ERRORS = (OSError, MslaunchError)
-_Entry = TypeVar("_Entry", bound=Entry)
+_Document = TypeVar("_Document", bound=Document)
 
 
-def job_ids(records: str, endpoint: str | None = None) -> list[str]:
-    return list(small_files.names(f"{records}/jobs", endpoint))
+def list_names(folder: str, endpoint: str | None) -> dict[str, str]:
+    """List a folder that may not exist yet. Each name comes with text that changes when its file is rewritten."""
+    try:
+        entries = operations.ls(f"{folder}/", endpoint=endpoint)
+    except FileNotFoundError:
+        return {}
+    return {entry.key.rstrip("/"): f"{entry.etag} {entry.modified}" for entry in entries}
 
 
 @dataclass(frozen=True)
-class Record:
+class _Folder:
+    """A folder of small files. A file that is not there yet reads as None, and an outage raises."""
+
     url: str
-    endpoint: str | None = None  # the job's server; None is this process's own, as in an agent
+    endpoint: str | None  # The job's server. None means this process's own, as in an agent.
+
+    def _read(self, name: str) -> bytes | None:
+        try:
+            return operations.read_bytes(f"{self.url}/{name}", endpoint=self.endpoint)
+        except FileNotFoundError:
+            return None
+
+    def _write(self, name: str, data: bytes) -> None:
+        operations.write_bytes(f"{self.url}/{name}", data, endpoint=self.endpoint)
+
+    def _get(self, name: str, kind: type[_Document]) -> _Document | None:
+        raw = self._read(name)
+        return None if raw is None else kind.model_validate_json(raw)
+
+    def _put(self, name: str, document: Document) -> None:
+        self._write(name, document.model_dump_json().encode())
+
+    def _numbered(self, folder: str) -> dict[int, str]:
+        names = list_names(f"{self.url}/{folder}", self.endpoint)
+        stems = {name.removesuffix(".json"): version for name, version in names.items()}
+        return {int(stem): version for stem, version in stems.items() if stem.isdecimal()}
+
+
+@dataclass(frozen=True)
+class Record(_Folder):
+    endpoint: str | None = None
 
     @classmethod
     def of(cls, records: str, job_id: str, endpoint: str | None = None) -> "Record":
@@ -58,7 +91,7 @@ class Record:
         return f"{self.url}/snapshots/{index}"
 
     def submission(self) -> Submission:
-        raw = small_files.get(f"{self.url}/job.json", self.endpoint)
+        raw = self._read("job.json")
         if raw is None:
             raise JobNotFound(f"There is no job record at {self.url}.")
         if json.loads(raw)["version"] > RECORD_VERSION:
@@ -66,131 +99,104 @@ class Record:
         return Submission.model_validate_json(raw)
 
     def put_submission(self, submission: Submission) -> None:
-        _put(f"{self.url}/job.json", submission, self.endpoint)
+        self._put("job.json", submission)
 
     def attempt(self, number: int) -> "Attempt":
-        return Attempt(self, number)
+        return Attempt(f"{self.url}/attempts/{number}", self.endpoint, self, number)
 
     def latest_attempt(self) -> "Attempt":
-        return self.attempt(max(_numbered(f"{self.url}/attempts", self.endpoint), default=1))
+        return self.attempt(max(self._numbered("attempts"), default=1))
 
     def is_cancelled(self) -> bool:
-        return bool(small_files.get(f"{self.url}/cancelled", self.endpoint))
+        return bool(self._read("cancelled"))
 
     def set_cancelled(self, cancelled: bool) -> None:
-        small_files.put(f"{self.url}/cancelled", b"1" if cancelled else b"", self.endpoint)
+        self._write("cancelled", b"1" if cancelled else b"")
 
     def receipt(self, node: int) -> Receipt:
-        return _get(f"{self.url}/receipts/{node}.json", Receipt, self.endpoint) or Receipt()
+        return self._get(f"receipts/{node}.json", Receipt) or Receipt()
 
     def receipts(self) -> list[Receipt]:
-        return [self.receipt(node) for node in sorted(_numbered(f"{self.url}/receipts", self.endpoint))]
+        return [self.receipt(node) for node in sorted(self._numbered("receipts"))]
 
     def put_receipt(self, node: int, receipt: Receipt) -> None:
-        _put(f"{self.url}/receipts/{node}.json", receipt, self.endpoint)
+        self._put(f"receipts/{node}.json", receipt)
 
     def claim(self, output_url: str, node: int) -> bool:
-        """Write, then look: of the nodes that want one name, at most one sees itself alone."""
-        folder = f"{self.url}/claims/{hashlib.sha256(output_url.encode()).hexdigest()[:32]}"
-        small_files.put(f"{folder}/{node}", b"", self.endpoint)
-        return set(_numbered(folder, self.endpoint)) == {node}
+        """Try to reserve an output's name. Each node writes a mark and then lists, so at most one sees only its own."""
+        folder = f"claims/{hashlib.sha256(output_url.encode()).hexdigest()[:32]}"
+        self._write(f"{folder}/{node}", b"")
+        return set(self._numbered(folder)) == {node}
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Attempt(_Folder):
     record: Record
     number: int
 
-    @property
-    def url(self) -> str:
-        return f"{self.record.url}/attempts/{self.number}"
-
-    @property
-    def endpoint(self) -> str | None:
-        return self.record.endpoint
-
     def launch(self) -> Launch | None:
-        return _get(f"{self.url}/launch.json", Launch, self.endpoint)
+        return self._get("launch.json", Launch)
 
     def put_launch(self, launch: Launch) -> None:
-        _put(f"{self.url}/launch.json", launch, self.endpoint)
+        self._put("launch.json", launch)
 
     def stop(self) -> Stop | None:
-        return _get(f"{self.url}/stop.json", Stop, self.endpoint)
+        return self._get("stop.json", Stop)
 
     def put_stop(self, stop: Stop) -> None:
-        _put(f"{self.url}/stop.json", stop, self.endpoint)
+        self._put("stop.json", stop)
 
     def outcome(self) -> Outcome | None:
-        return _get(f"{self.url}/outcome.json", Outcome, self.endpoint)
+        return self._get("outcome.json", Outcome)
 
     def put_outcome(self, outcome: Outcome) -> None:
-        _put(f"{self.url}/outcome.json", outcome, self.endpoint)
+        self._put("outcome.json", outcome)
 
     def meeting(self) -> Meeting | None:
-        return _get(f"{self.url}/meeting.json", Meeting, self.endpoint)
+        return self._get("meeting.json", Meeting)
 
     def put_meeting(self, meeting: Meeting) -> None:
-        _put(f"{self.url}/meeting.json", meeting, self.endpoint)
+        self._put("meeting.json", meeting)
 
     def ready_nodes(self) -> set[int]:
-        return set(_numbered(f"{self.url}/ready", self.endpoint))
+        return set(self._numbered("ready"))
 
     def ready(self, node: int) -> Meeting:
-        return Meeting.model_validate_json(small_files.get(f"{self.url}/ready/{node}.json", self.endpoint) or b"")
+        return Meeting.model_validate_json(self._read(f"ready/{node}.json") or b"")
 
     def put_ready(self, node: int, own: Meeting) -> None:
-        _put(f"{self.url}/ready/{node}.json", own, self.endpoint)
+        self._put(f"ready/{node}.json", own)
 
     def heartbeat(self, node: int) -> Heartbeat | None:
-        return _get(f"{self.url}/heartbeats/{node}.json", Heartbeat, self.endpoint)
+        return self._get(f"heartbeats/{node}.json", Heartbeat)
 
     def measurements(self, node: int) -> MeasuredHeartbeat | None:
-        return _get(f"{self.url}/heartbeats/{node}.json", MeasuredHeartbeat, self.endpoint)
+        return self._get(f"heartbeats/{node}.json", MeasuredHeartbeat)
 
     def heartbeat_versions(self) -> dict[int, str]:
-        """For each node that has started, something that changes with every beat. One listing."""
-        return _numbered(f"{self.url}/heartbeats", self.endpoint)
+        """For each node that has started, return text that changes with every heartbeat. This takes one listing."""
+        return self._numbered("heartbeats")
 
     def put_heartbeat(self, heartbeat: Heartbeat) -> None:
-        _put(f"{self.url}/heartbeats/{heartbeat.node}.json", heartbeat, self.endpoint)
+        self._put(f"heartbeats/{heartbeat.node}.json", heartbeat)
 
     def finished_nodes(self) -> set[int]:
-        return set(_numbered(f"{self.url}/outcomes", self.endpoint))
+        return set(self._numbered("outcomes"))
 
     def node_outcome(self, node: int) -> Outcome:
-        return Outcome.model_validate_json(small_files.get(f"{self.url}/outcomes/{node}.json", self.endpoint) or b"")
+        return Outcome.model_validate_json(self._read(f"outcomes/{node}.json") or b"")
 
     def put_node_outcome(self, node: int, outcome: Outcome) -> None:
-        _put(f"{self.url}/outcomes/{node}.json", outcome, self.endpoint)
+        self._put(f"outcomes/{node}.json", outcome)
 
     def log(self, node: int, chunk: int) -> list[LogLine] | None:
-        """None if that chunk is not there yet."""
-        raw = small_files.get(f"{self.url}/logs/{node}/{chunk}.jsonl", self.endpoint)
-        if raw is None:
-            return None
-        rows = map(json.loads, raw.splitlines())
-        return [LogLine(self.number, node, rank, time, text) for rank, time, text in rows]
+        """Read one chunk of a node's log. Returns None if it is not there yet."""
+        raw = self._read(f"logs/{node}/{chunk}.jsonl")
+        return None if raw is None else [LogLine(self.number, node, *json.loads(row)) for row in raw.splitlines()]
 
     def log_chunks(self, node: int) -> int:
-        return len(
-            [name for name in small_files.names(f"{self.url}/logs/{node}", self.endpoint) if name.endswith(".jsonl")]
-        )
+        return sum(name.endswith(".jsonl") for name in list_names(f"{self.url}/logs/{node}", self.endpoint))
 
     def put_log(self, node: int, chunk: int, rows: bytes) -> None:
-        """Each row is a JSON list of rank, time and text."""
-        small_files.put(f"{self.url}/logs/{node}/{chunk}.jsonl", rows, self.endpoint)
-
-
-def _get(url: str, kind: type[_Entry], endpoint: str | None) -> _Entry | None:
-    raw = small_files.get(url, endpoint)
-    return None if raw is None else kind.model_validate_json(raw)
-
-
-def _put(url: str, entry: Entry, endpoint: str | None) -> None:
-    small_files.put(url, entry.model_dump_json().encode(), endpoint)
-
-
-def _numbered(folder: str, endpoint: str | None) -> dict[int, str]:
-    stems = {name.removesuffix(".json"): version for name, version in small_files.names(folder, endpoint).items()}
-    return {int(stem): version for stem, version in stems.items() if stem.isdecimal()}
+        """Store one chunk of a node's log. Each row is a JSON list of rank, time and text."""
+        self._write(f"logs/{node}/{chunk}.jsonl", rows)

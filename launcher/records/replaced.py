@@ -6,19 +6,19 @@ and the job that replaced it need not know whose it was.
 
 import contextlib
 
-from mslaunch.launcher.records import small_files
 from mslaunch.launcher.records.documents import StoredFile
+from mslaunch.launcher.records.record import list_names
 from mslaunch.storage.files import operations
 
 FOLDER = ".replaced"
 
 
 def replaced_url(file: StoredFile) -> str:
-    return f"{_folder(file)}/{file.sha256[:16]}/{file.name}"
+    return f"{file.folder}/{FOLDER}/{file.sha256[:16]}/{file.name}"
 
 
 def version_at(url: str, endpoint: str | None = None) -> str | None:
-    """Text that changes when the file does. None if there is no file, or if the keys may write and not look."""
+    """Return text that changes when the file does. None if there is no file, or if the keys allow only writing."""
     try:
         entry = operations.file_entry(url, endpoint=endpoint)
     except PermissionError:
@@ -29,17 +29,13 @@ def version_at(url: str, endpoint: str | None = None) -> str | None:
 def relocated(stored: list[StoredFile], endpoint: str | None = None) -> list[StoredFile]:
     """The same files, each with the URL that holds its content now."""
     checksums: dict[str, set[str]] = {}
-    for folder in set(map(_folder, stored)):
+    for folder in {file.folder for file in stored}:
         with contextlib.suppress(PermissionError):
-            checksums[folder] = set(small_files.names(folder, endpoint))
+            checksums[folder] = set(list_names(f"{folder}/{FOLDER}", endpoint))
 
     def has_moved(file: StoredFile) -> bool:
-        if file.sha256[:16] not in checksums.get(_folder(file), ()) or not version_at(replaced_url(file), endpoint):
+        if file.sha256[:16] not in checksums.get(file.folder, ()) or not version_at(replaced_url(file), endpoint):
             return False
         return file.version is None or version_at(file.url, endpoint) != file.version
 
     return [file.model_copy(update={"url": replaced_url(file)}) if has_moved(file) else file for file in stored]
-
-
-def _folder(file: StoredFile) -> str:
-    return f"{file.url.removesuffix(f'/{file.name}')}/{FOLDER}"

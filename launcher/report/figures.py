@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from mslaunch.launcher.records.documents import CacheUse, Cause, Entry, Phase, State, StoredFile
+from mslaunch.launcher.records.documents import CacheUse, Cause, Document, Phase, PipelineStage, State, StoredFile
 
 VerdictKind = Literal[
     "failed",
@@ -27,19 +27,21 @@ VerdictKind = Literal[
 ]
 
 
-class Verdict(Entry):
+class Verdict(Document):
+    """One conclusion about a job: its `kind` for programs, a sentence for people, and what to do about it."""
+
     kind: VerdictKind
     text: str
     advice: str = ""
 
 
-class Span(Entry):
+class PhaseSpan(Document):
     phase: Phase
     began: float
     ended: float
 
 
-class Rank(Entry):
+class RankReport(Document):
     """`seconds` is how long it ran. `waiting` is the share of that which it spent waiting for data."""
 
     rank: int
@@ -53,47 +55,42 @@ class Rank(Entry):
     copying: float
 
 
-class Node(Entry):
+class NodeReport(Document):
     node: int
     host: str
-    phases: list[Span]
-    ranks: list[Rank]
+    phases: list[PhaseSpan]
+    ranks: list[RankReport]
 
 
-class Interval(Entry):
+class Interval(Document):
     began: float
     ended: float
     rows_per_second: float
     waiting: float
 
 
-class Attempt(Entry):
+class AttemptReport(Document):
     number: int
     began: float
     ended: float
     cause: Cause | None
     reason: str
     failed_rank: int | None
-    nodes: list[Node]
+    nodes: list[NodeReport]
     throughput: list[Interval]
 
     @property
-    def ranks(self) -> list[Rank]:
+    def ranks(self) -> list[RankReport]:
         return [rank for node in self.nodes for rank in node.ranks]
 
 
-class Stage(Entry):
-    """`busy` is the share of the time spent iterating for which its workers were at it."""
+class StageReport(PipelineStage):
+    """A pipeline stage over all ranks. Its workers were at work for the share `busy` of the time spent iterating."""
 
-    name: str
-    kind: str
-    seconds: float
-    rows: int
-    workers: int
     busy: float
 
 
-class Data(Entry):
+class DataReport(Document):
     """`waited` is in seconds, for the average rank. `waiting` and `iterating` are shares of the script's time."""
 
     rows: int
@@ -101,23 +98,25 @@ class Data(Entry):
     waited: float
     waiting: float
     iterating: float
-    limit: Stage | None
-    stages: list[Stage]
+    limit: StageReport | None
+    stages: list[StageReport]
 
 
-class Cache(Entry):
+class CacheReport(Document):
     staging: CacheUse
     running: CacheUse
 
 
-class Line(Entry):
+class Line(Document):
     attempt: int
     rank: int | None
     time: float
     text: str
 
 
-class Report(Entry):
+class JobReport(Document):
+    """Where a job's time went, from `Job.report()`. `verdict` is the main conclusion, and `findings` are the others."""
+
     id: str
     name: str
     state: State
@@ -127,9 +126,9 @@ class Report(Entry):
     verdict: Verdict
     findings: list[Verdict]
     seconds: dict[str, float]
-    data: Data | None
-    cache: Cache
-    attempts: list[Attempt]
+    data: DataReport | None
+    cache: CacheReport
+    attempts: list[AttemptReport]
     outputs: list[StoredFile]
     unsaved: list[str]
     warnings: list[str]

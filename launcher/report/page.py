@@ -4,10 +4,9 @@ import time
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, tostring
 
-from mslaunch.launcher.records.documents import CacheUse
-from mslaunch.launcher.records.text import counted, duration
+from mslaunch.launcher.records.text import counted, duration, rank_label
 from mslaunch.launcher.report import charts
-from mslaunch.launcher.report.figures import Attempt, Rank, Report
+from mslaunch.launcher.report.figures import AttemptReport, JobReport, RankReport
 from mslaunch.launcher.report.markup import Child, prose, table, tag
 from mslaunch.launcher.report.style import STYLE
 from mslaunch.storage.base.settings import format_size
@@ -17,7 +16,7 @@ _RANKS_SHOWN = 8
 _FILES_SHOWN = 20
 
 
-def render(report: Report) -> str:
+def render(report: JobReport) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
@@ -26,32 +25,25 @@ def render(report: Report) -> str:
         tag("title", f"{report.id}: {report.state}"),
         tag("style", STYLE),
     )
-    sections = [
-        tag("section", tag("h2", title), *content, id=title.lower())
-        for title, part in (
-            ("Timeline", _timeline),
-            ("Data", _data),
-            ("Ranks", _ranks),
-            ("Cache", _cache),
-            ("Outputs", _outputs),
-            ("Warnings", _warnings),
-            ("Log", _log),
-            ("Verdict", _verdict),
-        )
-        if (content := list(part(report)))
-    ]
+    sections = []
+    for part in (_timeline, _data, _ranks, _cache, _outputs, _warnings, _log, _verdict):
+        name, content = part.__name__.lstrip("_"), list(part(report))  # Each section is named after its function.
+        if content:
+            sections.append(tag("section", tag("h2", name.title()), *content, id=name))
     page = tag("html", head, tag("body", tag("main", _header(report), *sections)), lang="en")
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"
 
 
-def _header(report: Report) -> Element:
+def _header(report: JobReport) -> Element:
     facts = [report.id, f"on {report.backend}", f"submitted {_clock(report.submitted)}"]
     facts.append(f"ended {_clock(report.ended)}" if report.ended else f"as of {_clock(report.attempts[-1].ended)}")
     figures = {"Time": duration(sum(report.seconds.values()))}
-    if ranks := max(len(attempt.ranks) for attempt in report.attempts):
+    ranks = max(len(attempt.ranks) for attempt in report.attempts)
+    if ranks:
         figures["Ranks"] = f"{ranks:,}"
-    if data := report.data:
-        figures |= {"Rows a second": charts.rate(data.rows_per_second), "Waiting for data": f"{data.waiting:.0%}"}
+    if report.data:
+        figures["Rows a second"] = charts.rate(report.data.rows_per_second)
+        figures["Waiting for data"] = f"{report.data.waiting:.0%}"
     figures["Stored"] = format_size(sum(file.size for file in report.outputs))
     return tag(
         "header",
@@ -62,9 +54,10 @@ def _header(report: Report) -> Element:
     )
 
 
-def _timeline(report: Report) -> Iterator[Child]:
+def _timeline(report: JobReport) -> Iterator[Child]:
     yield charts.legend({phase: seconds for phase, seconds in report.seconds.items() if seconds})
-    if left_out := report.attempts[0].number - 1:
+    left_out = report.attempts[0].number - 1
+    if left_out:
         yield tag("p.faint", f"This report leaves out the first {counted(left_out, 'attempt')}.")
     for attempt in report.attempts:
         length = duration(attempt.ended - attempt.began)
@@ -77,35 +70,30 @@ def _timeline(report: Report) -> Iterator[Child]:
         yield tag("details", tag("summary", *title), *body, **({"open": ""} if is_recent else {}))
 
 
-def _data(report: Report) -> Iterator[Child]:
-    if not (data := report.data):
+def _data(report: JobReport) -> Iterator[Child]:
+    data = report.data
+    if not data:
         return
     text = (
         f"The pipeline read {counted(data.rows, 'row')}. "
         f"The script waited for them for {duration(data.waited)}, {data.waiting:.0%} of its time."
     )
     yield tag("p", text)
-    rows = [
-        (
-            tag("span", tag("strong", stage.name), tag("span.faint", " · the limit"))
-            if stage == data.limit
-            else stage.name,
-            stage.kind,
-            f"{stage.rows:,}",
-            f"{1000 * stage.seconds / stage.rows:,.3f}" if stage.rows else "",
-            str(stage.workers),
-            tag("span", charts.meter(stage.busy, "starved" if stage == data.limit else "running"), _share(stage.busy)),
-        )
-        for stage in data.stages
-    ]
+    rows = []
+    for stage in data.stages:
+        is_limit = stage == data.limit
+        name = tag("span", tag("strong", stage.name), tag("span.faint", " · the limit")) if is_limit else stage.name
+        milliseconds = f"{1000 * stage.seconds / stage.rows:,.3f}" if stage.rows else ""
+        busy = _labelled_meter(stage.busy, "starved" if is_limit else "running")
+        rows.append((name, stage.kind, f"{stage.rows:,}", milliseconds, str(stage.workers), busy))
     yield table(("Stage", "Kind", "Rows", "ms a row", "Workers", "Busy"), rows, numbers=(2, 3, 4, 5))
 
 
-def _share(share: float) -> Element:
-    return tag("span.figure", f"{share:.0%}")
+def _labelled_meter(share: float, kind: str) -> Element:
+    return tag("span", charts.meter(share, kind), tag("span.figure", f"{share:.0%}"))
 
 
-def _ranks(report: Report) -> Iterator[Child]:
+def _ranks(report: JobReport) -> Iterator[Child]:
     attempt = next((attempt for attempt in reversed(report.attempts) if len(attempt.ranks) > 1), None)
     if attempt is None or not any(rank.seconds for rank in attempt.ranks):
         return
@@ -120,8 +108,8 @@ def _ranks(report: Report) -> Iterator[Child]:
     yield tag("details", tag("summary", f"All {len(notable):,} ranks"), _rank_table(attempt, attempt.ranks))
 
 
-def _rank_table(attempt: Attempt, ranks: list[Rank]) -> Element:
-    """Without the columns that are empty."""
+def _rank_table(attempt: AttemptReport, ranks: list[RankReport]) -> Element:
+    """Make a table of `ranks`, leaving out the columns that are empty."""
     hosts = {rank.rank: node.host for node in attempt.nodes for rank in node.ranks}
     rows = [
         {
@@ -142,25 +130,24 @@ def _rank_table(attempt: Attempt, ranks: list[Rank]) -> Element:
     return table(headings, ([row[heading] for heading in headings] for row in rows), numbers)
 
 
-def _cache(report: Report) -> Iterator[Child]:
-    def row(when: str, use: CacheUse) -> tuple[Child, ...]:
-        hits = use.cached / (use.cached + use.downloaded)
-        bar = tag("span", charts.meter(hits, "staging"), _share(hits))
-        return when, format_size(use.cached), format_size(use.downloaded), bar
-
-    uses = {"While staging": report.cache.staging, "While running": report.cache.running}
-    if rows := [row(when, use) for when, use in uses.items() if use.cached or use.downloaded]:
+def _cache(report: JobReport) -> Iterator[Child]:
+    rows = []
+    for when, use in (("While staging", report.cache.staging), ("While running", report.cache.running)):
+        if use.cached or use.downloaded:
+            hits = _labelled_meter(use.cached / (use.cached + use.downloaded), "staging")
+            rows.append((when, format_size(use.cached), format_size(use.downloaded), hits))
+    if rows:
         yield table(("", "From the cache", "Downloaded", "Hits"), rows, numbers=(1, 2, 3))
     else:
         yield tag("p.faint", "Nothing was read through the cache, which serves only datasets in a bucket.")
 
 
-def _outputs(report: Report) -> Iterator[Child]:
+def _outputs(report: JobReport) -> Iterator[Child]:
     files = sorted(report.outputs, key=lambda file: -file.size)
     if not files:
         yield tag("p.faint", "No file is stored.")
     else:
-        folders = list(dict.fromkeys(file.url.removesuffix(f"/{file.name}") for file in files))
+        folders = list(dict.fromkeys(file.folder for file in files))
         some = f" These are the {_FILES_SHOWN} largest; `--json` lists all." if len(files) > _FILES_SHOWN else ""
         total = f"{counted(len(files), 'file')}, {format_size(sum(file.size for file in files))}, in "
         yield tag("p", total, tag("code", ", ".join(folders[:5])), ".", *prose(some))
@@ -171,12 +158,12 @@ def _outputs(report: Report) -> Iterator[Child]:
         yield tag("ul", *(tag("li", path) for path in report.unsaved[:_FILES_SHOWN]))
 
 
-def _warnings(report: Report) -> Iterator[Child]:
+def _warnings(report: JobReport) -> Iterator[Child]:
     if report.warnings:
         yield tag("ul", *(tag("li", *prose(warning)) for warning in report.warnings))
 
 
-def _log(report: Report) -> Iterator[Child]:
+def _log(report: JobReport) -> Iterator[Child]:
     if not report.log:
         yield tag("p.faint", "The log is empty.")
         return
@@ -187,12 +174,14 @@ def _log(report: Report) -> Iterator[Child]:
     yield tag("p.faint", *prose(f"{text} `mslaunch logs {report.id}` has all."))
     parts: list[Child] = []
     for line in report.log:
-        label = "mslaunch: " if line.rank is None else f"[rank {line.rank}] " if len(ranks) > 1 else ""
-        parts += [tag("span.faint", label.replace("rank -1", "scheduler")), f"{line.text}\n"]
+        label = "mslaunch: "
+        if line.rank is not None:
+            label = rank_label(line.rank) if len(ranks) > 1 else ""
+        parts += [tag("span.faint", label), f"{line.text}\n"]
     yield tag("div.log", tag("pre", *parts), tabindex="0")
 
 
-def _verdict(report: Report) -> Iterator[Child]:
+def _verdict(report: JobReport) -> Iterator[Child]:
     verdict = report.verdict
     advice = tag("p", *prose(verdict.advice)) if verdict.advice else None
     also = [

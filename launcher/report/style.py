@@ -60,15 +60,15 @@ i.starved { background: var(--starved); }
 .label { text-align: right; line-height: 12px; }
 .track { position: relative; }
 .track > * { position: absolute; }
-.lane { height: var(--lane); grid-template-rows: 100%; }
-.thin .lane:has(.label:not(:empty)) .track::after { content: ""; position: absolute; inset: 0 0 auto;
+.rank { height: var(--rank); grid-template-rows: 100%; }
+.thin .rank:has(.label:not(:empty)) .track::after { content: ""; position: absolute; inset: 0 0 auto;
   border-top: 1px solid var(--page); opacity: .45; }
-.lane:hover { filter: brightness(1.2); }
-.lane .track i { top: 0; bottom: 0; min-width: 1px; }
-.lanes:not(.thin) .lane { padding-bottom: calc(var(--lane) / 7); align-items: center; }
-.lane .track, .lane .side { height: 100%; }
-.lane .side { display: flex; align-items: center; }
-.lane .meter { flex: 1; height: 100%; margin: 0; }
+.rank:hover { filter: brightness(1.2); }
+.rank .track i { top: 0; bottom: 0; min-width: 1px; }
+.ranks:not(.thin) .rank { padding-bottom: calc(var(--rank) / 7); align-items: center; }
+.rank .track, .rank .side { height: 100%; }
+.rank .side { display: flex; align-items: center; }
+.rank .meter { flex: 1; height: 100%; margin: 0; }
 .figure { display: inline-block; width: 36px; text-align: right; }
 .failure { z-index: 1; top: 50%; width: 18px; margin: -9px; border-radius: 9px; background: var(--bad);
   color: var(--page); font-size: 11px; line-height: 18px; text-align: center; }

@@ -1,22 +1,21 @@
-"""What a job's figures come to, in plain words."""
+"""Turns a job's figures into verdicts: what went wrong or took long, and what to do about it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
-from mslaunch.launcher.records import text as wording
 from mslaunch.launcher.records.documents import Status
-from mslaunch.launcher.records.text import duration
-from mslaunch.launcher.report.figures import Attempt, Data, Line, Verdict, VerdictKind
+from mslaunch.launcher.records.text import duration, node_words, wait_words
+from mslaunch.launcher.report.figures import AttemptReport, DataReport, Line, Verdict, VerdictKind
 from mslaunch.launcher.spec import JobSpec
 from mslaunch.storage.status.activity import plain
 
-DATA_SHARE = 0.1  # of the script's time
-OTHER_SHARE = 0.25  # of the job's time
-LEAST_DATA_SECONDS, LEAST_OTHER_SECONDS = 0.5, 5
+# A wait is worth a verdict once it takes both this share of the time and this many seconds.
+DATA_SHARE, LEAST_DATA_SECONDS = 0.1, 0.5
+OTHER_SHARE, LEAST_OTHER_SECONDS = 0.25, 5
 STALLED_SECONDS = 120
-_STRAGGLING = 3  # times the other ranks' share
+_STRAGGLER_RATIO = 3  # A rank stands out if it waits this many times as much as the others.
 
-Finding = tuple[float, Verdict]  # with the seconds that it cost
+_Cost = tuple[float, Verdict]  # The seconds lost, and the verdict that explains them.
 
 # For each kind of stage: how the verdict ends, and the advice. {name} is the stage's.
 _LIMITS: dict[VerdictKind, tuple[str, str]] = {
@@ -56,7 +55,7 @@ _LIMITS: dict[VerdictKind, tuple[str, str]] = {
         "or a stage was stuck, since its time counts only when it finishes rows.",
     ),
 }
-_PHASES: dict[str, tuple[VerdictKind, str, str]] = {
+_OTHER_WAITS: dict[str, tuple[VerdictKind, str, str]] = {
     "queued": (
         "queue",
         "Waiting for the back end to start the job",
@@ -79,6 +78,17 @@ _PHASES: dict[str, tuple[VerdictKind, str, str]] = {
         "Files are uploaded while the script runs, once they are closed: save earlier, save less at the end, "
         "or pack many small files into one.",
     ),
+    # Typically one rank copies while the others wait at a barrier, so the copy is the cause and comes first.
+    "copying": (
+        "copying",
+        "The script's own copying",
+        "List what it downloads under `datasets`, to be mounted and cached, and write results to an output folder.",
+    ),
+    "barriers": (
+        "barrier",
+        "Waiting at barriers",
+        "The ranks that waited least, in the table of ranks, are those that the others were waiting for.",
+    ),
 }
 _FAILURES = {
     "script": "The code is packed, so a fix needs a new `mslaunch submit`; "
@@ -96,13 +106,13 @@ _KILLED = 137
 def judge(
     spec: JobSpec,
     status: Status,
-    attempts: Sequence[Attempt],
+    attempts: Sequence[AttemptReport],
     seconds: Mapping[str, float],
-    data: Data | None,
+    data: DataReport | None,
     log: Sequence[Line],
 ) -> list[Verdict]:
-    """The verdict, then whatever else is worth knowing, the costliest first."""
-    findings = [*_data_waits(attempts, data), *_overheads(seconds), *_scripts_waits(attempts, seconds)]
+    """Return at least one verdict. That on a failed, cancelled, pending or stalled job leads, then the costliest."""
+    findings = [*_data_waits(attempts, data), *_other_waits(attempts, seconds)]
     ranked = [verdict for _, verdict in sorted(findings, key=lambda finding: -finding[0])]
     ran = any(span.phase == "running" for attempt in attempts for node in attempt.nodes for span in node.phases)
     if ran and data is None:
@@ -113,7 +123,7 @@ def judge(
     return [state, *ranked] if state else ranked or [_unmeasured(spec, status)]
 
 
-def _kept_up(data: Data) -> Verdict:
+def _kept_up(data: DataReport) -> Verdict:
     amount = f"{data.waiting:.0%} of the time" if data.waiting < DATA_SHARE else f"for only {duration(data.waited)}"
     advice = "A faster pipeline would gain little."
     if data.iterating < 0.5:
@@ -124,11 +134,10 @@ def _kept_up(data: Data) -> Verdict:
 def _state(status: Status, log: Sequence[Line]) -> Verdict | None:
     if status.state == "failed":
         advice = _FAILURES.get(status.cause or "", "").format(id=status.id)
+        said = [line.text.strip() for line in log if line.rank == status.rank and line.text.strip()]
         if status.exit_code == _KILLED:
             advice = f"SIGKILL usually means that memory ran out: raise `resources.memory`, or use less. {advice}"
-        elif status.rank is not None and (
-            said := [line.text.strip() for line in log if line.rank == status.rank and line.text.strip()]
-        ):
+        elif status.rank is not None and said:
             advice = f"Its last line was `{plain(said[-1][:200])}`. {advice}"
         return Verdict(kind="failed", text=f"The job failed. {status.reason}", advice=advice)
     if status.state == "cancelled":
@@ -137,14 +146,14 @@ def _state(status: Status, log: Sequence[Line]) -> Verdict | None:
     if status.state == "pending":
         if status.cause:
             return Verdict(kind="pending", text=f"The job is waiting for its next attempt. {status.reason}")
-        doing = next(filter(None, map(wording.node_words, status.nodes)), status.reason)
+        doing = next(filter(None, map(node_words, status.nodes)), status.reason)
         doing = doing or ("it is being staged" if status.nodes else "the back end has not started it")
         return Verdict(kind="pending", text=f"The script has not started yet: {doing.rstrip('.')}.")
     return _stall(status) if status.state == "running" else None
 
 
 def _stall(status: Status) -> Verdict | None:
-    """Silence alone is no stall: many scripts print once an epoch, or only on rank 0."""
+    """Look for a long wait at a barrier or for data. Silence does not count, since many scripts print rarely."""
     stuck = [
         (wait, node.time)
         for node in status.nodes
@@ -153,9 +162,9 @@ def _stall(status: Status) -> Verdict | None:
     ]
     if not stuck:
         return None
-    # A rank that waits for data holds up those at a barrier, and rank 0 knows who is missing there.
+    # Prefer a wait for data, which is what holds up a barrier. Then prefer the rank that knows who is missing.
     wait, now = max(stuck, key=lambda pair: (pair[0].kind == "data", pair[0].missing_count))
-    text = f"The job is standing still: rank {wait.rank} is {wording.wait_words(wait, now)}."
+    text = f"The job is standing still: rank {wait.rank} is {wait_words(wait, now)}."
     return Verdict(kind="stalled", text=text, advice=f"`mslaunch status {status.id}` shows where each rank stands.")
 
 
@@ -169,17 +178,17 @@ def _unmeasured(spec: JobSpec, status: Status) -> Verdict:
     return Verdict(kind="unmeasured", text=f"{text}, so how long it waited for data is not known.", advice=advice)
 
 
-def _data_waits(attempts: Sequence[Attempt], data: Data | None) -> Iterator[Finding]:
+def _data_waits(attempts: Sequence[AttemptReport], data: DataReport | None) -> Iterator[_Cost]:
     if data is None:
         return
     if data.waiting >= DATA_SHARE and data.waited >= LEAST_DATA_SECONDS:
         kind, name = (data.limit.kind, data.limit.name) if data.limit else (None, None)
         yield data.waited, _limited(f"Waited for data {data.waiting:.0%} of the time", kind, name)
-    # Ranks move in step, so one that is starved holds back the rest, whose own figures look well.
+    # Ranks move in step, so one that waits for data holds back the rest, although their own figures look fine.
     measured = ([rank for rank in attempt.ranks if rank.waiting is not None] for attempt in reversed(attempts))
     *others, worst = sorted(next(filter(None, measured)), key=lambda rank: rank.waiting or 0)
     share, usual = worst.waiting or 0, fmean([rank.waiting or 0 for rank in others] or [1])
-    if share >= max(2 * DATA_SHARE, _STRAGGLING * usual) and share * worst.seconds >= LEAST_DATA_SECONDS:
+    if share >= max(2 * DATA_SHARE, _STRAGGLER_RATIO * usual) and share * worst.seconds >= LEAST_DATA_SECONDS:
         start = f"Rank {worst.rank} waited for data {share:.0%} of the time, and the others {usual:.0%}"
         yield share * worst.seconds, _limited(start, worst.limit_kind, worst.limit)
 
@@ -190,25 +199,13 @@ def _limited(start: str, stage_kind: str | None, name: str | None) -> Verdict:
     return Verdict(kind=kind, text=f"{start}: {ending}.", advice=advice)
 
 
-def _overheads(seconds: Mapping[str, float]) -> Iterator[Finding]:
-    for phase, (kind, subject, advice) in _PHASES.items():
-        yield from _if_costly(seconds[phase], seconds, kind, subject, advice)
-
-
-def _scripts_waits(attempts: Sequence[Attempt], seconds: Mapping[str, float]) -> Iterator[Finding]:
+def _other_waits(attempts: Sequence[AttemptReport], seconds: Mapping[str, float]) -> Iterator[_Cost]:
     started = [attempt.ranks for attempt in attempts if attempt.ranks]
-    # Typically one rank copies while the others wait for it, so the copy is the cause and comes first.
     copying = sum(max(rank.copying for rank in ranks) for ranks in started)
-    advice = "List what it downloads under `datasets`, to be mounted and cached, and write results to an output folder."
-    yield from _if_costly(copying, seconds, "copying", "The script's own copying", advice)
     at_barriers = sum(fmean(rank.at_barriers for rank in ranks) for ranks in started)
-    advice = "The ranks that waited least, in the table of ranks, are those that the others were waiting for."
-    yield from _if_costly(at_barriers, seconds, "barrier", "Waiting at barriers", advice)
-
-
-def _if_costly(
-    cost: float, seconds: Mapping[str, float], kind: VerdictKind, subject: str, advice: str
-) -> Iterator[Finding]:
-    if cost >= max(LEAST_OTHER_SECONDS, OTHER_SHARE * (total := sum(seconds.values()))):
-        text = f"{subject} took {duration(cost)}, {min(1, cost / total):.0%} of the job's time."
-        yield cost, Verdict(kind=kind, text=text, advice=advice)
+    costs = {**seconds, "copying": copying, "barriers": at_barriers}
+    total = sum(seconds.values())
+    for name, (kind, subject, advice) in _OTHER_WAITS.items():
+        if costs[name] >= max(LEAST_OTHER_SECONDS, OTHER_SHARE * total):
+            text = f"{subject} took {duration(costs[name])}, {min(1, costs[name] / total):.0%} of the job's time."
+            yield costs[name], Verdict(kind=kind, text=text, advice=advice)

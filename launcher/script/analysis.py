@@ -10,63 +10,59 @@ from mslaunch.launcher.script.paths import LocalFolder, Use, path_uses
 from mslaunch.launcher.script.scopes import live_scopes
 from mslaunch.launcher.script.sources import Sources
 
-_PLATFORM = ("/cache/user-job-dir", "/cache/ascend", "/cache/ma-user")  # every job has these
+_PLATFORM = ("/cache/user-job-dir", "/cache/ascend", "/cache/ma-user")  # Every job has these folders.
 _INPUT = re.compile(r"data|imagenet|cifar|coco|mnist|pretrain|/sfs/", re.IGNORECASE)
 _RESULT = re.compile(r"/cache/(\w*out\w*|train|results?|save\w*)(/|$)", re.IGNORECASE)
 
 
-class Reading(NamedTuple):
+class ScriptAnalysis(NamedTuple):
     parser: Parser
-    rejections: list[str]
+    rejections: list[str]  # What the script's parser would say against the command line.
     uses: list[Use]
-    mentions: set[str]  # the names in the code that may run
+    mentions: set[str]  # The names in the code that may run.
     local_folders: list[LocalFolder]
 
 
-def read_script(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading:
+def analyse_script(sources: Sources, words: list[str], env: Mapping[str, str]) -> ScriptAnalysis:
+    """Work out what the script does when it is started with the arguments `words` and the variables `env`."""
     try:
-        return _read(sources, words, env)
-    except RecursionError:  # an expression hundreds of levels deep; half a reading would mislead
-        return Reading(Parser(), [], [], set(), [])
-
-
-def _read(sources: Sources, words: list[str], env: Mapping[str, str]) -> Reading:
-    scopes = live_scopes(sources, {})
-    parser = find_parser(sources, scopes)
-    settings, rejections = try_words(parser, words)
-    changed = {name for scope in scopes for name in scope.attributes}
-    if steady := {name: value for name, value in settings.items() if name not in changed}:
-        scopes = live_scopes(sources, steady)
-    uses, local_folders = path_uses(scopes, settings, env, c2net="c2net" in sources.packages)
-    return Reading(parser, rejections, uses, set().union(*(scope.mentions for scope in scopes)), local_folders)
-
-
-def _resumes(use: Use) -> bool:
-    """A script that reads in an output folder has written there."""
-    return use.verb == "reads" and use.path.startswith("/cache/output")
+        scopes = live_scopes(sources, {})
+        parser = find_parser(sources, scopes)
+        settings, rejections = try_words(parser, words)
+        # Settings that the script never reassigns decide its `if`s, so a second pass can leave out dead branches.
+        reassigned = {name for scope in scopes for name in scope.attributes}
+        constant = {name: value for name, value in settings.items() if name not in reassigned}
+        if constant:
+            scopes = live_scopes(sources, constant)
+        uses, local_folders = path_uses(scopes, settings, env, c2net="c2net" in sources.packages)
+    except RecursionError:  # An expression is hundreds of levels deep, and half an analysis would mislead.
+        return ScriptAnalysis(Parser(), [], [], set(), [])
+    mentions = {name for scope in scopes for name in scope.mentions}
+    return ScriptAnalysis(parser, rejections, uses, mentions, local_folders)
 
 
 def needed(uses: list[Use]) -> list[Use]:
-    """What the script reads and does not put there itself."""
+    """Select the paths under /cache that the script reads and does not create itself."""
     own = {use.path for use in uses if use.verb in ("fills", "saves", "makes")}.union(_PLATFORM)
-    reads = [
-        use
-        for use in uses
-        if (use.verb == "reads" and not _resumes(use))
-        or (use.verb == "passes" and _INPUT.search(use.path) and not _RESULT.match(use.path))
-    ]
-    return [use for use in reads if use.path.startswith("/cache/") and not any(overlap(use.path, path) for path in own)]
+    return [use for use in uses if _is_input(use) and not any(overlap(use.path, path) for path in own)]
 
 
 def results(uses: list[Use]) -> list[Use]:
-    """What the script writes that looks worth keeping: not its lock files, nor the data that it fetches."""
-    other = {use.path for use in uses if use.verb == "fills" and not _RESULT.match(use.path)}.union(_PLATFORM)
-    written = [
-        use
-        for use in uses
-        if (use.verb == "saves" and (use.path.count("/") > 2 or not re.search(r"\.(txt|lock)$", use.path)))
-        or (use.verb in ("makes", "passes") and _RESULT.match(use.path))
-        or _resumes(use)
-    ]
-    written.sort(key=lambda use: use.verb != "saves")
-    return [use for use in written if use.path.startswith("/cache/") and not any(within(use.path, p) for p in other)]
+    """Select the paths under /cache that look worth keeping, those with a saved file first. Fetched data is not."""
+    fetched = {use.path for use in uses if use.verb == "fills" and not _RESULT.match(use.path)}.union(_PLATFORM)
+    written = [use for use in uses if _is_result(use) and not any(within(use.path, path) for path in fetched)]
+    return sorted(written, key=lambda use: use.verb != "saves")
+
+
+def _is_input(use: Use) -> bool:
+    if not use.path.startswith("/cache/") or _is_result(use):
+        return False
+    return use.verb == "reads" or (use.verb == "passes" and bool(_INPUT.search(use.path)))
+
+
+def _is_result(use: Use) -> bool:
+    if use.verb == "saves":  # A file such as /cache/done.txt only tells the other ranks to go on.
+        return use.path.startswith("/cache/") and not re.fullmatch(r"/cache/[^/]*\.(txt|lock)", use.path)
+    if use.verb == "reads":  # A script that reads in an output folder is resuming from what it wrote there.
+        return use.path.startswith("/cache/output")
+    return use.verb in ("makes", "passes") and use.path.startswith("/cache/") and bool(_RESULT.match(use.path))

@@ -20,7 +20,7 @@ _TYPES: dict[str, Any] = {
     "bool": bool,
     "literal_eval": ast.literal_eval,
 }
-_UNREAD_FEATURES = {"add_subparsers", "fromfile_prefix_chars", "prefix_chars", "REMAINDER"}
+_UNSUPPORTED = {"add_subparsers", "fromfile_prefix_chars", "prefix_chars", "REMAINDER"}
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Option:
 
 @dataclass
 class Parser:
-    """All of a script's parsers as one."""
+    """The options of all of a script's parsers, and how far they can be trusted."""
 
-    options: dict[str, Option] = field(default_factory=dict)  # by first flag
-    presets: dict[str, Any] = field(default_factory=dict)  # from the YAML file
-    complete: bool = True  # no option can have escaped us
-    strict: bool = False  # it refuses what it does not know
-    alone: bool = True  # with several, an option's demands may not apply
+    options: dict[str, Option] = field(default_factory=dict)  # By first flag.
+    presets: dict[str, Any] = field(default_factory=dict)  # Defaults from the script's YAML file.
+    complete: bool = True  # Every option was found, so any other flag is unknown to the script too.
+    strict: bool = False  # The script calls `parse_args`, which refuses unknown flags.
+    alone: bool = True  # There is one parser. With several, an option's type or `required` may not apply.
 
     def option(self, flag: str) -> Option | None:
         return next((option for option in self.options.values() if flag in option.flags), None)
@@ -57,53 +57,78 @@ class _Rejected(Exception):
     pass
 
 
-class _Trial(argparse.ArgumentParser):
+class _RaisingParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise _Rejected(message)
 
 
 def find_parser(sources: Sources, scopes: list[Scope]) -> Parser:
-    calls = [(scope, call, last_name(call.func)) for scope in scopes for call in scope.calls]
-    made = [call for _, call, name in calls if name == "ArgumentParser"]
-    added = [(scope, call) for scope, call, name in calls if name == "add_argument"]
-    parser = Parser(complete=sources.whole and bool(made), alone=len(made) == 1)
-    texts = [(scope.file, node.value) for scope, call in added for node in ast.walk(call) if _is_text(node)]
-    given = [("", word.rpartition("=")[2]) for word in sources.step.words if word.endswith((".yaml", ".yml"))]
-    is_elsewhere = re.search(rf"-(config|cfg|yaml)\w*[= ]\S*{UNKNOWN}", " ".join(sources.step.words))
-    presets = None if is_elsewhere else sources.settings_file(given or texts)
-    parser.presets = presets or {}
-    for scope, call in added:
-        if option := _option(call):
-            if any(call.lineno in lines for lines in scope.doubtful):
-                option = replace(option, required=False)
-            # Two parsers may mean different things by one flag.
-            loose = Option(option.flags, option.name, "?", nargs="*", default=NOT_KNOWN)
-            parser.options[option.flags[0]] = option if parser.options.get(option.flags[0], option) == option else loose
-        elif presets and call.args and isinstance(first := call.args[0], ast.BinOp) and literal(first.left) == "--":
-            # The model zoo's habit: an option for each plain value of the YAML file.
-            for key, value in presets.items():
-                if not isinstance(value, list | dict):
-                    kind = {bool: "literal_eval", int: "int", float: "float", str: "str"}.get(type(value), "?")
-                    parser.options.setdefault(f"--{key}", Option((f"--{key}",), key, kind, default=value))
-        else:
-            parser.complete = False
-    parses = [call for _, call, name in calls if name == "parse_args" and isinstance(call.func, ast.Attribute)]
-    own = {scope.function.name for scope in scopes if scope.function}
-    parses = [call for call in parses if "parse_args" not in own or _is_parser(call.func.value, scopes)]  # type: ignore[attr-defined]
+    """Rebuild the script's parser from the calls in `scopes`."""
+    constructors = _calls_to("ArgumentParser", scopes)
+    own_functions = {scope.function.name for scope in scopes if scope.function}
+    parser = Parser(complete=sources.whole and bool(constructors), alone=len(constructors) == 1)
+    parser.presets = _yaml_settings(sources, scopes)
+    for scope in scopes:
+        for call in _calls_to("add_argument", [scope]):
+            _add_option(parser, call, is_conditional=any(call.lineno in lines for lines in scope.conditional))
+    for call in _calls_to("set_defaults", scopes):
+        parser.presets |= {keyword.arg or "": NOT_KNOWN for keyword in call.keywords}
+    if any(_may_add_options(call, own_functions, scopes) for scope in scopes for call in scope.calls):
+        parser.complete = False
+    parses = [call for call in _calls_to("parse_args", scopes) if isinstance(call.func, ast.Attribute)]
+    if "parse_args" in own_functions:  # Calls of the script's own function of that name do not count.
+        parses = [call for call in parses if _is_parser(getattr(call.func, "value", None), scopes)]
     parser.strict = bool(parses)
-    for _, call, name in calls:
-        arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
-        if name == "set_defaults":
-            parser.presets |= {keyword.arg or "": NOT_KNOWN for keyword in call.keywords}
-        lent = name not in own and name != "print" and any(last_name(node).endswith("parser") for node in arguments)
-        parents = [item for word in call.keywords if word.arg == "parents" for item in getattr(word.value, "elts", [0])]
-        if lent or not all(_is_parser(parent, scopes) for parent in parents):
-            parser.complete = False
-    features = {keyword.arg for call in made for keyword in call.keywords}.union(*(scope.mentions for scope in scopes))
-    other_words = any(call.args or call.keywords for call in parses) or "argv" in features
-    if other_words or features & _UNREAD_FEATURES:
+    features = {keyword.arg for call in constructors for keyword in call.keywords}
+    features.update(*(scope.mentions for scope in scopes))
+    parses_other_words = "argv" in features or any(call.args or call.keywords for call in parses)
+    if parses_other_words or features & _UNSUPPORTED:
         parser.complete = parser.alone = False
     return parser
+
+
+def _calls_to(name: str, scopes: list[Scope]) -> list[ast.Call]:
+    return [call for scope in scopes for call in scope.calls if last_name(call.func) == name]
+
+
+def _yaml_settings(sources: Sources, scopes: list[Scope]) -> dict[str, Any]:
+    """Load the YAML file that the command names, or else the one that an option's default names."""
+    words = sources.step.words
+    if re.search(rf"-(config|cfg|yaml)\w*[= ]\S*{UNKNOWN}", " ".join(words)):
+        return {}
+    in_command = [("", word.rpartition("=")[2]) for word in words if word.endswith((".yaml", ".yml"))]
+    calls = [(scope.file, call) for scope in scopes for call in _calls_to("add_argument", [scope])]
+    in_code = [(file, node.value) for file, call in calls for node in ast.walk(call) if _is_text(node)]
+    return sources.settings_file(in_command or in_code) or {}
+
+
+def _add_option(parser: Parser, call: ast.Call, is_conditional: bool) -> None:
+    option = _option(call)
+    if option:
+        if is_conditional:
+            option = replace(option, required=False)
+        if parser.options.get(option.flags[0], option) != option:
+            # Two parsers mean different things by this flag, so it accepts anything.
+            option = Option(option.flags, option.name, "?", nargs="*", default=NOT_KNOWN)
+        parser.options[option.flags[0]] = option
+    elif parser.presets and call.args and isinstance(call.args[0], ast.BinOp) and literal(call.args[0].left) == "--":
+        # Model zoo scripts call `add_argument("--" + key)` for each plain value of their YAML file.
+        for key, value in parser.presets.items():
+            if not isinstance(value, list | dict):
+                kind = {bool: "literal_eval", int: "int", float: "float", str: "str"}.get(type(value), "?")
+                parser.options.setdefault(f"--{key}", Option((f"--{key}",), key, kind, default=value))
+    else:
+        parser.complete = False
+
+
+def _may_add_options(call: ast.Call, own_functions: set[str], scopes: list[Scope]) -> bool:
+    """Whether the call passes a parser to code that we have not read, or inherits from a parser made there."""
+    arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+    is_known = last_name(call.func) in own_functions or last_name(call.func) == "print"
+    if not is_known and any(last_name(argument).endswith("parser") for argument in arguments):
+        return True
+    parent_lists = [getattr(keyword.value, "elts", [None]) for keyword in call.keywords if keyword.arg == "parents"]
+    return not all(_is_parser(parent, scopes) for parents in parent_lists for parent in parents)
 
 
 def _is_text(node: Any) -> TypeGuard[Any]:
@@ -112,12 +137,12 @@ def _is_text(node: Any) -> TypeGuard[Any]:
 
 def _is_parser(node: Any, scopes: list[Scope]) -> bool:
     """Whether something of this name gets options in the code that we read."""
-    adding = (call.func for scope in scopes for call in scope.calls if last_name(call.func) == "add_argument")
-    return bool(last_name(node)) and any(last_name(getattr(add, "value", None)) == last_name(node) for add in adding)
+    owners = {last_name(getattr(call.func, "value", None)) for call in _calls_to("add_argument", scopes)}
+    return last_name(node) in owners - {""}
 
 
 def _option(call: ast.Call) -> Option | None:
-    """None for one whose flags or form only the running script knows."""
+    """Read an `add_argument` call. Returns None if only the running script knows the option's flags or form."""
     given = {keyword.arg: keyword.value for keyword in call.keywords}
     values = {key: literal(node) for key, node in given.items()}
     action, nargs = values.get("action", "store"), values.get("nargs")
@@ -132,33 +157,39 @@ def _option(call: ast.Call) -> Option | None:
 
 
 def try_words(parser: Parser, words: list[str]) -> tuple[dict[str, Any], list[str]]:
-    """The settings that the script would end up with, as far as they are known, and what it would reject."""
-    after_flag = [False, *(word.startswith("-") and "=" not in word for word in words)]
-    if any(word.startswith(UNKNOWN) and not is_value for word, is_value in zip(words, after_flag, strict=False)):
-        return {}, []
-    trial = _Trial(add_help=False, conflict_handler="resolve", argument_default=argparse.SUPPRESS)
+    """Parse a command line. Returns the settings whose values are known, and what the script would reject."""
+    for previous, word in zip(["", *words], words, strict=False):
+        is_value = previous.startswith("-") and "=" not in previous
+        if word.startswith(UNKNOWN) and not is_value:  # It could expand to any flags.
+            return {}, []
+    # argparse only assigns words to options here. Values are checked below, so that one mistake hides no other.
+    trial = _RaisingParser(add_help=False, conflict_handler="resolve", argument_default=argparse.SUPPRESS)
     trial.add_argument("-h", "--help", action="store_true")
     options = [option for option in parser.options.values() if parser.alone or option.flags[0].startswith("-")]
     try:
         for option in options:
             form: dict[str, Any] = {"action": "store_true"} if option.is_switch else {"nargs": option.nargs}
-            form |= {"dest": option.flags[0]} if option.flags[0].startswith("-") else {}
+            if option.flags[0].startswith("-"):
+                form["dest"] = option.flags[0]
             trial.add_argument(*option.flags, **form)
         parsed, left = trial.parse_known_args(words)
     except _Rejected as error:
         return {}, [f"{error}."] if parser.complete and parser.alone else []
-    except (ValueError, TypeError, IndexError):  # no parser could be built from these calls
+    except (ValueError, TypeError, IndexError):  # No parser could be built from these calls.
         return {}, []
     settings = {option.name: _default(option) for option in options} | parser.presets
     problems = []
     for option in options:
         if option.flags[0] in parsed:
             settings[option.name], problem = _converted(option, getattr(parsed, option.flags[0]))
-            problems += [problem] if problem and (parser.alone or option.name in parser.presets) else []
+            if problem and (parser.alone or option.name in parser.presets):
+                problems.append(problem)
         elif option.required and parser.alone and "help" not in parsed:
             problems.append(f"{option.flags[-1]} is required.")
     if parser.complete and parser.strict:
-        unknown = [word.partition("=")[0] for word in left if word.startswith("-")] or left * parser.alone
+        unknown = [word.partition("=")[0] for word in left if word.startswith("-")]
+        if not unknown and parser.alone:
+            unknown = left
         problems += [_unknown(word, parser) for word in unknown if UNKNOWN not in word]
     return {name: value for name, value in settings.items() if value is not NOT_KNOWN}, problems
 
@@ -169,6 +200,7 @@ def _default(option: Option) -> Any:
 
 
 def _converted(option: Option, given: Any) -> tuple[Any, str]:
+    """Return the option's value, or NOT_KNOWN, and the reason why the script would refuse it, if any."""
     if option.is_switch:
         return {"store_true": True, "store_false": False}.get(option.action, NOT_KNOWN), ""
     if option.type not in _TYPES:

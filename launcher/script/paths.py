@@ -1,21 +1,25 @@
-"""The paths that a script names, followed through its variables and functions to what it does with them."""
+"""Follows the paths that a script names through its variables and functions, to find what it does with them.
+
+An expression evaluates to a small set of possible strings, with UNKNOWN in place of each part that cannot be told.
+The order of statements is ignored, so a variable has every value that is ever assigned to it.
+"""
 
 import ast
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, product
 from typing import Any, Literal, NamedTuple
 
 from mslaunch.launcher.script.command import UNKNOWN
 from mslaunch.launcher.script.scopes import Scope, last_name, setting_name
 
-# Stand-ins for c2net's folders, which hold each input under its name.
+# Placeholders for c2net's folders, which hold each input under its name.
 C2NET = {"datasets": "/c2net/datasets", "models": "/c2net/models"}
 _C2NET_ATTRIBUTES = {"dataset_path": C2NET["datasets"], "pretrain_model_path": C2NET["models"]}
-_MOST_VALUES, _MOST_VISITS = 8, 2000
+_MOST_VALUES, _MOST_VISITS, _MOST_CHARACTERS = 8, 2000, 500
 
-# "fills" and "sends" are the two ends of a copy. "passes" hands the path to a function that we know nothing about.
+# A copy "fills" its target and "sends" its source. "passes" gives the path to a function that we know nothing about.
 Verb = Literal["reads", "saves", "makes", "fills", "sends", "passes"]
 _COPIES = re.compile(r"copy(_parallel|tree|file|2)?|move|rename|symlink|unpack_archive")
 _VERBS: dict[Verb, re.Pattern[str]] = {
@@ -39,12 +43,12 @@ _ANYTHING = frozenset({UNKNOWN})
 class Use(NamedTuple):
     path: str
     verb: Verb
-    place: str
-    other: Values = frozenset()  # the other end of a copy
+    place: str  # Such as "train.py, line 7".
+    other: Values = frozenset()  # The other end of a copy.
 
 
 class LocalFolder(NamedTuple):
-    """One in or beside the working folder that the script makes or saves to."""
+    """A folder in or beside the working folder that the script makes or saves to."""
 
     path: str
     place: str
@@ -53,12 +57,13 @@ class LocalFolder(NamedTuple):
 
 class _Frame(NamedTuple):
     scope: Scope
-    known: dict[str, Values]  # the arguments of one call, then each name that has been worked out
+    known: dict[str, Values]  # The arguments of one call, and each variable that has been evaluated since.
 
 
 def path_uses(
     scopes: list[Scope], settings: Mapping[str, Any], env: Mapping[str, str], c2net: bool
 ) -> tuple[list[Use], list[LocalFolder]]:
+    """Find what the code does with paths under /cache or from c2net, and which relative folders it saves to."""
     tracer = _Tracer(scopes, settings, env, c2net)
     for scope in scopes:
         tracer.visit(tracer.frames[scope])
@@ -68,21 +73,25 @@ def path_uses(
     return list(dict.fromkeys(tracer.uses)), tracer.local_folders
 
 
+def uses_by_child(uses: list[Use], folder: str) -> dict[str, Use]:
+    """Map each name directly inside `folder` to the first use of a path at or below it."""
+    inside = [use for use in reversed(uses) if use.path.startswith(f"{folder}/")]
+    return {use.path.removeprefix(f"{folder}/").partition("/")[0]: use for use in inside}
+
+
 def paths_in(text: str) -> list[str]:
-    """Those in a shell line."""
-    return [path for word in re.findall(r"(?<![\w./])/cache/[^\s\"';,]*", text) if (path := _known_part(word))]
+    """Find the paths under /cache in a shell line."""
+    return list(filter(None, map(_known_part, re.findall(r"(?<![\w./])/cache/[^\s\"';,]*", text))))
 
 
 def _known_part(value: str) -> str:
-    """Of a path that is ours to judge: its whole components, up to the first unknown one or pattern."""
+    """Cut a path before its first component with an unknown part or a pattern. Empty outside /cache and /c2net."""
     known, *rest = re.split(f"[{UNKNOWN}*?%{{]", value, maxsplit=1)
     path = posixpath.normpath(known.rpartition("/")[0] if rest else known)
     return path if path.startswith(("/cache/", "/c2net/")) and not re.search(r"\s", path) else ""
 
 
 class _Tracer:
-    """Order is ignored: a name stands for everything that is ever assigned to it."""
-
     def __init__(self, scopes: list[Scope], settings: Mapping[str, Any], env: Mapping[str, str], c2net: bool) -> None:
         self.frames = {scope: _Frame(scope, {}) for scope in scopes}
         self.uses: list[Use] = []
@@ -99,7 +108,9 @@ class _Tracer:
     def visit(self, frame: _Frame) -> None:
         for call in frame.scope.calls:
             self._call(call, frame, f"{frame.scope.file}, line {call.lineno}")
-        for node in (node for nodes in frame.scope.names.values() for node in nodes if self._c2net):
+        # Building a path below one of c2net's folders already shows which input the script expects.
+        assigned = [node for nodes in frame.scope.names.values() for node in nodes] if self._c2net else []
+        for node in assigned:
             named = (path for path in map(_known_part, self._values(node, frame)) if path.startswith("/c2net/"))
             self.uses += [Use(path, "passes", f"{frame.scope.file}, line {node.lineno}") for path in sorted(named)]
 
@@ -108,8 +119,9 @@ class _Tracer:
         if name in _SAME_PATH or _HARMLESS.fullmatch(name):
             return
         nodes = [*call.args, *(keyword.value for keyword in call.keywords)]
-        if isinstance(call.func, ast.Attribute) and _ON_A_PATH.fullmatch(name):
-            nodes = [call.func.value, *nodes] if self._values(call.func.value, frame) != _ANYTHING else nodes
+        owner = getattr(call.func, "value", None)
+        if owner and _ON_A_PATH.fullmatch(name) and self._values(owner, frame) != _ANYTHING:
+            nodes.insert(0, owner)  # Treat `path.mkdir()` as `mkdir(path)`.
         values = [self._values(node, frame) for node in nodes]
         self._note_local_call(call, name, values, place)
         if not any("/cache/" in text or "/c2net/" in text for texts in values for text in texts):
@@ -119,10 +131,13 @@ class _Tracer:
             self.uses += [Use(path, verb, place, other) for path in map(_known_part, sorted(texts)) if path]
 
         if _COPIES.fullmatch(name) and len(values) > 1:
-            source, target = values[1::-1] if call.keywords and not call.args and _is_target(call) else values[:2]
+            source, target = values[:2]
+            if not call.args and call.keywords and (call.keywords[0].arg or "").startswith("dst"):
+                source, target = target, source
             note(source, "sends", target)
             note(target, "fills", source)
         elif name in ("system", "run", "call", "check_call", "Popen", "popen", "getoutput"):
+            # A shell command could do anything, so assume what gives the fewest warnings.
             named = frozenset(path for text in values[0] for path in paths_in(text))
             note(named, "fills")
             note(named, "sends")
@@ -134,7 +149,7 @@ class _Tracer:
             note(frozenset().union(*values), fitting[0] if fitting else "passes")
 
     def _note_local_call(self, call: ast.Call, name: str, values: list[Values], place: str) -> None:
-        keywords = dict(zip(reversed([word.arg for word in call.keywords]), reversed(values), strict=False))
+        keywords = dict(zip((word.arg for word in call.keywords), values[-len(call.keywords) :], strict=False))
         if name in ("makedirs", "mkdir", "make_dirs") and values:
             self.note_local(values[0], place, is_folder=True, must_be_new="exist_ok" not in keywords)
         elif name == "ModelCheckpoint" and "directory" in keywords:
@@ -143,6 +158,7 @@ class _Tracer:
             self.note_local(frozenset().union(*values), place, is_folder=False)
 
     def note_local(self, texts: Values, place: str, is_folder: bool, must_be_new: bool = False) -> None:
+        """Note the top folder of each relative path, such as `runs` for "./runs/a.ckpt"."""
         for text in sorted(texts):
             known, *rest = re.split(f"[{UNKNOWN}*?%{{$]", text, maxsplit=1)
             folder = posixpath.normpath(known if is_folder and not rest else posixpath.dirname(known))
@@ -151,13 +167,13 @@ class _Tracer:
                 self.local_folders.append(LocalFolder(top[0], place, must_be_new and top[0] == folder and not rest))
 
     def _follow(self, call: ast.Call, values: list[Values], functions: list[Scope]) -> bool:
-        """Look into the script's own function, with this call's arguments. Whether that showed a use."""
+        """Visit the script's own functions of this name with the call's arguments. Returns whether that found a use."""
         before, seen = len(self.uses), False
         for scope in functions:
             assert scope.function
             names = [parameter.arg for parameter in scope.function.args.args if parameter.arg not in ("self", "cls")]
-            named = [*names, *[""] * len(call.args)][: len(call.args)] + [word.arg or "" for word in call.keywords]
-            bound = dict(zip(named, values, strict=False))
+            positional = [names[index] if index < len(names) else "" for index in range(len(call.args))]
+            bound = dict(zip(positional + [word.arg or "" for word in call.keywords], values, strict=False))
             key = (scope, frozenset(bound.items()))
             seen |= key in self._visited
             if key not in self._visited and len(self._visited) < _MOST_VISITS:
@@ -166,86 +182,82 @@ class _Tracer:
         return seen or len(self.uses) > before
 
     def _values(self, node: ast.AST, frame: _Frame) -> Values:
-        match node:
-            case ast.Constant(str(text)):
-                return frozenset({text[:500]})
-            case ast.Name(name):
-                return self._name(name, frame)
-            case ast.Subscript(holder, ast.Constant(str(name))) if last_name(holder) == "environ":
-                return frozenset({self._env.get(name, UNKNOWN)})
-            case ast.Attribute() | ast.Subscript() if name := setting_name(node):
-                return self._attribute(name, last_name(node.value))
-            case ast.FormattedValue(inner):
-                return self._values(inner, frame)
-            case ast.JoinedStr(parts):
-                return self._joined(parts, "", frame)
-            case ast.BinOp(left, ast.Add() | ast.Div() as operator, right):
-                return self._joined([left, right], "/" * isinstance(operator, ast.Div), frame)
-            case ast.BinOp(left, ast.Mod(), _):
-                return self._values(left, frame)
-            case ast.IfExp(_, first, second) | ast.BoolOp(_, [first, second]):
-                return self._values(first, frame) | self._values(second, frame)
-            case ast.List(items) | ast.Tuple(items):
-                return _some(text for item in items for text in self._values(item, frame))
-            case ast.Call():
-                return self._result(node, frame)
-        return _ANYTHING
+        """Evaluate an expression to the strings that it may be."""
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            return frozenset({node.value[:_MOST_CHARACTERS]})
+        if isinstance(node, ast.Name):
+            return self._name(node.id, frame)
+        if isinstance(node, ast.Attribute | ast.Subscript) and setting_name(node):
+            if isinstance(node, ast.Subscript) and last_name(node.value) == "environ":
+                return frozenset({self._env.get(setting_name(node), UNKNOWN)})
+            return self._attribute(setting_name(node), last_name(node.value))
+        if isinstance(node, ast.FormattedValue):
+            return self._values(node.value, frame)
+        if isinstance(node, ast.JoinedStr):
+            return self._joined(node.values, frame, as_path=False)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Div):
+            return self._joined([node.left, node.right], frame, as_path=isinstance(node.op, ast.Div))
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
+            return self._values(node.left, frame)
+        if isinstance(node, ast.IfExp):
+            return self._values(node.body, frame) | self._values(node.orelse, frame)
+        if isinstance(node, ast.BoolOp) and len(node.values) == 2:
+            return self._values(node.values[0], frame) | self._values(node.values[1], frame)
+        if isinstance(node, ast.List | ast.Tuple):
+            return _bounded(text for item in node.elts for text in self._values(item, frame))
+        return self._result(node, frame) if isinstance(node, ast.Call) and node.args else _ANYTHING
 
     def _result(self, call: ast.Call, frame: _Frame) -> Values:
-        name, holder = last_name(call.func), getattr(call.func, "value", None)
-        if not call.args:
-            return _ANYTHING
-        if name in _SAME_PATH or name == "Path" or (name == "join" and last_name(holder) in ("path", "osp", "")):
-            return _ANYTHING if isinstance(holder, ast.Constant) else self._joined(call.args, "/", frame)
-        if name == "getenv" or (name == "get" and last_name(holder) == "environ"):
+        """Evaluate a call that builds a path, reads a variable or formats a string."""
+        name, owner = last_name(call.func), getattr(call.func, "value", None)
+        if name in _SAME_PATH or name == "Path" or (name == "join" and last_name(owner) in ("path", "osp", "")):
+            return _ANYTHING if isinstance(owner, ast.Constant) else self._joined(call.args, frame, as_path=True)
+        if name == "getenv" or (name == "get" and last_name(owner) == "environ"):
             variable = min(self._values(call.args[0], frame))
             if variable in self._env:
                 return frozenset({self._env[variable]})
             return self._values(call.args[1], frame) if call.args[1:] else _ANYTHING
-        if name == "format" and isinstance(holder, ast.Constant) and isinstance(holder.value, str):
-            first, *rest = map(ast.Constant, re.split(r"\{\d?\}", holder.value))
-            parts = [part for pair in zip(call.args, rest, strict=False) for part in pair]
-            return self._joined([first, *parts, *[ast.Constant(UNKNOWN)] * (len(rest) > len(call.args))], "", frame)
+        if name == "format" and isinstance(owner, ast.Constant) and isinstance(owner.value, str):
+            first, *rest = map(ast.Constant, re.split(r"\{\d?\}", owner.value))
+            parts = [first, *(part for pair in zip(call.args, rest, strict=False) for part in pair)]
+            if len(rest) > len(call.args):
+                parts.append(ast.Constant(UNKNOWN))
+            return self._joined(parts, frame, as_path=False)
         return _ANYTHING
 
-    def _joined(self, parts: list[Any], separator: str, frame: _Frame) -> Values:
+    def _joined(self, parts: Sequence[ast.expr], frame: _Frame, as_path: bool) -> Values:
         choices = islice(product(*(sorted(self._values(part, frame)) for part in parts)), 8 * _MOST_VALUES)
-        return _some((posixpath.join(*texts) if separator else "".join(texts))[:500] for texts in choices)
+        return _bounded((posixpath.join(*texts) if as_path else "".join(texts))[:_MOST_CHARACTERS] for texts in choices)
 
     def _name(self, name: str, frame: _Frame) -> Values:
+        """Look a variable up in its own scope, then in the enclosing ones, and then in the other modules."""
         if name not in frame.known:
-            frame.known[name] = _ANYTHING  # for a name that is made from itself
+            frame.known[name] = _ANYTHING  # This ends the recursion in `path = path + "/x"`.
             scope = frame.scope
+            is_parameter = scope.function and any(parameter.arg == name for parameter in scope.function.args.args)
+            outer = scope.parent or next((module for module in self._modules if name in module.names), None)
             if name in scope.names:
-                frame.known[name] = _some(text for node in scope.names[name] for text in self._values(node, frame))
-            elif scope.function and any(parameter.arg == name for parameter in scope.function.args.args):
-                pass
-            elif home := scope.parent or next((module for module in self._modules if name in module.names), None):
-                frame.known[name] = self._name(name, self.frames[home])
+                frame.known[name] = _bounded(text for node in scope.names[name] for text in self._values(node, frame))
+            elif outer and not is_parameter:
+                frame.known[name] = self._name(name, self.frames[outer])
         return frame.known[name]
 
-    def _attribute(self, name: str, holder: str) -> Values:
-        if self._c2net and re.search("c2net|context|ctx", holder, re.IGNORECASE):
+    def _attribute(self, name: str, owner: str) -> Values:
+        """Evaluate `owner.name`: the setting of that name, or anything assigned to that attribute of any object."""
+        if self._c2net and re.search("c2net|context|ctx", owner, re.IGNORECASE):
             folders = _C2NET_ATTRIBUTES | {"output_path": self._env.get("MSLAUNCH_OUTPUT", "/cache/output")}
             return frozenset({folders.get(name, UNKNOWN)})
         if name not in self._attributes:
             setting = self._settings.get(name)
-            self._attributes[name] = given = frozenset({setting}) if isinstance(setting, str) else _ANYTHING
-            assigned = [
-                text
-                for scope, frame in self.frames.items()
-                for node in scope.attributes.get(name, ())
-                for text in self._values(node, frame)
-            ]
-            self._attributes[name] = _some([*given, *assigned])
+            texts = [setting if isinstance(setting, str) else UNKNOWN]
+            self._attributes[name] = frozenset(texts)  # An assignment may refer to the attribute itself.
+            for scope, frame in self.frames.items():
+                texts += [text for node in scope.attributes.get(name, ()) for text in self._values(node, frame)]
+            self._attributes[name] = _bounded(texts)
         return self._attributes[name]
 
 
-def _is_target(call: ast.Call) -> bool:
-    return (call.keywords[0].arg or "").startswith("dst")
-
-
-def _some(texts: Iterator[str] | list[str]) -> Values:
-    """A bounded choice that keeps the paths."""
+def _bounded(texts: Iterable[str]) -> Values:
+    """Keep a few of the values, preferring paths under /cache, so that their combinations stay few too."""
     found = {re.sub(f"{UNKNOWN}+", UNKNOWN, text) for text in texts}
     return frozenset(sorted(found, key=lambda text: ("/cache" not in text, text))[:_MOST_VALUES]) or _ANYTHING

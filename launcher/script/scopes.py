@@ -1,4 +1,4 @@
-"""The parts of a script that may run: the functions that something names, less the branches that settings rule out."""
+"""Finds the parts of a script that may run, leaving out unused functions and branches that its settings rule out."""
 
 import ast
 from collections.abc import Mapping
@@ -8,21 +8,22 @@ from typing import Any
 from mslaunch.launcher.script.sources import Sources
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
-NOT_KNOWN: Any = object()
+NOT_KNOWN: Any = object()  # The value of an expression that cannot be worked out without running the script.
+_EQUAL, _UNEQUAL = (ast.Eq, ast.Is), (ast.NotEq, ast.IsNot)
 
 
 @dataclass(eq=False)
 class Scope:
-    """A module or a function, with the nodes that are directly in it."""
+    """A module, class or function, with what its own body does. Nested definitions are scopes of their own."""
 
     file: str
     function: Function | None = None
     parent: "Scope | None" = None
     calls: list[ast.Call] = field(default_factory=list)
-    names: dict[str, list[ast.expr]] = field(default_factory=dict)  # what is assigned to each
-    attributes: dict[str, list[ast.expr]] = field(default_factory=dict)  # likewise, whatever the object
-    mentions: set[str] = field(default_factory=set)
-    doubtful: list[range] = field(default_factory=list)  # the lines of each `if` that could go either way
+    names: dict[str, list[ast.expr]] = field(default_factory=dict)  # The values assigned to each variable.
+    attributes: dict[str, list[ast.expr]] = field(default_factory=dict)  # The values assigned to `anything.name`.
+    mentions: set[str] = field(default_factory=set)  # Every name and attribute that appears.
+    conditional: list[range] = field(default_factory=list)  # The lines of each `if` that could go either way.
 
 
 def last_name(node: ast.AST | None) -> str:
@@ -45,6 +46,7 @@ def setting_name(node: ast.AST) -> str:
 
 
 def live_scopes(sources: Sources, settings: Mapping[str, Any]) -> list[Scope]:
+    """Start from the modules' top levels, and add each function or class once code that may run mentions its name."""
     scopes: list[Scope] = []
     waiting: dict[str, list[tuple[Scope, Function | ast.ClassDef]]] = {}
     mentioned: set[str] = set()
@@ -58,7 +60,7 @@ def live_scopes(sources: Sources, settings: Mapping[str, Any]) -> list[Scope]:
 
     for file, tree in sources.modules.items():
         enter(Scope(file), tree.body)
-    while ready := sorted(mentioned & waiting.keys()):
+    while ready := sorted(mentioned & waiting.keys()):  # Entering a scope can mention further names.
         for parent, definition in (found for name in ready for found in waiting.pop(name)):
             if isinstance(definition, ast.ClassDef):
                 enter(Scope(parent.file, None, parent), definition.body)
@@ -69,6 +71,7 @@ def live_scopes(sources: Sources, settings: Mapping[str, Any]) -> list[Scope]:
 
 
 def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> list[Function | ast.ClassDef]:
+    """Record in `scope` what `body` does, and return the functions and classes that it defines."""
     definitions: list[Function | ast.ClassDef] = []
     pending: list[ast.AST] = [*reversed(body)]
     while pending:
@@ -77,11 +80,12 @@ def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> li
             definitions.append(node)
             pending += [*node.decorator_list, *getattr(node, "bases", ())]
             continue
-        if isinstance(node, ast.If) and (test := _value(node.test, settings)) is not NOT_KNOWN:
-            pending += reversed(node.body if test else node.orelse)
-            continue
         if isinstance(node, ast.If):
-            scope.doubtful.append(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+            test = _condition(node.test, settings)
+            if test is not NOT_KNOWN:
+                pending += reversed(node.body if test else node.orelse)
+                continue
+            scope.conditional.append(range(node.lineno, (node.end_lineno or node.lineno) + 1))
         elif isinstance(node, ast.Call):
             scope.calls.append(node)
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
@@ -89,8 +93,8 @@ def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> li
                 _assign(scope, target, node.value)
         elif isinstance(node, ast.alias) and node.asname:
             scope.mentions.add(node.name)
-        elif name := last_name(node) or setting_name(node):
-            scope.mentions.add(name)
+        elif last_name(node) or setting_name(node):
+            scope.mentions.add(last_name(node) or setting_name(node))
         if not isinstance(node, ast.Name | ast.Constant):
             pending += reversed(list(ast.iter_child_nodes(node)))
     return definitions
@@ -99,30 +103,31 @@ def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> li
 def _assign(scope: Scope, target: ast.expr, value: ast.expr) -> None:
     if isinstance(target, ast.Name):
         scope.names.setdefault(target.id, []).append(value)
-    elif name := setting_name(target):
-        scope.attributes.setdefault(name, []).append(value)
+    elif setting_name(target):
+        scope.attributes.setdefault(setting_name(target), []).append(value)
     elif isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
         for one, its_value in zip(target.elts, value.elts, strict=False):
             _assign(scope, one, its_value)
 
 
-def _value(node: ast.expr, settings: Mapping[str, Any]) -> Any:
-    """Of a condition as simple as `not args.cloud` or `config.device == "CPU"`."""
-    match node:
-        case ast.Constant(value):
-            return value
-        case ast.Name("__name__"):
-            return settings["__name__"]
-        case ast.UnaryOp(ast.Not(), operand):
-            return NOT_KNOWN if (inner := _value(operand, settings)) is NOT_KNOWN else not inner
-        case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.Is() | ast.IsNot() as operator], [right]):
-            first, second = _value(left, settings), _value(right, settings)
-            if first is NOT_KNOWN or second is NOT_KNOWN:
-                return NOT_KNOWN
-            return (first == second) == isinstance(operator, ast.Eq | ast.Is)
-        case ast.BoolOp(operator, operands):
-            values, decisive = [_value(operand, settings) for operand in operands], isinstance(operator, ast.Or)
-            if any(value is not NOT_KNOWN and bool(value) == decisive for value in values):
-                return decisive
-            return NOT_KNOWN if NOT_KNOWN in values else not decisive
+def _condition(node: ast.expr, settings: Mapping[str, Any]) -> Any:
+    """Evaluate a condition as simple as `not args.cloud` or `config.device == "CPU"`. Others give NOT_KNOWN."""
+    if isinstance(node, ast.Constant):
+        return node.value
+    if isinstance(node, ast.Name) and node.id == "__name__":
+        return settings["__name__"]
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        operand = _condition(node.operand, settings)
+        return NOT_KNOWN if operand is NOT_KNOWN else not operand
+    if isinstance(node, ast.Compare) and len(node.ops) == 1 and isinstance(node.ops[0], _EQUAL + _UNEQUAL):
+        left, right = _condition(node.left, settings), _condition(node.comparators[0], settings)
+        if left is NOT_KNOWN or right is NOT_KNOWN:
+            return NOT_KNOWN
+        return left == right if isinstance(node.ops[0], _EQUAL) else left != right
+    if isinstance(node, ast.BoolOp):
+        values = [_condition(operand, settings) for operand in node.values]
+        decisive = isinstance(node.op, ast.Or)  # One true operand decides an `or`, and one false operand an `and`.
+        if any(value is not NOT_KNOWN and bool(value) == decisive for value in values):
+            return decisive
+        return NOT_KNOWN if NOT_KNOWN in values else not decisive
     return settings.get(setting_name(node), NOT_KNOWN)

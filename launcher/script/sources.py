@@ -10,7 +10,7 @@ from typing import Any
 
 import yaml
 
-from mslaunch.launcher.script.command import Step
+from mslaunch.launcher.script.command import ShellStep
 
 MOST_BYTES = 2_000_000
 _MOST_YAML_BYTES = 50_000
@@ -18,17 +18,18 @@ _MOST_YAML_BYTES = 50_000
 
 @dataclass
 class Sources:
-    """`modules` starts with the script. `has` tells whether a file is part of the code."""
+    """The parsed code of one step. `has` tells whether a file is part of the job's code."""
 
     folder: Path
-    step: Step
+    step: ShellStep
     has: Callable[[str], bool]
     modules: dict[str, ast.Module] = field(default_factory=dict)
     packages: set[str] = field(default_factory=set)  # the top-level names of all imports
     unreadable: dict[str, str] = field(default_factory=dict)  # the place and the cause, by file
-    whole: bool = True
+    whole: bool = True  # False once a module was too large or could not be parsed.
 
     def read(self, budget: int = MOST_BYTES) -> "Sources":
+        """Parse the script and then whatever it imports, up to `budget` bytes in all."""
         queue = [self.step.script]
         for name in queue:
             size = (self.folder / name).stat().st_size
@@ -41,18 +42,18 @@ class Sources:
         return self
 
     def settings_file(self, named: list[tuple[str, str]]) -> dict[str, Any] | None:
-        """The top of the one YAML file that `named` leads to: texts, each with the module that it stands in."""
-        found = {
-            path
+        """Load the script's YAML settings, if the (module, string) pairs in `named` point to exactly one such file."""
+        candidates = {
+            posixpath.normpath(posixpath.join(base, text))
             for module, text in named
             if text.endswith((".yaml", ".yml"))
             for base in (self.step.folder, posixpath.dirname(module))
-            if self.has(path := posixpath.normpath(posixpath.join(base, text)))
         }
-        if len(found) != 1 or (file := self.folder / found.pop()).stat().st_size > _MOST_YAML_BYTES:
+        files = [self.folder / path for path in candidates if self.has(path)]
+        if len(files) != 1 or files[0].stat().st_size > _MOST_YAML_BYTES:
             return None
         try:
-            first = next(yaml.safe_load_all(file.read_bytes()), None)
+            first = next(yaml.safe_load_all(files[0].read_bytes()), None)
         except (yaml.YAMLError, ValueError, RecursionError):
             return None
         return {str(key): value for key, value in first.items()} if isinstance(first, dict) else None
@@ -60,7 +61,7 @@ class Sources:
     def _parse(self, name: str) -> ast.Module | None:
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # about the user's escape sequences
+                warnings.simplefilter("ignore")  # The user's invalid escape sequences are not our concern.
                 return ast.parse((self.folder / name).read_bytes())
         except SyntaxError as error:
             self.unreadable[name] = f"{name}, line {error.lineno or 1}: {error.msg}"
@@ -86,7 +87,7 @@ class Sources:
 
 
 def _statements(tree: ast.Module) -> list[ast.AST]:
-    """Several times quicker than `ast.walk`, which also visits every expression."""
+    """List all statements. This is several times quicker than `ast.walk`, which also visits every expression."""
     found: list[ast.AST] = [*tree.body]
     for node in found:
         for part in ("body", "orelse", "handlers", "finalbody"):

@@ -8,7 +8,7 @@ __all__ = ["activate"]
 
 
 def activate() -> None:
-    """Give this process what a job gets by itself: our `moxing`, and our engine behind `mindspore.dataset`."""
+    """Make `import moxing` and `import mindspore.dataset` give mslaunch's, as they do inside a job."""
     from mslaunch.launcher import compat
 
     compat.activate()

@@ -247,7 +247,8 @@ def test_what_a_listing_shows(job, files, warning):
 def test_classes_are_compared_across_datasets_and_inside_a_zip(job, bucket, tmp_path):
     for key in ("a/1.jpg", "b/1.jpg"):
         bucket.put(f"t/{key}", b"1")
-    with zipfile.ZipFile(archive := tmp_path / "v.zip", "w") as packed:
+    archive = tmp_path / "v.zip"
+    with zipfile.ZipFile(archive, "w") as packed:
         packed.writestr("b/1.jpg", "1")
         packed.writestr("__MACOSX/b/._1.jpg", "1")
     bucket.put("v.zip", archive.read_bytes())
@@ -279,7 +280,8 @@ def test_a_dataset_must_fit_the_cache_only_if_it_is_copied_here(job, bucket, mon
 
 @needs_namespaces
 def test_a_nearly_full_disk_is_a_warning(job, tmp_path):
-    (small := tmp_path / "small").mkdir()
+    small = tmp_path / "small"
+    small.mkdir()
     mounted = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount -t tmpfs -o size=1m a "$0" && exec "$@"']
     done = mslaunch("check", job(outputs={"url": "small/out"}), prefix=[*mounted, str(small)])
     assert done.returncode == 0 and f"Only 1.0 MB is free at {small}, for its outputs" in done.stdout

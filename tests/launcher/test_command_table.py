@@ -152,7 +152,8 @@ def test_colour_is_for_terminals_that_want_it(tmp_path):
         assert coloured.search(on_a_terminal(*arguments))
         (tmp_path / "copy").unlink(missing_ok=True)
         assert not coloured.search(on_a_terminal(*arguments, NO_COLOR="1"))
-        assert "\x1b" not in (done := mslaunch(*arguments)).stdout + done.stderr
+        done = mslaunch(*arguments)
+        assert "\x1b" not in done.stdout + done.stderr
 
 
 def test_a_pipe_gets_plain_lines_with_the_rate_and_the_time_left(tmp_path, monkeypatch):

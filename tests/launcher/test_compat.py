@@ -143,3 +143,15 @@ def test_with_mindspore_its_data_names_are_ours_and_its_model_trains(run, ms, fi
 @pytest.mark.slow
 def test_mindspores_own_engine_takes_the_old_spellings_too(run, ms):
     assert run(BOTH_SPELLINGS + MINDRECORD, MSLAUNCH_ENGINE="mindspore") == "mindspore mindspore"
+
+
+def test_an_alias_does_not_show_our_private_packages(run, python_without_mindspore):
+    script = """
+        import mindspore.dataset as ds
+        import mindspore.dataset.engine.datasets as datasets
+        import mslaunch.pipeline.convert
+        assert datasets.ImageFolderDataset is ds.engine.datasets.ImageFolderDataset is ds.ImageFolderDataset
+        print([name for name in ("datasets", "loaders", "formats", "base", "convert") if hasattr(ds, name)])
+        assert not hasattr(ds.engine, "loaders") and ds.engine.config.get_seed is ds.config.get_seed
+    """
+    assert run(script, python_without_mindspore) == "[]"

@@ -1,4 +1,4 @@
-"""`mslaunch doctor`. The engines are stand-in programs here, which note how they were called."""
+"""`mslaunch doctor`. The engines are fake programs here, which note how they were called."""
 
 import contextlib
 import json
@@ -12,7 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from mslaunch.launcher.backends import BACKENDS
-from mslaunch.launcher.checks import endpoint, engines, machine
+from mslaunch.launcher.checks import doctor as doctor_checks
+from mslaunch.launcher.checks import endpoint, engines
 from mslaunch.launcher.cli.main import main
 from support.jobs import WITHOUT_NAMESPACES, mslaunch_json, needs_namespaces
 from support.servers import free_port
@@ -34,7 +35,7 @@ def programs(tmp_path, monkeypatch):
 
 @pytest.fixture
 def doctor(programs, monkeypatch):
-    monkeypatch.setattr(machine, "fuse_obstacle", lambda: "")  # a trial mount starts a Python
+    monkeypatch.setattr(doctor_checks, "fuse_obstacle", lambda: "")  # a trial mount starts a Python
 
     def run(*options):
         done = CliRunner().invoke(main, ["doctor", "--json", *map(str, options)], catch_exceptions=False)
@@ -127,7 +128,8 @@ def test_ray_and_modelarts_are_asked_at_the_job_files_address(doctor, monkeypatc
     with server(b'{"ray_version": "2"}') as ray, server(b'{"error_code": "A.1", "error_msg": "bad keys"}', 401) as api:
         modelarts = {"endpoint": api, "project_id": "p", "image": "i", "flavor_id": "f"}
         keys = {"name": "a", "command": "b", "backend": "ray", "ray": {"address": ray}, "modelarts": modelarts}
-        (file := tmp_path / "job.yaml").write_text(json.dumps(keys))
+        file = tmp_path / "job.yaml"
+        file.write_text(json.dumps(keys))
         assert doctor(file)["ray"].startswith("ok")
         assert doctor(file, "--backend", "modelarts")["modelarts"].startswith("error: ModelArts says: A.1 bad keys")
 

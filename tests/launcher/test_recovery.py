@@ -51,7 +51,8 @@ def test_retries_go_on_from_the_stored_outputs_until_they_are_used_up(project):
 
 def test_the_newest_checkpoint_is_still_the_newest_when_restored(project):
     script = """
-        if saved := list(OUT.iterdir()):
+        saved = list(OUT.iterdir())
+        if saved:
             for key in (os.path.getmtime, os.path.getctime):
                 print(*(path.name for path in sorted(saved, key=key)))
             sys.exit()

@@ -26,11 +26,11 @@ onload = () => document.body.replaceChildren(JSON.stringify(Object.fromEntries(
       tags: all("*").map(element => element.localName),
       links: all("[src], [href]").map(element => element.getAttribute("src") ?? element.getAttribute("href")),
       texts: Object.fromEntries(all("header, section").map(part => [part.id || "header", part.innerText])),
-      hints: all(".lane").map(lane => lane.title),
+      hints: all(".rank").map(row => row.title),
       overflow: page.documentElement.scrollWidth - page.documentElement.clientWidth,
       colours: ["color", "backgroundColor"].map(key => view.getComputedStyle(page.body)[key]),
-      labels: boxes(".lane .label:not(:empty)"), tracks: boxes(".lane .track"),
-      running: boxes(".lane i.running"), starved: boxes(".lane i.starved"),
+      labels: boxes(".rank .label:not(:empty)"), tracks: boxes(".rank .track"),
+      running: boxes(".rank i.running"), starved: boxes(".rank i.starved"),
     }];
   }))));
 """
@@ -53,7 +53,8 @@ def job_full_of_markup(folder):
 
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
-    if not (chromium := shutil.which("chromium")):
+    chromium = shutil.which("chromium")
+    if not chromium:
         pytest.skip("needs chromium on PATH")
     folder = tmp_path_factory.mktemp("pages")
     one = page_of(write_record(folder / "one", staging=1195, uploading=1200, running=2400), folder)

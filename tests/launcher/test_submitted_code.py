@@ -72,19 +72,19 @@ def test_another_version_of_python_borrows_c2net(project):
 def test_an_image_with_the_same_version_lends_only_extensions_that_are_built_from_the_same_sources(tmp_path):
     python = environment_without(NOT_INSTALLED, tmp_path / "image")
     installed = install_copy(site_packages(python), "image")
-    (installed / "storage/_files.abi3.so").write_bytes(b"built for the image")
+    (installed / "storage/files/_files.abi3.so").write_bytes(b"built for the image")
 
     def boot():
         script = "import mslaunch; print(mslaunch.__path__[0]); assert not hasattr(mslaunch, 'edition')"
         activated = {"PYTHONPATH": str(installed / os.path.relpath(SITE_FOLDER, package.__path__[0]))}
         command = [python, make_kit() / "boot.py", "-c", script]
         folder = subprocess.check_output(command, text=True, env=os.environ | activated).strip()
-        return [file.read_bytes() for file in Path(folder).glob("storage/_files.*so")]
+        return [file.read_bytes() for file in Path(folder).glob("storage/files/_files.*so")]
 
     assert b"built for the image" in boot()
     with (installed / "storage/files/_files.c").open("a") as source:
         source.write("// changed\n")
-    assert boot() == [file.read_bytes() for file in (ROOT / "storage").glob("_files.*so")]
+    assert boot() == [file.read_bytes() for file in (ROOT / "storage/files").glob("_files.*so")]
 
 
 @pytest.mark.slow
@@ -134,3 +134,19 @@ def test_a_local_job_runs_a_checkout_that_is_not_the_installed_mslaunch(project,
     file = project.write("import mslaunch; print('edition', mslaunch.edition)")
 
     assert "edition checkout" in mslaunch("submit", file, cwd=tmp_path / "checkout").stdout
+
+
+def test_another_version_of_python_can_import_moxing_without_having_lazy_loader(tmp_path):
+    lent = os.pathsep.join(["another-version", str(Path(find_spec("lazy_loader").origin).parents[1])])
+    env = {"PYTHONPATH": SITE_FOLDER, "_MSLAUNCH_LENT": lent}
+    script = "import importlib.util, moxing, mslaunch.pipeline; assert not importlib.util.find_spec('numpy')"
+    subprocess.run([bare_environment(tmp_path / "venv"), "-c", script], env=env, check=True)
+
+
+@pytest.mark.slow
+def test_a_node_without_lazy_loader_needs_no_pip(tmp_path):
+    python = environment_without((*NOT_INSTALLED, "lazy_loader"), tmp_path / "image")
+    script = "import lazy_loader, mslaunch.launcher; print(lazy_loader.__file__)"
+    command = [python, make_kit() / "boot.py", "-c", script]
+    found = subprocess.check_output(command, text=True, env=os.environ | {"PIP_NO_INDEX": "1"})
+    assert found.startswith(os.environ["MSLAUNCH_HOME"]) and "/spare/lazy/" in found

@@ -24,7 +24,11 @@ def status_of(job):
 
 
 def await_status(job, *patterns):
-    wait_until(lambda: (text := status_of(job)) and all(re.search(one, text) for one in patterns), patterns)
+    def shows_all():
+        text = status_of(job)
+        return all(re.search(pattern, text) for pattern in patterns)
+
+    wait_until(shows_all, patterns)
 
 
 def test_status_names_who_is_missing_at_a_barrier_and_where_a_pipeline_is_stuck(project, monkeypatch):

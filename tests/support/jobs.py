@@ -145,6 +145,7 @@ def path_with_no_python(folder):
     """A PATH with a shell and no interpreter."""
     folder.mkdir()
     for name in ("sh", "bash", "unshare", "setpriv"):
-        if found := shutil.which(name):
+        found = shutil.which(name)
+        if found:
             (folder / name).symlink_to(found)
     return str(folder)

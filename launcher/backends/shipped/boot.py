@@ -20,6 +20,7 @@ from typing import Callable  # noqa: UP035
 ARCHIVE = Path(__file__).with_name("mslaunch.tar.gz")
 INSTALL_SECONDS = 1800
 C_DIGEST = "c-sources.sha256"  # in the archive
+LAZY_LOADER_FOLDER = "spare/lazy"  # In the archive, so that an image without that small library needs no pip.
 NO_INSTALL = "--no-install"
 SITE_FOLDER = "mslaunch/launcher/compat/site"
 
@@ -49,6 +50,8 @@ def main() -> None:
         python = str(made_once(home() / "environments" / key, lambda folder: install(missing, folder)) / "bin/python")
     # An activated mslaunch leaves its `sitecustomize` on the path, which would have that copy imported instead.
     paths = [path for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if not path.endswith(SITE_FOLDER)]
+    if not version_of("lazy_loader"):
+        paths.append(str(unpacked / LAZY_LOADER_FOLDER))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(unpacked), *paths]))
     # `python -m` imports from its working folder, where an image may have a checkout or a `yaml.py`.
     os.chdir(unpacked.parent)
@@ -149,15 +152,8 @@ def install(missing: "list[str]", folder: Path) -> None:
     # MindSpore breaks when NumPy changes under it, and the newest OpenCV would bring NumPy 2.
     numpy = next((f"{line},<2" for line in missing if line.startswith("numpy")), f"numpy=={version_of('numpy')}")
     wanted = [line for line in missing if not line.startswith("numpy")] + [numpy if version_of("numpy") else "numpy"]
-    pip = [
-        str(folder / "bin/python"),
-        "-m",
-        "pip",
-        "install",
-        "--disable-pip-version-check",
-        "--no-input",
-        "--retries=1",
-    ]
+    options = ["--disable-pip-version-check", "--no-input", "--retries=1"]
+    pip = [str(folder / "bin/python"), "-m", "pip", "install", *options]
     done = subprocess.run([*pip, *wanted], capture_output=True, text=True, errors="replace", timeout=INSTALL_SECONDS)
     if done.returncode:
         sys.exit(

@@ -9,19 +9,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-SEAL, SEALED = "_MSLAUNCH_SEAL", "sealed"
+KEY_VARIABLE, PLAN_FILE = "_MSLAUNCH_PLAN_KEY", "encrypted-plan"
 
 
-def scrambled(data: bytes, seal: str) -> bytes:
-    """Its own inverse. A seal is random and used once, so the result says nothing to whoever lacks it."""
-    stream = hashlib.shake_256(seal.encode()).digest(len(data))
+def xor_cipher(data: bytes, key: str) -> bytes:
+    """Encrypt or decrypt. Each key is random and used once, so the result tells nothing to whoever lacks it."""
+    stream = hashlib.shake_256(key.encode()).digest(len(data))
     return bytes(byte ^ stream[index] for index, byte in enumerate(data))
 
 
 def run_agent(node: str) -> int:
     here = Path(__file__).absolute().parent
     try:
-        plan = json.loads(scrambled((here / SEALED).read_bytes(), os.environ.pop(SEAL)))
+        plan = json.loads(xor_cipher((here / PLAN_FILE).read_bytes(), os.environ.pop(KEY_VARIABLE)))
     except ValueError:
         print("mslaunch sent this job again when it got no answer. The later copy runs, and this one ends.")
         return 1
@@ -35,7 +35,7 @@ def main() -> int:
     import fcntl
 
     node = os.environ.get("VC_TASK_INDEX", "0")
-    name = hashlib.sha256(os.environ[SEAL].encode()).hexdigest()[:16]
+    name = hashlib.sha256(os.environ[KEY_VARIABLE].encode()).hexdigest()[:16]
     with open(Path(tempfile.gettempdir(), f"mslaunch-{name}-{node}"), "a+") as result:
         # The platform ends the container when a card's process ends, so the others stay until the agent is done.
         signal.signal(signal.SIGTERM, lambda *_: None)
@@ -44,7 +44,7 @@ def main() -> int:
         codes = result.read()
         if codes:
             return int(codes[-1])
-        print(1, end="", file=result, flush=True)  # stands if this process is killed
+        print(1, end="", file=result, flush=True)  # This failure code remains if the process is killed.
         code = run_agent(node)
         print(code, end="", file=result, flush=True)
         return code

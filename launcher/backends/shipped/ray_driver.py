@@ -57,7 +57,8 @@ def reserve(plan: dict[str, Any], stopping: threading.Event) -> Any:
             f"Ray's placement group is {state}: it needs {nodes} nodes with {bundle}, and the cluster has {fitting}."
         )
         if reason != said:
-            tell(waiting=(said := reason))
+            tell(waiting=reason)
+            said = reason
         if fitting >= nodes:
             possible = time.monotonic()
         if stopping.is_set() or time.monotonic() > possible + plan["scale_timeout"] + 1:

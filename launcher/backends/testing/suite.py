@@ -36,7 +36,7 @@ def start_training(user: User, **keys: Any) -> str:
 
 
 class BackendSuite:
-    """Inherit this in a test class, define `held`, and provide a fixture `engine` that gives an `Engine`."""
+    """The tests that every back end must pass. Inherit this in a test class, with `held` and an `engine` fixture."""
 
     @pytest.fixture
     def user(self, engine: Engine, tmp_path: Path) -> User:

@@ -37,6 +37,7 @@ class Store:
 
     @property
     def env(self) -> dict[str, str]:
+        """The variables that point mslaunch at this server."""
         keys = {"AWS_ACCESS_KEY_ID": self.access_key, "AWS_SECRET_ACCESS_KEY": self.secret_key}
         return {"AWS_ENDPOINT_URL": self.endpoint, **keys}
 
@@ -89,20 +90,21 @@ class Engine:
         return list(map(str, words))
 
     def run(self, *words: Any, check: bool = True, env: Any = (), **options: Any) -> subprocess.CompletedProcess[str]:
+        """Run a command on the submitting machine. `options` go to `subprocess.run`."""
         env = {**self.env, **dict(env)}
         done = subprocess.run(self.command(*words), env=env, capture_output=True, text=True, timeout=300, **options)
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done
 
     def command_lines(self, job_id: str) -> list[str]:
-        """Those of a running job's processes. Override this if its nodes are on other machines."""
+        """List the command lines of a running job's processes. Override this if its nodes are on other machines."""
         lines = {process: " ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"])}
         agents = [process for process, line in lines.items() if job_id in line]
         return [lines.get(process, "") for agent in agents for process in (agent, *agent.children(recursive=True))]
 
 
 class User:
-    """Works through the command line, in folders with awkward names."""
+    """A user who submits jobs through the command line, from folders with awkward names and with a new bucket."""
 
     def __init__(self, engine: Engine, folder: Path) -> None:
         self.engine, self.code, self.home = engine, folder / "my $code 代码", folder / "home, 'sweet' \"$HOME\" %j 家"
@@ -112,15 +114,12 @@ class User:
         self.env["TOKEN"] = SECRET
 
     def write(self, script: str = "", options: Any = (), **keys: Any) -> Path:
-        """`options` are the back end's. The script starts with a few imports, `OUT` and `RANK`."""
+        """Write a job with the back end's `options` and further `keys`. Its script can use `OUT` and `RANK`."""
         preamble = "import json, os, signal, sys, time\nfrom pathlib import Path\n"
         preamble += "OUT, RANK = Path(os.environ['MSLAUNCH_OUTPUT']), int(os.environ['RANK_ID'])\n"
         (self.code / "train.py").write_text(preamble + textwrap.dedent(script), "utf-8")
-        job: dict[str, Any] = {
-            "name": "test",
-            "command": "python train.py",
-            "outputs": [{"url": self.bucket.url("out")}],
-        }
+        outputs = [{"url": self.bucket.url("out")}]
+        job: dict[str, Any] = {"name": "test", "command": "python train.py", "outputs": outputs}
         job |= self.engine.job_keys | keys
         job[job["backend"]] = job.get(job["backend"], {}) | dict(options)
         (self.code / "job.yaml").write_text(yaml.safe_dump(job, allow_unicode=True), "utf-8")
@@ -136,11 +135,13 @@ class User:
         return self.engine.run(sys.executable, "-m", "mslaunch", *arguments, check=False, env=self.env)
 
     def ask(self, *arguments: Any) -> dict[str, Any]:
+        """Run an mslaunch command with --json, and return its answer with `returncode` and `stderr` added."""
         done = self.mslaunch(*arguments, "--json")
         assert done.stdout, done.stderr
         return json.loads(done.stdout) | {"returncode": done.returncode, "stderr": done.stderr}
 
     def submit(self, script: str = "", *flags: str, **keys: Any) -> dict[str, Any]:
+        """Write a job, submit it with the command-line `flags`, and return its status."""
         return self.ask("submit", self.write(script, **keys), *flags)
 
     def succeed(self, script: str = "", **keys: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ the `sitecustomize` that this one hides is run.
 import os
 import sys
 
-_HERE = os.path.dirname(os.path.abspath(__file__))
+_ROOT = os.path.abspath(os.path.join(__file__, "../../../../.."))  # The folder that holds the mslaunch package.
 
 
 class _ThisMslaunch:
@@ -17,7 +17,7 @@ class _ThisMslaunch:
             return None
         from importlib.machinery import PathFinder
 
-        return PathFinder.find_spec(name, [os.path.normpath(os.path.join(_HERE, *[os.pardir] * 4))])
+        return PathFinder.find_spec(name, [_ROOT])
 
 
 class _ActivateOnDemand:
@@ -37,7 +37,7 @@ def _installed():  # type: ignore[no-untyped-def]
 
 
 class _Lender:
-    """Asked last. Compiled packages fit only the same Python version, so other versions borrow c2net alone."""
+    """Finds packages that this Python lacks among the agent's. Other versions get only two that are pure Python."""
 
     def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
         from importlib.machinery import PathFinder
@@ -45,6 +45,8 @@ class _Lender:
         if name == "c2net" and os.environ.get("_MSLAUNCH_C2NET"):
             return PathFinder.find_spec(name, [os.environ["_MSLAUNCH_C2NET"]])
         tag, _, folders = os.environ.get("_MSLAUNCH_LENT", "").partition(os.pathsep)
+        if name == "lazy_loader":  # No part of mslaunch can be imported without it.
+            return PathFinder.find_spec(name, [_ROOT, _ROOT + "/spare/lazy", *filter(None, folders.split(os.pathsep))])
         if path is None and name != "mindspore" and tag == sys.implementation.cache_tag:
             return PathFinder.find_spec(name, folders.split(os.pathsep))
         return None

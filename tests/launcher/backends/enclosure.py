@@ -60,7 +60,8 @@ def enclosed(name, folder, store_host="127.0.0.1"):
         pytest.skip(f'needs {_PROGRAMS[name]} and minio: run `eval "$(.ci/services FOLDER)"`')
     if os.geteuid() or not os.path.isdir("/sys/fs/cgroup/unified"):
         pytest.skip("the engines' enclosure needs root and hybrid cgroups")
-    (images := Path(installed, "stores", name)).mkdir(parents=True, exist_ok=True)  # kept, since loading one is slow
+    images = Path(installed, "stores", name)
+    images.mkdir(parents=True, exist_ok=True)  # kept, since loading one is slow
     env = {
         **{key: value for key, value in os.environ.items() if key.startswith(("PYTHON", "MSLAUNCH_TEST"))},
         "PATH": path,

@@ -1,9 +1,9 @@
-"""What is sent to ModelArts and made of its answers, on a stand-in that runs nothing."""
+"""What is sent to ModelArts and made of its answers, on a fake that runs nothing."""
 
 import json
 
 import pytest
-from backends.stand_in import Platform
+from backends.fake_modelarts import Platform
 
 from mslaunch import launcher
 from mslaunch.errors import MslaunchError
@@ -56,7 +56,8 @@ def test_a_job_that_never_ran_fails_with_the_platforms_event(platform):
     job = platform.submit()
     (sent,) = platform.jobs.values()
     sent.phase, sent.events = "Abnormal", [{"level": "Error", "message": "Failed to pull image"}]
-    assert (status := job.wait(60)).state == "failed" and "Abnormal. Failed to pull image" in status.reason
+    status = job.wait(60)
+    assert status.state == "failed" and "Abnormal. Failed to pull image" in status.reason
 
 
 @pytest.mark.parametrize("fault", ["answer lost", "unavailable"])

@@ -1,4 +1,4 @@
-"""The shared suite on the ModelArts stand-in, whose nodes are real containers here."""
+"""The shared suite on the fake ModelArts, whose nodes are real containers here."""
 
 import tempfile
 import threading
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from backends.enclosure import IMAGE, EnclosedSuite, enclosed, real_engine
-from backends.stand_in import Platform
+from backends.fake_modelarts import Platform
 
 from support.servers import Bucket, wait_until
 

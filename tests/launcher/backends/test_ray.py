@@ -21,7 +21,8 @@ def api(user, path, method="GET"):
     import requests
 
     token = {"Authorization": f"Bearer {user.engine.env['RAY_AUTH_TOKEN']}"}
-    (reply := requests.request(method, f"{ADDRESS}/api/{path}", headers=token, timeout=60)).raise_for_status()
+    reply = requests.request(method, f"{ADDRESS}/api/{path}", headers=token, timeout=60)
+    reply.raise_for_status()
     return reply.json()
 
 
@@ -48,7 +49,8 @@ def test_a_request_that_no_node_fits_is_reported_with_rays_verdict(user):
 
 def test_a_refused_token_is_reported_in_rays_words(user):
     user.env["RAY_AUTH_TOKEN"] = "wrong"
-    assert "Ray says: " in (said := user.refusal()) and "Invalid authentication token" in said
+    said = user.refusal()
+    assert "Ray says: " in said and "Invalid authentication token" in said
 
 
 def test_the_jobs_address_overrules_rays_variables_and_they_are_left_alone(user):

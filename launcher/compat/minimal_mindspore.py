@@ -1,10 +1,10 @@
 """The top of `mindspore` where it is not installed: the data types, as NumPy's, and the seed."""
 
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from mslaunch import pipeline
 from mslaunch.launcher.compat.finder import needs_mindspore
 
 _SIZED = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -26,7 +26,7 @@ _seed: int | None = None
 def set_seed(seed: int) -> None:
     """Seed NumPy and the data pipeline."""
     global _seed
-    import_module("mslaunch.pipeline.config").set_seed(seed)
+    pipeline.set_seed(seed)
     np.random.seed(seed)
     _seed = seed
 

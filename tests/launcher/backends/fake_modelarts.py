@@ -1,4 +1,4 @@
-"""A stand-in for the ModelArts API. It checks requests against the SDK's models: only our side of the contract."""
+"""A fake for the ModelArts API. It checks requests against the SDK's models: only our side of the contract."""
 
 import contextlib
 import json
@@ -16,14 +16,16 @@ def check(value, kind, where="body"):
     """Raises AssertionError unless `value` is a `kind`, as the SDK writes types."""
     from huaweicloudsdkmodelarts import v1
 
-    if inner := re.fullmatch(r"list\[(.*)\]", kind):
+    inner = re.fullmatch(r"list\[(.*)\]", kind) or re.fullmatch(r"dict\(str, (.*)\)", kind)
+    model = getattr(v1, kind, None)
+    if inner and kind.startswith("list"):
         assert isinstance(value, list), f"{where} must be a list"
         for item in value:
             check(item, inner[1], f"{where}[]")
-    elif inner := re.fullmatch(r"dict\(str, (.*)\)", kind):
+    elif inner:
         for key, item in value.items():
             check(item, inner[1], f"{where}.{key}")
-    elif model := getattr(v1, kind, None):
+    elif model:
         fields = {model.attribute_map[name]: kind for name, kind in model.openapi_types.items()}
         for key, item in value.items():
             assert key in fields, f"{where}.{key} is no field of {kind}"
