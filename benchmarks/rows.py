@@ -55,7 +55,8 @@ def resume(folder: Path) -> None:
 
     photo = next(Path(__file__).parents[1].glob("jobs/imagenet/**/chelsea.jpg")).read_bytes()
     for label in range(IMAGENET_CLASSES):
-        if not (own := folder / f"n{label:08}").exists():
+        own = folder / f"n{label:08}"
+        if not own.exists():
             own.mkdir(parents=True)
             (own / "0.JPEG").write_bytes(photo)
             for number in range(1, IMAGENET_ROWS // IMAGENET_CLASSES):

@@ -11,6 +11,7 @@ from . import vision as vision
 from .config import ErrorSamplesMode as ErrorSamplesMode
 from .config import get_seed as get_seed
 from .config import set_seed as set_seed
+from .datasets.cache import CacheStat as CacheStat
 from .datasets.cache import DatasetCache as DatasetCache
 from .datasets.callbacks import DSCallback as DSCallback
 from .datasets.dataset import BatchDataset as BatchDataset
@@ -34,6 +35,8 @@ from .datasets.samplers import SubsetSampler as SubsetSampler
 from .datasets.samplers import WeightedRandomSampler as WeightedRandomSampler
 from .datasets.zip import zip as zip
 from .engine.nodes.batch import BatchInfo as BatchInfo
+from .engine.timings import Stage as Stage
+from .engine.timings import Timings as Timings
 from .errors import DataError as DataError
 from .errors import PipelineWarning as PipelineWarning
 from .errors import WorkerDied as WorkerDied

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,56 +12,9 @@ import numpy as np
 from mslaunch.pipeline.base.checks import check_choice, check_int, check_type
 from mslaunch.pipeline.base.cpus import fit_to_cpus, usable_cpus
 from mslaunch.pipeline.base.settings import ErrorSamplesMode, current_seed, settings
+from mslaunch.pipeline.debug import DebugHook, PrintMetaDataHook
 from mslaunch.pipeline.engine.randomness import restart_eager_draws
 from mslaunch.pipeline.engine.run import DEFAULT_SEED
-
-__all__ = [
-    "ErrorSamplesMode",
-    "get_auto_num_workers",
-    "get_auto_offload",
-    "get_autotune_interval",
-    "get_callback_timeout",
-    "get_debug_mode",
-    "get_dynamic_shape",
-    "get_enable_autotune",
-    "get_enable_shared_mem",
-    "get_enable_watchdog",
-    "get_error_samples_mode",
-    "get_fast_recovery",
-    "get_fusing",
-    "get_iterator_mode",
-    "get_monitor_sampling_interval",
-    "get_multiprocessing_start_method",
-    "get_multiprocessing_timeout_interval",
-    "get_num_parallel_workers",
-    "get_numa_enable",
-    "get_prefetch_size",
-    "get_seed",
-    "get_video_backend",
-    "load",
-    "set_auto_num_workers",
-    "set_auto_offload",
-    "set_autotune_interval",
-    "set_callback_timeout",
-    "set_debug_mode",
-    "set_dynamic_shape",
-    "set_enable_autotune",
-    "set_enable_shared_mem",
-    "set_enable_watchdog",
-    "set_error_samples_mode",
-    "set_fast_recovery",
-    "set_fusing",
-    "set_iterator_mode",
-    "set_monitor_sampling_interval",
-    "set_multiprocessing_start_method",
-    "set_multiprocessing_timeout_interval",
-    "set_num_parallel_workers",
-    "set_numa_enable",
-    "set_prefetch_size",
-    "set_seed",
-    "set_sending_batches",
-    "set_video_backend",
-]
 
 
 def _set_flag(name: str, value: bool) -> None:
@@ -83,7 +37,7 @@ def set_seed(seed: int) -> None:
 
 
 def get_seed() -> int:
-    """That of `set_seed`, else that of `mindspore.set_seed`, else a fixed number that stands for none."""
+    """The seed of `set_seed`, else that of `mindspore.set_seed`, else a fixed number that means no seed."""
     seed = current_seed()
     return DEFAULT_SEED if seed is None else seed
 
@@ -105,10 +59,8 @@ def set_error_samples_mode(error_samples_mode: ErrorSamplesMode) -> None:
     settings.error_samples_mode = error_samples_mode
 
 
-def set_debug_mode(debug_mode_flag: bool, debug_hook_list: list | None = None) -> None:
+def set_debug_mode(debug_mode_flag: bool, debug_hook_list: Sequence[DebugHook] | None = None) -> None:
     """Run every `map` row by row on one thread, with the hooks called around each operation."""
-    from mslaunch.pipeline.debug import DebugHook, PrintMetaDataHook
-
     check_type("set_debug_mode: debug_hook_list", debug_hook_list or [], list)
     for hook in debug_hook_list or []:
         check_type("set_debug_mode: each hook", hook, DebugHook)
@@ -125,7 +77,7 @@ def set_enable_autotune(enable: bool, filepath_prefix: str | None = None) -> Non
         if not os.path.basename(filepath_prefix) or not Path(filepath_prefix).parent.is_dir():
             raise ValueError(f"set_enable_autotune: {filepath_prefix!r} must be a file name in a folder that exists")
     _set_flag("enable_autotune", enable)
-    settings.autotune_prefix = filepath_prefix and os.path.abspath(filepath_prefix)
+    settings.autotune_prefix = os.path.abspath(filepath_prefix) if filepath_prefix else None
 
 
 def set_iterator_mode(do_copy: bool = False, parallel_convert: bool = False) -> None:
@@ -135,7 +87,7 @@ def set_iterator_mode(do_copy: bool = False, parallel_convert: bool = False) -> 
 
 
 def get_iterator_mode() -> dict[str, bool]:
-    """`do_copy` and `parallel_convert` in a dict. Both are False at first."""
+    """`do_copy` and `parallel_convert` in a dict. Both are False by default."""
     return {"do_copy": settings.do_copy, "parallel_convert": settings.parallel_convert}
 
 
@@ -148,7 +100,6 @@ def set_multiprocessing_start_method(start_method: str = "fork") -> None:
 def set_video_backend(backend: str) -> None:
     """Only "CPU" is accepted."""
     check_choice("set_video_backend: backend", backend, ("CPU",))
-    settings.video_backend = backend
 
 
 def load(file: str) -> None:
@@ -211,7 +162,7 @@ def set_autotune_interval(interval: int) -> None:
 
 
 def set_callback_timeout(timeout: int) -> None:
-    """Seconds for which `sync_wait` and a `WaitedDSCallback` wait before they raise an error."""
+    """Seconds after which a `sync_wait` warns and lets rows pass, and a `WaitedDSCallback` raises an error."""
     _set_number("callback_timeout", timeout, 1)
 
 
@@ -235,91 +186,32 @@ def set_sending_batches(batch_num: int) -> None:
     _set_number("sending_batches", batch_num, 0)
 
 
-def get_auto_num_workers() -> bool:
-    """Whether the pool takes every CPU whatever was asked. False at first."""
-    return settings.auto_num_workers
+def _getter(name: str, doc: str) -> Callable[[], Any]:
+    def get() -> Any:
+        return getattr(settings, name)
+
+    get.__name__ = get.__qualname__ = f"get_{name}"
+    get.__doc__ = doc
+    return get
 
 
-def get_auto_offload() -> bool:
-    """False at first, and of no effect."""
-    return settings.auto_offload
+get_auto_num_workers: Callable[[], bool] = _getter("auto_num_workers", "False by default.")
+get_auto_offload: Callable[[], bool] = _getter("auto_offload", "False by default, and of no effect.")
+get_autotune_interval: Callable[[], int] = _getter("autotune_interval", "In steps; 0 by default.")
+get_callback_timeout: Callable[[], int] = _getter("callback_timeout", "In seconds; 60 by default.")
+get_debug_mode: Callable[[], bool] = _getter("debug_mode", "False by default.")
+get_dynamic_shape: Callable[[], bool] = _getter("dynamic_shape", "False by default, and of no effect.")
+get_enable_autotune: Callable[[], bool] = _getter("enable_autotune", "False by default.")
+get_enable_shared_mem: Callable[[], bool] = _getter("enable_shared_mem", "True by default.")
+get_enable_watchdog: Callable[[], bool] = _getter("enable_watchdog", "True by default.")
+get_error_samples_mode: Callable[[], ErrorSamplesMode] = _getter("error_samples_mode", "`RETURN` by default.")
+get_fast_recovery: Callable[[], bool] = _getter("fast_recovery", "True by default, and of no effect.")
+get_fusing: Callable[[], bool] = _getter("fusing", "Whether transforms are fused; True by default.")
+get_monitor_sampling_interval: Callable[[], int] = _getter("monitor_sampling_interval", "1000 by default.")
+get_multiprocessing_start_method: Callable[[], str] = _getter("multiprocessing_start_method", "`fork` by default.")
+get_multiprocessing_timeout_interval: Callable[[], int] = _getter("multiprocessing_timeout_interval", "Default 300.")
+get_numa_enable: Callable[[], bool] = _getter("numa_enable", "False by default, and of no effect.")
+get_prefetch_size: Callable[[], int] = _getter("prefetch_size", "In pieces of work; 16 by default.")
+get_video_backend: Callable[[], str] = _getter("video_backend", 'Always "CPU".')
 
-
-def get_dynamic_shape() -> bool:
-    """False at first, and of no effect."""
-    return settings.dynamic_shape
-
-
-def get_enable_shared_mem() -> bool:
-    """Whether large arrays come from worker processes through shared memory. True at first."""
-    return settings.enable_shared_mem
-
-
-def get_enable_watchdog() -> bool:
-    """Whether a long wait for data gives a warning. True at first."""
-    return settings.enable_watchdog
-
-
-def get_fast_recovery() -> bool:
-    """True at first, and of no effect."""
-    return settings.fast_recovery
-
-
-def get_numa_enable() -> bool:
-    """False at first, and of no effect."""
-    return settings.numa_enable
-
-
-def get_fusing() -> bool:
-    """Whether runs of image transforms may become one native call. True at first."""
-    return settings.fusing
-
-
-def get_autotune_interval() -> int:
-    """Steps between adjustments. At first 0, which means once an epoch."""
-    return settings.autotune_interval
-
-
-def get_callback_timeout() -> int:
-    """In seconds; 60 at first."""
-    return settings.callback_timeout
-
-
-def get_monitor_sampling_interval() -> int:
-    """1000 at first, and of no effect."""
-    return settings.monitor_sampling_interval
-
-
-def get_multiprocessing_timeout_interval() -> int:
-    """In seconds; 300 at first."""
-    return settings.multiprocessing_timeout_interval
-
-
-def get_prefetch_size() -> int:
-    """In finished pieces of work; 16 at first."""
-    return settings.prefetch_size
-
-
-def get_debug_mode() -> bool:
-    """Whether `map` runs row by row with hooks. False at first."""
-    return settings.debug_mode
-
-
-def get_enable_autotune() -> bool:
-    """Whether the bottleneck gets more workers while running. False at first."""
-    return settings.enable_autotune
-
-
-def get_error_samples_mode() -> ErrorSamplesMode:
-    """At first `RETURN`, with which a bad row raises its error."""
-    return settings.error_samples_mode
-
-
-def get_multiprocessing_start_method() -> str:
-    """It is "fork" at first."""
-    return settings.multiprocessing_start_method
-
-
-def get_video_backend() -> str:
-    """Always "CPU"."""
-    return settings.video_backend
+__all__ = sorted(["ErrorSamplesMode", "load", *(name for name in dir() if name.startswith(("get_", "set_")))])

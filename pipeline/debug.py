@@ -50,9 +50,6 @@ class DebugHook:
 class PrintMetaDataHook(DebugHook):
     """Prints each column's shape and dtype. It is the default hook."""
 
-    def __init__(self) -> None:
-        super().__init__()
-
     def compute(self, *args: Any) -> None:
         for number, value in enumerate(map(np.asarray, args)):
             print(f"{self._place()}, column {number}: shape {value.shape}, dtype {value.dtype}")
@@ -60,9 +57,6 @@ class PrintMetaDataHook(DebugHook):
 
 class PrintDataHook(DebugHook):
     """Prints each column's values."""
-
-    def __init__(self) -> None:
-        super().__init__()
 
     def compute(self, *args: Any) -> None:
         for number, value in enumerate(args):

@@ -21,14 +21,20 @@ class PipelineWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """For a source, which a loader opens: the warning points at the script's line."""
+    """Warn from a source that a loader is opening, pointing at the script's line."""
     warnings.warn(message, PipelineWarning, stacklevel=4)
+
+
+def warn_once(message: str) -> None:
+    """Warn from the caller's own line, so that Python's default filter shows each text only once."""
+    warnings.warn(message, PipelineWarning, stacklevel=2)
 
 
 def add_place(error: BaseException, place: str) -> None:
     """Say where an error happened, keeping its type and traceback. The innermost place wins."""
-    if vars(error).setdefault("_mslaunch_place", place) is not place:
+    if "_mslaunch_place" in vars(error):
         return
+    vars(error)["_mslaunch_place"] = place
     if type(error).__str__ is BaseException.__str__ and len(error.args) == 1 and isinstance(error.args[0], str):
         error.args = (f"{error.args[0]} [in {place}]",)
     else:

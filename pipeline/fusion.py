@@ -9,19 +9,18 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline import transforms, vision
-from mslaunch.pipeline.engine.kernel import Kernel
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.engine.transform import Salted
+from mslaunch.pipeline.engine.transform import SeededOp
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, Kind, Source, Step
 from mslaunch.pipeline.vision.arguments import int_pair, margins, rgb
 
 LARGEST_COLOR_FACTOR = 1000
-_OPENCV_VECTORS = (0, 32, 16, 64)
+_OPENCV_VECTORS = (0, 32, 16, 64)  # the vector widths, in pixels, of OpenCV's colour conversion in different builds
 
 
-class _Stage(IntEnum):
-    """The kernel's order of work. A transform that belongs to a stage already passed ends the run."""
+class _Phase(IntEnum):
+    """The kernel's order of work. A transform that belongs to a phase already passed ends the run."""
 
     START = auto()
     PADDED = auto()
@@ -31,24 +30,23 @@ class _Stage(IntEnum):
     MAPPED = auto()
 
 
-def _every_byte() -> np.ndarray:
-    return np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3)
-
-
 @dataclass(frozen=True, eq=False)
-class _Run:
-    """The transforms taken so far. `ramp` is what the pointwise ones made of an image that holds every byte."""
+class _Chain:
+    """The transforms fused so far.
+
+    `ramp` starts as an image of the 256 byte values. Per-pixel transforms are run on it, which gives a lookup table.
+    """
 
     size: tuple[int, int] | None = None
     source: Source = Source.PIXELS
-    stage: _Stage = _Stage.START
+    phase: _Phase = _Phase.START
     steps: tuple[Step, ...] = ()
-    ramp: np.ndarray = field(default_factory=_every_byte)
+    ramp: np.ndarray = field(default_factory=lambda: np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3))
     pointwise: tuple[Any, ...] = ()
     channels_first: bool = False
 
-    def then(self, step: Step, stage: _Stage, size: tuple[int, int] | None) -> "_Run":
-        return replace(self, steps=(*self.steps, step), stage=stage, size=size)
+    def then(self, step: Step, phase: _Phase, size: tuple[int, int] | None) -> "_Chain":
+        return replace(self, steps=(*self.steps, step), phase=phase, size=size)
 
     def kernel(self, length: int, options: int) -> ImageKernel:
         assert self.size
@@ -58,7 +56,7 @@ class _Run:
 
 
 def _guess_formulas(operations: Sequence[Any]) -> np.ndarray:
-    """Each channel's scale, shift, mean and deviation. The extension uses them only if they give the table."""
+    """Each channel's scale, shift, mean and deviation. The kernel computes with them if that reproduces the table."""
     formulas = np.array([[1, 0, 0, 1]] * 3, np.float32)
     for operation in operations:
         if isinstance(operation, vision.Normalize):
@@ -70,28 +68,29 @@ def _guess_formulas(operations: Sequence[Any]) -> np.ndarray:
     return formulas
 
 
-def fuse(operations: Sequence[Salted], earlier: Sequence[Salted] = ()) -> Kernel | None:
+def fuse(operations: Sequence[SeededOp], earlier: Sequence[SeededOp] = ()) -> ImageKernel | None:
     """A kernel for the longest prefix of `operations` that can be fused and whose result has a fixed size.
 
     `earlier` are the operations that ran before on the column. They only suggest the size of the input.
     """
-    run, longest = _Run(_size_after(earlier)), None
-    for length, (operation, salt) in enumerate(operations, 1):
+    run, longest = _Chain(_size_after(earlier)), None
+    for length, (operation, op_seed) in enumerate(operations, 1):
         kind = type(operation)  # a subclass may do anything
         if kind not in _RULES or (length > 1 and kind in _DECODERS):
             break
-        longer = _RULES[kind](run, operation, salt)
+        longer = _RULES[kind](run, operation, op_seed)
         if longer is None or len(longer.steps) > MAX_STEPS:
             break
         run = longer
-        if run.size and (length > 1 or run.stage is _Stage.RESIZED):  # one cheap transform is quicker as it is
+        if run.size and (length > 1 or run.phase is _Phase.RESIZED):  # one cheap transform is quicker as it is
             longest = run, length
-    if longest is None or (options := extension.options()) is None:
+    if longest is None:
         return None
-    return longest[0].kernel(longest[1], options)
+    options = extension.options()  # asked last, since it warns if the extension is missing
+    return None if options is None else longest[0].kernel(longest[1], options)
 
 
-def _size_after(operations: Sequence[Salted]) -> tuple[int, int] | None:
+def _size_after(operations: Sequence[SeededOp]) -> tuple[int, int] | None:
     """A guess, which takes unknown transforms to keep the size. A row of another size is left undone."""
     size = None
     for operation, _ in operations:
@@ -105,78 +104,80 @@ def _size_after(operations: Sequence[Salted]) -> tuple[int, int] | None:
     return size
 
 
-def _decode(run: _Run, decode: Any, salt: int) -> _Run | None:
+def _decode(run: _Chain, decode: Any, op_seed: int) -> _Chain | None:
     plain = decode.rgb and not (decode.to_pil or decode.exif_rotate or decode.keep_depth)
     return replace(run, source=Source.WHOLE_FILE, size=None) if plain else None
 
 
-def _decode_box(run: _Run, crop: Any, salt: int) -> _Run | None:
-    return _resized_crop(replace(run, source=Source.BOX_OF_FILE), crop, salt)
+def _decode_box(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
+    return _resized_crop(replace(run, source=Source.BOX_OF_FILE), crop, op_seed)
 
 
-def _resized_crop(run: _Run, crop: Any, salt: int) -> _Run | None:
-    if run.stage >= _Stage.RESIZED or crop.interpolation != vision.Inter.LINEAR:
+def _resized_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
+    if run.phase >= _Phase.RESIZED or crop.interpolation != vision.Inter.LINEAR:
         return None
     size = int_pair("size", crop.size)
-    step = Step(Kind.RESIZED_CROP, salt, size, crop.max_attempts, (*crop.scale, *crop.ratio))
-    return run.then(step, _Stage.RESIZED, size)
+    step = Step(Kind.RESIZED_CROP, op_seed, size, crop.max_attempts, (*crop.scale, *crop.ratio))
+    return run.then(step, _Phase.RESIZED, size)
 
 
 def _fixed_size(resize: Any) -> tuple[int, int] | None:
-    return int_pair("size", resize.size) if isinstance(resize.size, tuple | list) else None
+    return int_pair("size", resize.size) if isinstance(resize.size, (tuple, list)) else None
 
 
-def _resize(run: _Run, resize: Any, salt: int) -> _Run | None:
-    if run.stage >= _Stage.RESIZED or resize.interpolation != vision.Inter.LINEAR:
+def _resize(run: _Chain, resize: Any, op_seed: int) -> _Chain | None:
+    if run.phase >= _Phase.RESIZED or resize.interpolation != vision.Inter.LINEAR:
         return None
     size = _fixed_size(resize)
-    step = Step(Kind.RESIZE if size else Kind.RESIZE_SHORT_SIDE, salt, int_pair("size", resize.size))
-    return run.then(step, _Stage.RESIZED, size)
+    step = Step(Kind.RESIZE if size else Kind.RESIZE_SHORT_SIDE, op_seed, int_pair("size", resize.size))
+    return run.then(step, _Phase.RESIZED, size)
 
 
-def _pad(run: _Run, pad: Any, salt: int) -> _Run | None:
+def _pad(run: _Chain, pad: Any, op_seed: int) -> _Chain | None:
     left, top, right, bottom = sides = margins("padding", pad.padding or 0)
     if not any(sides):
         return run
-    if run.stage > _Stage.START:
+    if run.phase > _Phase.START:
         return None
     border, fill = BORDERS.index(pad.padding_mode.value), rgb("fill_value", pad.fill_value)
     size = (run.size[0] + top + bottom, run.size[1] + left + right) if run.size else None
-    return run.then(Step(Kind.PAD, option=border, values=(*sides, *fill)), _Stage.PADDED, size)
+    return run.then(Step(Kind.PAD, option=border, values=(*sides, *fill)), _Phase.PADDED, size)
 
 
-def _crop(run: _Run | None, step: Step) -> _Run | None:
-    if run is None or run.stage > _Stage.RESIZED:
+def _crop(run: _Chain | None, step: Step) -> _Chain | None:
+    if run is None or run.phase > _Phase.RESIZED:
         return None
     if run.size and (step.size[0] > run.size[0] or step.size[1] > run.size[1]):
         return None
-    return run.then(step, max(run.stage, _Stage.CUT), step.size)
+    return run.then(step, max(run.phase, _Phase.CUT), step.size)
 
 
-def _center_crop(run: _Run, crop: Any, salt: int) -> _Run | None:
-    return _crop(run, Step(Kind.CENTER_CROP, salt, int_pair("size", crop.size)))
+def _center_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
+    return _crop(run, Step(Kind.CENTER_CROP, op_seed, int_pair("size", crop.size)))
 
 
-def _random_crop(run: _Run, crop: Any, salt: int) -> _Run | None:
-    return _crop(_pad(run, crop, salt), Step(Kind.RANDOM_CROP, salt, int_pair("size", crop.size)))
+def _random_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
+    return _crop(_pad(run, crop, op_seed), Step(Kind.RANDOM_CROP, op_seed, int_pair("size", crop.size)))
 
 
-def _flip(kind: Kind, run: _Run, flip: Any, salt: int) -> _Run | None:
-    # The kernel flips before it adjusts colours, and OpenCV rounds the last columns otherwise than the first.
+def _flip(kind: Kind, run: _Chain, flip: Any, op_seed: int) -> _Chain | None:
+    # The kernel always flips before it adjusts colours. That changes pixels if the width is no multiple of OpenCV's
+    # vector width, because OpenCV rounds the leftover columns differently.
     vector = max((step.option for step in run.steps if step.kind is Kind.COLOR), default=0)
     if run.channels_first or (vector and (not run.size or run.size[1] % vector)):
         return None
-    return run.then(Step(kind, salt, values=(getattr(flip, "prob", 1),)), run.stage, run.size)
+    return run.then(Step(kind, op_seed, values=(getattr(flip, "prob", 1),)), run.phase, run.size)
 
 
-def _color(run: _Run, adjust: Any, salt: int) -> _Run | None:
+def _color(run: _Chain, adjust: Any, op_seed: int) -> _Chain | None:
     ends = tuple(end for interval in adjust.intervals for end in interval)
-    if run.stage >= _Stage.COLORED or max(ends) > LARGEST_COLOR_FACTOR or (options := extension.options()) is None:
+    options = extension.options()
+    if run.phase >= _Phase.COLORED or max(ends) > LARGEST_COLOR_FACTOR or options is None:
         return None
     vector = _matching_vector(options, with_hue=any(adjust.intervals[3]))
     if vector is None:
         return None
-    return run.then(Step(Kind.COLOR, salt, option=vector, values=ends), _Stage.COLORED, run.size)
+    return run.then(Step(Kind.COLOR, op_seed, option=vector, values=ends), _Phase.COLORED, run.size)
 
 
 @functools.cache
@@ -188,31 +189,30 @@ def _matching_vector(options: int, with_hue: bool) -> int | None:
     out = np.empty_like(image)
     for vector in _OPENCV_VECTORS:
         step = Step(Kind.COLOR, option=vector, values=tuple(np.repeat(factors, 2)))
-        _Run((image.shape[0], image.shape[1]), steps=(step,)).kernel(1, options).run(
-            [image], np.zeros(1, np.uint64), out
-        )
+        kernel = _Chain((image.shape[0], image.shape[1]), steps=(step,)).kernel(1, options)
+        kernel.run([image], np.zeros(1, np.uint64), out)
         if np.array_equal(out, expected):
             return vector
     return None
 
 
-def _pointwise(run: _Run, operation: Any, salt: int) -> _Run | None:
-    """The plain transform computes the table itself, so it is exact."""
+def _pointwise(run: _Chain, operation: Any, op_seed: int) -> _Chain | None:
+    """Run the plain transform on the ramp, so that the lookup table gives exactly its results."""
     try:
         with np.errstate(all="ignore"):
             (ramp,) = operation.run((run.ramp,), Draws(0))
     except (TypeError, ValueError):
         return None  # it will raise this for a row, and the engine will say which
     suits = ramp.dtype.kind in "biuf" and ramp.dtype.itemsize <= 8
-    return replace(run, ramp=ramp, pointwise=(*run.pointwise, operation), stage=_Stage.MAPPED) if suits else None
+    return replace(run, ramp=ramp, pointwise=(*run.pointwise, operation), phase=_Phase.MAPPED) if suits else None
 
 
-def _to_planes(run: _Run, operation: Any, salt: int) -> _Run | None:
-    return None if run.channels_first else _pointwise(replace(run, channels_first=True), operation, salt)
+def _to_planes(run: _Chain, operation: Any, op_seed: int) -> _Chain | None:
+    return None if run.channels_first else _pointwise(replace(run, channels_first=True), operation, op_seed)
 
 
 _DECODERS = (vision.Decode, vision.RandomCropDecodeResize)
-_RULES: dict[type, Callable[[_Run, Any, int], _Run | None]] = {
+_RULES: dict[type, Callable[[_Chain, Any, int], _Chain | None]] = {
     vision.Decode: _decode,
     vision.RandomCropDecodeResize: _decode_box,
     vision.RandomResizedCrop: _resized_crop,

@@ -2,10 +2,9 @@
 
 import math
 import os
-import warnings
 from pathlib import Path
 
-from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.errors import warn_once
 
 CGROUPS = Path("/sys/fs/cgroup")
 RANKS_PER_NODE = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE")
@@ -22,11 +21,7 @@ def usable_cpus() -> int:
 def fit_to_cpus(workers: int) -> int:
     cpus = usable_cpus()
     if workers > cpus:
-        # One text from one line, so that Python shows it once however many operations ask.
-        message = (
-            f"num_parallel_workers is reduced to {cpus}, the CPUs that this process may use. Results are the same."
-        )
-        warnings.warn(message, PipelineWarning, stacklevel=1)
+        warn_once(f"num_parallel_workers is reduced to {cpus}, the CPUs that this process may use; results are equal.")
     return min(workers, cpus)
 
 
@@ -34,15 +29,16 @@ def _quota() -> float:
     """The tightest limit, in CPUs, of this process's cgroup and those above it."""
     quota = math.inf
     for line in _words(Path("/proc/self/cgroup")):
-        _, controllers, path = line.split(":", 2) if line.count(":") > 1 else ("", "other", "")
+        if line.count(":") < 2:
+            continue
+        _, controllers, path = line.split(":", 2)
         own = Path(path.lstrip("/"))
         for folder in (own, *own.parents):
-            if not controllers:
+            if not controllers:  # cgroup v2
                 limit = _words(CGROUPS / folder / "cpu.max")
             elif "cpu" in controllers.split(","):
-                limit = [
-                    w for name in ("quota", "period") for w in _words(CGROUPS / "cpu" / folder / f"cpu.cfs_{name}_us")
-                ]
+                group = CGROUPS / "cpu" / folder
+                limit = _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
             else:
                 break
             if len(limit) == 2 and limit[0].isdigit():

@@ -55,6 +55,5 @@ def loaded_mindspore() -> Any:
 
 def current_seed() -> int | None:
     """`config.set_seed` comes before `mindspore.set_seed`, as it does in MindSpore."""
-    if settings.seed is None and (mindspore := loaded_mindspore()):
-        return mindspore.get_seed()
-    return settings.seed
+    mindspore = loaded_mindspore()
+    return mindspore.get_seed() if settings.seed is None and mindspore else settings.seed

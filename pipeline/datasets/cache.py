@@ -17,7 +17,7 @@ from mslaunch.pipeline.engine.chunks import Load, Opening
 from mslaunch.pipeline.engine.nodes.handoff import Handoff
 from mslaunch.pipeline.engine.nodes.map import Map, Project, Rename
 from mslaunch.pipeline.engine.nodes.read import Read
-from mslaunch.pipeline.engine.plan import Node, Placeholder, RowForRow
+from mslaunch.pipeline.engine.plan import NamedColumns, Node, RowForRow
 from mslaunch.pipeline.engine.row_store import RowStore
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.source import Table
@@ -31,15 +31,19 @@ NOT_ABOUT_ROWS = {"num_samples", "num_parallel_workers", "shuffle", "sampler", "
 
 
 class CacheStat(NamedTuple):
+    """What `DatasetCache.get_stat` returns: rows in memory, rows on disk, and their mean size in bytes."""
+
     num_mem_cached: int
     num_disk_cached: int
     avg_cache_sz: int
 
 
 class DatasetCache:
-    """Processes that give the same `session_id` and pipeline share rows. `size` is in MB of memory for each pipeline.
+    """Keeps rows for later epochs, and for the other ranks of a node. Pass it as `cache=` to a loader or to `map`.
 
-    There is no server, so any `session_id` will do and the last four arguments have nothing to act on.
+    Processes with the same `session_id` and pipeline share rows. There is no server, so any id will do and the last
+    four arguments have no effect. `size` is the MB of memory for each pipeline (0: half of what is free). With
+    `spilling`, rows that do not fit go to disk.
     """
 
     def __init__(
@@ -64,15 +68,14 @@ class DatasetCache:
     def _store(self, rows: "CachedRead") -> RowStore:
         name = hashlib.sha256(repr((self.session_id, self.size, self.spilling, rows.contents())).encode()).hexdigest()
         with self._lock:
-            if name not in self._stores:  # holding `rows` keeps every `id` in its contents from being reused
+            if name not in self._stores:  # `rows` is kept, so that no `id()` in its name is reused
                 self._stores[name] = RowStore(name[:32], len(rows.read.source), self.size << 20, self.spilling), rows
             return self._stores[name][0]
 
     def get_stat(self) -> CacheStat:
         """The rows in memory, the rows on disk and their mean size, over the pipelines that have used it."""
-        memory, disk, size = map(
-            sum, zip((0, 0, 0), *(store.counts() for store, _ in self._stores.values()), strict=True)
-        )
+        counts = [store.counts() for store, _ in self._stores.values()]
+        memory, disk, size = (sum(each[part] for each in counts) for part in range(3))
         return CacheStat(memory, disk, size // max(memory + disk, 1))
 
 
@@ -82,7 +85,7 @@ class CachedRead(RowForRow):
 
     steps: tuple[Step, ...]
     cache: DatasetCache
-    uncached: Node  # the plan that this stands for
+    uncached: Node  # the same plan without the cache
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -94,7 +97,7 @@ class CachedRead(RowForRow):
         return self.child
 
     def _recipe(self, run: Run) -> Recipe:
-        steps = tuple(replace(step, may_fuse=run.settings.fusing) for step in self.steps)
+        steps = tuple(replace(step, fuse=run.fuse) for step in self.steps)
         describe = self.read.source.describe
         return Recipe(_Cached(self.cache._store(self), Recipe(self.read.origin(run), describe, steps)), describe)
 
@@ -104,7 +107,7 @@ class CachedRead(RowForRow):
             yield Tickets.of(recipe, block.indices, block.keys)
 
     def contents(self) -> object:
-        """Equal in two processes only if their rows are. What cannot be compared makes the store this process's own."""
+        """A key that two processes share only if their rows are equal. What cannot be compared adds the process id."""
         source = self.read.source
         spans = source.locate_chunk(np.arange(0, len(source), max(1, len(source) // 64)))
         arguments = {k: v for k, v in self.read.loader.arguments.items() if k not in NOT_ABOUT_ROWS}
@@ -149,7 +152,7 @@ def cached(plan: Node, cache: Any) -> Node:
     steps: list[Step] = []
     node = plan
     while not isinstance(node, Read):
-        if isinstance(node, Placeholder):
+        if type(node) is NamedColumns:  # a placeholder: the real plan is checked later
             return plan
         if isinstance(node, CachedRead):
             raise DataError("This pipeline has a cache already. Keep only the later one.")

@@ -7,7 +7,7 @@ from mslaunch.pipeline.engine.run import Run
 
 
 class DSCallback:
-    """Override the events that you want. The step events come once in every `step_size` rows."""
+    """Pass it to `map(callbacks=...)`, with the events that you want. Step events come every `step_size` rows."""
 
     step_size = 1
 

@@ -5,32 +5,52 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count as counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
+from mslaunch.pipeline import config
 from mslaunch.pipeline.base.checks import check_callable, check_int, check_type, column_names
-from mslaunch.pipeline.datasets import operations as building
-from mslaunch.pipeline.datasets import size_and_shapes
+from mslaunch.pipeline.base.settings import settings
+from mslaunch.pipeline.datasets import size_and_shapes, split
 from mslaunch.pipeline.datasets.iterators import DictIterator, TupleIterator
-from mslaunch.pipeline.datasets.operations import Ids
-from mslaunch.pipeline.datasets.samplers import DistributedSampler, RandomSampler
-from mslaunch.pipeline.datasets.split import part_sizes, split_seed
-from mslaunch.pipeline.engine.nodes import batch as batching
+from mslaunch.pipeline.datasets.operations import (
+    ColumnArguments,
+    Ids,
+    batch_builder,
+    bucket_builder,
+    map_builder,
+    workers,
+)
+from mslaunch.pipeline.datasets.samplers import INT64_MAX, DistributedSampler, RandomSampler
 from mslaunch.pipeline.engine.nodes import flat_map, order, sync_wait, zip_concat
-from mslaunch.pipeline.engine.nodes import map as mapping
+from mslaunch.pipeline.engine.nodes.batch import Batch, BatchInfo
 from mslaunch.pipeline.engine.nodes.handoff import kept_shallow
-from mslaunch.pipeline.engine.plan import Node, Placeholder, bottom_up, fold
+from mslaunch.pipeline.engine.nodes.map import Filter, Project, Rename
+from mslaunch.pipeline.engine.plan import NamedColumns, Node, bottom_up, fold
+from mslaunch.pipeline.engine.timings import Timings
 from mslaunch.pipeline.errors import DataError
 
-SPLIT_BUFFER = 10_000  # rows held to shuffle a split of rows that have had to be loaded
-INT64_MAX = 2**63 - 1
+if TYPE_CHECKING:
+    from mslaunch.pipeline.datasets.cache import DatasetCache
+    from mslaunch.pipeline.datasets.callbacks import DSCallback
+
+Columns = str | Sequence[str]
+BatchSize = SupportsIndex | Callable[[BatchInfo], int]
+
+SPLIT_BUFFER = 10_000  # the shuffle buffer of a `split` whose rows must be loaded before they can be shuffled
 
 
 class Dataset:
-    """A handle on a pipeline. Each operation returns a new handle and leaves this one usable."""
+    """The base class of all datasets. Each operation returns a new dataset and leaves this one usable.
+
+    Nothing is read until you iterate:
+
+    >>> for images, labels in ImageFolderDataset("train").map([Decode(), Resize((64, 64))]).batch(32):
+    ...     train_step(images, labels)
+    """
 
     children: Sequence[Dataset] = ()
     _gates: Mapping[str, sync_wait.Gate] = {}  # of every `sync_wait` so far, by name
-    _edits = 0  # how often this handle's sampler has been replaced
+    _edits = 0  # how often this handle's sampler has been replaced, which outdates remembered sizes
     _init_step = 0
 
     def _compile(self, ids: Ids) -> Node:
@@ -45,20 +65,23 @@ class Dataset:
         numbers = ids or counter()
         return fold(self, lambda dataset, children: kept_shallow(dataset._compile_on(numbers, children)))
 
-    def _placeholder(self) -> Placeholder:
-        return Placeholder(0, (), self._plan().columns)
+    def _placeholder(self) -> NamedColumns:
+        return NamedColumns(0, (), self._plan().columns)
 
     def _visible_plan(self) -> Node:
         """A loader's `_meta-` columns are not given out unless they have been renamed."""
         ids = counter()
         plan = self._plan(ids)
         shown = tuple(name for name in plan.columns if not name.startswith("_meta-"))
-        return plan if shown == plan.columns else mapping.Project(next(ids), (plan,), shown)
+        return plan if shown == plan.columns else Project(next(ids), (plan,), shown)
 
     def _known_answers(self) -> dict[str, Any]:
         """What has been found out since a dataset of this pipeline was last changed."""
         edits = sum(dataset._edits for dataset in bottom_up(self))
         return vars(self).setdefault("_answers", {}).setdefault(edits, {})
+
+    def _known_size(self) -> int | None:
+        return self._known_answers().get("size")
 
     def _remembered(self, question: str, answer: Callable[[], Any]) -> Any:
         answers = self._known_answers()
@@ -82,7 +105,7 @@ class Dataset:
         from mslaunch.pipeline.datasets import describe
 
         try:
-            return describe.one_line(self)
+            return describe.one_line(self._plan(), self._known_size())
         except Exception:  # debuggers ask for it at any time, even of a dataset that is half built
             return object.__repr__(self)
 
@@ -99,65 +122,108 @@ class Dataset:
 
     def map(
         self,
-        operations: Any,
-        input_columns: Any = None,
-        output_columns: Any = None,
+        operations: Callable[..., Any] | Sequence[Any],
+        input_columns: Columns | None = None,
+        output_columns: Columns | None = None,
         num_parallel_workers: int | None = None,
-        **kwargs: Any,
-    ) -> Dataset:
-        """Apply transforms or functions to columns: to the first, unless `input_columns` names others."""
-        build = building.map_(
-            self._placeholder(), operations, input_columns, output_columns, num_parallel_workers, **kwargs
-        )
+        *,
+        python_multiprocessing: bool = False,
+        max_rowsize: int | list[int] | None = None,
+        cache: DatasetCache | None = None,
+        callbacks: DSCallback | Sequence[DSCallback] | None = None,
+        offload: bool | None = None,
+        column_order: Columns | None = None,
+        columns_order: Columns | None = None,
+    ) -> MapDataset:
+        """Apply a transform or function, or a list of them in turn, to `input_columns` (default: the first column).
+
+        The results replace those columns, under the names `output_columns` if given. Your own functions run on one
+        thread, or on `num_parallel_workers` threads, or in processes with `python_multiprocessing`. `cache` keeps
+        the results, and `callbacks` hear of each epoch and row. `column_order` and `columns_order` are 1.x's way to
+        `project` afterwards. `max_rowsize` and `offload` have no effect.
+        """
+        kept = column_order or columns_order
+        if isinstance(num_parallel_workers, (list, str)):  # 1.x had column_order in the fourth place
+            kept, num_parallel_workers = num_parallel_workers, None
+        if offload is not None:
+            check_type("map: offload", offload, bool)
+        asked = workers("map", num_parallel_workers, python_multiprocessing, max_rowsize)
+        threads = None if num_parallel_workers is None else asked.count
+        columns = ColumnArguments(input_columns, output_columns, kept)
+        build = map_builder(self._placeholder(), operations, columns, asked, threads, cache, callbacks)
         mapped = MapDataset([self], build)
-        if kwargs.get("cache") is not None:
-            mapped._plan()  # a cache checks every step before it
+        if cache is not None:
+            mapped._plan()  # raises now if an earlier step cannot be cached
         return mapped
 
     def batch(
-        self, batch_size: Any, drop_remainder: bool = False, num_parallel_workers: int | None = None, **kwargs: Any
-    ) -> Dataset:
-        """Stack rows along a new first axis. `batch_size` may be a function of a `BatchInfo`."""
-        batched = BatchDataset(
-            [self], building.batch(self._placeholder(), batch_size, drop_remainder, num_parallel_workers, **kwargs)
-        )
-        vars(batched).update(batch_size=batch_size, drop_remainder=drop_remainder)
+        self,
+        batch_size: BatchSize,
+        drop_remainder: bool = False,
+        num_parallel_workers: int | None = None,
+        *,
+        per_batch_map: Callable[..., Any] | None = None,
+        input_columns: Columns | None = None,
+        output_columns: Columns | None = None,
+        python_multiprocessing: bool = False,
+        max_rowsize: int | list[int] | None = None,
+        pad_info: dict[str, Any] | None = None,
+        column_order: Columns | None = None,
+    ) -> BatchDataset:
+        """Stack `batch_size` rows along a new first axis. `drop_remainder` leaves out a short last batch.
+
+        `batch_size` may be a function of a `BatchInfo`. `per_batch_map` gets a list of values for each of
+        `input_columns` and then a `BatchInfo`, and returns one for each of `output_columns`. It runs on workers as
+        in `map`. `pad_info` is as in `padded_batch`, and `column_order` as in `map`.
+        """
+        asked = workers("batch", num_parallel_workers, python_multiprocessing, max_rowsize)
+        columns = ColumnArguments(input_columns, output_columns, column_order)
+        build = batch_builder(self._placeholder(), batch_size, drop_remainder, asked, per_batch_map, columns, pad_info)
+        batched = BatchDataset([self], build)
+        batched.batch_size, batched.drop_remainder = batch_size, drop_remainder
         return batched
 
     def padded_batch(
         self,
-        batch_size: Any,
+        batch_size: BatchSize,
         drop_remainder: bool = False,
         num_parallel_workers: int | None = None,
-        pad_info: Any = None,
-    ) -> Dataset:
-        """`batch` for rows that differ in shape. `pad_info` gives a column's (shape, fill value)."""
+        pad_info: dict[str, Any] | None = None,
+    ) -> BatchDataset:
+        """`batch` for rows that differ in shape. `pad_info` maps a column to (shape, fill value); `{}` pads all."""
         return self.batch(batch_size, drop_remainder, num_parallel_workers, pad_info=pad_info)
 
     def bucket_batch_by_length(
         self,
-        column_names: Any,
+        column_names: Columns,
         bucket_boundaries: list[int],
         bucket_batch_sizes: list[int],
         element_length_function: Callable[..., Any] | None = None,
-        pad_info: Any = None,
+        pad_info: dict[str, Any] | None = None,
         pad_to_bucket_boundary: bool = False,
         drop_remainder: bool = False,
     ) -> Dataset:
-        """Put rows of like length together, so that batches need less padding."""
-        lengths = column_names, element_length_function, bucket_boundaries, bucket_batch_sizes
-        return Derived(
-            [self], building.buckets(self._placeholder(), *lengths, pad_info, pad_to_bucket_boundary, drop_remainder)
-        )
+        """Batch rows of similar length together, so that batches need less padding.
+
+        A row's length is that of its column in `column_names`, or `element_length_function` of those columns.
+        The rising `bucket_boundaries` separate the buckets, and `bucket_batch_sizes` has a size for each bucket.
+        With `pad_to_bucket_boundary`, a None in a shape of `pad_info` means the bucket's boundary less one.
+        """
+        buckets = column_names, element_length_function, bucket_boundaries, bucket_batch_sizes
+        build = bucket_builder(self._placeholder(), *buckets, pad_info, pad_to_bucket_boundary, drop_remainder)
+        return Derived([self], build)
 
     def filter(
-        self, predicate: Callable[..., Any], input_columns: Any = None, num_parallel_workers: int | None = None
+        self,
+        predicate: Callable[..., Any],
+        input_columns: Columns | None = None,
+        num_parallel_workers: int | None = None,
     ) -> Dataset:
         """Keep the rows for which `predicate` is true. It gets `input_columns`, or else all, as arguments."""
         check_callable("filter: predicate", predicate)
         given = self.get_col_names() if input_columns is None else input_columns
         inputs = column_names("filter: input_columns", given)
-        return self._then(mapping.Filter, building.workers("filter", num_parallel_workers), predicate, inputs)
+        return self._then(Filter, workers("filter", num_parallel_workers), predicate, inputs)
 
     def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
         """Replace each row by the rows of the dataset that `func` makes of it. The first row is tried at once."""
@@ -185,10 +251,10 @@ class Dataset:
             raise DataError(
                 "shuffle cannot follow sync_wait: it would wait for rows that are held back. Shuffle first."
             )
-        return self._then(order.Shuffle, int(buffer_size))
+        return self._then(order.ShuffleBuffer, int(buffer_size))
 
-    def repeat(self, count: int | None = None) -> Dataset:
-        """Without a count, or with -1, for ever."""
+    def repeat(self, count: int | None = None) -> RepeatDataset:
+        """Go through the rows `count` times in each epoch; for ever if `count` is None or -1."""
         times = _count_or_all("repeat", -1 if count is None else count)
         return RepeatDataset([self], lambda ids, child: order.Repeat(next(ids), (child,), times))
 
@@ -201,17 +267,17 @@ class Dataset:
         """End each epoch after `count` rows; -1 keeps all."""
         return self._then(order.Take, _count_or_all("take", count))
 
-    def project(self, columns: Any) -> Dataset:
+    def project(self, columns: Columns) -> Dataset:
         """Keep only these columns, in this order."""
-        return self._then(mapping.Project, column_names("project: columns", columns))
+        return self._then(Project, column_names("project: columns", columns))
 
-    def rename(self, input_columns: Any, output_columns: Any) -> Dataset:
-        """The two lists pair up by position, and each column keeps its place."""
+    def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
+        """Give each of `input_columns` the name at the same position of `output_columns`."""
         old = column_names("rename: input_columns", input_columns)
         new = column_names("rename: output_columns", output_columns)
         if len(old) != len(new):
             raise ValueError(f"rename: {len(old)} input_columns need as many output_columns, got {len(new)}")
-        return self._then(mapping.Rename, old, new)
+        return self._then(Rename, old, new)
 
     def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
         """Add the others' columns to each row, until the shortest dataset ends."""
@@ -223,21 +289,26 @@ class Dataset:
         check_type("concat: datasets", datasets, Dataset, list)
         return ConcatDataset([self, *datasets] if isinstance(datasets, list) else [self, datasets])
 
-    def __add__(self, datasets: Dataset | list[Dataset]) -> ConcatDataset:
-        return self.concat(datasets)
+    __add__ = concat
 
     def split(self, sizes: list[int] | list[float], randomize: bool = True) -> tuple[Dataset, ...]:
-        """Parts that never overlap, and that are the same in every epoch, process and run with one seed."""
+        """Divide the rows into parts of the given `sizes`, which are row counts or fractions that add up to 1.
+
+        The parts never overlap, and are the same in every epoch, process and run with one seed. With `randomize`
+        the rows are shuffled first. A source or sampler of your own must give the same order on every pass.
+        """
         check_type("split: randomize", randomize, bool)
         if self.is_sharded():
             raise DataError("split: this dataset is sharded already. Split first, then shard each part.")
-        counts, seed = part_sizes(sizes, self.get_dataset_size()), split_seed()
+        split.check_order_repeats(self._plan())
+        counts = split.part_sizes(sizes, self.get_dataset_size())
+        seed = config.get_seed()  # fixed even if none is set, or one rank would train on another's held-out rows
         return tuple(self._part(seed, randomize, sum(counts[:number]), rows) for number, rows in enumerate(counts))
 
     def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
         is_lazy = all(node.is_lazy for node in self._plan().walk())
         buffer = self.get_dataset_size() if is_lazy else SPLIT_BUFFER
-        whole = self._then(order.Shuffle, max(buffer, 2)) if randomize else self
+        whole = self._then(order.ShuffleBuffer, max(buffer, 2)) if randomize else self
         return whole._then(order.FixedOrder, seed).skip(start).take(rows)
 
     def sync_wait(
@@ -275,17 +346,22 @@ class Dataset:
     # Iterating
 
     def create_tuple_iterator(
-        self, columns: Any = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
+        self, columns: Columns | None = None, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> TupleIterator:
-        """Rows as lists, in column order. Each loop over it is the next epoch; -1 sets no last one."""
+        """An iterator whose rows are lists of `columns` (default: all). See `create_dict_iterator` for the rest."""
         dataset = self if columns is None else self.project(columns)
-        return TupleIterator(dataset._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step())
+        return TupleIterator(
+            dataset._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step(), _save_tuned
+        )
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
     ) -> DictIterator:
-        """Rows by column name. Each loop over it is the next epoch; -1 sets no last one."""
-        return DictIterator(self._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step())
+        """An iterator whose rows are dicts. Each loop over it is the next of `num_epochs` epochs; -1 sets no limit.
+
+        Values are NumPy arrays with `output_numpy`, and otherwise tensors. `do_copy` copies each once more.
+        """
+        return DictIterator(self._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step(), _save_tuned)
 
     def __iter__(self) -> Iterator[list[Any]]:
         return self.create_tuple_iterator(num_epochs=1)
@@ -303,7 +379,9 @@ class Dataset:
         return dataset._init_step
 
     def _first_step(self) -> tuple[int, int]:
-        return divmod(step, max(self.get_dataset_size(), 1)) if (step := self.get_init_step()) else (0, 0)
+        """The epoch to start in, and the position in it."""
+        step = self.get_init_step()
+        return divmod(step, max(self.get_dataset_size(), 1)) if step else (0, 0)
 
     def reset(self) -> None:
         """`Model` calls this between epochs. Iterators move on by themselves, so there is nothing to do."""
@@ -324,7 +402,7 @@ class Dataset:
         return True  # `if dataset:` must not cost a pass
 
     def get_col_names(self) -> list[str]:
-        """In the order of a row's values, the hidden `_meta-` columns included."""
+        """The column names in order, including the hidden ones that start with `_meta-`."""
         return list(self._placeholder().columns)
 
     def _first_rows(self, rows: int) -> list[tuple[Any, ...]]:
@@ -352,17 +430,19 @@ class Dataset:
         return node if isinstance(node, kind) else None
 
     def get_batch_size(self) -> int:
-        """That of the last `batch`: 1 without one, and -1 if it is a function."""
-        batch = self._latest(batching.Batch)
-        return 1 if batch is None else batch.size if isinstance(batch.size, int) else -1
+        """The size given to the last `batch`: 1 without one, and -1 if it is a function."""
+        batch = self._latest(Batch)
+        if batch is None:
+            return 1
+        return batch.size if isinstance(batch.size, int) else -1
 
     def get_repeat_count(self) -> int:
-        """That of the last `repeat`: 1 without one, and -1 for ever."""
+        """The count given to the last `repeat`: 1 without one, and -1 for ever."""
         repeat = self._latest(order.Repeat)
         return 1 if repeat is None else repeat.times
 
     def num_classes(self) -> int | None:
-        """As the loader counts them, whatever later operations drop. None if it does not know."""
+        """How many classes the loader has, whatever later operations drop. None if it does not know."""
         return self._loaders()[0].num_classes() if self.children else None
 
     def get_class_indexing(self) -> dict[str, Any]:
@@ -371,19 +451,19 @@ class Dataset:
 
     def is_shuffled(self) -> bool:
         """True after a `shuffle`, or if a loader's sampler shuffles."""
-        if any(isinstance(node, order.Shuffle) for node in self._plan().walk()):
+        if any(isinstance(node, order.ShuffleBuffer) for node in self._plan().walk()):
             return True
         return any(loader.is_shuffled() for loader in self._loaders())
 
     def is_sharded(self) -> bool:
         """Whether any part of the pipeline takes only one rank's share of the rows."""
-        return any(node.takes_a_share for node in self._plan().walk())
+        return any(node.is_sharded for node in self._plan().walk())
 
     def is_sync(self) -> bool:
         """Whether the pipeline holds a `sync_wait`."""
         return bool(self._gates)
 
-    # Other parts of the package, loaded when they are used
+    # These import other parts of the package when they are called, which keeps start-up short.
 
     def to_json(self, filename: str = "") -> dict[str, Any]:
         """The pipeline as `serialize` gives it, which is a dict and not text."""
@@ -401,8 +481,7 @@ class Dataset:
         """Short for `text.Vocab.from_dataset`, which takes a pass over the rows."""
         from mslaunch.pipeline import text
 
-        vocab = text.Vocab
-        return vocab.from_dataset(self, columns, freq_range, top_k, special_tokens, special_first)
+        return text.Vocab.from_dataset(self, columns, freq_range, top_k, special_tokens, special_first)
 
     def build_sentencepiece_vocab(
         self, columns: Any, vocab_size: int, character_coverage: float, model_type: Any, params: dict
@@ -410,8 +489,7 @@ class Dataset:
         """Short for `text.SentencePieceVocab.from_dataset`, which takes a pass over the rows."""
         from mslaunch.pipeline import text
 
-        vocab = text.SentencePieceVocab
-        return vocab.from_dataset(self, columns, vocab_size, character_coverage, model_type, params)
+        return text.SentencePieceVocab.from_dataset(self, columns, vocab_size, character_coverage, model_type, params)
 
     def to_mindspore(self) -> Any:
         """The same rows as a real `mindspore.dataset.GeneratorDataset`, for code that insists on one."""
@@ -425,8 +503,7 @@ class Dataset:
         """What `Model` calls to sink data to a device."""
         from mslaunch.pipeline.datasets import to_mindspore
 
-        bridge = to_mindspore
-        return bridge.device_queue(self, send_epoch_end, create_data_info_queue, queue_name)
+        return to_mindspore.device_queue(self, send_epoch_end, create_data_info_queue, queue_name)
 
     input_indexs: Any = ()  # `Model` reads and sets it
 
@@ -440,6 +517,13 @@ class Dataset:
 
 
 _NO_COLLECTIVES = "Datasets do not pass rows between ranks. Shard the dataset, or set `engine: mindspore` in job.yaml."
+
+
+def _save_tuned(plan: Node, timings: Timings) -> None:
+    if settings.autotune_prefix:
+        from mslaunch.pipeline import json_tree  # slow to import, and seldom needed
+
+        json_tree.save_tuned(plan, timings, settings.autotune_prefix)
 
 
 def _count_or_all(who: str, count: int) -> int:
@@ -463,8 +547,8 @@ class Derived(Dataset):
     def _compile_on(self, ids: Ids, children: Sequence[Node]) -> Node:
         return self._build(ids, *children)
 
-    def _placeholder(self) -> Placeholder:
-        return Placeholder(0, (), self._column_names)
+    def _placeholder(self) -> NamedColumns:
+        return NamedColumns(0, (), self._column_names)
 
 
 class MapDataset(Derived):
@@ -472,7 +556,10 @@ class MapDataset(Derived):
 
 
 class BatchDataset(Derived):
-    """What `batch` returns. It keeps `batch_size` and `drop_remainder` as attributes."""
+    """What `batch` returns."""
+
+    batch_size: Any  # as it was given: a number or a function
+    drop_remainder: bool
 
 
 class RepeatDataset(Derived):
@@ -486,7 +573,7 @@ class ConcatDataset(Derived):
         self._sampler: Any = None
         super().__init__(children, lambda ids, *plans: zip_concat.Concat(next(ids), plans))
 
-    def use_sampler(self, sampler: Any) -> None:
+    def use_sampler(self, sampler: DistributedSampler | RandomSampler) -> None:
         """A DistributedSampler deals out the joined rows with no padding; a RandomSampler mixes the datasets."""
         check_type("concat: sampler", sampler, DistributedSampler, RandomSampler)
         if sampler.num_samples is not None or getattr(sampler, "replacement", False):

@@ -3,11 +3,11 @@
 import math
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 
-from mslaunch.pipeline.datasets.dataset import Dataset
 from mslaunch.pipeline.engine.nodes import batch, flat_map, generator, order, read, sync_wait, zip_concat
-from mslaunch.pipeline.engine.nodes import map as mapping
+from mslaunch.pipeline.engine.nodes.map import Fetch, Filter, Map, MapBatches, Project, Rename
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.run import Run, Seeds
 from mslaunch.pipeline.engine.steps import operation_name
@@ -16,17 +16,18 @@ PLACE_ARGUMENTS = ("dataset_dir", "dataset_files", "dataset_file")
 MOST_NAMES = 12
 
 
-def one_line(dataset: Dataset) -> str:
-    plan = dataset._visible_plan()
-    return f"<{'.'.join(calls(dataset._plan()))}: {size(dataset)}; columns {listed(plan.columns)}>"
+def one_line(plan: Node, known_size: int | None) -> str:
+    return f"<{'.'.join(calls(plan))}: {summary(plan, known_size)}>"
 
 
-def size(dataset: Dataset) -> str:
-    plan = dataset._plan()
+def summary(plan: Node, known_size: int | None) -> str:
+    shown = [name for name in plan.columns if not name.startswith("_meta-")]
+    return f"{size(plan, known_size)}; columns {listed(shown)}"
+
+
+def size(plan: Node, known_size: int | None) -> str:
     unit = "batches" if is_batched(plan) else "rows"
-    count = dataset._known_answers().get("size")
-    if count is None:
-        count = plan.count(Run(), Seeds(0, 0, True).lap(0))
+    count = plan.count(Run(), Seeds(0, 0, True).for_epoch(0)) if known_size is None else known_size
     if count is None:
         return f"an unknown number of {unit}"
     if count == 1:
@@ -39,12 +40,12 @@ def is_batched(plan: Node) -> bool:
 
 
 def listed(names: Any) -> str:
-    more = [f"and {len(names) - MOST_NAMES} more"] * (len(names) > MOST_NAMES)
-    return ", ".join([*map(printable, names[:MOST_NAMES]), *more])
+    shown = ", ".join(map(printable, names[:MOST_NAMES]))
+    return f"{shown}, and {len(names) - MOST_NAMES} more" if len(names) > MOST_NAMES else shown
 
 
 def printable(text: str) -> str:
-    """Names are somebody else's text, and must not steer a terminal or break a line."""
+    """Escape control characters, so that a name from the data cannot control a terminal or break a line."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
@@ -55,42 +56,40 @@ def calls(node: Node) -> list[str]:
         node = getattr(node, "uncached", node)
         if isinstance(node, read.Read):
             return [f"{node.name}({_place(node.loader)})", *reversed(later)]
-        if isinstance(node, (generator.Iterate, mapping.Fetch)):
+        if isinstance(node, (generator.Iterate, Fetch)):
             return [f"{node.name}()", *reversed(later)]
         later += filter(None, [call(node)])
         node = node.child
 
 
+_CALLS: dict[type, Callable[[Any], str]] = {
+    Map: lambda node: f"map({listed(node.inputs)}: {listed(list(map(operation_name, node.operations)))})",
+    MapBatches: lambda node: f"per_batch_map({printable(node.name)})",
+    Filter: lambda node: f"filter({printable(operation_name(node.predicate))})",
+    Project: lambda node: f"project({listed(node.names)})",
+    Rename: lambda node: f"rename({listed(list(map('{} as {}'.format, node.old, node.new)))})",
+    batch.Batch: lambda node: f"batch({node.size if isinstance(node.size, int) else '...'})",
+    batch.BucketBatch: lambda node: "bucket_batch_by_length(...)",
+    order.ShuffleBuffer: lambda node: f"shuffle({node.size})",
+    order.Repeat: lambda node: f"repeat({node.times if node.times > 0 else ''})",
+    order.Skip: lambda node: f"skip({node.rows})",
+    order.Take: lambda node: f"take({node.rows})",
+    zip_concat.Zip: lambda node: f"zip({_other_children(node)})",
+    zip_concat.Concat: lambda node: f"concat({_other_children(node)})",
+    flat_map.FlatMap: lambda node: "flat_map(...)",
+    sync_wait.SyncWait: lambda node: f"sync_wait({node.gate.name!r})",
+}
+
+
 def call(node: Node) -> str:
-    """Empty for a node that no call of the user's stands for."""
-    match node:
-        case mapping.Map(implied=False):
-            return f"map({listed(node.inputs)}: {listed(list(map(operation_name, node.operations)))})"
-        case mapping.MapBatches():
-            return f"per_batch_map({printable(node.name)})"
-        case mapping.Filter():
-            return f"filter({printable(operation_name(node.predicate))})"
-        case mapping.Project():
-            return f"project({listed(node.names)})"
-        case mapping.Rename():
-            return f"rename({listed([f'{old} as {new}' for old, new in zip(node.old, node.new, strict=True)])})"
-        case batch.Batch():
-            return f"batch({node.size if isinstance(node.size, int) else '...'})"
-        case batch.BucketBatch():
-            return "bucket_batch_by_length(...)"
-        case order.Shuffle():
-            return f"shuffle({node.size})"
-        case order.Repeat():
-            return f"repeat({node.times if node.times > 0 else ''})"
-        case order.Skip() | order.Take():
-            return f"{type(node).__name__.lower()}({node.rows})"
-        case zip_concat.Zip() | zip_concat.Concat():
-            return f"{type(node).__name__.lower()}({listed(['.'.join(calls(each)) for each in node.children[1:]])})"
-        case flat_map.FlatMap():
-            return "flat_map(...)"
-        case sync_wait.SyncWait():
-            return f"sync_wait({node.gate.name!r})"
-    return ""
+    """The user's call that made a node, or "" for a node that was added for them."""
+    if type(node) not in _CALLS or (isinstance(node, Map) and node.implied):
+        return ""
+    return _CALLS[type(node)](node)
+
+
+def _other_children(node: Node) -> str:
+    return listed([".".join(calls(child)) for child in node.children[1:]])
 
 
 def _place(loader: read.LoaderCall) -> str:
@@ -98,7 +97,8 @@ def _place(loader: read.LoaderCall) -> str:
     if place is None:
         return ""
     first, *others = place if isinstance(place, (list, tuple)) else [place]
-    return repr(without_password(os.fspath(first))) + f" and {len(others)} more" * bool(others)
+    shown = repr(without_password(os.fspath(first)))
+    return f"{shown} and {len(others)} more" if others else shown
 
 
 def without_password(text: str) -> str:

@@ -3,16 +3,16 @@
 import os
 import time
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.base.settings import loaded_mindspore, settings
-from mslaunch.pipeline.datasets import paired_draws, paired_draws_v1
+from mslaunch.pipeline.datasets import paired_draws
 from mslaunch.pipeline.datasets.meter import Meter
 from mslaunch.pipeline.engine import autotune, saved_state, tables
 from mslaunch.pipeline.engine.executor import force
@@ -20,11 +20,16 @@ from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.run import Lap, Run, Seeds
 from mslaunch.pipeline.engine.series import Series
 from mslaunch.pipeline.engine.timings import Timings
+from mslaunch.pipeline.engine.transform import SeededOp
 from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.native.steps import ImageKernel
+
+RowT = TypeVar("RowT")
+SelfT = TypeVar("SelfT")
 
 
 class Array(np.ndarray):
-    """What stands for `mindspore.Tensor` where MindSpore is not loaded."""
+    """Takes the place of `mindspore.Tensor` where MindSpore is not loaded."""
 
     def asnumpy(self) -> np.ndarray:
         return self.view(np.ndarray)
@@ -47,11 +52,17 @@ def _converter(output_numpy: bool, do_copy: bool) -> Callable[[Any], Any]:
 
 
 def seeds_for(plan: Node) -> Seeds:
-    return Seeds.choose(any(node.takes_a_share for node in plan.walk()))
+    return Seeds.choose(any(node.is_sharded for node in plan.walk()))
+
+
+def fuse(operations: Sequence[SeededOp], earlier: Sequence[SeededOp]) -> ImageKernel | None:
+    from mslaunch.pipeline import fusion  # it imports the image transforms, which are slow to load
+
+    return fusion.fuse(operations, earlier)
 
 
 def open_run(plan: Node, measuring: bool = False) -> Run:
-    run = Run(autotune.pool_size(plan), measuring)
+    run = Run(autotune.pool_size(plan), measuring, fuse)
     try:
         for node in plan.walk():
             node.open(run)
@@ -70,7 +81,7 @@ def rows_of(run: Run, plan: Node, lap: Lap, start: int = 0) -> Iterator[tables.R
 
 
 def _confirmed(rows: Iterator[tables.Row], series: Series) -> Iterator[tables.Row]:
-    """Making the first row starts every user's series that the rows before it came from."""
+    """Give no row until the replays of the user's code have passed their checks. Making the first row starts them."""
     first = list(islice(rows, 1))
     series.confirm()
     if first:
@@ -81,15 +92,21 @@ def _confirmed(rows: Iterator[tables.Row], series: Series) -> Iterator[tables.Ro
 def _aligned(plan: Node, alignment: int) -> Node:
     if not alignment:
         return plan
-    return paired_draws_v1.aligned(plan) if alignment == 1 else paired_draws.aligned(plan)
+    return paired_draws.aligned_v1(plan) if alignment == 1 else paired_draws.aligned(plan)
 
 
-class TupleIterator:
-    """Gives rows as lists. It raises StopIteration at the end of each epoch, and then goes on with the next."""
+class _RowIterator(Generic[RowT]):
+    _as_row: Any  # makes a row of a list of values
 
-    _row_type: type = list
-
-    def __init__(self, plan: Node, num_epochs: int, output_numpy: bool, do_copy: bool, first_step: tuple[int, int]):
+    def __init__(
+        self,
+        plan: Node,
+        num_epochs: int,
+        output_numpy: bool,
+        do_copy: bool,
+        first_step: tuple[int, int],
+        on_tuned: Callable[[Node, Timings], None],
+    ) -> None:
         check_int("num_epochs", num_epochs, -1)
         if num_epochs == 0:
             raise ValueError("num_epochs must be -1 or at least 1, got 0")
@@ -101,17 +118,17 @@ class TupleIterator:
         self._cursor = saved_state.Cursor(seeds_for(plan), saved_state.alignment_if_seeded(), *first_step)
         self._plan = _aligned(plan, self._cursor.alignment)
         self._meter = Meter()
-        self._tuned_at = Timings((), 0, 0)
+        self._tuned_at, self._on_tuned = Timings((), 0, 0), on_tuned
         self._run: Run | None = None
         self._rows: Iterator[tables.Row] | None = None
         self._close_run: Callable[[], object] = lambda: None
         self._pid = os.getpid()
 
-    def __iter__(self) -> "TupleIterator":
+    def __iter__(self: SelfT) -> SelfT:
         return self
 
-    def __next__(self) -> Any:
-        return self._next_row()
+    def __next__(self) -> RowT:
+        return self._as_row(self._next_row())
 
     def _next_row(self) -> list[Any]:
         if self._pid != os.getpid():  # threads do not survive a fork, but the position does
@@ -144,20 +161,20 @@ class TupleIterator:
             self._meter.begin(self, self._plan)
         if self._run is None:
             self._run = open_run(self._plan)
-            self._run.ledger, self._run.waited = self._meter.ledger, self._meter.present_wait
+            self._run.totals, self._run.waited = self._meter.totals, self._meter.present_wait
             self._close_run = weakref.finalize(self, self._run.close)
         run, cursor = self._run, self._cursor
         run.seen = saved_state.rows_seen(cursor, self._plan) if cursor.earlier else {}
-        run.pads_rest = cursor.padded
+        run.pads_remainder = cursor.padded
         records = cursor.series.records() if cursor.position else []
         run.series = cursor.series = Series(records)
         self._plan.begin_epoch(run, cursor.epoch)
-        rows = rows_of(run, self._plan, self._lap(), cursor.position)
+        rows = rows_of(run, self._plan, self._pass_seeds(), cursor.position)
         self._rows = _confirmed(rows, run.series) if records else rows
         return self._rows
 
-    def _lap(self) -> Lap:
-        return self._cursor.seeds.lap(self._cursor.epoch)
+    def _pass_seeds(self) -> Lap:
+        return self._cursor.seeds.for_epoch(self._cursor.epoch)
 
     def _end_epoch(self) -> None:
         assert self._run
@@ -169,21 +186,18 @@ class TupleIterator:
             self.close()
 
     def _autotune(self) -> None:
+        """Tune at the start of each epoch, and every `autotune_interval` steps if restarting there reads nothing."""
         position, interval = self._cursor.position, settings.autotune_interval
-        if position and not (
-            interval and position % interval == 0 and self._plan.count(Run(), self._lap()) is not None
-        ):
+        is_due = position == 0 or (interval and position % interval == 0)
+        if not is_due or (position and self._plan.count(Run(), self._pass_seeds()) is None):
             return
         now = self.timings()
         better = autotune.tuned(self._plan, now.since(self._tuned_at))
         self._tuned_at = now
         if better:
-            self.close()  # resuming is exact, so the rows cannot tell
+            self.close()  # the next row starts a new run at the same place
             self._plan = better
-        if settings.autotune_prefix:
-            from mslaunch.pipeline.json_tree import save_tuned
-
-            save_tuned(self._plan, now, settings.autotune_prefix)
+        self._on_tuned(self._plan, now)
 
     def close(self) -> None:
         """End the threads and workers now. Iterating again starts new ones at the same place."""
@@ -211,20 +225,24 @@ class TupleIterator:
         return self._meter.timings()
 
     def get_col_names(self) -> list[str]:
-        """In the order of a row's values."""
+        """The column names, in the order of a row's values."""
         return list(self._columns)
 
-    def get_next(self) -> Any:
+    def get_next(self) -> RowT:
         """The 1.x spelling: the next row, or an empty one at the end of an epoch."""
-        return next(self, self._row_type())
+        return next(self, self._as_row([]))
 
     stop = release = close
 
 
-class DictIterator(TupleIterator):
-    """Gives rows as dicts."""
+class TupleIterator(_RowIterator[list[Any]]):
+    """Gives rows as lists. It raises StopIteration at the end of each epoch, and then goes on with the next."""
 
-    _row_type = dict
+    _as_row = list
 
-    def __next__(self) -> dict[str, Any]:
-        return dict(zip(self._columns, self._next_row(), strict=True))
+
+class DictIterator(_RowIterator[dict[str, Any]]):
+    """Gives rows as dicts. It raises StopIteration at the end of each epoch, and then goes on with the next."""
+
+    def _as_row(self, values: list[Any]) -> dict[str, Any]:
+        return dict(zip(self._columns, values, strict=False))

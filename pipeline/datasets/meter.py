@@ -13,11 +13,11 @@ from typing import Any
 from mslaunch.pipeline.engine.nodes.generator import Iterate
 from mslaunch.pipeline.engine.nodes.map import Calling, Fetch
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.engine.timings import Ledger, Timings
+from mslaunch.pipeline.engine.timings import StageTotals, Timings
 from mslaunch.storage.status import activity
 
 MOST_STAGES = 32
-MOST_NEW_ITERATORS = 10_000  # between two looks, a second apart
+MOST_NEW_ITERATORS = 10_000  # between two reports, which are a second apart
 LONG_WAIT_SECONDS = 1
 _CLOCK_ZERO = time.time() - time.perf_counter()
 
@@ -26,11 +26,11 @@ class Meter:
     """The iterator sets the fields, and another thread may read them at any moment."""
 
     def __init__(self) -> None:
-        self.ledger = Ledger()
+        self.totals = StageTotals()
         self.began = self.asked = self.latest = self.waited = 0.0
 
     def timings(self) -> Timings:
-        return Timings(self.ledger.stages(), self.waited, max(0, self.latest - self.began))
+        return Timings(self.totals.stages(), self.waited, max(0, self.latest - self.began))
 
     def present_wait(self) -> float:
         """Seconds since the script asked for a row that it has not got yet, or 0."""
@@ -39,17 +39,17 @@ class Meter:
 
     def begin(self, iterator: object, plan: Node) -> None:
         self.began = self.asked
-        # One that runs on a thread of ours feeds another pipeline, whose figures include it.
+        # An iterator on one of our threads feeds another pipeline, whose figures already include it.
         if activity.is_wanted() and not threading.current_thread().name.startswith("mslaunch"):
-            _board.arrivals.append(_Watched(weakref.ref(iterator), self, _users_stages(plan)))
-            activity.include("data", _board.describe)
+            _totals.arrivals.append(_Watched(weakref.ref(iterator), self, _users_stages(plan)))
+            activity.include("data", _totals.describe)
 
 
 def _users_stages(plan: Node) -> dict[str, str]:
     return {
         node.name: "generator" if isinstance(node, (Iterate, Fetch)) else "function"
         for node in plan.walk()
-        if isinstance(node, (Iterate, Calling)) and not getattr(node, "is_pure", False)
+        if isinstance(node, (Iterate, Calling)) and not node.is_lazy
     }
 
 
@@ -72,8 +72,8 @@ class _Watched:
         return max((stage.rows for stage in sources), default=0)
 
 
-class _Board:
-    """Adds what each iterator has done since the last look, so that one that is gone costs nothing more."""
+class _ProcessTotals:
+    """Sums over a process's iterators. Each report adds what is new, so a finished iterator can be forgotten."""
 
     def __init__(self) -> None:
         self.arrivals: deque[_Watched] = deque(maxlen=MOST_NEW_ITERATORS)
@@ -88,10 +88,12 @@ class _Board:
         now = time.perf_counter()
         waits, unfinished, alive = [], 0.0, []
         for watched in self._watched:
-            if is_alive := watched.iterator() is not None:
+            is_alive = watched.iterator() is not None
+            if is_alive:
                 alive.append(watched)
-            busiest, meter = self._add(watched), watched.meter
-            if is_alive and (asked := meter.asked) > meter.latest and now > asked + LONG_WAIT_SECONDS:
+            busiest = self._add(watched)
+            asked = watched.meter.asked
+            if is_alive and asked > watched.meter.latest and now > asked + LONG_WAIT_SECONDS:
                 waits.append(activity.Wait("data", busiest or _users_frame(), since=_CLOCK_ZERO + asked).as_dict())
                 unfinished += now - asked
         self._watched = alive
@@ -106,7 +108,7 @@ class _Board:
         }
 
     def _add(self, watched: _Watched) -> str | None:
-        """Returns the stage that was busiest since the last look, if any has moved."""
+        """Add what is new since the last report, and return the stage that was busiest in that time, if any."""
         meter, timings = watched.meter, watched.meter.timings()
         self._rows += watched.rows_read(timings) - watched.rows_read(watched.before)
         new, watched.before = timings.since(watched.before), timings
@@ -116,7 +118,8 @@ class _Board:
             kind = watched.kind_of(stage.name)
             if stage.name not in self._stages and len(self._stages) < MOST_STAGES:
                 self._stages[stage.name] = {"name": activity.plain(stage.name), "kind": kind, "seconds": 0, "rows": 0}
-            if total := self._stages.get(stage.name):
+            total = self._stages.get(stage.name)
+            if total:
                 total["seconds"] += stage.seconds
                 total["rows"] += stage.rows
                 total["workers"] = stage.workers
@@ -125,7 +128,7 @@ class _Board:
 
 
 def _users_frame() -> str:
-    """Where a pipeline that stands still is in the script's own code."""
+    """The line of the script's own code that one of our threads is in, to show where a stalled pipeline waits."""
     frames = sys._current_frames()
     for thread in threading.enumerate():
         if thread.name.startswith("mslaunch") and thread.ident in frames:
@@ -136,5 +139,5 @@ def _users_frame() -> str:
     return ""
 
 
-_board = _Board()
-os.register_at_fork(after_in_child=_board.__init__)  # type: ignore[misc]
+_totals = _ProcessTotals()
+os.register_at_fork(after_in_child=_totals.__init__)  # type: ignore[misc]

@@ -3,15 +3,16 @@
 import inspect
 from collections.abc import Callable, Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from mslaunch.pipeline.base.checks import check_callable, check_int, check_type, column_names
 from mslaunch.pipeline.base.cpus import fit_to_cpus, usable_cpus
 from mslaunch.pipeline.base.settings import ErrorSamplesMode, settings
+from mslaunch.pipeline.datasets.callbacks import DSCallback
 from mslaunch.pipeline.engine.collate import Collate, Padding
-from mslaunch.pipeline.engine.nodes import batch as batching
-from mslaunch.pipeline.engine.nodes import callbacks as notifying
-from mslaunch.pipeline.engine.nodes import map as mapping
+from mslaunch.pipeline.engine.nodes.batch import Batch, BucketBatch
+from mslaunch.pipeline.engine.nodes.callbacks import Notify
+from mslaunch.pipeline.engine.nodes.map import Map, MapBatches, Project, Tolerate
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.transform import is_builtin, is_pure
 from mslaunch.pipeline.engine.user_functions import Workers
@@ -28,10 +29,8 @@ def workers(who: str, count: int | None, processes: bool | None = False, max_row
     if max_rowsize is not None:
         check_type(f"{who}: max_rowsize", max_rowsize, int, list)
     if count is None:
-        # Asking for processes is asking for workers.
-        return Workers(
-            min(settings.num_parallel_workers or DEFAULT_PROCESSES, usable_cpus()) if processes else 1, processes
-        )
+        default = min(settings.num_parallel_workers or DEFAULT_PROCESSES, usable_cpus()) if processes else 1
+        return Workers(default, processes)
     check_int(f"{who}: num_parallel_workers", count, 1)
     # One worker always fits, and asking for the CPU quota costs more than building a small dataset.
     return Workers(1 if count == 1 else fit_to_cpus(int(count)), processes)
@@ -45,62 +44,53 @@ def _flattened(operations: Any) -> list[Any]:
     return [operations] if len(parts) == 1 and parts[0] is operations else _flattened(list(parts))
 
 
-def map_(
-    plan: Node,
-    operations: Any,
-    input_columns: Any,
-    output_columns: Any,
-    num_parallel_workers: Any,
-    *,
-    python_multiprocessing: bool = False,
-    max_rowsize: Any = None,
-    cache: Any = None,
-    callbacks: Any = None,
-    offload: bool | None = None,
-    column_order: Any = None,
-    columns_order: Any = None,
+class ColumnArguments(NamedTuple):
+    """The `input_columns`, `output_columns` and `column_order` of a `map` or a `batch`, as they were given."""
+
+    inputs: Any
+    outputs: Any
+    order: Any
+
+    def checked(self, who: str, default: tuple[str, ...]) -> tuple[tuple[str, ...], ...]:
+        inputs = default if self.inputs is None else column_names(f"{who}: input_columns", self.inputs)
+        outputs = inputs if self.outputs is None else column_names(f"{who}: output_columns", self.outputs)
+        return inputs, outputs, () if self.order is None else column_names(f"{who}: column_order", self.order)
+
+
+def map_builder(
+    plan: Node, operations: Any, columns: ColumnArguments, asked: Workers, threads: Any, cache: Any, callbacks: Any
 ) -> Build:
-    column_order = column_order or columns_order
-    if isinstance(num_parallel_workers, (list, str)):  # 1.x had column_order in the fourth place
-        column_order, num_parallel_workers = num_parallel_workers, None
     flat = tuple(_flattened(operations))
     if not flat:
         raise ValueError("map: operations must not be empty")
-    inputs = plan.columns[:1] if input_columns is None else column_names("map: input_columns", input_columns)
-    outputs = inputs if output_columns is None else column_names("map: output_columns", output_columns)
-    order = None if column_order is None else column_names("map: column_order", column_order)
-    asked = workers("map", num_parallel_workers, python_multiprocessing, max_rowsize)
-    if offload is not None:
-        check_type("map: offload", offload, bool)
+    inputs, outputs, order = columns.checked("map", plan.columns[:1])
     listeners = _callbacks(callbacks)
 
     def build(ids: Ids, child: Node) -> Node:
-        number = next(ids)  # the nodes around the map take negative ids, so as not to change later draws
-        # Callbacks exist to change what a function does, so they come before it; nothing changes a built-in.
+        # The nodes around the map take negative ids, so that adding one changes no later node's random numbers.
+        number = next(ids)
+        # A callback may change what a user's function does, so it runs before it. Built-in transforms cannot change.
         notify_first = not all(map(is_pure, flat))
         if listeners and notify_first:
-            child = notifying.Notify(-1 - 2 * number, (child,), listeners)
+            child = Notify(-1 - 2 * number, (child,), listeners)
         hooks = settings.debug_hooks if settings.debug_mode else ()
-        threads = num_parallel_workers and asked.count
-        node: Node = mapping.Map(number, (child,), asked, inputs, outputs, flat, threads, hooks)
+        node: Node = Map(number, (child,), asked, inputs, outputs, flat, threads, hooks)
         if cache is not None:
-            from mslaunch.pipeline.datasets.cache import cached
+            from mslaunch.pipeline.datasets.cache import cached  # slow to import, and seldom needed
 
             node = cached(node, cache)
         if settings.error_samples_mode is not ErrorSamplesMode.RETURN:
-            node = mapping.Tolerate(-2 - 2 * number, (node,), settings.error_samples_mode)
+            node = Tolerate(-2 - 2 * number, (node,), settings.error_samples_mode)
         if listeners and not notify_first:
-            node = notifying.Notify(-1 - 2 * number, (node,), listeners)
-        return mapping.Project(next(ids), (node,), order) if order else node
+            node = Notify(-1 - 2 * number, (node,), listeners)
+        return Project(next(ids), (node,), order) if order else node
 
     return build
 
 
-def _callbacks(callbacks: Any) -> tuple[Any, ...]:
+def _callbacks(callbacks: Any) -> tuple[DSCallback, ...]:
     if callbacks is None:
         return ()
-    from mslaunch.pipeline.datasets.callbacks import DSCallback
-
     listed = tuple(callbacks) if isinstance(callbacks, (list, tuple)) else (callbacks,)
     for callback in listed:
         check_type("map: each callback", callback, DSCallback)
@@ -113,7 +103,7 @@ def _padding(who: str, plan: Node, pad_info: Any) -> dict[int, Padding]:
     check_type(f"{who}: pad_info", pad_info, dict)
     if not pad_info:
         return dict.fromkeys(range(len(plan.columns)), (None, None))
-    padding = {}
+    padding: dict[int, Padding] = {}
     for number, (name, entry) in zip(plan.column_numbers(who, tuple(pad_info)), pad_info.items(), strict=True):
         if entry is not None and not (isinstance(entry, (tuple, list)) and len(entry) == 2):
             raise ValueError(f"{who}: pad_info[{name!r}] must be (shape, value), got {entry!r}")
@@ -122,6 +112,7 @@ def _padding(who: str, plan: Node, pad_info: Any) -> dict[int, Padding]:
             check_type(f"{who}: the shape in pad_info[{name!r}]", shape, list, tuple)
             for size in shape:
                 check_int(f"{who}: each size in pad_info[{name!r}]", 1 if size in (None, -1) else size, 1)
+            shape = tuple(shape)  # the script may change its list later
         padding[number] = (shape, value)
     return padding
 
@@ -136,51 +127,36 @@ def _check_arity(who: str, function: Any, count: int, meaning: str) -> None:
         pass  # a built-in function may have no signature
 
 
-def batch(
-    plan: Node,
-    batch_size: Any,
-    drop_remainder: bool,
-    num_parallel_workers: int | None,
-    *,
-    per_batch_map: Any = None,
-    input_columns: Any = None,
-    output_columns: Any = None,
-    python_multiprocessing: bool = False,
-    max_rowsize: Any = None,
-    pad_info: Any = None,
-    column_order: Any = None,
+def batch_builder(
+    plan: Node, batch_size: Any, drop: bool, asked: Workers, per_batch_map: Any, columns: ColumnArguments, pad_info: Any
 ) -> Build:
     if callable(batch_size):
         _check_arity("batch: a batch_size function", batch_size, 1, "one argument, a BatchInfo")
     else:
         check_int("batch: batch_size", batch_size, 1)
         batch_size = int(batch_size)
-    check_type("batch: drop_remainder", drop_remainder, bool)
-    asked = workers("batch", num_parallel_workers, python_multiprocessing, max_rowsize)
-    order = None if column_order is None else column_names("batch: column_order", column_order)
-    inputs = outputs = tuple[str, ...]()
+    check_type("batch: drop_remainder", drop, bool)
+    inputs, outputs, order = columns.checked("batch", () if per_batch_map is None else plan.columns)
     if per_batch_map is not None:
-        inputs = plan.columns if input_columns is None else column_names("batch: input_columns", input_columns)
-        outputs = inputs if output_columns is None else column_names("batch: output_columns", output_columns)
         _check_arity("batch: per_batch_map", per_batch_map, len(inputs) + 1, f"{list(inputs)} and then a BatchInfo")
         if pad_info is not None:
             raise ValueError("batch: pad_info and per_batch_map cannot be combined. Pad inside per_batch_map.")
-    elif input_columns is not None or output_columns is not None:
+    elif inputs or outputs:
         raise ValueError("batch: input_columns and output_columns belong to per_batch_map, which is missing")
     collate = Collate(
         plan.columns, _padding("padded_batch", plan, pad_info), frozenset(plan.column_numbers("batch", inputs))
     )
 
     def build(ids: Ids, child: Node) -> Node:
-        node: Node = batching.Batch(next(ids), (child,), batch_size, drop_remainder, collate)
+        node: Node = Batch(next(ids), (child,), batch_size, drop, collate)
         if per_batch_map is not None:
-            node = mapping.MapBatches(next(ids), (node,), asked, inputs, outputs, per_batch_map)
-        return mapping.Project(next(ids), (node,), order) if order else node
+            node = MapBatches(next(ids), (node,), asked, inputs, outputs, per_batch_map)
+        return Project(next(ids), (node,), order) if order else node
 
     return build
 
 
-def buckets(
+def bucket_builder(
     plan: Node,
     columns: Any,
     length_of: Any,
@@ -213,9 +189,12 @@ def buckets(
             return Collate(plan.columns, padding)
         if boundary is None:
             return None
-        fixed = {n: (shape and [size or boundary - 1 for size in shape], fill) for n, (shape, fill) in padding.items()}
+        fixed = dict(padding)
+        for column, (shape, fill) in padding.items():
+            if shape:
+                fixed[column] = tuple(size or boundary - 1 for size in shape), fill
         return Collate(plan.columns, fixed)
 
     collates = tuple(map(collate, [*boundaries, None]))
     options = inputs, length_of, tuple(map(int, boundaries)), tuple(map(int, sizes)), collates, drop_remainder
-    return lambda ids, child: batching.BucketBatch(next(ids), (child,), *options)
+    return lambda ids, child: BucketBatch(next(ids), (child,), *options)

@@ -5,7 +5,7 @@ rows. Segmentation scripts rely on that. The rule here is: **with a seed, a colu
 draws what every other column's nth of that kind draws for the same row.** Transforms of different kinds, and two of
 one kind on one column, stay independent.
 
-Numbers come from a row's key and a transform's salt. So matching transforms get one salt and, where they are on
+Numbers come from a row's key and a transform's op_seed. So matching transforms get one op_seed and, where they are on
 different sides of a `zip`, the rows that will be paired get one key.
 """
 
@@ -25,11 +25,11 @@ from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.nodes.zip_concat import Concat, Zip
 from mslaunch.pipeline.engine.plan import Node, fold
 from mslaunch.pipeline.engine.randomness import Draws, derive
-from mslaunch.pipeline.engine.transform import Salted, Transform, call, is_builtin
+from mslaunch.pipeline.engine.transform import SeededOp, Transform, call, is_builtin
 from mslaunch.pipeline.transforms.containers import Container, is_python_only
 
 # MindSpore also seeds the worker processes of every node alike, so a function's own draws are a kind there.
-WORKERS = -1  # stands for those draws among the numbers of a node's operations
+WORKERS = -1  # the operation number under which those draws are listed
 
 
 class _Use(NamedTuple):
@@ -39,7 +39,7 @@ class _Use(NamedTuple):
     nth: int
 
 
-class _Place(NamedTuple):
+class _Location(NamedTuple):
     side: Node | None  # the side of the nearest `zip` that a node is on
     part: int  # tells the parts of a concat apart, and is equal on the sides of a `zip`
 
@@ -53,15 +53,15 @@ def aligned_if_seeded(plan: Node) -> Node:
 
 
 def aligned(plan: Node) -> Node:
-    """The plan with the rule applied. The first transform of each use keeps its salt, and lends it to the others."""
+    """The plan with the rule applied. The first transform of each use keeps its seed, and the others take it."""
     uses, places = _uses(plan), _places(plan)
-    salts: dict[_Use, int] = {}
+    op_seeds: dict[_Use, int] = {}
     sides: dict[_Use, list[Node | None]] = defaultdict(list)
     for node, own in uses.items():
         for number, use in own.items():
-            salts.setdefault(use, node.id if number == WORKERS else derive(node.id, number))
+            op_seeds.setdefault(use, node.id if number == WORKERS else derive(node.id, number))
             sides[use].append(places[node].side)
-    shared = {use: salt for use, salt in salts.items() if len(sides[use]) > 1}
+    shared = {use: op_seed for use, op_seed in op_seeds.items() if len(sides[use]) > 1}
     across_zip = {use for use in shared if len(set(sides[use])) > 1}
     sharding = (node.sampling.shards for node in plan.walk() if isinstance(node, Read))
     ranks, rank = max(((shards.count, shards.id) for shards in sharding), default=(1, 0))
@@ -79,9 +79,9 @@ def aligned(plan: Node) -> Node:
             node = replace(node, expand=lambda row: aligned(expand(row)))
         is_rekeyed = bool(rekeyed) and all(rekeyed)
         if isinstance(node, (Map, Fetch)):
-            node = _with_salts(node, {number: shared[use] for number, use in uses[old].items() if use in shared})
+            node = _with_seeds(node, {number: shared[use] for number, use in uses[old].items() if use in shared})
             crossing = {number for number, use in uses[old].items() if use in across_zip}
-            # A step right after a generator may run at once or later, and must meet one key either way.
+            # Rows straight from a generator are always rekeyed. Saved states depend on these keys.
             follows_generator = bool(across_zip) and isinstance(node.child, Iterate)
             if not is_rekeyed and (crossing or follows_generator):
                 node = _rekeyed(node, places[old].part, ranks, rank)
@@ -92,11 +92,11 @@ def aligned(plan: Node) -> Node:
     return fold(plan, rewrite)[0]
 
 
-def _with_salts(node: Map | Fetch, salts: dict[int, int]) -> Map | Fetch:
-    node = replace(node, worker_salt=salts.pop(WORKERS, None))
+def _with_seeds(node: Map | Fetch, op_seeds: dict[int, int]) -> Map | Fetch:
+    node = replace(node, worker_seed=op_seeds.pop(WORKERS, None))
     if not isinstance(node, Map):
         return node
-    return replace(node, shared={n: Salted(_by_kind(node.operations[n]), salt) for n, salt in salts.items()})
+    return replace(node, shared={n: SeededOp(_by_kind(node.operations[n]), op_seed) for n, op_seed in op_seeds.items()})
 
 
 def _rekeyed(node: Node, part: int, ranks: int, rank: int) -> Node:
@@ -105,8 +105,8 @@ def _rekeyed(node: Node, part: int, ranks: int, rank: int) -> Node:
     return replace(node, children=(Rekey(node.id, node.children, part, ranks, rank),))
 
 
-def _places(plan: Node) -> dict[Node, _Place]:
-    places, waiting = {}, [(plan, _Place(None, 0))]
+def _places(plan: Node) -> dict[Node, _Location]:
+    places, waiting = {}, [(plan, _Location(None, 0))]
     while waiting:
         node, place = waiting.pop()
         places[node] = place
@@ -226,3 +226,42 @@ class _ByKind(Transform):
             values = call(_by_kind(operation), values, Draws(key, derive(zlib.crc32(kind.encode()), met[kind])))
             met[kind] += 1
         return values
+
+
+def aligned_v1(plan: Node) -> Node:
+    """The rule for iterator states of version 1, which must go on with the augmentation that they began with.
+
+    There, only a crop, flip or warp draws as an earlier one does, and only one of another column still in the row.
+    """
+    return plan.rewritten(_aligned_node_v1)
+
+
+def _aligned_node_v1(node: Node) -> Node:
+    if isinstance(node, FlatMap):
+        expand = node.expand
+        return replace(node, expand=lambda row: aligned_v1(expand(row)))
+    if not isinstance(node, Map) or not any(map(_kind_v1, node.operations)):
+        return node
+    kinds = list(map(_kind_v1, node.operations))
+    earlier = [each for each in node.child.walk() if isinstance(each, Map)]
+    others = [column for column in node.child.columns if column not in node.inputs]
+    shared = {}
+    for number, kind in enumerate(kinds):
+        nth = max(len(_seeds_v1(earlier, column, kind)) for column in node.inputs) + kinds[:number].count(kind)
+        borrowed = [op_seed for column in others for op_seed in _seeds_v1(earlier, column, kind)[nth : nth + 1]]
+        if kind and borrowed:
+            shared[number] = SeededOp(node.operations[number], borrowed[0])
+    return replace(node, shared=shared)
+
+
+def _kind_v1(operation: Any) -> tuple[str, ...]:
+    """Names a random crop, flip or warp, or a container with those in it. Empty for anything else."""
+    if not is_builtin(operation):
+        return ()
+    inner = tuple(name for each in getattr(operation, "transforms", ()) for name in _kind_v1(each))
+    return (type(operation).__name__, *inner) if inner or getattr(operation, "takes_many", False) else ()
+
+
+def _seeds_v1(maps: list[Map], column: str, kind: tuple[str, ...]) -> list[int]:
+    steps = (node.step for node in maps if column in node.outputs)
+    return [op_seed for step in steps for operation, op_seed in step.operations if _kind_v1(operation) == kind]

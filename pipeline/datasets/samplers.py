@@ -66,9 +66,8 @@ def chained(parent: Sampling, child: Sampling) -> Sampling:
 
     def order(source: Source, rng: np.random.Generator) -> np.ndarray:
         indices = child.order(source, rng)
-        indices = indices[
-            child.shards.deal(len(indices), np.random.default_rng(rng.integers(2**63))) % max(len(indices), 1)
-        ]
+        own = child.shards.deal(len(indices), np.random.default_rng(rng.integers(2**63)))
+        indices = indices[own % max(len(indices), 1)]
         return indices[parent.order(_Picked(source, indices), rng)]
 
     return Sampling(
@@ -82,11 +81,15 @@ def chained(parent: Sampling, child: Sampling) -> Sampling:
 
 
 class Sampler:
-    """Subclass it with an `__iter__` that yields row indices; `self.dataset_size` is set before each call."""
+    """The base class of samplers, which choose a dataset's rows and their order. `num_samples` caps an epoch's rows.
+
+    To write your own, define an `__iter__` that yields row indices. `self.dataset_size` is set before each call.
+    """
 
     # For subclasses that never call `super().__init__()`.
     num_samples: int | None = None
     child_sampler: "Sampler | None" = None
+    _shuffles = False
     dataset_size = 0
 
     def __init__(self, num_samples: int | None = None) -> None:
@@ -123,7 +126,7 @@ class Sampler:
 
     def is_shuffled(self) -> bool:
         """Whether any built-in sampler of the chain mixes the order."""
-        return bool(self.child_sampler and self.child_sampler.is_shuffled())
+        return self._shuffles or bool(self.child_sampler and self.child_sampler.is_shuffled())
 
     def is_sharded(self) -> bool:
         """Whether the chain of samplers has a `DistributedSampler` of several shards."""
@@ -170,7 +173,8 @@ def _index(value: Any) -> int:
 
 
 def _within(indices: np.ndarray, source: Source, sampler: Sampler) -> np.ndarray:
-    if not source.takes_any_index and len(outside := indices[(indices < 0) | (indices >= len(source))]):
+    outside = indices[(indices < 0) | (indices >= len(source))]
+    if len(outside) and not source.takes_any_index:
         name = type(sampler._indices if isinstance(sampler, _Iterable) else sampler).__name__
         raise DataError(f"{name} asks for row {outside[0]}, and the dataset has {len(source)} rows.")
     return indices
@@ -199,7 +203,7 @@ class _BuiltIn(Sampler):
 
 
 class SequentialSampler(_BuiltIn):
-    """The rows in their stored order, from `start_index` on."""
+    """The rows in their stored order, from `start_index` on, and at most `num_samples` of them."""
 
     def __init__(self, start_index: int | None = None, num_samples: int | None = None) -> None:
         super().__init__(num_samples)
@@ -216,17 +220,15 @@ class SequentialSampler(_BuiltIn):
 
 
 class RandomSampler(_BuiltIn):
-    """A new order in each epoch. With `replacement`, rows can repeat or be left out."""
+    """Up to `num_samples` rows, in a new order in each epoch. With `replacement`, rows can repeat or be left out."""
 
     def __init__(self, replacement: bool = False, num_samples: int | None = None, shuffle: Shuffle = Shuffle.GLOBAL):
         super().__init__(num_samples)
         check_type("RandomSampler: replacement", replacement, bool)
         self.replacement, self.shuffle = replacement, shuffle_mode("RandomSampler: shuffle", shuffle)
+        self._shuffles = True
         if self.shuffle is Shuffle.FALSE:
             raise ValueError("RandomSampler always shuffles. Use SequentialSampler to keep the order.")
-
-    def is_shuffled(self) -> bool:
-        return True
 
     def get_shuffle_mode(self) -> Shuffle:
         return self.shuffle
@@ -241,7 +243,11 @@ class RandomSampler(_BuiltIn):
 
 
 class DistributedSampler(_BuiltIn):
-    """Rank `shard_id`'s rows. With `pad=False` no row is repeated or dropped, which is what evaluation needs."""
+    """The rows of rank `shard_id`, out of `num_shards` ranks, and at most `num_samples` of them.
+
+    All ranks shuffle alike and then take rows in turn. The first rows are repeated so that every rank has as many;
+    `pad=False` turns that off, as evaluation needs. `offset` is as in `set_offset`.
+    """
 
     def __init__(
         self,
@@ -260,6 +266,7 @@ class DistributedSampler(_BuiltIn):
         self.num_shards, self.shard_id, self.pad = int(num_shards), int(shard_id), pad
         self.shuffle = shuffle
         self._mode = shuffle_mode("DistributedSampler: shuffle", shuffle)
+        self._shuffles = self._mode is not Shuffle.FALSE
         self.set_offset(offset)
 
     def set_offset(self, offset: int) -> "DistributedSampler":
@@ -267,9 +274,6 @@ class DistributedSampler(_BuiltIn):
         check_int("DistributedSampler: offset", offset, -1, self.num_shards)
         self.offset = offset
         return self
-
-    def is_shuffled(self) -> bool:
-        return self._mode is not Shuffle.FALSE or super().is_shuffled()
 
     def is_sharded(self) -> bool:
         return self.num_shards > 1 or super().is_sharded()
@@ -316,9 +320,7 @@ class SubsetRandomSampler(SubsetSampler):
     def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
         super().__init__(indices, None if isinstance(indices, Sized) else num_samples)
         Sampler.__init__(self, num_samples)
-
-    def is_shuffled(self) -> bool:
-        return True
+        self._shuffles = True
 
     def _name(self) -> str:
         return f"shuffled {super()._name()}"
@@ -328,20 +330,18 @@ class SubsetRandomSampler(SubsetSampler):
 
 
 class WeightedRandomSampler(_BuiltIn):
-    """Draws row i with a chance in proportion to `weights[i]`. The weights need not add up to 1."""
+    """Draws `num_samples` rows, each with a chance in proportion to its entry in `weights`, which need not sum to 1."""
 
     def __init__(self, weights: Any, num_samples: int | None = None, replacement: bool = True) -> None:
         super().__init__(num_samples)
         check_type("WeightedRandomSampler: replacement", replacement, bool)
         self.weights, self.replacement = weights, replacement
+        self._shuffles = True
         self._weights = np.atleast_1d(np.asarray(weights))
         if self._weights.dtype.kind not in "iuf" or self._weights.ndim != 1:
             raise TypeError(f"WeightedRandomSampler: weights must be a list of numbers, got {weights!r:.60}")
         if not (np.isfinite(self._weights).all() and (self._weights >= 0).all() and self._weights.any()):
             raise DataError("WeightedRandomSampler: weights must be finite, not negative and not all zero")
-
-    def is_shuffled(self) -> bool:
-        return True
 
     def _name(self) -> str:
         return f"weighted {_digest(self._weights)} {self.replacement}"
@@ -355,12 +355,13 @@ class WeightedRandomSampler(_BuiltIn):
             )
         if self.replacement:
             return rng.choice(len(weights), wanted, p=weights / weights.sum())
-        with np.errstate(divide="ignore"):  # a race of exponential clocks, in which weight zero comes last
+        # Sorting by an exponential draw over the weight is the same as drawing one by one. Weight zero comes last.
+        with np.errstate(divide="ignore"):
             return np.argsort(rng.exponential(size=len(weights)) / weights)[:wanted]
 
 
 class PKSampler(_BuiltIn):
-    """`num_val` rows of each class."""
+    """Draws `num_val` rows of each class in `class_column`, class by class. `shuffle` mixes the classes' order."""
 
     def __init__(
         self,
@@ -377,9 +378,7 @@ class PKSampler(_BuiltIn):
         if num_class is not None:
             raise NotImplementedError("PKSampler takes every class, as MindSpore's does. Leave num_class out.")
         self.num_val, self.shuffle, self.class_column = num_val, shuffle, class_column
-
-    def is_shuffled(self) -> bool:
-        return self.shuffle or super().is_shuffled()
+        self._shuffles = shuffle
 
     def _name(self) -> str:
         return f"{self.num_val} of each {self.class_column} {self.shuffle}"
@@ -416,7 +415,7 @@ def as_sampler(value: Any, num_samples: int | None = None) -> Sampler:
     if isinstance(value, (Integral, list, tuple, range, np.ndarray)):
         return SubsetSampler(value, num_samples)  # type: ignore[arg-type]
     if isinstance(value, GeneratorType):
-        return SubsetSampler(_Iterable(value, num_samples).get_indices())  # or the second epoch would be empty
+        return SubsetSampler(_Iterable(value, num_samples).get_indices())  # a generator runs only once
     if isinstance(value, Iterable) and not isinstance(value, str):
         return _Iterable(value, num_samples)
     if type(value).__module__.startswith("mindspore."):

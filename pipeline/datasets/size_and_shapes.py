@@ -1,14 +1,13 @@
 """Questions about a plan: its size, shapes and types."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.datasets.iterators import open_run, rows_of, seeds_for
+from mslaunch.pipeline.datasets.iterators import fuse, open_run, rows_of, seeds_for
 from mslaunch.pipeline.datasets.paired_draws import aligned_if_seeded
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.autotune import pool_size
@@ -24,30 +23,18 @@ class Endless(DataError, TypeError):
 
 
 def size(plan: Node) -> int:
-    lap = seeds_for(plan).lap(0)
-    run = Run(pool_size(plan), measuring=True)
-    try:
+    lap = seeds_for(plan).for_epoch(0)
+    with closing(Run(pool_size(plan), measuring=True, fuse=fuse)) as run:
         count = aligned_if_seeded(plan).count(run, lap)
-    finally:
-        run.close()
     if count == math.inf:
         raise Endless("This dataset repeats for ever, so it has no size. Ask before `repeat()`, or give it a count.")
     return int(count or 0)
 
 
-@contextmanager
-def _peeking(plan: Node) -> Iterator[Iterator[tables.Row]]:
-    plan = aligned_if_seeded(plan)
-    run = open_run(plan, measuring=True)
-    try:
-        yield rows_of(run, plan, seeds_for(plan).lap(0))
-    finally:
-        run.close()
-
-
 def first_rows(plan: Node, count: int = 1) -> list[tables.Row]:
-    with _peeking(plan) as rows:
-        return list(islice(rows, count))
+    plan = aligned_if_seeded(plan)
+    with closing(open_run(plan, measuring=True)) as run:
+        return list(islice(rows_of(run, plan, seeds_for(plan).for_epoch(0)), count))
 
 
 def shapes(rows: list[tables.Row]) -> list[list[int | None]]:

@@ -2,16 +2,26 @@
 
 from collections.abc import Iterator
 from importlib import import_module
-from typing import Any
+from typing import Any, Protocol
 
 from mslaunch.pipeline.base.settings import settings
-from mslaunch.pipeline.datasets.dataset import Dataset
+from mslaunch.pipeline.datasets.iterators import TupleIterator
+
+
+class Wrappable(Protocol):
+    """What is needed of a `Dataset`."""
+
+    def create_tuple_iterator(self, *, num_epochs: int, output_numpy: bool) -> TupleIterator: ...
+    def get_dataset_size(self) -> int: ...
+    def get_col_names(self) -> list[str]: ...
+    def get_batch_size(self) -> int: ...
+    def get_repeat_count(self) -> int: ...
 
 
 class _Epochs:
     """Each whole pass moves on one epoch. A pass that is abandoned, as when MindSpore peeks at a row, does not."""
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Wrappable) -> None:
         self._dataset = dataset
         self._next_epoch: dict[str, Any] | None = None
 
@@ -22,16 +32,17 @@ class _Epochs:
         rows = self._dataset.create_tuple_iterator(num_epochs=1, output_numpy=True)
         if self._next_epoch:
             rows.load_state_dict(self._next_epoch)
-        # One row behind, since MindSpore may not come back after the last row that it expects.
+        # Read one row ahead, since MindSpore may not ask again after the last row that it expects.
         row = next(rows, None)
         while row is not None:
-            if (following := next(rows, None)) is None:
+            following = next(rows, None)
+            if following is None:
                 self._next_epoch = rows.state_dict()
             yield tuple(row)
             row = following
 
 
-def wrap(dataset: Dataset) -> Any:
+def wrap(dataset: Wrappable) -> Any:
     # An inner module, since `activate()` rebinds the public name to ours.
     real = import_module("mindspore.dataset.engine.datasets_user_defined")
     wrapped = real.GeneratorDataset(_Epochs(dataset), dataset.get_col_names(), shuffle=False)
@@ -39,9 +50,10 @@ def wrap(dataset: Dataset) -> Any:
     return wrapped
 
 
-def device_queue(dataset: Dataset, *options: Any) -> Any:
+def device_queue(dataset: Wrappable, *options: Any) -> Any:
     wrapped = wrap(dataset)
     # `Model` leaves the number of steps of the whole run on the dataset that it was given.
-    if total := getattr(dataset, "__total_batch__", settings.sending_batches):
+    total = getattr(dataset, "__total_batch__", settings.sending_batches)
+    if total:
         wrapped.__total_batch__ = total
     return wrapped.device_que(*options)

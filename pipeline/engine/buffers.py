@@ -1,8 +1,9 @@
-"""Reuses the memory of large batches, since the first touch of fresh memory is slow."""
+"""Keeps memory for reuse, since the first touch of a fresh page costs more than copying it."""
 
 import math
 import weakref
 from collections import deque
+from functools import cache
 
 import numpy as np
 
@@ -10,12 +11,18 @@ WORTH_REUSING = 1 << 20
 SPARE = 2
 
 
+@cache
+def keep_freed_memory() -> None:
+    """Make glibc keep freed rows in the heap: it raises its mmap and trim thresholds to the largest block freed."""
+    np.empty(31 << 20, np.uint8)  # it adapts up to 32 MiB; `mallopt` would override the user's MALLOC_ settings
+
+
 class Buffers:
     def __init__(self) -> None:
         self._free: deque[np.ndarray] = deque(maxlen=SPARE)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        """Like `np.empty`. The memory comes back only when no view of it is left, so a held batch never changes."""
+        """Like `np.empty`. Memory is reused only once no view of it is left, so a batch in use never changes."""
         size = math.prod(shape) * dtype.itemsize
         if size < WORTH_REUSING:
             return np.empty(shape, dtype)

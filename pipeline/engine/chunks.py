@@ -1,22 +1,21 @@
-"""Turns tickets into a table: first start the downloads, later the work."""
+"""Loads tickets in two phases: `prepare` starts the downloads, and the function that it returns starts the work."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.futures import after, ready
 from mslaunch.pipeline.engine.run import Run
 from mslaunch.pipeline.engine.source import FileSource, Source, Table
 from mslaunch.pipeline.engine.steps import Fused
 from mslaunch.pipeline.engine.tickets import Recipe, Tickets
-from mslaunch.pipeline.engine.timings import Stopwatch
 from mslaunch.pipeline.errors import add_place
 from mslaunch.storage.files import span_reader
 from mslaunch.storage.snapshots import local_versions
@@ -25,10 +24,11 @@ CHUNK_SECONDS = 0.012  # long enough to pay for taking the GIL, which a training
 CHUNK_BYTES = 8 << 20
 MOST_CHUNK_ROWS = 4096
 FIRST_CHUNK_ROWS = 2  # rows may be slow, and one chunk keeps only one worker busy
+_this_thread = threading.local()
 
 
-class Pace:
-    """Learns how many rows make a chunk of work. Results never depend on it."""
+class ChunkSizer:
+    """Learns from finished chunks how many rows the next should have. Results never depend on it."""
 
     def __init__(self) -> None:
         self.rows = FIRST_CHUNK_ROWS
@@ -44,16 +44,16 @@ class Pace:
 
 @dataclass
 class Load:
-    """One piece of a stream on its way to being a table."""
+    """Loads one piece of a stream, and keeps count of the downloads that it has started."""
 
     run: Run
-    pace: Pace
+    sizer: ChunkSizer
     downloads: list[Future] = field(default_factory=list)
     download_count: int = 0
     download_bytes: int = 0
 
     def prepare(self, tickets: Tickets) -> "Start":
-        """Begin to fetch what the tickets need, and return the call that begins the rest."""
+        """Start the tickets' downloads. Returns a function that starts parsing and transforming them."""
         groups = tickets.by_recipe()
         starts = [self._prepare_alike(recipe, tickets[where]) for recipe, where in groups]
         if len(starts) == 1:
@@ -67,45 +67,52 @@ class Load:
 
     def _prepare_alike(self, recipe: Recipe, tickets: Tickets) -> "Start":
         if recipe.origin is None and not recipe.steps:
-            table = tables.from_rows(tickets.cargo.tolist())
-            self.pace.observe(len(tickets), 0, tables.size_in_bytes(table))
-            return partial(ready, table)
-        origin: Origin = recipe.origin or HELD
+            table = tables.from_rows(tickets.payload.tolist())
+            self.sizer.observe(len(tickets), 0, tables.size_in_bytes(table))
+            return lambda: after([], lambda: table)
+        origin: Origin = recipe.origin or IN_MEMORY
         rows = len(tickets)
-        count = max(1, round(rows / self.pace.rows)) if origin.is_cut_into_chunks else 1
+        count = max(1, round(rows / self.sizer.rows)) if origin.is_cut_into_chunks else 1
         bounds = list(pairwise(rows * part // count for part in range(count + 1)))
         chunks = [tickets[low:high] for low, high in bounds] if count > 1 else [tickets]
         openings = [origin.prepare(self, recipe, chunk) for chunk in chunks]
 
         def start() -> Future:
-            kernels = [stage for stage in recipe.program.stages if isinstance(stage, Fused)]
-            whole = {k: self.run.buffers.empty((rows, *k.kernel.shape), k.kernel.dtype) for k in kernels}
-            shares = [{stage: buffer[low:high] for stage, buffer in whole.items()} for low, high in bounds]
+            # Each kernel writes into one array for all the rows, a slice for each chunk, so joining needs no copy.
+            fused = [stage for stage in recipe.compiled.stages if isinstance(stage, Fused)]
+            whole = {each: self.run.buffers.empty((rows, *each.kernel.shape), each.kernel.dtype) for each in fused}
+            slices = [{stage: buffer[low:high] for stage, buffer in whole.items()} for low, high in bounds]
             parts = [
-                after(opening.needs(), partial(self._work, recipe, opening, chunk, share), self.run.pool)
-                for opening, chunk, share in zip(openings, chunks, shares, strict=True)
+                after(opening.needs(), partial(self._work, recipe, opening, chunk, outs), self.run.pool)
+                for opening, chunk, outs in zip(openings, chunks, slices, strict=True)
             ]
-            return parts[0] if count == 1 else after(parts, partial(_assemble, whole, shares))
+            return parts[0] if count == 1 else after(parts, partial(_assemble, whole, slices))
 
         return start
 
     def _work(self, recipe: Recipe, opening: "Opening", chunk: Tickets, outs: dict, *arrived: object) -> Table:
-        began = time.thread_time()
-        watch = Stopwatch(self.run.ledger, len(chunk), self.run.workers)
+        began, stage_began = time.thread_time(), time.perf_counter()
+
+        def finished(stage: str) -> None:
+            nonlocal stage_began
+            now = time.perf_counter()
+            self.run.totals.add(stage, now - stage_began, len(chunk), self.run.workers)
+            stage_began = now
+
         try:
             table = opening.table(*arrived)
             held_bytes = 0 if recipe.origin else tables.size_in_bytes(table)  # large rows may give small results
             if recipe.origin:
-                watch.finished(recipe.origin.name)
-            table = recipe.program.run(table, chunk.keys, outs, watch.finished)
+                finished(recipe.origin.name)
+            table = recipe.compiled.run(table, chunk.keys, outs, finished)
         except Exception as error:
-            raise self._blame(recipe, opening, chunk, arrived) or error from None
+            raise self._row_error(recipe, opening, chunk, arrived) or error from None
         if recipe.origin is None or recipe.origin.is_cut_into_chunks:
-            self.pace.observe(len(chunk), time.thread_time() - began, max(held_bytes, tables.size_in_bytes(table)))
+            self.sizer.observe(len(chunk), time.thread_time() - began, max(held_bytes, tables.size_in_bytes(table)))
         return table
 
-    def _blame(self, recipe: Recipe, opening: "Opening", chunk: Tickets, arrived: tuple) -> Exception | None:
-        """Do a failed chunk again row by row with the plain steps, to say which row it was."""
+    def _row_error(self, recipe: Recipe, opening: "Opening", chunk: Tickets, arrived: tuple) -> Exception | None:
+        """Repeat a failed chunk row by row, without fusing, to get an error that names the row."""
         for position in range(len(chunk)):
             try:
                 table = opening.row(position, *arrived)
@@ -120,10 +127,10 @@ class Load:
 Start = Callable[[], "Future[Table]"]
 
 
-def _assemble(whole: dict[Fused, np.ndarray], shares: Sequence[dict[Fused, np.ndarray]], *parts: Table) -> Table:
+def _assemble(whole: dict[Fused, np.ndarray], slices: Sequence[dict[Fused, np.ndarray]], *parts: Table) -> Table:
     def column(pieces: Sequence) -> np.ndarray | list:
         for stage, buffer in whole.items():
-            if all(piece is share[stage] for piece, share in zip(pieces, shares, strict=True)):
+            if all(piece is outs[stage] for piece, outs in zip(pieces, slices, strict=True)):
                 return buffer
         return tables.join(pieces)
 
@@ -132,11 +139,11 @@ def _assemble(whole: dict[Fused, np.ndarray], shares: Sequence[dict[Fused, np.nd
 
 @dataclass(frozen=True)
 class Opening:
-    """How a chunk's table is made: `needs` starts what it waits for, and `table` takes the results."""
+    """A chunk's table before it is made. `needs` gives the futures to wait for, and `table` takes their results."""
 
     table: Callable[..., Table]
     needs: Callable[[], Sequence[Future]] = tuple
-    one_row: Callable[..., Table] | None = None  # where making the table can itself fail for one row
+    one_row: Callable[..., Table] | None = None  # makes a single row, to find the one that made `table` fail
 
     def row(self, position: int, *arrived: object) -> Table:
         if self.one_row:
@@ -152,20 +159,22 @@ class Origin(Protocol):
 
     @property
     def is_cut_into_chunks(self) -> bool:
-        """False where the tickets only wrap other tickets, which are cut in their turn."""
+        """False for batches and zips, whose tickets hold other tickets: those are cut into chunks instead."""
 
     def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening: ...
 
 
-class _Held:
+class _InMemory:
+    """The origin of tickets that hold their row as their payload."""
+
     name = "held"
     is_cut_into_chunks = True
 
     def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
-        return Opening(lambda: tables.from_rows(tickets.cargo.tolist()))
+        return Opening(lambda: tables.from_rows(tickets.payload.tolist()))
 
 
-HELD = _Held()
+IN_MEMORY = _InMemory()
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +198,7 @@ class SourceRows:
             load.download_count += len(spans)
             load.download_bytes += sum(span.length or (span.version.size if span.version else 0) for span in spans)
             return Opening(partial(source.parse_chunk, indices), lambda: [download], one_row)
-        if isinstance(source, FileSource) and recipe.program.reads_files:
+        if isinstance(source, FileSource) and recipe.compiled.reads_files:
 
             def paths() -> Table:
                 local_versions.check_unchanged(spans)  # the kernel opens the files by itself
@@ -197,3 +206,46 @@ class SourceRows:
 
             return Opening(paths, one_row=one_row)
         return Opening(lambda: source.parse_chunk(indices, span_reader.read(spans) if spans else ()), one_row=one_row)
+
+
+def after(needed: Sequence[Future], work: Callable[..., Any], pool: Executor | None = None) -> Future:
+    """Call `work` with the results of `needed`: in `pool`, or else on the thread that finishes the last of them.
+
+    No thread of the pool ever waits for another. One that finishes the last future does the work at once.
+    """
+    outcome: Future = Future()
+    # A future never drops its callbacks. The job is popped from this list so that they do not keep a batch alive.
+    pending, lock = [(outcome, work, list(needed))], threading.Lock()
+    missing = len(needed)
+
+    def arrived(_: object) -> None:
+        nonlocal missing
+        with lock:
+            missing -= 1
+            if missing > 0:
+                return
+        job = pending.pop()
+        if pool is None or getattr(_this_thread, "pool", None) == id(pool):
+            return _finish(*job)
+        try:
+            pool.submit(_finish_in, id(pool), *job)  # by id, or the pool's own threads would keep it alive
+        except RuntimeError as closed:
+            job[0].set_exception(closed)
+
+    for future in needed:
+        future.add_done_callback(arrived)
+    if not needed:
+        arrived(None)
+    return outcome
+
+
+def _finish_in(pool: int, outcome: Future, work: Callable[..., Any], inputs: list[Future]) -> None:
+    _this_thread.pool = pool
+    _finish(outcome, work, inputs)
+
+
+def _finish(outcome: Future, work: Callable[..., Any], inputs: list[Future]) -> None:
+    try:
+        outcome.set_result(work(*[future.result() for future in inputs]))
+    except BaseException as error:
+        outcome.set_exception(error)

@@ -70,7 +70,9 @@ def _padded(name: str, values: list[Any], shape: Sequence[int | None] | None, fi
     is_text = values[0].dtype.kind in "SU"
     if fill is not None and is_text != isinstance(fill, (str, bytes)):
         raise DataError(f"padded_batch: column {name!r} is {values[0].dtype}, and cannot be padded with {fill!r}")
-    dtype = np.result_type(*{value.dtype for value in values}, *([np.array(fill).dtype] if is_text and fill else []))
+    dtype = np.result_type(*{value.dtype for value in values})
+    if is_text and fill:
+        dtype = np.result_type(dtype, np.array(fill).dtype)
     batch = np.zeros((len(values), *sizes), dtype)
     if fill:
         batch[...] = np.array(fill).astype(dtype)

@@ -1,7 +1,6 @@
-"""The one ordered, bounded executor: forces a stream of tickets, with downloads far ahead and work a little ahead."""
+"""Loads a stream of tickets in order. Downloads run far ahead of the reader, and work a little ahead."""
 
 import time
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -10,12 +9,12 @@ from typing import NamedTuple
 
 from mslaunch.errors import MslaunchError
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.chunks import Load, Pace, Start
+from mslaunch.pipeline.engine.chunks import ChunkSizer, Load, Start
 from mslaunch.pipeline.engine.feed import Feed, result_of
 from mslaunch.pipeline.engine.run import Run
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.tickets import Stream, Tickets
-from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.errors import warn_once
 
 CHUNKS_PER_WORKER = 2
 SPARE_BYTES = 24 << 20  # finished rows held beyond what keeps the workers busy
@@ -46,22 +45,24 @@ class _Piece:
 class _Lookahead:
     """Decides how much of the queue is being worked on, and how long the queue may grow."""
 
-    def __init__(self, run: Run, pace: Pace) -> None:
-        self._run, self._pace = run, pace
+    def __init__(self, run: Run, sizer: ChunkSizer) -> None:
+        self._run, self._sizer = run, sizer
 
     def pieces(self, stream: Stream) -> Iterator[_Piece]:
         for block in stream:
             each, at = block.rows_each(), 0
             while at < len(block):
-                size = max(1, self._pace.rows // each)
-                tickets = block[at : at + size] if len(block) - at >= 1.5 * size else block[at:]  # no scraps
+                size = max(1, self._sizer.rows // each)
+                # A short remainder joins the piece before it.
+                tickets = block[at : at + size] if len(block) - at >= 1.5 * size else block[at:]
                 at += len(tickets)
-                load = Load(self._run, self._pace)
+                load = Load(self._run, self._sizer)
                 yield _Piece(tickets, len(tickets) * each, load, load.prepare(tickets))
 
     def begin_work(self, queue: deque[_Piece]) -> None:
-        busy_rows = CHUNKS_PER_WORKER * self._run.workers * self._pace.rows
-        spare_rows = SPARE_BYTES / self._pace.row_bytes if self._pace.row_bytes else 0
+        """Start enough pieces to keep every worker busy, and more as far as `prefetch_size` and memory allow."""
+        busy_rows = CHUNKS_PER_WORKER * self._run.workers * self._sizer.rows
+        spare_rows = SPARE_BYTES / self._sizer.row_bytes if self._sizer.row_bytes else 0
         rows = 0
         for count, piece in enumerate(queue):
             spare = count < self._run.settings.prefetch_size and rows + piece.rows <= spare_rows
@@ -71,6 +72,7 @@ class _Lookahead:
             rows += piece.rows
 
     def is_full(self, queue: deque[_Piece]) -> bool:
+        """The queue grows past the pieces in work only to start downloads early."""
         if queue[-1].table:
             return False
         return (
@@ -81,9 +83,9 @@ class _Lookahead:
 
 
 def force(run: Run, stream: Stream, owner: object, skip_errors: bool = False) -> Iterator[Loaded]:
-    """Load a stream in order. `owner` keeps what was learnt about chunk sizes from lap to lap."""
-    pace = run.keep((owner, Pace), Pace)
-    ahead = _Lookahead(run, pace)
+    """Load a stream in order. Calls with the same `owner` share what is learnt about chunk sizes."""
+    sizer = run.keep((owner, ChunkSizer), ChunkSizer)
+    ahead = _Lookahead(run, sizer)
     feed = Feed(run, ahead.pieces(stream), ahead.is_full, ahead.begin_work)
     try:
         while taken := feed.take():
@@ -93,7 +95,7 @@ def force(run: Run, stream: Stream, owner: object, skip_errors: bool = False) ->
             except Exception:
                 if not skip_errors:
                     raise
-                loaded = list(_survivors(run, pace, piece.tickets))
+                loaded = list(_row_by_row(run, sizer, piece.tickets))
             del piece  # so that a batch is free as soon as its receiver drops it
             while loaded:
                 yield loaded.pop(0)
@@ -109,15 +111,16 @@ def _finish(run: Run, piece: _Piece) -> Table:
         began = time.perf_counter()
         for download in piece.load.downloads:
             result_of(run, download)
-        run.ledger.add("download", time.perf_counter() - began, piece.rows)
+        run.totals.add("download", time.perf_counter() - began, piece.rows)
     return result_of(run, table)
 
 
-def _survivors(run: Run, pace: Pace, tickets: Tickets) -> Iterator[Loaded]:
+def _row_by_row(run: Run, sizer: ChunkSizer, tickets: Tickets) -> Iterator[Loaded]:
+    """Load a failed piece again. A row that fails again gets an empty table."""
     for position in range(len(tickets)):
         one = tickets[position : position + 1]
         try:
-            yield Loaded(one, result_of(run, Load(run, pace).prepare(one)()))
+            yield Loaded(one, result_of(run, Load(run, sizer).prepare(one)()))
         except Exception as error:
             if isinstance(error, OSError) and isinstance(error, MslaunchError):
                 raise  # a store that is down is not a bad sample
@@ -126,8 +129,13 @@ def _survivors(run: Run, pace: Pace, tickets: Tickets) -> Iterator[Loaded]:
 
 
 def note_bad_row(run: Run, error: Exception) -> None:
-    run.ledger.add("bad rows", 0, 1)
-    warnings.warn(f"Left out a row, as error_samples_mode asks: {error}", PipelineWarning, stacklevel=1)
+    run.totals.add("bad rows", 0, 1)
+    warn_once(f"Left out a row, as error_samples_mode asks: {error}")
+
+
+def force_rows(run: Run, stream: Stream, owner: object) -> Stream:
+    """Like `force`, but gives tickets that hold their loaded rows."""
+    return map(held, force(run, stream, owner))
 
 
 def held(loaded: Loaded) -> Tickets:

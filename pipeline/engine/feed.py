@@ -1,14 +1,16 @@
-"""A bounded queue that a background thread fills from an iterator."""
+"""A bounded queue that a background thread fills from an iterator, and its use to replay a user's code."""
 
 import threading
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
 from mslaunch.pipeline.engine.run import Run, Stopped
-from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.engine.series import RecordedPass
+from mslaunch.pipeline.engine.tickets import Stream, window
+from mslaunch.pipeline.errors import warn_once
 
 T = TypeVar("T")
 
@@ -28,7 +30,7 @@ class Feed(Generic[T]):
     ) -> None:
         self._run, self._is_full, self._changed = run, is_full, changed
         self._queue: deque[T] = deque()
-        self._moved = threading.Condition()
+        self._condition = threading.Condition()
         self._error: BaseException | None = None
         self._ended = self._closed = False
         self._thread = threading.Thread(target=self._fill, args=(items,), name="mslaunch-feed", daemon=True)
@@ -37,82 +39,120 @@ class Feed(Generic[T]):
     def _fill(self, items: Iterator[T]) -> None:
         try:
             for item in items:
-                with self._moved:
+                with self._condition:
                     if self._closed:
                         break
                     self._queue.append(item)
                     self._changed(self._queue)
                     is_full = self._is_full(self._queue)
                     if is_full or len(self._queue) == 1:
-                        self._moved.notify_all()
+                        self._condition.notify_all()
                     if is_full:
-                        self._moved.wait_for(lambda: self._closed or self._has_room())
+                        self._condition.wait_for(lambda: self._closed or self._has_room())
                     if self._closed:
                         break
         except BaseException as error:
             self._error = error
         finally:
-            with self._moved:
+            with self._condition:
                 self._ended = True
-                self._moved.notify_all()
+                self._condition.notify_all()
 
     def _has_room(self) -> bool:
         return not self._queue or not self._is_full(self._queue)
 
     def take(self, most: int = 1, linger: float = 0) -> list[T]:
-        """Wait for an item, then `linger` seconds for a full queue, and return up to `most`.
+        """Wait for an item, then up to `linger` seconds for a full queue, and return at most `most` items.
 
-        There is nothing at the end. An error comes after the items before it.
+        The list is empty at the end. The iterator's error is raised after the items that came before it.
         """
-        with self._moved:
-            while not self._moved.wait_for(lambda: self._queue or self._ended or self._closed, _patience(self._run)):
-                _complain(self._run)
+        with self._condition:
+            timeout = self._run.settings.multiprocessing_timeout_interval
+            while not self._condition.wait_for(lambda: self._queue or self._ended or self._closed, timeout):
+                _warn_of_stall(self._run)
             if linger:
-                self._moved.wait_for(lambda: self._ended or self._closed or not self._has_room(), linger)
+                self._condition.wait_for(lambda: self._ended or self._closed or not self._has_room(), linger)
             if self._closed:
                 raise Stopped
             if not self._queue and self._error:
                 raise self._error
             taken = [self._queue.popleft() for _ in range(min(most, len(self._queue)))]
             self._changed(self._queue)
-            self._moved.notify_all()
+            self._condition.notify_all()
             return taken
 
     def wake(self) -> None:
         """Have the thread ask `is_full` again."""
-        with self._moved:
-            self._moved.notify_all()
+        with self._condition:
+            self._condition.notify_all()
 
     def close(self) -> list[T]:
-        """Return what was never taken."""
+        """Stop the thread, and return the items that were never taken."""
         if self._run.is_inherited:
             return []
-        with self._moved:
+        with self._condition:
             self._closed = True
             left, self._queue = list(self._queue), deque()
-            self._moved.notify_all()
+            self._condition.notify_all()
         return left
 
 
 def result_of(run: Run, future: "Future[T]") -> T:
     while not future.done():
         either: list[Future] = [future, run.stopped]
-        if not wait(either, _patience(run), "FIRST_COMPLETED").done:
-            _complain(run)
+        if not wait(either, run.settings.multiprocessing_timeout_interval, "FIRST_COMPLETED").done:
+            _warn_of_stall(run)
         if run.stopped.done():
             raise Stopped
     return future.result()
 
 
-def _patience(run: Run) -> float:
-    return run.settings.multiprocessing_timeout_interval
-
-
-def _complain(run: Run) -> None:
-    # A user's function may be slow by design, so the watchdog speaks and does not end it.
+def _warn_of_stall(run: Run) -> None:
+    """Only a warning, since a user's function may be slow by design."""
+    seconds = run.settings.multiprocessing_timeout_interval
     if run.settings.enable_watchdog:
-        warnings.warn(
-            f"The pipeline has given no data for {_patience(run)} s. Its threads are at:\n{run.whereabouts()}",
-            PipelineWarning,
-            stacklevel=1,
-        )
+        warn_once(f"The pipeline has given no data for {seconds} s. Its threads are at:\n{run.thread_positions()}")
+
+
+@contextmanager
+def checking_feed(
+    run: Run, this_pass: RecordedPass, items: Iterator[T], is_full: Callable[[deque[T]], bool]
+) -> Iterator[Feed[T]]:
+    """A feed that may grow past its bound while the iterator waits for the check.
+
+    The saved checksum also covers rows that had been read ahead, so reaching it can take more rows than fit.
+    """
+    awaited = threading.Event()
+
+    def wait_for_check() -> None:
+        awaited.set()
+        feed.wake()
+        with suppress(Stopped):  # the run of a `flat_map`'s dataset may be over
+            result_of(run, this_pass.checked)
+
+    feed = Feed(run, items, lambda queue: is_full(queue) and (this_pass.checked.done() or not awaited.is_set()))
+    if not this_pass.checked.done():
+        this_pass.wait_for_check = wait_for_check
+    try:
+        yield feed
+    finally:
+        if this_pass.checked.done():  # otherwise the check needs more rows, and the run closes the feed
+            feed.close()
+
+
+def replayed(run: Run, node_id: int, who: str, blocks: Stream, start: int) -> Stream:
+    """`blocks` from `start` on, for a node where a user's function decides which rows come when."""
+    this_pass = run.new_pass(node_id, who, None)
+
+    def recorded() -> Stream:
+        with this_pass:
+            for block in blocks:
+                this_pass.add_keys(block.keys)
+                yield block
+
+    if this_pass.checked.done():
+        yield from window(recorded(), start)
+        return
+    with checking_feed(run, this_pass, window(recorded(), start), bool) as feed:
+        while taken := feed.take():
+            yield taken.pop()

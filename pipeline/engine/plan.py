@@ -1,4 +1,4 @@
-"""The immutable plan that a dataset compiles to."""
+"""The plan: a tree of frozen nodes that a dataset compiles to. Whatever changes while it runs is kept in a `Run`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,30 +16,34 @@ from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError
 
 Count = int | float | None  # infinity for an endless stream, None where only reading would tell
+Traced = Iterator[tuple["Node", Lap, np.ndarray]]  # source nodes, each with a pass over it and positions in that pass
 T = TypeVar("T")
 
 
-def bottom_up(root: Any) -> Iterator[Any]:
-    """Every node of a plan, or every dataset of a pipeline, each after its children. It does not recurse."""
+_CHILDREN = attrgetter("children")
+
+
+def bottom_up(root: Any, children_of: Callable[[Any], Sequence[Any]] = _CHILDREN) -> Iterator[Any]:
+    """Every member of a tree, such as a plan, each after its children. It does not recurse."""
     last_first, waiting = [], [root]
     while waiting:
         last_first.append(waiting.pop())
-        waiting.extend(last_first[-1].children)
+        waiting.extend(children_of(last_first[-1]))
     return reversed(last_first)
 
 
-def fold(root: Any, combine: Callable[[Any, Sequence[T]], T]) -> T:
+def fold(root: Any, combine: Callable[[Any, Sequence[T]], T], children_of: Callable[[Any], Any] = _CHILDREN) -> T:
     """Call `combine` on each member of a tree, with what it gave for that member's children."""
     results: list[T] = []
-    for member in bottom_up(root):
-        first = len(results) - len(member.children)
+    for member in bottom_up(root, children_of):
+        first = len(results) - len(children_of(member))
         results[first:] = [combine(member, results[first:])]
     return results[0]
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One operation. `id` is its place in the plan, and keys its random numbers."""
+    """One operation. `id` is its number in the plan, and goes into its random numbers."""
 
     id: int
     children: tuple[Node, ...]
@@ -56,6 +61,11 @@ class Node:
     def child(self) -> Node:
         return self.children[0]
 
+    @property
+    def parts(self) -> tuple[Node, ...]:
+        """The nodes that this one runs directly."""
+        return self.children
+
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return self.child.columns
@@ -66,20 +76,20 @@ class Node:
         return True
 
     @property
-    def takes_a_share(self) -> bool:
-        """Whether it leaves rows to other ranks."""
+    def is_sharded(self) -> bool:
+        """Whether it gives only this rank's rows."""
         return False
 
     def open(self, run: Run) -> None:
         """Called before the run has any thread, which is the safe time to fork."""
 
     def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
-        """`batch_rows` of this node's rows make one that the iterator gives."""
-        for child in self.children:
+        """`batch_rows` is how many of this node's rows go into one item of the iterator."""
+        for child in self.parts:
             child.begin_epoch(run, epoch, batch_rows)
 
     def end_epoch(self, run: Run) -> None:
-        for child in self.children:
+        for child in self.parts:
             child.end_epoch(run)
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
@@ -87,17 +97,18 @@ class Node:
         raise NotImplementedError
 
     def count(self, run: Run, lap: Lap) -> Count:
+        """How many tickets one pass gives."""
         return sum(map(len, self.stream(run, lap))) if run.measuring else None
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Iterator[tuple[Node, Lap, np.ndarray]]:
-        """Which positions of which sources' orders the given positions of this node's stream came from."""
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
+        """Map positions in this node's stream back to positions in its sources' orders, to resume on other ranks."""
         raise DataError(
             f"A pipeline with {type(self).__name__.lower()} cannot resume in mid-epoch on another number of ranks "
             "or with another batch size. Resume it as it was saved, or from a state saved between epochs."
         )
 
     def identity(self) -> object:
-        """How this node decides which rows come when, if it does. Saved states hold its hash, so keep it stable."""
+        """Describes how this node picks or orders rows, or None if it does not. Saved states hold its hash."""
         return None
 
     def walk(self) -> Iterator[Node]:
@@ -120,13 +131,13 @@ class RowForRow(Node):
     def count(self, run: Run, lap: Lap) -> Count:
         return self.child.count(run, lap)
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Iterator[tuple[Node, Lap, np.ndarray]]:
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
         return self.child.trace(run, lap, positions)
 
 
 @dataclass(frozen=True, eq=False)
-class Placeholder(Node):
-    """Stands for the plan so far while one more operation is checked, which needs only the columns."""
+class NamedColumns(Node):
+    """A node that names its own columns. Alone, it is a placeholder for a plan while an operation is checked."""
 
     names: tuple[str, ...]
 

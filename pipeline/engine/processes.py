@@ -1,4 +1,4 @@
-"""Worker processes for a user's function. Large arrays cross through shared memory that has no name to leak."""
+"""Worker processes for a user's function. Large arrays go through anonymous shared memory, which cannot leak."""
 
 import mmap
 import multiprocessing
@@ -6,7 +6,6 @@ import os
 import pickle
 import queue
 import signal
-import traceback
 from collections.abc import Callable
 from itertools import accumulate, pairwise
 from multiprocessing import connection, reduction
@@ -14,19 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.engine.heap import keep_freed_memory
+from mslaunch.pipeline.engine.buffers import keep_freed_memory
 from mslaunch.pipeline.errors import WorkerDied
 
 SHARED_FROM_BYTES = 32 * 1024
 PARENT_CHECK_SECONDS = 1
 
 
-class WorkerTraceback(Exception):
-    """The cause of an error that was raised in a worker: its traceback there."""
-
-
 class _Channel:
-    """A pipe whose two ends take turns, so one shared file serves both ways."""
+    """A pipe and a shared file. The two ends take turns to send, so one file serves both directions."""
 
     def __init__(self, pipe: Any, shared: int | None) -> None:
         self.pipe, self.shared = pipe, shared
@@ -80,15 +75,6 @@ def _serve(function: Callable[[Any], Any], pipe: Any, shares: bool, parent: int)
         pass
 
 
-def portable(error: Exception) -> tuple[Exception, str]:
-    """An error as it can cross to the parent, with its traceback as text."""
-    text = "".join(traceback.format_exception(error))
-    try:
-        return pickle.loads(pickle.dumps(error)), text
-    except Exception:
-        return RuntimeError(f"{type(error).__name__}: {error}"), text
-
-
 class Processes:
     """Calls `function` in whichever worker is idle. Several threads call at once, one for each worker."""
 
@@ -104,7 +90,7 @@ class Processes:
                 target=_serve, args=(function, theirs, share, os.getpid()), name="mslaunch-worker"
             )
             process.start()
-            # Ours to kill: at exit multiprocessing would wait for a worker that ignores its SIGTERM.
+            # Make multiprocessing forget the worker, or at exit it would send SIGTERM, which is ignored, and wait.
             multiprocessing.process._children.discard(process)  # type: ignore[attr-defined]
             theirs.close()
             channel = _Channel(ours, os.memfd_create("mslaunch-rows") if share else None)
@@ -136,7 +122,7 @@ class Processes:
             process.kill()
 
     def close(self) -> None:
-        """Only once no thread is calling."""
+        """Call this only when no thread is using a worker any more."""
         for process, channel in self._all:
             process.join()
             process.close()

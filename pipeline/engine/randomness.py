@@ -1,5 +1,6 @@
 """Random numbers as a pure function of a 64-bit key, so that neither threads nor fusing nor resuming can change them.
 
+Each row has a key and each transform an `op_seed`; the two together give that transform's numbers for that row.
 The generator is SplitMix64: number n (from 1) of a key is `mix(key + n * STEP)`. It needs no set-up per row, and
 gives the same numbers from Python, from NumPy for a whole chunk, and from C.
 """
@@ -39,7 +40,7 @@ def derive(*parts: int) -> int:
     """One key from several integers, such as a seed, an epoch and a node."""
     key = 0
     for part in parts:
-        key = mix((key ^ part) + STEP & MASK)
+        key = mix(((key ^ part) + STEP) & MASK)
     return key
 
 
@@ -48,25 +49,21 @@ def keys_at(key: int, positions: np.ndarray) -> np.ndarray:
     return mix_all(positions.astype(np.uint64) * np.uint64(STEP) + np.uint64(key))
 
 
-def key_at(key: int, position: int) -> int:
-    return mix(position * STEP + key & MASK)
-
-
 class Draws:
     """The random numbers of one transform for one row."""
 
     __slots__ = ("_state",)
 
-    def __init__(self, row_key: int, salt: int = 0) -> None:
-        self._state = mix(row_key ^ salt)
+    def __init__(self, row_key: int, op_seed: int = 0) -> None:
+        self._state = mix(row_key ^ op_seed)
 
     def bits(self) -> int:
-        self._state = self._state + STEP & MASK
+        self._state = (self._state + STEP) & MASK
         return mix(self._state)
 
     def random(self) -> float:
         """Uniform in [0, 1)."""
-        self._state = state = self._state + STEP & MASK
+        self._state = state = (self._state + STEP) & MASK
         return (mix(state) >> 11) * _UNIT
 
     def uniform(self, low: float, high: float) -> float:

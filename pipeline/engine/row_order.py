@@ -13,7 +13,7 @@ Order = Callable[[Source, np.random.Generator], np.ndarray]
 
 @dataclass(frozen=True)
 class Shards:
-    """Deals the positions of an order to `count` ranks: in turn, or as one block each."""
+    """Divides the positions of an order among `count` ranks: round-robin, or as one block each."""
 
     count: int = 1
     id: int = 0
@@ -43,9 +43,9 @@ class Sampling:
     name: str
     order: Order
     shards: Shards = Shards()
-    opaque: bool = False  # the order is a user's code: its length may change, and asking for it may change it
+    opaque: bool = False  # a user's code gives the order, so asking again may give another, even of another length
     length: Callable[[], int] | None = None  # of an opaque order, where it can tell without being run
-    sharded_within: bool = False  # the order itself is one rank's share
+    sharded_within: bool = False  # a child sampler has already cut the order down to one rank's rows
     owner: object = None  # the user's sampler behind an opaque order
 
 

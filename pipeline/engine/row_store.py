@@ -6,7 +6,6 @@ import os
 import shutil
 import tempfile
 import threading
-import warnings
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,12 +16,13 @@ import numpy as np
 import psutil
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.errors import DataError, PipelineWarning
+from mslaunch.pipeline.errors import DataError, warn_once
 from mslaunch.storage.base.settings import cache_folder
 
 ALIGNMENT = 64
 MEMORY, DISK = 0, 1
-# The index starts with each tier's bytes used, then each tier's capacity. A row's entry is 0 until it is stored.
+# The index file holds int64s: each tier's bytes used, each tier's capacity, and then an entry for each row.
+# An entry is 0 until its row is stored, and then `offset + tier + 1`. Offsets are multiples of ALIGNMENT.
 HEADER_WORDS = 4
 
 
@@ -46,11 +46,12 @@ def _sweep(folder: Path) -> None:
             pass
 
 
-def _hold(path: Path) -> int:
+def _open_locked(path: Path) -> int:
+    """Open a file with a shared lock, which tells `_sweep` that it is in use."""
     while True:
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
-        if os.fstat(descriptor).st_nlink:  # or a sweep came between the two calls
+        if os.fstat(descriptor).st_nlink:  # otherwise a sweep removed it just before it was locked
             return descriptor
         os.close(descriptor)
 
@@ -73,14 +74,15 @@ class RowStore:
         folders = [_own_folder(shared), *([_own_folder(Path(cache_folder()))] if spilling else [])]
         for folder in folders:
             _sweep(folder)
-        self._index_file = _hold(folders[MEMORY] / f"{name}.index")
+        self._index_file = _open_locked(folders[MEMORY] / f"{name}.index")
         # Named after the index that describes them, so that an old tier can never pair with a new index.
         generation = os.fstat(self._index_file).st_ino
-        self._tiers = [_hold(folder / f"{name}.{generation}.rows") for folder in folders]
+        self._tiers = [_open_locked(folder / f"{name}.{generation}.rows") for folder in folders]
         weakref.finalize(self, _release, os.getpid(), [self._index_file, *self._tiers], folders)
         self._lock = threading.Lock()
         with self._exclusively():
-            if not os.fstat(self._index_file).st_size:  # real zeros: a full /dev/shm is an error now, not SIGBUS later
+            # Write real zeros, so that a full /dev/shm is an error now and not a SIGBUS later.
+            if not os.fstat(self._index_file).st_size:
                 os.pwrite(self._index_file, bytes(8 * (HEADER_WORDS + rows)), 0)
         words = np.frombuffer(mmap.mmap(self._index_file, 8 * (HEADER_WORDS + rows)), np.int64)
         self._used, self._capacity, self._entries = words[:2], words[2:HEADER_WORDS], words[HEADER_WORDS:]
@@ -90,7 +92,7 @@ class RowStore:
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
-        """A record lock, which does not meet the `flock` that says the file is in use."""
+        """Lock the index with `lockf`, which is independent of the `flock` that marks the file as in use."""
         with self._lock:
             fcntl.lockf(self._index_file, fcntl.LOCK_EX)
             try:
@@ -125,7 +127,10 @@ class RowStore:
             raise DataError("DatasetCache holds arrays, and this row has a dict. Cache before the map that makes it.")
         forms = msgpack.packb([(value.dtype.str, value.shape) for value in row])
         pieces = [memoryview(len(forms).to_bytes(4, "little") + forms), *(_bytes_of(value) for value in row)]
-        if self._entries[index] or (place := self._reserve(sum(_aligned(len(piece)) for piece in pieces))) is None:
+        if self._entries[index]:
+            return
+        place = self._reserve(sum(_aligned(len(piece)) for piece in pieces))
+        if place is None:
             return
         tier, at = place
         entry = at + tier + 1
@@ -141,14 +146,13 @@ class RowStore:
     def _reserve(self, size: int) -> tuple[int, int] | None:
         with self._exclusively():
             for tier in range(len(self._tiers)):
-                if (at := int(self._used[tier])) + size <= self._capacity[tier]:
+                at = int(self._used[tier])
+                if at + size <= self._capacity[tier]:
                     self._used[tier] += size
                     return tier, at
-        warnings.warn(
+        warn_once(
             f"DatasetCache is full at {int(self._capacity.sum()) >> 20} MB, so the remaining rows are computed in "
-            "every epoch. To keep them too, raise its size, enlarge /dev/shm or pass spilling=True.",
-            PipelineWarning,
-            stacklevel=1,
+            "every epoch. To keep them too, raise its size, enlarge /dev/shm or pass spilling=True."
         )
         return None
 

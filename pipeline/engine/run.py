@@ -16,11 +16,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mslaunch.pipeline.base.settings import current_seed, settings
-from mslaunch.pipeline.engine.buffers import Buffers
-from mslaunch.pipeline.engine.heap import keep_freed_memory
+from mslaunch.pipeline.engine.buffers import Buffers, keep_freed_memory
 from mslaunch.pipeline.engine.randomness import derive
-from mslaunch.pipeline.engine.series import Pass, Series
-from mslaunch.pipeline.engine.timings import Ledger
+from mslaunch.pipeline.engine.series import RecordedPass, Series
+from mslaunch.pipeline.engine.steps import Fuser
+from mslaunch.pipeline.engine.timings import StageTotals
 
 T = TypeVar("T")
 DEFAULT_SEED = 5489
@@ -32,7 +32,10 @@ class Stopped(BaseException):
 
 
 class Lap(NamedTuple):
-    """One pass over a node. `draws` keys its random transforms, and `order` its shuffles."""
+    """The seeds of one pass over a node: `draws` for its random transforms, and `order` for its shuffles.
+
+    An epoch is one pass over the plan, in which `repeat` makes several over its child.
+    """
 
     epoch: int
     draws: int
@@ -50,28 +53,32 @@ class Seeds(NamedTuple):
 
     @classmethod
     def choose(cls, sharded: bool) -> "Seeds":
-        if (seed := current_seed()) is not None:
+        seed = current_seed()
+        if seed is not None:
             return cls(seed, seed, True)
         seed = secrets.randbits(48)
-        return cls(seed, DEFAULT_SEED if sharded else seed, sharded)  # ranks must deal from one order
+        return cls(seed, DEFAULT_SEED if sharded else seed, sharded)  # all ranks must shuffle alike
 
-    def lap(self, epoch: int) -> Lap:
+    def for_epoch(self, epoch: int) -> Lap:
         return Lap(epoch, derive(self.draws, epoch, 0), derive(self.order, epoch, 1), self.seeded)
 
 
 class Run:
-    def __init__(self, workers: int = 1, measuring: bool = False) -> None:
+    """Everything that changes while a plan runs. Closing it ends its threads and processes."""
+
+    def __init__(self, workers: int = 1, measuring: bool = False, fuse: Fuser | None = None) -> None:
         keep_freed_memory()
         self.settings = copy.copy(settings)
         self.workers = workers
-        self.measuring = measuring  # counts that are unknown are then found by reading
-        self.ledger = Ledger()
+        self.fuse = fuse if settings.fusing else None
+        self.measuring = measuring  # true while asking for a size or a shape: unknown counts are found by reading
+        self.totals = StageTotals()
         self.buffers = Buffers()
         self.pool = ThreadPoolExecutor(workers, "mslaunch-load")
         self.stopped: Future[None] = Future()
         # For an epoch resumed on other ranks: by source and lap, the positions that were seen before.
         self.seen: dict[tuple[int, int], np.ndarray] = {}
-        self.pads_rest = False  # whether what is left of such an epoch is padded to give every rank as many rows
+        self.pads_remainder = False  # whether what is left of such an epoch is padded to give every rank as many rows
         self.series = Series()
         self.waited: Callable[[], float] = lambda: math.inf  # seconds since the script asked for the row it lacks
         self._scope = ""  # the ids of the nodes that this run is within
@@ -88,13 +95,13 @@ class Run:
         return os.getpid() != self._pid
 
     def keep(self, key: Any, make: Callable[[], T]) -> T:
-        """What a node holds for the length of the run."""
+        """The value stored under `key`, made on first use. Nodes are frozen, so they keep their state here."""
         with self._lock:
             if key not in self._kept:
                 self._kept[key] = make()
             return self._kept[key]
 
-    def new_pass(self, node_id: int, who: str, owner: Any) -> Pass:
+    def new_pass(self, node_id: int, who: str, owner: Any) -> RecordedPass:
         return self.series.new_pass(f"{self._scope}{node_id}", who, owner)
 
     def on_close(self, close: Callable[[], object]) -> None:
@@ -104,6 +111,7 @@ class Run:
         self._pools.append(pool)
 
     def adopt(self, thread: threading.Thread, stop: Callable[[], object]) -> None:
+        """Start a thread, and call `stop` when the run is closed."""
         with self._lock:
             if self.stopped.done():
                 raise Stopped
@@ -114,8 +122,8 @@ class Run:
     @contextmanager
     def inner(self, node_id: int) -> Iterator["Run"]:
         """A run for a plan within this one's, which ends no later than this one."""
-        inner = Run(self.workers, self.measuring)
-        inner.settings, inner.ledger = self.settings, self.ledger
+        inner = Run(self.workers, self.measuring, self.fuse)
+        inner.settings, inner.totals = self.settings, self.totals
         inner.series, inner._scope = self.series, f"{self._scope}{node_id}."
         with self._lock:
             self._closers.append(inner.close)
@@ -127,7 +135,7 @@ class Run:
                 with self._lock:
                     self._closers = [close for close in self._closers if close != inner.close]
 
-    def whereabouts(self) -> str:
+    def thread_positions(self) -> str:
         frames = sys._current_frames()
         ours = [thread.ident for thread in threading.enumerate() if thread.name.startswith("mslaunch")]
         return "".join(traceback.format_stack(frames[ident], 1)[0] for ident in ours if ident in frames)
@@ -143,7 +151,7 @@ class Run:
             close()
         for pool in self._pools:
             pool.shutdown(wait=False, cancel_futures=True)
-        # The garbage collector may call this on a thread of ours, which must not wait for its fellows.
+        # The garbage collector may call this on a thread of ours, which must not wait for itself or the others.
         if not threading.current_thread().name.startswith("mslaunch"):
             deadline = time.monotonic() + JOIN_SECONDS
             for thread in (*self._threads, *(thread for pool in self._pools for thread in pool._threads)):

@@ -13,11 +13,11 @@ from mslaunch.pipeline.engine.nodes.batch import Batch
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.plan import Count, Node
 from mslaunch.pipeline.engine.run import Run, Seeds
-from mslaunch.pipeline.engine.series import Record, Series
+from mslaunch.pipeline.engine.series import PassRecord, Series
 from mslaunch.pipeline.errors import DataError
 
 VERSION = 2
-ALIGNMENT = 2  # the present rule for which transforms draw alike; 1 is that of version 1, and 0 is none
+ALIGNMENT = 2  # the rule in `paired_draws` that is used: 2 is `aligned`, 1 is `aligned_v1`, and 0 is none
 MOST_RANKS = 1 << 16
 
 
@@ -35,6 +35,7 @@ class Layout(NamedTuple):
         )
 
     def applied(self, plan: Node, rank: int) -> Node:
+        """The plan as `rank` would run it under this layout."""
         ranks, sizes = iter(self.ranks), iter(self.batch_sizes)
 
         def change(node: Node) -> Node:
@@ -47,8 +48,8 @@ class Layout(NamedTuple):
         return plan.rewritten(change)
 
 
-class Stretch(NamedTuple):
-    """Every rank of a layout took `position` items."""
+class Segment(NamedTuple):
+    """A part of an epoch that ran under one layout, in which every rank took `position` items."""
 
     layout: Layout
     position: int
@@ -57,13 +58,13 @@ class Stretch(NamedTuple):
 
 @dataclass
 class Cursor:
-    """Where an iterator stands. `earlier` is what other layouts took of this epoch."""
+    """Where an iterator stands. `earlier` holds the parts of this epoch that ran under other layouts."""
 
     seeds: Seeds
     alignment: int
     epoch: int = 0
     position: int = 0
-    earlier: tuple[Stretch, ...] = ()
+    earlier: tuple[Segment, ...] = ()
     padded: bool = False
     series: Series = field(default_factory=Series)
 
@@ -77,12 +78,13 @@ def alignment_if_seeded(rule: int = ALIGNMENT) -> int:
 
 
 def fingerprint(plan: Node) -> str:
-    nodes = [identity for node in plan.walk() if (identity := node.identity()) is not None]
-    return hashlib.sha256(repr(nodes).encode()).hexdigest()[:24]
+    identities = [node.identity() for node in plan.walk()]
+    ordering = [identity for identity in identities if identity is not None]
+    return hashlib.sha256(repr(ordering).encode()).hexdigest()[:24]
 
 
 def save(cursor: Cursor, plan: Node, data: str) -> dict[str, Any]:
-    stretches = (*cursor.earlier, Stretch(Layout.of(plan), cursor.position, cursor.padded))
+    segments = (*cursor.earlier, Segment(Layout.of(plan), cursor.position, cursor.padded))
     records = cursor.series.records() if cursor.position else []
     return {
         "version": VERSION,
@@ -97,7 +99,7 @@ def save(cursor: Cursor, plan: Node, data: str) -> dict[str, Any]:
                 "batch_sizes": list(layout.batch_sizes),
                 "padded": padded,
             }
-            for layout, position, padded in stretches
+            for layout, position, padded in segments
         ],
         "series": [copy.deepcopy(record._asdict()) for record in records],
     }
@@ -112,13 +114,15 @@ def restore(state: Mapping[str, Any], plan: Node, data: str) -> Cursor:
                 "This state was saved from other data, or from a pipeline that orders it differently. "
                 "Build the pipeline as it was, or start without the state."
             )
-        seeds = Seeds(_whole(state["seeds"]["draws"]), _whole(state["seeds"]["order"]), bool(state["seeds"]["shared"]))
-        *earlier, last = map(_stretch, state["taken"])
-        epoch = _whole(state["epoch"])
+        seeds = Seeds(
+            _checked_int(state["seeds"]["draws"]), _checked_int(state["seeds"]["order"]), bool(state["seeds"]["shared"])
+        )
+        *earlier, last = map(_segment, state["taken"])
+        epoch = _checked_int(state["epoch"])
         if state["version"] == 1:
             alignment, records = alignment_if_seeded(1), []
         else:
-            alignment, records = _whole(state["alignment"], 0, ALIGNMENT), list(map(_record, state["series"]))
+            alignment, records = _checked_int(state["alignment"], 0, ALIGNMENT), list(map(_record, state["series"]))
     except DataError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -127,7 +131,7 @@ def restore(state: Mapping[str, Any], plan: Node, data: str) -> Cursor:
     # Version 1 never padded, so it may have been saved in an epoch whose ranks would end apart.
     if last.layout == Layout.of(plan) and (last.padded or not _needs_padding(cursor, plan)):
         return cursor
-    cursor = Cursor(seeds, alignment, epoch, 0, tuple(stretch for stretch in (*earlier, last) if stretch.position))
+    cursor = Cursor(seeds, alignment, epoch, 0, tuple(segment for segment in (*earlier, last) if segment.position))
     cursor.padded = _needs_padding(cursor, plan)
     return cursor
 
@@ -136,39 +140,39 @@ def _needs_padding(cursor: Cursor, plan: Node) -> bool:
     """Whether the rest of the epoch, with each row dealt once, would give some rank fewer batches than another."""
     if not cursor.earlier:
         return False
-    run, lap, layout = Run(), cursor.seeds.lap(cursor.epoch), Layout.of(plan)
+    run, lap, layout = Run(), cursor.seeds.for_epoch(cursor.epoch), Layout.of(plan)
     run.seen = rows_seen(cursor, plan)
 
     def counts(padded: bool) -> list[Count]:
         """The first rank has the most rows, and the last the fewest."""
-        run.pads_rest = padded
+        run.pads_remainder = padded
         return [layout.applied(plan, rank).count(run, lap) for rank in (0, max(layout.ranks, default=1) - 1)]
 
     return counts(padded=False) != counts(padded=True)
 
 
-def _whole(value: Any, low: int = 0, high: int = 2**63) -> int:
+def _checked_int(value: Any, low: int = 0, high: int = 2**63) -> int:
     if not isinstance(value, int) or not low <= value <= high:
         raise ValueError(f"{value!r} is out of range")
     return value
 
 
-def _stretch(saved: Mapping[str, Any]) -> Stretch:
-    ranks = tuple(_whole(count, 1, MOST_RANKS) for count in saved["ranks"])
-    layout = Layout(ranks, tuple(_whole(size, 1) for size in saved["batch_sizes"]))
-    return Stretch(layout, _whole(saved["position"]), bool(saved.get("padded")))
+def _segment(saved: Mapping[str, Any]) -> Segment:
+    ranks = tuple(_checked_int(count, 1, MOST_RANKS) for count in saved["ranks"])
+    layout = Layout(ranks, tuple(_checked_int(size, 1) for size in saved["batch_sizes"]))
+    return Segment(layout, _checked_int(saved["position"]), bool(saved.get("padded")))
 
 
-def _record(saved: Mapping[str, Any]) -> Record:
-    record = Record(**saved)
-    return record._replace(rows=_whole(record.rows, 1), started_from=dict(record.started_from))
+def _record(saved: Mapping[str, Any]) -> PassRecord:
+    record = PassRecord(**saved)
+    return record._replace(rows=_checked_int(record.rows, 1), started_from=dict(record.started_from))
 
 
 def rows_seen(cursor: Cursor, plan: Node) -> dict[tuple[int, int], np.ndarray]:
-    """Replay the positions that every rank of each earlier layout took. Nothing is read."""
-    run, lap = Run(), cursor.seeds.lap(cursor.epoch)
+    """Mark the source rows that any rank took under the earlier layouts. Nothing is read."""
+    run, lap = Run(), cursor.seeds.for_epoch(cursor.epoch)
     for layout, position, padded in cursor.earlier:
-        run.pads_rest = padded
+        run.pads_remainder = padded
         seen = {key: mask.copy() for key, mask in run.seen.items()}
         for rank in range(max(layout.ranks, default=1)):
             theirs = layout.applied(plan, rank)
@@ -176,8 +180,9 @@ def rows_seen(cursor: Cursor, plan: Node) -> dict[tuple[int, int], np.ndarray]:
             taken = np.arange(position if count is None else int(min(position, count)))
             for source, own_lap, positions in theirs.trace(run, lap, taken):
                 assert isinstance(source, Read)
-                if (source.id, own_lap.draws) not in seen:
-                    seen[source.id, own_lap.draws] = np.zeros(len(source.order(run, own_lap)), bool)
-                seen[source.id, own_lap.draws][positions] = True
+                key = source.id, own_lap.draws
+                if key not in seen:
+                    seen[key] = np.zeros(len(source.order(run, own_lap)), bool)
+                seen[key][positions] = True
         run.seen = seen
     return run.seen

@@ -11,9 +11,9 @@ import random
 import sys
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,10 +23,10 @@ from mslaunch.pipeline.errors import DataError
 
 WHOLE_BYTES = 4096  # a larger value is only sampled, so that the checksum costs far less than copying it
 SAMPLES = 256
-LATEST_PASSES = 8  # `repeat` may make any number of passes in an epoch; the first and these are kept
+LATEST_PASSES = 8  # `repeat` may make any number of passes in an epoch, so only the first and the latest are kept
 
 
-class Record(NamedTuple):
+class PassRecord(NamedTuple):
     source: str  # the node's place in the plan
     number: int  # of the pass in its epoch
     rank: str
@@ -39,18 +39,18 @@ class Record(NamedTuple):
 class Series:
     """The passes of one epoch. `earlier` are those of the run that this one resumes."""
 
-    def __init__(self, earlier: Iterable[Record] = ()) -> None:
+    def __init__(self, earlier: Iterable[PassRecord] = ()) -> None:
         self._earlier = {(record.source, record.number): record for record in earlier}
-        self._passes: dict[tuple[str, int], Pass] = {}
+        self._passes: dict[tuple[str, int], RecordedPass] = {}
         self._begun: Counter = Counter()
-        self._replays: list[Pass] = []
+        self._replays: list[RecordedPass] = []
 
-    def new_pass(self, source: str, who: str, owner: Any) -> "Pass":
+    def new_pass(self, source: str, who: str, owner: Any) -> "RecordedPass":
         """`owner` is the user's object or function, which is searched for random generators."""
         number = self._begun[source]
         self._begun[source] += 1
         earlier = self._earlier.get((source, number))
-        latest = self._passes[source, number] = Pass(source, number, who, owner, earlier)
+        latest = self._passes[source, number] = RecordedPass(source, number, who, owner, earlier)
         if earlier:
             self._replays.append(latest)
         if number > LATEST_PASSES:
@@ -58,7 +58,7 @@ class Series:
             self._earlier.pop((source, number - LATEST_PASSES), None)
         return latest
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[PassRecord]:
         newest = {key: each.record() for key, each in self._passes.copy().items()}
         return [record for record in (self._earlier | newest).values() if record]
 
@@ -68,10 +68,13 @@ class Series:
             replay.confirm()
 
 
-class Pass:
-    """One run of a user's series. Enter it before the first row is asked for, and add each row."""
+class RecordedPass:
+    """Records one pass over a user's series, and checks it against `earlier`, its record from before resuming.
 
-    def __init__(self, source: str, number: int, who: str, owner: Any, earlier: Record | None) -> None:
+    Enter it before asking for the first row, and add each row. `checked` is done once the check has an outcome.
+    """
+
+    def __init__(self, source: str, number: int, who: str, owner: Any, earlier: PassRecord | None) -> None:
         self._name, self._who, self._owner = (source, number), who, owner
         self._expected = earlier
         self._progress = (0, 0)  # rows and checksum, as one value because another thread reads them
@@ -82,7 +85,7 @@ class Pass:
         if earlier is None:
             self.checked.set_result(None)
 
-    def __enter__(self) -> "Pass":
+    def __enter__(self) -> "RecordedPass":
         states = _random_states(self._owner)
         if self._expected:
             # Another rank's random generators may have been seeded differently, but it counts epochs alike.
@@ -110,7 +113,8 @@ class Pass:
         if not rows:
             self._note_draws()
         if self._expected and self._expected.rank != _rank():
-            self._accept()  # another rank had other rows, and its draws may come from any function before this node
+            self._accept()  # another rank had other rows, so there is nothing to compare
+        # The block is added in two parts, so that the checksum is compared at exactly the saved row count.
         split = self._expected.rows - rows if self._expected else len(keys)
         for part in keys[:split], keys[split:]:
             rows, checksum = rows + len(part), zlib.crc32(part.tobytes(), checksum)
@@ -133,20 +137,21 @@ class Pass:
         if self.checked.done():
             self.checked.result()
 
-    def record(self) -> Record | None:
+    def record(self) -> PassRecord | None:
         rows, checksum = self._progress
         if self._expected or not rows:
             return self._expected
-        return Record(*self._name, _rank(), rows, checksum, self._started_from, self._moved_to)
+        return PassRecord(*self._name, _rank(), rows, checksum, self._started_from, self._moved_to)
 
     def _note_draws(self) -> None:
+        """Called at the first row. Only the random generators that moved while it was made need to be saved."""
         now = {name: state.get() for name, state in _random_states(self._owner).items()}
         self._started_from = {name: old for name, old in self._started_from.items() if now.get(name) != old}
-        self._moved_to = _checksum_of(now, self._started_from)
-        # A series may differ by rank, so another rank's checksum says nothing about this one. But if the draws are
-        # the same here, that rank's own check vouches for both.
+        self._moved_to = _states_checksum(now, self._started_from)
+        # A series may differ by rank, so another rank's checksum cannot be compared. If the random generators moved
+        # here as they did there, the replay is as faithful as that rank's, which makes its own check.
         expected = self._expected
-        if expected and expected.rank != _rank() and expected.moved_to == _checksum_of(now, expected.started_from):
+        if expected and expected.rank != _rank() and expected.moved_to == _states_checksum(now, expected.started_from):
             self._accept()
 
     def _compare(self) -> None:
@@ -176,6 +181,22 @@ class Pass:
         )
 
 
+def checksum_of(value: Any) -> int:
+    is_small = type(value) is np.ndarray and value.nbytes <= WHOLE_BYTES
+    return zlib.crc32(value.tobytes() if is_small else _sample(value))
+
+
+@contextmanager
+def random_states_restored(owner: Any) -> Iterator[None]:
+    """Undo what a trial run of the user's code does to its random generators and epoch counters."""
+    saved = [(state, state.get()) for state in _random_states(owner).values()]
+    try:
+        yield
+    finally:
+        for state, value in saved:
+            state.put(value)
+
+
 def _rank() -> str:
     return os.environ.get("RANK_ID", os.environ.get("RANK", "0"))
 
@@ -189,7 +210,7 @@ def _sample(value: Any) -> bytes:
     return repr(value).encode() if isinstance(value, (str, bytes, int, float, np.generic)) else b""
 
 
-def _checksum_of(states: Mapping[str, Any], names: Iterable[str]) -> int:
+def _states_checksum(states: Mapping[str, Any], names: Iterable[str]) -> int:
     return zlib.crc32(repr([states.get(name) for name in sorted(names)]).encode())
 
 

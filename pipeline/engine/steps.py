@@ -10,13 +10,17 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.kernel import Kernel
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.source import Column, Table
-from mslaunch.pipeline.engine.transform import Salted, call, is_builtin
+from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, call, is_builtin
 from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.native.steps import ImageKernel
 
 SMALL_VALUE_BYTES = 16 * 1024  # below this, stacking values costs less than a call for each
+
+
+# Takes the operations to come and those already done, and gives a kernel for the first few to come, if it can.
+Fuser = Callable[[Sequence[SeededOp], Sequence[SeededOp]], ImageKernel | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +29,11 @@ class Step:
 
     layout: tuple[int, ...]
     inputs: tuple[int, ...] = ()
-    operations: tuple[Salted, ...] = ()
+    operations: tuple[SeededOp, ...] = ()
     results: int = 0
     in_place: bool = False  # one column in, and its result in its place
-    may_fuse: bool = True
-    map_ends: frozenset[int] = frozenset()  # salts after which merged `map` calls would have made arrays again
+    fuse: Fuser | None = None  # None runs every transform by itself, row by row
+    map_ends: frozenset[int] = frozenset()  # in a merged step, the seeds of the operations that ended a `map`
 
     @cached_property
     def name(self) -> str:
@@ -38,13 +42,6 @@ class Step:
     @cached_property
     def takes_turns(self) -> bool:
         return any(is_builtin(operation) and operation._takes_turns for operation, _ in self.operations)
-
-    @cached_property
-    def may_cost_a_copy(self) -> bool:
-        return self.may_fuse and len(self.operations) == 1 and bool(self.operations[0].operation._costs_a_copy)
-
-    def costs_a_copy(self, value: np.ndarray) -> bool:
-        return value.dtype.char in self.operations[0].operation._costs_a_copy
 
     def run(self, table: Table, keys: np.ndarray) -> Table:
         return self.arrange(table, self.compute([table[column] for column in self.inputs], keys))
@@ -55,22 +52,25 @@ class Step:
 
     def compute(self, columns: Table, keys: np.ndarray) -> Table:
         operations = self.operations
-        if self.may_fuse and len(columns) == 1:
-            while operations and (stack := _on_stack(operations[0].operation, columns[0])) is not None:
-                columns, operations = [stack], operations[1:]
+        while self.fuse and operations and len(columns) == 1:
+            stack = _on_stack(operations[0].operation, columns[0])
+            if stack is None:
+                break
+            columns, operations = [stack], operations[1:]
         if not operations:
             return self._counted(columns)
         pairs = zip(tables.rows(columns), keys.tolist(), strict=True)
         return tables.from_rows([self.compute_row(values, key, operations) for values, key in pairs])
 
-    def compute_row(self, values: tables.Row, key: int, operations: Sequence[Salted], copy: bool = False) -> tables.Row:
-        for operation, salt in operations:
+    def compute_row(
+        self, values: tables.Row, key: int, operations: Sequence[SeededOp], copy: bool = False
+    ) -> tables.Row:
+        for operation, op_seed in operations:
             if is_builtin(operation):
-                values = call(operation, values, Draws(key, salt))
+                values = call(operation, values, Draws(key, op_seed))
             else:
-                result = operation(*map(tables.owned, values))
-                values = result if isinstance(result, tuple) else (result,)
-            if salt in self.map_ends:
+                values = as_tuple(operation(*map(tables.owned, values)))
+            if op_seed in self.map_ends:
                 values = tuple(map(tables.as_value, values))
         return self._counted(tuple([tables.as_value(value, copy) for value in values]))
 
@@ -85,9 +85,9 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Fused:
-    """A kernel, with the plain step that it stands for and that does the rows it leaves."""
+    """A kernel, and the equivalent plain step, which does the rows that the kernel leaves undone."""
 
-    kernel: Kernel
+    kernel: ImageKernel
     plain: Step
 
     @cached_property
@@ -113,7 +113,7 @@ class Fused:
         return out
 
 
-class Program:
+class CompiledSteps:
     """A recipe's steps, rewritten so that each run of fusable transforms on a column is one call per chunk."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
@@ -147,6 +147,7 @@ def operation_name(operation: Any) -> str:
 
 
 def _on_stack(operation: Any, column: Column) -> np.ndarray | None:
+    """Apply a transform to all rows in one call, or return None if it or the column does not allow that."""
     if not is_builtin(operation) or not operation.works_on_stacks:
         return None
     if isinstance(column, list):
@@ -161,29 +162,30 @@ def _on_stack(operation: Any, column: Column) -> np.ndarray | None:
 def _merged(steps: Sequence[Step]) -> list[Step]:
     """Join in-place steps on one column, across in-place steps on other columns."""
     merged: list[Step] = []
-    open_steps: dict[tuple[int, ...], int] = {}
+    open_steps: dict[tuple[int, ...], int] = {}  # for each column, the merged step that the next may join
     for step in steps:
-        if not (step.in_place and step.may_fuse):
+        if not (step.in_place and step.fuse):
             open_steps.clear()
-        elif (at := open_steps.setdefault(step.inputs, len(merged))) < len(merged):
+            merged.append(step)
+        elif step.inputs in open_steps:
+            at = open_steps[step.inputs]
             earlier = merged[at]
-            ends = earlier.map_ends | {earlier.operations[-1].salt}
+            ends = earlier.map_ends | {earlier.operations[-1].op_seed}
             merged[at] = replace(earlier, operations=earlier.operations + step.operations, map_ends=ends)
-            continue
-        merged.append(step)
+        else:
+            open_steps[step.inputs] = len(merged)
+            merged.append(step)
     return merged
 
 
 def _fused(step: Step) -> Iterator[Step | Fused]:
-    if not (step.in_place and step.may_fuse):
+    if not (step.in_place and step.fuse):
         yield step
         return
-    from mslaunch.pipeline.fusion import fuse  # it imports the transforms, which are slow to load
-
     operations, plain_from, at = step.operations, 0, 0
     # A kernel takes arrays, and transforms treat a PIL image differently.
-    while at < len(operations) and not (at and _gives_pil(operations[at - 1].operation)):
-        kernel = fuse(operations[at:], operations[:at])
+    while at < len(operations) and not (at and getattr(operations[at - 1].operation, "may_give_pil", True)):
+        kernel = step.fuse(operations[at:], operations[:at])
         if kernel is None:
             at += 1
             continue
@@ -193,7 +195,3 @@ def _fused(step: Step) -> Iterator[Step | Fused]:
         plain_from = at = at + kernel.length
     if plain_from < len(operations):
         yield replace(step, operations=operations[plain_from:])
-
-
-def _gives_pil(operation: Any) -> bool:
-    return not is_builtin(operation) or operation.may_give_pil

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.engine.steps import Program, Step
+from mslaunch.pipeline.engine.steps import CompiledSteps, Step
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """Where a ticket's row comes from, and the pure steps still to be done on it. Many tickets share one."""
 
-    origin: Any  # a loading.Origin; None when the ticket carries its row
+    origin: Any  # a chunks.Origin; None when the ticket carries its row
     describe: Callable[[int], str]
     steps: tuple[Step, ...] = ()
     _longer: dict[Step, Recipe] = field(default_factory=dict, init=False)
@@ -32,24 +32,27 @@ class Recipe:
         return Recipe(None, self.describe)
 
     @cached_property
-    def program(self) -> Program:
-        return Program(self.steps)
+    def compiled(self) -> CompiledSteps:
+        return CompiledSteps(self.steps)
 
 
 class Tickets:
-    """Each ticket has a recipe, an index that its origin understands, a random key, and perhaps cargo."""
+    """A block of tickets. Each has a recipe, an index that its origin understands, a random key and a payload.
 
-    __slots__ = ("cargo", "indices", "keys", "recipes")
+    The payload is None for an unread row, the values of a loaded row, or the inner tickets of a batch or a zip.
+    """
 
-    def __init__(self, recipes: np.ndarray, indices: np.ndarray, keys: np.ndarray, cargo: np.ndarray) -> None:
-        self.recipes, self.indices, self.keys, self.cargo = recipes, indices, keys, cargo
+    __slots__ = ("indices", "keys", "payload", "recipes")
+
+    def __init__(self, recipes: np.ndarray, indices: np.ndarray, keys: np.ndarray, payload: np.ndarray) -> None:
+        self.recipes, self.indices, self.keys, self.payload = recipes, indices, keys, payload
 
     @classmethod
-    def of(cls, recipe: Recipe, indices: np.ndarray, keys: np.ndarray, cargo: Iterable[Any] | None = None) -> Tickets:
+    def of(cls, recipe: Recipe, indices: np.ndarray, keys: np.ndarray, payload: Iterable[Any] | None = None) -> Tickets:
         count = len(indices)
-        carried = np.empty(count, object) if cargo is None else np.fromiter(cargo, object, count)
+        carried = np.empty(count, object) if payload is None else np.fromiter(payload, object, count)
         recipes = np.empty(count, object)
-        recipes.fill(recipe)  # `np.full` first asks at length whether it is an array
+        recipes.fill(recipe)  # much quicker than `np.full` for objects
         return cls(recipes, indices, keys, carried)
 
     @classmethod
@@ -57,13 +60,13 @@ class Tickets:
         return cls(*map(np.concatenate, zip(*(block._arrays() for block in blocks), strict=True)))
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
-        return self.recipes, self.indices, self.keys, self.cargo
+        return self.recipes, self.indices, self.keys, self.payload
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, where: slice | np.ndarray) -> Tickets:
-        return Tickets(self.recipes[where], self.indices[where], self.keys[where], self.cargo[where])
+        return Tickets(self.recipes[where], self.indices[where], self.keys[where], self.payload[where])
 
     def __setitem__(self, where: np.ndarray, other: Tickets) -> None:
         for mine, theirs in zip(self._arrays(), other._arrays(), strict=True):
@@ -83,19 +86,19 @@ class Tickets:
         return recipes
 
     def then(self, step: Step) -> Tickets:
-        return Tickets(self._changed(lambda recipe: recipe.then(step)), self.indices, self.keys, self.cargo)
+        return Tickets(self._changed(lambda recipe: recipe.then(step)), self.indices, self.keys, self.payload)
 
     def holding(self, rows: Sequence[Any]) -> Tickets:
         """The same tickets, carrying their finished rows."""
-        cargo = np.fromiter(rows, object, len(self))
-        return Tickets(self._changed(lambda recipe: recipe.done), self.indices, self.keys, cargo)
+        payload = np.fromiter(rows, object, len(self))
+        return Tickets(self._changed(lambda recipe: recipe.done), self.indices, self.keys, payload)
 
     def describe(self, position: int) -> str:
         return self.recipes[position].describe(int(self.indices[position]))
 
     def rows_each(self) -> int:
         """How many rows of a source stand behind one ticket: more than one for a batch."""
-        first = self.cargo[0]
+        first = self.payload[0]
         return len(first) * first.rows_each() if isinstance(first, Tickets) else 1
 
 

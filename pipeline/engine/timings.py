@@ -1,7 +1,6 @@
 """Where an iterator's time goes."""
 
 import threading
-import time
 from dataclasses import dataclass, replace
 
 NOTICEABLE_WAIT = 0.05
@@ -9,7 +8,7 @@ NOTICEABLE_WAIT = 0.05
 
 @dataclass(frozen=True)
 class Stage:
-    """`seconds` of work on `rows`, shared among `workers`."""
+    """One entry of `Timings.stages`: `seconds` of work on `rows` rows, shared among `workers`."""
 
     name: str
     seconds: float
@@ -19,7 +18,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Timings:
-    """`waited` of `elapsed` seconds were spent inside the iterator, waiting for data."""
+    """What `iterator.timings()` returns; print it for a table. Of `elapsed` seconds, `waited` were spent waiting."""
 
     stages: tuple[Stage, ...]
     waited: float
@@ -33,14 +32,13 @@ class Timings:
         return max(self.stages, key=lambda stage: stage.seconds / stage.workers).name
 
     def since(self, earlier: "Timings") -> "Timings":
-        spent = {stage.name: stage for stage in earlier.stages}
-        stages = tuple(
-            replace(stage, seconds=stage.seconds - was.seconds, rows=stage.rows - was.rows)
-            if (was := spent.get(stage.name))
-            else stage
-            for stage in self.stages
-        )
-        return Timings(stages, self.waited - earlier.waited, self.elapsed - earlier.elapsed)
+        """What has been added since `earlier`."""
+        before = {stage.name: stage for stage in earlier.stages}
+        stages = []
+        for stage in self.stages:
+            old = before.get(stage.name, Stage(stage.name, 0, 0, 0))
+            stages.append(replace(stage, seconds=stage.seconds - old.seconds, rows=stage.rows - old.rows))
+        return Timings(tuple(stages), self.waited - earlier.waited, self.elapsed - earlier.elapsed)
 
     def __str__(self) -> str:
         lines = [f"{s.seconds:9.3f} s {s.rows:>10} rows {s.workers:>3} workers  {s.name}" for s in self.stages]
@@ -48,7 +46,7 @@ class Timings:
         return "\n".join([*lines, f"Waited for data {self.waited:.2f} s of {self.elapsed:.2f} s: {verdict}."])
 
 
-class Ledger:
+class StageTotals:
     """Collects timings from every thread of a run."""
 
     def __init__(self) -> None:
@@ -63,16 +61,3 @@ class Ledger:
     def stages(self) -> tuple[Stage, ...]:
         with self._lock:
             return tuple(Stage(name, *totals) for name, totals in self._stages.items())
-
-
-class Stopwatch:
-    """Times a chunk's stages, one after another, on one thread."""
-
-    def __init__(self, ledger: Ledger, rows: int, workers: int) -> None:
-        self._ledger, self._rows, self._workers = ledger, rows, workers
-        self._last = time.perf_counter()
-
-    def finished(self, name: str) -> None:
-        now = time.perf_counter()
-        self._ledger.add(name, now - self._last, self._rows, self._workers)
-        self._last = now

@@ -1,6 +1,5 @@
 """What the engine asks of a built-in transform."""
 
-import itertools
 import random
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -10,7 +9,6 @@ import numpy as np
 from mslaunch.pipeline.engine.randomness import Draws, eager_draws
 
 NO_DRAWS = Draws(0)  # for transforms that draw nothing
-_BANDS = itertools.repeat("getbands")  # what only a PIL image has
 _T = TypeVar("_T", bound="Transform")
 
 
@@ -21,12 +19,9 @@ class Transform:
     change its arguments, which may be read-only views of a source or a cache.
     """
 
-    # Made of many short calls that give up the GIL. Threads that run it at once spend more on handing that over
-    # than on the work, so they take turns by the chunk.
+    # Set this for a transform of many short calls that release the GIL. Several threads would spend more time on
+    # passing the GIL than on the work, so only one at a time runs such a transform.
     _takes_turns: ClassVar[bool] = False
-    # The types of array (`dtype.char`) on which it takes about as long as a copy, so that it can stand in for one.
-    # Its first result is then a new array, or a view of its first argument.
-    _costs_a_copy: ClassVar[str] = ""
 
     def apply(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -70,7 +65,7 @@ class Transform:
 
     def uses_pillow(self, values: tuple[Any, ...]) -> bool:
         """Whether MindSpore would run a direct call through Pillow."""
-        return any(map(hasattr, values, _BANDS))
+        return any(hasattr(value, "getbands") for value in values)  # only a PIL image has it
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:
         """Whether a direct call wraps even a single result in a tuple."""
@@ -100,11 +95,11 @@ class RandomTransform(Transform):
         return True
 
 
-class Salted(NamedTuple):
-    """An operation at its place in a pipeline. A row's random numbers for it are `Draws(row_key, salt)`."""
+class SeededOp(NamedTuple):
+    """An operation and its own seed. Its random numbers for a row are `Draws(row_key, op_seed)`."""
 
     operation: Any
-    salt: int
+    op_seed: int
 
 
 def as_tuple(result: Any) -> tuple[Any, ...]:

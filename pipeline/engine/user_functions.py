@@ -1,9 +1,10 @@
 """Calls a user's function on every row: in order on one thread, or on the threads or processes that were asked for."""
 
+import pickle
 import random
 import sys
 import time
-import warnings
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -19,9 +20,9 @@ from mslaunch.pipeline.engine.feed import Feed, result_of
 from mslaunch.pipeline.engine.randomness import derive, restart_eager_draws
 from mslaunch.pipeline.engine.run import Run, Stopped
 from mslaunch.pipeline.engine.tickets import Tickets
-from mslaunch.pipeline.errors import PipelineWarning, add_place
+from mslaunch.pipeline.errors import add_place, warn_once
 
-HAND_ON_SECONDS = 0.004  # how long finished rows wait for company
+HAND_ON_SECONDS = 0.004  # results are collected for this long and then passed on together, which is cheaper
 TASK_SECONDS = 0.03
 TASK_BYTES = 4 << 20
 MOST_TASK_ROWS = 1024
@@ -35,7 +36,7 @@ class Call(NamedTuple):
 
 
 class Failed(NamedTuple):
-    """Stands in for the result of a call that raised."""
+    """Takes the place of a result when the call raised."""
 
     error: Exception
     remote_traceback: str | None = None
@@ -48,9 +49,9 @@ class Workers:
 
 
 class Caller:
-    """Lives as long as its run, so that worker processes are started once."""
+    """Calls one node's function. It lives as long as the run, so that worker processes are started only once."""
 
-    def __init__(self, run: Run, salt: int, name: str, function: Callable[[Call], Any], workers: Workers) -> None:
+    def __init__(self, run: Run, op_seed: int, name: str, function: Callable[[Call], Any], workers: Workers) -> None:
         self._run, self._name, self._function = run, name, function
         self._count = 1 if run.settings.debug_mode else workers.count
         self._task_rows = 1
@@ -59,15 +60,13 @@ class Caller:
         self._threads = ThreadPoolExecutor(self._count, "mslaunch-call")
         self._task: Callable[[Sequence[Call]], list[Any]] = partial(_call_all, function)
         if workers.processes:
-            self._start_processes(partial(_call_reseeded, function, salt))
+            self._start_processes(partial(_call_reseeded, function, op_seed))
             return
         run.adopt_pool(self._threads)
         if current_seed() is not None:
-            warnings.warn(
+            warn_once(
                 f"{name} runs on several threads, so any random numbers that it draws will not repeat with the seed. "
-                "For results that do, pass python_multiprocessing=True or num_parallel_workers=1.",
-                PipelineWarning,
-                stacklevel=1,
+                "For results that do, pass python_multiprocessing=True or num_parallel_workers=1."
             )
 
     def _start_processes(self, task: Callable[[Sequence[Call]], list[Any]]) -> None:
@@ -101,12 +100,9 @@ class Caller:
             results: list[Any] = []
             first, began = 0, clock()
             for last, call in enumerate(calls, 1):
-                try:
-                    results.append(function(call))
-                except Exception as error:
-                    results.append(Failed(error))
+                results.append(_attempt(function, call))
                 if last == len(calls) or clock() - began > HAND_ON_SECONDS or type(results[-1]) is Failed:
-                    self._run.ledger.add(self._name, clock() - began, len(results))
+                    self._run.totals.add(self._name, clock() - began, len(results))
                     yield tickets[first:last], results
                     if self._run.stopped.done():
                         raise Stopped
@@ -133,48 +129,61 @@ class Caller:
         began = time.perf_counter()
         results = self._task(calls)
         seconds = time.perf_counter() - began
-        self._run.ledger.add(self._name, seconds, len(calls), self._count)
-        share = min(TASK_SECONDS / max(seconds, 1e-6), TASK_BYTES / max(tables.size_in_bytes(results), 1), 4)
-        self._task_rows = max(1, min(int(len(calls) * share), MOST_TASK_ROWS))
+        self._run.totals.add(self._name, seconds, len(calls), self._count)
+        # Size the next task to fit the time and the memory, growing at most fourfold.
+        growth = min(TASK_SECONDS / max(seconds, 1e-6), TASK_BYTES / max(tables.size_in_bytes(results), 1), 4)
+        self._task_rows = max(1, min(int(len(calls) * growth), MOST_TASK_ROWS))
         return results
+
+
+class WorkerTraceback(Exception):
+    """The cause of an error that was raised in a worker: its traceback there."""
+
+
+def _picklable(error: Exception) -> tuple[Exception, str]:
+    """The error in a form that can be pickled for the parent, and its traceback as text."""
+    text = "".join(traceback.format_exception(error))
+    try:
+        return pickle.loads(pickle.dumps(error)), text
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}"), text
 
 
 def raise_failure(failed: Failed) -> None:
     if failed.remote_traceback:
-        from mslaunch.pipeline.engine.processes import WorkerTraceback
-
         raise failed.error from WorkerTraceback(f"\n{failed.remote_traceback}")
     raise failed.error
 
 
 def _calls(loaded: Loaded, epoch: int) -> list[Call]:
-    parts = tables.rows(loaded.table), loaded.tickets.keys.tolist(), loaded.tickets.indices.tolist()
-    return [Call(row, key, index, epoch) for row, key, index in zip(*parts, strict=True)]
+    keys, indices = loaded.tickets.keys.tolist(), loaded.tickets.indices.tolist()
+    return [Call(*parts, epoch) for parts in zip(tables.rows(loaded.table), keys, indices, strict=True)]
+
+
+def _attempt(function: Callable[[Call], Any], call: Call) -> Any:
+    try:
+        return function(call)
+    except Exception as error:
+        return Failed(error)
 
 
 def _call_all(function: Callable[[Call], Any], calls: Sequence[Call]) -> list[Any]:
-    results = []
-    for call in calls:
-        try:
-            results.append(function(call))
-        except Exception as error:
-            results.append(Failed(error))
-    return results
+    return [_attempt(function, call) for call in calls]
 
 
-def _call_reseeded(function: Callable[[Call], Any], salt: int, calls: Sequence[Call]) -> list[Any]:
+def _call_reseeded(function: Callable[[Call], Any], op_seed: int, calls: Sequence[Call]) -> list[Any]:
     """In a worker process: a row's random numbers then depend neither on the worker nor on the rows before it."""
-    from mslaunch.pipeline.engine.processes import portable
 
     def reseeded(call: Call) -> Any:
-        seed = derive(call.key, salt)
+        seed = derive(call.key, op_seed)
         random.seed(seed)
         np.random.seed(seed >> 32)
         restart_eager_draws(seed >> 1)
-        if torch := sys.modules.get("torch"):
+        torch = sys.modules.get("torch")
+        if torch:
             torch.default_generator.manual_seed(seed >> 1)
         return function(call)
 
-    results = [Failed(*portable(each.error)) if type(each) is Failed else each for each in _call_all(reseeded, calls)]
+    results = [Failed(*_picklable(each.error)) if type(each) is Failed else each for each in _call_all(reseeded, calls)]
     sys.stdout.flush()  # workers are killed, and would lose what they printed
     return results

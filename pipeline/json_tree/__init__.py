@@ -11,7 +11,7 @@ from mslaunch.pipeline.datasets.dataset import Dataset
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.timings import Timings
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.json_tree.dump import describe
+from mslaunch.pipeline.json_tree.dump import describe, members
 from mslaunch.pipeline.json_tree.load import rebuild
 
 
@@ -19,13 +19,10 @@ def serialize(dataset: Dataset, json_filepath: str = "") -> dict[str, Any]:
     """The pipeline as a dict in MindSpore's JSON form, also written to a path or URL if one is given."""
     check_type("serialize: dataset", dataset, Dataset)
     check_type("serialize: json_filepath", json_filepath, str, os.PathLike)
-    try:
-        text = json.dumps(describe(dataset._plan()), sort_keys=True, separators=(",", ":"))
-    except RecursionError:
-        raise DataError("serialize: this chain is too long to nest as JSON. Give one `map` several steps.") from None
+    tree = describe(dataset._plan())
     if json_filepath:
-        _write(json_filepath, text)
-    return json.loads(text)
+        _write(json_filepath, _text(tree, separators=(",", ":")))
+    return tree
 
 
 def deserialize(input_dict: dict[str, Any] | None = None, json_filepath: str | None = None) -> Dataset:
@@ -44,18 +41,30 @@ def deserialize(input_dict: dict[str, Any] | None = None, json_filepath: str | N
 
 def compare(pipeline1: Dataset, pipeline2: Dataset) -> bool:
     """Whether both have the same JSON. Their rows are not compared."""
-    return serialize(pipeline1) == serialize(pipeline2)
+    return members(serialize(pipeline1)) == members(serialize(pipeline2))
 
 
 def show(dataset: Dataset, indentation: int = 2) -> None:
     """Print the pipeline's JSON."""
     check_int("show: indentation", indentation)
-    print(json.dumps(serialize(dataset), indent=indentation))
+    print(_text(serialize(dataset), indent=indentation))
 
 
 def save_tuned(plan: Node, timings: Timings, prefix: str) -> None:
     summary = [asdict(stage) for stage in timings.stages]
-    _write(f"{prefix}_{os.environ.get('RANK_ID', 0)}.json", json.dumps({"summary": summary, "tree": describe(plan)}))
+    _write(f"{prefix}_{os.environ.get('RANK_ID', 0)}.json", _text({"summary": summary, "tree": describe(plan)}))
+
+
+def _text(tree: dict[str, Any], **layout: Any) -> str:
+    """Refuses what Python could not read back."""
+    try:
+        text = json.dumps(tree, sort_keys=True, **layout)
+        json.loads(text)
+    except RecursionError:
+        raise DataError(
+            "This chain is too long to nest as JSON text. Give one `map` several steps, or use the dict itself."
+        ) from None
+    return text
 
 
 def _write(path: Any, text: str) -> None:

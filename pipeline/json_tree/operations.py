@@ -2,22 +2,21 @@
 
 import inspect
 from enum import Enum
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline import transforms, vision
+from mslaunch.pipeline import audio, text, transforms, vision
 from mslaunch.pipeline.base.dtypes import numpy_dtype
 from mslaunch.pipeline.engine.steps import operation_name
 from mslaunch.pipeline.engine.transform import is_builtin
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.transforms import Relational
-from mslaunch.pipeline.transforms.containers import is_python_only as is_python_only
+from mslaunch.pipeline.transforms.containers import is_python_only
 from mslaunch.pipeline.vision import arguments
 
 Json = dict[str, Any]
-FAMILIES = ("vision", "transforms", "text", "audio")
+FAMILIES = {"vision": vision, "transforms": transforms, "text": text, "audio": audio}
 RENAMED = {"HWC2CHW": "HwcToChw"}
 RENAMED_ARGUMENTS = {("Rotate", "degrees"): "degree", ("Mask", "operator"): "op"}
 WITH_DEVICE = frozenset(
@@ -25,7 +24,7 @@ WITH_DEVICE = frozenset(
     "Decode Equalize Erase GaussianBlur HorizontalFlip Invert Normalize Pad Perspective Posterize Resize ResizedCrop "
     "Rotate Solarize VerticalFlip".split()
 )
-# Each enum's members, in the order of their codes there.
+# Each enum's members, in the order of their numbers in MindSpore's JSON.
 CODES: dict[type, list[Any]] = {
     vision.Inter: [vision.Inter[name] for name in ("LINEAR", "NEAREST", "CUBIC", "AREA", "PILCUBIC", "ANTIALIAS")],
     vision.Border: list(vision.Border),
@@ -80,7 +79,7 @@ def _public_class(operation: Any) -> type | None:
 
 
 def _find(name: str, families: Any = FAMILIES) -> Any:
-    modules = (import_module(f"mslaunch.pipeline.{family}") for family in families if family in FAMILIES)
+    modules = (FAMILIES[family] for family in families if family in FAMILIES)
     return next((getattr(module, name) for module in modules if name in module.__all__), None)
 
 
@@ -99,23 +98,23 @@ def _in_full(operation: Any, key: str, value: Any) -> Any:
     if isinstance(operation, vision.RandomAffine) and key in ("translate", "scale", "shear"):
         kept = vars(operation)
         return {"translate": value or [0.0] * 4, "scale": kept["_scale"], "shear": np.ravel(kept["_shears"])}[key]
-    match key:
-        case "fill_value" if name != "SlicePatches":
-            return arguments.rgb(key, value)
-        case "coordinates":
-            return value[::-1]  # x comes first there
-        case "padding":
-            return arguments.margins(key, value or 0)
-        case "degrees" if is_number and name.startswith("Random"):
-            return -float(value), float(value)
-        case "size" if is_number and isinstance(operation, (vision.Resize, vision.RandomResize)):
-            return [value]
-        case "size" | "offset" | "threshold" | "bits" if is_number and name != "Posterize":
-            return value, value
-        case "kernel_size" | "sigma" | "ignore" | "value" if is_number:
-            return [value]
-        case "sigma" | "center" | "offset" | "ignore" if value is None:
-            return [0.0] if key == "sigma" else []
+    if key == "fill_value" and name != "SlicePatches":
+        return arguments.rgb(key, value)
+    if key == "coordinates":
+        return value[::-1]  # x comes first there
+    if key == "padding":
+        return arguments.margins(key, value or 0)
+    if value is None:
+        return {"sigma": [0.0], "center": [], "offset": [], "ignore": []}.get(key)
+    if not is_number:
+        return value
+    if key == "degrees" and name.startswith("Random"):
+        return -float(value), float(value)
+    is_short_side = key == "size" and isinstance(operation, (vision.Resize, vision.RandomResize))
+    if is_short_side or key in ("kernel_size", "sigma", "ignore", "value"):
+        return [value]
+    if key in ("size", "offset", "threshold", "bits") and name != "Posterize":
+        return value, value
     return value
 
 
@@ -152,7 +151,8 @@ def rebuild_operation(fields: Json) -> Any:
         return transforms.Fill(_value(saved, None, "", False))
     given = {}
     for key, parameter in inspect.signature(kind).parameters.items():
-        if (theirs := RENAMED_ARGUMENTS.get((name, key), key)) in saved:
+        theirs = RENAMED_ARGUMENTS.get((name, key), key)
+        if theirs in saved:
             given[key] = _value(saved[theirs], parameter.default, theirs, "python_module" in fields)
     if name in ("Slice", "Concatenate") and not saved:
         raise DataError(f"deserialize: MindSpore's JSON leaves out the arguments of {name}. Build that map in code.")

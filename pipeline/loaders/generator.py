@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, islice, repeat
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.engine.user_functions import Call
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.loaders.arrays import sampler_first
+from mslaunch.pipeline.loaders.schema import Schema
 
 REPLAY_BYTES = 256 << 20
 ROW_OVERHEAD_BYTES = 256
@@ -49,9 +50,10 @@ class _Numbers(Source):
         return f"{len(self)} rows"
 
 
-def _values(item: Any, copy: bool = True) -> tables.Row:
-    """Copies, since a source may hand out the same array again."""
-    return tuple([tables.as_value(value, copy) for value in (item if isinstance(item, (tuple, list)) else (item,))])
+def _values(item: Any) -> tables.Row:
+    """The item's values as copies, since a source may write to the same array again."""
+    values = item if isinstance(item, (tuple, list)) else (item,)
+    return tuple([tables.as_value(value, True) for value in values])
 
 
 @dataclass(frozen=True)
@@ -59,15 +61,18 @@ class _Columns:
     names: tuple[str, ...]
     types: tuple[np.dtype, ...] | None
 
-    def row(self, item: Any, copy: bool = True) -> tables.Row:
-        row = _values(item, copy)
+    def row(self, item: Any) -> tables.Row:
+        row = _values(item)
         if len(row) != len(self.names):
             raise DataError(
                 f"GeneratorDataset: the source gave {len(row)} values for the columns {list(self.names)}. "
                 "A tuple or list is one value for each column."
             )
-        for name, wanted, value in zip(self.names, self.types, row, strict=True) if self.types else ():
-            if value.dtype != wanted and not value.dtype.kind == wanted.kind in "SU":
+        if self.types is None:
+            return row
+        for name, wanted, value in zip(self.names, self.types, row, strict=True):
+            is_text = wanted.kind in "SU" and value.dtype.kind == wanted.kind  # of any length
+            if value.dtype != wanted and not is_text:
                 raise DataError(f"GeneratorDataset: column {name!r} is declared {wanted}, and is {value.dtype}")
         return row
 
@@ -105,13 +110,13 @@ class _Replayed:
         self._kept: list[tables.Row] = []
         self._given = self._bytes = 0
 
-    def rows(self, copy: bool) -> Iterator[tables.Row]:
+    def rows(self) -> Iterator[tables.Row]:
         for number in count():
             with self._lock:
                 row = self._kept[number] if number < len(self._kept) else self._next(number)
             if row is None:
                 return
-            yield _values(row, copy)
+            yield _values(row)
 
     def _next(self, number: int) -> tables.Row | None:
         if number < self._given:
@@ -119,7 +124,8 @@ class _Replayed:
                 f"GeneratorDataset: this generator object has run once, and gave more than the {REPLAY_BYTES >> 20} MB "
                 "that are kept to run it again. Pass the generator function, or `lambda: function(...)`."
             )
-        if (row := next(self._rows, None)) is not None:
+        row = next(self._rows, None)
+        if row is not None:
             self._given += 1
             self._bytes += tables.size_in_bytes(row) + ROW_OVERHEAD_BYTES
             if self._bytes <= REPLAY_BYTES:
@@ -128,7 +134,16 @@ class _Replayed:
 
 
 class GeneratorDataset(Loader):
-    """Rows from an object with `__getitem__` and `__len__`, an iterable, or a function that returns one."""
+    """Rows from your own Python code.
+
+    `source` is an object with `__getitem__` and `__len__`, an iterable, or a function that returns an iterable.
+    Each item is a row: a tuple with one value for each of `column_names`, checked against `column_types` if given.
+    A `schema` can give both. Only an indexable source can be shuffled, sampled, sharded, or read by several workers,
+    which are processes unless `python_multiprocessing` is False. `batch_sampler` yields lists of indices, and
+    `collate_fn` makes each into a batch.
+
+    >>> data = GeneratorDataset(lambda: ((n, n * n) for n in range(4)), ["n", "square"])
+    """
 
     def __init__(
         self,
@@ -147,7 +162,7 @@ class GeneratorDataset(Loader):
         batch_sampler: Any = None,
         collate_fn: Callable[..., Any] | None = None,
     ) -> None:
-        arguments = sampler_first(locals())
+        arguments = sampler_first(self._arguments)
         source = list(source) if isinstance(source, zip) else source  # as MindSpore does
         self.source: Any = source
         self._columns = _declared(column_names, column_types, schema)
@@ -185,50 +200,49 @@ class GeneratorDataset(Loader):
         """The source's length before any sampling, or -1 if it has none."""
         return len(self.source) if isinstance(self.source, Sized) else -1
 
-    def _samples(self) -> bool:
+    def _uses_sampler(self) -> bool:
         return self._indexable and self._arguments["batch_sampler"] is None
 
     def _compile(self, ids: Ids) -> Node:
         name, names = "GeneratorDataset", self._columns.names
-        if self._samples():
+        if self._uses_sampler():
             self._source = _Numbers(self.source)  # scripts replace `source`
             indices = super()._compile(ids)
             return Fetch(next(ids), (indices,), self._workers, name, names, _GetItem(self.source, self._columns))
-        if (batches := self._arguments["batch_sampler"]) is not None:
-            lists = Iterate(
-                next(ids),
-                (),
-                "batch_sampler",
-                ("indices",),
-                lambda copy: ((np.array(b),) for b in batches),
-                _length(batches),
-                batches,
-            )
+        batches = self._arguments["batch_sampler"]
+        if batches is not None:
+            index_lists = partial(_index_lists, batches)
+            lists = Iterate(next(ids), (), ("indices",), "batch_sampler", index_lists, _length(batches), batches)
             collect = _GetBatch(self.source, self._columns, self._arguments["collate_fn"])
             return Fetch(next(ids), (lists,), self._workers, name, names, collect)
         limit, length = self._arguments["num_samples"] or None, _length(self.source)
-        length = length and min(length, limit or length)
+        if limit and length:
+            length = min(length, limit)
         rows = self._replayed.rows if self._replayed else partial(_rows_of, self.source, self._columns)
-        return Iterate(next(ids), (), name, names, lambda copy: islice(rows(copy), limit), length, self.source)
+        return Iterate(next(ids), (), names, name, lambda: islice(rows(), limit), length, self.source)
 
     def use_sampler(self, new_sampler: Any) -> None:
-        if not self._samples():
+        if not self._uses_sampler():
             raise ValueError("GeneratorDataset: a sampler needs a source with `__getitem__` and `__len__`")
         super().use_sampler(new_sampler)
 
     def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
-        return (Loader if self._samples() else Dataset)._part(self, seed, randomize, start, rows)
+        return (Loader if self._uses_sampler() else Dataset)._part(self, seed, randomize, start, rows)
 
     def is_shuffled(self) -> bool:
-        return self._samples() and super().is_shuffled()
+        return self._uses_sampler() and super().is_shuffled()
 
 
-def _rows_of(source: Any, columns: _Columns, copy: bool) -> Iterator[tables.Row]:
+def _index_lists(batch_sampler: Iterable[Any]) -> Iterator[tables.Row]:
+    return ((np.array(indices),) for indices in batch_sampler)
+
+
+def _rows_of(source: Any, columns: _Columns) -> Iterator[tables.Row]:
     if isinstance(source, Dataset):
         source = source.create_tuple_iterator(num_epochs=1, output_numpy=True)
     elif callable(source) and not isinstance(source, Iterable):
         source = source()
-    return map(columns.row, source, repeat(copy))
+    return map(columns.row, source)
 
 
 def _length(source: Any) -> int | None:
@@ -239,8 +253,6 @@ def _declared(names: Any, types: Any, schema: Any) -> _Columns:
     if (names is None) == (schema is None):
         raise ValueError("GeneratorDataset needs either column_names or a schema")
     if schema is not None:
-        from mslaunch.pipeline.loaders.schema import Schema
-
         columns = (schema if isinstance(schema, Schema) else Schema(schema)).columns
         names, types = [column["name"] for column in columns], [column["type"] for column in columns]
     names = checked_names("GeneratorDataset: column_names", names)

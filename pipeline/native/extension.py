@@ -2,18 +2,16 @@
 
 import functools
 import os
-import warnings
-from importlib import import_module
 from typing import Any
 
 from mslaunch.extras import built_extension
 from mslaunch.pipeline.base.cpus import usable_cpus
-from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.errors import warn_once
 
 SETTING = "MSLAUNCH_NATIVE"
 CHECKPOINT_BYTES_PER_CPU = 128 << 20  # a rank's share of the CPUs is a fair guide to its share of the memory
 MOST_CHECKPOINT_BYTES = 2 << 30
-_CROP_AWARE, _VECTORISED = 1, 2  # as in src/options.h
+_CROP_AWARE, _VECTORISED = 1, 2  # as in jpeg/options.h
 _OPTIONS = {"on": _CROP_AWARE | _VECTORISED, "stock": _VECTORISED, "portable": _CROP_AWARE, "off": None}
 
 
@@ -23,7 +21,8 @@ def _choice() -> str:
 
 def options() -> int | None:
     """What the image extension may use, or None where it is turned off or missing."""
-    if (choice := _choice()) not in _OPTIONS:
+    choice = _choice()
+    if choice not in _OPTIONS:
         raise ValueError(f"{SETTING} must be one of {', '.join(_OPTIONS)}, got {choice!r}")
     return None if choice == "off" or load() is None else _OPTIONS[choice]
 
@@ -31,9 +30,9 @@ def options() -> int | None:
 @functools.cache  # it is asked for each row
 def loops() -> Any:
     """The extension in loops/, or None where it is turned off or missing. The setting is read once."""
-    if _choice() == "off" or (module := built_extension("mslaunch.pipeline.native._loops")) is None:
-        return None
-    module.allow_vectors(_choice() != "portable")
+    module = None if _choice() == "off" else built_extension("mslaunch.pipeline.native._loops")
+    if module is not None:
+        module.allow_vectors(_choice() != "portable")
     return module
 
 
@@ -41,15 +40,13 @@ def loops() -> Any:
 def load() -> Any:
     """The image extension. The first call without it says what to install."""
     try:
-        module = import_module("mslaunch.pipeline.native._images")
+        import mslaunch.pipeline.native._images as module  # type: ignore[import-not-found,unused-ignore]
     except ImportError as error:
-        warnings.warn(
+        warn_once(
             f"mslaunch's native image code is not available ({error}), so images load more slowly, through OpenCV. "
             "Install a C compiler and libjpeg-turbo's headers (`apt install gcc libjpeg-dev`, `dnf install gcc "
             "libjpeg-turbo-devel` or `brew install jpeg-turbo`), then install mslaunch again with pip's "
-            f"`--force-reinstall --no-deps --no-cache-dir`. {SETTING}=off hides this message.",
-            PipelineWarning,
-            stacklevel=1,
+            f"`--force-reinstall --no-deps --no-cache-dir`. {SETTING}=off hides this message."
         )
         return None
     module.limit_checkpoints(min(usable_cpus() * CHECKPOINT_BYTES_PER_CPU, MOST_CHECKPOINT_BYTES))

@@ -1,4 +1,4 @@
-"""A fused run as the extension takes it. The enumerations and the packing are those of src/plan.h and src/row.h."""
+"""A fused run as the extension takes it. The enumerations and the packing match jpeg/plan.h and jpeg/row.h."""
 
 import struct
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ _STEP = struct.Struct("=Q4i8d")
 
 class Source(IntEnum):
     PIXELS = 0
-    WHOLE_FILE = 1  # with the pixels of decoding it all, although only what is needed is decoded
+    WHOLE_FILE = 1  # decodes only the part that is needed, with the same pixels as a full decode
     BOX_OF_FILE = 2
 
 
@@ -31,30 +31,30 @@ class Kind(IntEnum):
     RESIZE_SHORT_SIDE = 5
     FLIP_COLUMNS = 6  # values: the probability
     FLIP_ROWS = 7
-    COLOR = 8  # option: see src/color.h; values: the ends of brightness, contrast, saturation and hue
+    COLOR = 8  # option: see jpeg/color.h; values: the ends of brightness, contrast, saturation and hue
 
 
 class Step(NamedTuple):
     kind: Kind
-    salt: int = 0
+    op_seed: int = 0
     size: tuple[int, int] = (0, 0)
     option: int = 0
     values: tuple[float, ...] = ()
 
     def packed(self) -> bytes:
-        return _STEP.pack(self.salt, self.kind, *self.size, self.option, *self.values, *[0] * (8 - len(self.values)))
+        return _STEP.pack(self.op_seed, self.kind, *self.size, self.option, *self.values, *[0] * (8 - len(self.values)))
 
 
 @dataclass(frozen=True, eq=False)
 class ImageKernel:
     """Cuts, resizes and adjusts RGB bytes by `steps`, then looks each up in `table`, which is (3, 256)."""
 
-    length: int
+    length: int  # how many transforms it replaces
     source: Source
     steps: tuple[Step, ...]
     size: tuple[int, int]
     table: np.ndarray
-    formulas: np.ndarray  # (3, 4): see src/output.h
+    formulas: np.ndarray  # (3, 4): see jpeg/output.h
     channels_first: bool
     options: int
 
@@ -67,6 +67,10 @@ class ImageKernel:
         return self.table.dtype
 
     def run(self, inputs: Sequence[Any] | np.ndarray, keys: np.ndarray, out: np.ndarray) -> Sequence[int]:
+        """Fill `out[i]` from `inputs[i]` and the random key `keys[i]`, and return the rows that were left undone.
+
+        `inputs` is a stack of images, or a list of arrays, `bytes` or paths of local files. It is thread-safe.
+        """
         return extension.load().run(*self._program, inputs, np.ascontiguousarray(keys), out)
 
     @cached_property

@@ -10,21 +10,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mslaunch.errors import MslaunchError
+from mslaunch.pipeline.datasets.cache import CachedRead
 from mslaunch.pipeline.datasets.paired_draws import aligned_if_seeded
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.executor import force
 from mslaunch.pipeline.engine.nodes import batch, callbacks, handoff, order, sync_wait, zip_concat
-from mslaunch.pipeline.engine.nodes import map as mapping
+from mslaunch.pipeline.engine.nodes.map import Fetch, Map, MapBatches, Project, Rename, Tolerate
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.plan import Node, RowForRow
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.loaders.obs_mindrecord import Meet
 
-ONLY_WATCHING = (mapping.Tolerate, callbacks.Notify, sync_wait.SyncWait, handoff.Handoff, Meet)
+ONLY_WATCHING = (Tolerate, callbacks.Notify, sync_wait.SyncWait, handoff.Handoff, Meet)
 ONLY_MOVING = (
-    *(mapping.Project, mapping.Rename, zip_concat.Zip, zip_concat.Concat),
-    *(order.Skip, order.Take, order.Stride, order.Repeat, order.Shuffle, order.FixedOrder),
+    *(Project, Rename, zip_concat.Zip, zip_concat.Concat),
+    *(order.Skip, order.Take, order.Stride, order.Repeat, order.ShuffleBuffer, order.FixedOrder),
     order.Rekey,
 )
 
@@ -37,7 +38,7 @@ class Stored(NamedTuple):
     values: dict[str, Any]
 
 
-class Sample(NamedTuple):
+class PreviewRow(NamedTuple):
     before: list[Stored]  # one for each side of a `zip`
     after: dict[str, Any]  # its share of the batch, if it is in one
     error: Exception | None
@@ -60,81 +61,84 @@ def _reads_by_origin(run: Run) -> dict[int, Read]:
 
 
 def harmless_part(plan: Node) -> tuple[Node | None, Node | None]:
-    """The plan as far as it runs none of the user's code, if any of it does not; and the node that comes next."""
+    """The longest start of the plan that runs none of the user's code (None if there is none), and the next node."""
     part, stop = aligned_if_seeded(plan.rewritten(_plain)), None
     while not all(map(_is_harmless, part.walk())):
-        if not part.children or isinstance(part, (mapping.Fetch, _Sparse)):
+        if not part.children or isinstance(part, (Fetch, _Sparse)):
             return None, part
         # The batch under a `per_batch_map` is only half made.
-        part, stop = part.child.child if isinstance(part, mapping.MapBatches) else part.child, part
+        part, stop = part.child.child if isinstance(part, MapBatches) else part.child, part
     return part, stop
 
 
 def _plain(node: Node) -> Node:
-    """One node of a plan, whose children are plain already."""
+    """Drop what a preview does not need from one node: caches, callbacks, waits and debug hooks."""
     if isinstance(node, ONLY_WATCHING):
         return node.child
-    if uncached := getattr(node, "uncached", None):
-        return uncached.rewritten(_plain)
+    if isinstance(node, CachedRead):
+        return node.uncached.rewritten(_plain)
     if isinstance(node, Read):
         return _Sparse(node.id, (node,))
-    return replace(node, hooks=()) if isinstance(node, mapping.Map) else node
+    return replace(node, hooks=()) if isinstance(node, Map) else node
 
 
 def _is_harmless(node: Node) -> bool:
-    match node:
-        case Read():
-            return not node.sampling.opaque and node.loader.arguments.get("decrypt") is None
-        case mapping.Map():
-            return node.is_pure
-        case batch.Batch():
-            return isinstance(node.size, int)
+    if isinstance(node, Read):
+        return not node.sampling.opaque and node.loader.arguments.get("decrypt") is None
+    if isinstance(node, Map):
+        return node.is_pure
+    if isinstance(node, batch.Batch):
+        return isinstance(node.size, int)
     return isinstance(node, (*ONLY_MOVING, _Sparse))
 
 
-def first_samples(run: Run, part: Node, lap: Lap, count: int) -> Iterator[Sample]:
+def first_samples(run: Run, part: Node, lap: Lap, count: int) -> Iterator[PreviewRow]:
     """`part` is from `harmless_part`. A row that fails carries its error; a store that is down raises."""
     for block in part.stream(run, lap):
         for at in range(len(block)):
             ticket, rows, depth = _cut(block[at : at + 1], count)
             yield from _samples(run, part.columns, ticket, rows, depth)
-            if (count := count - len(rows)) <= 0:
+            count -= len(rows)
+            if count <= 0:
                 return
 
 
 def _cut(ticket: Tickets, most: int) -> tuple[Tickets, list[list[Tickets]], int]:
-    """One ticket, with at most `most` rows behind it; each row's tickets at its sources; how often it was batched."""
-    cargo = ticket.cargo[0]
-    if isinstance(cargo, Tickets):
+    """Shorten one ticket to at most `most` rows.
+
+    Returns the new ticket, each row's tickets at its sources, and how many times the rows were batched.
+    """
+    payload = ticket.payload[0]
+    if isinstance(payload, Tickets):
         kept, rows = list[Tickets](), list[list[Tickets]]()
-        while len(kept) < len(cargo) and len(rows) < most:
+        while len(kept) < len(payload) and len(rows) < most:
             # Not `most - len(rows)`: batches within a batch must stay of one size.
-            inner, found, depth = _cut(cargo[len(kept) : len(kept) + 1], most)
+            inner, found, depth = _cut(payload[len(kept) : len(kept) + 1], most)
             kept.append(inner)
             rows += found
-        return _carrying(ticket, Tickets.join(kept)), rows, depth + 1
-    if isinstance(cargo, tuple):
-        sides, place = cargo
+        return _with_payload(ticket, Tickets.join(kept)), rows, depth + 1
+    if isinstance(payload, tuple):
+        sides, place = payload
         cut, found_rows, depths = zip(*(_cut(side[place : place + 1], most) for side in sides), strict=True)
         joined = [[leaf for side in found_rows for leaf in side[n % len(side)]] for n in range(len(found_rows[0]))]
-        return _carrying(ticket, (cut, 0)), joined, depths[0]
+        return _with_payload(ticket, (cut, 0)), joined, depths[0]
     return ticket, [[ticket]], 0
 
 
-def _carrying(ticket: Tickets, cargo: Any) -> Tickets:
-    return Tickets.of(ticket.recipes[0], ticket.indices, ticket.keys, [cargo])
+def _with_payload(ticket: Tickets, payload: Any) -> Tickets:
+    return Tickets.of(ticket.recipes[0], ticket.indices, ticket.keys, [payload])
 
 
 def _samples(
     run: Run, columns: Sequence[str], ticket: Tickets, rows: list[list[Tickets]], depth: int
-) -> Iterator[Sample]:
+) -> Iterator[PreviewRow]:
     values, error = _load(run, columns, ticket)
     for number, leaves in enumerate(rows):
-        after = {name: _share(value, depth, number, len(rows)) for name, value in values.items()}
-        yield Sample([_stored(run, leaf) for leaf in leaves], after, error)
+        after = {name: _row_of_batch(value, depth, number, len(rows)) for name, value in values.items()}
+        yield PreviewRow([_stored(run, leaf) for leaf in leaves], after, error)
 
 
-def _share(value: Any, depth: int, number: int, rows: int) -> Any:
+def _row_of_batch(value: Any, depth: int, number: int, rows: int) -> Any:
     if depth and isinstance(value, np.ndarray) and np.prod(value.shape[:depth]) == rows and value.ndim >= depth:
         return value.reshape(rows, *value.shape[depth:])[number, ...]
     return value

@@ -13,7 +13,7 @@ from mslaunch.pipeline.engine.run import Run, Stopped
 from mslaunch.pipeline.preview import views
 from mslaunch.pipeline.preview.first_rows import first_samples, harmless_part
 from mslaunch.pipeline.preview.sheet import with_boxes
-from mslaunch.pipeline.preview.views import Cell, View
+from mslaunch.pipeline.preview.views import Cell, RowView
 
 ROWS = 5
 SIDE = 112
@@ -21,9 +21,10 @@ SECONDS = 3.0
 
 
 def as_html(dataset: Dataset) -> str:
-    calls = " &rarr; ".join(f"<code>{escape(call)}</code>" for call in describe.calls(dataset._plan()))
-    facts = f"{describe.size(dataset)}; columns {describe.listed(dataset._visible_plan().columns)}"
-    part, stop = harmless_part(dataset._plan())
+    plan = dataset._plan()
+    calls = " &rarr; ".join(f"<code>{escape(call)}</code>" for call in describe.calls(plan))
+    facts = describe.summary(plan, dataset._known_size())
+    part, stop = harmless_part(plan)
     rows, notes = _first_rows(part) if part else ([], [])
     if part and rows and describe.is_batched(part):
         notes.insert(0, "Rows are shown singly, out of their batches.")
@@ -39,13 +40,13 @@ def as_html(dataset: Dataset) -> str:
     )
 
 
-def _first_rows(part: Node) -> tuple[list[View], list[str]]:
+def _first_rows(part: Node) -> tuple[list[RowView], list[str]]:
     rows, notes, run = [], [], Run()
     deadline = threading.Timer(SECONDS, run.close)
     deadline.name = "mslaunch-deadline"  # so that closing does not wait for a read that hangs
     deadline.start()
     try:
-        for sample in first_samples(run, part, seeds_for(part).lap(0), ROWS):
+        for sample in first_samples(run, part, seeds_for(part).for_epoch(0), ROWS):
             rows.append(views.after(part, sample, SIDE))
     except Stopped:
         notes.append(f"Stopped reading after {SECONDS:g} s.")
@@ -57,8 +58,9 @@ def _first_rows(part: Node) -> tuple[list[View], list[str]]:
     return rows[:ROWS], notes + list(dict.fromkeys(row.problem for row in rows if row.problem))
 
 
-def _table(rows: list[View]) -> str:
-    if not (rows := [row for row in rows if row.cells]):
+def _table(rows: list[RowView]) -> str:
+    rows = [row for row in rows if row.cells]
+    if not rows:
         return ""
     columns = list(rows[0].cells.items())[: describe.MOST_NAMES]
     head = "".join(
@@ -71,6 +73,7 @@ def _table(rows: list[View]) -> str:
 def _cell(cell: Cell) -> str:
     if not cell.thumbnail:
         return escape(cell.text)
-    with_boxes(cell).save(file := io.BytesIO(), "JPEG", quality=90, subsampling=0)
+    file = io.BytesIO()
+    with_boxes(cell).save(file, "JPEG", quality=90, subsampling=0)
     source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
     return f'<img src="{source}" alt="{escape(cell.text)}"><br><small>{escape(cell.text)}</small>'

@@ -47,19 +47,18 @@ def open_dataset(kind: str, source: str, images: str | None = None) -> tuple[Dat
     """The dataset, shuffled unless it is a saved pipeline, and what its reader should be told."""
     if images and kind != "coco":
         raise DataError(f"--images is for COCO annotations, and {source} is taken as {kind!r}.")
-    match kind:
-        case "pipeline":
-            return _saved_pipeline(source)
-        case "coco":
-            return _coco(source, images), []
-        case "voc":
-            return _voc(Folder("preview", source)), []
-        case "images":
-            folder = Folder("preview", source)
-            has_classes = any(name.endswith("/") for name in folder.names())
-            return ds.ImageFolderDataset(source) if has_classes else ImageFiles(folder), []
-        case "csv":
-            raise DataError(f"{source} is a table, with no images to draw. Try `mslaunch inspect`.")
+    if kind == "pipeline":
+        return _saved_pipeline(source)
+    if kind == "coco":
+        return _coco(source, images), []
+    if kind == "voc":
+        return _voc(Folder("preview", source)), []
+    if kind == "images":
+        folder = Folder("preview", source)
+        has_classes = any(name.endswith("/") for name in folder.names())
+        return ds.ImageFolderDataset(source) if has_classes else ImageFiles(folder), []
+    if kind == "csv":
+        raise DataError(f"{source} is a table, with no images to draw. Try `mslaunch inspect`.")
     loaders = {"cifar10": "Cifar10", "cifar100": "Cifar100", "mnist": "Mnist", "tfrecord": "TFRecord"}
     return getattr(ds, f"{loaders.get(kind, 'Mind')}Dataset")(source), []
 
@@ -73,7 +72,7 @@ class ImageFiles(Loader):
 
 
 def _coco_files(folder: Folder) -> list[str]:
-    """Detection comes first, and the smaller part before the larger."""
+    """The annotation files, best first: those for detection, and validation before training since it is smaller."""
     names = [f"annotations/{name}" for name in folder.names("annotations") if name.endswith(".json")]
     names += [name for name in folder.names() if name.endswith(".coco.json")]
     return sorted(names, key=lambda name: ("instances" not in name, "val" not in name))
@@ -83,7 +82,8 @@ def _coco(source: str, images: str | None) -> Dataset:
     folder = Folder("preview", source)
     found = [folder.path(name) for name in _coco_files(folder)] if operations.is_folder(folder.url) else [folder.url]
     for annotations in found:
-        if place := images or _coco_images(annotations):
+        place = images or _coco_images(annotations)
+        if place:
             task = COCO_TASKS.get(annotations.rpartition("/")[2].partition("_")[0], "Detection")
             return ds.CocoDataset(place, annotations, task)
     if not found:
@@ -105,7 +105,8 @@ def _coco_images(annotations: str) -> str | None:
 
 def _voc(folder: Folder) -> Dataset:
     for task, lists in (("Detection", "ImageSets/Main"), ("Segmentation", "ImageSets/Segmentation")):
-        if present := [name for name in VOC_LISTS if name in folder.names(lists)]:
+        present = [name for name in VOC_LISTS if name in folder.names(lists)]
+        if present:
             return ds.VOCDataset(folder.url, task, present[0].removesuffix(".txt"))
     raise folder.missing("ImageSets/Main/train.txt", "ImageSets/Segmentation/train.txt")
 
@@ -126,13 +127,14 @@ def _saved_pipeline(source: str) -> tuple[Dataset, list[str]]:
 
 def _restorable(node: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """The tree as far as it can be built again, and the step that cannot."""
-    kind = node["op_type"]
-    if not (children := node.get("children")):
+    kind, children = node["op_type"], node.get("children")
+    if not children:
         return node, ""
     below, lost = _restorable(children[0])
     if lost:
         return below, lost
-    if functions := [each["tensor_op_name"] for each in node.get("operations", ()) if "tensor_op_params" not in each]:
+    functions = [each["tensor_op_name"] for each in node.get("operations", ()) if "tensor_op_params" not in each]
+    if functions:
         return below, f"the map with {functions[0]!r}"
     if LOST in node or "per_batch_map" in node or kind in ("Filter", "BucketBatchByLength", "SyncWait"):
         return below, f"its {kind} step"

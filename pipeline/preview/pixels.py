@@ -29,7 +29,7 @@ def is_encoded(value: Any) -> bool:
 
 
 def as_picture(name: str, value: Any, operations: Sequence[Any] | None, may_be_mask: bool) -> np.ndarray | None:
-    """RGB bytes, or None for what is no picture. `operations`, where they are known, made `value` of 8-bit pixels."""
+    """`value` as RGB bytes, or None if it is no picture. `operations` made it from 8-bit pixels; None if unknown."""
     least = 1 if is_encoded(value) else LEAST_SIDE
     if is_encoded(value):
         value = decode_image(value) if IMAGE_FILE.match(value.tobytes()) else None
@@ -37,7 +37,9 @@ def as_picture(name: str, value: Any, operations: Sequence[Any] | None, may_be_m
         return None
     if value.ndim == 2 and NOT_PICTURES.search(name) and not (may_be_mask and value.dtype.kind in "biu"):
         return None
-    pixels = value[..., None] if value.ndim == 2 else value if value.shape[2] <= 4 else value.transpose(1, 2, 0)
+    pixels = value[..., None] if value.ndim == 2 else value
+    if pixels.shape[2] > 4:  # the channels come first
+        pixels = pixels.transpose(1, 2, 0)
     if pixels.shape[2] not in (1, 3, 4) or min(pixels.shape[:2]) < least:
         return None
     pixels = pixels[..., :3]

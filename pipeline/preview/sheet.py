@@ -1,7 +1,9 @@
 """The contact sheet: a card for each row, with its pictures before and after the pipeline."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw
@@ -15,17 +17,18 @@ from mslaunch.pipeline.preview import views
 from mslaunch.pipeline.preview.first_rows import first_samples, harmless_part
 from mslaunch.pipeline.preview.fonts import Lettering
 from mslaunch.pipeline.preview.pixels import colour
-from mslaunch.pipeline.preview.views import Cell, View
+from mslaunch.pipeline.preview.views import Cell, RowView
 
 SIDE, LINE, GAP, PADDING = 224, 18, 14, 8
 MOST_WIDTH = 1500
 MOST_PICTURES = 3  # of one row, before and again after
-PAPER, CARD, WELL, INK, FAINT, ALARM = "#eef0f3", "#ffffff", "#dfe2e7", "#16181d", "#5d6573", "#c01c28"
+BACKGROUND, CARD, PICTURE_BACKGROUND = "#eef0f3", "#ffffff", "#dfe2e7"
+TEXT, FAINT_TEXT, WARNING_TEXT = "#16181d", "#5d6573", "#c01c28"
 
 
 class Card(NamedTuple):
     place: str
-    views: dict[str, View]  # "before", and "after" where the pipeline changes rows
+    views: dict[str, RowView]  # "before", and "after" where the pipeline changes rows
 
     @property
     def problem(self) -> str:
@@ -39,17 +42,15 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
         raise DataError("This pipeline's rows come from your own code, which a preview does not run.")
     notes = [f"The pipeline is shown up to {describe.call(stop)}, which keeps a state from row to row."] if stop else []
     changes = any(isinstance(node, Map) and not node.implied for node in part.walk())
-    cards, run = [], Run()
-    try:
-        for sample in first_samples(run, part, Seeds(seed, seed, True).lap(0), count):
+    cards = []
+    with closing(Run()) as run:
+        for sample in first_samples(run, part, Seeds(seed, seed, True).for_epoch(0), count):
             shown = {"before": views.before(sample, SIDE, names)}
             if changes:
                 shown["after"] = views.after(part, sample, SIDE, names)
             elif sample.error and not shown["before"].problem:
                 shown["before"] = shown["before"]._replace(problem=views.explain(sample.error))
             cards.append(Card(describe.printable(describe.without_password(sample.before[0].place)), shown))
-    finally:
-        run.close()
     if not cards:
         raise DataError("This dataset has no rows.")
     if not any(_pictures(view) or view.problem for card in cards for view in card.views.values()):
@@ -58,20 +59,19 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
 
 
 def draw_sheet(dataset: Dataset, cards: Sequence[Card], lettering: Lettering, notes: Sequence[str]) -> Image.Image:
-    slots = {
-        title: max(1, *(len(_pictures(card.views[title])) for card in cards)) for title in cards[0].views
-    }  # the pictures that each half has room for
+    # How many pictures each half of a card has room for.
+    slots = {title: max(1, *(len(_pictures(card.views[title])) for card in cards)) for title in cards[0].views}
     drawn = [_draw_card(card, slots, lettering) for card in cards]
     step = drawn[0].width + GAP
     across = max(1, min(len(cards), (MOST_WIDTH - GAP) // step))
     width = max(across * step + GAP, 640)
     heading = [
         (line, ink)
-        for text, ink in [*_heading(dataset, cards), *((note, ALARM) for note in notes)]
+        for text, ink in [*_heading(dataset, cards), *((note, WARNING_TEXT) for note in notes)]
         for line in lettering.wrapped(text, width - 2 * GAP)
     ]
     top, down = 2 * GAP + LINE * len(heading), drawn[0].height + GAP
-    sheet = Image.new("RGB", (width, top + -(-len(cards) // across) * down), PAPER)
+    sheet = Image.new("RGB", (width, top + -(-len(cards) // across) * down), BACKGROUND)
     for number, (line, ink) in enumerate(heading):
         ImageDraw.Draw(sheet).text((GAP, GAP + number * LINE), line, ink, lettering.font)
     for number, card in enumerate(drawn):
@@ -80,23 +80,25 @@ def draw_sheet(dataset: Dataset, cards: Sequence[Card], lettering: Lettering, no
 
 
 def _heading(dataset: Dataset, cards: Sequence[Card]) -> list[tuple[str, str]]:
-    lines = [(f"{'  >  '.join(describe.calls(dataset._plan()))}:  {describe.size(dataset)}", INK)]
+    plan = dataset._plan()
+    lines = [(f"{'  >  '.join(describe.calls(plan))}:  {describe.size(plan, dataset._known_size())}", TEXT)]
     for title, half in zip(cards[0].views, ("A row before (left)", "A row after (right)"), strict=False):
         cells = next((card.views[title].cells for card in cards if card.views[title].cells), {})
         forms = ";  ".join(f"{describe.printable(name)}: {cell.form}" for name, cell in cells.items())
-        lines.append((f"{half if len(cards[0].views) > 1 else 'A row'}:  {forms}", FAINT))
+        lines.append((f"{half if len(cards[0].views) > 1 else 'A row'}:  {forms}", FAINT_TEXT))
     return lines
 
 
-def _pictures(view: View) -> list[Cell]:
+def _pictures(view: RowView) -> list[Cell]:
     return [cell for cell in view.cells.values() if cell.thumbnail][:MOST_PICTURES]
 
 
-def caption(view: View) -> str:
+def caption(view: RowView) -> str:
     """The labels; failing those, the other columns."""
     words = {name: cell for name, cell in view.cells.items() if not cell.thumbnail}
-    if boxes := [box.name for cell in _pictures(view) for box in cell.boxes if box.name]:
-        return ", ".join(name + f" ×{boxes.count(name)}" * (boxes.count(name) > 1) for name in dict.fromkeys(boxes))
+    boxes = Counter(box.name for cell in _pictures(view) for box in cell.boxes if box.name)
+    if boxes:
+        return ", ".join(f"{name} ×{count}" if count > 1 else name for name, count in boxes.items())
     labels = [cell.text for cell in words.values() if cell.is_label]
     return ", ".join(labels or (f"{describe.printable(name)}: {cell.text}" for name, cell in words.items()))
 
@@ -109,19 +111,19 @@ def _draw_card(card: Card, slots: Mapping[str, int], lettering: Lettering) -> Im
         width = step * slots[title] - PADDING
         for number, cell in enumerate(_pictures(view)):
             x, picture = left + number * step, with_boxes(cell, lettering)
-            pen.rectangle((x, PADDING, x + SIDE - 1, PADDING + SIDE - 1), WELL)
+            pen.rectangle((x, PADDING, x + SIDE - 1, PADDING + SIDE - 1), PICTURE_BACKGROUND)
             image.paste(picture, (x + (SIDE - picture.width) // 2, PADDING + (SIDE - picture.height) // 2))
-            pen.text((x, below + LINE), lettering.fitted(cell.text, SIDE), FAINT, font)
-        pen.text((left, below), lettering.fitted(caption(view), width), INK, font)
+            pen.text((x, below + LINE), lettering.fitted(cell.text, SIDE), FAINT_TEXT, font)
+        pen.text((left, below), lettering.fitted(caption(view), width), TEXT, font)
         if view.problem:
             lines = lettering.wrapped(view.problem, width - PADDING)[: SIDE // LINE]
             pen.rectangle((left, PADDING, left + width - 1, PADDING + len(lines) * LINE + 4), "#fde7e9")
             for number, line in enumerate(lines):
-                pen.text((left + 4, PADDING + 3 + number * LINE), line, ALARM, font)
+                pen.text((left + 4, PADDING + 3 + number * LINE), line, WARNING_TEXT, font)
         left += width + PADDING
     place = re.sub(r"^row \d+ \((.*)\)$", r"\1", card.place)
     place = re.sub(r"\S*/(?=[^/]+/[^/]+$)", "", place)  # a file's folder and name are enough
-    pen.text((PADDING, below + 2 * LINE), lettering.fitted(place, image.width - 2 * PADDING, True), FAINT, font)
+    pen.text((PADDING, below + 2 * LINE), lettering.fitted(place, image.width - 2 * PADDING, True), FAINT_TEXT, font)
     return image
 
 
@@ -139,7 +141,7 @@ def with_boxes(cell: Cell, lettering: Lettering | None = None) -> Image.Image:
             x, y = max(0, min(box.corners[0], picture.width - width)), max(0, box.corners[1] - LINE + 4)
             while any(x < right and left < x + width and abs(y - top) < LINE - 2 for left, right, top in tags):
                 y += LINE - 2
-            if y > max(box.corners[3], LINE):  # a crowd: the caption still counts it
+            if y > max(box.corners[3], LINE):  # no room for its name, but the caption still counts it
                 continue
             tags.append((x, x + width, y))
             pen.rectangle((x, y, x + width, y + LINE - 3), colour(box.number))

@@ -1,5 +1,6 @@
 """Rows as people read them: a thumbnail or a few words for each column, and boxes with their classes."""
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,14 @@ import numpy as np
 from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.base.image_libraries import Image
 from mslaunch.pipeline.datasets.describe import printable, without_password
+from mslaunch.pipeline.engine.nodes.map import Map, Rename
+from mslaunch.pipeline.engine.nodes.read import Read
+from mslaunch.pipeline.engine.nodes.zip_concat import Concat, Zip
 from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.formats import pickles
+from mslaunch.pipeline.formats.dataset_folder import Folder
 from mslaunch.pipeline.preview import pixels
-from mslaunch.pipeline.preview.first_rows import Sample
-from mslaunch.pipeline.preview.lineage import Lineage, class_names, lineage
+from mslaunch.pipeline.preview.first_rows import PreviewRow
 
 BOX_COLUMN = re.compile(r"(^|_)b?box(es)?$", re.IGNORECASE)
 LABEL_COLUMN = re.compile(r"label|categor|class", re.IGNORECASE)
@@ -22,9 +27,19 @@ KEEPING_CLASSES = (transforms.TypeCast, transforms.OneHot, transforms.PadEnd, vi
 MOST_VALUES = 8
 MOST_BOXES = 300
 MOST_CHARACTERS = 200
+CLASS_COLUMNS = ("label", "category_id", "category")
+FASHION = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 
 
-class Box(NamedTuple):
+class Lineage(NamedTuple):
+    """Where a column came from, and what was done to it on the way."""
+
+    read: Read
+    column: str  # its name there
+    operations: tuple[Any, ...] = ()
+
+
+class DrawnBox(NamedTuple):
     corners: tuple[float, ...]  # on the thumbnail
     number: int  # picks the colour
     name: str
@@ -36,28 +51,28 @@ class Cell:
     text: str
     thumbnail: Any = None
     scale: float = 1
-    boxes: list[Box] = field(default_factory=list)
+    boxes: list[DrawnBox] = field(default_factory=list)
     is_label: bool = False
 
 
-class View(NamedTuple):
+class RowView(NamedTuple):
     cells: dict[str, Cell]
     problem: str = ""
 
 
-def before(sample: Sample, side: int, names: Mapping[int, str] | None = None) -> View:
+def before(sample: PreviewRow, side: int, names: Mapping[int, str] | None = None) -> RowView:
     values, lines = {}, dict[str, Lineage | None]()
     for stored in sample.before:
         for column, value in stored.values.items():
-            name = column + "'" * (column in values)
+            name = f"{column}'" if column in values else column  # two sides of a zip may have had one name
             values[name], lines[name] = value, Lineage(stored.read, column)
     return _view(sample, values, lines, side, names)
 
 
-def after(part: Node, sample: Sample, side: int, names: Mapping[int, str] | None = None) -> View:
-    """`side` is the thumbnails' longer side, and `names` stand in for the classes' own."""
+def after(part: Node, sample: PreviewRow, side: int, names: Mapping[int, str] | None = None) -> RowView:
+    """`side` is the thumbnails' longer side, and `names` replace the dataset's own class names."""
     if sample.error:
-        return View({}, explain(sample.error))
+        return RowView({}, explain(sample.error))
     reads = [stored.read for stored in sample.before]
     return _view(sample, sample.after, {name: lineage(part, name, reads) for name in sample.after}, side, names)
 
@@ -67,8 +82,12 @@ def explain(error: BaseException) -> str:
 
 
 def _view(
-    sample: Sample, values: dict[str, Any], lines: dict[str, Lineage | None], side: int, names: Mapping[int, str] | None
-) -> View:
+    sample: PreviewRow,
+    values: dict[str, Any],
+    lines: dict[str, Lineage | None],
+    side: int,
+    names: Mapping[int, str] | None,
+) -> RowView:
     cells, problem, pictures = dict[str, Cell](), "", list[Cell]()
     classes = {name: _classes(line, names) for name, line in lines.items()}
     for name, value in values.items():
@@ -89,7 +108,7 @@ def _view(
     boxed = next((name for name, value in values.items() if _holds_boxes(name, value)), None)
     if boxed and pictures:
         problem = _add_boxes(pictures[0], boxed, cells, values, lines, classes) or problem
-    return View(cells, problem)
+    return RowView(cells, problem)
 
 
 def _add_boxes(
@@ -106,7 +125,7 @@ def _add_boxes(
     line, labels = lines[boxed], np.asarray(values.get(labelled, ()))
     labels = np.ravel(labels.argmax(-1) if _is_one_hot(labels, lines.get(labelled)) else labels)
     boxes = values[boxed][:, :4].astype(np.float64)
-    cells[boxed].text = f"{len(boxes)} box{'es' * (len(boxes) != 1)}"
+    cells[boxed].text = "1 box" if len(boxes) == 1 else f"{len(boxes)} boxes"
     if not (line and line.read.name == "KITTIDataset"):  # the one loader that gives corners
         boxes[:, 2:] += boxes[:, :2]
     if len(labels) != len(boxes) and labelled and np.ndim(values[labelled]):
@@ -115,7 +134,8 @@ def _add_boxes(
     picture.boxes = _boxes(boxes * picture.scale, known, classes.get(labelled, {}))
     width, height = picture.thumbnail.size
     middles = [np.reshape(box.corners, (2, 2)).mean(axis=0) for box in picture.boxes]
-    if outside := sum(not (0 <= x <= width and 0 <= y <= height) for x, y in middles):
+    outside = sum(not (0 <= x <= width and 0 <= y <= height) for x, y in middles)
+    if outside:
         problem = f"Boxes mostly outside the image, taken as (x, y, width, height): {outside} of {len(boxes)}."
     return problem
 
@@ -130,9 +150,11 @@ def _classes(line: Lineage | None, names: Mapping[int, str] | None) -> Mapping[i
     return names if names and line.column in ("label", "fine_label") else class_names(line.read, line.column)
 
 
-def _from_bytes(sample: Sample, line: Lineage | None) -> Sequence[Any] | None:
+def _from_bytes(sample: PreviewRow, line: Lineage | None) -> Sequence[Any] | None:
+    """The operations that made a column, if its source holds bytes."""
     for stored in sample.before:
-        if line and stored.read is line.read and isinstance(value := stored.values.get(line.column), np.ndarray):
+        value = stored.values.get(line.column) if line and stored.read is line.read else None
+        if line and isinstance(value, np.ndarray):
             return line.operations if value.dtype == np.uint8 or value.dtype.kind == "S" else None
     return None
 
@@ -151,11 +173,11 @@ def _holds_boxes(name: str, value: Any) -> bool:
     return bool(BOX_COLUMN.search(name)) and np.ndim(value) == 2 and value.shape[1] >= 4 and value.dtype.kind in "iuf"
 
 
-def _boxes(corners: np.ndarray, labels: list[int] | None, names: Mapping[int, str]) -> list[Box]:
+def _boxes(corners: np.ndarray, labels: list[int] | None, names: Mapping[int, str]) -> list[DrawnBox]:
     """Boxes without an area are padding."""
     real = np.isfinite(corners).all(axis=1) & (corners[:, 2:] > corners[:, :2]).all(axis=1)
     return [
-        Box(
+        DrawnBox(
             tuple(corners[at].clip(-1e4, 1e4).tolist()),
             labels[at] if labels else 0,
             printable(names.get(labels[at], str(labels[at]))) if labels else "",
@@ -174,7 +196,7 @@ def _shares(value: np.ndarray, names: Mapping[int, str]) -> str:
     labels = []
     for shares in value.reshape(-1, value.shape[-1])[:MOST_VALUES].astype(np.float64):
         top = [at for at in np.argsort(-shares, kind="stable")[:2].tolist() if shares[at] > shares.min() + 0.005]
-        parts = [f"{shares[at]:.0%} " * bool(shares[at] < 0.995) + _named(at, names) for at in top]
+        parts = [f"{shares[at]:.0%} {_named(at, names)}" if shares[at] < 0.995 else _named(at, names) for at in top]
         labels.append(" + ".join(parts) or _words(shares, {}))
     return ", ".join(labels)
 
@@ -185,7 +207,9 @@ def _words(value: Any, names: Mapping[int, str]) -> str:
     if pixels.is_encoded(value) and value.nbytes > 4 * MOST_VALUES:
         return f"{value.nbytes:,} bytes"
     parts = [_named(item, names) for item in value.ravel()[:MOST_VALUES].tolist()]
-    return parts[0] if value.size == 1 else f"[{', '.join(parts + ['...'] * (value.size > MOST_VALUES))}]"
+    if value.size > MOST_VALUES:
+        parts.append("...")
+    return parts[0] if value.size == 1 else f"[{', '.join(parts)}]"
 
 
 def _named(item: Any, names: Mapping[int, str]) -> str:
@@ -195,4 +219,51 @@ def _named(item: Any, names: Mapping[int, str]) -> str:
 
 
 def _short(text: str) -> str:
-    return text[:MOST_CHARACTERS] + "..." * (len(text) > MOST_CHARACTERS)
+    return f"{text[:MOST_CHARACTERS]}..." if len(text) > MOST_CHARACTERS else text
+
+
+def lineage(node: Node, column: str, reads: Sequence[Read]) -> Lineage | None:
+    """Follow a column back to its source, for a row that came from `reads`. None for a column that a map added."""
+    if isinstance(node, Read):
+        return Lineage(node, column)
+    if isinstance(node, Zip):
+        return lineage(next(side for side in node.children if column in side.columns), column, reads)
+    if isinstance(node, Concat):
+        return lineage(next(each for each in node.children if set(each.walk()) & set(reads)), column, reads)
+    if isinstance(node, Map) and column in node.outputs:
+        source = dict(zip(node.outputs, node.inputs, strict=False)).get(column)
+        earlier = None if source is None else lineage(node.child, source, reads)
+        return earlier._replace(operations=earlier.operations + node.operations) if earlier else None
+    if isinstance(node, Rename):
+        column = dict(zip(node.new, node.old, strict=True)).get(column, column)
+    return lineage(node.child, column, reads)
+
+
+def class_names(read: Read, column: str) -> dict[int, str]:
+    if read.name in ("Cifar10Dataset", "Cifar100Dataset") and column.endswith("label"):
+        return dict(enumerate(_cifar_names(read.loader.arguments["dataset_dir"], column)))
+    if column not in CLASS_COLUMNS:
+        return {}
+    if read.name == "FashionMnistDataset":
+        return dict(enumerate(FASHION))
+    names: dict[int, str] = {}
+    for name, number in read.source.class_indexing().items():
+        number = number[0] if isinstance(number, list) else number
+        names[number] = f"{names[number]} or {name}" if number in names else name
+    return names
+
+
+@functools.lru_cache(8)
+def _cifar_names(dataset_dir: Any, column: str) -> list[str]:
+    """CIFAR's class names. The loaders do not need the files that hold them, so these may be absent or damaged."""
+    folder = Folder("preview", dataset_dir)
+    text, pickled = ("batches.meta.txt", "batches.meta") if column == "label" else (f"{column}_names.txt", "meta")
+    try:
+        if folder.find(text):
+            return folder.read(text).decode("utf-8-sig").split()
+        if folder.find(pickled):
+            names = pickles.load_dict(folder.read(pickled))[f"{column}_names"]
+            return [name.decode() if isinstance(name, bytes) else name for name in names]
+    except (ValueError, KeyError):
+        pass
+    return []

@@ -27,7 +27,8 @@ def test_later_epochs_come_from_the_cache_with_new_crops_and_the_same_pixels(fol
     ds.config.set_seed(1)
     plain = iterator(cropped(folder, None))
     expected = [list(plain), list(plain)]
-    cached = iterator(cropped(folder, cache := ds.DatasetCache(1)))
+    cache = ds.DatasetCache(1)
+    cached = iterator(cropped(folder, cache))
     first = list(cached)
     empty_files(folder)
 

@@ -25,13 +25,13 @@ def source(api, rng):
     count, names = rng.randint(4, 24), ["a", "b", "c"]
     options = rng.choice([{}, {}, {"num_samples": rng.randint(1, 30)}, {"num_shards": 3, "shard_id": rng.randrange(3)}])
     items = Indexable(count)
-    match rng.randrange(4):
-        case 0:
-            return api.GeneratorDataset(items, names, shuffle=False, **options)
-        case 1:
-            return api.GeneratorDataset(lambda: (items[index] for index in range(count)), names)
-        case 2:
-            return api.GeneratorDataset(items, names, sampler=[rng.randrange(count) for _ in range(count)])
+    kind = rng.randrange(4)
+    if kind == 0:
+        return api.GeneratorDataset(items, names, shuffle=False, **options)
+    if kind == 1:
+        return api.GeneratorDataset(lambda: (items[index] for index in range(count)), names)
+    if kind == 2:
+        return api.GeneratorDataset(items, names, sampler=[rng.randrange(count) for _ in range(count)])
     columns = np.arange(2 * count, dtype=np.int32).reshape(-1, 2), np.arange(count) / 2, np.arange(count)
     return api.NumpySlicesDataset(columns, names, shuffle=False, **options)
 

@@ -86,7 +86,8 @@ def test_other_kinds_of_image_go_through_the_training_chain(folder, photo_files)
     photo = Image.open(photo_files[0]).convert("RGB")
     kinds = [("RGBA", "PNG", {}), ("CMYK", "JPEG", {}), ("RGB", "JPEG", {"progressive": True}), ("L", "JPEG", {})]
     for number, (mode, kind, options) in enumerate(kinds):
-        photo.convert(mode).save(file := io.BytesIO(), kind, **options)
+        file = io.BytesIO()
+        photo.convert(mode).save(file, kind, **options)
         add(folder, f"cats/{number}.JPEG", file.getvalue())
     ds.config.set_seed(0)
     fused = rows(augmented(folder, batch=20))

@@ -2,6 +2,7 @@
 
 import copy
 import cProfile
+import functools
 import pstats
 import sys
 
@@ -80,15 +81,24 @@ def test_a_long_chain_resumes_on_other_ranks():
     assert firsts(again) == [3, 6]
 
 
-def test_many_parts_are_saved_as_one_concat_and_a_chain_too_long_for_json_is_refused():
+def test_many_parts_are_saved_as_one_concat():
     assert len(built("append", 1000).to_json()["children"]) == 1001
-    limit = sys.getrecursionlimit()
+
+
+@pytest.mark.parametrize("step", ["map", "order"])
+def test_a_long_chain_becomes_a_dict_and_back_and_is_refused_only_as_text(step, folder, tmp_path, request):
+    request.addfinalizer(functools.partial(sys.setrecursionlimit, sys.getrecursionlimit()))
     sys.setrecursionlimit(1000)  # some libraries raise it
-    try:
+    data = ds.ImageFolderDataset(folder).project("label")
+    for n in range(1000):
+        data = STEPS[step](data, n)
+    again = ds.deserialize(data.to_json())
+
+    assert ds.compare(again, data) and not ds.compare(again, data.skip(1))
+    if sys.version_info < (3, 12):  # later, the json module's depth does not follow the recursion limit
         with pytest.raises(ds.DataError, match="too long to nest as JSON"):
-            built("map", 1000).to_json()
-    finally:
-        sys.setrecursionlimit(limit)
+            data.to_json(tmp_path / "chain.json")
+        assert not (tmp_path / "chain.json").exists()
 
 
 def test_a_new_sampler_reaches_its_own_pipelines_and_no_other():

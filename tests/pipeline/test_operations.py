@@ -271,7 +271,8 @@ print(json.dumps({name: getattr(config, name)() for name in names}))
 
 def test_the_pool_follows_what_was_asked_and_the_ranks_on_the_node(folder, monkeypatch):
     def pool(workers):
-        list(batches := iterator(augmented(folder, workers)))
+        batches = iterator(augmented(folder, workers))
+        list(batches)
         return max(stage.workers for stage in batches.timings().stages)
 
     assert (pool(None), pool(1), pool(3)) == (4, 1, 3)

@@ -42,7 +42,8 @@ def test_an_unseeded_run_resumes_in_its_second_epoch_with_the_same_augmentation_
         next(first)
     second = resumed(augmented(photos, workers=3), first.state_dict())
 
-    np.testing.assert_equal([list(second), list(second)], [list(first), later := list(first)])
+    rest, later = list(first), list(first)
+    np.testing.assert_equal([list(second), list(second)], [rest, later])
     assert len(later) == 6
 
 

@@ -1,7 +1,4 @@
-"""A generator may write to the arrays that it has given, also where a transform's result serves as their copy."""
-
-import threading
-from dataclasses import dataclass
+"""A generator may write to the arrays that it has given."""
 
 import numpy as np
 import pytest
@@ -11,19 +8,7 @@ from mslaunch.pipeline import vision
 from mslaunch.pipeline.errors import PipelineWarning
 
 LARGE, SMALL = (250, 200, 3), (60, 50, 3)
-LIKE_A_COPY = [
-    vision.Erase(3, 4, 20, 30, 9),
-    vision.CutOut(20, 2),
-    vision.VerticalFlip(),
-    vision.RandomVerticalFlip(),
-    vision.Invert(),
-    vision.RandomInvert(),
-    vision.Pad(2),
-    vision.PadToSize(256),
-    vision.HWC2CHW(),
-    vision.ToTensor(),
-    vision.Rescale(0.5, 1),
-]
+TRANSFORMS = [vision.CutOut(20, 2), vision.RandomVerticalFlip(), vision.Pad(2), vision.HWC2CHW(), vision.ToTensor()]
 
 
 def scribbling(shapes, dtype=np.uint8):
@@ -51,7 +36,7 @@ def assert_same_rows(found, expected):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
-@pytest.mark.parametrize("transform", LIKE_A_COPY, ids=lambda transform: type(transform).__name__)
+@pytest.mark.parametrize("transform", TRANSFORMS, ids=lambda transform: type(transform).__name__)
 def test_rows_are_those_of_the_plain_transform_also_after_resuming(transform, dtype):
     ds.config.set_seed(4)
     shapes = [LARGE, LARGE, SMALL] * 4
@@ -89,20 +74,6 @@ def test_several_columns_are_transformed_together(transform, second):
     found = list(iterate(dataset))
     ds.config.set_fusing(False)
     assert_same_rows(found, list(iterate(dataset)))
-
-
-def test_only_large_rows_are_transformed_on_the_generators_thread():
-    threads = {}
-
-    @dataclass(frozen=True)
-    class Watched(vision.Invert):
-        def apply(self, image):
-            threads.setdefault(image.shape, []).append(threading.current_thread().name)
-            return super().apply(image)
-
-    list(iterate(scribbling([LARGE, SMALL]).map(Watched(), "image")))
-    assert threads[LARGE] == ["mslaunch-feed"]
-    assert [name.startswith("mslaunch-load") for name in threads[SMALL]] == [True]
 
 
 def test_a_large_row_that_fails_is_named_or_skipped_as_any_other():

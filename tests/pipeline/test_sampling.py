@@ -100,6 +100,45 @@ def test_unseeded_parts_never_overlap_across_epochs_ranks_or_chains(kind, random
     assert first != list(range(80)) or not randomize
 
 
+def reshuffled():
+    return np.random.permutation(300).tolist()
+
+
+class ReshufflingSampler(ds.Sampler):
+    def __iter__(self):
+        return iter(reshuffled())
+
+
+RESHUFFLING = {
+    "generator": lambda: ds.GeneratorDataset(reshuffled, ["n"]),
+    "noisy": lambda: ds.GeneratorDataset(lambda: ((n + np.random.rand(), n % 5) for n in reshuffled()), ["x", "y"]),
+    "counted": lambda: ds.GeneratorDataset(lambda: enumerate(np.random.permutation(20)), ["position", "n"]),
+    "constant": lambda: ds.GeneratorDataset(lambda: ((n, 1) for n in reshuffled()), ["n", "weight"]),
+    "sampler": lambda: numbers(300, sampler=ReshufflingSampler(), shuffle=None).map(lambda n: n),
+}
+
+
+@pytest.mark.parametrize("kind", RESHUFFLING)
+def test_split_refuses_a_source_that_reshuffles_itself(kind):
+    with pytest.raises(ds.DataError, match="the parts would overlap"):
+        RESHUFFLING[kind]().split([0.8, 0.2])
+
+
+def test_split_takes_a_source_that_augments_in_a_fixed_order_and_leaves_its_random_numbers_alone():
+    class Noisy:
+        def __len__(self):
+            return 10
+
+        def __iter__(self):
+            return ((n, np.random.rand()) for n in range(10))
+
+    np.random.seed(3)
+    train, test = ds.GeneratorDataset(Noisy(), ["n", "noise"]).split([7, 3])
+
+    assert np.random.rand() == np.random.RandomState(3).rand()
+    assert sorted(firsts(train) + firsts(test)) == list(range(10))
+
+
 def test_a_part_can_be_sharded_and_is_augmented_anew_each_epoch(folder):
     train, _ = numbers(20, shuffle=True).split([12, 8])
     whole = firsts(train)

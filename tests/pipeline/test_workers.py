@@ -68,7 +68,8 @@ def test_random_numbers_in_processes_depend_on_the_seed_and_the_row_alone():
         assert os.getpid() not in {int(row[2]) for row in found[0]}
         return [float(row[1]) for epoch in found for row in epoch]
 
-    assert epochs(2) == (three := epochs(3))
+    three = epochs(3)
+    assert epochs(2) == three
     assert len(set(three)) == 24
 
 
@@ -283,7 +284,8 @@ rows = ds.GeneratorDataset(lambda: ((n,) for n in range(10**9)), ["n"], shuffle=
 for _ in range(150):
     data = rows.create_tuple_iterator(output_numpy=True)
     next(data)
-    if not (child := os.fork()):
+    child = os.fork()
+    if not child:
         signal.alarm(20)
         del data
         gc.collect()

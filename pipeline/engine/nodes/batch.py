@@ -13,10 +13,10 @@ import numpy as np
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.chunks import Load, Opening
 from mslaunch.pipeline.engine.collate import Collate
-from mslaunch.pipeline.engine.executor import force, held
+from mslaunch.pipeline.engine.executor import force_rows
+from mslaunch.pipeline.engine.feed import replayed
 from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
-from mslaunch.pipeline.engine.plan import Count, Node
-from mslaunch.pipeline.engine.replay import replayed
+from mslaunch.pipeline.engine.plan import Count, Node, Traced
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
@@ -31,22 +31,24 @@ class BatchInfo:
     _epoch: int = 0
 
     def get_batch_num(self) -> int:
+        """The number of this batch in its epoch."""
         return self._batch
 
     def get_epoch_num(self) -> int:
+        """The number of the epoch."""
         return self._epoch
 
 
 @dataclass(frozen=True, eq=False)
 class _Batches:
-    """The origin of tickets whose cargo is the tickets of their rows."""
+    """The origin of tickets whose payload is the tickets of their rows."""
 
     collate: Collate
     name = "batch"
     is_cut_into_chunks = False
 
     def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
-        batches: list[Tickets] = tickets.cargo.tolist()
+        batches: list[Tickets] = tickets.payload.tolist()
         bounds = list(pairwise(accumulate(map(len, batches), initial=0)))
         start = load.prepare(batches[0] if len(batches) == 1 else Tickets.join(batches))
 
@@ -60,6 +62,10 @@ class _Batches:
         return Opening(partial(cut, slice(None)), lambda: [start()], lambda at, table: cut(slice(at, at + 1), table))
 
 
+def _batch_recipe(collate: Collate) -> Recipe:
+    return Recipe(_Batches(collate), "batch {}".format)
+
+
 def _batch_tickets(recipe: Recipe, first: int, batches: Sequence[Tickets]) -> Tickets:
     keys = np.array([batch.keys[0] for batch in batches], np.uint64)
     return Tickets.of(recipe, np.arange(first, first + len(batches)), keys, batches)
@@ -67,7 +73,7 @@ def _batch_tickets(recipe: Recipe, first: int, batches: Sequence[Tickets]) -> Ti
 
 @dataclass(frozen=True, eq=False)
 class Batch(Node):
-    size: int | Callable[[BatchInfo], int] | Sequence[int]  # a sequence gives each batch's size in turn
+    size: int | Callable[[BatchInfo], int]
     drop_remainder: bool
     collate: Collate
 
@@ -77,8 +83,6 @@ class Batch(Node):
     def _sizes(self, lap: Lap) -> Iterator[int]:
         if isinstance(self.size, int):
             yield from repeat(self.size)
-        elif not callable(self.size):
-            yield from self.size
         else:
             for number in count():
                 size = self.size(BatchInfo(number, lap.epoch))
@@ -87,38 +91,43 @@ class Batch(Node):
                 yield int(size)
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        recipe = run.keep((self.id, Recipe), lambda: Recipe(_Batches(self.collate), "batch {}".format))
-        if not isinstance(self.size, int):
-            batches = self._grouped(run, recipe, self.child.stream(run, lap), self._sizes(lap), 0)
-            yield from replayed(run, self.id, "The batch_size function", batches, start)
+        if isinstance(self.size, int):
+            yield from self._grouped(run, lap, self.child.stream(run, lap, start * self.size), start)
         else:
-            yield from self._grouped(
-                run, recipe, self.child.stream(run, lap, start * self.size), self._sizes(lap), start
-            )
+            batches = self._grouped(run, lap, self.child.stream(run, lap), 0)
+            yield from replayed(run, self.id, "The batch_size function", batches, start)
 
-    def _grouped(self, run: Run, recipe: Recipe, stream: Stream, sizes: Iterator[int], number: int) -> Stream:
+    def _grouped(self, run: Run, lap: Lap, stream: Stream, number: int) -> Stream:
+        """Cut the stream into batches, numbered from `number`."""
+        recipe = run.keep((self.id, Recipe), lambda: _batch_recipe(self.collate))
+        sizes = self._sizes(lap)
         pending: list[Tickets] = []
-        waiting = size = 0
+        waiting = 0  # rows in `pending`
+        size = 0  # of the next batch; a user's function is asked for it only once that batch has a row
         for block in stream:
             pending.append(block)
             waiting += len(block)
-            if waiting < (size := size or next(sizes)):
+            size = size or next(sizes)
+            if waiting < size:
                 continue
-            rows, at, batches = block if len(pending) == 1 else Tickets.join(pending), 0, []
-            while at < waiting and at + (size := size or next(sizes)) <= waiting:
-                batches.append(rows[at : at + size])
-                at, size = at + size, 0
-            pending, waiting = [rows[at:]] if at < waiting else [], waiting - at
+            rows = block if len(pending) == 1 else Tickets.join(pending)
+            batches = []
+            while 0 < size <= waiting:
+                batches.append(rows[:size])
+                rows = rows[size:]
+                waiting -= size
+                size = next(sizes) if waiting else 0
+            pending = [rows] if waiting else []
             yield _batch_tickets(recipe, number, batches)
             number += len(batches)
-        if waiting:
-            for node in self.child.walk():
-                if (
-                    isinstance(node, SyncWait) and not run.measuring
-                ):  # a short batch counts as a whole one, and a dropped one as none
-                    node.gate.allow(waiting if self.drop_remainder else waiting - size)
-            if not self.drop_remainder:
-                yield _batch_tickets(recipe, number, [Tickets.join(pending)])
+        if not waiting:
+            return
+        for node in self.child.walk():
+            if isinstance(node, SyncWait) and not run.measuring:
+                # For `sync_wait`, a short batch counts as a whole one, and a dropped one as none.
+                node.gate.allow(waiting if self.drop_remainder else waiting - size)
+        if not self.drop_remainder:
+            yield _batch_tickets(recipe, number, [Tickets.join(pending)])
 
     def count(self, run: Run, lap: Lap) -> Count:
         if not isinstance(self.size, int) and not run.measuring:
@@ -129,9 +138,9 @@ class Batch(Node):
         if isinstance(self.size, int):
             return rows // self.size if self.drop_remainder else -(-rows // self.size)
         number, end = next((n, end) for n, end in enumerate(accumulate(self._sizes(lap)), 1) if end >= rows)
-        return number - (end > rows and self.drop_remainder)
+        return number - 1 if end > rows and self.drop_remainder else number
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Iterator[tuple[Node, Lap, np.ndarray]]:
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
         if not isinstance(self.size, int):
             return super().trace(run, lap, positions)
         rows = (positions[:, None] * self.size + np.arange(self.size)).ravel()
@@ -152,9 +161,7 @@ class BucketBatch(Node):
     collates: tuple[Collate | None, ...]  # None for a bucket that may not be used
     drop_remainder: bool
 
-    @property
-    def is_lazy(self) -> bool:
-        return False
+    is_lazy = False
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         return replayed(run, self.id, "bucket_batch_by_length", self._batches(run, lap), start)
@@ -172,9 +179,7 @@ class BucketBatch(Node):
 
     def _batches(self, run: Run, lap: Lap) -> Stream:
         inputs = self.child.column_numbers("bucket_batch_by_length", self.inputs)
-        recipes: list[Any] = run.keep(
-            (self.id, Recipe), lambda: [c and Recipe(_Batches(c), "batch {}".format) for c in self.collates]
-        )
+        recipes = run.keep((self.id, Recipe), lambda: {n: _batch_recipe(c) for n, c in enumerate(self.collates) if c})
         buckets: list[list[Tickets]] = [[] for _ in self.sizes]
         numbers = count()
 
@@ -182,8 +187,8 @@ class BucketBatch(Node):
             rows, buckets[bucket] = Tickets.join(buckets[bucket]), []
             return _batch_tickets(recipes[bucket], next(numbers), [rows])
 
-        for block in map(held, force(run, self.child.stream(run, lap), self.id)):
-            for position, row in enumerate(block.cargo.tolist()):
+        for block in force_rows(run, self.child.stream(run, lap), self.id):
+            for position, row in enumerate(block.payload.tolist()):
                 try:
                     bucket = self._bucket(row, inputs)
                 except Exception as error:

@@ -21,17 +21,14 @@ class Progress:
 
 @dataclass(frozen=True, eq=False)
 class Notify(RowForRow):
+    """Calls the callbacks, except while a size or a shape is being measured."""
+
     callbacks: tuple[Any, ...]
 
-    @property
-    def is_lazy(self) -> bool:
-        return False
-
-    def _progress(self, run: Run) -> Progress:
-        return run.keep((self.id, Progress), Progress)
+    is_lazy = False
 
     def _tell(self, run: Run, event: str) -> None:
-        progress = self._progress(run)
+        progress = run.keep((self.id, Progress), Progress)
         for callback in () if run.measuring else self.callbacks:
             if "step" not in event or (progress.cur_step_num_in_epoch - 1) % callback.step_size == 0:
                 getattr(callback, event)(replace(progress))
@@ -41,7 +38,7 @@ class Notify(RowForRow):
             callback._attach(run)
 
     def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
-        progress = self._progress(run)
+        progress = run.keep((self.id, Progress), Progress)
         if not progress.cur_epoch_num:
             self._tell(run, "ds_begin")
         progress.cur_epoch_num, progress.cur_step_num_in_epoch = epoch + 1, 0
@@ -53,8 +50,8 @@ class Notify(RowForRow):
         self._tell(run, "ds_epoch_end")
 
     def steps(self, run: Run, lap: Lap, start: int) -> Iterator[Loaded]:
-        """One row at a time: what its receiver does with it falls between the step's beginning and its end."""
-        progress = self._progress(run)
+        """Give one row at a time, so that the receiver's work on it falls between `ds_step_begin` and `ds_step_end`."""
+        progress = run.keep((self.id, Progress), Progress)
         for tickets, table in force(run, self.child.stream(run, lap, start), self.id):
             for at in range(len(tickets)):
                 progress.cur_step_num += 1

@@ -2,30 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.executor import force, held
-from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.executor import force_rows
+from mslaunch.pipeline.engine.feed import replayed
+from mslaunch.pipeline.engine.plan import NamedColumns, Node
 from mslaunch.pipeline.engine.randomness import derive
-from mslaunch.pipeline.engine.replay import replayed
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError, add_place
 
 
 @dataclass(frozen=True, eq=False)
-class FlatMap(Node):
-    names: tuple[str, ...]
+class FlatMap(NamedColumns):
     expand: Callable[[tables.Row], Node]
 
-    @cached_property
-    def columns(self) -> tuple[str, ...]:
-        return self.names
-
-    @property
-    def is_lazy(self) -> bool:
-        return False
+    is_lazy = False
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
         return replayed(run, self.id, "flat_map", self._flattened(run, lap), start)
@@ -35,8 +27,8 @@ class FlatMap(Node):
 
     def _flattened(self, run: Run, lap: Lap) -> Stream:
         number = 0
-        for block in map(held, force(run, self.child.stream(run, lap), self.id)):
-            for position, row in enumerate(block.cargo.tolist()):
+        for block in force_rows(run, self.child.stream(run, lap), self.id):
+            for position, row in enumerate(block.payload.tolist()):
                 number += 1
                 own = lap._replace(draws=derive(int(block.keys[position])), order=derive(lap.order, number))
                 try:
@@ -50,4 +42,4 @@ class FlatMap(Node):
             raise DataError(f"flat_map: one dataset has the columns {list(self.names)}, another {list(plan.columns)}")
         # Its nodes are numbered on their own, so it needs a run of its own.
         with run.inner(self.id) as inner:
-            yield from map(held, force(inner, plan.stream(inner, lap), "flat_map"))
+            yield from force_rows(inner, plan.stream(inner, lap), "flat_map")

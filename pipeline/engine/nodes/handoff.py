@@ -1,6 +1,6 @@
 """Keeps a pipeline of any length within Python's recursion limit, which applies to each thread by itself."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from mslaunch.pipeline.engine.executor import force, held
-from mslaunch.pipeline.engine.plan import Count, Node
+from mslaunch.pipeline.engine.executor import force_rows
+from mslaunch.pipeline.engine.plan import Count, Node, Traced
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.tickets import Stream
 
@@ -19,7 +19,7 @@ MOST_DEPTH = 64  # a node takes up to eight Python frames, and a thread may have
 
 @dataclass(frozen=True, eq=False)
 class Handoff(Node):
-    """Has other threads run its child. Rows are loaded here, since loading nested zips and batches recurses too."""
+    """Runs its child on another thread, with a fresh stack. It also loads the rows, since that recurses too."""
 
     @cached_property
     def depth(self) -> int:
@@ -34,7 +34,7 @@ class Handoff(Node):
     def count(self, run: Run, lap: Lap) -> Count:
         return _on_a_new_thread(lambda: self.child.count(run, lap))
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Iterator[tuple[Node, Lap, np.ndarray]]:
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
         return iter(_on_a_new_thread(lambda: list(self.child.trace(run, lap, positions))))
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
@@ -42,7 +42,7 @@ class Handoff(Node):
             # As a generator, this makes the child's stream on the thread that `force` starts.
             yield from self.child.stream(run, lap, start)
 
-        return map(held, force(run, blocks(), self))
+        return force_rows(run, blocks(), self)
 
 
 def kept_shallow(plan: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Nodes that change rows: lazily where the operations are built in, and by calling where they are a user's."""
+"""Nodes that change rows. Built-in transforms become steps that run later; a user's function is called here."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,17 +11,16 @@ from mslaunch.pipeline.base.settings import ErrorSamplesMode
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.collate import stack
 from mslaunch.pipeline.engine.executor import force, held, note_bad_row
+from mslaunch.pipeline.engine.feed import replayed
 from mslaunch.pipeline.engine.nodes.batch import BatchInfo
 from mslaunch.pipeline.engine.nodes.callbacks import Notify
-from mslaunch.pipeline.engine.nodes.generator import Iterate
 from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
-from mslaunch.pipeline.engine.plan import Count, Node, RowForRow, unique_columns
+from mslaunch.pipeline.engine.plan import Count, NamedColumns, Node, RowForRow, unique_columns
 from mslaunch.pipeline.engine.randomness import derive
-from mslaunch.pipeline.engine.replay import replayed
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.steps import Step, operation_name
 from mslaunch.pipeline.engine.tickets import Stream, Tickets
-from mslaunch.pipeline.engine.transform import Salted, as_tuple, is_pure
+from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, is_pure
 from mslaunch.pipeline.engine.user_functions import Call, Caller, Failed, Workers, raise_failure
 from mslaunch.pipeline.errors import DataError
 
@@ -29,9 +28,7 @@ Results = Iterator[tuple[Tickets, list[Any]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Project(RowForRow):
-    names: tuple[str, ...]
-
+class Project(NamedColumns, RowForRow):
     @cached_property
     def columns(self) -> tuple[str, ...]:
         self.child.column_numbers("project", self.names)
@@ -63,24 +60,29 @@ class Calling(Node):
     workers: Workers
 
     @property
-    def is_lazy(self) -> bool:
+    def is_pure(self) -> bool:
+        """True only for a `Map` of built-in transforms, which calls no user's code after all."""
         return False
+
+    @property
+    def is_lazy(self) -> bool:
+        return self.is_pure
 
     @property
     def name(self) -> str:
         raise NotImplementedError
 
     def function(self) -> Callable[[Call], Any]:
-        """Picklable wherever the user's function is, for workers that are spawned."""
+        """What to call on each row. It can be pickled, for spawned workers, if the user's function can."""
         raise NotImplementedError
 
     def open(self, run: Run) -> None:
         self._caller(run)
 
     def _caller(self, run: Run) -> Caller:
-        shared = getattr(self, "worker_salt", None)  # set where its worker processes draw as another node's do
-        salt = self.id if shared is None else shared
-        return run.keep((self.id, Caller), lambda: Caller(run, salt, self.name, self.function(), self._workers()))
+        shared = getattr(self, "worker_seed", None)  # set so that its worker processes draw what another node's do
+        seed = self.id if shared is None else shared
+        return run.keep((self.id, Caller), lambda: Caller(run, seed, self.name, self.function(), self._workers()))
 
     def _workers(self) -> Workers:
         if isinstance(self.child, Notify):
@@ -89,6 +91,9 @@ class Calling(Node):
         if self.workers.processes and any(isinstance(node, (SyncWait, Notify)) for node in self.walk()):
             return replace(self.workers, processes=False)
         return self.workers
+
+    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+        return _holding(self.results(run, lap, start))
 
     def results(self, run: Run, lap: Lap, start: int) -> Results:
         if isinstance(self.child, Notify):
@@ -113,7 +118,7 @@ class Fetch(Calling, RowForRow):
     label: str
     names: tuple[str, ...]
     fetch: Callable[[Call], tables.Row]
-    worker_salt: int | None = None
+    worker_seed: int | None = None
 
     @property
     def name(self) -> str:
@@ -125,9 +130,6 @@ class Fetch(Calling, RowForRow):
 
     def function(self) -> Callable[[Call], Any]:
         return self.fetch
-
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return _holding(self.results(run, lap, start))
 
     def identity(self) -> object:
         return "fetch", self.names
@@ -159,27 +161,23 @@ class _Rewiring(Calling, RowForRow):
 @dataclass(frozen=True, eq=False)
 class Map(_Rewiring):
     operations: tuple[Any, ...]
-    threads: int | None = None  # what built-in operations were asked to run on
+    threads: int | None = None  # the `num_parallel_workers` that was given, if any
     hooks: tuple[Any, ...] = ()  # debug hooks, called before the first operation and after each
-    implied: bool = False  # by a loader's `decode=True`
-    shared: Mapping[int, Salted] = field(default_factory=dict)  # by number, operations that draw as others do
-    worker_salt: int | None = None
+    implied: bool = False  # added by a loader's `decode=True`, and not by a call of `map`
+    shared: Mapping[int, SeededOp] = field(default_factory=dict)  # replacements that `paired_draws` made, by position
+    worker_seed: int | None = None
 
     @cached_property
     def step(self) -> Step:
-        salted = [Salted(hook._placed(self.operations[0], before=True), 0) for hook in self.hooks]
+        seeded_ops = [SeededOp(hook._placed(self.operations[0], before=True), 0) for hook in self.hooks]
         for number, operation in enumerate(self.operations):
-            salted.append(self.shared.get(number, Salted(operation, derive(self.id, number))))
-            salted += [Salted(hook._placed(operation, before=False), 0) for hook in self.hooks]
-        return replace(self.wiring, operations=tuple(salted))
+            seeded_ops.append(self.shared.get(number, SeededOp(operation, derive(self.id, number))))
+            seeded_ops += [SeededOp(hook._placed(operation, before=False), 0) for hook in self.hooks]
+        return replace(self.wiring, operations=tuple(seeded_ops))
 
     @cached_property
     def is_pure(self) -> bool:
         return not self.hooks and all(map(is_pure, self.operations))
-
-    @property
-    def is_lazy(self) -> bool:
-        return self.is_pure
 
     @property
     def name(self) -> str:
@@ -193,12 +191,15 @@ class Map(_Rewiring):
             super().open(run)
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        if self.is_pure:
-            step = run.keep((self.id, Step), lambda: replace(self.step, may_fuse=run.settings.fusing))
-            if isinstance(self.child, Iterate) and step.may_cost_a_copy:
-                return self.child.stream(run, lap, start, step)
-            return (block.then(step) for block in self.child.stream(run, lap, start))
-        return _holding(self.results(run, lap, start))
+        if not self.is_pure:
+            return super().stream(run, lap, start)
+        step = run.keep((self.id, Step), lambda: replace(self.step, fuse=run.fuse))
+        return (block.then(step) for block in self.child.stream(run, lap, start))
+
+
+def _copies(ticket: Tickets, count: int) -> Tickets:
+    rows = [tuple(tables.as_value(value, copy=True) for value in ticket.payload[0]) for _ in range(count)]
+    return ticket[np.zeros(count, np.int64)].holding(rows)
 
 
 def _map_row(step: Step, call: Call) -> tables.Row:
@@ -213,9 +214,7 @@ class Tolerate(Node):
 
     mode: ErrorSamplesMode
 
-    @property
-    def is_lazy(self) -> bool:
-        return False
+    is_lazy = False
 
     def count(self, run: Run, lap: Lap) -> Count:
         # As in MindSpore, the size that is reported takes no account of skipped rows.
@@ -238,17 +237,18 @@ class Tolerate(Node):
         if self.mode is ErrorSamplesMode.SKIP:
             yield from replayed(run, self.id, "A map that skips bad rows", filter(None, self._rows(run, lap, 0)), start)
             return
-        spare, owed = None, 0
+        spare = None  # the latest good row, copied before the user can change it
+        owed = 0  # bad rows that have not been replaced yet
         for block in self._rows(run, lap, start):
-            owed += block is None
-            spare = spare or (block and block[:1])
+            if block is None:
+                owed += 1
+            elif spare is None:
+                spare = block[:1]
             if spare and owed:
-                copies = [tuple(tables.as_value(value, copy=True) for value in spare.cargo[0]) for _ in range(owed)]
-                yield spare[np.zeros(owed, np.int64)].holding(copies)
+                yield _copies(spare, owed)
                 owed = 0
             if block:
-                spare = block[-1:]
-                spare = spare.holding([tuple(tables.as_value(value, copy=True) for value in spare.cargo[0])])
+                spare = _copies(block[-1:], 1)
                 yield block
         if owed:
             raise DataError("map: every row failed, so there is none to replace them with. See the warnings above.")
@@ -259,22 +259,18 @@ class MapBatches(_Rewiring):
     """`per_batch_map`. Its child gives the input columns as lists."""
 
     per_batch_map: Callable[..., Any]
-    takes_info: bool = True
 
     @property
     def name(self) -> str:
         return operation_name(self.per_batch_map)
 
     def function(self) -> Callable[[Call], Any]:
-        return partial(_map_batch, self.per_batch_map, self.takes_info, self.wiring, self.outputs)
-
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return _holding(self.results(run, lap, start))
+        return partial(_map_batch, self.per_batch_map, self.wiring, self.outputs)
 
 
-def _map_batch(function: Callable[..., Any], info: bool, wiring: Step, names: Sequence[str], call: Call) -> tables.Row:
+def _map_batch(function: Callable[..., Any], wiring: Step, names: Sequence[str], call: Call) -> tables.Row:
     lists = [list(map(tables.owned, call.row[column])) for column in wiring.inputs]
-    results = as_tuple(function(*lists, BatchInfo(call.number, call.epoch)) if info else function(*lists))
+    results = as_tuple(function(*lists, BatchInfo(call.number, call.epoch)))
     if len(results) != len(names):
         raise DataError(f"{operation_name(function)} gave {len(results)} values for the columns {list(names)}")
     stacked = [
@@ -304,7 +300,8 @@ class Filter(Calling):
         return partial(_filter_row, self.predicate, self.child.column_numbers("filter", self.inputs))
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        kept = (block[np.flatnonzero(block.cargo.astype(bool))] for block in _holding(self.results(run, lap, 0)))
+        # A rejected row comes back as None.
+        kept = (block[np.flatnonzero(block.payload.astype(bool))] for block in super().stream(run, lap))
         return replayed(run, self.id, self.name, filter(None, kept), start)
 
     def identity(self) -> object:

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.engine.plan import Count, Node, RowForRow
+from mslaunch.pipeline.engine.plan import Count, Node, RowForRow, Traced
 from mslaunch.pipeline.engine.randomness import derive, keys_at
 from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets, window
 
-Traced = Iterator[tuple[Node, Lap, np.ndarray]]
-_REKEYED = 1  # keeps those keys apart from the sources' own
+_REKEYED = 1  # goes into the keys of `Rekey`, so that they differ from those of the sources
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +58,7 @@ class Stride(Node):
     rank: int
 
     @property
-    def takes_a_share(self) -> bool:
+    def is_sharded(self) -> bool:
         return self.ranks > 1
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
@@ -108,9 +107,12 @@ class Repeat(Node):
         def blocks() -> Stream:
             for each in self._laps(lap):
                 stream = self.child.stream(run, each)
-                if (first := next(stream, None)) is None and self.times < 0:
+                first = next(stream, None)
+                if first is not None:
+                    yield first
+                    yield from stream
+                elif self.times < 0:
                     return
-                yield from chain([] if first is None else [first], stream)
 
         return window(blocks(), start)
 
@@ -137,18 +139,19 @@ class Repeat(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Shuffle(RowForRow):
+class ShuffleBuffer(RowForRow):
     """A sliding buffer: each arrival takes a random slot, and the ticket that was there goes out."""
 
     size: int
 
     @cached_property
     def _number(self) -> int:
-        """Not the node's id: the same chain must give the same order wherever it stands, for `split` and `zip`."""
-        return sum(isinstance(node, Shuffle) for node in self.walk())
+        """Seeds the shuffle. Unlike the node's id, it is equal for equal chains, such as the two sides of a `zip`."""
+        return sum(isinstance(node, ShuffleBuffer) for node in self.walk())
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        # Positions alone tell which tickets had left before `start`, so those need not be made again.
+        # To resume, shuffle bare positions to find the oldest row still in the buffer. Rows before it have been
+        # given out already, so dummy tickets take their place and they are not made again.
         total = self.child.count(run, lap) if start else None
         first = 0
         if total is not None:
@@ -167,7 +170,8 @@ class Shuffle(RowForRow):
         filling, filled = [], 0
         for block in blocks:
             filling.append(block)
-            if (filled := filled + len(block)) >= self.size:
+            filled += len(block)
+            if filled >= self.size:
                 break
         if not filled:
             return
@@ -212,7 +216,7 @@ class Rekey(RowForRow):
         for block in self.child.stream(run, lap, start):
             positions = np.arange(start, start + len(block)) * self.ranks + self.rank
             start += len(block)
-            yield Tickets(block.recipes, block.indices, keys_at(key, positions), block.cargo)
+            yield Tickets(block.recipes, block.indices, keys_at(key, positions), block.payload)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,16 @@
 """The leaf of a plan that has numbered rows."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from mslaunch.pipeline.engine.chunks import MOST_CHUNK_ROWS, Origin, SourceRows
-from mslaunch.pipeline.engine.plan import Count, Node
+from mslaunch.pipeline.engine.plan import Count, Node, Traced
 from mslaunch.pipeline.engine.randomness import derive, keys_at
 from mslaunch.pipeline.engine.row_order import Sampling
 from mslaunch.pipeline.engine.run import Lap, Run
@@ -28,6 +29,11 @@ class LoaderCall:
     sampler: Any
     part_of: Any  # the sampler that picks its part of a `split`, or None
 
+    def __post_init__(self) -> None:
+        # The script may change its sampler later, so the arguments name the snapshot too.
+        if self.arguments.get("sampler") is not None:
+            object.__setattr__(self, "arguments", MappingProxyType({**self.arguments, "sampler": self.sampler}))
+
 
 @dataclass(frozen=True, eq=False)
 class Read(Node):
@@ -41,7 +47,7 @@ class Read(Node):
         return self.source.columns
 
     @property
-    def takes_a_share(self) -> bool:
+    def is_sharded(self) -> bool:
         return self.sampling.shards.count > 1 or self.sampling.sharded_within
 
     def origin(self, run: Run) -> Origin:
@@ -55,12 +61,14 @@ class Read(Node):
         return latest[lap.order]
 
     def _positions(self, run: Run, lap: Lap, total: int) -> np.ndarray:
+        """This rank's positions in the order. After resuming on other ranks, only the unseen ones are divided."""
         shards = self.sampling.shards
         rng = np.random.default_rng(derive(lap.order, shards.id))
-        if (seen := run.seen.get((self.id, lap.draws))) is None:
+        seen = run.seen.get((self.id, lap.draws))
+        if seen is None:
             return shards.deal(total, rng)
         left = np.flatnonzero(~seen)
-        dealt = replace(shards, pad=shards.pad and run.pads_rest).deal(len(left), rng)
+        dealt = replace(shards, pad=shards.pad and run.pads_remainder).deal(len(left), rng)
         return left[dealt % max(len(left), 1)]
 
     def _checked_order(self, run: Run, lap: Lap) -> np.ndarray:
@@ -80,7 +88,7 @@ class Read(Node):
             block = positions[at : at + BLOCK]
             indices = order[block % len(order)]
             keys = keys_at(derive(lap.draws, self.id), block)
-            if self.sampling.sharded_within:  # ranks then share positions, and must not share random numbers
+            if self.sampling.sharded_within:  # all ranks then count from 0, so mix in the rows' indices
                 keys = keys_at(derive(self.id), keys ^ indices.astype(np.uint64))
             yield Tickets.of(recipe, indices, keys)
 
@@ -93,7 +101,7 @@ class Read(Node):
             return None
         return len(self._positions(run, lap, total))
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Iterator[tuple[Node, Lap, np.ndarray]]:
+    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
         if self.sampling.opaque or self.sampling.sharded_within or self.sampling.shards.limit:
             yield from super().trace(run, lap, positions)
         total = len(self.order(run, lap))

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from mslaunch.pipeline.engine.plan import RowForRow
 from mslaunch.pipeline.engine.run import Lap, Run, Stopped
 from mslaunch.pipeline.engine.tickets import Stream
-from mslaunch.pipeline.errors import PipelineWarning
+from mslaunch.pipeline.errors import warn_once
 
 
 class Gate:
@@ -44,18 +43,16 @@ class Gate:
     def admit(self, run: Run, wanted: int) -> int:
         timeout = run.settings.callback_timeout
         with self._changed:
-            patience: float = timeout
-            while not self._changed.wait_for(lambda: self._allowed > 0 or run.stopped.done(), patience):
-                # A script that is busy with a long step will still send its update. One that waits for a row cannot.
-                patience = timeout - run.waited()
-                if patience > 0:
+            remaining: float = timeout
+            while not self._changed.wait_for(lambda: self._allowed > 0 or run.stopped.done(), remaining):
+                # Only time that the script spends waiting for a row counts: in a long step, it can still update.
+                remaining = timeout - run.waited()
+                if remaining > 0:
                     continue
                 self._allowed = math.inf
-                warnings.warn(
+                warn_once(
                     f"sync_wait({self.name!r}): no sync_update came within {timeout} s, so this epoch runs on "
-                    "without waiting. Call sync_update after each batch, or raise config.set_callback_timeout.",
-                    PipelineWarning,
-                    stacklevel=1,
+                    "without waiting. Call sync_update after each batch, or raise config.set_callback_timeout."
                 )
             if run.stopped.done():
                 raise Stopped

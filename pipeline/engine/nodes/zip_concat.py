@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, repeat
 from typing import Any
@@ -40,7 +40,8 @@ class Zip(Node):
         waiting: list[Any] = [()] * len(streams)
         while True:
             waiting = [left or next(stream, ()) for left, stream in zip(waiting, streams, strict=True)]
-            if not (size := min(map(len, waiting))):
+            size = min(map(len, waiting))
+            if not size:
                 return
             sides = tuple(block[:size] for block in waiting)
             waiting = [block[size:] for block in waiting]
@@ -54,14 +55,14 @@ class Zip(Node):
 
 
 class _Zipped:
-    """A ticket's cargo is a block of each side, and its place in them."""
+    """The origin of zipped tickets. Each one's payload is a tuple of blocks, one for each side, and its row in them."""
 
     name = "zip"
     is_cut_into_chunks = False
 
     def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
-        runs = [list(cargo) for _, cargo in groupby(tickets.cargo.tolist(), key=lambda cargo: id(cargo[0]))]
-        picked = [[side[np.array([place for _, place in cargo])] for side in cargo[0][0]] for cargo in runs]
+        runs = [list(payload) for _, payload in groupby(tickets.payload.tolist(), key=lambda payload: id(payload[0]))]
+        picked = [[side[np.array([place for _, place in payload])] for side in payload[0][0]] for payload in runs]
         starts = [load.prepare(Tickets.join(side)) for side in zip(*picked, strict=True)]
 
         def side_by_side(*sides: Table) -> Table:
@@ -103,25 +104,14 @@ class Concat(Node):
     def depth(self) -> int:
         return max(child.depth if self._absorbs(child) else child.depth + 1 for child in self.children)
 
-    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
-        for part in self.parts:
-            part.begin_epoch(run, epoch, batch_rows)
-
-    def end_epoch(self, run: Run) -> None:
-        for part in self.parts:
-            part.end_epoch(run)
-
     def count(self, run: Run, lap: Lap) -> Count:
         sizes = [part.count(run, lap) for part in self.parts]
         return None if None in sizes else sum(size or 0 for size in sizes)
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        check = run.keep((self.id, Step), self._check)
+        check = run.keep((self.id, Step), lambda: _SameTypes(tuple(range(len(self.columns))), names=self.columns))
         blocks = window(self._interleaved(run, lap), start) if self.interleave else self._in_turn(run, lap, start)
         return (block.then(check) for block in blocks)
-
-    def _check(self) -> Step:
-        return _SameTypes(tuple(range(len(self.columns))), names=self.columns, first=[])
 
     def _in_turn(self, run: Run, lap: Lap, start: int) -> Stream:
         for number, child in enumerate(self.parts):
@@ -143,24 +133,26 @@ class Concat(Node):
             raise DataError("concat: a RandomSampler cannot mix a dataset that repeats for ever. Repeat afterwards.")
         turns = np.repeat(np.arange(len(sizes)), np.array(sizes, np.int64))
         np.random.default_rng(derive(lap.order, 0)).shuffle(turns)
-        taps = [_Tap(child.stream(run, lap)) for child in self.children]
+        readers = [_RowReader(child.stream(run, lap)) for child in self.children]
         for at in range(0, len(turns), 64):
             block = turns[at : at + 64]
-            drawn = [piece for number, tap in enumerate(taps) for piece in tap.draw(int((block == number).sum()))]
+            drawn = [piece for n, reader in enumerate(readers) for piece in reader.draw(int((block == n).sum()))]
+            # `drawn` is sorted by child. The inverse of that sort puts the rows in the order of `block`.
             yield Tickets.join(drawn)[np.argsort(np.argsort(block, kind="stable"))]
 
     def identity(self) -> object:
         return "concat", len(self.children), self.interleave
 
 
-class _Tap:
+class _RowReader:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._left: Any = ()
 
     def draw(self, wanted: int) -> Iterator[Tickets]:
         while wanted:
-            if not (block := self._left or next(self._stream, None)):
+            block = self._left or next(self._stream, None)
+            if not block:
                 raise DataError("concat: a dataset gave fewer rows than when it was counted.")
             piece, self._left = block[:wanted], block[wanted:]
             wanted -= len(piece)
@@ -172,7 +164,7 @@ class _SameTypes(Step):
     """Refuses rows whose types or ranks differ from those of the first rows seen."""
 
     names: tuple[str, ...] = ()
-    first: Any = None
+    first: list[list[str]] = field(default_factory=list)  # empty until a row has been seen
 
     @property
     def name(self) -> str:

@@ -10,7 +10,7 @@ struct draws {
     uint64_t state;
 };
 
-INLINE struct draws draws_for(uint64_t row_key, uint64_t salt) { return (struct draws){mix(row_key ^ salt)}; }
+INLINE struct draws draws_for(uint64_t row_key, uint64_t seed) { return (struct draws){mix(row_key ^ seed)}; }
 
 INLINE uint64_t draw_bits(struct draws *draws) { return mix(draws->state += 0x9E3779B97F4A7C15); }
 

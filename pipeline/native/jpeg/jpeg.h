@@ -5,7 +5,7 @@
 
 #include "entropy.h"
 
-/* As in vision/decoding.py. */
+/* As in vision/decode.py. */
 enum { MAX_PIXELS = 1 << 27, MAX_SCANS = 1000 };
 
 /* Subsampled chroma is interpolated between neighbours, so the sides of a box depend on what is decoded beside it. */
@@ -25,11 +25,11 @@ struct jpeg_file {
     bool crop_aware; /* whether entropy.c decoded the box */
 };
 
-/* Read the header. False for what is left to vision/decoding.py: other formats, CMYK, a bad header, no end marker and
+/* Read the header. False for what is left to vision/decode.py: other formats, CMYK, a bad header, no end marker and
  * too many pixels. Call `jpeg_file_close` either way. */
 bool jpeg_file_open(struct jpeg_file *file, const uint8_t *bytes, size_t size);
 
-/* Decode a box into `sink`, once for each opening. False if the library refuses the file. */
+/* Decode a box into `sink`, at most once after each open. False if the library refuses the file. */
 bool jpeg_file_decode(struct jpeg_file *file, struct box box, enum sides sides, int options, struct buffer *memory,
                       struct sink *sink);
 

@@ -1,4 +1,4 @@
-/* Each draw repeats its plain transform's, in vision/boxes.py, cropping.py, flipping.py and color.py. */
+/* Each draw repeats its plain transform's, in vision/boxes.py, crop.py, flip.py and color.py. */
 #include "plan.h"
 
 #include <math.h>
@@ -105,7 +105,7 @@ bool draw_plan(struct plan *plan, const struct step *steps, int count, uint64_t 
     if (height > LONGEST_SIDE || width > LONGEST_SIDE) return false;
     *plan = (struct plan){.rows.source.length = height, .columns.source.length = width};
     for (const struct step *step = steps; step < steps + count; step++) {
-        struct draws draws = draws_for(key, step->salt);
+        struct draws draws = draws_for(key, step->op_seed);
         if (!take_step(plan, step, &draws)) return false;
     }
     /* Resizing to the same size changes no pixel, so that one path serves. */

@@ -19,7 +19,7 @@ enum step_kind {
 enum border { CONSTANT, EDGE, SYMMETRIC, REFLECT };
 
 struct step {
-    uint64_t salt;
+    uint64_t op_seed;
     int32_t kind, height, width, option;
     double values[8];
 };

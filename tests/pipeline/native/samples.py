@@ -9,7 +9,7 @@ from PIL import Image
 
 from mslaunch.pipeline.base.settings import settings
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.engine.transform import Salted, call
+from mslaunch.pipeline.engine.transform import SeededOp, call
 from mslaunch.pipeline.fusion import fuse
 
 SAMPLINGS = ("444", "422", "420", "440", "411")
@@ -43,8 +43,8 @@ def as_row(data):
     return np.frombuffer(data, np.uint8)
 
 
-def salted(operations):
-    return [Salted(operation, 1000 + place) for place, operation in enumerate(operations)]
+def seeded_ops(operations):
+    return [SeededOp(operation, 1000 + place) for place, operation in enumerate(operations)]
 
 
 def keys_for(rows):
@@ -56,15 +56,15 @@ def plainly(operations, rows):
     results = []
     for row, key in zip(rows, keys_for(rows).tolist(), strict=True):
         values = (row,)
-        for operation, salt in salted(operations):
-            values = call(operation, values, Draws(key, salt))
+        for operation, op_seed in seeded_ops(operations):
+            values = call(operation, values, Draws(key, op_seed))
         results.append(values[0])
     return np.stack(results)
 
 
 def fused(operations, rows):
     """The output, and the rows left undone."""
-    kernel = fuse(salted(operations))
+    kernel = fuse(seeded_ops(operations))
     assert kernel.length == len(operations)
     out = np.zeros((len(rows), *kernel.shape), kernel.dtype)
     return out, list(kernel.run(rows, keys_for(rows), out))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from native.samples import keys_for, plainly, salted
+from native.samples import keys_for, plainly, seeded_ops
 
 from mslaunch.pipeline import vision
 from mslaunch.pipeline.fusion import fuse
@@ -72,7 +72,7 @@ def test_neon_gives_the_plain_transforms_pixels(for_aarch64, jpegs, tmp_path):
         (tmp_path / f"{place}.jpg").write_bytes(data)
         arguments += [key, tmp_path / f"{place}.jpg"]
     for chain in chains:
-        kernel = fuse(salted(chain))
+        kernel = fuse(seeded_ops(chain))
         program = [int(kernel.source), *kernel.size, int(kernel.channels_first), extension.options()]
         program += [b"".join(step.packed() for step in kernel.steps).hex(), kernel.table.tobytes().hex()]
         output = subprocess.check_output([*command, *map(str, program + arguments)])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from native.samples import as_row, assert_fusing_changes_nothing, fused, jpeg, keys_for, plainly, salted, saved
+from native.samples import as_row, assert_fusing_changes_nothing, fused, jpeg, keys_for, plainly, saved, seeded_ops
 from PIL import Image
 
 from mslaunch.pipeline import transforms, vision
@@ -149,13 +149,13 @@ class DarkFlip(vision.RandomHorizontalFlip):
     ],
 )
 def test_a_run_ends_where_fusing_would_change_the_result(chain, length):
-    kernel = fuse(salted(chain))
+    kernel = fuse(seeded_ops(chain))
     assert (kernel.length if kernel else 0) == length
 
 
 def test_the_tail_fuses_after_a_transform_that_does_not(photo):
     head, tail = [vision.RandomCropDecodeResize((157, 203), interpolation=vision.Inter.BICUBIC)], [FLIP, NORMALIZE, CHW]
-    kernel = fuse(salted(tail), salted(head))
+    kernel = fuse(seeded_ops(tail), seeded_ops(head))
     rows = [photo, photo[1:], photo]
     out = np.zeros((3, *kernel.shape), kernel.dtype)
     assert kernel.run(rows, keys_for(rows), out) == [1]
@@ -202,7 +202,7 @@ def test_checkpoints_stay_within_their_budget(built, no_checkpoints, photo_files
 
 def test_the_setting_turns_fusing_off_and_refuses_a_misspelling(monkeypatch):
     monkeypatch.setenv(extension.SETTING, "OFF")
-    assert fuse(salted(TRAINING)) is None
+    assert fuse(seeded_ops(TRAINING)) is None
     monkeypatch.setenv(extension.SETTING, "stok")
     with pytest.raises(ValueError, match="MSLAUNCH_NATIVE must be one of on, stock, portable, off"):
-        fuse(salted(TRAINING))
+        fuse(seeded_ops(TRAINING))

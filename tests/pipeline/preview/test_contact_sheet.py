@@ -37,7 +37,8 @@ def swatches():
 
 def preview(source, *options, code=0):
     if isinstance(source, ds.Dataset):
-        ds.serialize(source, source := "pipeline.json")
+        ds.serialize(source, "pipeline.json")
+        source = "pipeline.json"
     done = CliRunner().invoke(main, ["preview", *map(str, [source, *options]), "--json"], catch_exceptions=False)
     assert done.exit_code == code, done.output
     return json.loads(done.stdout.splitlines()[-1]) if "{" in done.stdout else done.output
@@ -102,7 +103,8 @@ def detections(boxes):
     Image.new("RGB", (448, 448), COLOURS["brown"]).save("coco/val2017/a.png")
     objects = [{"image_id": 1, "category_id": 7, "iscrowd": 0, "bbox": box} for box in boxes]
     whole = {"images": [{"id": 1, "file_name": "a.png"}], "categories": [{"id": 7, "name": "cat"}]}
-    Path(file := "coco/annotations/instances_val2017.json").write_text(json.dumps({**whole, "annotations": objects}))
+    file = "coco/annotations/instances_val2017.json"
+    Path(file).write_text(json.dumps({**whole, "annotations": objects}))
     return ds.CocoDataset("coco/val2017", file, decode=True)
 
 

@@ -118,7 +118,7 @@ def test_none_of_the_users_code_is_run():
         ds.ImageFolderDataset(PHOTOS, decrypt=noted),
     ]
     assert all("30" in Page(data).texts for data in with_rows)
-    assert all("table" not in (page := Page(data)).tags and "your own code" in page.text for data in without)
+    assert all("table" not in page.tags and "your own code" in page.text for page in map(Page, without))
     assert "before map(n: noted)" in Page(with_rows[0]).text and "unknown number of batches" in repr(with_rows[1])
     assert calls == [] and list(once) == [0, 1, 2]
 
@@ -143,7 +143,8 @@ def test_showing_never_raises(tmp_path):
 
 def test_a_read_that_hangs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(notebook, "SECONDS", 0.1)
-    (file := tmp_path / "a/1.jpg").parent.mkdir()
+    file = tmp_path / "a/1.jpg"
+    file.parent.mkdir()
     file.touch()
     data = ds.ImageFolderDataset(tmp_path)
     file.unlink()
