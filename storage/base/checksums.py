@@ -10,13 +10,14 @@ from typing import Any
 
 from mslaunch.extras import built_extension
 from mslaunch.storage.base.disk import read_exactly, shrank
-from mslaunch.storage.base.event_loop import in_order, in_thread
+from mslaunch.storage.base.event_loop import for_each, in_thread
 
 MIB = 1 << 20
 PART_SIZE = 8 * MIB
 MOST_PARTS = 10_000
 SMALL = 256 << 10  # Up to this size, handing work to a thread costs more than the work.
 TINY = 16 << 10  # Up to this size, joining a batch costs more than it saves.
+HASH_STEP = 4 * MIB
 THREADS = min(8, os.cpu_count() or 1)
 SIMD_LANES = 16  # The extension computes this many MD5s at once, in about the time of a few.
 FEWEST_LANES = 4  # With fewer in use, hashlib is as fast.
@@ -89,28 +90,61 @@ def native() -> Any:
     return built_extension("mslaunch.storage.base._md5")
 
 
-def feed(state: Any, descriptor: int, span: range, name: str) -> Any:
-    """Add a range of a file to an MD5 in progress, and return that."""
-    for piece in cut(span.stop, SMALL, span.start):
-        state.update(read_exactly(descriptor, piece, name))
-    return state
+class PartGroup:
+    """The MD5s of some parts of a file. They advance together in steps, so hashing can follow a download."""
+
+    def __init__(self, descriptor: int, parts: Sequence[range], name: str) -> None:
+        self._descriptor, self._parts, self._name = descriptor, parts, name
+        self._use_simd = len(parts) >= FEWEST_LANES and bool(native())
+        self._states: list[Any] = [b"" if self._use_simd else md5() for _ in parts]
+        self._hashed = 0  # bytes of each part
+
+    def next_step(self) -> dict[int, range]:
+        """The range of the file that `advance` will read, for each unfinished part."""
+        step = slice(self._hashed, self._hashed + HASH_STEP)
+        return {index: part[step] for index, part in enumerate(self._parts) if part[step]}
+
+    def advance(self) -> None:
+        step = self.next_step()
+        if self._use_simd:
+            self._advance_with_simd(step)
+        else:
+            for index, span in step.items():
+                for piece in cut(span.stop, SMALL, span.start):
+                    self._states[index].update(read_exactly(self._descriptor, piece, self._name))
+        self._hashed += HASH_STEP
+
+    def _advance_with_simd(self, step: dict[int, range]) -> None:
+        lanes = []
+        for index, span in step.items():
+            part = self._parts[index]
+            lanes.append((part.start, len(part), self._hashed, self._hashed + len(span), self._states[index]))
+        try:
+            states = _split_digests(native().advance(self._descriptor, tuple(lanes), WIDEST_VECTOR))
+        except EOFError:
+            raise shrank(self._name) from None
+        for index, state in zip(step, states, strict=True):
+            self._states[index] = state
+
+    def digests(self) -> list[bytes]:
+        """Each part's MD5, once no step is left."""
+        return [state if self._use_simd else state.digest() for state in self._states]
 
 
-def part_digests(descriptor: int, parts: Sequence[range], name: str) -> list[bytes]:
-    """The MD5 of each of these parts of a file."""
-    if len(parts) < FEWEST_LANES or not native():
-        return [feed(md5(), descriptor, part, name).digest() for part in parts]
-    whole_parts = tuple((part.start, len(part), 0, len(part), b"") for part in parts)
-    try:
-        return _split_digests(native().advance(descriptor, whole_parts, WIDEST_VECTOR))
-    except EOFError:
-        raise shrank(name) from None
+def in_groups(descriptor: int, parts: Sequence[range], name: str) -> list[PartGroup]:
+    size = SIMD_LANES if native() and len(parts) >= FEWEST_LANES else 1
+    return [PartGroup(descriptor, parts[at : at + size], name) for at in range(0, len(parts), size)]
 
 
-def in_groups(parts: Sequence[range]) -> list[Sequence[range]]:
-    """Split parts into the groups that one call of `part_digests` hashes fastest."""
-    step = SIMD_LANES if native() and len(parts) >= FEWEST_LANES else 1
-    return [parts[at : at + step] for at in range(0, len(parts), step)]
+async def all_digests(groups: Sequence[PartGroup]) -> list[bytes]:
+    """Finish the groups on several threads, and return the MD5s in order."""
+
+    async def finish(group: PartGroup) -> None:
+        while group.next_step():  # One step at a time, so that Ctrl-C need not wait long.
+            await in_thread(group.advance)
+
+    await for_each(groups, finish, THREADS)
+    return [digest for group in groups for digest in group.digests()]
 
 
 async def file_digests(descriptor: int, size: int, layout: Layout, name: str) -> list[bytes]:
@@ -123,12 +157,7 @@ async def file_digests(descriptor: int, size: int, layout: Layout, name: str) ->
     if identity in _remembered:
         return _remembered[identity]
     settled = time.time() - status.st_ctime > SETTLED_SECONDS
-    digests: list[bytes] = []
-
-    async def note(found: list[bytes]) -> None:
-        digests.extend(found)
-
-    await in_order((in_thread(part_digests, descriptor, group, name) for group in in_groups(parts)), note, THREADS)
+    digests = await all_digests(in_groups(descriptor, parts, name))
     if settled:
         if len(_remembered) >= REMEMBERED_FILES:
             _remembered.clear()

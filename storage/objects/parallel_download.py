@@ -1,16 +1,15 @@
 """Fills a file with an object: long requests in parallel, each written at its offset and hashed as it arrives."""
 
-import asyncio
 import contextlib
 import ctypes
-import functools
 import hashlib
 import os
 import struct
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 
 from mslaunch.storage.base import checksums
 from mslaunch.storage.base.checksums import MIB, Layout, cut
@@ -23,6 +22,7 @@ from mslaunch.storage.stores.protocol import Store
 
 REQUESTS = 24
 SHORTEST_PIECE, LONGEST_PIECE = 4 * MIB, 64 * MIB  # Long requests cost the server less.
+GROUPS_WATCHED = 16  # Later groups have not been requested yet.
 COUNT = struct.Struct("<Q")
 
 
@@ -53,11 +53,11 @@ class ParallelDownload:
         self._pieces = cut(version.size, self._step)
         self._tag = hashlib.sha256(f"1 {version.etag} {version.size} {self._step}".encode()).digest()
         self._received = self._resume() if resumable else [0] * len(self._pieces)
-        # Groups of parts are hashed independently. A single MD5 must be fed in order, so it gets one thread.
-        self._single_md5 = None if layout and len(layout) > 1 else checksums.md5()
-        self._hasher = ThreadPoolExecutor(1 if self._single_md5 else checksums.THREADS, "mslaunch-hash")
-        self._unhashed = deque([[p] for p in self._pieces] if self._single_md5 else checksums.in_groups(layout or ()))
-        self._hashing: list[Future[list[bytes]]] = []
+        self._groups = checksums.in_groups(descriptor, layout or [range(version.size)], key)
+        self._unhashed = deque(self._groups)
+        self._hasher = ThreadPoolExecutor(1, "mslaunch-hash")
+        self._hashing: Future[None] | None = None
+        self._receiving = True
         self.resumed_bytes = sum(self._received)
 
     def _resume(self) -> list[int]:
@@ -78,14 +78,14 @@ class ParallelDownload:
         progress(self.resumed_bytes)
         try:
             await for_each(range(len(self._pieces)), lambda index: self._fetch(index, progress), REQUESTS)
-            self._hash_what_has_arrived()
-            digests = [digest for job in self._hashing for digest in await asyncio.wrap_future(job)]
         finally:
-            await in_thread(functools.partial(self._hasher.shutdown, cancel_futures=True))
-        for ranges in self._unhashed:  # Some are left only while Python exits, when it starts no threads.
-            digests += self._hash(ranges)
+            self._receiving = False
+            await in_thread(self._hasher.shutdown)
+        if self._hashing:
+            self._hashing.result()
+        digests = await checksums.all_digests(self._groups)
         os.ftruncate(self._descriptor, self._version.size)
-        return checksums.combine([self._single_md5.digest()] if self._single_md5 else digests, bool(self._layout))
+        return checksums.combine(digests, bool(self._layout))
 
     async def _fetch(self, index: int, progress: Callable[[int], object]) -> None:
         def missing() -> range:
@@ -96,8 +96,8 @@ class ParallelDownload:
             if self._resumable:
                 place = self._version.size + len(self._tag) + index * COUNT.size
                 os.pwrite(self._descriptor, COUNT.pack(self._received[index]), place)
-            if not missing():
-                self._hash_what_has_arrived()
+            if self._received[index] % checksums.HASH_STEP < count or not missing():  # A step's end has been passed.
+                self._start_hashing()
             progress(count)
 
         async def request_the_rest(key: str) -> None:
@@ -117,19 +117,28 @@ class ParallelDownload:
         while missing():
             await retried(self._store, request_the_rest, self._key)
 
-    def _hash_what_has_arrived(self) -> None:
-        """Give the hashing threads each next group of ranges whose pieces are all complete."""
-        with contextlib.suppress(RuntimeError):  # Python is exiting.
-            while self._unhashed and self._has_arrived(self._unhashed[0]):
-                self._hashing.append(self._hasher.submit(self._hash, self._unhashed[0]))
-                self._unhashed.popleft()
+    def _start_hashing(self) -> None:
+        """Writes call this, rather than a task, because one turn of a busy event loop can last most of a download."""
+        if self._hashing and (not self._hashing.done() or self._hashing.exception()):
+            return
+        if self._ready_group():
+            with contextlib.suppress(RuntimeError):  # Python is exiting, so everything is hashed at the end.
+                self._hashing = self._hasher.submit(self._hash_while_ready)
 
-    def _has_arrived(self, ranges: Sequence[range]) -> bool:
-        indices = range(ranges[0].start // self._step, -(-ranges[-1].stop // self._step))
-        return all(self._received[index] == len(self._pieces[index]) for index in indices)
+    def _hash_while_ready(self) -> None:
+        while self._receiving and (group := self._ready_group()):
+            group.advance()
+            if not group.next_step():
+                self._unhashed.remove(group)
 
-    def _hash(self, ranges: Sequence[range]) -> list[bytes]:
-        if self._single_md5:
-            checksums.feed(self._single_md5, self._descriptor, ranges[0], self._key)
-            return []
-        return checksums.part_digests(self._descriptor, ranges, self._key)
+    def _ready_group(self) -> checksums.PartGroup | None:
+        """A group whose next step reads only bytes that are already in the file."""
+        watched = islice(self._unhashed, GROUPS_WATCHED)
+        return next((group for group in watched if all(map(self._has_arrived, group.next_step().values()))), None)
+
+    def _has_arrived(self, span: range) -> bool:
+        for index in range(span.start // self._step, -(-span.stop // self._step)):
+            piece = self._pieces[index]
+            if piece.start + self._received[index] < min(piece.stop, span.stop):
+                return False
+        return True

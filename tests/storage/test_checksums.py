@@ -41,12 +41,12 @@ def test_small_files_that_are_hashed_together_each_get_their_own_md5():
     assert found == [hashlib.md5(message).digest() for message in messages]
 
 
-@pytest.mark.parametrize("size", [MIB - 1, MIB, 2 * MIB + 1, 8 * MIB])
+@pytest.mark.parametrize("size", [MIB - 1, MIB, 2 * MIB + 1, 5 * MIB + 1, 8 * MIB])
 def test_few_or_many_parts_each_get_their_md5(tmp_path, size):
     data = noise(20 * MIB)
     parts = checksums.cut(len(data), size)
     with open(write_tree(tmp_path, {"a": data}) / "a", "rb") as file:
-        digests = checksums.part_digests(file.fileno(), parts, "a")
+        digests = event_loop.run(checksums.all_digests(checksums.in_groups(file.fileno(), parts, "a")))
         assert digests == [hashlib.md5(data[part.start : part.stop]).digest() for part in parts]
 
 

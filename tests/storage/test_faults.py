@@ -292,11 +292,11 @@ def stuck(obs, chosen):
 FORKING = """
 import atexit, os, sys
 from mslaunch import storage
-from mslaunch.storage import files
+from mslaunch.storage.files import operations
 
 def check(numbers):
     for number in numbers:
-        assert files.read_bytes(f"{sys.argv[1]}{number}") == b"%d" % number * 1000
+        assert operations.read_bytes(f"{sys.argv[1]}{number}") == b"%d" % number * 1000
 
 check(range(20))
 with storage.open(sys.argv[1] + "parent", "w") as file:
@@ -311,7 +311,7 @@ with storage.open(sys.argv[1] + "parent", "w") as file:
     assert [os.waitpid(pid, 0)[1] for pid in children] == [0] * 4
     assert not storage.exists(sys.argv[1] + "parent")
 check(range(20))
-atexit.register(files.write_bytes, sys.argv[1] + "at-exit", bytes(1 << 20))
+atexit.register(operations.write_bytes, sys.argv[1] + "at-exit", bytes(1 << 20))
 """
 
 

@@ -39,13 +39,13 @@ def test_a_dataset_ten_times_the_cache_trains_to_the_end(project, bucket, monkey
     script = """
         import random
         import mslaunch.pipeline as ds
-        from mslaunch.storage import cache
+        from mslaunch.storage.cache import directory
         files = {path.read_bytes(): int(path.parent.name) for path in Path("/cache/sfs/data").glob("*/*")}
         assert files == {random.Random(number).randbytes(100_000): number % 2 for number in range(50)}
         data = ds.ImageFolderDataset("/cache/sfs/data", shuffle=True)
         for epoch in range(2):
             assert {row[0].tobytes(): int(row[1]) for row in data.create_tuple_iterator(output_numpy=True)} == files
-            assert cache.current().recorded_size() <= 500_000
+            assert directory.current().recorded_size() <= 500_000
     """
     dataset = {"url": bucket.url("data"), "path": "/cache/sfs/data", "mode": "fuse"}
     assert "5.0 MB, fuse" in project.succeed(script, datasets=[dataset], procs_per_node=2)

@@ -25,6 +25,7 @@ def folder(obs):
     return obs.url("p")
 
 
+@pytest.mark.slow
 def test_a_flip_is_mended_in_a_file_that_was_hashed_in_a_batch(bucket, faults, tmp_path):
     tree = {f"{number}": noise(17_000 + 300_000 * (number % 50 == 0), number) for number in range(300)}
     storage.copy(write_tree(tmp_path / "in", tree), bucket.url("p"))
