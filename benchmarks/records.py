@@ -136,14 +136,16 @@ def upload(folder: Path, options: Any) -> None:
     from mslaunch import storage
 
     for size in options.sizes:
-        write("MindSpore", path := str(folder / "part"), size, BUCKET_BYTES // BUCKET_FILES // size)
+        path = str(folder / "part")
+        write("MindSpore", path, size, BUCKET_BYTES // BUCKET_FILES // size)
         for number in range(BUCKET_FILES):
             for suffix in ("", ".db"):
                 storage.copy(path + suffix, f"{options.url}/{size}/{number}{suffix}")
 
 
 def bucket(folder: Path, options: Any) -> None:
-    os.environ["MSLAUNCH_CACHE_DIR"] = str(cache := folder / "cache")
+    cache = folder / "cache"
+    os.environ["MSLAUNCH_CACHE_DIR"] = str(cache)
 
     def cold(*words: Any) -> list[str]:
         shutil.rmtree(cache, ignore_errors=True)

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from mslaunch.pipeline.convert import images, tables
 from mslaunch.pipeline.convert.images import Conversion
 from mslaunch.pipeline.formats.folders import find_files, is_junk
-from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards
 from mslaunch.pipeline.formats.mindrecord.records import Records
+from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards
 from mslaunch.pipeline.formats.tfrecord import TFRecords
 from mslaunch.pipeline.loaders.images import cifar
 from mslaunch.storage.base import urls

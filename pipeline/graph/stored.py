@@ -7,8 +7,8 @@ import numpy as np
 
 from mslaunch.pipeline.base.checks import INT32_MAX
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards
 from mslaunch.pipeline.formats.mindrecord.records import Records
+from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards
 from mslaunch.pipeline.graph.structure import NONE, Feature, Index, Items, Structure, spread
 
 SCALARS = ("first_id", "second_id", "third_id", "type", "attribute")

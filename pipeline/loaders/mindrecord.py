@@ -21,9 +21,9 @@ from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.mindrecord.codec import as_column
-from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards
 from mslaunch.pipeline.formats.mindrecord.reader import scalar_column
 from mslaunch.pipeline.formats.mindrecord.records import Records
+from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards
 from mslaunch.pipeline.loaders import record_orders
 
 FETCHING_THREADS = 4

@@ -15,8 +15,8 @@ from mslaunch.pipeline.engine.run import Lap, Run
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats import folders
-from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards
 from mslaunch.pipeline.formats.mindrecord.records import Records
+from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards
 from mslaunch.pipeline.loaders import record_orders
 from mslaunch.pipeline.loaders.mindrecord import MindLoader, MindRows
 from mslaunch.storage.base import urls

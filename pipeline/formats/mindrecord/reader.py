@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.base.checks import check_int, check_type
-from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.formats.mindrecord.errors import MRMDefineCategoryError, ParamValueError
-from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards
 from mslaunch.pipeline.formats.mindrecord.records import Records
+from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards
 
 
 def as_dicts(records: Records, names: Sequence[str], rows: np.ndarray) -> list[dict[str, Any]]:
-    columns = [
-        list(map(bytes, values)) if records.fields[name].type == "bytes" else tables.values(values)
-        for name, values in records.values(names, rows).items()
-    ]
+    columns = []
+    for name, values in records.values(names, rows).items():
+        if records.fields[name].type == "bytes":
+            values = list(map(bytes, values))
+        columns.append(values if isinstance(values, list) else [values[row, ...] for row in range(len(values))])
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 

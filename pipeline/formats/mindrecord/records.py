@@ -16,8 +16,7 @@ from google_crc32c import value as crc32c
 from mslaunch.pipeline.formats.mindrecord.byte_ranges import LocalFile, RangeRequest, RemoteFile, fetch
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, ParamValueError, damaged
-from mslaunch.pipeline.formats.mindrecord.file_sets import map_concurrently
-from mslaunch.pipeline.formats.mindrecord.shard_reader import Shard
+from mslaunch.pipeline.formats.mindrecord.shard_reader import Shard, map_concurrently
 
 RAW, BLOB = 0, 1
 RUN_BYTES = 256 << 10  # consecutive rows that are fetched in one request, where nearly all of them are wanted

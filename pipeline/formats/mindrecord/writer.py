@@ -14,9 +14,9 @@ from mslaunch.pipeline.formats.mindrecord import errors
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import SUCCESS, MindRecordException, MSRStatus
 from mslaunch.pipeline.formats.mindrecord.fields import parse_fields
-from mslaunch.pipeline.formats.mindrecord.file_sets import find_shards, map_concurrently
 from mslaunch.pipeline.formats.mindrecord.header import MOST_HEADER_SIZE, MOST_PAGE_SIZE, Header
 from mslaunch.pipeline.formats.mindrecord.records import BLOB, RAW, Records
+from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards, map_concurrently
 from mslaunch.pipeline.formats.mindrecord.shard_writer import ShardWriter
 from mslaunch.storage.base import urls
 from mslaunch.storage.files import operations

@@ -9,7 +9,7 @@ from mslaunch.pipeline.base.checks import column_names
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats.dataset_folder import PICTURES, Folder, choose, folder_by_folder, number_classes
-from mslaunch.pipeline.formats.folders import has_junk, is_junk
+from mslaunch.pipeline.formats.folders import MissingFolder, has_junk, is_junk
 from mslaunch.pipeline.formats.matlab import load_mat
 from mslaunch.pipeline.loaders.base_classes import ImageParts, WholeImages
 from mslaunch.pipeline.loaders.column_source import Files, gather
@@ -141,6 +141,10 @@ class LSUNDataset(Loader):
         kinds = sorted(column_names("LSUNDataset: classes", classes)) if classes else [*number_classes(trained, found)]
         if not found:
             raise folder.missing(f"{kinds[0] if classes else '*'}{suffixes[0]}/*.jpg")
+        absent = [kind for kind in kinds if kind not in found]
+        if absent and not classes:
+            error = folder.missing(f"{absent[0]}{suffixes[0]}/*.jpg")
+            raise MissingFolder(f"{error} To read and number only the classes there, pass classes={sorted(found)}.")
         labelled = []
         for number, kind in enumerate(kinds):
             own = [kind + suffix for suffix in suffixes]

@@ -189,3 +189,10 @@ def test_a_gap_in_cifars_batches_is_an_error(tmp_path):
 def test_shards_beside_a_sampler_that_cannot_shard_are_refused():
     with pytest.raises(ds.DataError, match="every rank would draw from all rows"):
         ds.NumpySlicesDataset([1, 2], sampler=ds.RandomSampler(), num_shards=2, shard_id=0)
+
+
+def test_an_lsun_part_without_a_class_names_the_argument_that_reads_it(tmp_path):
+    write(tmp_path, map(picture, ["bedroom_train/a.jpg", "tower_train/b.jpg", "tower_val/c.jpg"]))
+    with pytest.raises(ds.DataError, match=r"bedroom_val.* pass classes=\['tower'\]"):
+        ds.LSUNDataset(tmp_path, "valid")
+    assert column(ds.LSUNDataset(tmp_path, "valid", ["tower"]), "label") == [0]

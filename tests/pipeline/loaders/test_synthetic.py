@@ -46,7 +46,8 @@ def test_random_rows_are_counted_and_sharded_as_asked(tmp_path):
     def values(*arguments, **more):
         return [int(row["x"]) for row in rows_of(ds.RandomDataset(*arguments, **more))]
 
-    (path := tmp_path / "schema.json").write_text('{"numRows": 8, "columns": {"x": {"type": "int64"}}}')
+    path = tmp_path / "schema.json"
+    path.write_text('{"numRows": 8, "columns": {"x": {"type": "int64"}}}')
     whole = values(None, str(path))
     assert len(set(whole)) == 8
     assert len(set(values(20, str(path), num_samples=15))) == 15

@@ -18,7 +18,8 @@ ROW = 3000
 
 def upload(bucket, tmp_path, rows, kind="ours", name="set/a", **options):
     """`kind` "theirs" has no checksums, and "bare" no index either."""
-    (folder := tmp_path / "made" / name).mkdir(parents=True)
+    folder = tmp_path / "made" / name
+    folder.mkdir(parents=True)
     prefix, _, base = name.rpartition("/")
     write(folder / base, rows, **options)
     for path in list(folder.iterdir()):
@@ -43,7 +44,8 @@ def fourteen(bucket, tmp_path):
 
 @pytest.mark.parametrize("kind", ["ours", "theirs", "bare"])
 def test_urls_prefixes_and_globs_give_the_rows(bucket, tmp_path, kind):
-    upload(bucket, tmp_path, rows := numbered(60, ROW), kind, shards=2)
+    rows = numbered(60, ROW)
+    upload(bucket, tmp_path, rows, kind, shards=2)
     for given in ("set/a1", "set", "set/", "set/a*", "*/a?", "**"):
         found = rows_of(ds.MindDataset(bucket.url(given).replace("s3:", "obs:"), shuffle=False))
         assert [{"id": row["id"], "data": row["data"].tobytes()} for row in found] == rows
@@ -102,7 +104,8 @@ def test_the_shuffle_is_global_where_the_data_fits_and_page_aware_where_not(buck
 
 
 def test_our_checksums_mend_damage_on_the_way(bucket, tmp_path, monkeypatch):
-    url = upload(bucket, tmp_path, rows := numbered(200, ROW))
+    rows = numbered(200, ROW)
+    url = upload(bucket, tmp_path, rows)
     with metered(bucket, monkeypatch, "--flip", 0.2, "--truncate", 0.05, "--seed", 1) as stats:
         assert list(mindrecord.FileReader(url).get_next()) == rows
         assert stats()["faults"]["flip"] > 2
@@ -114,7 +117,8 @@ def test_files_without_checksums_over_plain_http_are_warned_of(bucket, fourteen,
 
 
 def test_a_file_replaced_in_mid_epoch_is_an_error(bucket, tmp_path):
-    dataset = ds.MindDataset(url := write(bucket.url("a"), numbered(5)))
+    url = write(bucket.url("a"), numbered(5))
+    dataset = ds.MindDataset(url)
     write(url, numbered(5, start=9), overwrite=True)
     with pytest.raises(OSError, match="replaced"):
         ids(dataset)

@@ -36,7 +36,8 @@ def in_own_folder(tmp_path, monkeypatch):
 
 
 def jpeg(side):
-    Image.new("RGB", (side, side), (255, 255, 255)).save(file := io.BytesIO(), "JPEG")
+    file = io.BytesIO()
+    Image.new("RGB", (side, side), (255, 255, 255)).save(file, "JPEG")
     return file.getvalue()
 
 
@@ -103,7 +104,8 @@ def test_a_converter_gives_mindspores_rows(tmp_path, ms, name):
 
 @pytest.mark.slow
 def test_the_tfrecord_converter_gives_mindspores_rows(tmp_path, ms):
-    if not (python := os.environ.get("MSLAUNCH_TEST_TENSORFLOW_PYTHON")):
+    python = os.environ.get("MSLAUNCH_TEST_TENSORFLOW_PYTHON")
+    if not python:
         pytest.skip("needs MSLAUNCH_TEST_TENSORFLOW_PYTHON, a Python with MindSpore 2.10 and TensorFlow")
     rows = [
         {"a/name": [f"猫{n}".encode()], "image": [jpeg(8 + n)], "n": [-n], "x": [n / 3], "ns": [n, 7], "xs": [0.1, n]}

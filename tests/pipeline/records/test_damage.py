@@ -111,7 +111,8 @@ def test_a_changed_byte_names_the_file_the_offset_and_the_row(tmp_path):
 
 @pytest.mark.parametrize("size", [0, 5, 100, FIRST_PAGE + 10])
 def test_a_truncated_file_is_refused_when_it_is_opened(tmp_path, size):
-    os.truncate(path := write(tmp_path / "a", numbered(3)), size)
+    path = write(tmp_path / "a", numbered(3))
+    os.truncate(path, size)
     with pytest.raises(ds.DataError, match=rf"{path}.*(\({size} bytes|offset {size})"):
         ds.MindDataset(path)
 

@@ -211,7 +211,8 @@ def test_file_reader_and_mind_page_answer_as_mindspores(tmp_path, ms):
 
 
 def test_an_integer_field_is_padded_with_floats_only_if_they_are_whole(tmp_path):
-    with mindrecord.FileWriter(path := str(tmp_path / "boxes")) as writer:
+    path = str(tmp_path / "boxes")
+    with mindrecord.FileWriter(path) as writer:
         writer.add_schema({"box": {"type": "int32", "shape": [2]}})
         writer.write_raw_data([{"box": np.array([3, 4])}])
 

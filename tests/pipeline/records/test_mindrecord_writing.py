@@ -117,7 +117,8 @@ def test_a_row_that_does_not_fit_is_named_and_its_call_writes_nothing(tmp_path, 
     with mindrecord.FileWriter(tmp_path / "a") as writer:
         writer.add_schema(SCHEMA), writer.set_page_size(1 << 15), writer.write_raw_data([GOOD] * 3)
         with pytest.raises(mindrecord.MRMValidateDataError, match=rf"Row 4\b.*'{field}'"):
-            writer.write_raw_data(rows := [GOOD, bad])
+            rows = [GOOD, bad]
+            writer.write_raw_data(rows)
     assert len(rows) == 2 and mindrecord.FileReader(tmp_path / "a").len() == 3
 
 
@@ -164,7 +165,8 @@ def test_a_header_that_will_not_fit_is_reported_before_the_commit(tmp_path):
 
 
 def test_a_header_with_no_room_for_checksums_goes_without(tmp_path, caplog):
-    path = write(tmp_path / "a", rows := numbered(1, 20_000) * 84)
+    rows = numbered(1, 20_000) * 84
+    path = write(tmp_path / "a", rows)
     assert "no checksums" in caplog.text and list(mindrecord.FileReader(path).get_next()) == rows
 
 
@@ -182,7 +184,8 @@ def test_a_killed_writer_leaves_nothing_that_looks_complete(tmp_path, bucket):
     script = """if True:
         import os, sys
         from mslaunch.pipeline.mindrecord import FileWriter
-        for writer in (writers := [FileWriter(name, 2) for name in sys.argv[1:]]):
+        writers = [FileWriter(name, 2) for name in sys.argv[1:]]
+        for writer in writers:
             writer.add_schema({"id": {"type": "int32"}})
             writer.write_raw_data([{"id": 1}] * 9)
         os.kill(os.getpid(), 9)"""

@@ -58,7 +58,8 @@ def test_a_schema_file_gives_ranks_and_a_number_of_rows(files, tmp_path, ms):
         "f": {"type": "float32", "rank": 0},
         "b": {"type": "uint8", "rank": 1, "shape": [4]},
     }
-    (path := tmp_path / "s.json").write_text(json.dumps({"datasetType": "TF", "numRows": 3, "columns": columns}))
+    path = tmp_path / "s.json"
+    path.write_text(json.dumps({"datasetType": "TF", "numRows": 3, "columns": columns}))
     ours, theirs = (
         api.TFRecordDataset(files, str(path), shuffle=False, num_parallel_workers=1) for api in (ds, ms.dataset)
     )
