@@ -215,7 +215,7 @@ CASES = [
     Case("LibriTTSDataset", sounds.libri_tts, usages(*sounds.LIBRI_TTS_PARTS, "all"), differs=("order",)),
 ]
 
-# MindSpore reads CIFAR only at its full size. These stand in where it is not asked.
+# MindSpore reads CIFAR only at its full size. These smaller ones serve the tests that do not compare.
 QUICK_CASES = [
     *(case for case in CASES if not case.slow),
     Case("Cifar10Dataset", pixels.cifar10, TWO_PARTS),

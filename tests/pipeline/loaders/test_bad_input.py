@@ -292,11 +292,11 @@ HOSTILE_MATS = [
 )
 def test_a_small_file_cannot_claim_much_memory(tmp_path, loader, name, make, said):
     write(tmp_path, [(name, make()), ("t10k-labels-idx1-ubyte", b"")])
-    opening = getattr(ds, f"{loader}Dataset")
+    loader_class = getattr(ds, f"{loader}Dataset")
     tracemalloc.start()
     try:
         with pytest.raises(ds.DataError, match=f"{name}.*{said}"):
-            opening(tmp_path)
+            loader_class(tmp_path)
         assert tracemalloc.get_traced_memory()[1] < 200 << 20
     finally:
         tracemalloc.stop()
