@@ -5,6 +5,7 @@ import os
 import sys
 import zipfile
 
+import numpy  # noqa: F401  # Its first import sets OpenBLAS variables, which must happen before the recording.
 import pytest
 
 from mslaunch import launcher, storage
