@@ -405,18 +405,16 @@ class Dataset:
         """The column names in order, including the hidden ones that start with `_meta-`."""
         return list(self._placeholder().columns)
 
-    def _first_rows(self, rows: int) -> list[tuple[Any, ...]]:
-        return size_and_shapes.first_rows(self._visible_plan(), rows)
-
     def _first_forms(self) -> tuple[list[Any], list[Any]]:
-        rows = self._first_rows(1)
+        rows = size_and_shapes.first_rows(self._visible_plan())
         return size_and_shapes.shapes(rows), [size_and_shapes.dtype(value) for row in rows for value in row]
 
     def output_shapes(self, estimate: bool = False) -> list[list[int | None]]:
         """The first row's shapes; with `estimate`, None stands for each size that differs among the first rows."""
         check_type("output_shapes: estimate", estimate, bool)
         if estimate:
-            return size_and_shapes.shapes(self._first_rows(size_and_shapes.ROWS_TO_ESTIMATE))
+            rows = size_and_shapes.first_rows(self._visible_plan(), size_and_shapes.ROWS_TO_ESTIMATE)
+            return size_and_shapes.shapes(rows)
         return copy.deepcopy(self._remembered("forms", self._first_forms)[0])
 
     def output_types(self) -> list[Any]:

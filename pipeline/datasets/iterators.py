@@ -89,12 +89,6 @@ def _confirmed(rows: Iterator[tables.Row], series: Series) -> Iterator[tables.Ro
         yield from rows
 
 
-def _aligned(plan: Node, alignment: int) -> Node:
-    if not alignment:
-        return plan
-    return paired_draws.aligned_v1(plan) if alignment == 1 else paired_draws.aligned(plan)
-
-
 class _RowIterator(Generic[RowT]):
     _as_row: Any  # makes a row of a list of values
 
@@ -116,7 +110,7 @@ class _RowIterator(Generic[RowT]):
         self._epochs_left = num_epochs
         self._convert = _converter(output_numpy, do_copy or settings.do_copy)
         self._cursor = saved_state.Cursor(seeds_for(plan), saved_state.alignment_if_seeded(), *first_step)
-        self._plan = _aligned(plan, self._cursor.alignment)
+        self._plan = paired_draws.RULES[self._cursor.alignment](plan)
         self._meter = Meter()
         self._tuned_at, self._on_tuned = Timings((), 0, 0), on_tuned
         self._run: Run | None = None
@@ -217,7 +211,7 @@ class _RowIterator(Generic[RowT]):
         cursor = saved_state.restore(state, self._plan, self._fingerprint)
         self.close()
         if cursor.alignment != self._cursor.alignment:
-            self._plan = _aligned(self._unaligned_plan, cursor.alignment)
+            self._plan = paired_draws.RULES[cursor.alignment](self._unaligned_plan)
         self._cursor = cursor
 
     def timings(self) -> Timings:

@@ -41,16 +41,10 @@ class Meter:
         self.began = self.asked
         # An iterator on one of our threads feeds another pipeline, whose figures already include it.
         if activity.is_wanted() and not threading.current_thread().name.startswith("mslaunch"):
-            _totals.arrivals.append(_Watched(weakref.ref(iterator), self, _users_stages(plan)))
+            users_nodes = [node for node in plan.walk() if isinstance(node, (Iterate, Calling)) and not node.is_lazy]
+            kinds = {n.name: "generator" if isinstance(n, (Iterate, Fetch)) else "function" for n in users_nodes}
+            _totals.arrivals.append(_Watched(weakref.ref(iterator), self, kinds))
             activity.include("data", _totals.describe)
-
-
-def _users_stages(plan: Node) -> dict[str, str]:
-    return {
-        node.name: "generator" if isinstance(node, (Iterate, Fetch)) else "function"
-        for node in plan.walk()
-        if isinstance(node, (Iterate, Calling)) and not node.is_lazy
-    }
 
 
 @dataclass

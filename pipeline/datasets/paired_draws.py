@@ -265,3 +265,6 @@ def _kind_v1(operation: Any) -> tuple[str, ...]:
 def _seeds_v1(maps: list[Map], column: str, kind: tuple[str, ...]) -> list[int]:
     steps = (node.step for node in maps if column in node.outputs)
     return [op_seed for step in steps for operation, op_seed in step.operations if _kind_v1(operation) == kind]
+
+
+RULES = (lambda plan: plan, aligned_v1, aligned)  # a saved state names its rule by the index

@@ -191,7 +191,7 @@ class _BuiltIn(Sampler):
 
     def _own(self) -> Sampling:
         cap = f", {self.num_samples} rows" if self.num_samples else ""
-        return Sampling(self._name() + cap, copy.copy(self)._order)
+        return Sampling(self._name() + cap, self._snapshot()._order)
 
     def _snapshot(self) -> Sampler:
         snapshot = copy.copy(self)

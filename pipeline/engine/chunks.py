@@ -228,7 +228,7 @@ def after(needed: Sequence[Future], work: Callable[..., Any], pool: Executor | N
         if pool is None or getattr(_this_thread, "pool", None) == id(pool):
             return _finish(*job)
         try:
-            pool.submit(_finish_in, id(pool), *job)  # by id, or the pool's own threads would keep it alive
+            pool.submit(_finish, *job, id(pool))  # by id, or the pool's own threads would keep it alive
         except RuntimeError as closed:
             job[0].set_exception(closed)
 
@@ -239,12 +239,9 @@ def after(needed: Sequence[Future], work: Callable[..., Any], pool: Executor | N
     return outcome
 
 
-def _finish_in(pool: int, outcome: Future, work: Callable[..., Any], inputs: list[Future]) -> None:
-    _this_thread.pool = pool
-    _finish(outcome, work, inputs)
-
-
-def _finish(outcome: Future, work: Callable[..., Any], inputs: list[Future]) -> None:
+def _finish(outcome: Future, work: Callable[..., Any], inputs: list[Future], pool: int = 0) -> None:
+    if pool:
+        _this_thread.pool = pool
     try:
         outcome.set_result(work(*[future.result() for future in inputs]))
     except BaseException as error:

@@ -93,8 +93,8 @@ class Node:
             child.end_epoch(run)
 
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        """The tickets of one lap, from position `start`."""
-        raise NotImplementedError
+        """The tickets of one lap, from position `start`. By default, those of the child."""
+        return self.child.stream(run, lap, start)
 
     def count(self, run: Run, lap: Lap) -> Count:
         """How many tickets one pass gives."""

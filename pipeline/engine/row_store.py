@@ -126,7 +126,8 @@ class RowStore:
         if not all(isinstance(value, np.ndarray) for value in row):
             raise DataError("DatasetCache holds arrays, and this row has a dict. Cache before the map that makes it.")
         forms = msgpack.packb([(value.dtype.str, value.shape) for value in row])
-        pieces = [memoryview(len(forms).to_bytes(4, "little") + forms), *(_bytes_of(value) for value in row)]
+        raw = [np.ascontiguousarray(value).reshape(-1).view(np.uint8).data for value in row]
+        pieces = [memoryview(len(forms).to_bytes(4, "little") + forms), *raw]
         if self._entries[index]:
             return
         place = self._reserve(sum(_aligned(len(piece)) for piece in pieces))
@@ -164,7 +165,3 @@ class RowStore:
 
 def _aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
-
-
-def _bytes_of(value: np.ndarray) -> memoryview:
-    return np.ascontiguousarray(value).reshape(-1).view(np.uint8).data

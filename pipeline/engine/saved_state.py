@@ -17,7 +17,7 @@ from mslaunch.pipeline.engine.series import PassRecord, Series
 from mslaunch.pipeline.errors import DataError
 
 VERSION = 2
-ALIGNMENT = 2  # the rule in `paired_draws` that is used: 2 is `aligned`, 1 is `aligned_v1`, and 0 is none
+ALIGNMENT = 2  # the current one of `paired_draws.RULES`
 MOST_RANKS = 1 << 16
 
 

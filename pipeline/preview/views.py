@@ -91,7 +91,7 @@ def _view(
     cells, problem, pictures = dict[str, Cell](), "", list[Cell]()
     classes = {name: _classes(line, names) for name, line in lines.items()}
     for name, value in values.items():
-        form = f"{_type(value)} {list(value.shape)}".removesuffix(" []") if isinstance(value, np.ndarray) else "dict"
+        form = _form(value)
         try:
             picture = pixels.as_picture(name, value, _from_bytes(sample, lines[name]), may_be_mask=bool(pictures))
         except (ValueError, OSError, RuntimeError) as error:
@@ -140,8 +140,11 @@ def _add_boxes(
     return problem
 
 
-def _type(value: np.ndarray) -> str:
-    return {"U": "str", "S": "bytes"}.get(value.dtype.kind, value.dtype.name)
+def _form(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return "dict"
+    kind = {"U": "str", "S": "bytes"}.get(value.dtype.kind, value.dtype.name)
+    return f"{kind} {list(value.shape)}" if value.ndim else kind
 
 
 def _classes(line: Lineage | None, names: Mapping[int, str] | None) -> Mapping[int, str]:

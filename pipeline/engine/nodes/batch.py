@@ -111,13 +111,13 @@ class Batch(Node):
             if waiting < size:
                 continue
             rows = block if len(pending) == 1 else Tickets.join(pending)
-            batches = []
+            batches, at = [], 0
             while 0 < size <= waiting:
-                batches.append(rows[:size])
-                rows = rows[size:]
+                batches.append(rows[at : at + size])
+                at += size
                 waiting -= size
                 size = next(sizes) if waiting else 0
-            pending = [rows] if waiting else []
+            pending = [rows[at:]] if waiting else []
             yield _batch_tickets(recipe, number, batches)
             number += len(batches)
         if not waiting:

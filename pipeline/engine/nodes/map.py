@@ -49,9 +49,6 @@ class Rename(RowForRow):
         renamed = dict(zip(self.child.column_numbers("rename", self.old), self.new, strict=True))
         return unique_columns("rename", tuple(renamed.get(n, name) for n, name in enumerate(self.child.columns)))
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return self.child.stream(run, lap, start)
-
 
 @dataclass(frozen=True, eq=False)
 class Calling(Node):

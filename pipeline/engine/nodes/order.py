@@ -225,11 +225,8 @@ class FixedOrder(RowForRow):
 
     seed: int
 
-    def _fixed(self, lap: Lap) -> Lap:
-        return lap._replace(order=derive(self.seed), seeded=True)
-
     def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return self.child.stream(run, self._fixed(lap), start)
+        return self.child.stream(run, lap._replace(order=derive(self.seed), seeded=True), start)
 
     def identity(self) -> object:
         return "fixed", self.seed

@@ -1,7 +1,7 @@
 """Nodes that join the tickets of several streams without reading them."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby, repeat
@@ -171,7 +171,8 @@ class _SameTypes(Step):
         return "concat"
 
     def run(self, table: Table, keys: np.ndarray) -> Table:
-        kinds = _kinds(tables.rows([column[:1] for column in table])[0])
+        row = tables.rows([column[:1] for column in table])[0]
+        kinds = [f"{v.ndim}-d {tables.form(v)[1]}" if isinstance(v, np.ndarray) else "a dict" for v in row]
         if not self.first:
             self.first.append(kinds)
         for name, expected, found in zip(self.names, self.first[0], kinds, strict=True):
@@ -181,7 +182,3 @@ class _SameTypes(Step):
                     "Make them agree with `TypeCast` or `map`."
                 )
         return table
-
-
-def _kinds(row: Sequence[Any]) -> list[str]:
-    return [f"{v.ndim}-d {tables.form(v)[1]}" if isinstance(v, np.ndarray) else "a dict" for v in row]
