@@ -244,7 +244,7 @@ class TrebleBiquad(_Filter):
 
 @dataclass(frozen=True)
 class DeemphBiquad(_Filter):
-    """Undo the treble emphasis of a CD or DAT."""
+    """Undo the treble emphasis of a CD or DAT. `sample_rate` must be 44100 or 48000."""
 
     sample_rate: Count
 
@@ -260,7 +260,7 @@ class DeemphBiquad(_Filter):
 
 @dataclass(frozen=True)
 class RiaaBiquad(_Filter):
-    """The playback curve of vinyl records, with a gain of 1 at 1 kHz."""
+    """Apply the playback curve of vinyl records. `sample_rate` must be 44100, 48000, 88200 or 96000."""
 
     sample_rate: Count
 

@@ -90,7 +90,8 @@ class CharNGram(Vectors):
         places = {word: place for place, word in enumerate(dict.fromkeys(words))}
         found = np.tile(unknown, (len(places), 1))
         for vector, word in zip(found, places, strict=True):
-            if rows := self._rows_of_grams(word):
+            rows = self._rows_of_grams(word)
+            if rows:
                 vector[:] = np.add.reduce(self._table.take(rows, 0)) / len(rows)
         return found.take([places[word] for word in words], 0)
 

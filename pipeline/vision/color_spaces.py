@@ -100,7 +100,7 @@ class RgbToHsv(_PlaneConversion):
 
 @dataclass(frozen=True)
 class HsvToRgb(_PlaneConversion):
-    """The inverse of `RgbToHsv`."""
+    """Hue, saturation and value, from 0 to 1, to RGB in float64. The image is (3, H, W) unless `is_hwc`."""
 
     def convert(self, planes: np.ndarray) -> list[np.ndarray]:
         hue, saturation, value = planes

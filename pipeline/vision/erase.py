@@ -60,6 +60,7 @@ class CutOut(RandomImageTransform):
     _costs_a_copy = "Bf"
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[tuple[slice, ...]]:
+        """The rows and columns of each square."""
         size = image.shape[:2] if self.is_hwc else image.shape[-2:]
         if self.length > min(size):
             raise ValueError(
@@ -102,7 +103,7 @@ class RandomErasing(RandomImageTransform):
         else:
             _fill_values("RandomErasing: value", self.value)
 
-    def draw(self, draws: Draws, image: np.ndarray) -> tuple[Box, np.ndarray] | None:
+    def draw(self, draws: Draws, image: np.ndarray) -> tuple[Box, Any] | None:
         if image.ndim != 3 or image.shape[2] <= 4 < image.shape[0]:
             raise ValueError(f"RandomErasing needs a (C, H, W) image, got {image.shape}. Put it after ToTensor.")
         if draws.random() >= self.prob:
@@ -116,13 +117,13 @@ class RandomErasing(RandomImageTransform):
                 box = draws.integer(0, height - rows), draws.integer(0, width - columns), rows, columns
                 if self.value == "random":
                     return box, draws.generator().standard_normal((channels, rows, columns), np.float32)
-                return box, np.array(self.value, np.float64).reshape(-1, 1, 1)
+                return box, self.value if np.isscalar(self.value) else np.reshape(self.value, (-1, 1, 1))
         return None
 
-    def apply(self, image: np.ndarray, drawn: tuple[Box, np.ndarray] | None) -> np.ndarray:
+    def apply(self, image: np.ndarray, drawn: tuple[Box, Any] | None) -> np.ndarray:
         if drawn is None:
             return image
-        (top, left, height, width), paint = drawn
+        (top, left, height, width), fill = drawn
         erased = image.copy()
-        erased[:, top : top + height, left : left + width] = paint
+        erased[:, top : top + height, left : left + width] = fill
         return erased

@@ -166,7 +166,7 @@ class AutoContrast(ImageTransform):
 
 @dataclass(frozen=True)
 class RandomAutoContrast(Sometimes):
-    """`AutoContrast` with probability `prob`."""
+    """`AutoContrast(cutoff, ignore)` with probability `prob`."""
 
     cutoff: Cutoff = 0.0
     ignore: Levels | None = None

@@ -3,7 +3,7 @@
 
 enum {
     FRACTION_BITS = 22, /* as in cubic.py */
-    STRIP = 1024,       /* columns whose sums stay in the nearest cache */
+    STRIP = 1024,       /* so many columns are summed at a time, to stay in the L1 cache */
 };
 
 struct blend {

@@ -1,4 +1,4 @@
-/* A trie is an open hash table of edges, each found by its parent's place and its character. */
+/* A trie is stored as a hash table of edges with linear probing. An edge's key is its parent's slot and its character. */
 #pragma once
 
 #include "loops.h"
@@ -8,27 +8,27 @@
 #include "../jpeg/mix.h"
 
 struct edge {
-    uint64_t key;  /* 0 in a free place */
+    uint64_t key;  /* 0 in a free slot */
     double number; /* NAN where no word ends */
 };
 
 struct trie {
     struct edge *edges;
-    size_t room; /* a power of two, and never filled */
+    size_t capacity; /* a power of two; at least one slot always stays free */
 };
 
 INLINED uint64_t edge_key(struct trie trie, const struct edge *parent, Py_UCS4 character) {
     return (uint64_t)(parent ? parent - trie.edges + 2 : 1) << 32 | character;
 }
 
-INLINED struct edge *place_of(struct trie trie, uint64_t key) {
-    size_t place = mix(key) & (trie.room - 1);
-    while (trie.edges[place].key && trie.edges[place].key != key) place = (place + 1) & (trie.room - 1);
-    return &trie.edges[place];
+INLINED struct edge *slot_of(struct trie trie, uint64_t key) {
+    size_t slot = mix(key) & (trie.capacity - 1);
+    while (trie.edges[slot].key && trie.edges[slot].key != key) slot = (slot + 1) & (trie.capacity - 1);
+    return &trie.edges[slot];
 }
 
-/* NULL stands for the root as `parent`, and for no such edge as the result. */
+/* The edge from `parent` (NULL for the root) that has this character, or NULL if there is none. */
 INLINED const struct edge *follow(struct trie trie, const struct edge *parent, Py_UCS4 character) {
-    const struct edge *edge = place_of(trie, edge_key(trie, parent, character));
+    const struct edge *edge = slot_of(trie, edge_key(trie, parent, character));
     return edge->key ? edge : NULL;
 }

@@ -5,12 +5,12 @@
 
 enum {
     CHANNELS = 3,
-    WORD = 4, /* a pixel is moved with the byte after it */
+    WORD = 4, /* a pixel is copied as four bytes, and the next pixel overwrites the fourth */
     FRACTION_BITS = 10,
-    STEP_BITS = 5, /* a blend tells this many places between two pixels apart */
+    STEP_BITS = 5, /* bilinear weights have this many bits, as in OpenCV */
     STEPS = 1 << STEP_BITS,
     STRIP = 256,
-    FILL = -WORD, /* offsets into a spare pair of words, since no byte follows the last pixel */
+    FILL = -WORD, /* offsets from the end of `spare`, which holds the last pixel and the fill colour as whole words */
     LAST = -2 * WORD,
 };
 
@@ -35,7 +35,7 @@ INLINED uint32_t fixed(double position) { return (uint32_t)lrint(position * (1 <
 INLINED void draw_all(const struct warp *job, Draw draw, int kept_bits) {
     const uint32_t half = 1 << (FRACTION_BITS - kept_bits - 1);
     struct line line;
-    /* The CPU cannot fetch ahead along a slant. */
+    /* A warp reads along slanted lines, which the CPU cannot predict. So prefetch the whole image first. */
     for (size_t at = 0; at < (size_t)job->width * job->height * CHANNELS; at += CACHE_LINE) fetch(job->pixels, at);
     for (Py_ssize_t first = 0; first < job->out_width; first += STRIP) {
         line.count = job->out_width - first < STRIP ? job->out_width - first : STRIP;

@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-static const float ROUNDING = 1e-14f; /* of a variance, as a share of the largest square */
+static const float ROUNDING = 1e-14f; /* the smallest variance that is not rounding noise, over the largest square */
 
 /* Each feature's sum, and sum of squares, over the first `frames` frames. */
 struct totals {
@@ -72,7 +72,7 @@ INLINED void normalize(struct job job) {
 
 AVX2 void normalize_avx2(struct job job) { normalize(job); }
 
-/* `starts` and `ends` bound each frame's window, and never fall. `features` may hold many signals. */
+/* `starts` and `ends` bound each frame's window, and never decrease. `features` may hold many signals. */
 PyObject *normalize_windows(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer features, starts, ends, out;
     Py_ssize_t width;

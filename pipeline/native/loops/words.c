@@ -14,15 +14,15 @@ struct place {
 };
 
 struct dictionary {
-    struct trie weights; /* with no room if the mode has no use for it */
+    struct trie weights; /* empty in HMM mode */
     double rarest;
 };
 
 struct model {
-    struct trie rows; /* as above */
+    struct trie rows; /* each character's row of `emitted`; empty in MP mode */
     const struct {
         double start[STATES], moves[STATES][STATES], emitted[][STATES];
-    } *chances;
+    } *log_probs;
 };
 
 static void cut_by_dictionary(struct dictionary dictionary, struct place *places, Py_ssize_t size) {
@@ -43,9 +43,10 @@ static void cut_by_dictionary(struct dictionary dictionary, struct place *places
 static const double *emitted_as(struct model model, Py_UCS4 character) {
     static const double unknown[STATES] = {NEVER, NEVER, NEVER, NEVER};
     const struct edge *edge = follow(model.rows, NULL, character);
-    return edge ? model.chances->emitted[(size_t)edge->number] : unknown;
+    return edge ? model.log_probs->emitted[(size_t)edge->number] : unknown;
 }
 
+/* One step of Viterbi's algorithm. A state that cannot be reached follows the end of a word, as in cppjieba. */
 static void advance(double scores[STATES], const double moves[][STATES], const double *emitted, uint8_t *earlier) {
     double next[STATES];
     for (int state = 0; state < STATES; state++) {
@@ -63,9 +64,9 @@ static void advance(double scores[STATES], const double moves[][STATES], const d
 static void cut_by_states(struct model model, struct place *places, Py_ssize_t size) {
     double scores[STATES];
     const double *first = emitted_as(model, places->character);
-    for (int state = 0; state < STATES; state++) scores[state] = model.chances->start[state] + first[state];
+    for (int state = 0; state < STATES; state++) scores[state] = model.log_probs->start[state] + first[state];
     for (Py_ssize_t at = 1; at < size; at++)
-        advance(scores, model.chances->moves, emitted_as(model, places[at].character), places[at].earlier);
+        advance(scores, model.log_probs->moves, emitted_as(model, places[at].character), places[at].earlier);
     enum state state = scores[END] >= scores[SINGLE] ? END : SINGLE;
     for (Py_ssize_t at = size - 1; at >= 0; state = places[at--].earlier[state])
         places[at].length = state == END || state == SINGLE ? 1 : places[at + 1].length + 1;
@@ -89,10 +90,11 @@ static void cut_by_model(struct model model, struct place *places, Py_ssize_t si
     }
 }
 
+/* Cuts the text between two breaks. In MIX mode, the model cuts again each run of one-character words. */
 static void cut_part(struct dictionary dictionary, struct model model, struct place *places, Py_ssize_t size) {
-    if (!dictionary.weights.room) return cut_by_model(model, places, size);
+    if (!dictionary.weights.capacity) return cut_by_model(model, places, size);
     cut_by_dictionary(dictionary, places, size);
-    for (Py_ssize_t start = 0, end; model.rows.room && start < size; start = end < size ? end + places[end].length : end) {
+    for (Py_ssize_t start = 0, end; model.rows.capacity && start < size; start = end < size ? end + places[end].length : end) {
         for (end = start; end < size && places[end].length == 1;) end++;
         cut_by_model(model, places + start, end - start);
     }
@@ -108,20 +110,21 @@ static struct trie as_trie(const char *packed, Py_ssize_t size) {
 }
 
 PyObject *cut_words(PyObject *Py_UNUSED(module), PyObject *args) {
-    const char *text, *weights, *rows, *chances;
-    Py_ssize_t size, weights_size, rows_size, chances_size, count = 0;
+    const char *text, *weights, *rows, *log_probs;
+    Py_ssize_t size, weights_size, rows_size, log_probs_size, count = 0;
     double rarest;
-    if (!PyArg_ParseTuple(args, "y#(y#d)(y#y#)", &text, &size, &weights, &weights_size, &rarest, &rows, &rows_size, &chances,
-                          &chances_size))
+    if (!PyArg_ParseTuple(args, "y#(y#d)(y#y#)", &text, &size, &weights, &weights_size, &rarest, &rows, &rows_size, &log_probs,
+                          &log_probs_size))
         return NULL;
     if (!weights_size && !rows_size) return PyErr_Format(PyExc_ValueError, "cut_words needs a dictionary or a model");
     const struct dictionary dictionary = {as_trie(weights, weights_size), rarest};
-    const struct model model = {as_trie(rows, rows_size), (const void *)chances};
+    const struct model model = {as_trie(rows, rows_size), (const void *)log_probs};
     size /= sizeof(Py_UCS4);
     struct place *places = calloc(size + 1, sizeof *places);
     int64_t *lengths = calloc(size + 1, sizeof *lengths);
     if (!places || !lengths) return free(places), free(lengths), PyErr_NoMemory();
 
+    /* Giving up the GIL costs more than cutting a short text. */
     PyThreadState *thread = size > 1000 ? PyEval_SaveThread() : NULL;
     for (Py_ssize_t at = 0; at < size; at++) memcpy(&places[at].character, text + at * sizeof(Py_UCS4), sizeof(Py_UCS4));
     for (Py_ssize_t start = 0, end; start < size; start = end + 1) {

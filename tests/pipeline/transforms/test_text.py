@@ -164,7 +164,8 @@ def one_of_each(saved):
         **dict.fromkeys(["token", "pattern", "replace", "delim_pattern"], "a"),
         **dict.fromkeys(["n", "width", "max_length", "max_seq_len"], 2),
     }
-    kinds = [kind for name in text.__all__ if is_dataclass(kind := getattr(text, name)) and kind is not type(jieba)]
+    exported = [getattr(text, name) for name in text.__all__]
+    kinds = [kind for kind in exported if is_dataclass(kind) and kind is not type(jieba)]
     parameters = {kind: inspect.signature(kind).parameters.values() for kind in kinds}
     return [jieba, *(kind(*(needs[p.name] for p in own if p.default is p.empty)) for kind, own in parameters.items())]
 
