@@ -63,7 +63,7 @@ class Caption(Struct, gc=False):
     caption: str
 
 
-class Segment(Struct, gc=False):
+class PanopticSegment(Struct, gc=False):
     bbox: tuple[float, ...]
     category_id: Count
     iscrowd: Flag
@@ -72,7 +72,7 @@ class Segment(Struct, gc=False):
 
 class PanopticImage(Struct):
     image_id: int
-    segments_info: list[Segment]
+    segments_info: list[PanopticSegment]
 
 
 class Annotations(Struct, Generic[Kind]):
