@@ -22,6 +22,7 @@ from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.annotations import parse_lines
 from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.pipeline.native import extension
+from mslaunch.pipeline.text.strings import one_string
 from mslaunch.pipeline.text.tokenizers import Tokenizer
 
 _NEVER = -3.14e100  # the model files' logarithm of 0
@@ -205,16 +206,27 @@ class JiebaTokenizer(Tokenizer):
         for word, frequency in list(parse_lines(url, read_lines(url), expected, _entry)):
             self._dictionary.add(word, frequency)
 
-    def _split_natively(self, text: str) -> list[str]:
-        utf32 = text.encode("utf-32", "surrogatepass")[4:]  # in native byte order, without the byte-order mark
+    def _word_lengths(self, utf32: bytes) -> np.ndarray:
+        """Cut in the native loop."""
         dictionary = (b"", 0) if self.mode == JiebaMode.HMM else self._dictionary.packed
         model = (b"", b"") if self.mode == JiebaMode.MP else self._model.packed
-        lengths = np.frombuffer(extension.loops().cut_words(utf32, dictionary, model), np.int64)
-        return [text[start:end] for start, end in pairwise([0, *lengths.cumsum().tolist()])]
+        return np.frombuffer(extension.loops().cut_words(utf32, dictionary, model), np.int64)
+
+    def apply(self, array: np.ndarray) -> Any:
+        utf32 = _as_utf32(one_string(array))
+        if self.with_offsets or not extension.loops() or not utf32:
+            return super().apply(array)
+        # Fill the array of words directly, because making a `str` of each word takes longer than cutting.
+        lengths = self._word_lengths(utf32)
+        width = lengths.max()
+        words = np.zeros((len(lengths), width), np.uint32)
+        words[np.arange(width) < lengths[:, None]] = np.frombuffer(utf32, np.uint32)
+        return words.view(f"U{width}")[:, 0]
 
     def split(self, text: str) -> list[str]:
         if extension.loops():
-            return self._split_natively(text)
+            bounds = [0, *self._word_lengths(_as_utf32(text)).cumsum().tolist()]
+            return [text[start:end] for start, end in pairwise(bounds)]
         cuts: dict[JiebaMode, Cut] = {
             JiebaMode.MIX: partial(_mixed, self._dictionary.cut, self._model.cut),
             JiebaMode.MP: self._dictionary.cut,
@@ -224,6 +236,10 @@ class JiebaTokenizer(Tokenizer):
         for part in _BREAK.split(text):
             words += cuts[self.mode](part) if len(part) > 1 else list(part)
         return words
+
+
+def _as_utf32(text: str) -> bytes:
+    return text.encode("utf-32", "surrogatepass")[4:]  # in native byte order, without the byte-order mark
 
 
 def _mixed(by_dictionary: Cut, by_model: Cut, text: str) -> list[str]:

@@ -21,10 +21,8 @@ _PILLOW_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 2, Inter.CUBIC: 3, Inter.AREA
 _FARTHEST_PIXEL = 26_000  # within the 16 bits of OpenCV's positions, and the 2 GiB of the native loop's offsets
 
 
-def _by_loop(
-    image: np.ndarray, matrix: np.ndarray, size: WidthHeight, interpolation: Inter, fill: FillColor
-) -> np.ndarray | None:
-    """Warp in the native loop. Returns None for an image that OpenCV must handle."""
+def _by_loop(image: np.ndarray, matrix: np.ndarray, size: WidthHeight, fill: FillColor) -> np.ndarray | None:
+    """Warp bilinearly in the native loop. Returns None for an image that OpenCV must handle."""
     if image.dtype != np.uint8 or image.shape[2:] != (3,):
         return None
     back = cv2.invertAffineTransform(matrix.astype(np.float64)).tolist()
@@ -32,22 +30,19 @@ def _by_loop(
     if not all(0 < pixels < _FARTHEST_PIXEL for pixels in (*size, *image.shape, *reaches)):
         return None
     out = np.empty((size[1], size[0], 3), np.uint8)
-    blending = interpolation == Inter.LINEAR
-    return out if extension.loops().warp_pixels(image, image.shape[1], back, blending, fill, out, size[0]) else None
+    return out if extension.loops().warp_pixels(image, image.shape[1], back, fill, out, size[0]) else None
 
 
 @functools.cache
-def _loop_rounds_as_opencv(interpolation: Inter) -> bool:
+def _loop_rounds_as_opencv() -> bool:
     """Whether the loop and this OpenCV agree on a trial image. OpenCV 5 rounds differently.
 
     The loop is used only if they do, because masks go through OpenCV and must stay aligned with their images.
     """
-    if interpolation not in (Inter.NEAREST, Inter.LINEAR):
-        return False
     image = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
     matrix, size = cv2.getRotationMatrix2D((149.5, 99.5), 17, 1.1), (300, 200)
-    theirs = without_ipp(cv2.warpAffine, image, matrix, size, flags=OPENCV_FILTERS[interpolation])
-    ours = _by_loop(image, matrix, size, interpolation, (0, 0, 0))
+    theirs = without_ipp(cv2.warpAffine, image, matrix, size, flags=cv2.INTER_LINEAR)
+    ours = _by_loop(image, matrix, size, (0, 0, 0))
     return ours is not None and np.array_equal(ours, theirs)
 
 
@@ -57,8 +52,8 @@ def _warp(
     """`matrix` takes the image's (x, y) to the result's."""
     function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
     image = np.ascontiguousarray(image)
-    if len(matrix) == 2 and extension.loops() and _loop_rounds_as_opencv(interpolation):
-        warped = _by_loop(image, matrix, size, interpolation, fill)
+    if len(matrix) == 2 and interpolation == Inter.LINEAR and extension.loops() and _loop_rounds_as_opencv():
+        warped = _by_loop(image, matrix, size, fill)
         if warped is not None:
             return warped
     return like(

@@ -18,7 +18,7 @@ static PyMethodDef METHODS[] = {
     {"mix", mix_number, METH_O, "mix(value): as in engine/randomness.py."},
     {"allow_vectors", allow_vectors, METH_O, "allow_vectors(allowed): whether the loops may use AVX2."},
     {"warp_pixels", warp_pixels, METH_VARARGS,
-     "warp_pixels(image, width, matrix_back, blending, fill, out, out_width): whether it could."},
+     "warp_pixels(image, width, matrix_back, fill, out, out_width): whether it could."},
     {"normalize_pixels", normalize_pixels, METH_VARARGS, "normalize_pixels(pixels, (means, deviations), padded, out)"},
     {"map_planes", map_planes, METH_VARARGS, "map_planes(values, plane_size, terms, dividing, out): whether it could."},
     {"blend_rows", blend_rows, METH_VARARGS, "blend_rows(rows, row_size, firsts, weights, out)"},

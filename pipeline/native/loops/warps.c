@@ -1,4 +1,4 @@
-/* Nearest and bilinear affine warps of (H, W, 3) bytes. OpenCV 4 is the twin, whose pixels they give. */
+/* Bilinear affine warps of (H, W, 3) bytes, with AVX2. They give the same pixels as their plain twin, OpenCV 4. */
 #include "loops.h"
 
 #include <math.h>
@@ -10,15 +10,15 @@ enum {
     STEP_BITS = 5, /* bilinear weights have this many bits, as in OpenCV */
     STEPS = 1 << STEP_BITS,
     STRIP = 256,
-    FILL = -WORD, /* offsets from the end of `spare`, which holds the last pixel and the fill colour as whole words */
-    LAST = -2 * WORD,
+    FILL = -1, /* in place of an offset: all four source pixels are outside the image */
+    EDGE = -2, /* in place of an offset: some may be outside, so each must be checked */
 };
 
 struct warp {
     const uint8_t *pixels;
     uint32_t width, height;
     double back[2][3]; /* takes the result's (x, y, 1) to the image's x and y */
-    uint8_t spare[2][WORD], *out;
+    uint8_t fill[WORD], *out;
     Py_ssize_t out_width, out_height;
 };
 
@@ -32,8 +32,8 @@ typedef void Draw(const struct warp *job, const struct line *line, uint8_t *to);
 
 INLINED uint32_t fixed(double position) { return (uint32_t)lrint(position * (1 << FRACTION_BITS)); }
 
-INLINED void draw_all(const struct warp *job, Draw draw, int kept_bits) {
-    const uint32_t half = 1 << (FRACTION_BITS - kept_bits - 1);
+INLINED void draw_all(const struct warp *job, Draw draw) {
+    const uint32_t half = 1 << (FRACTION_BITS - STEP_BITS - 1);
     struct line line;
     /* A warp reads along slanted lines, which the CPU cannot predict. So prefetch the whole image first. */
     for (size_t at = 0; at < (size_t)job->width * job->height * CHANNELS; at += CACHE_LINE) fetch(job->pixels, at);
@@ -51,29 +51,10 @@ INLINED void draw_all(const struct warp *job, Draw draw, int kept_bits) {
     }
 }
 
-INLINED void pick_line(const struct warp *job, const struct line *line, uint8_t *to) {
-    const uint32_t width = job->width, height = job->height;
-    const uint8_t *const bases[2] = {job->pixels, (const uint8_t *)job->spare + sizeof job->spare};
-    const int count = line->count;
-    int32_t offsets[STRIP];
-    for (int at = 0; at < count; at++) {
-        const uint32_t x = (line->left + line->xs[at]) >> FRACTION_BITS, y = (line->top + line->ys[at]) >> FRACTION_BITS;
-        const uint32_t pixel = y * width + x, outside = (x >= width) | (y >= height);
-        offsets[at] = outside ? FILL : pixel == width * height - 1 ? LAST : (int32_t)(pixel * CHANNELS);
-    }
-#pragma GCC unroll 4
-    for (int at = 0; at < count - 1; at++, to += CHANNELS) memcpy(to, bases[offsets[at] < 0] + offsets[at], WORD);
-    memcpy(to, bases[offsets[count - 1] < 0] + offsets[count - 1], CHANNELS);
-}
-
-static void pick_all(const struct warp *job) { draw_all(job, pick_line, 0); }
-
-AVX2 void pick_all_avx2(const struct warp *job) { draw_all(job, pick_line, 0); }
-
 #ifdef __x86_64__
 #include <immintrin.h>
 
-enum { PAIR = 8, EDGE = LAST }; /* two pixels are read with the two bytes after them */
+enum { PAIR = 8 }; /* two pixels are read with the two bytes after them */
 
 /* Each of `across` and `down` holds the weights of both sides. Together they scale a value by 1 << 16. */
 AVX2 inline uint32_t blend(const uint8_t *upper, const uint8_t *lower, int32_t across, int32_t down) {
@@ -91,7 +72,7 @@ AVX2 uint32_t blend_at_edge(const struct warp *job, const struct line *line, int
     for (uint32_t y = top; y != top + 2; y++)
         for (uint32_t x = left; x != left + 2; x++) {
             const bool inside = x < job->width && y < job->height;
-            const uint8_t *pixel = inside ? job->pixels + (y * job->width + x) * CHANNELS : job->spare[1];
+            const uint8_t *pixel = inside ? job->pixels + (y * job->width + x) * CHANNELS : job->fill;
             memcpy(square[y - top] + (x - left) * CHANNELS, pixel, CHANNELS);
         }
     return blend(square[0], square[1], across, down);
@@ -113,7 +94,7 @@ AVX2 void blend_line(const struct warp *job, const struct line *line, uint8_t *t
     }
     uint8_t blended[STRIP * CHANNELS + 1];
     uint32_t fill;
-    memcpy(&fill, job->spare[1], WORD);
+    memcpy(&fill, job->fill, WORD);
     for (int at = 0; at < count; at++) {
         const uint32_t pixel = __builtin_expect(offsets[at] >= 0, 1)
                                    ? blend(upper + offsets[at], lower + offsets[at], across[at], down[at])
@@ -124,30 +105,26 @@ AVX2 void blend_line(const struct warp *job, const struct line *line, uint8_t *t
     memcpy(to, blended, count * CHANNELS);
 }
 
-AVX2 void blend_all_avx2(const struct warp *job) { draw_all(job, blend_line, STEP_BITS); }
+AVX2 void blend_all_avx2(const struct warp *job) { draw_all(job, blend_line); }
 #else
-#define blend_all_avx2 NULL
+static void blend_all_avx2(const struct warp *job) {} /* never called, since `use_avx2()` is false */
 #endif
 
 PyObject *warp_pixels(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer image, out;
     Py_ssize_t width;
-    int blending;
     struct warp job = {0};
     double *x = job.back[0], *y = job.back[1];
-    uint8_t *fill = job.spare[1];
-    if (!PyArg_ParseTuple(args, "y*n((ddd)(ddd))p(bbb)w*n", &image, &width, x, x + 1, x + 2, y, y + 1, y + 2, &blending,
+    uint8_t *fill = job.fill;
+    if (!PyArg_ParseTuple(args, "y*n((ddd)(ddd))(bbb)w*n", &image, &width, x, x + 1, x + 2, y, y + 1, y + 2,
                           fill, fill + 1, fill + 2, &out, &job.out_width))
         return NULL;
-    void (*warp)(const struct warp *) = blending ? NULL : pick_all;
-    if (use_avx2()) warp = blending ? blend_all_avx2 : pick_all_avx2;
-    const bool able = warp && 0 < width && width <= image.len / CHANNELS && image.len <= INT32_MAX && job.out_width > 0;
+    const bool able = use_avx2() && 0 < width && width <= image.len / CHANNELS && image.len <= INT32_MAX && job.out_width > 0;
     if (able) {
         job.pixels = image.buf, job.width = width, job.height = image.len / CHANNELS / width;
         job.out = out.buf, job.out_height = out.len / CHANNELS / job.out_width;
-        memcpy(job.spare[0], job.pixels + (job.height * width - 1) * CHANNELS, CHANNELS);
         Py_BEGIN_ALLOW_THREADS;
-        warp(&job);
+        blend_all_avx2(&job);
         Py_END_ALLOW_THREADS;
     }
     PyBuffer_Release(&image);

@@ -89,12 +89,11 @@ def test_random_bits_are_mixed_alike(number):
             fill_value=COLORS,
         ),
     ),
-    st.sampled_from([vision.Inter.NEAREST, vision.Inter.BILINEAR]),
 )
-def test_warps_have_opencvs_pixels(image, transform, resample):
-    has_loop = resample == vision.Inter.NEAREST or " avx2 " in Path("/proc/cpuinfo").read_text()
-    assert warp._loop_rounds_as_opencv(resample) or not (has_loop and cv2.__version__.startswith("4.11."))
-    assert_every_setting_agrees(dataclasses.replace(transform, resample=resample), image)
+def test_warps_have_opencvs_pixels(image, transform):
+    has_loop = " avx2 " in Path("/proc/cpuinfo").read_text()
+    assert warp._loop_rounds_as_opencv() or not (has_loop and cv2.__version__.startswith("4.11."))
+    assert_every_setting_agrees(dataclasses.replace(transform, resample=vision.Inter.BILINEAR), image)
 
 
 @given(images((np.uint8, np.float32)), COLORS, st.tuples(*[st.floats(1e-3, 255)] * 3))
