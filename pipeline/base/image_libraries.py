@@ -5,7 +5,6 @@ from importlib import import_module
 from typing import Any
 
 
-
 class _LazyModule:
     """Imports a module when one of its attributes is first used.
 
