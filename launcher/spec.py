@@ -8,8 +8,10 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
-from mslaunch.launcher.base.paths import within
 from mslaunch.launcher.errors import LaunchError
+from mslaunch.storage.base.settings import parse_size
+from mslaunch.storage.base.urls import within
+from mslaunch.storage.errors import BadSetting
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -59,9 +61,14 @@ def _endpoint(url: str) -> str:
     return f"{scheme.lower()}://{rest}" if separator else f"https://{scheme}"
 
 
-def _with_unit(size: Any) -> Any:
-    """Kubernetes writes 32Gi."""
-    return f"{size}B" if isinstance(size, str) and size.endswith("i") else size
+def _in_bytes(size: Any) -> Any:
+    try:
+        return parse_size(size) if isinstance(size, str) else size
+    except BadSetting as error:
+        raise ValueError(str(error)) from None
+
+
+Size = Annotated[ByteSize, BeforeValidator(_in_bytes)]
 
 
 def as_list(value: Any) -> Any:
@@ -157,7 +164,7 @@ class Resources(Section):
     """What each node needs."""
 
     cpus: float | None = Field(default=None, gt=0, description="Cores")
-    memory: Annotated[ByteSize, BeforeValidator(_with_unit)] | None = Field(default=None, description="Such as 32GiB")
+    memory: Size | None = Field(default=None, description="Such as 32GiB")
     gpus: int = Field(default=0, ge=0, description="NVIDIA devices")
     npus: int = Field(default=0, ge=0, description="Ascend devices")
 
@@ -209,7 +216,7 @@ class JobSpec(Section):
     upload_interval: Annotated[Duration, Field(gt=0)] = Field(
         default=10, description="Between uploads of changed outputs"
     )
-    max_code_size: ByteSize = Field(default=ByteSize(500_000_000), description="A larger code folder is refused")
+    max_code_size: Size = Field(default=ByteSize(500_000_000), description="A larger code folder is refused")
     # Written in job.yaml under each back end's own name, and checked by that back end's model.
     backend_options: dict[str, dict[str, Any]] = {}
 

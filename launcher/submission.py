@@ -15,7 +15,7 @@ from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.jobfile.load import JobSource, load_job
 from mslaunch.launcher.records.documents import Submission
 from mslaunch.launcher.records.record import STORE_ERRORS, Record
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 
 log = logging.getLogger("mslaunch.launcher")
 
@@ -64,7 +64,7 @@ def dry_run(job: JobSource, overrides: Mapping[str, Any] | None = None) -> dict[
 
 def _store_code(code: Code, record: Record) -> str:
     """Upload the code unless the same is there already, and return the digest that it is stored under."""
-    if operations.file_entry(record.code_url(code.digest), endpoint=record.endpoint):
+    if metadata.file_entry(record.code_url(code.digest), endpoint=record.endpoint):
         return code.digest
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "code.tar.gz")

@@ -12,7 +12,7 @@ from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import SeededOp
 from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, Kind, Source, Step
+from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, KernelInput, KernelStep, Kind
 from mslaunch.pipeline.vision.arguments import int_pair, margins, rgb
 
 LARGEST_COLOR_FACTOR = 1000
@@ -38,14 +38,14 @@ class _Chain:
     """
 
     size: tuple[int, int] | None = None
-    source: Source = Source.PIXELS
+    source: KernelInput = KernelInput.PIXELS
     phase: _Phase = _Phase.START
-    steps: tuple[Step, ...] = ()
+    steps: tuple[KernelStep, ...] = ()
     ramp: np.ndarray = field(default_factory=lambda: np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3))
     pointwise: tuple[Any, ...] = ()
     channels_first: bool = False
 
-    def then(self, step: Step, phase: _Phase, size: tuple[int, int] | None) -> "_Chain":
+    def then(self, step: KernelStep, phase: _Phase, size: tuple[int, int] | None) -> "_Chain":
         return replace(self, steps=(*self.steps, step), phase=phase, size=size)
 
     def kernel(self, length: int, options: int) -> ImageKernel:
@@ -106,18 +106,18 @@ def _size_after(operations: Sequence[SeededOp]) -> tuple[int, int] | None:
 
 def _decode(run: _Chain, decode: Any, op_seed: int) -> _Chain | None:
     plain = decode.rgb and not (decode.to_pil or decode.exif_rotate or decode.keep_depth)
-    return replace(run, source=Source.WHOLE_FILE, size=None) if plain else None
+    return replace(run, source=KernelInput.WHOLE_FILE, size=None) if plain else None
 
 
 def _decode_box(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
-    return _resized_crop(replace(run, source=Source.BOX_OF_FILE), crop, op_seed)
+    return _resized_crop(replace(run, source=KernelInput.BOX_OF_FILE), crop, op_seed)
 
 
 def _resized_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
     if run.phase >= _Phase.RESIZED or crop.interpolation != vision.Inter.LINEAR:
         return None
     size = int_pair("size", crop.size)
-    step = Step(Kind.RESIZED_CROP, op_seed, size, crop.max_attempts, (*crop.scale, *crop.ratio))
+    step = KernelStep(Kind.RESIZED_CROP, op_seed, size, crop.max_attempts, (*crop.scale, *crop.ratio))
     return run.then(step, _Phase.RESIZED, size)
 
 
@@ -129,7 +129,7 @@ def _resize(run: _Chain, resize: Any, op_seed: int) -> _Chain | None:
     if run.phase >= _Phase.RESIZED or resize.interpolation != vision.Inter.LINEAR:
         return None
     size = _fixed_size(resize)
-    step = Step(Kind.RESIZE if size else Kind.RESIZE_SHORT_SIDE, op_seed, int_pair("size", resize.size))
+    step = KernelStep(Kind.RESIZE if size else Kind.RESIZE_SHORT_SIDE, op_seed, int_pair("size", resize.size))
     return run.then(step, _Phase.RESIZED, size)
 
 
@@ -141,10 +141,10 @@ def _pad(run: _Chain, pad: Any, op_seed: int) -> _Chain | None:
         return None
     border, fill = BORDERS.index(pad.padding_mode.value), rgb("fill_value", pad.fill_value)
     size = (run.size[0] + top + bottom, run.size[1] + left + right) if run.size else None
-    return run.then(Step(Kind.PAD, option=border, values=(*sides, *fill)), _Phase.PADDED, size)
+    return run.then(KernelStep(Kind.PAD, option=border, values=(*sides, *fill)), _Phase.PADDED, size)
 
 
-def _crop(run: _Chain | None, step: Step) -> _Chain | None:
+def _crop(run: _Chain | None, step: KernelStep) -> _Chain | None:
     if run is None or run.phase > _Phase.RESIZED:
         return None
     if run.size and (step.size[0] > run.size[0] or step.size[1] > run.size[1]):
@@ -153,11 +153,11 @@ def _crop(run: _Chain | None, step: Step) -> _Chain | None:
 
 
 def _center_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
-    return _crop(run, Step(Kind.CENTER_CROP, op_seed, int_pair("size", crop.size)))
+    return _crop(run, KernelStep(Kind.CENTER_CROP, op_seed, int_pair("size", crop.size)))
 
 
 def _random_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
-    return _crop(_pad(run, crop, op_seed), Step(Kind.RANDOM_CROP, op_seed, int_pair("size", crop.size)))
+    return _crop(_pad(run, crop, op_seed), KernelStep(Kind.RANDOM_CROP, op_seed, int_pair("size", crop.size)))
 
 
 def _flip(kind: Kind, run: _Chain, flip: Any, op_seed: int) -> _Chain | None:
@@ -166,7 +166,7 @@ def _flip(kind: Kind, run: _Chain, flip: Any, op_seed: int) -> _Chain | None:
     vector = max((step.option for step in run.steps if step.kind is Kind.COLOR), default=0)
     if run.channels_first or (vector and (not run.size or run.size[1] % vector)):
         return None
-    return run.then(Step(kind, op_seed, values=(getattr(flip, "prob", 1),)), run.phase, run.size)
+    return run.then(KernelStep(kind, op_seed, values=(getattr(flip, "prob", 1),)), run.phase, run.size)
 
 
 def _color(run: _Chain, adjust: Any, op_seed: int) -> _Chain | None:
@@ -177,7 +177,7 @@ def _color(run: _Chain, adjust: Any, op_seed: int) -> _Chain | None:
     vector = _matching_vector(options, with_hue=any(adjust.intervals[3]))
     if vector is None:
         return None
-    return run.then(Step(Kind.COLOR, op_seed, option=vector, values=ends), _Phase.COLORED, run.size)
+    return run.then(KernelStep(Kind.COLOR, op_seed, option=vector, values=ends), _Phase.COLORED, run.size)
 
 
 @functools.cache
@@ -188,7 +188,7 @@ def _matching_vector(options: int, with_hue: bool) -> int | None:
     (expected,) = vision.RandomColorAdjust(*[(factor, factor) for factor in factors]).run((image,), Draws(0))
     out = np.empty_like(image)
     for vector in _OPENCV_VECTORS:
-        step = Step(Kind.COLOR, option=vector, values=tuple(np.repeat(factors, 2)))
+        step = KernelStep(Kind.COLOR, option=vector, values=tuple(np.repeat(factors, 2)))
         kernel = _Chain((image.shape[0], image.shape[1]), steps=(step,)).kernel(1, options)
         kernel.run([image], np.zeros(1, np.uint64), out)
         if np.array_equal(out, expected):

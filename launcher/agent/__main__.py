@@ -10,7 +10,7 @@ import sys
 import psutil
 
 from mslaunch.launcher.agent.node import NodeAgent
-from mslaunch.launcher.base.processes import FAREWELL
+from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.records.record import STORE_ERRORS, Record
 from mslaunch.storage.base.settings import PATIENCE_SECONDS
 
@@ -60,7 +60,7 @@ def main() -> int:
     except STORE_ERRORS as error:
         print(f"Node {options.node} cannot start: {error}", flush=True)
         return 2
-    print(FAREWELL, outcome.stop.reason if outcome.stop else "", flush=True)
+    print(EXIT_MARKER, outcome.stop.reason if outcome.stop else "", flush=True)
     # Engines kill the other nodes when one fails, so only node 0, which ends last, tells them that the job did.
     return int(outcome.stop is not None and (options.node == 0 or not node.recorded))
 

@@ -13,7 +13,7 @@ import psutil
 from pydantic import BaseModel
 
 from mslaunch.launcher.base.processes import is_alive
-from mslaunch.launcher.records.documents import CacheUse, PipelineStage, RankFigures, Sample, Wait
+from mslaunch.launcher.records.documents import CacheUse, NodeTotals, PipelineStage, RankFigures, Wait
 from mslaunch.launcher.records.pipeline_stages import summed, to_blame
 from mslaunch.storage.status import activity
 
@@ -121,7 +121,7 @@ class NodeMetrics:
         self._ranks = {rank: _Folder(folder / str(rank)) for rank in ranks}
         self._clean = lambda text: hide_secrets(text)[:_LONGEST_TEXT]
         self._lock = threading.Lock()
-        self._samples: list[Sample] = []
+        self._samples: list[NodeTotals] = []
 
     def include_agent(self) -> None:
         """Have this process, and those that it starts for mounts, keep files too."""
@@ -133,7 +133,7 @@ class NodeMetrics:
 
     def keep_sampling(self, script_ended: threading.Event) -> None:
         """A full history drops every other sample, and the next come half as often."""
-        self._samples, pause = [Sample(round(time.time(), 2), 0, 0)], activity.WRITE_SECONDS
+        self._samples, pause = [NodeTotals(round(time.time(), 2), 0, 0)], activity.WRITE_SECONDS
         while not script_ended.wait(pause):
             with self._lock:
                 self._samples.append(_sample([folder.total() for folder in self._ranks.values()]))
@@ -183,12 +183,12 @@ class NodeMetrics:
         return stage.model_copy(update={"name": self._clean(stage.name)})
 
 
-def _sample(totals: list[_Activity]) -> Sample:
+def _sample(totals: list[_Activity]) -> NodeTotals:
     """The sample takes the time at which the ranks wrote their counts. With the time of reading, rates would jump."""
     earliest = time.time() - activity.WRITE_SECONDS
     moment = sum(max(total.data.time, earliest) for total in totals) / len(totals)
     rows, waited = sum(total.data.rows for total in totals), sum(total.data.waited for total in totals)
-    return Sample(round(moment, 2), rows, round(waited, 2))
+    return NodeTotals(round(moment, 2), rows, round(waited, 2))
 
 
 def _rank_waits(total: _Activity, figures: RankFigures, last_output: float, now: float) -> Iterator[Wait]:

@@ -20,10 +20,8 @@ from mslaunch.launcher.records.record import Attempt
 from mslaunch.launcher.spec import require_secrets
 from mslaunch.storage.base.settings import cache_folder, format_size
 from mslaunch.storage.base.urls import is_local
-from mslaunch.storage.files import operations
-from mslaunch.storage.mounts.mount import Mount
-from mslaunch.storage.snapshots import mount_table
-from mslaunch.storage.snapshots.snapshot import Snapshot
+from mslaunch.storage.files import metadata, operations
+from mslaunch.storage.mounts.mount import Mount, environment_for
 from mslaunch.storage.status import activity, journal
 from mslaunch.storage.stores import client_environment
 
@@ -72,7 +70,7 @@ class Staging:
         self._env |= {
             **platform_variables.job_variables(self._job, self._attempt.number, workspace),
             **platform_variables.prepare_c2net(spec, workspace),
-            **mount_table.announce(mounts),
+            **environment_for(mounts),
             **client_environment.variables(),
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
             journal.VARIABLE: str(self.journal),
@@ -82,7 +80,7 @@ class Staging:
     def _mount(self, index: int, announce: bool) -> Mount:
         item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
         # A folder that only the nodes can see was not listed when the job was submitted.
-        snapshot = None if is_local(item.url) and not operations.file_entry(listed) else Snapshot.load(listed)
+        snapshot = None if is_local(item.url) and not metadata.file_entry(listed) else operations.load_snapshot(listed)
         with activity.waiting("step", f"mounting {item.url}"):
             mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
         self._workspace.add(item.path, source=mount.folder)

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Literal
 
 import mslaunch
-from mslaunch.launcher.base.paths import nearest_existing, overlap, within
+from mslaunch.launcher.base.paths import nearest_existing
 from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS, JobSpec
+from mslaunch.storage.base.urls import overlap, within
 
 # private: namespaces give the ranks their own /cache and /tmp. container: the real ones are the job's already.
 # none: the script finds its folders through variables.

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
 from mslaunch.launcher.backends.protocol import Poll, Run
-from mslaunch.launcher.base.processes import FAREWELL
+from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.spec import KEY_VARIABLES, Section
 from mslaunch.storage.base import settings
@@ -73,9 +73,9 @@ def secret_values(run: Run) -> dict[str, str]:
 
 def judge_agents(ended: Mapping[int, str], nodes: int) -> Poll:
     """Work out the state of a job of `nodes` agents. `ended` maps each node whose agent has exited to its output."""
-    died = next((node for node, words in ended.items() if FAREWELL not in words), None)
+    died = next((node for node, words in ended.items() if EXIT_MARKER not in words), None)
     if died is None:
-        reason = " ".join(dict.fromkeys(words.rpartition(FAREWELL)[2].strip() for words in ended.values())).strip()
+        reason = " ".join(dict.fromkeys(words.rpartition(EXIT_MARKER)[2].strip() for words in ended.values())).strip()
     else:
         reason = f"The agent of node {died} died. {ended[died].strip()[-TAIL_LENGTH:]}".strip()
     if len(ended) == nodes:

@@ -20,9 +20,9 @@ from mslaunch.launcher.backends.common import BaseBackend, judge_agents, run_too
 from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.home import home, work_folder
-from mslaunch.launcher.base.processes import FAREWELL
+from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.spec import Section, Text
+from mslaunch.launcher.spec import Section, Size, Text
 from mslaunch.storage.base.settings import cache_folder
 
 _INSIDE = "/.mslaunch"
@@ -38,7 +38,7 @@ class DockerOptions(Section):
     python: Text = Field("python3", description="The image's interpreter")
     network: Text | None = Field(None, description="The network that the containers join")
     user: Text | None = Field(None, description="By default the user who submits")
-    shm_size: ByteSize = Field(ByteSize(8 * 2**30), description="Of /dev/shm, such as 8GiB")
+    shm_size: Size = Field(ByteSize(8 * 2**30), description="Of /dev/shm, such as 8GiB")
     arguments: list[str] = Field([], description="More options for `docker run`")
 
 
@@ -118,7 +118,7 @@ class DockerBackend(BaseBackend[DockerOptions]):
         if name not in existing:
             return "Its container was removed."
         output = run_tool([self._options.program, "logs", "--tail=30", name], merged=True)
-        if FAREWELL in output:
+        if EXIT_MARKER in output:
             return output
         state: Any = json.loads(run_tool([self._options.program, "inspect", "--format={{json .State}}", name]))
         how = "ran out of memory" if state.get("OOMKilled") else f"exited with code {state['ExitCode']}"

@@ -15,7 +15,7 @@ from mslaunch.launcher.backends import common
 from mslaunch.launcher.backends.common import UPLOAD_SECONDS, BaseBackend, judge_agents, run_tool
 from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
-from mslaunch.launcher.base.processes import FAREWELL
+from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.spec import Duration, Section, Text
 
@@ -208,7 +208,7 @@ def _phase(pod: dict[str, Any]) -> str:
 def _final_output(pod: dict[str, Any]) -> str:
     status = pod["status"]
     if _phase(pod) == "Succeeded":
-        return FAREWELL
+        return EXIT_MARKER
     states = (container["state"] for container in status.get("containerStatuses", []) if container["name"] == "agent")
     end: dict[str, Any] = next((state["terminated"] for state in states if "terminated" in state), {})
     how = f"{end.get('reason', 'Ended')}, exit code {end['exitCode']}." if end else ""

@@ -16,7 +16,7 @@ from mslaunch.launcher.backends.common import TAIL_LENGTH, BaseBackend, secret_v
 from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.backends.shipped.modelarts_boot import KEY_VARIABLE, PLAN_FILE, xor_cipher
-from mslaunch.launcher.base.processes import FAREWELL
+from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.spec import Duration, Section, Text
 from mslaunch.storage.files import operations
@@ -107,8 +107,8 @@ class ModelArtsBackend(BaseBackend[ModelArtsOptions]):
         with contextlib.suppress(_Refused):  # it is an error to ask for the log of a job that never ran
             task = failed.task if failed else "worker-0"
             output = self._call("ShowTrainingJobLogsPreview", training_job_id=handle["id"], task_id=task).content or ""
-        if FAREWELL in output:
-            return Poll("ended", output.rpartition(FAREWELL)[2].partition("\n")[0].strip())
+        if EXIT_MARKER in output:
+            return Poll("ended", output.rpartition(EXIT_MARKER)[2].partition("\n")[0].strip())
         said = [failed and failed.message, self._warning(handle["id"]), output[-TAIL_LENGTH:].strip()]
         return Poll("ended", " ".join(filter(None, [f"The ModelArts job is {status.phase}.", *said])))
 

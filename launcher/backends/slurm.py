@@ -12,7 +12,7 @@ from mslaunch.launcher.backends.common import BaseBackend, log_tail, run_tool
 from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.home import agent_log
-from mslaunch.launcher.base.processes import FAREWELL
+from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.spec import Duration, Section, Text
 
@@ -98,7 +98,7 @@ class SlurmBackend(BaseBackend[SlurmOptions]):
         if state and state not in _OVER:
             return Poll("running")
         output = log_tail(handle["log"])
-        reasons = re.findall(f"^ *0: {FAREWELL}(.*)", output, re.MULTILINE)  # srun labels node 0's lines with "0:".
+        reasons = re.findall(f"^ *0: {EXIT_MARKER}(.*)", output, re.MULTILINE)  # srun labels node 0's lines with "0:".
         if state in ("COMPLETED", "FAILED") and reasons:
             return Poll("ended", reasons[-1].strip())
         ending = f"ended as {state}" if state else "ended"

@@ -1,15 +1,7 @@
-"""Which paths lie in which."""
+"""Finds the folder in which a new path would be made."""
 
 import os
 from pathlib import Path
-
-
-def within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder}/")
-
-
-def overlap(first: str, second: str) -> bool:
-    return within(first, second) or within(second, first)
 
 
 def nearest_existing(path: Path) -> Path:

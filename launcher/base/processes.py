@@ -3,7 +3,7 @@
 import psutil
 
 # An agent's last line of output starts with this. If it is missing, the agent was killed or crashed.
-FAREWELL = "mslaunch agent ended:"
+EXIT_MARKER = "mslaunch agent ended:"
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -7,13 +7,13 @@ from difflib import get_close_matches
 
 from mslaunch.launcher.agent.checkpoints import is_model
 from mslaunch.launcher.base.code_archive import Code
-from mslaunch.launcher.base.paths import overlap, within
 from mslaunch.launcher.checks.findings import Finding, some_of
 from mslaunch.launcher.script.analysis import analyse_script, needed, results
 from mslaunch.launcher.script.command import UNKNOWN, ShellStep, steps_of
 from mslaunch.launcher.script.paths import C2NET, Use, paths_in, uses_by_child
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, CUSTOMARY_OUTPUTS, JobSpec, argument_source
+from mslaunch.storage.base.urls import overlap, within
 from mslaunch.storage.snapshots.snapshot import Snapshot
 
 

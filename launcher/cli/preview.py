@@ -70,21 +70,21 @@ def preview(
     """
     from mslaunch.pipeline.convert.images import read_label_map
     from mslaunch.pipeline.preview import open_dataset, sheet
-    from mslaunch.pipeline.preview.fonts import Lettering
+    from mslaunch.pipeline.preview.fonts import Typesetter
 
-    lettering = Lettering(font)
+    typesetter = Typesetter(font)
     names = {number: name for name, number in read_label_map(labels, encoding).items()} if labels else None
     kind = kind or open_dataset.guess_format(source)
     dataset, notes = open_dataset.open_dataset(kind, source, images)
     cards, left_out = sheet.cards_of(dataset, samples, seed, names)
     notes += left_out
     png = io.BytesIO()
-    sheet.draw_sheet(dataset, cards, lettering, notes).save(png, "PNG", compress_level=3)
+    sheet.draw_sheet(dataset, cards, typesetter, notes).save(png, "PNG", compress_level=3)
     with storage.open(output, "wb") as file:
         file.write(png.getvalue())
-    if lettering.missing:
+    if typesetter.missing:
         notes.append(
-            f"The font lacks characters such as {min(lettering.missing)!r}, so they are written as codes. "
+            f"The font lacks characters such as {min(typesetter.missing)!r}, so they are written as codes. "
             "Give --font FILE, or install one: `apt install fonts-wqy-microhei` has Chinese."
         )
     problems = [f"{card.place}: {card.problem}" for card in cards if card.problem]

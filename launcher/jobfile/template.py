@@ -10,7 +10,6 @@ from pathlib import Path
 
 import yaml
 
-from mslaunch.launcher.base.paths import overlap, within
 from mslaunch.launcher.errors import JobFileError, LaunchError
 from mslaunch.launcher.jobfile.json_schema import TITLE, job_schema
 from mslaunch.launcher.script.analysis import ScriptAnalysis, analyse_script, needed, results
@@ -19,6 +18,7 @@ from mslaunch.launcher.script.options import Parser
 from mslaunch.launcher.script.paths import C2NET, Use, uses_by_child
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import ARGUMENTS, argument_source
+from mslaunch.storage.base.urls import overlap, within
 
 JOB_FILE, SCHEMA_FILE = "job.yaml", "job.schema.json"
 _CLOUD_SWITCH = re.compile(r"--((enable|is|run|use|on)[_-]?)?(model[_-]?arts|openi|qizhi)", re.IGNORECASE)

@@ -122,7 +122,7 @@ class CacheUse(Document):
     downloaded: int = 0
 
 
-class Sample(NamedTuple):
+class NodeTotals(NamedTuple):
     """A node's totals until `time`."""
 
     time: float
@@ -137,7 +137,7 @@ class MeasuredHeartbeat(Heartbeat):
     stages: list[PipelineStage] = []
     staged: CacheUse = Field(default_factory=CacheUse)
     read: CacheUse = Field(default_factory=CacheUse)
-    history: list[Sample] = []
+    history: list[NodeTotals] = []
 
 
 class StoredFile(Document):

@@ -8,7 +8,7 @@ import contextlib
 
 from mslaunch.launcher.records.documents import StoredFile
 from mslaunch.launcher.records.record import list_names
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata
 
 FOLDER = ".replaced"
 
@@ -20,7 +20,7 @@ def replaced_url(file: StoredFile) -> str:
 def version_at(url: str, endpoint: str | None = None) -> str | None:
     """Return text that changes when the file does. None if there is no file, or if the keys allow only writing."""
     try:
-        entry = operations.file_entry(url, endpoint=endpoint)
+        entry = metadata.file_entry(url, endpoint=endpoint)
     except PermissionError:
         return None
     return f"{entry.size} {entry.etag or entry.modified}" if entry else None

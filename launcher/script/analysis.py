@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mslaunch.launcher.base.paths import overlap, within
 from mslaunch.launcher.script.options import Parser, find_parser, try_words
 from mslaunch.launcher.script.paths import LocalFolder, Use, path_uses
 from mslaunch.launcher.script.scopes import live_scopes
 from mslaunch.launcher.script.sources import Sources
+from mslaunch.storage.base.urls import overlap, within
 
 _PLATFORM = ("/cache/user-job-dir", "/cache/ascend", "/cache/ma-user")  # Every job has these folders.
 _INPUT = re.compile(r"data|imagenet|cifar|coco|mnist|pretrain|/sfs/", re.IGNORECASE)

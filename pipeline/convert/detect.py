@@ -11,7 +11,7 @@ from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards
 from mslaunch.pipeline.formats.tfrecord import TFRecords
 from mslaunch.pipeline.loaders.images import cifar
 from mslaunch.storage.base import urls
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 
 # The first pattern that a name fits decides.
 _NAMES = {
@@ -28,7 +28,7 @@ _NAMES = {
 def guess_format(source: str) -> str:
     url = urls.normalise(source)
     names = [url.rpartition("/")[2].lower()]
-    is_folder = operations.is_folder(url)
+    is_folder = metadata.is_folder(url)
     if is_folder:
         names = [entry.key.lower() for entry in operations.ls(url) if not is_junk(entry.key.rstrip("/"))]
     for kind, patterns in _NAMES.items():

@@ -13,13 +13,13 @@ import numpy as np
 
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.chunks import Load, Opening
+from mslaunch.pipeline.engine.chunks import Load, PendingTable
 from mslaunch.pipeline.engine.nodes.handoff import Handoff
 from mslaunch.pipeline.engine.nodes.map import Map, Project, Rename
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.plan import NamedColumns, Node, RowForRow
 from mslaunch.pipeline.engine.row_store import RowStore
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.steps import Step, operation_name
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
@@ -101,9 +101,9 @@ class CachedRead(RowForRow):
         describe = self.read.source.describe
         return Recipe(_Cached(self.cache._store(self), Recipe(self.read.origin(run), describe, steps)), describe)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         recipe = run.keep((self.id, CachedRead), lambda: self._recipe(run))
-        for block in self.read.stream(run, lap, start):
+        for block in self.read.stream(run, seeds, start):
             yield Tickets.of(recipe, block.indices, block.keys)
 
     def contents(self) -> object:
@@ -133,7 +133,7 @@ class _Cached:
     name = "cache"
     is_cut_into_chunks = True
 
-    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
+    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> PendingTable:
         indices, absent = tickets.indices.tolist(), ~self.store.has(tickets.indices)
         missing = tickets.indices[absent]
         starts = [load.prepare(Tickets.of(self.computed, missing, tickets.keys[absent]))] if len(missing) else []
@@ -144,7 +144,7 @@ class _Cached:
                 self.store.put(index, row)
             return tables.from_rows([fresh.get(index) or self.store.get(index) for index in indices])
 
-        return Opening(table, lambda: [start() for start in starts])
+        return PendingTable(table, lambda: [start() for start in starts])
 
 
 def cached(plan: Node, cache: Any) -> Node:

@@ -17,7 +17,7 @@ from mslaunch.pipeline.datasets.meter import Meter
 from mslaunch.pipeline.engine import autotune, saved_state, tables
 from mslaunch.pipeline.engine.executor import force
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.engine.run import Lap, Run, Seeds
+from mslaunch.pipeline.engine.run import PassSeeds, Run, Seeds
 from mslaunch.pipeline.engine.series import Series
 from mslaunch.pipeline.engine.timings import Timings
 from mslaunch.pipeline.engine.transform import SeededOp
@@ -72,8 +72,8 @@ def open_run(plan: Node, measuring: bool = False) -> Run:
     return run
 
 
-def rows_of(run: Run, plan: Node, lap: Lap, start: int = 0) -> Iterator[tables.Row]:
-    for loaded in force(run, plan.stream(run, lap, start), "iterator"):
+def rows_of(run: Run, plan: Node, seeds: PassSeeds, start: int = 0) -> Iterator[tables.Row]:
+    for loaded in force(run, plan.stream(run, seeds, start), "iterator"):
         rows = tables.rows(loaded.table)[::-1]
         del loaded  # so that a batch's memory is free as soon as its receiver drops it
         while rows:
@@ -167,7 +167,7 @@ class _RowIterator(Generic[RowT]):
         self._rows = _confirmed(rows, run.series) if records else rows
         return self._rows
 
-    def _pass_seeds(self) -> Lap:
+    def _pass_seeds(self) -> PassSeeds:
         return self._cursor.seeds.for_epoch(self._cursor.epoch)
 
     def _end_epoch(self) -> None:

@@ -130,7 +130,8 @@ class Loader(Dataset):
         return sampler
 
     def _call(self) -> LoaderCall:
-        return LoaderCall(type(self), MappingProxyType(self._arguments), self.sampler._snapshot(), self._part_of)
+        arguments = MappingProxyType(self._arguments)
+        return LoaderCall(type(self), arguments, self.sampler._snapshot(), self._part_of, self._version_1_arguments)
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
         if num_shards is not None:

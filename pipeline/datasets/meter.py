@@ -88,7 +88,7 @@ class _ProcessTotals:
             busiest = self._add(watched)
             asked = watched.meter.asked
             if is_alive and asked > watched.meter.latest and now > asked + LONG_WAIT_SECONDS:
-                waits.append(activity.Wait("data", busiest or _users_frame(), since=_CLOCK_ZERO + asked).as_dict())
+                waits.append(activity.Waiting("data", busiest or _users_frame(), since=_CLOCK_ZERO + asked).as_dict())
                 unfinished += now - asked
         self._watched = alive
         return {

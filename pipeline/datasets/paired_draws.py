@@ -73,7 +73,7 @@ def aligned(plan: Node) -> Node:
         if isinstance(node, Zip) and any(rekeyed):
             return replace(node, keys_from=rekeyed.index(True)), True
         if isinstance(node, Repeat) and node.times == 1 and places[old].side:
-            node = replace(node, keeps_lap=True)
+            node = replace(node, keeps_seeds=True)
         if isinstance(node, FlatMap):
             expand = node.expand
             node = replace(node, expand=lambda row: aligned(expand(row)))

@@ -23,9 +23,9 @@ class Endless(DataError, TypeError):
 
 
 def size(plan: Node) -> int:
-    lap = seeds_for(plan).for_epoch(0)
+    seeds = seeds_for(plan).for_epoch(0)
     with closing(Run(pool_size(plan), measuring=True, fuse=fuse)) as run:
-        count = aligned_if_seeded(plan).count(run, lap)
+        count = aligned_if_seeded(plan).count(run, seeds)
     if count == math.inf:
         raise Endless("This dataset repeats for ever, so it has no size. Ask before `repeat()`, or give it a count.")
     return int(count or 0)

@@ -17,6 +17,7 @@ from mslaunch.pipeline.engine.source import FileSource, Source, Table
 from mslaunch.pipeline.engine.steps import Fused
 from mslaunch.pipeline.engine.tickets import Recipe, Tickets
 from mslaunch.pipeline.errors import add_place
+from mslaunch.storage.base.urls import is_local
 from mslaunch.storage.files import span_reader
 from mslaunch.storage.snapshots import local_versions
 
@@ -75,7 +76,7 @@ class Load:
         count = max(1, round(rows / self.sizer.rows)) if origin.is_cut_into_chunks else 1
         bounds = list(pairwise(rows * part // count for part in range(count + 1)))
         chunks = [tickets[low:high] for low, high in bounds] if count > 1 else [tickets]
-        openings = [origin.prepare(self, recipe, chunk) for chunk in chunks]
+        pending_tables = [origin.prepare(self, recipe, chunk) for chunk in chunks]
 
         def start() -> Future:
             # Each kernel writes into one array for all the rows, a slice for each chunk, so joining needs no copy.
@@ -83,14 +84,14 @@ class Load:
             whole = {each: self.run.buffers.empty((rows, *each.kernel.shape), each.kernel.dtype) for each in fused}
             slices = [{stage: buffer[low:high] for stage, buffer in whole.items()} for low, high in bounds]
             parts = [
-                after(opening.needs(), partial(self._work, recipe, opening, chunk, outs), self.run.pool)
-                for opening, chunk, outs in zip(openings, chunks, slices, strict=True)
+                after(pending.needs(), partial(self._work, recipe, pending, chunk, outs), self.run.pool)
+                for pending, chunk, outs in zip(pending_tables, chunks, slices, strict=True)
             ]
             return parts[0] if count == 1 else after(parts, partial(_assemble, whole, slices))
 
         return start
 
-    def _work(self, recipe: Recipe, opening: "Opening", chunk: Tickets, outs: dict, *arrived: object) -> Table:
+    def _work(self, recipe: Recipe, pending: "PendingTable", chunk: Tickets, outs: dict, *arrived: object) -> Table:
         began, stage_began = time.thread_time(), time.perf_counter()
 
         def finished(stage: str) -> None:
@@ -100,22 +101,22 @@ class Load:
             stage_began = now
 
         try:
-            table = opening.table(*arrived)
+            table = pending.table(*arrived)
             held_bytes = 0 if recipe.origin else tables.size_in_bytes(table)  # large rows may give small results
             if recipe.origin:
                 finished(recipe.origin.name)
             table = recipe.compiled.run(table, chunk.keys, outs, finished)
         except Exception as error:
-            raise self._row_error(recipe, opening, chunk, arrived) or error from None
+            raise self._row_error(recipe, pending, chunk, arrived) or error from None
         if recipe.origin is None or recipe.origin.is_cut_into_chunks:
             self.sizer.observe(len(chunk), time.thread_time() - began, max(held_bytes, tables.size_in_bytes(table)))
         return table
 
-    def _row_error(self, recipe: Recipe, opening: "Opening", chunk: Tickets, arrived: tuple) -> Exception | None:
+    def _row_error(self, recipe: Recipe, pending: "PendingTable", chunk: Tickets, arrived: tuple) -> Exception | None:
         """Repeat a failed chunk row by row, without fusing, to get an error that names the row."""
         for position in range(len(chunk)):
             try:
-                table = opening.row(position, *arrived)
+                table = pending.row(position, *arrived)
                 for step in recipe.steps:
                     table = step.run(table, chunk.keys[position : position + 1])
             except Exception as error:
@@ -138,7 +139,7 @@ def _assemble(whole: dict[Fused, np.ndarray], slices: Sequence[dict[Fused, np.nd
 
 
 @dataclass(frozen=True)
-class Opening:
+class PendingTable:
     """A chunk's table before it is made. `needs` gives the futures to wait for, and `table` takes their results."""
 
     table: Callable[..., Table]
@@ -161,7 +162,7 @@ class Origin(Protocol):
     def is_cut_into_chunks(self) -> bool:
         """False for batches and zips, whose tickets hold other tickets: those are cut into chunks instead."""
 
-    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening: ...
+    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> PendingTable: ...
 
 
 class _InMemory:
@@ -170,8 +171,8 @@ class _InMemory:
     name = "held"
     is_cut_into_chunks = True
 
-    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
-        return Opening(lambda: tables.from_rows(tickets.payload.tolist()))
+    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> PendingTable:
+        return PendingTable(lambda: tables.from_rows(tickets.payload.tolist()))
 
 
 IN_MEMORY = _InMemory()
@@ -183,7 +184,7 @@ class SourceRows:
     name: str
     is_cut_into_chunks = True
 
-    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
+    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> PendingTable:
         source, indices = self.source, tickets.indices
         spans = source.locate_chunk(indices)
 
@@ -192,20 +193,22 @@ class SourceRows:
             return source.parse_chunk(index, span_reader.read(source.locate_chunk(index)))
 
         urls = [span.url for span in spans]
-        if not all(map(span_reader.is_local, [url for url in urls if url[:1] != "/"])):
+        if not all(map(is_local, [url for url in urls if url[:1] != "/"])):
             download = span_reader.start_reading(spans)
             load.downloads.append(download)
             load.download_count += len(spans)
             load.download_bytes += sum(span.length or (span.version.size if span.version else 0) for span in spans)
-            return Opening(partial(source.parse_chunk, indices), lambda: [download], one_row)
+            return PendingTable(partial(source.parse_chunk, indices), lambda: [download], one_row)
         if isinstance(source, FileSource) and recipe.compiled.reads_files:
 
             def paths() -> Table:
                 local_versions.check_unchanged(spans)  # the kernel opens the files by itself
                 return [urls, *source.other_columns(indices)]
 
-            return Opening(paths, one_row=one_row)
-        return Opening(lambda: source.parse_chunk(indices, span_reader.read(spans) if spans else ()), one_row=one_row)
+            return PendingTable(paths, one_row=one_row)
+        return PendingTable(
+            lambda: source.parse_chunk(indices, span_reader.read(spans) if spans else ()), one_row=one_row
+        )
 
 
 def after(needed: Sequence[Future], work: Callable[..., Any], pool: Executor | None = None) -> Future:

@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError
 
 Count = int | float | None  # infinity for an endless stream, None where only reading would tell
-Traced = Iterator[tuple["Node", Lap, np.ndarray]]  # source nodes, each with a pass over it and positions in that pass
+Traced = Iterator[
+    tuple["Node", PassSeeds, np.ndarray]
+]  # source nodes, each with a pass over it and positions in that pass
 T = TypeVar("T")
 
 
@@ -92,15 +94,15 @@ class Node:
         for child in self.parts:
             child.end_epoch(run)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        """The tickets of one lap, from position `start`. By default, those of the child."""
-        return self.child.stream(run, lap, start)
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+        """The tickets of one pass, from position `start`. By default, those of the child."""
+        return self.child.stream(run, seeds, start)
 
-    def count(self, run: Run, lap: Lap) -> Count:
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
         """How many tickets one pass gives."""
-        return sum(map(len, self.stream(run, lap))) if run.measuring else None
+        return sum(map(len, self.stream(run, seeds))) if run.measuring else None
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
+    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         """Map positions in this node's stream back to positions in its sources' orders, to resume on other ranks."""
         raise DataError(
             f"A pipeline with {type(self).__name__.lower()} cannot resume in mid-epoch on another number of ranks "
@@ -128,11 +130,11 @@ class Node:
 class RowForRow(Node):
     """A node that gives one ticket for each of its child's, in order."""
 
-    def count(self, run: Run, lap: Lap) -> Count:
-        return self.child.count(run, lap)
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
+        return self.child.count(run, seeds)
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
-        return self.child.trace(run, lap, positions)
+    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+        return self.child.trace(run, seeds, positions)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,12 +8,10 @@ gives the same numbers from Python, from NumPy for a whole chunk, and from C.
 import itertools
 import os
 import random
-from collections.abc import Callable
 
 import numpy as np
 
 from mslaunch.pipeline.base.settings import current_seed
-from mslaunch.pipeline.native import extension
 
 MASK = 2**64 - 1
 STEP = 0x9E3779B97F4A7C15
@@ -21,13 +19,10 @@ _SPREAD = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 _UNIT = 2.0**-53
 
 
-def plain_mix(value: int) -> int:
+def mix(value: int) -> int:
     value = (value ^ value >> 30) * _SPREAD[0] & MASK
     value = (value ^ value >> 27) * _SPREAD[1] & MASK
     return value ^ value >> 31
-
-
-mix: Callable[[int], int] = extension.loops().mix if extension.loops() else plain_mix
 
 
 def mix_all(values: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Which rows a lap reads, in what order, and which of them fall to this rank."""
+"""Which rows a pass reads, in what order, and which of them fall to this rank."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 
 from mslaunch.pipeline.engine.source import Source
 
-# Gives a lap's row indices. Every rank calls it with the same generator, and must get the same answer.
+# Gives a pass's row indices. Every rank calls it with the same generator, and must get the same answer.
 Order = Callable[[Source, np.random.Generator], np.ndarray]
 
 
@@ -19,7 +19,7 @@ class Shards:
     id: int = 0
     pad: bool = True  # wrap round, so that every rank has as many rows
     blocks: bool = False
-    shuffle_own: bool = False  # shuffle after dealing, so that a rank keeps its rows from lap to lap
+    shuffle_own: bool = False  # shuffle after dealing, so that a rank keeps its rows from pass to pass
     limit: int | None = None
 
     def deal(self, total: int, rng: np.random.Generator) -> np.ndarray:

@@ -31,7 +31,7 @@ class Stopped(BaseException):
     """Unwinds a background thread whose run has been closed."""
 
 
-class Lap(NamedTuple):
+class PassSeeds(NamedTuple):
     """The seeds of one pass over a node: `draws` for its random transforms, and `order` for its shuffles.
 
     An epoch is one pass over the plan, in which `repeat` makes several over its child.
@@ -42,7 +42,7 @@ class Lap(NamedTuple):
     order: int
     seeded: bool
 
-    def repetition(self, number: int) -> "Lap":
+    def repetition(self, number: int) -> "PassSeeds":
         return self._replace(draws=derive(self.draws, number), order=derive(self.order, number))
 
 
@@ -59,8 +59,8 @@ class Seeds(NamedTuple):
         seed = secrets.randbits(48)
         return cls(seed, DEFAULT_SEED if sharded else seed, sharded)  # all ranks must shuffle alike
 
-    def for_epoch(self, epoch: int) -> Lap:
-        return Lap(epoch, derive(self.draws, epoch, 0), derive(self.order, epoch, 1), self.seeded)
+    def for_epoch(self, epoch: int) -> PassSeeds:
+        return PassSeeds(epoch, derive(self.draws, epoch, 0), derive(self.order, epoch, 1), self.seeded)
 
 
 class Run:
@@ -76,7 +76,7 @@ class Run:
         self.buffers = Buffers()
         self.pool = ThreadPoolExecutor(workers, "mslaunch-load")
         self.stopped: Future[None] = Future()
-        # For an epoch resumed on other ranks: by source and lap, the positions that were seen before.
+        # For an epoch resumed on other ranks: by source and pass, the positions that were seen before.
         self.seen: dict[tuple[int, int], np.ndarray] = {}
         self.pads_remainder = False  # whether what is left of such an epoch is padded to give every rank as many rows
         self.series = Series()

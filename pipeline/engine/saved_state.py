@@ -110,6 +110,8 @@ def restore(state: Mapping[str, Any], plan: Node, data: str) -> Cursor:
         if state["version"] not in (1, VERSION):
             raise DataError(f"This state has version {state['version']}, from a newer mslaunch. Upgrade to load it.")
         if state["data"] != data:
+            if state["version"] == 1:
+                _raise_if_arguments_are_needed(plan)
             raise DataError(
                 "This state was saved from other data, or from a pipeline that orders it differently. "
                 "Build the pipeline as it was, or start without the state."
@@ -140,13 +142,13 @@ def _needs_padding(cursor: Cursor, plan: Node) -> bool:
     """Whether the rest of the epoch, with each row dealt once, would give some rank fewer batches than another."""
     if not cursor.earlier:
         return False
-    run, lap, layout = Run(), cursor.seeds.for_epoch(cursor.epoch), Layout.of(plan)
+    run, seeds, layout = Run(), cursor.seeds.for_epoch(cursor.epoch), Layout.of(plan)
     run.seen = rows_seen(cursor, plan)
 
     def counts(padded: bool) -> list[Count]:
         """The first rank has the most rows, and the last the fewest."""
         run.pads_remainder = padded
-        return [layout.applied(plan, rank).count(run, lap) for rank in (0, max(layout.ranks, default=1) - 1)]
+        return [layout.applied(plan, rank).count(run, seeds) for rank in (0, max(layout.ranks, default=1) - 1)]
 
     return counts(padded=False) != counts(padded=True)
 
@@ -170,19 +172,30 @@ def _record(saved: Mapping[str, Any]) -> PassRecord:
 
 def rows_seen(cursor: Cursor, plan: Node) -> dict[tuple[int, int], np.ndarray]:
     """Mark the source rows that any rank took under the earlier layouts. Nothing is read."""
-    run, lap = Run(), cursor.seeds.for_epoch(cursor.epoch)
+    run, seeds = Run(), cursor.seeds.for_epoch(cursor.epoch)
     for layout, position, padded in cursor.earlier:
         run.pads_remainder = padded
         seen = {key: mask.copy() for key, mask in run.seen.items()}
         for rank in range(max(layout.ranks, default=1)):
             theirs = layout.applied(plan, rank)
-            count = theirs.count(run, lap)
+            count = theirs.count(run, seeds)
             taken = np.arange(position if count is None else int(min(position, count)))
-            for source, own_lap, positions in theirs.trace(run, lap, taken):
+            for source, own_seeds, positions in theirs.trace(run, seeds, taken):
                 assert isinstance(source, Read)
-                key = source.id, own_lap.draws
+                key = source.id, own_seeds.draws
                 if key not in seen:
-                    seen[key] = np.zeros(len(source.order(run, own_lap)), bool)
+                    seen[key] = np.zeros(len(source.order(run, own_seeds)), bool)
                 seen[key][positions] = True
         run.seen = seen
     return run.seen
+
+
+def _raise_if_arguments_are_needed(plan: Node) -> None:
+    """Some loaders gave other rows or class numbers when states had version 1. Name the arguments that restore them."""
+    reads = [node for node in plan.walk() if isinstance(node, Read) and node.loader.version_1_arguments]
+    if reads:
+        changes = " and ".join(f"`{read.loader.version_1_arguments}` to {read.name}" for read in reads)
+        raise DataError(
+            "This state was saved from other data, or by a release that left out images without objects or numbered "
+            f"the classes differently. If the data and the pipeline are unchanged, pass {changes}."
+        )

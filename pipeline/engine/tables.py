@@ -8,7 +8,6 @@ import numpy as np
 
 from mslaunch.pipeline.engine.source import Column, Table
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.native.copying import copy_of
 
 Row = tuple[Any, ...]
 
@@ -16,7 +15,7 @@ Row = tuple[Any, ...]
 def as_value(value: Any, copy: bool = False) -> Any:
     """What a column may hold: an array, or a dict of anything. Copy what a user's code may write to again."""
     if type(value) is np.ndarray and value.dtype.kind != "O":
-        return copy_of(value) if copy else value
+        return value.copy() if copy else value
     if isinstance(value, dict):
         return {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in value.items()} if copy else value
     array = np.array(value.asnumpy() if hasattr(value, "asnumpy") else value)

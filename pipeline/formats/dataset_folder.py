@@ -17,7 +17,8 @@ from mslaunch.storage.base.spans import Span
 from mslaunch.storage.base.urls import as_prefix, normalise
 from mslaunch.storage.errors import IsFolder
 from mslaunch.storage.files import span_reader
-from mslaunch.storage.snapshots.snapshot import Snapshot, snapshot
+from mslaunch.storage.snapshots.snapshot import Snapshot
+from mslaunch.storage.snapshots.take import snapshot
 
 ARCHIVES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z")
 NAMES_SHOWN = 8

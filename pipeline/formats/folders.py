@@ -9,8 +9,9 @@ from typing import Any
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.errors import DataError
 from mslaunch.storage.base import urls
-from mslaunch.storage.files import operations
-from mslaunch.storage.snapshots.snapshot import Snapshot, snapshot
+from mslaunch.storage.files import metadata, operations
+from mslaunch.storage.snapshots.snapshot import Snapshot
+from mslaunch.storage.snapshots.take import snapshot
 
 JUNK = frozenset(
     {
@@ -66,14 +67,14 @@ def find_files(who: str, dataset_files: Any) -> list[str]:
     """The files that a `dataset_files` argument means, sorted by name as MindSpore reads them."""
     found = []
     for url in as_list(who, dataset_files):
-        found += [url] if operations.file_entry(url) else expand(who, url)
+        found += [url] if metadata.file_entry(url) else expand(who, url)
     return sorted(found, key=os.fsencode)
 
 
 def expand(who: str, url: str) -> list[str]:
     """The files in a folder, or those that match a glob, without junk."""
     wildcard = _WILDCARD.search(url)
-    if operations.is_folder(url):
+    if metadata.is_folder(url):
         found = [urls.join(url, entry.key) for entry in operations.ls(url) if not entry.key.endswith("/")]
     elif not wildcard:
         raise MissingFolder(f"{who}: {url} does not exist.")
@@ -85,7 +86,7 @@ def expand(who: str, url: str) -> list[str]:
         folder = url[: url.rindex("/", 0, wildcard.start())]
         parts = url[len(folder) + 1 :].split("/")
         recursive = len(parts) > 1 or parts == ["**"]
-        listed = operations.ls(folder, recursive=recursive) if operations.is_folder(folder) else []
+        listed = operations.ls(folder, recursive=recursive) if metadata.is_folder(folder) else []
         found = [f"{folder}/{entry.key}" for entry in listed if _matches(entry.key.split("/"), parts)]
     found = [name for name in found if not is_junk(name.rpartition("/")[2])]
     if not found:

@@ -18,6 +18,7 @@ from mslaunch.extras import require
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.packed_values import spool
 from mslaunch.storage.base.spans import Span
+from mslaunch.storage.base.urls import is_local
 from mslaunch.storage.files import operations, span_reader
 
 HEAD, TAIL = struct.Struct("<QI"), 4
@@ -92,7 +93,7 @@ class TFRecords:
         starts = [each[:-1] + base for each, base in zip(bounds, self._bases, strict=False)]
         self.offsets = np.concatenate([*starts, self._bases[-1:]])
         self.size, self.largest = int(self._bases[-1]), int(np.diff(self.offsets).max(initial=0))
-        self.is_remote = not compression and not all(span_reader.is_local(whole.url) for whole in self._files)
+        self.is_remote = not compression and not all(is_local(whole.url) for whole in self._files)
 
     def _unpack(self, compression: str, sizes: list[int]) -> Iterator[bytes]:
         for number, whole in enumerate(self._files):

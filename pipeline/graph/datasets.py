@@ -21,7 +21,7 @@ from mslaunch.pipeline.formats.folders import is_junk
 from mslaunch.pipeline.graph.arrays import DEFAULT_TYPE, Graph
 from mslaunch.pipeline.loaders.generator import GeneratorDataset
 from mslaunch.storage.base import urls
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.stores.protocol import Entry
 
 SAVED = "graphs.mslaunch"  # a ZIP file of `.npy` members, named `<graph>/<argument of Graph>[/<feature>]`
@@ -141,7 +141,7 @@ class InMemoryGraphDataset(GeneratorDataset):
         if self._is_saved():
             self.load()
             return
-        if operations.is_folder(self.data_dir):
+        if metadata.is_folder(self.data_dir):
             with suppress(OSError):  # `process` may write there; if nothing can, saving says so
                 operations.make_folder(self.processed_path)
         self.process()
@@ -160,8 +160,8 @@ class InMemoryGraphDataset(GeneratorDataset):
 
     def _is_saved(self) -> bool:
         if type(self).load is InMemoryGraphDataset.load:
-            return operations.exists(self._saved_url()) and not self._is_outdated()
-        entries = operations.ls(self.processed_path) if operations.is_folder(self.processed_path) else []
+            return metadata.exists(self._saved_url()) and not self._is_outdated()
+        entries = operations.ls(self.processed_path) if metadata.is_folder(self.processed_path) else []
         return any(entry.key and not is_junk(entry.key) for entry in entries)
 
     def _is_outdated(self) -> bool:
@@ -170,7 +170,7 @@ class InMemoryGraphDataset(GeneratorDataset):
         return bool(raw_files) and saved_stamp(self._saved_url()) not in (None, self._stamp(raw_files))
 
     def _raw_files(self) -> list[Entry]:
-        if not operations.is_folder(self.data_dir):
+        if not metadata.is_folder(self.data_dir):
             return []
         entries = operations.ls(self.data_dir, recursive=True)
         named = ((entry, entry.key.split("/")) for entry in entries)

@@ -15,7 +15,7 @@ from mslaunch.pipeline.formats.dataset_folder import Folder, within
 from mslaunch.pipeline.formats.lines import read_lines
 from mslaunch.pipeline.formats.packed_values import Packed
 from mslaunch.storage.base.spans import Span
-from mslaunch.storage.base.urls import as_prefix
+from mslaunch.storage.base.urls import as_prefix, is_local
 from mslaunch.storage.files import span_reader
 from mslaunch.storage.snapshots import mount_table
 
@@ -44,9 +44,9 @@ class Files:
         first = self.names(np.array([0]))[0]
         folder.file(within(below, first))
         # A listing holds each object's version, which saves a request for each row. Plain files need none.
-        listed = not span_reader.is_local(self._root) or mount_table.find(folder.path(below))
+        listed = not is_local(self._root) or mount_table.find(folder.path(below))
         listing = folder.listing(below) if listed else None
-        self._listing = None if listing is None or span_reader.is_local(listing.url) else listing
+        self._listing = None if listing is None or is_local(listing.url) else listing
 
     def _inside(self, name: str) -> str:
         if ".." in name and ".." in name.split("/"):

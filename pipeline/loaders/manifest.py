@@ -17,8 +17,8 @@ from mslaunch.pipeline.formats.folders import MissingFolder, is_junk
 from mslaunch.pipeline.formats.lines import bad_line, read_lines
 from mslaunch.storage.base import urls
 from mslaunch.storage.base.spans import Span
-from mslaunch.storage.files import operations
-from mslaunch.storage.snapshots.snapshot import snapshot
+from mslaunch.storage.files import metadata, operations
+from mslaunch.storage.snapshots.take import snapshot
 
 USAGES = ("train", "eval", "test", "inference")  # in the order in which they number the classes
 IMAGE_SUFFIXES = (*PICTURES, ".gif", ".tif", ".tiff", ".jfif", ".jp2", ".ppm", ".pgm", ".pbm", ".pfm", ".avif")
@@ -154,7 +154,7 @@ class ManifestDataset(Loader):
         check_choice("ManifestDataset: usage", str(usage).lower(), USAGES)
         check_class_indexing("ManifestDataset", class_indexing)
         url = urls.normalise(dataset_file)
-        if not operations.file_entry(url):
+        if not metadata.file_entry(url):
             raise MissingFolder(f"ManifestDataset: there is no file {url}.")
         source = Manifest(url, usage.lower(), class_indexing, encoding)
         if not class_indexing and not source.own_classes.items() <= source.class_indexing().items():

@@ -13,10 +13,10 @@ from mslaunch.pipeline.base import checks
 from mslaunch.pipeline.datasets.loader import FixedSampler, Loader, block_shards
 from mslaunch.pipeline.datasets.samplers import Sampler, Shuffle, order_for
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.chunks import Load, Opening, Origin
+from mslaunch.pipeline.engine.chunks import Load, Origin, PendingTable
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.row_order import Sampling, Shards
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import DataError
@@ -108,7 +108,7 @@ class _RemoteRows:
         self._pool = ThreadPoolExecutor(FETCHING_THREADS, "mslaunch-records")
         run.adopt_pool(self._pool)
 
-    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
+    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> PendingTable:
         source, indices, shares = self._source, tickets.indices, self.shares
         download = self._pool.submit(source.read, indices, shares)
         load.downloads.append(download)
@@ -119,7 +119,7 @@ class _RemoteRows:
             index = indices[position : position + 1]
             return source.decode(index, source.read(index, shares))
 
-        return Opening(partial(source.decode, indices), lambda: [download], one_row)
+        return PendingTable(partial(source.decode, indices), lambda: [download], one_row)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,14 +132,14 @@ class _RemoteRead(Read):
     def origin(self, run: Run) -> Origin:
         return self._remote_rows(run)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         """First note which rows this rank will read in this pass, so that only runs that it needs are fetched whole."""
         records = self.source.records
-        order = np.empty(0, int) if self.sampling.opaque or not len(records) else self.order(run, lap)
+        order = np.empty(0, int) if self.sampling.opaque or not len(records) else self.order(run, seeds)
         if len(order):
-            rows = order[self._positions(run, lap, len(order))[start:] % len(order)]
+            rows = order[self._positions(run, seeds, len(order))[start:] % len(order)]
             self._remote_rows(run).shares = records.wanted_runs(rows[rows < len(records)])
-        yield from super().stream(run, lap, start)
+        yield from super().stream(run, seeds, start)
 
 
 class MindLoader(Loader):

@@ -11,7 +11,7 @@ from mslaunch.pipeline.datasets.operations import Ids
 from mslaunch.pipeline.datasets.samplers import Sampler, Shuffle, order_for
 from mslaunch.pipeline.engine.plan import Node, RowForRow
 from mslaunch.pipeline.engine.row_order import Sampling
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats import folders
@@ -20,7 +20,7 @@ from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards
 from mslaunch.pipeline.loaders import record_orders
 from mslaunch.pipeline.loaders.mindrecord import MindLoader, MindRows
 from mslaunch.storage.base import urls
-from mslaunch.storage.stores import protocol
+from mslaunch.storage.stores import registry
 
 BARRIER_SECONDS = 1800  # ranks with unequal files, or one that evaluates or saves, may be far apart
 
@@ -40,7 +40,7 @@ class EpochBarriers:
 
 
 @dataclass(frozen=True, eq=False)
-class Meet(RowForRow):
+class WaitForRanks(RowForRow):
     barriers: EpochBarriers
 
     def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
@@ -48,8 +48,8 @@ class Meet(RowForRow):
             self.barriers.before_epoch()
         super().begin_epoch(run, epoch, batch_rows)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return self.child.stream(run, lap, start)
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+        return self.child.stream(run, seeds, start)
 
 
 class OBSMindDataset(MindLoader):
@@ -82,7 +82,7 @@ class OBSMindDataset(MindLoader):
         ranks = block_shards(num_shards, shard_id)
         for url in (*folders.as_list(who, dataset_files), urls.normalise(sync_obs_path)):
             if not urls.is_local(url):
-                protocol.use_for_bucket(urls.split(url)[1], server, ak, sk)
+                registry.use_for_bucket(urls.split(url)[1], server, ak, sk)
         shards = find_shards(who, dataset_files)
         if not shard_equal_rows:
             shards = record_orders.own_files(who, shards, num_shards, shard_id)
@@ -96,7 +96,7 @@ class OBSMindDataset(MindLoader):
 
     def _compile(self, ids: Ids) -> Node:
         rows = super()._compile(ids)
-        return Meet(next(ids), (rows,), self._barriers)
+        return WaitForRanks(next(ids), (rows,), self._barriers)
 
 
 def sync_wait_for_dataset(rank_id: int, rank_size: int, current_epoch: int, obs_runtime: Any = None) -> None:

@@ -16,7 +16,7 @@ BORDERS = ("constant", "edge", "symmetric", "reflect")
 _STEP = struct.Struct("=Q4i8d")
 
 
-class Source(IntEnum):
+class KernelInput(IntEnum):
     PIXELS = 0
     WHOLE_FILE = 1  # decodes only the part that is needed, with the same pixels as a full decode
     BOX_OF_FILE = 2
@@ -34,7 +34,7 @@ class Kind(IntEnum):
     COLOR = 8  # option: see jpeg/color.h; values: the ends of brightness, contrast, saturation and hue
 
 
-class Step(NamedTuple):
+class KernelStep(NamedTuple):
     kind: Kind
     op_seed: int = 0
     size: tuple[int, int] = (0, 0)
@@ -50,8 +50,8 @@ class ImageKernel:
     """Cuts, resizes and adjusts RGB bytes by `steps`, then looks each up in `table`, which is (3, 256)."""
 
     length: int  # how many transforms it replaces
-    source: Source
-    steps: tuple[Step, ...]
+    source: KernelInput
+    steps: tuple[KernelStep, ...]
     size: tuple[int, int]
     table: np.ndarray
     formulas: np.ndarray  # (3, 4): see jpeg/output.h

@@ -18,11 +18,11 @@ from mslaunch.pipeline.engine.nodes import batch, callbacks, handoff, order, syn
 from mslaunch.pipeline.engine.nodes.map import Fetch, Map, MapBatches, Project, Rename, Tolerate
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.plan import Node, RowForRow
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
-from mslaunch.pipeline.loaders.obs_mindrecord import Meet
+from mslaunch.pipeline.loaders.obs_mindrecord import WaitForRanks
 
-ONLY_WATCHING = (Tolerate, callbacks.Notify, sync_wait.SyncWait, handoff.Handoff, Meet)
+ONLY_WATCHING = (Tolerate, callbacks.Notify, sync_wait.SyncWait, handoff.Handoff, WaitForRanks)
 ONLY_MOVING = (
     *(Project, Rename, zip_concat.Zip, zip_concat.Concat),
     *(order.Skip, order.Take, order.Stride, order.Repeat, order.ShuffleBuffer, order.FixedOrder),
@@ -46,12 +46,12 @@ class PreviewRow(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Sparse(RowForRow):
-    """Gives a `Read`'s tickets without telling it of the lap's other rows, which it would fetch along with these."""
+    """Gives a `Read`'s tickets without telling it of the pass's other rows, which it would fetch along with these."""
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         read = self.child
         assert isinstance(read, Read)
-        for block in Read.stream(read, run, lap, start):
+        for block in Read.stream(read, run, seeds, start):
             _reads_by_origin(run)[id(block.recipes[0].origin)] = read
             yield block
 
@@ -92,9 +92,9 @@ def _is_harmless(node: Node) -> bool:
     return isinstance(node, (*ONLY_MOVING, _Sparse))
 
 
-def first_samples(run: Run, part: Node, lap: Lap, count: int) -> Iterator[PreviewRow]:
+def first_samples(run: Run, part: Node, seeds: PassSeeds, count: int) -> Iterator[PreviewRow]:
     """`part` is from `harmless_part`. A row that fails carries its error; a store that is down raises."""
-    for block in part.stream(run, lap):
+    for block in part.stream(run, seeds):
         for at in range(len(block)):
             ticket, rows, depth = _cut(block[at : at + 1], count)
             yield from _samples(run, part.columns, ticket, rows, depth)

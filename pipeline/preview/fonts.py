@@ -14,7 +14,7 @@ SIZE = 13
 NO_CHARACTER = "\uffff"
 
 
-class Lettering:
+class Typesetter:
     """A character that the font lacks is written as its code, and noted in `missing`."""
 
     def __init__(self, file: str | None = None) -> None:

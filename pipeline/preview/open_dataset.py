@@ -15,7 +15,7 @@ from mslaunch.pipeline.formats.dataset_folder import PICTURES, Folder
 from mslaunch.pipeline.json_tree.dump import LOST
 from mslaunch.pipeline.loaders.column_source import Files, gather
 from mslaunch.storage.base import urls
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata, operations
 
 HEAD_BYTES = 1 << 16
 COCO_KEYS = re.compile(rb'"(images|annotations|categories|licenses|info)"\s*:')
@@ -25,7 +25,7 @@ VOC_LISTS = ("trainval.txt", "train.txt", "val.txt", "test.txt")
 
 def guess_format(source: str) -> str:
     url = urls.normalise(source)
-    if operations.is_folder(url):
+    if metadata.is_folder(url):
         folder = Folder("preview", url)
         names = folder.names()
         if "JPEGImages/" in names and "ImageSets/" in names:
@@ -80,7 +80,7 @@ def _coco_files(folder: Folder) -> list[str]:
 
 def _coco(source: str, images: str | None) -> Dataset:
     folder = Folder("preview", source)
-    found = [folder.path(name) for name in _coco_files(folder)] if operations.is_folder(folder.url) else [folder.url]
+    found = [folder.path(name) for name in _coco_files(folder)] if metadata.is_folder(folder.url) else [folder.url]
     for annotations in found:
         place = images or _coco_images(annotations)
         if place:
@@ -100,7 +100,7 @@ def _coco_images(annotations: str) -> str | None:
     part = name.rpartition(".")[0].rpartition("_")[2]  # val2017, of instances_val2017.json
     homes = own, Folder.around("preview", own.url)[0]
     places = (home.path(below) for below in (part, f"images/{part}", "images") for home in homes if below)
-    return next(filter(operations.is_folder, places), None)
+    return next(filter(metadata.is_folder, places), None)
 
 
 def _voc(folder: Folder) -> Dataset:

@@ -15,7 +15,7 @@ from mslaunch.pipeline.engine.run import Run, Seeds
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.preview import views
 from mslaunch.pipeline.preview.first_rows import first_samples, harmless_part
-from mslaunch.pipeline.preview.fonts import Lettering
+from mslaunch.pipeline.preview.fonts import Typesetter
 from mslaunch.pipeline.preview.pixels import colour
 from mslaunch.pipeline.preview.views import Cell, RowView
 
@@ -58,22 +58,22 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
     return cards[:count], notes
 
 
-def draw_sheet(dataset: Dataset, cards: Sequence[Card], lettering: Lettering, notes: Sequence[str]) -> Image.Image:
+def draw_sheet(dataset: Dataset, cards: Sequence[Card], typesetter: Typesetter, notes: Sequence[str]) -> Image.Image:
     # How many pictures each half of a card has room for.
     slots = {title: max(1, *(len(_pictures(card.views[title])) for card in cards)) for title in cards[0].views}
-    drawn = [_draw_card(card, slots, lettering) for card in cards]
+    drawn = [_draw_card(card, slots, typesetter) for card in cards]
     step = drawn[0].width + GAP
     across = max(1, min(len(cards), (MOST_WIDTH - GAP) // step))
     width = max(across * step + GAP, 640)
     heading = [
         (line, ink)
         for text, ink in [*_heading(dataset, cards), *((note, WARNING_TEXT) for note in notes)]
-        for line in lettering.wrapped(text, width - 2 * GAP)
+        for line in typesetter.wrapped(text, width - 2 * GAP)
     ]
     top, down = 2 * GAP + LINE * len(heading), drawn[0].height + GAP
     sheet = Image.new("RGB", (width, top + -(-len(cards) // across) * down), BACKGROUND)
     for number, (line, ink) in enumerate(heading):
-        ImageDraw.Draw(sheet).text((GAP, GAP + number * LINE), line, ink, lettering.font)
+        ImageDraw.Draw(sheet).text((GAP, GAP + number * LINE), line, ink, typesetter.font)
     for number, card in enumerate(drawn):
         sheet.paste(card, (GAP + number % across * step, top + number // across * down))
     return sheet
@@ -103,41 +103,41 @@ def caption(view: RowView) -> str:
     return ", ".join(labels or (f"{describe.printable(name)}: {cell.text}" for name, cell in words.items()))
 
 
-def _draw_card(card: Card, slots: Mapping[str, int], lettering: Lettering) -> Image.Image:
+def _draw_card(card: Card, slots: Mapping[str, int], typesetter: Typesetter) -> Image.Image:
     step = SIDE + PADDING
     image = Image.new("RGB", (PADDING + step * sum(slots.values()), SIDE + 3 * LINE + 2 * PADDING + 2), CARD)
-    pen, font, left, below = ImageDraw.Draw(image), lettering.font, PADDING, PADDING + SIDE + 4
+    pen, font, left, below = ImageDraw.Draw(image), typesetter.font, PADDING, PADDING + SIDE + 4
     for title, view in card.views.items():
         width = step * slots[title] - PADDING
         for number, cell in enumerate(_pictures(view)):
-            x, picture = left + number * step, with_boxes(cell, lettering)
+            x, picture = left + number * step, with_boxes(cell, typesetter)
             pen.rectangle((x, PADDING, x + SIDE - 1, PADDING + SIDE - 1), PICTURE_BACKGROUND)
             image.paste(picture, (x + (SIDE - picture.width) // 2, PADDING + (SIDE - picture.height) // 2))
-            pen.text((x, below + LINE), lettering.fitted(cell.text, SIDE), FAINT_TEXT, font)
-        pen.text((left, below), lettering.fitted(caption(view), width), TEXT, font)
+            pen.text((x, below + LINE), typesetter.fitted(cell.text, SIDE), FAINT_TEXT, font)
+        pen.text((left, below), typesetter.fitted(caption(view), width), TEXT, font)
         if view.problem:
-            lines = lettering.wrapped(view.problem, width - PADDING)[: SIDE // LINE]
+            lines = typesetter.wrapped(view.problem, width - PADDING)[: SIDE // LINE]
             pen.rectangle((left, PADDING, left + width - 1, PADDING + len(lines) * LINE + 4), "#fde7e9")
             for number, line in enumerate(lines):
                 pen.text((left + 4, PADDING + 3 + number * LINE), line, WARNING_TEXT, font)
         left += width + PADDING
     place = re.sub(r"^row \d+ \((.*)\)$", r"\1", card.place)
     place = re.sub(r"\S*/(?=[^/]+/[^/]+$)", "", place)  # a file's folder and name are enough
-    pen.text((PADDING, below + 2 * LINE), lettering.fitted(place, image.width - 2 * PADDING, True), FAINT_TEXT, font)
+    pen.text((PADDING, below + 2 * LINE), typesetter.fitted(place, image.width - 2 * PADDING, True), FAINT_TEXT, font)
     return image
 
 
-def with_boxes(cell: Cell, lettering: Lettering | None = None) -> Image.Image:
-    """Without `lettering`, the boxes go unnamed."""
+def with_boxes(cell: Cell, typesetter: Typesetter | None = None) -> Image.Image:
+    """Without `typesetter`, the boxes go unnamed."""
     picture = cell.thumbnail.copy()
     pen = ImageDraw.Draw(picture)
     for box in cell.boxes:
         pen.rectangle(box.corners, outline=colour(box.number), width=2)
     tags: list[tuple[float, float, float]] = []
     for box in cell.boxes:
-        if lettering and box.name and box.corners[0] < picture.width and box.corners[1] < picture.height:
-            name = lettering.fitted(box.name, SIDE / 2)
-            width = lettering.font.getlength(name) + 4
+        if typesetter and box.name and box.corners[0] < picture.width and box.corners[1] < picture.height:
+            name = typesetter.fitted(box.name, SIDE / 2)
+            width = typesetter.font.getlength(name) + 4
             x, y = max(0, min(box.corners[0], picture.width - width)), max(0, box.corners[1] - LINE + 4)
             while any(x < right and left < x + width and abs(y - top) < LINE - 2 for left, right, top in tags):
                 y += LINE - 2
@@ -145,5 +145,5 @@ def with_boxes(cell: Cell, lettering: Lettering | None = None) -> Image.Image:
                 continue
             tags.append((x, x + width, y))
             pen.rectangle((x, y, x + width, y + LINE - 3), colour(box.number))
-            pen.text((x + 2, y + LINE / 2 - 1), name, "black", lettering.font, anchor="lm")
+            pen.text((x + 2, y + LINE / 2 - 1), name, "black", typesetter.font, anchor="lm")
     return picture

@@ -38,8 +38,6 @@ def _channels_first(stack: np.ndarray) -> np.ndarray:
 class HWC2CHW(ImageTransform):
     """Move the channels to the front. An (H, W) image stays as it is."""
 
-    _costs_a_copy = "f"
-
     def apply(self, image: np.ndarray) -> np.ndarray:
         return image if image.ndim == 2 else _channels_first(image[None])[0]
 
@@ -56,8 +54,6 @@ class ToTensor(ImageTransform):
     output_type: DataType = np.float32
 
     _output_type: ClassVar[np.dtype]
-
-    _costs_a_copy = "f"
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         return self._scale(image[None])[0]

@@ -132,11 +132,6 @@ class BoundingBoxAugment(CheckedFields, Transform):
     def is_random(self) -> bool:
         return True
 
-    @property
-    def _costs_a_copy(self) -> str:  # type: ignore[override]
-        """What is done for each box then holds the GIL, so other threads would gain nothing."""
-        return getattr(self.transform, "_costs_a_copy", "")
-
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
         image, boxes = _image_and_boxes("BoundingBoxAugment", values)
         image = image.copy()

@@ -37,7 +37,6 @@ class Erase(ImageTransform):
     inplace: bool = False
 
     _value: ClassVar[np.ndarray]
-    _costs_a_copy = "Bf"
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         check_inside("Erase", image, (self.top, self.left, 1, 1))
@@ -56,8 +55,6 @@ class CutOut(RandomImageTransform):
     length: Count
     num_patches: Count = 1
     is_hwc: bool = True
-
-    _costs_a_copy = "Bf"
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[tuple[slice, ...]]:
         """The rows and columns of each square."""
@@ -94,8 +91,6 @@ class RandomErasing(RandomImageTransform):
     value: float | Sequence[float] | str = 0
     inplace: bool = False
     max_attempts: Count = 10
-
-    _costs_a_copy = "Bf"
 
     def check(self) -> None:
         if isinstance(self.value, str):

@@ -29,8 +29,6 @@ class HorizontalFlip(ImageTransform):
 class VerticalFlip(ImageTransform):
     """Mirror top to bottom."""
 
-    _costs_a_copy = "Bf"
-
     def apply(self, image: Picture) -> Picture:
         return flip_vertically(image)
 
@@ -56,7 +54,6 @@ class RandomVerticalFlip(Sometimes):
 
     takes = Takes.BOTH
     takes_many = True
-    _costs_a_copy = "Bf"
 
     def change(self, image: Picture) -> Picture:
         return flip_vertically(image)

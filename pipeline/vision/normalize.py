@@ -110,8 +110,6 @@ class Rescale(CheckedFields, Transform):
     rescale: AnyNumber
     shift: AnyNumber
 
-    _costs_a_copy = "f"
-
     @cached_property
     def _terms(self) -> np.ndarray:
         return np.array([[self.rescale, self.shift]], np.float32)

@@ -60,7 +60,6 @@ class Pad(ImageTransform):
 
     takes = Takes.BOTH
     _padding: ClassVar[tuple[int, int, int, int]]
-    _costs_a_copy = "Bf"
 
     def apply(self, image: Picture) -> Picture:
         return pad(image, self._padding, self._fill_value, self.padding_mode)
@@ -80,7 +79,6 @@ class PadToSize(ImageTransform):
     padding_mode: Border = Border.CONSTANT
 
     _offset: ClassVar[tuple[int, int] | None] = None
-    _costs_a_copy = "Bf"
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         rows, columns = self._size[0] - image.shape[0], self._size[1] - image.shape[1]

@@ -112,7 +112,6 @@ class Invert(ImageTransform):
     """Make a negative: `255 - x` for every value."""
 
     takes = Takes.BOTH
-    _costs_a_copy = "B"
 
     def apply(self, image: Picture) -> Picture:
         return invert(image)
@@ -123,8 +122,6 @@ class RandomInvert(Sometimes):
     """`Invert` with probability `prob`."""
 
     prob: Probability = 0.5
-
-    _costs_a_copy = "B"
 
     def change(self, image: np.ndarray) -> np.ndarray:
         return invert(image)

@@ -186,8 +186,3 @@ async def delete_keys(store: Store, keys: list[str], markers: Iterable[str] = ()
         ordered = sorted(group, reverse=True)  # A real folder can go only after what is in it.
         batches = (ordered[start : start + DELETE_BATCH] for start in range(0, len(ordered), DELETE_BATCH))
         await event_loop.for_each(batches, delete, 1 if store.on_disk else 4)
-
-
-# Old spellings, which go once their callers have moved.
-exists, file_entry, is_folder = metadata.exists, metadata.file_entry, metadata.is_folder
-named_file, stat = metadata.named_file, metadata.stat

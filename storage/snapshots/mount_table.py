@@ -53,10 +53,3 @@ def _find_on_disk(_table: str | None, folder: str) -> tuple[Snapshot, str] | Non
 
 
 _load = functools.cache(Snapshot.map_file)
-
-
-# Old spellings, which go once their callers have moved.
-def announce(mounts: dict) -> dict[str, str]:
-    from mslaunch.storage.mounts import mount
-
-    return mount.environment_for(mounts)

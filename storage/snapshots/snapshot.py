@@ -145,20 +145,3 @@ def _restore(source: str | bytes, root: str, prefix: str) -> Snapshot:
     if isinstance(source, str):
         return Snapshot(Snapshot.map_file(source)._table, root, prefix, source)
     return Snapshot(file_format.read(source, root), root, prefix)
-
-
-# Old spellings, which go once their callers have moved.
-def snapshot(url: Location, endpoint: str | None = None) -> Snapshot:
-    from mslaunch.storage.snapshots import take
-
-    return take.snapshot(url, endpoint)
-
-
-def _operations() -> Any:
-    from mslaunch.storage.files import operations
-
-    return operations
-
-
-Snapshot.save = lambda *arguments: _operations().save_snapshot(*arguments)  # type: ignore[attr-defined]
-Snapshot.load = staticmethod(lambda url: _operations().load_snapshot(url))  # type: ignore[attr-defined]

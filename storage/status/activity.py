@@ -163,7 +163,3 @@ def plain(text: str) -> str:
 write_to(os.environ.get(VARIABLE))
 os.register_at_fork(after_in_child=lambda: write_to(_process.folder if _process else None))
 atexit.register(flush)
-
-
-# Old spellings, which go once their callers have moved.
-Wait = Waiting

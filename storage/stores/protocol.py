@@ -107,12 +107,3 @@ class CopyingStore(MultipartStore, Protocol):
     async def copy_part_from(
         self, source: Any, source_key: str, etag: str, part: range, key: str, upload: str, number: int
     ) -> str: ...
-
-
-# Old spellings, which go once their callers have moved.
-def __getattr__(name: str) -> Any:
-    if name not in ("locate", "use_for_bucket"):
-        raise AttributeError(name)
-    from mslaunch.storage.stores import registry
-
-    return getattr(registry, name)

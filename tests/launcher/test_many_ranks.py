@@ -76,7 +76,7 @@ def simulate(project, bucket, monkeypatch, nodes):
 
     def agent(run, index):
         began = time.monotonic()
-        node.Node(Record(run.record_url).attempt(1), index, "none", "127.0.0.1").run()
+        node.NodeAgent(Record(run.record_url).attempt(1), index, "none", "127.0.0.1").run()
         lifetimes.append(time.monotonic() - began)
 
     def start(self, run, request):

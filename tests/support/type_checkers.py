@@ -24,6 +24,10 @@ ds.ImageFolderDatset("train")  # wrong
 ds.ImageFolderDataset("train", shufle=True)  # wrong
 ds.ImageFolderDataset("train").bach(4)  # wrong
 data.shuffle(10).bach(4)  # wrong
+print(data.batch(4).batch_size, rows.timings().bottleneck, next(rows)["image"], ds.config.get_fusing())
+data.batch(4, drop_remaindr=True)  # wrong
+data.map(steps, python_multiprocesing=True)  # wrong
+rows.timings().botleneck  # wrong
 vision.Resize(sise=3)  # wrong
 vision.Resise(3)  # wrong
 mindrecord.FileWritter("a")  # wrong

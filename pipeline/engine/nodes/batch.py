@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.chunks import Load, Opening
+from mslaunch.pipeline.engine.chunks import Load, PendingTable
 from mslaunch.pipeline.engine.collate import Collate
 from mslaunch.pipeline.engine.executor import force_rows
 from mslaunch.pipeline.engine.feed import replayed
 from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
 from mslaunch.pipeline.engine.plan import Count, Node, Traced
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import DataError, add_place
@@ -47,7 +47,7 @@ class _Batches:
     name = "batch"
     is_cut_into_chunks = False
 
-    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
+    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> PendingTable:
         batches: list[Tickets] = tickets.payload.tolist()
         bounds = list(pairwise(accumulate(map(len, batches), initial=0)))
         start = load.prepare(batches[0] if len(batches) == 1 else Tickets.join(batches))
@@ -59,7 +59,9 @@ class _Batches:
                 for number, column in enumerate(table)
             ]
 
-        return Opening(partial(cut, slice(None)), lambda: [start()], lambda at, table: cut(slice(at, at + 1), table))
+        return PendingTable(
+            partial(cut, slice(None)), lambda: [start()], lambda at, table: cut(slice(at, at + 1), table)
+        )
 
 
 def _batch_recipe(collate: Collate) -> Recipe:
@@ -80,27 +82,27 @@ class Batch(Node):
     def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
         super().begin_epoch(run, epoch, batch_rows * (self.size if isinstance(self.size, int) else 1))
 
-    def _sizes(self, lap: Lap) -> Iterator[int]:
+    def _sizes(self, seeds: PassSeeds) -> Iterator[int]:
         if isinstance(self.size, int):
             yield from repeat(self.size)
         else:
             for number in count():
-                size = self.size(BatchInfo(number, lap.epoch))
+                size = self.size(BatchInfo(number, seeds.epoch))
                 if not isinstance(size, (int, np.integer)) or size < 1:
                     raise DataError(f"batch: the batch_size function must return a positive integer, got {size!r}")
                 yield int(size)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         if isinstance(self.size, int):
-            yield from self._grouped(run, lap, self.child.stream(run, lap, start * self.size), start)
+            yield from self._grouped(run, seeds, self.child.stream(run, seeds, start * self.size), start)
         else:
-            batches = self._grouped(run, lap, self.child.stream(run, lap), 0)
+            batches = self._grouped(run, seeds, self.child.stream(run, seeds), 0)
             yield from replayed(run, self.id, "The batch_size function", batches, start)
 
-    def _grouped(self, run: Run, lap: Lap, stream: Stream, number: int) -> Stream:
+    def _grouped(self, run: Run, seeds: PassSeeds, stream: Stream, number: int) -> Stream:
         """Cut the stream into batches, numbered from `number`."""
         recipe = run.keep((self.id, Recipe), lambda: _batch_recipe(self.collate))
-        sizes = self._sizes(lap)
+        sizes = self._sizes(seeds)
         pending: list[Tickets] = []
         waiting = 0  # rows in `pending`
         size = 0  # of the next batch; a user's function is asked for it only once that batch has a row
@@ -129,22 +131,22 @@ class Batch(Node):
         if not self.drop_remainder:
             yield _batch_tickets(recipe, number, [Tickets.join(pending)])
 
-    def count(self, run: Run, lap: Lap) -> Count:
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
         if not isinstance(self.size, int) and not run.measuring:
             return None
-        rows = self.child.count(run, lap)
+        rows = self.child.count(run, seeds)
         if rows is None or rows in (0, math.inf):
             return rows
         if isinstance(self.size, int):
             return rows // self.size if self.drop_remainder else -(-rows // self.size)
-        number, end = next((n, end) for n, end in enumerate(accumulate(self._sizes(lap)), 1) if end >= rows)
+        number, end = next((n, end) for n, end in enumerate(accumulate(self._sizes(seeds)), 1) if end >= rows)
         return number - 1 if end > rows and self.drop_remainder else number
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
+    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         if not isinstance(self.size, int):
-            return super().trace(run, lap, positions)
+            return super().trace(run, seeds, positions)
         rows = (positions[:, None] * self.size + np.arange(self.size)).ravel()
-        return self.child.trace(run, lap, rows[rows < (self.child.count(run, lap) or 0)])
+        return self.child.trace(run, seeds, rows[rows < (self.child.count(run, seeds) or 0)])
 
     def identity(self) -> object:
         return "batch", isinstance(self.size, int)
@@ -163,8 +165,8 @@ class BucketBatch(Node):
 
     is_lazy = False
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return replayed(run, self.id, "bucket_batch_by_length", self._batches(run, lap), start)
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+        return replayed(run, self.id, "bucket_batch_by_length", self._batches(run, seeds), start)
 
     def _bucket(self, row: tables.Row, inputs: tuple[int, ...]) -> int:
         values = [tables.owned(row[column]) for column in inputs]
@@ -177,7 +179,7 @@ class BucketBatch(Node):
             )
         return bucket
 
-    def _batches(self, run: Run, lap: Lap) -> Stream:
+    def _batches(self, run: Run, seeds: PassSeeds) -> Stream:
         inputs = self.child.column_numbers("bucket_batch_by_length", self.inputs)
         recipes = run.keep((self.id, Recipe), lambda: {n: _batch_recipe(c) for n, c in enumerate(self.collates) if c})
         buckets: list[list[Tickets]] = [[] for _ in self.sizes]
@@ -187,7 +189,7 @@ class BucketBatch(Node):
             rows, buckets[bucket] = Tickets.join(buckets[bucket]), []
             return _batch_tickets(recipes[bucket], next(numbers), [rows])
 
-        for block in force_rows(run, self.child.stream(run, lap), self.id):
+        for block in force_rows(run, self.child.stream(run, seeds), self.id):
             for position, row in enumerate(block.payload.tolist()):
                 try:
                     bucket = self._bucket(row, inputs)

@@ -6,7 +6,7 @@ from typing import Any
 
 from mslaunch.pipeline.engine.executor import Loaded, force, held
 from mslaunch.pipeline.engine.plan import RowForRow
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.tickets import Stream
 
 
@@ -49,10 +49,10 @@ class Notify(RowForRow):
         super().end_epoch(run)
         self._tell(run, "ds_epoch_end")
 
-    def steps(self, run: Run, lap: Lap, start: int) -> Iterator[Loaded]:
+    def steps(self, run: Run, seeds: PassSeeds, start: int) -> Iterator[Loaded]:
         """Give one row at a time, so that the receiver's work on it falls between `ds_step_begin` and `ds_step_end`."""
         progress = run.keep((self.id, Progress), Progress)
-        for tickets, table in force(run, self.child.stream(run, lap, start), self.id):
+        for tickets, table in force(run, self.child.stream(run, seeds, start), self.id):
             for at in range(len(tickets)):
                 progress.cur_step_num += 1
                 progress.cur_step_num_in_epoch += 1
@@ -60,5 +60,5 @@ class Notify(RowForRow):
                 yield Loaded(tickets[at : at + 1], [column[at : at + 1] for column in table])
                 self._tell(run, "ds_step_end")
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return map(held, self.steps(run, lap, start))
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+        return map(held, self.steps(run, seeds, start))

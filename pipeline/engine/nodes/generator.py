@@ -11,7 +11,7 @@ from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.feed import checking_feed
 from mslaunch.pipeline.engine.plan import Count, NamedColumns
 from mslaunch.pipeline.engine.randomness import derive, keys_at
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.series import RecordedPass
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import add_place
@@ -34,9 +34,9 @@ class Iterate(NamedColumns):
 
     is_lazy = False
 
-    def count(self, run: Run, lap: Lap) -> Count:
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
         # A stated length is reported, and never relied on to skip rows.
-        return self.length if run.measuring and self.length is not None else super().count(run, lap)
+        return self.length if run.measuring and self.length is not None else super().count(run, seeds)
 
     def _timed_rows(self, this_pass: RecordedPass, start: int) -> Iterator[Taken]:
         number, began = 0, time.perf_counter()
@@ -54,9 +54,9 @@ class Iterate(NamedColumns):
     def _describe(self, number: int) -> str:
         return f"row {number} of {self.name}"
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(None, self._describe))
-        key, keys = derive(lap.draws, self.id), np.empty(0, np.uint64)
+        key, keys = derive(seeds.draws, self.id), np.empty(0, np.uint64)
         this_pass = run.new_pass(self.id, self.name, self.owner)
         linger = 0.0  # the workers are idle until the first rows come
         with checking_feed(run, this_pass, self._timed_rows(this_pass, start), _enough_ahead) as feed:

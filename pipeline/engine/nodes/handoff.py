@@ -10,7 +10,7 @@ import numpy as np
 
 from mslaunch.pipeline.engine.executor import force_rows
 from mslaunch.pipeline.engine.plan import Count, Node, Traced
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.tickets import Stream
 
 T = TypeVar("T")
@@ -31,16 +31,16 @@ class Handoff(Node):
     def end_epoch(self, run: Run) -> None:
         _on_a_new_thread(lambda: self.child.end_epoch(run))
 
-    def count(self, run: Run, lap: Lap) -> Count:
-        return _on_a_new_thread(lambda: self.child.count(run, lap))
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
+        return _on_a_new_thread(lambda: self.child.count(run, seeds))
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
-        return iter(_on_a_new_thread(lambda: list(self.child.trace(run, lap, positions))))
+    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+        return iter(_on_a_new_thread(lambda: list(self.child.trace(run, seeds, positions))))
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         def blocks() -> Stream:
             # As a generator, this makes the child's stream on the thread that `force` starts.
-            yield from self.child.stream(run, lap, start)
+            yield from self.child.stream(run, seeds, start)
 
         return force_rows(run, blocks(), self)
 

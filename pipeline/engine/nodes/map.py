@@ -17,7 +17,7 @@ from mslaunch.pipeline.engine.nodes.callbacks import Notify
 from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
 from mslaunch.pipeline.engine.plan import Count, NamedColumns, Node, RowForRow, unique_columns
 from mslaunch.pipeline.engine.randomness import derive
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.steps import Step, operation_name
 from mslaunch.pipeline.engine.tickets import Stream, Tickets
 from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, is_pure
@@ -34,9 +34,9 @@ class Project(NamedColumns, RowForRow):
         self.child.column_numbers("project", self.names)
         return self.names
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         step = run.keep((self.id, Step), lambda: Step(self.child.column_numbers("project", self.names)))
-        return (block.then(step) for block in self.child.stream(run, lap, start))
+        return (block.then(step) for block in self.child.stream(run, seeds, start))
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,13 +89,13 @@ class Calling(Node):
             return replace(self.workers, processes=False)
         return self.workers
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        return _holding(self.results(run, lap, start))
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+        return _holding(self.results(run, seeds, start))
 
-    def results(self, run: Run, lap: Lap, start: int) -> Results:
+    def results(self, run: Run, seeds: PassSeeds, start: int) -> Results:
         if isinstance(self.child, Notify):
-            return self._caller(run).results(self.child.steps(run, lap, start), lap.epoch)
-        return self._caller(run).results(force(run, self.child.stream(run, lap, start), self.id), lap.epoch)
+            return self._caller(run).results(self.child.steps(run, seeds, start), seeds.epoch)
+        return self._caller(run).results(force(run, self.child.stream(run, seeds, start), self.id), seeds.epoch)
 
 
 def _holding(results: Results) -> Stream:
@@ -187,11 +187,11 @@ class Map(_Rewiring):
         if not self.is_pure:
             super().open(run)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         if not self.is_pure:
-            return super().stream(run, lap, start)
+            return super().stream(run, seeds, start)
         step = run.keep((self.id, Step), lambda: replace(self.step, fuse=run.fuse))
-        return (block.then(step) for block in self.child.stream(run, lap, start))
+        return (block.then(step) for block in self.child.stream(run, seeds, start))
 
 
 def _copies(ticket: Tickets, count: int) -> Tickets:
@@ -213,30 +213,32 @@ class Tolerate(Node):
 
     is_lazy = False
 
-    def count(self, run: Run, lap: Lap) -> Count:
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
         # As in MindSpore, the size that is reported takes no account of skipped rows.
-        return self.child.count(run, lap) if run.measuring or self.mode is ErrorSamplesMode.REPLACE else None
+        return self.child.count(run, seeds) if run.measuring or self.mode is ErrorSamplesMode.REPLACE else None
 
-    def _rows(self, run: Run, lap: Lap, start: int) -> Iterator[Tickets | None]:
+    def _rows(self, run: Run, seeds: PassSeeds, start: int) -> Iterator[Tickets | None]:
         """Blocks of good rows, and None for each bad one."""
         child = self.child
         if not isinstance(child, Map) or child.is_pure:
-            for loaded in force(run, child.stream(run, lap, start), self.id, skip_errors=True):
+            for loaded in force(run, child.stream(run, seeds, start), self.id, skip_errors=True):
                 yield held(loaded) if loaded.table else None
             return
-        for tickets, rows in child.results(run, lap, start):
+        for tickets, rows in child.results(run, seeds, start):
             for position, row in enumerate(rows):
                 if type(row) is Failed:
                     note_bad_row(run, row.error)
                 yield None if type(row) is Failed else tickets[position : position + 1].holding([row])
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         if self.mode is ErrorSamplesMode.SKIP:
-            yield from replayed(run, self.id, "A map that skips bad rows", filter(None, self._rows(run, lap, 0)), start)
+            yield from replayed(
+                run, self.id, "A map that skips bad rows", filter(None, self._rows(run, seeds, 0)), start
+            )
             return
         spare = None  # the latest good row, copied before the user can change it
         owed = 0  # bad rows that have not been replaced yet
-        for block in self._rows(run, lap, start):
+        for block in self._rows(run, seeds, start):
             if block is None:
                 owed += 1
             elif spare is None:
@@ -296,9 +298,9 @@ class Filter(Calling):
     def function(self) -> Callable[[Call], Any]:
         return partial(_filter_row, self.predicate, self.child.column_numbers("filter", self.inputs))
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         # A rejected row comes back as None.
-        kept = (block[np.flatnonzero(block.payload.astype(bool))] for block in super().stream(run, lap))
+        kept = (block[np.flatnonzero(block.payload.astype(bool))] for block in super().stream(run, seeds))
         return replayed(run, self.id, self.name, filter(None, kept), start)
 
     def identity(self) -> object:

@@ -13,7 +13,7 @@ from mslaunch.pipeline.engine.chunks import MOST_CHUNK_ROWS, Origin, SourceRows
 from mslaunch.pipeline.engine.plan import Count, Node, Traced
 from mslaunch.pipeline.engine.randomness import derive, keys_at
 from mslaunch.pipeline.engine.row_order import Sampling
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 
@@ -28,6 +28,7 @@ class LoaderCall:
     arguments: Mapping[str, Any]
     sampler: Any
     part_of: Any  # the sampler that picks its part of a `split`, or None
+    version_1_arguments: str = ""  # what the script must add for a version 1 state to fit, if anything
 
     def __post_init__(self) -> None:
         # The script may change its sampler later, so the arguments name the snapshot too.
@@ -53,59 +54,59 @@ class Read(Node):
     def origin(self, run: Run) -> Origin:
         return SourceRows(self.source, f"read {self.name}")
 
-    def order(self, run: Run, lap: Lap) -> np.ndarray:
+    def order(self, run: Run, seeds: PassSeeds) -> np.ndarray:
         latest: dict[int, np.ndarray] = run.keep((self.id, "order"), dict)
-        if self.sampling.opaque or lap.order not in latest:
+        if self.sampling.opaque or seeds.order not in latest:
             latest.clear()
-            latest[lap.order] = self.sampling.order(self.source, np.random.default_rng(lap.order))
-        return latest[lap.order]
+            latest[seeds.order] = self.sampling.order(self.source, np.random.default_rng(seeds.order))
+        return latest[seeds.order]
 
-    def _positions(self, run: Run, lap: Lap, total: int) -> np.ndarray:
+    def _positions(self, run: Run, seeds: PassSeeds, total: int) -> np.ndarray:
         """This rank's positions in the order. After resuming on other ranks, only the unseen ones are divided."""
         shards = self.sampling.shards
-        rng = np.random.default_rng(derive(lap.order, shards.id))
-        seen = run.seen.get((self.id, lap.draws))
+        rng = np.random.default_rng(derive(seeds.order, shards.id))
+        seen = run.seen.get((self.id, seeds.draws))
         if seen is None:
             return shards.deal(total, rng)
         left = np.flatnonzero(~seen)
         dealt = replace(shards, pad=shards.pad and run.pads_remainder).deal(len(left), rng)
         return left[dealt % max(len(left), 1)]
 
-    def _checked_order(self, run: Run, lap: Lap) -> np.ndarray:
+    def _checked_order(self, run: Run, seeds: PassSeeds) -> np.ndarray:
         """A user's sampler must give a resumed epoch the order that it gave before."""
         if not self.sampling.opaque:
-            return self.order(run, lap)
+            return self.order(run, seeds)
         with run.new_pass(self.id, f"The sampler of {self.name}", self.sampling.owner) as this_pass:
-            order = self.order(run, lap)
+            order = self.order(run, seeds)
             this_pass.add([zlib.crc32(order.tobytes())])
         return order
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(self.origin(run), self.source.describe))
-        order = self._checked_order(run, lap)
-        positions = self._positions(run, lap, len(order))
+        order = self._checked_order(run, seeds)
+        positions = self._positions(run, seeds, len(order))
         for at in range(start, len(positions), BLOCK):
             block = positions[at : at + BLOCK]
             indices = order[block % len(order)]
-            keys = keys_at(derive(lap.draws, self.id), block)
+            keys = keys_at(derive(seeds.draws, self.id), block)
             if self.sampling.sharded_within:  # all ranks then count from 0, so mix in the rows' indices
                 keys = keys_at(derive(self.id), keys ^ indices.astype(np.uint64))
             yield Tickets.of(recipe, indices, keys)
 
-    def count(self, run: Run, lap: Lap) -> Count:
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
         if not self.sampling.opaque:
-            total = run.keep((self.id, "total"), lambda: len(self.order(run, lap)))
+            total = run.keep((self.id, "total"), lambda: len(self.order(run, seeds)))
         elif run.measuring:
-            total = self.sampling.length() if self.sampling.length else len(self.order(run, lap))
+            total = self.sampling.length() if self.sampling.length else len(self.order(run, seeds))
         else:
             return None
-        return len(self._positions(run, lap, total))
+        return len(self._positions(run, seeds, total))
 
-    def trace(self, run: Run, lap: Lap, positions: np.ndarray) -> Traced:
+    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         if self.sampling.opaque or self.sampling.sharded_within or self.sampling.shards.limit:
-            yield from super().trace(run, lap, positions)
-        total = len(self.order(run, lap))
-        yield self, lap, self._positions(run, lap, total)[positions] % max(total, 1)
+            yield from super().trace(run, seeds, positions)
+        total = len(self.order(run, seeds))
+        yield self, seeds, self._positions(run, seeds, total)[positions] % max(total, 1)
 
     def identity(self) -> object:
         return "read", self.source.fingerprint(), self.sampling.name

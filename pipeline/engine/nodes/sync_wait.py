@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mslaunch.pipeline.engine.plan import RowForRow
-from mslaunch.pipeline.engine.run import Lap, Run, Stopped
+from mslaunch.pipeline.engine.run import PassSeeds, Run, Stopped
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import warn_once
 
@@ -72,8 +72,8 @@ class SyncWait(RowForRow):
         self.gate.begin_epoch(batch_rows)
         super().begin_epoch(run, epoch, batch_rows)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
-        for block in self.child.stream(run, lap, start):
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+        for block in self.child.stream(run, seeds, start):
             while len(block):
                 admitted = len(block) if run.measuring else self.gate.admit(run, len(block))
                 yield block[:admitted]

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.chunks import Load, Opening
+from mslaunch.pipeline.engine.chunks import Load, PendingTable
 from mslaunch.pipeline.engine.plan import Count, Node, unique_columns
 from mslaunch.pipeline.engine.randomness import derive
-from mslaunch.pipeline.engine.run import Lap, Run
+from mslaunch.pipeline.engine.run import PassSeeds, Run
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.steps import Step
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets, window
@@ -28,15 +28,17 @@ class Zip(Node):
     def columns(self) -> tuple[str, ...]:
         return unique_columns("zip", tuple(name for child in self.children for name in child.columns))
 
-    def count(self, run: Run, lap: Lap) -> Count:
-        sizes = [child.count(run, lap) for child in self.children]
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
+        sizes = [child.count(run, seeds) for child in self.children]
         return None if None in sizes else min(size or 0 for size in sizes)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(_Zipped(), "row {} of zip".format))
         # With a seed, sides of one length shuffle alike and so stay paired, as they do in MindSpore.
-        laps = [lap if lap.seeded else lap._replace(order=derive(lap.order, n)) for n in range(len(self.children))]
-        streams = [child.stream(run, own, start) for child, own in zip(self.children, laps, strict=True)]
+        side_seeds = [
+            seeds if seeds.seeded else seeds._replace(order=derive(seeds.order, n)) for n in range(len(self.children))
+        ]
+        streams = [child.stream(run, own, start) for child, own in zip(self.children, side_seeds, strict=True)]
         waiting: list[Any] = [()] * len(streams)
         while True:
             waiting = [left or next(stream, ()) for left, stream in zip(waiting, streams, strict=True)]
@@ -60,7 +62,7 @@ class _Zipped:
     name = "zip"
     is_cut_into_chunks = False
 
-    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> Opening:
+    def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> PendingTable:
         runs = [list(payload) for _, payload in groupby(tickets.payload.tolist(), key=lambda payload: id(payload[0]))]
         picked = [[side[np.array([place for _, place in payload])] for side in payload[0][0]] for payload in runs]
         starts = [load.prepare(Tickets.join(side)) for side in zip(*picked, strict=True)]
@@ -68,7 +70,7 @@ class _Zipped:
         def side_by_side(*sides: Table) -> Table:
             return [column for side in sides for column in side]
 
-        return Opening(side_by_side, lambda: [start() for start in starts])
+        return PendingTable(side_by_side, lambda: [start() for start in starts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,36 +106,36 @@ class Concat(Node):
     def depth(self) -> int:
         return max(child.depth if self._absorbs(child) else child.depth + 1 for child in self.children)
 
-    def count(self, run: Run, lap: Lap) -> Count:
-        sizes = [part.count(run, lap) for part in self.parts]
+    def count(self, run: Run, seeds: PassSeeds) -> Count:
+        sizes = [part.count(run, seeds) for part in self.parts]
         return None if None in sizes else sum(size or 0 for size in sizes)
 
-    def stream(self, run: Run, lap: Lap, start: int = 0) -> Stream:
+    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
         check = run.keep((self.id, Step), lambda: _SameTypes(tuple(range(len(self.columns))), names=self.columns))
-        blocks = window(self._interleaved(run, lap), start) if self.interleave else self._in_turn(run, lap, start)
+        blocks = window(self._interleaved(run, seeds), start) if self.interleave else self._in_turn(run, seeds, start)
         return (block.then(check) for block in blocks)
 
-    def _in_turn(self, run: Run, lap: Lap, start: int) -> Stream:
+    def _in_turn(self, run: Run, seeds: PassSeeds, start: int) -> Stream:
         for number, child in enumerate(self.parts):
-            size = child.count(run, lap) if start else 0
+            size = child.count(run, seeds) if start else 0
             if size is None:
-                rest = (block for later in self.parts[number:] for block in later.stream(run, lap))
+                rest = (block for later in self.parts[number:] for block in later.stream(run, seeds))
                 yield from window(rest, start)
                 return
             if not start or start < size:
-                yield from child.stream(run, lap, start)
+                yield from child.stream(run, seeds, start)
             start = int(max(start - size, 0))
 
-    def _interleaved(self, run: Run, lap: Lap) -> Stream:
-        sizes = [child.count(run, lap) for child in self.children]
+    def _interleaved(self, run: Run, seeds: PassSeeds) -> Stream:
+        sizes = [child.count(run, seeds) for child in self.children]
         sizes = [
-            sum(map(len, c.stream(run, lap))) if s is None else s for c, s in zip(self.children, sizes, strict=True)
+            sum(map(len, c.stream(run, seeds))) if s is None else s for c, s in zip(self.children, sizes, strict=True)
         ]
         if math.inf in sizes:
             raise DataError("concat: a RandomSampler cannot mix a dataset that repeats for ever. Repeat afterwards.")
         turns = np.repeat(np.arange(len(sizes)), np.array(sizes, np.int64))
-        np.random.default_rng(derive(lap.order, 0)).shuffle(turns)
-        readers = [_RowReader(child.stream(run, lap)) for child in self.children]
+        np.random.default_rng(derive(seeds.order, 0)).shuffle(turns)
+        readers = [_RowReader(child.stream(run, seeds)) for child in self.children]
         for at in range(0, len(turns), 64):
             block = turns[at : at + 64]
             drawn = [piece for n, reader in enumerate(readers) for piece in reader.draw(int((block == n).sum()))]

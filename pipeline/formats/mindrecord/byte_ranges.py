@@ -12,10 +12,11 @@ import numpy as np
 
 from mslaunch.pipeline.formats.mindrecord.errors import damaged
 from mslaunch.storage.base.spans import Span, Version
+from mslaunch.storage.base.urls import is_local
 from mslaunch.storage.cache.directory import entry_name
 from mslaunch.storage.files import span_reader
 from mslaunch.storage.snapshots import local_versions
-from mslaunch.storage.stores import protocol
+from mslaunch.storage.stores import registry
 
 CONCURRENT_FETCHES = 32
 
@@ -60,7 +61,7 @@ class MemoryFile(LocalFile):
 class RemoteFile:
     def __init__(self, url: str, version: Version) -> None:
         self.url, self.size, self.version = url, version.size, version
-        self.store, self.key = protocol.locate(url)
+        self.store, self.key = registry.locate(url)
 
     def read(self, extent: range, check: Callable[[bytes], bool] | None = None) -> bytes:
         return fetch([RangeRequest(self, extent, extent, check)])[0] if extent else b""
@@ -79,7 +80,7 @@ def open_file(url: str) -> File:
     """A file of a dataset that is mounted on demand is read from its bucket."""
     span = span_reader.locate_file(url)
     assert span.version
-    if span_reader.is_local(span.url):
+    if is_local(span.url):
         return LocalFile(span.url, span.version.size)
     return RemoteFile(span.url, span.version)
 

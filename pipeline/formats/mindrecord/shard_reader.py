@@ -19,7 +19,7 @@ from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, dam
 from mslaunch.pipeline.formats.mindrecord.header import MOST_HEADER_SIZE, TABLE_ROW_BYTES, Header, parse_header
 from mslaunch.storage.base import urls
 from mslaunch.storage.errors import IsFolder
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata
 
 FIRST_READ = 4096
 THREADS = 16
@@ -178,7 +178,7 @@ def _if_mindrecord(url: str) -> Shard | None:
     try:
         return Shard(url)
     except NotMindRecord:
-        if "mindrecord" in url.rpartition("/")[2].lower() or operations.file_entry(f"{url}.db"):
+        if "mindrecord" in url.rpartition("/")[2].lower() or metadata.file_entry(f"{url}.db"):
             raise
         return None
 

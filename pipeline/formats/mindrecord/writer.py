@@ -19,7 +19,7 @@ from mslaunch.pipeline.formats.mindrecord.records import BLOB, RAW, Records
 from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards, map_concurrently
 from mslaunch.pipeline.formats.mindrecord.shard_writer import ShardWriter
 from mslaunch.storage.base import urls
-from mslaunch.storage.files import operations
+from mslaunch.storage.files import metadata
 
 LEAST_HEADER_SIZE, LEAST_PAGE_SIZE, MOST_SHARDS = 16 << 10, 32 << 10, 1000
 _COMMITTED = "it has been committed"
@@ -111,7 +111,7 @@ class FileWriter:
         if not header.fields:
             raise errors.MRMInvalidSchemaError("FileWriter: call add_schema before writing.")
         if not self._overwrite:
-            there = map_concurrently(operations.exists, self._urls, not urls.is_local(self._urls[0]))
+            there = map_concurrently(metadata.exists, self._urls, not urls.is_local(self._urls[0]))
             if any(there):
                 url = self._urls[there.index(True)]
                 raise errors.MRMOpenError(f"{url} already exists. Remove it, or overwrite it.")

@@ -1,7 +1,5 @@
 #include "loops.h"
 
-#include "../jpeg/mix.h"
-
 bool vectors_allowed;
 
 static PyObject *allow_vectors(PyObject *Py_UNUSED(module), PyObject *allowed) {
@@ -9,13 +7,7 @@ static PyObject *allow_vectors(PyObject *Py_UNUSED(module), PyObject *allowed) {
     Py_RETURN_NONE;
 }
 
-static PyObject *mix_number(PyObject *Py_UNUSED(module), PyObject *number) {
-    uint64_t value = PyLong_AsUnsignedLongLongMask(number);
-    return value == UINT64_MAX && PyErr_Occurred() ? NULL : PyLong_FromUnsignedLongLong(mix(value));
-}
-
 static PyMethodDef METHODS[] = {
-    {"mix", mix_number, METH_O, "mix(value): as in engine/randomness.py."},
     {"allow_vectors", allow_vectors, METH_O, "allow_vectors(allowed): whether the loops may use AVX2."},
     {"warp_pixels", warp_pixels, METH_VARARGS,
      "warp_pixels(image, width, matrix_back, fill, out, out_width): whether it could."},

@@ -2,6 +2,7 @@
 
 import json
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -196,3 +197,39 @@ def test_an_lsun_part_without_a_class_names_the_argument_that_reads_it(tmp_path)
     with pytest.raises(ds.DataError, match=r"bedroom_val.* pass classes=\['tower'\]"):
         ds.LSUNDataset(tmp_path, "valid")
     assert column(ds.LSUNDataset(tmp_path, "valid", ["tower"]), "label") == [0]
+
+
+@pytest.mark.parametrize(
+    ("loader", "advice", "needed"),
+    [
+        ("Coco", "keep_empty=False", {"keep_empty": False}),
+        ("VOC", "class_indexing={'dog': 0}, keep_empty=False", {"class_indexing": {"dog": 0}, "keep_empty": False}),
+        ("LSUN", "classes=['bedroom', 'tower']", {"classes": ["bedroom", "tower"]}),
+        ("Manifest", "class_indexing={'dog': 0}", {"class_indexing": {"dog": 0}}),
+    ],
+)
+def test_a_first_release_state_that_no_longer_fits_names_the_arguments_that_resume_it(
+    miniature, tmp_path, loader, advice, needed
+):
+    """Each was saved after one row, from data that now gives other rows or class numbers."""
+    write_voc(tmp_path, train=[["cat", "dog"]], val=[["dog"], [], ["dog"], ["dog"]])
+    images = ["tower_train/a.jpg", "tower_train/b.jpg", "bedroom_val/c.jpg", "tower_val/d.jpg"]
+    labelled = zip(images, ["train", "train", "eval", "eval"], ["cat", "dog", "dog", "dog"], strict=True)
+    entries = [{"source": image, "usage": usage, "annotation": [{"name": name}]} for image, usage, name in labelled]
+    write(tmp_path, [*map(picture, images), lines("manifest", map(json.dumps, entries))])
+    open_dataset = {
+        "Coco": partial(CASES["Coco"].open, ds, miniature(CASES["Coco"].miniature)),
+        "VOC": partial(ds.VOCDataset, tmp_path, "Detection", "val"),
+        "LSUN": partial(ds.LSUNDataset, tmp_path, "valid"),
+        "Manifest": partial(ds.ManifestDataset, tmp_path / "manifest", "eval"),
+    }[loader]
+    state = STATES["Coco" if loader == "Coco" else f"{loader} renumbered"]
+
+    with pytest.raises(ds.DataError) as error:
+        open_dataset(shuffle=False).create_dict_iterator().load_state_dict(state)
+    assert f"pass `{advice}` to {loader}Dataset" in str(error.value)
+
+    dataset = open_dataset(shuffle=False, **needed)
+    rows = dataset.create_dict_iterator(num_epochs=1, output_numpy=True)
+    rows.load_state_dict(state)
+    np.testing.assert_equal(list(rows), rows_of(dataset)[1:])

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from mslaunch.pipeline import audio, config, text, vision
 from mslaunch.pipeline.base.image_libraries import without_ipp
-from mslaunch.pipeline.engine import randomness
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision import warp
 from support.text_cases import DICTIONARY, HMM
@@ -66,12 +65,6 @@ def test_bytes_need_no_switching_off_of_ipp(image, size, mode):
     if mode.name.startswith("COLOR_GRAY") == (image.shape[2] == 1):
         expected = without_ipp(cv2.cvtColor, image, mode)
         np.testing.assert_array_equal(vision.ConvertColor(mode)(image), expected, strict=True)
-
-
-@given(st.integers(0, 2**64 - 1))
-@example(2**64 - 1)
-def test_random_bits_are_mixed_alike(number):
-    assert extension.loops().mix(number) == randomness.plain_mix(number)
 
 
 @settings(max_examples=300)
