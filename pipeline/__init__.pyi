@@ -43,9 +43,9 @@ from .errors import WorkerDied as WorkerDied
 from .graph.argoverse import ArgoverseDataset as ArgoverseDataset
 from .graph.arrays import Graph as Graph
 from .graph.datasets import InMemoryGraphDataset as InMemoryGraphDataset
-from .graph.enums import OutputFormat as OutputFormat
-from .graph.enums import SamplingStrategy as SamplingStrategy
 from .graph.queries import GraphData as GraphData
+from .graph.queries import OutputFormat as OutputFormat
+from .graph.queries import SamplingStrategy as SamplingStrategy
 from .json_tree import compare as compare
 from .json_tree import deserialize as deserialize
 from .json_tree import serialize as serialize

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from mslaunch.launcher.agent.log_files import LogFiles
+from mslaunch.launcher.agent.log import LogFiles
 from mslaunch.launcher.agent.process_roles import FILTERS, ProgramInfo, Role, classify, inspect
 from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
 

@@ -1,4 +1,4 @@
-"""A node's log: spooled to disk, so that a slow store never holds up a rank, and shipped in numbered chunks."""
+"""A node's log: gathered from pipes and log files, spooled to disk so that no rank waits, and shipped in chunks."""
 
 import codecs
 import contextlib
@@ -8,16 +8,21 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from mslaunch.launcher.agent.secrets import Secrets
+from mslaunch.launcher.agent.workspace import Workspace
 from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
 
 _CHUNK_BYTES = 4 << 20
 _LINE_BYTES = 1 << 16
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # A progress bar's carriage return ends a line too.
+_MOST_FILES = 256
+_BLOCK_BYTES = 1 << 20
+_SECONDS_FOR_TAIL_TO_START = 1
 
 
 class LogStream:
@@ -105,3 +110,55 @@ class NodeLog:
                 self._shipped_chunks += 1
                 if sent < _CHUNK_BYTES // 2:
                     return True
+
+
+@dataclass
+class _Followed:
+    file: IO[bytes]
+    stream: LogStream
+    found_at: float
+
+
+class LogFiles:
+    """Copies into the log what background training writes to a file of its own, as `tail -f` would."""
+
+    def __init__(self, log: NodeLog, workspace: Workspace) -> None:
+        self._log, self._workspace = log, workspace
+        self._followed: dict[str, _Followed] = {}
+        self._shown_by_tail: set[str] = set()
+
+    def add(self, rank: int, targets: Iterable[str]) -> None:
+        """`targets` are where a process's output goes, as it sees them. Pipes and devices are passed over."""
+        for target in targets:
+            if target in self._followed or len(self._followed) >= _MOST_FILES:
+                continue
+            path = self._workspace.outside_view(Path(target))
+            if path.is_absolute() and path.is_file():
+                # Eight ranks' logs are told apart by their names. The first is shown as it is.
+                label = f"[{path.parent.name}/{path.name}] " if self._followed else ""
+                with contextlib.suppress(OSError):
+                    self._followed[target] = _Followed(path.open("rb"), self._log.stream(rank, label), time.monotonic())
+
+    def leave_to_tail(self, argv: list[str]) -> None:
+        """A launch script that shows a file itself should not have it shown twice."""
+        self._shown_by_tail.update(map(os.path.basename, argv[1:]))
+
+    def copy_new_text(self, last: bool = False) -> None:
+        for target, followed in self._followed.items():
+            is_new = time.monotonic() < followed.found_at + _SECONDS_FOR_TAIL_TO_START
+            is_shown = os.path.basename(target) in self._shown_by_tail and not followed.file.tell()
+            if is_shown or (is_new and not last):
+                continue
+            size = os.fstat(followed.file.fileno()).st_size
+            if size < followed.file.tell():  # The next step has started the same file afresh.
+                followed.file.seek(0)
+            while followed.file.tell() < size and (block := followed.file.read(_BLOCK_BYTES)):
+                followed.stream.write(block)
+                if not last:
+                    break
+
+    def close(self) -> None:
+        self.copy_new_text(last=True)
+        for followed in self._followed.values():
+            followed.stream.close()
+            followed.file.close()

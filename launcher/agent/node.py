@@ -15,8 +15,7 @@ from typing import TypeVar
 
 from mslaunch.launcher.agent.background import Background
 from mslaunch.launcher.agent.interruption import Interruption
-from mslaunch.launcher.agent.log import NodeLog
-from mslaunch.launcher.agent.log_files import LogFiles
+from mslaunch.launcher.agent.log import LogFiles, NodeLog
 from mslaunch.launcher.agent.metrics import NodeMetrics
 from mslaunch.launcher.agent.outputs import Outputs
 from mslaunch.launcher.agent.peers import Peers

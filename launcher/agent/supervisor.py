@@ -7,8 +7,7 @@ from dataclasses import dataclass
 
 from mslaunch.launcher.agent.background import Background, BackgroundFailure
 from mslaunch.launcher.agent.interruption import Interruption, StopFacts, judge_stop
-from mslaunch.launcher.agent.log import NodeLog
-from mslaunch.launcher.agent.log_files import LogFiles
+from mslaunch.launcher.agent.log import LogFiles, NodeLog
 from mslaunch.launcher.agent.peers import Peers
 from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
 from mslaunch.launcher.agent.receipt import Key

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 import mslaunch
-from mslaunch.launcher.base.paths import nearest_existing
+from mslaunch.launcher.base.home import nearest_existing
 from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS, JobSpec
 from mslaunch.storage.base.urls import overlap, within
 

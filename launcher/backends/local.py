@@ -10,9 +10,8 @@ from pydantic import Field
 from mslaunch.launcher.backends.common import BaseBackend, judge_agents, log_tail
 from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
-from mslaunch.launcher.base.endpoint import start_with_endpoint
 from mslaunch.launcher.base.home import agent_log
-from mslaunch.launcher.base.processes import is_alive
+from mslaunch.launcher.base.processes import is_alive, start_with_endpoint
 from mslaunch.launcher.spec import Section
 
 

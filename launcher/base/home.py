@@ -33,3 +33,7 @@ def remembered() -> dict[str, tuple[str, str | None]]:
     files = sorted((home() / "index").glob("*.json"), key=os.path.getmtime, reverse=True)
     entries = {file.stem: json.loads(file.read_text()) for file in files}
     return {job_id: (entry["url"], entry["endpoint"]) for job_id, entry in entries.items()}
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))

@@ -1,6 +1,14 @@
-"""Telling whether a background process lives, and how an agent ended."""
+"""Background processes and their endpoints. A job's endpoint is passed to them, and never put in `os.environ`."""
+
+import subprocess
+import threading
+from pathlib import Path
 
 import psutil
+
+from mslaunch.launcher.compat import with_site_folder
+from mslaunch.storage.base import settings
+from mslaunch.storage.errors import NoEndpoint
 
 # An agent's last line of output starts with this. If it is missing, the agent was killed or crashed.
 EXIT_MARKER = "mslaunch agent ended:"
@@ -11,3 +19,31 @@ def is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def resolve_endpoint(named: str | None = None) -> str | None:
+    """The endpoint that a job names, or else this process's own, if it has one."""
+    try:
+        return settings.endpoint(named).url
+    except NoEndpoint:
+        return None
+
+
+def start_with_endpoint(command: list[str], log: Path, endpoint: str | None) -> psutil.Process:
+    """Start a process that outlives this one, with `endpoint` in its environment."""
+    env = settings.child_environment(endpoint)
+    env["PYTHONPATH"] = with_site_folder(env.get("PYTHONPATH", ""))  # so that it imports this very mslaunch
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as output:
+        child = subprocess.Popen(
+            command,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,  # `python -m` imports from its working folder, so that must not be the user's
+            start_new_session=True,
+        )
+    process = psutil.Process(child.pid)
+    threading.Thread(target=child.wait, daemon=True).start()
+    return process

@@ -5,8 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from mslaunch.launcher.base.home import work_folder
-from mslaunch.launcher.base.paths import nearest_existing
+from mslaunch.launcher.base.home import nearest_existing, work_folder
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.spec import Input, JobSpec
 from mslaunch.storage.base.settings import format_size

@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 
 from mslaunch.launcher.base.code_archive import Code
-from mslaunch.launcher.base.paths import nearest_existing
+from mslaunch.launcher.base.home import nearest_existing
 from mslaunch.launcher.checks.contents import check_contents, inside_zip
 from mslaunch.launcher.checks.disk import check_disk
 from mslaunch.launcher.checks.findings import Finding

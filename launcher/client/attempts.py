@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from mslaunch.launcher.backends import backend_class
 from mslaunch.launcher.backends.protocol import Backend, Poll, Run
-from mslaunch.launcher.base.endpoint import resolve_endpoint
+from mslaunch.launcher.base.processes import resolve_endpoint
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.records import documents
 from mslaunch.launcher.records.documents import CANCELLED, Heartbeat, Launch, Outcome, Status, Stop, Submission

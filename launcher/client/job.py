@@ -5,8 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from mslaunch.launcher.base.endpoint import start_with_endpoint
 from mslaunch.launcher.base.home import agent_log, remember
+from mslaunch.launcher.base.processes import start_with_endpoint
 from mslaunch.launcher.client.attempts import Observer, start_attempt
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.records.documents import CANCELLED, LogLine, Status, Stop, Submission

@@ -3,8 +3,8 @@
 import logging
 import os
 
-from mslaunch.launcher.base.endpoint import resolve_endpoint
 from mslaunch.launcher.base.home import remembered
+from mslaunch.launcher.base.processes import resolve_endpoint
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.errors import JobNotFound
 from mslaunch.launcher.jobfile.load import absolute_url

@@ -7,8 +7,8 @@ from typing import Any
 
 from mslaunch.launcher.backends.protocol import Run
 from mslaunch.launcher.base.code_archive import Code, collect_code
-from mslaunch.launcher.base.endpoint import resolve_endpoint
 from mslaunch.launcher.base.home import home, work_folder
+from mslaunch.launcher.base.processes import resolve_endpoint
 from mslaunch.launcher.client.attempts import backend_for
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.jobfile.load import absolute_url

@@ -19,7 +19,7 @@ from mslaunch.pipeline.engine.nodes.map import Map, Project, Rename
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.plan import NamedColumns, Node, RowForRow
 from mslaunch.pipeline.engine.row_store import RowStore
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.steps import Step, operation_name
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
@@ -96,12 +96,12 @@ class CachedRead(RowForRow):
         assert isinstance(self.child, Read)
         return self.child
 
-    def _recipe(self, run: Run) -> Recipe:
+    def _recipe(self, run: RunState) -> Recipe:
         steps = tuple(replace(step, fuse=run.fuse) for step in self.steps)
         describe = self.read.source.describe
         return Recipe(_Cached(self.cache._store(self), Recipe(self.read.origin(run), describe, steps)), describe)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         recipe = run.keep((self.id, CachedRead), lambda: self._recipe(run))
         for block in self.read.stream(run, seeds, start):
             yield Tickets.of(recipe, block.indices, block.keys)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from mslaunch.pipeline.base.checks import check_int
-from mslaunch.pipeline.engine.run import Run
+from mslaunch.pipeline.engine.run import RunState
 
 
 class DSCallback:
@@ -15,7 +15,7 @@ class DSCallback:
         check_int(f"{type(self).__name__}: step_size", step_size, 1)
         self.step_size = step_size
 
-    def _attach(self, run: Run) -> None:
+    def _attach(self, run: RunState) -> None:
         """An iterator is starting."""
 
     def ds_begin(self, ds_run_context: Any) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from mslaunch.pipeline.engine.nodes import batch, flat_map, generator, order, read, sync_wait, zip_concat
 from mslaunch.pipeline.engine.nodes.map import Fetch, Filter, Map, MapBatches, Project, Rename
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.engine.run import Run, Seeds
+from mslaunch.pipeline.engine.run import RunState, Seeds
 from mslaunch.pipeline.engine.steps import operation_name
 
 PLACE_ARGUMENTS = ("dataset_dir", "dataset_files", "dataset_file")
@@ -27,7 +27,7 @@ def summary(plan: Node, known_size: int | None) -> str:
 
 def size(plan: Node, known_size: int | None) -> str:
     unit = "batches" if is_batched(plan) else "rows"
-    count = plan.count(Run(), Seeds(0, 0, True).for_epoch(0)) if known_size is None else known_size
+    count = plan.count(RunState(), Seeds(0, 0, True).for_epoch(0)) if known_size is None else known_size
     if count is None:
         return f"an unknown number of {unit}"
     if count == 1:

@@ -17,7 +17,7 @@ from mslaunch.pipeline.datasets.meter import Meter
 from mslaunch.pipeline.engine import autotune, saved_state, tables
 from mslaunch.pipeline.engine.executor import force
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.engine.run import PassSeeds, Run, Seeds
+from mslaunch.pipeline.engine.run import PassSeeds, RunState, Seeds
 from mslaunch.pipeline.engine.series import Series
 from mslaunch.pipeline.engine.timings import Timings
 from mslaunch.pipeline.engine.transform import SeededOp
@@ -61,8 +61,8 @@ def fuse(operations: Sequence[SeededOp], earlier: Sequence[SeededOp]) -> ImageKe
     return fusion.fuse(operations, earlier)
 
 
-def open_run(plan: Node, measuring: bool = False) -> Run:
-    run = Run(autotune.pool_size(plan), measuring, fuse)
+def open_run(plan: Node, measuring: bool = False) -> RunState:
+    run = RunState(autotune.pool_size(plan), measuring, fuse)
     try:
         for node in plan.walk():
             node.open(run)
@@ -72,7 +72,7 @@ def open_run(plan: Node, measuring: bool = False) -> Run:
     return run
 
 
-def rows_of(run: Run, plan: Node, seeds: PassSeeds, start: int = 0) -> Iterator[tables.Row]:
+def rows_of(run: RunState, plan: Node, seeds: PassSeeds, start: int = 0) -> Iterator[tables.Row]:
     for loaded in force(run, plan.stream(run, seeds, start), "iterator"):
         rows = tables.rows(loaded.table)[::-1]
         del loaded  # so that a batch's memory is free as soon as its receiver drops it
@@ -113,7 +113,7 @@ class _RowIterator(Generic[RowT]):
         self._plan = paired_draws.RULES[self._cursor.alignment](plan)
         self._meter = Meter()
         self._tuned_at, self._on_tuned = Timings((), 0, 0), on_tuned
-        self._run: Run | None = None
+        self._run: RunState | None = None
         self._rows: Iterator[tables.Row] | None = None
         self._close_run: Callable[[], object] = lambda: None
         self._pid = os.getpid()
@@ -183,7 +183,7 @@ class _RowIterator(Generic[RowT]):
         """Tune at the start of each epoch, and every `autotune_interval` steps if restarting there reads nothing."""
         position, interval = self._cursor.position, settings.autotune_interval
         is_due = position == 0 or (interval and position % interval == 0)
-        if not is_due or (position and self._plan.count(Run(), self._pass_seeds()) is None):
+        if not is_due or (position and self._plan.count(RunState(), self._pass_seeds()) is None):
             return
         now = self.timings()
         better = autotune.tuned(self._plan, now.since(self._tuned_at))

@@ -5,7 +5,7 @@ from typing import Any
 
 from mslaunch.pipeline.base.settings import settings
 from mslaunch.pipeline.datasets.callbacks import DSCallback
-from mslaunch.pipeline.engine.run import Run, Stopped
+from mslaunch.pipeline.engine.run import RunState, Stopped
 from mslaunch.pipeline.errors import DataError
 
 try:
@@ -29,7 +29,7 @@ class WaitedDSCallback(DSCallback, TrainCallback):
     def sync_step_begin(self, train_run_context: Any, ds_run_context: Any) -> None:
         """Called between the end of a training step and the first row of the next."""
 
-    def _attach(self, run: Run) -> None:
+    def _attach(self, run: RunState) -> None:
         self._ended = ended = {"step": threading.Semaphore(0), "epoch": threading.Semaphore(0)}
         self._begun, self._stopped = set(), run.stopped
         run.on_close(ended["step"].release)

@@ -12,7 +12,7 @@ from mslaunch.pipeline.datasets.paired_draws import aligned_if_seeded
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.autotune import pool_size
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.engine.run import Run
+from mslaunch.pipeline.engine.run import RunState
 from mslaunch.pipeline.errors import DataError
 
 ROWS_TO_ESTIMATE = 16
@@ -24,7 +24,7 @@ class Endless(DataError, TypeError):
 
 def size(plan: Node) -> int:
     seeds = seeds_for(plan).for_epoch(0)
-    with closing(Run(pool_size(plan), measuring=True, fuse=fuse)) as run:
+    with closing(RunState(pool_size(plan), measuring=True, fuse=fuse)) as run:
         count = aligned_if_seeded(plan).count(run, seeds)
     if count == math.inf:
         raise Endless("This dataset repeats for ever, so it has no size. Ask before `repeat()`, or give it a count.")

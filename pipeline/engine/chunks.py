@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.run import Run
+from mslaunch.pipeline.engine.run import RunState
 from mslaunch.pipeline.engine.source import FileSource, Source, Table
 from mslaunch.pipeline.engine.steps import Fused
 from mslaunch.pipeline.engine.tickets import Recipe, Tickets
@@ -47,7 +47,7 @@ class ChunkSizer:
 class Load:
     """Loads one piece of a stream, and keeps count of the downloads that it has started."""
 
-    run: Run
+    run: RunState
     sizer: ChunkSizer
     downloads: list[Future] = field(default_factory=list)
     download_count: int = 0

@@ -11,7 +11,7 @@ from mslaunch.errors import MslaunchError
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.chunks import ChunkSizer, Load, Start
 from mslaunch.pipeline.engine.feed import Feed, result_of
-from mslaunch.pipeline.engine.run import Run
+from mslaunch.pipeline.engine.run import RunState
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.tickets import Stream, Tickets
 from mslaunch.pipeline.errors import warn_once
@@ -45,7 +45,7 @@ class _Piece:
 class _Lookahead:
     """Decides how much of the queue is being worked on, and how long the queue may grow."""
 
-    def __init__(self, run: Run, sizer: ChunkSizer) -> None:
+    def __init__(self, run: RunState, sizer: ChunkSizer) -> None:
         self._run, self._sizer = run, sizer
 
     def pieces(self, stream: Stream) -> Iterator[_Piece]:
@@ -82,7 +82,7 @@ class _Lookahead:
         )
 
 
-def force(run: Run, stream: Stream, owner: object, skip_errors: bool = False) -> Iterator[Loaded]:
+def force(run: RunState, stream: Stream, owner: object, skip_errors: bool = False) -> Iterator[Loaded]:
     """Load a stream in order. Calls with the same `owner` share what is learnt about chunk sizes."""
     sizer = run.keep((owner, ChunkSizer), ChunkSizer)
     ahead = _Lookahead(run, sizer)
@@ -105,7 +105,7 @@ def force(run: Run, stream: Stream, owner: object, skip_errors: bool = False) ->
                 download.cancel()
 
 
-def _finish(run: Run, piece: _Piece) -> Table:
+def _finish(run: RunState, piece: _Piece) -> Table:
     table = piece.begin()
     if piece.load.downloads:
         began = time.perf_counter()
@@ -115,7 +115,7 @@ def _finish(run: Run, piece: _Piece) -> Table:
     return result_of(run, table)
 
 
-def _row_by_row(run: Run, sizer: ChunkSizer, tickets: Tickets) -> Iterator[Loaded]:
+def _row_by_row(run: RunState, sizer: ChunkSizer, tickets: Tickets) -> Iterator[Loaded]:
     """Load a failed piece again. A row that fails again gets an empty table."""
     for position in range(len(tickets)):
         one = tickets[position : position + 1]
@@ -128,12 +128,12 @@ def _row_by_row(run: Run, sizer: ChunkSizer, tickets: Tickets) -> Iterator[Loade
             yield Loaded(one, [])
 
 
-def note_bad_row(run: Run, error: Exception) -> None:
+def note_bad_row(run: RunState, error: Exception) -> None:
     run.totals.add("bad rows", 0, 1)
     warn_once(f"Left out a row, as error_samples_mode asks: {error}")
 
 
-def force_rows(run: Run, stream: Stream, owner: object) -> Stream:
+def force_rows(run: RunState, stream: Stream, owner: object) -> Stream:
     """Like `force`, but gives tickets that hold their loaded rows."""
     return map(held, force(run, stream, owner))
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Generic, TypeVar
 
-from mslaunch.pipeline.engine.run import Run, Stopped
+from mslaunch.pipeline.engine.run import RunState, Stopped
 from mslaunch.pipeline.engine.series import RecordedPass
 from mslaunch.pipeline.engine.tickets import Stream, window
 from mslaunch.pipeline.errors import warn_once
@@ -23,7 +23,7 @@ class Feed(Generic[T]):
 
     def __init__(
         self,
-        run: Run,
+        run: RunState,
         items: Iterator[T],
         is_full: Callable[[deque[T]], bool],
         changed: Callable[[deque[T]], None] = lambda queue: None,
@@ -97,7 +97,7 @@ class Feed(Generic[T]):
         return left
 
 
-def result_of(run: Run, future: "Future[T]") -> T:
+def result_of(run: RunState, future: "Future[T]") -> T:
     while not future.done():
         either: list[Future] = [future, run.stopped]
         if not wait(either, run.settings.multiprocessing_timeout_interval, "FIRST_COMPLETED").done:
@@ -107,7 +107,7 @@ def result_of(run: Run, future: "Future[T]") -> T:
     return future.result()
 
 
-def _warn_of_stall(run: Run) -> None:
+def _warn_of_stall(run: RunState) -> None:
     """Only a warning, since a user's function may be slow by design."""
     seconds = run.settings.multiprocessing_timeout_interval
     if run.settings.enable_watchdog:
@@ -116,7 +116,7 @@ def _warn_of_stall(run: Run) -> None:
 
 @contextmanager
 def checking_feed(
-    run: Run, this_pass: RecordedPass, items: Iterator[T], is_full: Callable[[deque[T]], bool]
+    run: RunState, this_pass: RecordedPass, items: Iterator[T], is_full: Callable[[deque[T]], bool]
 ) -> Iterator[Feed[T]]:
     """A feed that may grow past its bound while the iterator waits for the check.
 
@@ -140,7 +140,7 @@ def checking_feed(
             feed.close()
 
 
-def replayed(run: Run, node_id: int, who: str, blocks: Stream, start: int) -> Stream:
+def replayed(run: RunState, node_id: int, who: str, blocks: Stream, start: int) -> Stream:
     """`blocks` from `start` on, for a node where a user's function decides which rows come when."""
     this_pass = run.new_pass(node_id, who, None)
 

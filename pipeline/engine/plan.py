@@ -1,4 +1,4 @@
-"""The plan: a tree of frozen nodes that a dataset compiles to. Whatever changes while it runs is kept in a `Run`."""
+"""The plan: a tree of frozen nodes that a dataset compiles to. What changes while it runs is kept in a `RunState`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError
 
@@ -82,27 +82,27 @@ class Node:
         """Whether it gives only this rank's rows."""
         return False
 
-    def open(self, run: Run) -> None:
+    def open(self, run: RunState) -> None:
         """Called before the run has any thread, which is the safe time to fork."""
 
-    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+    def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
         """`batch_rows` is how many of this node's rows go into one item of the iterator."""
         for child in self.parts:
             child.begin_epoch(run, epoch, batch_rows)
 
-    def end_epoch(self, run: Run) -> None:
+    def end_epoch(self, run: RunState) -> None:
         for child in self.parts:
             child.end_epoch(run)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         """The tickets of one pass, from position `start`. By default, those of the child."""
         return self.child.stream(run, seeds, start)
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         """How many tickets one pass gives."""
         return sum(map(len, self.stream(run, seeds))) if run.measuring else None
 
-    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+    def trace(self, run: RunState, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         """Map positions in this node's stream back to positions in its sources' orders, to resume on other ranks."""
         raise DataError(
             f"A pipeline with {type(self).__name__.lower()} cannot resume in mid-epoch on another number of ranks "
@@ -130,10 +130,10 @@ class Node:
 class RowForRow(Node):
     """A node that gives one ticket for each of its child's, in order."""
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         return self.child.count(run, seeds)
 
-    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+    def trace(self, run: RunState, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         return self.child.trace(run, seeds, positions)
 
 

@@ -63,7 +63,7 @@ class Seeds(NamedTuple):
         return PassSeeds(epoch, derive(self.draws, epoch, 0), derive(self.order, epoch, 1), self.seeded)
 
 
-class Run:
+class RunState:
     """Everything that changes while a plan runs. Closing it ends its threads and processes."""
 
     def __init__(self, workers: int = 1, measuring: bool = False, fuse: Fuser | None = None) -> None:
@@ -120,9 +120,9 @@ class Run:
             thread.start()
 
     @contextmanager
-    def inner(self, node_id: int) -> Iterator["Run"]:
+    def inner(self, node_id: int) -> Iterator["RunState"]:
         """A run for a plan within this one's, which ends no later than this one."""
-        inner = Run(self.workers, self.measuring, self.fuse)
+        inner = RunState(self.workers, self.measuring, self.fuse)
         inner.settings, inner.totals = self.settings, self.totals
         inner.series, inner._scope = self.series, f"{self._scope}{node_id}."
         with self._lock:

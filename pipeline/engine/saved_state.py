@@ -12,7 +12,7 @@ from mslaunch.pipeline.base.settings import current_seed
 from mslaunch.pipeline.engine.nodes.batch import Batch
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.plan import Count, Node
-from mslaunch.pipeline.engine.run import Run, Seeds
+from mslaunch.pipeline.engine.run import RunState, Seeds
 from mslaunch.pipeline.engine.series import PassRecord, Series
 from mslaunch.pipeline.errors import DataError
 
@@ -142,7 +142,7 @@ def _needs_padding(cursor: Cursor, plan: Node) -> bool:
     """Whether the rest of the epoch, with each row dealt once, would give some rank fewer batches than another."""
     if not cursor.earlier:
         return False
-    run, seeds, layout = Run(), cursor.seeds.for_epoch(cursor.epoch), Layout.of(plan)
+    run, seeds, layout = RunState(), cursor.seeds.for_epoch(cursor.epoch), Layout.of(plan)
     run.seen = rows_seen(cursor, plan)
 
     def counts(padded: bool) -> list[Count]:
@@ -172,7 +172,7 @@ def _record(saved: Mapping[str, Any]) -> PassRecord:
 
 def rows_seen(cursor: Cursor, plan: Node) -> dict[tuple[int, int], np.ndarray]:
     """Mark the source rows that any rank took under the earlier layouts. Nothing is read."""
-    run, seeds = Run(), cursor.seeds.for_epoch(cursor.epoch)
+    run, seeds = RunState(), cursor.seeds.for_epoch(cursor.epoch)
     for layout, position, padded in cursor.earlier:
         run.pads_remainder = padded
         seen = {key: mask.copy() for key, mask in run.seen.items()}

@@ -18,7 +18,7 @@ from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.executor import Loaded
 from mslaunch.pipeline.engine.feed import Feed, result_of
 from mslaunch.pipeline.engine.randomness import derive, restart_eager_draws
-from mslaunch.pipeline.engine.run import Run, Stopped
+from mslaunch.pipeline.engine.run import RunState, Stopped
 from mslaunch.pipeline.engine.tickets import Tickets
 from mslaunch.pipeline.errors import add_place, warn_once
 
@@ -51,7 +51,9 @@ class Workers:
 class Caller:
     """Calls one node's function. It lives as long as the run, so that worker processes are started only once."""
 
-    def __init__(self, run: Run, op_seed: int, name: str, function: Callable[[Call], Any], workers: Workers) -> None:
+    def __init__(
+        self, run: RunState, op_seed: int, name: str, function: Callable[[Call], Any], workers: Workers
+    ) -> None:
         self._run, self._name, self._function = run, name, function
         self._count = 1 if run.settings.debug_mode else workers.count
         self._task_rows = 1

@@ -1,5 +1,6 @@
 """`GraphData`: what can be asked of a graph. As in MindSpore, results are int32 and lose every axis of length 1."""
 
+from enum import IntEnum
 from itertools import accumulate
 from operator import mul
 from typing import Any
@@ -10,7 +11,6 @@ from mslaunch.pipeline.base.checks import INT32_MAX, check_choice, check_int, ch
 from mslaunch.pipeline.engine.randomness import eager_draws
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.graph import sampling
-from mslaunch.pipeline.graph.enums import OutputFormat, SamplingStrategy
 from mslaunch.pipeline.graph.structure import NONE, Items, Structure
 
 MOST_SAMPLES = 1 << 30  # in one result
@@ -62,6 +62,21 @@ def _features(items: Items, id_list: Any, feature_types: Any) -> list[np.ndarray
     if unknown.size:
         raise DataError(f"The graph has no {items.noun} with the id {unknown[0]}. Give -1 for padding, to get zeros.")
     return [items.feature(name).of(places).squeeze() for name in listed("feature_types", feature_types)]
+
+
+class SamplingStrategy(IntEnum):
+    """How `get_sampled_neighbors` picks among a node's edges."""
+
+    RANDOM = 0
+    EDGE_WEIGHT = 1
+
+
+class OutputFormat(IntEnum):
+    """How `get_all_neighbors` lays out its result."""
+
+    NORMAL = 0
+    COO = 1
+    CSR = 2
 
 
 class GraphData:

@@ -16,7 +16,7 @@ from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.chunks import Load, Origin, PendingTable
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.row_order import Sampling, Shards
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import DataError
@@ -102,7 +102,7 @@ class _RemoteRows:
 
     is_cut_into_chunks = True
 
-    def __init__(self, run: Run, source: MindRows, name: str) -> None:
+    def __init__(self, run: RunState, source: MindRows, name: str) -> None:
         self.name, self._source = name, source
         self.shares = np.zeros(len(source.records.runs) - 1)
         self._pool = ThreadPoolExecutor(FETCHING_THREADS, "mslaunch-records")
@@ -126,13 +126,13 @@ class _RemoteRows:
 class _RemoteRead(Read):
     source: MindRows
 
-    def _remote_rows(self, run: Run) -> _RemoteRows:
+    def _remote_rows(self, run: RunState) -> _RemoteRows:
         return run.keep((self.id, _RemoteRows), lambda: _RemoteRows(run, self.source, f"read {self.name}"))
 
-    def origin(self, run: Run) -> Origin:
+    def origin(self, run: RunState) -> Origin:
         return self._remote_rows(run)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         """First note which rows this rank will read in this pass, so that only runs that it needs are fetched whole."""
         records = self.source.records
         order = np.empty(0, int) if self.sampling.opaque or not len(records) else self.order(run, seeds)

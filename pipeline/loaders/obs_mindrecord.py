@@ -11,7 +11,7 @@ from mslaunch.pipeline.datasets.operations import Ids
 from mslaunch.pipeline.datasets.samplers import Sampler, Shuffle, order_for
 from mslaunch.pipeline.engine.plan import Node, RowForRow
 from mslaunch.pipeline.engine.row_order import Sampling
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats import folders
@@ -43,12 +43,12 @@ class EpochBarriers:
 class WaitForRanks(RowForRow):
     barriers: EpochBarriers
 
-    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+    def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
         if not run.measuring:
             self.barriers.before_epoch()
         super().begin_epoch(run, epoch, batch_rows)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return self.child.stream(run, seeds, start)
 
 

@@ -1,82 +1,30 @@
 """MindSpore's `mindrecord` API."""
 
-from mslaunch.pipeline.convert.mindspore_classes import (
-    Cifar10ToMR,
-    Cifar100ToMR,
-    CsvToMR,
-    ImageNetToMR,
-    MnistToMR,
-    TFRecordToMR,
-)
-from mslaunch.pipeline.formats.mindrecord.encryption import set_dec_mode, set_enc_key, set_enc_mode
-from mslaunch.pipeline.formats.mindrecord.errors import (
-    FAILED,
-    SUCCESS,
-    MindRecordException,
-    MRMDefineCategoryError,
-    MRMDefineIndexError,
-    MRMInvalidHeaderSizeError,
-    MRMInvalidPageSizeError,
-    MRMInvalidSchemaError,
-    MRMOpenError,
-    MRMValidateDataError,
-    MSRStatus,
-    ParamTypeError,
-    ParamValueError,
-)
-from mslaunch.pipeline.formats.mindrecord.reader import FileReader, MindPage
-from mslaunch.pipeline.formats.mindrecord.writer import FileWriter
-
-__all__ = [
-    "FAILED",
-    "SUCCESS",
-    "Cifar10ToMR",
-    "Cifar100ToMR",
-    "CsvToMR",
-    "DbConnectionError",
-    "FileReader",
-    "FileWriter",
-    "ImageNetToMR",
-    "MRMAddIndexError",
-    "MRMAddSchemaError",
-    "MRMBuildSchemaError",
-    "MRMCloseError",
-    "MRMCommitError",
-    "MRMDefineBlobError",
-    "MRMDefineCategoryError",
-    "MRMDefineIndexError",
-    "MRMFetchCandidateFieldsError",
-    "MRMFetchDataError",
-    "MRMFinishError",
-    "MRMGenerateIndexError",
-    "MRMGetMetaError",
-    "MRMIndexGeneratorError",
-    "MRMInitSegmentError",
-    "MRMInvalidHeaderSizeError",
-    "MRMInvalidPageSizeError",
-    "MRMInvalidSchemaError",
-    "MRMLaunchError",
-    "MRMOpenError",
-    "MRMOpenForAppendError",
-    "MRMReadCategoryInfoError",
-    "MRMSetHeaderError",
-    "MRMUnsupportedSchemaError",
-    "MRMValidateDataError",
-    "MRMWriteDatasetError",
-    "MSRStatus",
-    "MindPage",
-    "MindRecordException",
-    "MnistToMR",
-    "ParamMissError",
-    "ParamTypeError",
-    "ParamValueError",
-    "PathNotExistsError",
-    "TFRecordToMR",
-    "UnknownError",
-    "set_dec_mode",
-    "set_enc_key",
-    "set_enc_mode",
-]
+from mslaunch.pipeline.convert.mindspore_classes import Cifar10ToMR as Cifar10ToMR
+from mslaunch.pipeline.convert.mindspore_classes import Cifar100ToMR as Cifar100ToMR
+from mslaunch.pipeline.convert.mindspore_classes import CsvToMR as CsvToMR
+from mslaunch.pipeline.convert.mindspore_classes import ImageNetToMR as ImageNetToMR
+from mslaunch.pipeline.convert.mindspore_classes import MnistToMR as MnistToMR
+from mslaunch.pipeline.convert.mindspore_classes import TFRecordToMR as TFRecordToMR
+from mslaunch.pipeline.formats.mindrecord.encryption import set_dec_mode as set_dec_mode
+from mslaunch.pipeline.formats.mindrecord.encryption import set_enc_key as set_enc_key
+from mslaunch.pipeline.formats.mindrecord.encryption import set_enc_mode as set_enc_mode
+from mslaunch.pipeline.formats.mindrecord.errors import FAILED as FAILED
+from mslaunch.pipeline.formats.mindrecord.errors import SUCCESS as SUCCESS
+from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException as MindRecordException
+from mslaunch.pipeline.formats.mindrecord.errors import MRMDefineCategoryError as MRMDefineCategoryError
+from mslaunch.pipeline.formats.mindrecord.errors import MRMDefineIndexError as MRMDefineIndexError
+from mslaunch.pipeline.formats.mindrecord.errors import MRMInvalidHeaderSizeError as MRMInvalidHeaderSizeError
+from mslaunch.pipeline.formats.mindrecord.errors import MRMInvalidPageSizeError as MRMInvalidPageSizeError
+from mslaunch.pipeline.formats.mindrecord.errors import MRMInvalidSchemaError as MRMInvalidSchemaError
+from mslaunch.pipeline.formats.mindrecord.errors import MRMOpenError as MRMOpenError
+from mslaunch.pipeline.formats.mindrecord.errors import MRMValidateDataError as MRMValidateDataError
+from mslaunch.pipeline.formats.mindrecord.errors import MSRStatus as MSRStatus
+from mslaunch.pipeline.formats.mindrecord.errors import ParamTypeError as ParamTypeError
+from mslaunch.pipeline.formats.mindrecord.errors import ParamValueError as ParamValueError
+from mslaunch.pipeline.formats.mindrecord.reader import FileReader as FileReader
+from mslaunch.pipeline.formats.mindrecord.reader import MindPage as MindPage
+from mslaunch.pipeline.formats.mindrecord.writer import FileWriter as FileWriter
 
 
 # mslaunch never raises the exceptions below. They exist because scripts name them in `except` clauses.
@@ -147,3 +95,6 @@ class PathNotExistsError(MindRecordException): ...
 
 
 class UnknownError(MindRecordException): ...
+
+
+__all__ = [name for name in dir() if not name.startswith("_")]

@@ -18,7 +18,7 @@ from mslaunch.pipeline.engine.nodes import batch, callbacks, handoff, order, syn
 from mslaunch.pipeline.engine.nodes.map import Fetch, Map, MapBatches, Project, Rename, Tolerate
 from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.plan import Node, RowForRow
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.loaders.obs_mindrecord import WaitForRanks
 
@@ -48,7 +48,7 @@ class PreviewRow(NamedTuple):
 class _Sparse(RowForRow):
     """Gives a `Read`'s tickets without telling it of the pass's other rows, which it would fetch along with these."""
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         read = self.child
         assert isinstance(read, Read)
         for block in Read.stream(read, run, seeds, start):
@@ -56,7 +56,7 @@ class _Sparse(RowForRow):
             yield block
 
 
-def _reads_by_origin(run: Run) -> dict[int, Read]:
+def _reads_by_origin(run: RunState) -> dict[int, Read]:
     return run.keep(_Sparse, dict)
 
 
@@ -92,7 +92,7 @@ def _is_harmless(node: Node) -> bool:
     return isinstance(node, (*ONLY_MOVING, _Sparse))
 
 
-def first_samples(run: Run, part: Node, seeds: PassSeeds, count: int) -> Iterator[PreviewRow]:
+def first_samples(run: RunState, part: Node, seeds: PassSeeds, count: int) -> Iterator[PreviewRow]:
     """`part` is from `harmless_part`. A row that fails carries its error; a store that is down raises."""
     for block in part.stream(run, seeds):
         for at in range(len(block)):
@@ -130,7 +130,7 @@ def _with_payload(ticket: Tickets, payload: Any) -> Tickets:
 
 
 def _samples(
-    run: Run, columns: Sequence[str], ticket: Tickets, rows: list[list[Tickets]], depth: int
+    run: RunState, columns: Sequence[str], ticket: Tickets, rows: list[list[Tickets]], depth: int
 ) -> Iterator[PreviewRow]:
     values, error = _load(run, columns, ticket)
     for number, leaves in enumerate(rows):
@@ -144,14 +144,14 @@ def _row_of_batch(value: Any, depth: int, number: int, rows: int) -> Any:
     return value
 
 
-def _stored(run: Run, leaf: Tickets) -> Stored:
+def _stored(run: RunState, leaf: Tickets) -> Stored:
     recipe = leaf.recipes[0]
     read = _reads_by_origin(run)[id(recipe.origin)]
     bare = Tickets.of(Recipe(recipe.origin, recipe.describe), leaf.indices, leaf.keys)
     return Stored(read, leaf.describe(0), _load(run, read.columns, bare)[0])
 
 
-def _load(run: Run, columns: Sequence[str], ticket: Tickets) -> tuple[dict[str, Any], Exception | None]:
+def _load(run: RunState, columns: Sequence[str], ticket: Tickets) -> tuple[dict[str, Any], Exception | None]:
     try:
         (loaded,) = force(run, iter([ticket]), "preview")
     except Exception as error:

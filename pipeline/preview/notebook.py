@@ -9,7 +9,7 @@ from mslaunch.pipeline.datasets import describe
 from mslaunch.pipeline.datasets.dataset import Dataset
 from mslaunch.pipeline.datasets.iterators import seeds_for
 from mslaunch.pipeline.engine.plan import Node
-from mslaunch.pipeline.engine.run import Run, Stopped
+from mslaunch.pipeline.engine.run import RunState, Stopped
 from mslaunch.pipeline.preview import views
 from mslaunch.pipeline.preview.first_rows import first_samples, harmless_part
 from mslaunch.pipeline.preview.sheet import with_boxes
@@ -41,7 +41,7 @@ def as_html(dataset: Dataset) -> str:
 
 
 def _first_rows(part: Node) -> tuple[list[RowView], list[str]]:
-    rows, notes, run = [], [], Run()
+    rows, notes, run = [], [], RunState()
     deadline = threading.Timer(SECONDS, run.close)
     deadline.name = "mslaunch-deadline"  # so that closing does not wait for a read that hangs
     deadline.start()

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from mslaunch.pipeline.datasets import describe
 from mslaunch.pipeline.datasets.dataset import Dataset
 from mslaunch.pipeline.engine.nodes.map import Map
-from mslaunch.pipeline.engine.run import Run, Seeds
+from mslaunch.pipeline.engine.run import RunState, Seeds
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.preview import views
 from mslaunch.pipeline.preview.first_rows import first_samples, harmless_part
@@ -43,7 +43,7 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
     notes = [f"The pipeline is shown up to {describe.call(stop)}, which keeps a state from row to row."] if stop else []
     changes = any(isinstance(node, Map) and not node.implied for node in part.walk())
     cards = []
-    with closing(Run()) as run:
+    with closing(RunState()) as run:
         for sample in first_samples(run, part, Seeds(seed, seed, True).for_epoch(0), count):
             shown = {"before": views.before(sample, SIDE, names)}
             if changes:

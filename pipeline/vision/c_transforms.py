@@ -14,7 +14,7 @@ from mslaunch.pipeline.vision import *  # noqa: F403
 from mslaunch.pipeline.vision.arguments import Interval, Size
 from mslaunch.pipeline.vision.images import ImageTransform, check_channels
 
-__all__ = [*vision.__all__, "RgbToBgr", "SoftDvppDecodeRandomCropResizeJpeg", "SoftDvppDecodeResizeJpeg"]
+__all__ = [*vision.__all__, "RgbToBgr", "SoftDvppDecodeRandomCropResizeJpeg", "SoftDvppDecodeResizeJpeg"]  # type: ignore[attr-defined]
 
 
 def Decode(rgb: bool = True) -> vision.Decode:  # type: ignore[no-redef]

@@ -10,6 +10,7 @@ import numpy as np
 from mslaunch.pipeline.base.argument_types import Count, IntRange, Whole
 from mslaunch.pipeline.base.checks import check_int, check_length, check_number, check_type
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.transforms import not_random as not_random
 from mslaunch.pipeline.transforms.containers import Container, Operations, check_operations
 from mslaunch.pipeline.vision.arguments import Color, WarpFilter
 from mslaunch.pipeline.vision.color import adjust_brightness, adjust_contrast, adjust_saturation

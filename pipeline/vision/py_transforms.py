@@ -14,7 +14,7 @@ from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision import *  # noqa: F403
 from mslaunch.pipeline.vision.images import ImageTransform, check_three_channels
 
-__all__ = [*vision.__all__, "Cutout", "RgbToBgr"]
+__all__ = [*vision.__all__, "Cutout", "RgbToBgr"]  # type: ignore[attr-defined]
 
 
 def Decode() -> vision.Decode:  # type: ignore[no-redef]

@@ -13,7 +13,7 @@ from mslaunch.storage.base.spans import Version
 from mslaunch.storage.errors import Changed, Corrupt, Denied, NotFound
 from mslaunch.storage.objects.parallel_download import ParallelDownload
 from mslaunch.storage.objects.retry import retried
-from mslaunch.storage.objects.verdict import Evidence, Verdict, judge
+from mslaunch.storage.objects.verdict import DownloadFacts, DownloadVerdict, judge
 from mslaunch.storage.stores.protocol import Details, MultipartStore, Store
 
 CHUNK = 4 * MIB
@@ -169,24 +169,26 @@ async def _verify(
     protected, read_twice = store.tamper_proof and in_one_go, False
     etags_are_md5s = True if details.checksum else None
     while True:
-        verdict = judge(Evidence(checksum in accepted, not why_incomparable, protected, read_twice, etags_are_md5s))
-        if verdict is Verdict.READ_AGAIN:
+        verdict = judge(
+            DownloadFacts(checksum in accepted, not why_incomparable, protected, read_twice, etags_are_md5s)
+        )
+        if verdict is DownloadVerdict.READ_AGAIN:
             await _repair(store, key, version, file)
             await hash_until_accepted(layouts)
             read_twice = True
-        elif verdict is Verdict.CHECK_OTHER_OBJECTS:
+        elif verdict is DownloadVerdict.CHECK_OTHER_OBJECTS:
             etags_are_md5s = await _etags_are_checksums(store, key)
         else:
             break
-    if verdict is Verdict.CORRUPT:
+    if verdict is DownloadVerdict.CORRUPT:
         raise Corrupt(
             f"{store.name}/{key} is damaged in the store: its checksum is {checksum} at every read, "
             f"and should be {expected}. Upload it again."
         )
-    if verdict is Verdict.UNVERIFIED:
+    if verdict is DownloadVerdict.UNVERIFIED:
         reason = why_incomparable or "its ETag is not its MD5, and nothing shows that this store's ETags are"
         _warn_unverified(store, key, reason)
-    return Fetched(checksum, verdict is Verdict.VERIFIED)
+    return Fetched(checksum, verdict is DownloadVerdict.VERIFIED)
 
 
 async def _repair(store: Store, key: str, version: Version, file: BinaryIO) -> None:

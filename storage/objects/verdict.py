@@ -4,7 +4,7 @@ import enum
 from typing import NamedTuple
 
 
-class Verdict(enum.Enum):
+class DownloadVerdict(enum.Enum):
     VERIFIED = enum.auto()
     UNVERIFIED = enum.auto()
     CORRUPT = enum.auto()
@@ -12,7 +12,7 @@ class Verdict(enum.Enum):
     CHECK_OTHER_OBJECTS = enum.auto()  # to learn `etags_are_md5s`, and judge again
 
 
-class Evidence(NamedTuple):
+class DownloadFacts(NamedTuple):
     matches: bool  # The bytes hash to the ETag, or to the checksum that mslaunch stored with the object.
     comparable: bool  # The object seems to have a checksum, and the sizes of its parts are known.
     protected: bool  # Every byte came in this run, over a connection that detects damage.
@@ -20,7 +20,7 @@ class Evidence(NamedTuple):
     etags_are_md5s: bool | None  # The expected checksum is known to be a real one. None if nobody has looked.
 
 
-def judge(evidence: Evidence) -> Verdict:
+def judge(evidence: DownloadFacts) -> DownloadVerdict:
     """A mismatch has three possible causes: damage on the way, damage in the store, or an ETag that is no MD5.
 
     Reading twice rules out the first. The object is called corrupt only once the third is ruled out too.
@@ -36,11 +36,11 @@ def judge(evidence: Evidence) -> Verdict:
         no       yes         -          yes         no              UNVERIFIED
     """
     if evidence.matches:
-        return Verdict.VERIFIED
+        return DownloadVerdict.VERIFIED
     if not evidence.comparable:
-        return Verdict.UNVERIFIED if evidence.protected or evidence.read_twice else Verdict.READ_AGAIN
+        return DownloadVerdict.UNVERIFIED if evidence.protected or evidence.read_twice else DownloadVerdict.READ_AGAIN
     if not evidence.read_twice:
-        return Verdict.READ_AGAIN
+        return DownloadVerdict.READ_AGAIN
     if evidence.etags_are_md5s is None:
-        return Verdict.CHECK_OTHER_OBJECTS
-    return Verdict.CORRUPT if evidence.etags_are_md5s else Verdict.UNVERIFIED
+        return DownloadVerdict.CHECK_OTHER_OBJECTS
+    return DownloadVerdict.CORRUPT if evidence.etags_are_md5s else DownloadVerdict.UNVERIFIED

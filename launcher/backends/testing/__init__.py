@@ -6,6 +6,6 @@ require("minio", "backend-tests")
 require("pytest", "backend-tests").register_assert_rewrite(f"{__name__}.suite", f"{__name__}.user")
 
 from mslaunch.launcher.backends.testing.suite import BackendSuite, start_training  # noqa: E402
-from mslaunch.launcher.backends.testing.user import Engine, Store, User  # noqa: E402
+from mslaunch.launcher.backends.testing.user import Engine, S3Server, User  # noqa: E402
 
-__all__ = ["BackendSuite", "Engine", "Store", "User", "start_training"]
+__all__ = ["BackendSuite", "Engine", "S3Server", "User", "start_training"]

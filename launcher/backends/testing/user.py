@@ -28,7 +28,7 @@ def wait_until(condition: Callable[[], Any], what: str, seconds: float = 60) -> 
 
 
 @dataclass(frozen=True)
-class Store:
+class S3Server:
     """An S3 server for tests, which the nodes can reach too. Each test makes a bucket there, and leaves it."""
 
     endpoint: str
@@ -52,7 +52,7 @@ class Store:
 class Bucket:
     """A new, empty bucket."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: S3Server) -> None:
         self._store, self.name = store, f"test-{uuid.uuid4().hex[:12]}"
         store.client.make_bucket(bucket_name=self.name)
 
@@ -75,7 +75,7 @@ class Bucket:
 class Engine:
     """Where jobs are submitted. `job_keys` go into each job file: `backend`, and that back end's options."""
 
-    store: Store
+    store: S3Server
     job_keys: dict[str, Any] = field(default_factory=dict)
     # Without the developer's own keys, endpoint and job records.
     env: dict[str, str] = field(

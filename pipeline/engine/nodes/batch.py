@@ -17,7 +17,7 @@ from mslaunch.pipeline.engine.executor import force_rows
 from mslaunch.pipeline.engine.feed import replayed
 from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
 from mslaunch.pipeline.engine.plan import Count, Node, Traced
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import DataError, add_place
@@ -79,7 +79,7 @@ class Batch(Node):
     drop_remainder: bool
     collate: Collate
 
-    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+    def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
         super().begin_epoch(run, epoch, batch_rows * (self.size if isinstance(self.size, int) else 1))
 
     def _sizes(self, seeds: PassSeeds) -> Iterator[int]:
@@ -92,14 +92,14 @@ class Batch(Node):
                     raise DataError(f"batch: the batch_size function must return a positive integer, got {size!r}")
                 yield int(size)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         if isinstance(self.size, int):
             yield from self._grouped(run, seeds, self.child.stream(run, seeds, start * self.size), start)
         else:
             batches = self._grouped(run, seeds, self.child.stream(run, seeds), 0)
             yield from replayed(run, self.id, "The batch_size function", batches, start)
 
-    def _grouped(self, run: Run, seeds: PassSeeds, stream: Stream, number: int) -> Stream:
+    def _grouped(self, run: RunState, seeds: PassSeeds, stream: Stream, number: int) -> Stream:
         """Cut the stream into batches, numbered from `number`."""
         recipe = run.keep((self.id, Recipe), lambda: _batch_recipe(self.collate))
         sizes = self._sizes(seeds)
@@ -131,7 +131,7 @@ class Batch(Node):
         if not self.drop_remainder:
             yield _batch_tickets(recipe, number, [Tickets.join(pending)])
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         if not isinstance(self.size, int) and not run.measuring:
             return None
         rows = self.child.count(run, seeds)
@@ -142,7 +142,7 @@ class Batch(Node):
         number, end = next((n, end) for n, end in enumerate(accumulate(self._sizes(seeds)), 1) if end >= rows)
         return number - 1 if end > rows and self.drop_remainder else number
 
-    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+    def trace(self, run: RunState, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         if not isinstance(self.size, int):
             return super().trace(run, seeds, positions)
         rows = (positions[:, None] * self.size + np.arange(self.size)).ravel()
@@ -165,7 +165,7 @@ class BucketBatch(Node):
 
     is_lazy = False
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return replayed(run, self.id, "bucket_batch_by_length", self._batches(run, seeds), start)
 
     def _bucket(self, row: tables.Row, inputs: tuple[int, ...]) -> int:
@@ -179,7 +179,7 @@ class BucketBatch(Node):
             )
         return bucket
 
-    def _batches(self, run: Run, seeds: PassSeeds) -> Stream:
+    def _batches(self, run: RunState, seeds: PassSeeds) -> Stream:
         inputs = self.child.column_numbers("bucket_batch_by_length", self.inputs)
         recipes = run.keep((self.id, Recipe), lambda: {n: _batch_recipe(c) for n, c in enumerate(self.collates) if c})
         buckets: list[list[Tickets]] = [[] for _ in self.sizes]

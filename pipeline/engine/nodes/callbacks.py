@@ -6,7 +6,7 @@ from typing import Any
 
 from mslaunch.pipeline.engine.executor import Loaded, force, held
 from mslaunch.pipeline.engine.plan import RowForRow
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.tickets import Stream
 
 
@@ -27,17 +27,17 @@ class Notify(RowForRow):
 
     is_lazy = False
 
-    def _tell(self, run: Run, event: str) -> None:
+    def _tell(self, run: RunState, event: str) -> None:
         progress = run.keep((self.id, Progress), Progress)
         for callback in () if run.measuring else self.callbacks:
             if "step" not in event or (progress.cur_step_num_in_epoch - 1) % callback.step_size == 0:
                 getattr(callback, event)(replace(progress))
 
-    def open(self, run: Run) -> None:
+    def open(self, run: RunState) -> None:
         for callback in () if run.measuring else self.callbacks:
             callback._attach(run)
 
-    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+    def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
         progress = run.keep((self.id, Progress), Progress)
         if not progress.cur_epoch_num:
             self._tell(run, "ds_begin")
@@ -45,11 +45,11 @@ class Notify(RowForRow):
         self._tell(run, "ds_epoch_begin")
         super().begin_epoch(run, epoch, batch_rows)
 
-    def end_epoch(self, run: Run) -> None:
+    def end_epoch(self, run: RunState) -> None:
         super().end_epoch(run)
         self._tell(run, "ds_epoch_end")
 
-    def steps(self, run: Run, seeds: PassSeeds, start: int) -> Iterator[Loaded]:
+    def steps(self, run: RunState, seeds: PassSeeds, start: int) -> Iterator[Loaded]:
         """Give one row at a time, so that the receiver's work on it falls between `ds_step_begin` and `ds_step_end`."""
         progress = run.keep((self.id, Progress), Progress)
         for tickets, table in force(run, self.child.stream(run, seeds, start), self.id):
@@ -60,5 +60,5 @@ class Notify(RowForRow):
                 yield Loaded(tickets[at : at + 1], [column[at : at + 1] for column in table])
                 self._tell(run, "ds_step_end")
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return map(held, self.steps(run, seeds, start))

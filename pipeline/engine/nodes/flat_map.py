@@ -8,7 +8,7 @@ from mslaunch.pipeline.engine.executor import force_rows
 from mslaunch.pipeline.engine.feed import replayed
 from mslaunch.pipeline.engine.plan import NamedColumns, Node
 from mslaunch.pipeline.engine.randomness import derive
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError, add_place
 
@@ -19,13 +19,13 @@ class FlatMap(NamedColumns):
 
     is_lazy = False
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return replayed(run, self.id, "flat_map", self._flattened(run, seeds), start)
 
     def identity(self) -> object:
         return "flat_map"
 
-    def _flattened(self, run: Run, seeds: PassSeeds) -> Stream:
+    def _flattened(self, run: RunState, seeds: PassSeeds) -> Stream:
         number = 0
         for block in force_rows(run, self.child.stream(run, seeds), self.id):
             for position, row in enumerate(block.payload.tolist()):
@@ -37,7 +37,7 @@ class FlatMap(NamedColumns):
                     add_place(error, block.describe(position))
                     raise
 
-    def _rows_of(self, run: Run, seeds: PassSeeds, plan: Node) -> Stream:
+    def _rows_of(self, run: RunState, seeds: PassSeeds, plan: Node) -> Stream:
         if plan.columns != self.names:
             raise DataError(f"flat_map: one dataset has the columns {list(self.names)}, another {list(plan.columns)}")
         # Its nodes are numbered on their own, so it needs a run of its own.

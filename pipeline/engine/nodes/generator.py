@@ -11,7 +11,7 @@ from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.feed import checking_feed
 from mslaunch.pipeline.engine.plan import Count, NamedColumns
 from mslaunch.pipeline.engine.randomness import derive, keys_at
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.series import RecordedPass
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import add_place
@@ -34,7 +34,7 @@ class Iterate(NamedColumns):
 
     is_lazy = False
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         # A stated length is reported, and never relied on to skip rows.
         return self.length if run.measuring and self.length is not None else super().count(run, seeds)
 
@@ -54,7 +54,7 @@ class Iterate(NamedColumns):
     def _describe(self, number: int) -> str:
         return f"row {number} of {self.name}"
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(None, self._describe))
         key, keys = derive(seeds.draws, self.id), np.empty(0, np.uint64)
         this_pass = run.new_pass(self.id, self.name, self.owner)

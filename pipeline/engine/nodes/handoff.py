@@ -10,7 +10,7 @@ import numpy as np
 
 from mslaunch.pipeline.engine.executor import force_rows
 from mslaunch.pipeline.engine.plan import Count, Node, Traced
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.tickets import Stream
 
 T = TypeVar("T")
@@ -25,19 +25,19 @@ class Handoff(Node):
     def depth(self) -> int:
         return 1
 
-    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+    def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
         _on_a_new_thread(lambda: self.child.begin_epoch(run, epoch, batch_rows))
 
-    def end_epoch(self, run: Run) -> None:
+    def end_epoch(self, run: RunState) -> None:
         _on_a_new_thread(lambda: self.child.end_epoch(run))
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         return _on_a_new_thread(lambda: self.child.count(run, seeds))
 
-    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+    def trace(self, run: RunState, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         return iter(_on_a_new_thread(lambda: list(self.child.trace(run, seeds, positions))))
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         def blocks() -> Stream:
             # As a generator, this makes the child's stream on the thread that `force` starts.
             yield from self.child.stream(run, seeds, start)

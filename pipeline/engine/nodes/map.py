@@ -17,7 +17,7 @@ from mslaunch.pipeline.engine.nodes.callbacks import Notify
 from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
 from mslaunch.pipeline.engine.plan import Count, NamedColumns, Node, RowForRow, unique_columns
 from mslaunch.pipeline.engine.randomness import derive
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.steps import Step, operation_name
 from mslaunch.pipeline.engine.tickets import Stream, Tickets
 from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, is_pure
@@ -34,7 +34,7 @@ class Project(NamedColumns, RowForRow):
         self.child.column_numbers("project", self.names)
         return self.names
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         step = run.keep((self.id, Step), lambda: Step(self.child.column_numbers("project", self.names)))
         return (block.then(step) for block in self.child.stream(run, seeds, start))
 
@@ -73,10 +73,10 @@ class Calling(Node):
         """What to call on each row. It can be pickled, for spawned workers, if the user's function can."""
         raise NotImplementedError
 
-    def open(self, run: Run) -> None:
+    def open(self, run: RunState) -> None:
         self._caller(run)
 
-    def _caller(self, run: Run) -> Caller:
+    def _caller(self, run: RunState) -> Caller:
         shared = getattr(self, "worker_seed", None)  # set so that its worker processes draw what another node's do
         seed = self.id if shared is None else shared
         return run.keep((self.id, Caller), lambda: Caller(run, seed, self.name, self.function(), self._workers()))
@@ -89,10 +89,10 @@ class Calling(Node):
             return replace(self.workers, processes=False)
         return self.workers
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return _holding(self.results(run, seeds, start))
 
-    def results(self, run: Run, seeds: PassSeeds, start: int) -> Results:
+    def results(self, run: RunState, seeds: PassSeeds, start: int) -> Results:
         if isinstance(self.child, Notify):
             return self._caller(run).results(self.child.steps(run, seeds, start), seeds.epoch)
         return self._caller(run).results(force(run, self.child.stream(run, seeds, start), self.id), seeds.epoch)
@@ -183,11 +183,11 @@ class Map(_Rewiring):
     def function(self) -> Callable[[Call], Any]:
         return partial(_map_row, self.step)
 
-    def open(self, run: Run) -> None:
+    def open(self, run: RunState) -> None:
         if not self.is_pure:
             super().open(run)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         if not self.is_pure:
             return super().stream(run, seeds, start)
         step = run.keep((self.id, Step), lambda: replace(self.step, fuse=run.fuse))
@@ -213,11 +213,11 @@ class Tolerate(Node):
 
     is_lazy = False
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         # As in MindSpore, the size that is reported takes no account of skipped rows.
         return self.child.count(run, seeds) if run.measuring or self.mode is ErrorSamplesMode.REPLACE else None
 
-    def _rows(self, run: Run, seeds: PassSeeds, start: int) -> Iterator[Tickets | None]:
+    def _rows(self, run: RunState, seeds: PassSeeds, start: int) -> Iterator[Tickets | None]:
         """Blocks of good rows, and None for each bad one."""
         child = self.child
         if not isinstance(child, Map) or child.is_pure:
@@ -230,7 +230,7 @@ class Tolerate(Node):
                     note_bad_row(run, row.error)
                 yield None if type(row) is Failed else tickets[position : position + 1].holding([row])
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         if self.mode is ErrorSamplesMode.SKIP:
             yield from replayed(
                 run, self.id, "A map that skips bad rows", filter(None, self._rows(run, seeds, 0)), start
@@ -298,7 +298,7 @@ class Filter(Calling):
     def function(self) -> Callable[[Call], Any]:
         return partial(_filter_row, self.predicate, self.child.column_numbers("filter", self.inputs))
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         # A rejected row comes back as None.
         kept = (block[np.flatnonzero(block.payload.astype(bool))] for block in super().stream(run, seeds))
         return replayed(run, self.id, self.name, filter(None, kept), start)

@@ -11,7 +11,7 @@ import numpy as np
 
 from mslaunch.pipeline.engine.plan import Count, Node, RowForRow, Traced
 from mslaunch.pipeline.engine.randomness import derive, keys_at
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets, window
 
 _REKEYED = 1  # goes into the keys of `Rekey`, so that they differ from those of the sources
@@ -21,10 +21,10 @@ _REKEYED = 1  # goes into the keys of `Rekey`, so that they differ from those of
 class Skip(Node):
     rows: int
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return self.child.stream(run, seeds, start + self.rows)
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         total = self.child.count(run, seeds)
         return None if total is None else max(total - self.rows, 0)
 
@@ -36,13 +36,13 @@ class Skip(Node):
 class Take(Node):
     rows: int  # -1 for all
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return window(self.child.stream(run, seeds, start), 0, math.inf if self.rows < 0 else self.rows - start)
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         if self.rows < 0:
             return self.child.count(run, seeds)
-        total = self.child.count(Run() if run.measuring else run, seeds)
+        total = self.child.count(RunState() if run.measuring else run, seeds)
         # A child of unknown size may never end, so only the rows that are taken are counted.
         return super().count(run, seeds) if total is None else min(total, self.rows)
 
@@ -61,7 +61,7 @@ class Stride(Node):
     def is_sharded(self) -> bool:
         return self.ranks > 1
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         seen = 0
         for block in self.child.stream(run, seeds, start * self.ranks):
             share = block[(self.rank - seen) % self.ranks :: self.ranks]
@@ -69,7 +69,7 @@ class Stride(Node):
             if len(share):
                 yield share
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         total = self.child.count(run, seeds)
         return total if total is None or total == math.inf else len(range(self.rank, int(total), self.ranks))
 
@@ -87,7 +87,7 @@ class Repeat(Node):
             return iter([seeds])
         return map(seeds.repetition, count() if self.times < 0 else range(self.times))
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         if self.child.count(run, next(self._repetitions(seeds))) is None:
             yield from self._uncounted(run, seeds, start)
             return
@@ -100,7 +100,7 @@ class Repeat(Node):
                 return
             start = int(max(start - size, 0))
 
-    def _uncounted(self, run: Run, seeds: PassSeeds, start: int) -> Stream:
+    def _uncounted(self, run: RunState, seeds: PassSeeds, start: int) -> Stream:
         if self.times == 1:
             return self.child.stream(run, next(self._repetitions(seeds)), start)
 
@@ -116,7 +116,7 @@ class Repeat(Node):
 
         return window(blocks(), start)
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         size = self.child.count(run, next(self._repetitions(seeds)))
         if size is None or (size == 0 and not run.seen):
             return size
@@ -126,7 +126,7 @@ class Repeat(Node):
             return size * self.times
         return size + sum(self.child.count(run, each) or 0 for each in islice(self._repetitions(seeds), 1, None))
 
-    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+    def trace(self, run: RunState, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         for each in self._repetitions(seeds):
             size = self.child.count(run, each)
             if not len(positions) or size is None:
@@ -149,7 +149,7 @@ class ShuffleBuffer(RowForRow):
         """Seeds the shuffle. Unlike the node's id, it is equal for equal chains, such as the two sides of a `zip`."""
         return sum(isinstance(node, ShuffleBuffer) for node in self.walk())
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         # To resume, shuffle bare positions to find the oldest row still in the buffer. Rows before it have been
         # given out already, so dummy tickets take their place and they are not made again.
         total = self.child.count(run, seeds) if start else None
@@ -192,7 +192,7 @@ class ShuffleBuffer(RowForRow):
             yield leaving
         yield buffer[np.random.default_rng(key).permutation(len(buffer))]
 
-    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+    def trace(self, run: RunState, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         total = min(self.child.count(run, seeds) or 0, int(positions.max(initial=0)) + 1 + self.size)
         return self.child.trace(run, seeds, self._permutation(seeds, int(total))[positions])
 
@@ -211,7 +211,7 @@ class Rekey(RowForRow):
     ranks: int
     rank: int
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         key = derive(seeds.draws, self.part, _REKEYED)
         for block in self.child.stream(run, seeds, start):
             positions = np.arange(start, start + len(block)) * self.ranks + self.rank
@@ -225,7 +225,7 @@ class FixedOrder(RowForRow):
 
     seed: int
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return self.child.stream(run, seeds._replace(order=derive(self.seed), seeded=True), start)
 
     def identity(self) -> object:

@@ -13,7 +13,7 @@ from mslaunch.pipeline.engine.chunks import MOST_CHUNK_ROWS, Origin, SourceRows
 from mslaunch.pipeline.engine.plan import Count, Node, Traced
 from mslaunch.pipeline.engine.randomness import derive, keys_at
 from mslaunch.pipeline.engine.row_order import Sampling
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 
@@ -51,17 +51,17 @@ class Read(Node):
     def is_sharded(self) -> bool:
         return self.sampling.shards.count > 1 or self.sampling.sharded_within
 
-    def origin(self, run: Run) -> Origin:
+    def origin(self, run: RunState) -> Origin:
         return SourceRows(self.source, f"read {self.name}")
 
-    def order(self, run: Run, seeds: PassSeeds) -> np.ndarray:
+    def order(self, run: RunState, seeds: PassSeeds) -> np.ndarray:
         latest: dict[int, np.ndarray] = run.keep((self.id, "order"), dict)
         if self.sampling.opaque or seeds.order not in latest:
             latest.clear()
             latest[seeds.order] = self.sampling.order(self.source, np.random.default_rng(seeds.order))
         return latest[seeds.order]
 
-    def _positions(self, run: Run, seeds: PassSeeds, total: int) -> np.ndarray:
+    def _positions(self, run: RunState, seeds: PassSeeds, total: int) -> np.ndarray:
         """This rank's positions in the order. After resuming on other ranks, only the unseen ones are divided."""
         shards = self.sampling.shards
         rng = np.random.default_rng(derive(seeds.order, shards.id))
@@ -72,7 +72,7 @@ class Read(Node):
         dealt = replace(shards, pad=shards.pad and run.pads_remainder).deal(len(left), rng)
         return left[dealt % max(len(left), 1)]
 
-    def _checked_order(self, run: Run, seeds: PassSeeds) -> np.ndarray:
+    def _checked_order(self, run: RunState, seeds: PassSeeds) -> np.ndarray:
         """A user's sampler must give a resumed epoch the order that it gave before."""
         if not self.sampling.opaque:
             return self.order(run, seeds)
@@ -81,7 +81,7 @@ class Read(Node):
             this_pass.add([zlib.crc32(order.tobytes())])
         return order
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(self.origin(run), self.source.describe))
         order = self._checked_order(run, seeds)
         positions = self._positions(run, seeds, len(order))
@@ -93,7 +93,7 @@ class Read(Node):
                 keys = keys_at(derive(self.id), keys ^ indices.astype(np.uint64))
             yield Tickets.of(recipe, indices, keys)
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         if not self.sampling.opaque:
             total = run.keep((self.id, "total"), lambda: len(self.order(run, seeds)))
         elif run.measuring:
@@ -102,7 +102,7 @@ class Read(Node):
             return None
         return len(self._positions(run, seeds, total))
 
-    def trace(self, run: Run, seeds: PassSeeds, positions: np.ndarray) -> Traced:
+    def trace(self, run: RunState, seeds: PassSeeds, positions: np.ndarray) -> Traced:
         if self.sampling.opaque or self.sampling.sharded_within or self.sampling.shards.limit:
             yield from super().trace(run, seeds, positions)
         total = len(self.order(run, seeds))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mslaunch.pipeline.engine.plan import RowForRow
-from mslaunch.pipeline.engine.run import PassSeeds, Run, Stopped
+from mslaunch.pipeline.engine.run import PassSeeds, RunState, Stopped
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import warn_once
 
@@ -40,7 +40,7 @@ class Gate:
             self._allowed += rows
             self._changed.notify_all()
 
-    def admit(self, run: Run, wanted: int) -> int:
+    def admit(self, run: RunState, wanted: int) -> int:
         timeout = run.settings.callback_timeout
         with self._changed:
             remaining: float = timeout
@@ -65,14 +65,14 @@ class Gate:
 class SyncWait(RowForRow):
     gate: Gate
 
-    def open(self, run: Run) -> None:
+    def open(self, run: RunState) -> None:
         run.on_close(lambda: self.gate.allow(0))
 
-    def begin_epoch(self, run: Run, epoch: int, batch_rows: int = 1) -> None:
+    def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
         self.gate.begin_epoch(batch_rows)
         super().begin_epoch(run, epoch, batch_rows)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         for block in self.child.stream(run, seeds, start):
             while len(block):
                 admitted = len(block) if run.measuring else self.gate.admit(run, len(block))

@@ -13,7 +13,7 @@ from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.chunks import Load, PendingTable
 from mslaunch.pipeline.engine.plan import Count, Node, unique_columns
 from mslaunch.pipeline.engine.randomness import derive
-from mslaunch.pipeline.engine.run import PassSeeds, Run
+from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.source import Table
 from mslaunch.pipeline.engine.steps import Step
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets, window
@@ -28,11 +28,11 @@ class Zip(Node):
     def columns(self) -> tuple[str, ...]:
         return unique_columns("zip", tuple(name for child in self.children for name in child.columns))
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         sizes = [child.count(run, seeds) for child in self.children]
         return None if None in sizes else min(size or 0 for size in sizes)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         recipe = run.keep((self.id, Recipe), lambda: Recipe(_Zipped(), "row {} of zip".format))
         # With a seed, sides of one length shuffle alike and so stay paired, as they do in MindSpore.
         side_seeds = [
@@ -106,16 +106,16 @@ class Concat(Node):
     def depth(self) -> int:
         return max(child.depth if self._absorbs(child) else child.depth + 1 for child in self.children)
 
-    def count(self, run: Run, seeds: PassSeeds) -> Count:
+    def count(self, run: RunState, seeds: PassSeeds) -> Count:
         sizes = [part.count(run, seeds) for part in self.parts]
         return None if None in sizes else sum(size or 0 for size in sizes)
 
-    def stream(self, run: Run, seeds: PassSeeds, start: int = 0) -> Stream:
+    def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         check = run.keep((self.id, Step), lambda: _SameTypes(tuple(range(len(self.columns))), names=self.columns))
         blocks = window(self._interleaved(run, seeds), start) if self.interleave else self._in_turn(run, seeds, start)
         return (block.then(check) for block in blocks)
 
-    def _in_turn(self, run: Run, seeds: PassSeeds, start: int) -> Stream:
+    def _in_turn(self, run: RunState, seeds: PassSeeds, start: int) -> Stream:
         for number, child in enumerate(self.parts):
             size = child.count(run, seeds) if start else 0
             if size is None:
@@ -126,7 +126,7 @@ class Concat(Node):
                 yield from child.stream(run, seeds, start)
             start = int(max(start - size, 0))
 
-    def _interleaved(self, run: Run, seeds: PassSeeds) -> Stream:
+    def _interleaved(self, run: RunState, seeds: PassSeeds) -> Stream:
         sizes = [child.count(run, seeds) for child in self.children]
         sizes = [
             sum(map(len, c.stream(run, seeds))) if s is None else s for c, s in zip(self.children, sizes, strict=True)

@@ -211,18 +211,12 @@ static PyObject *checkpoint_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return PyLong_FromSize_t(checkpoints_bytes());
 }
 
-static PyObject *uses_avx2(PyObject *Py_UNUSED(module), PyObject *args) {
-    int options;
-    return PyArg_ParseTuple(args, "i", &options) ? PyBool_FromLong(use_avx2(options)) : NULL;
-}
-
 static PyMethodDef METHODS[] = {
     {"run", run, METH_VARARGS, "run(*program, inputs, keys, out): fill `out`, and list the rows left undone."},
     {"jpeg_size", jpeg_size, METH_VARARGS, "jpeg_size(file): (height, width), or None if `decode` cannot take it."},
     {"decode", decode, METH_VARARGS, "decode(file, box, options, out): whether the box was decoded into `out`."},
     {"limit_checkpoints", limit_checkpoints, METH_VARARGS, "limit_checkpoints(bytes): bound their memory."},
     {"checkpoint_bytes", checkpoint_bytes, METH_NOARGS, "The memory that checkpoints take."},
-    {"uses_avx2", uses_avx2, METH_VARARGS, "uses_avx2(options): whether they and the CPU allow it."},
     {NULL, NULL, 0, NULL},
 };
 

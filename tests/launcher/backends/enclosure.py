@@ -12,7 +12,7 @@ import psutil
 import pytest
 from filelock import FileLock
 
-from mslaunch.launcher.backends.testing import BackendSuite, Engine, Store
+from mslaunch.launcher.backends.testing import BackendSuite, Engine, S3Server
 from mslaunch.launcher.backends.testing import User as User  # for benchmarks/start_up.py
 from support.servers import ACCESS_KEY, SECRET_KEY, answers, wait_until
 
@@ -87,7 +87,7 @@ def enclosed(name, folder, store_host="127.0.0.1"):
     ):
         assert shell.stdout.readline() == "ready\n", (folder / "engine.log").read_text()[-3000:]
         (first,) = psutil.Process(shell.pid).children()[0].children()
-        engine = EnclosedEngine(first.pid, folder, env, Store(f"http://{store_host}:19000", ACCESS_KEY, SECRET_KEY))
+        engine = EnclosedEngine(first.pid, folder, env, S3Server(f"http://{store_host}:19000", ACCESS_KEY, SECRET_KEY))
         with engine.network():
             wait_until(lambda: answers(f"{engine.store.endpoint}/minio/health/cluster"), "MinIO")
         yield engine

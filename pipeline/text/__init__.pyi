@@ -1,0 +1,37 @@
+"""The public names, which `__init__.py` imports on first use. Editors and type checkers read them here."""
+
+from .bert import BasicTokenizer as BasicTokenizer
+from .bert import BertTokenizer as BertTokenizer
+from .bert import WordpieceTokenizer as WordpieceTokenizer
+from .chinese import JiebaMode as JiebaMode
+from .chinese import JiebaTokenizer as JiebaTokenizer
+from .sentence_pieces import SentencePieceModel as SentencePieceModel
+from .sentence_pieces import SentencePieceTokenizer as SentencePieceTokenizer
+from .sentence_pieces import SentencePieceVocab as SentencePieceVocab
+from .sentence_pieces import SPieceTokenizerLoadType as SPieceTokenizerLoadType
+from .sentence_pieces import SPieceTokenizerOutType as SPieceTokenizerOutType
+from .sequences import AddToken as AddToken
+from .sequences import Ngram as Ngram
+from .sequences import SlidingWindow as SlidingWindow
+from .sequences import Truncate as Truncate
+from .sequences import TruncateSequencePair as TruncateSequencePair
+from .strings import CaseFold as CaseFold
+from .strings import FilterWikipediaXML as FilterWikipediaXML
+from .strings import NormalizeForm as NormalizeForm
+from .strings import NormalizeUTF8 as NormalizeUTF8
+from .strings import RegexReplace as RegexReplace
+from .strings import ToNumber as ToNumber
+from .strings import to_bytes as to_bytes
+from .strings import to_str as to_str
+from .tokenizers import PythonTokenizer as PythonTokenizer
+from .tokenizers import RegexTokenizer as RegexTokenizer
+from .tokenizers import UnicodeCharTokenizer as UnicodeCharTokenizer
+from .tokenizers import UnicodeScriptTokenizer as UnicodeScriptTokenizer
+from .tokenizers import WhitespaceTokenizer as WhitespaceTokenizer
+from .vectors import CharNGram as CharNGram
+from .vectors import FastText as FastText
+from .vectors import GloVe as GloVe
+from .vectors import ToVectors as ToVectors
+from .vectors import Vectors as Vectors
+from .vocabulary import Lookup as Lookup
+from .vocabulary import Vocab as Vocab
