@@ -52,6 +52,19 @@ class _Lender:
         return None
 
 
+class _SchedulerOnDemand:
+    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+        in_a_job = "MSLAUNCH_JOB_ID" in os.environ and "MS_SCHED_PORT" in os.environ
+        if name != "mindspore.communication.management" or not in_a_job:
+            return None
+        from importlib.machinery import PathFinder
+
+        from _mslaunch_scheduler import adapt
+
+        spec = PathFinder.find_spec(name, path)
+        return spec and adapt(spec)
+
+
 def _note_exit():  # type: ignore[no-untyped-def]
     # The variable is taken out, because this process answers for the ones that it starts.
     folder = os.environ.pop("_MSLAUNCH_EXIT_NOTES", "")
@@ -76,6 +89,7 @@ def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
 
 if __name__ == "sitecustomize" and sys.version_info >= (3, 5):
     sys.meta_path[:0] = [_ThisMslaunch(), _ActivateOnDemand()]
+    sys.meta_path.insert(2, _SchedulerOnDemand())
     sys.meta_path.append(_Lender())
     _note_exit()
     _run_hidden_sitecustomize()

@@ -1,0 +1,57 @@
+"""Gives `mindspore.communication.init()` a scheduler when nothing else would connect the ranks, as msrun does.
+
+Rank 0 starts it at that call, with its own interpreter and environment, so a job that never calls `init()` pays
+nothing. This runs in the script's interpreter, whatever its version, so it is in old syntax.
+"""
+
+import os
+import sys
+
+# The scheduler outlives rank 0 for the sake of slower ranks. If rank 0 is killed, it sends no line, and both end.
+_KEEPER = '"$0" -m _mslaunch_scheduler & read -r goodbye || kill -9 $!; wait'
+
+
+def adapt(spec):  # type: ignore[no-untyped-def]
+    """`spec` is that of mindspore.communication.management, whose `init` first asks `_host_distribute`."""
+    execute = spec.loader.exec_module
+
+    def execute_and_adapt(module):  # type: ignore[no-untyped-def]
+        execute(module)
+        has_launcher = getattr(module, "_host_distribute", None)
+
+        def host_distribute():  # type: ignore[no-untyped-def]
+            if not has_launcher() and _needs_scheduler(module.context.get_context("device_target")):  # type: ignore[misc]
+                _become_worker()
+            return has_launcher()  # type: ignore[misc]
+
+        if has_launcher:
+            module._host_distribute = host_distribute
+
+    spec.loader.exec_module = execute_and_adapt
+    return spec
+
+
+def _needs_scheduler(device):  # type: ignore[no-untyped-def]
+    get = os.environ.get
+    has_table = get("RANK_TABLE_FILE") or get("MINDSPORE_HCCL_CONFIG_PATH") or get("HELP_CLUSTER")
+    if (device == "Ascend" and has_table) or get("MS_SIMULATION_LEVEL") or get("OMPI_COMM_WORLD_RANK"):
+        return False
+    return bool(get("RANK_ID") and get("RANK_SIZE"))
+
+
+def _become_worker():  # type: ignore[no-untyped-def]
+    import atexit
+    import subprocess
+
+    # A launch script that starts the ranks itself sets only RANK_ID and RANK_SIZE.
+    os.environ.update(MS_ROLE="MS_WORKER", MS_NODE_ID=os.environ["RANK_ID"], MS_WORKER_NUM=os.environ["RANK_SIZE"])
+    if os.environ["RANK_ID"] == "0":
+        env = dict(os.environ, MS_ROLE="MS_SCHED", MS_NODE_ID="")
+        keeper = subprocess.Popen(["/bin/sh", "-c", _KEEPER, sys.executable], env=env, stdin=subprocess.PIPE, bufsize=0)
+        atexit.register(keeper.stdin.write, b"\n")  # type: ignore[union-attr]
+
+
+if __name__ == "__main__":
+    from mindspore.communication import init
+
+    init()
