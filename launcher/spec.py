@@ -112,6 +112,7 @@ class Input(Section):
     mode: Annotated[Literal["auto", "copy", "fuse"], _lower] = Field(
         default="auto", description="copy fetches everything first, fuse on demand; auto takes FUSE where it works"
     )
+    anonymous: bool = Field(default=False, description="Read it from a public bucket, without keys")
 
     _default_folder: ClassVar[str] = "/cache/dataset"
     _kind: ClassVar[str] = "DATASET"
@@ -227,6 +228,15 @@ class JobSpec(Section):
     @property
     def paths(self) -> list[str]:
         return [item.path for item in self.inputs] + [item.path for item in self.outputs]
+
+    @property
+    def urls(self) -> list[str]:
+        return [item.url for item in self.inputs] + [item.url for item in self.outputs]
+
+    @property
+    def public_urls(self) -> list[str]:
+        """The inputs that are read without keys. A local one needs none anyway."""
+        return [item.url for item in self.inputs if item.anonymous and item.url.startswith(("s3://", "obs://"))]
 
     @property
     def world_size(self) -> int:

@@ -3,6 +3,7 @@
 from . import mox as mox
 from .barriers.protocol import BarrierTimeout as BarrierTimeout
 from .barriers.protocol import barrier as barrier
+from .base.settings import anonymous as anonymous
 from .errors import Changed as Changed
 from .errors import Corrupt as Corrupt
 from .errors import StorageError as StorageError

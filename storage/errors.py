@@ -23,6 +23,10 @@ class NoEndpoint(BadSetting):
     """A bucket was named, but no server."""
 
 
+class BadRequest(StorageError):
+    """The store did not understand the request, or lacks a feature that it uses."""
+
+
 class NoBucket(StorageError):
     """Not a `NotFound`, so that a misspelt bucket is never taken for an empty one."""
 

@@ -23,6 +23,10 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("AWS_", "S3_"))]:
     del os.environ[name]
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+# Nor may a test with keys and no endpoint reach AWS. The `aws` fixture lifts this, behind a proxy on loopback.
+os.environ["MSLAUNCH_AWS_BY_DEFAULT"] = "0"
+for name in ("MSLAUNCH_JOB_ENDPOINT", "MSLAUNCH_ANONYMOUS", "MSLAUNCH_COPIED_KEYS"):
+    os.environ.pop(name, None)
 
 # A shell ignores SIGINT for a command that it starts in the background, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

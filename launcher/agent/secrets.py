@@ -1,20 +1,42 @@
 """The values that no stored log or collected file may hold, and how to find them in text that arrives in pieces."""
 
+import contextlib
 import json
 import os
 import re
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
 from mslaunch.launcher.spec import SHORTEST_SECRET
+from mslaunch.storage.base import aws_config
+from mslaunch.storage.stores import signing
 
 _MASK = b"***"
 _BLOCK_BYTES = 4 << 20
+_MOST_KEYS = 128  # Keys that have been renewed this often since have long run out.
 
 
 class Secrets:
+    """The given values, and the store's keys from a profile or a role, which may be renewed while the job runs."""
+
     def __init__(self, values: Iterable[str]) -> None:
+        self._given = list(values)
+        self._keys: list[str] = []
+        self._learning = threading.Lock()
+        self._compile()
+        self._learn_keys()
+
+    def _learn_keys(self) -> None:
+        with self._learning:
+            new = [value for value in _store_secrets() if value not in self._keys]
+            if new:
+                self._keys = [*self._keys, *new][-_MOST_KEYS:]
+                self._compile()
+
+    def _compile(self) -> None:
+        values = [*self._given, *self._keys]
         spellings = {os.fsencode(spelling) for value in values for spelling in _spellings(value.strip()) if spelling}
         self._spellings = sorted(spellings, key=len, reverse=True)
         self._longest = max(map(len, spellings), default=0)
@@ -24,10 +46,12 @@ class Secrets:
         return self.mask_bytes(text.encode(errors="backslashreplace")).decode(errors="replace")
 
     def mask_bytes(self, data: bytes) -> bytes:
+        self._learn_keys()
         return self._pattern.sub(_MASK, data) if self._spellings else data
 
     def decided_length(self, data: bytes) -> int:
         """How much of `data` can be masked now. The rest may be the start of a secret, so it waits for what follows."""
+        self._learn_keys()
         end = len(data)
         for secret in self._spellings:
             start = data.find(secret[:1], max(0, len(data) - len(secret) + 1))
@@ -41,6 +65,7 @@ class Secrets:
 
     def are_in(self, path: Path) -> bool:
         """A very short value, such as a test server's key, is not looked for: any large file holds it by chance."""
+        self._learn_keys()
         wanted = [secret for secret in self._spellings if len(secret) >= SHORTEST_SECRET]
         if not wanted:
             return False
@@ -52,6 +77,15 @@ class Secrets:
                     return True
                 overlap = data[-self._longest :]
         return False
+
+
+def _store_secrets() -> list[str]:
+    """The profile is read too, because a script may see its new keys before the agent needs them."""
+    values = [value for keys in list(signing.loaded) for value in (keys.secret, keys.token)]
+    values.append(os.environ.get("AWS_SECURITY_TOKEN"))
+    with contextlib.suppress(OSError):  # A profile that cannot be read gives the script no keys either.
+        values += aws_config.profile().secrets
+    return [value for value in dict.fromkeys(values) if value and len(value) >= SHORTEST_SECRET]
 
 
 def _spellings(value: str) -> list[str]:

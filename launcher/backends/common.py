@@ -54,9 +54,7 @@ def run_tool(
 
 def secret_names(run: Run) -> list[str]:
     """Name the agent's secret variables. The store's keys count even if they come from a profile, which nodes lack."""
-    urls = [run.record_url, *(item.url for item in run.spec.inputs), *(item.url for item in run.spec.outputs)]
-    needs_keys = any(url.startswith(("s3://", "obs://")) for url in urls)
-    from_profile = needs_keys and KEY_VARIABLES[0] not in run.secret_names
+    from_profile = run.needs_keys and KEY_VARIABLES[0] not in run.secret_names
     return list(dict.fromkeys([*(KEY_VARIABLES if from_profile else ()), *run.secret_names]))
 
 

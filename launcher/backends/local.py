@@ -36,7 +36,7 @@ class LocalBackend(BaseBackend[LocalOptions]):
         agents = []
         for node, command in enumerate(request):
             log = agent_log(run.job_id, f"{run.attempt}-{node}")
-            process = start_with_endpoint(command, log, run.endpoint)
+            process = start_with_endpoint(command, log, run.endpoint, run.env)
             agents.append({"pid": process.pid, "created": process.create_time(), "log": str(log)})
         return agents
 

@@ -1,11 +1,13 @@
 """All that a back end does: render a request, send it, poll it and cancel it. The node agent does the rest."""
 
 import os
+import shlex
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
 from mslaunch.launcher.spec import KEY_VARIABLES, JobSpec, Section
 from mslaunch.storage.base import settings
+from mslaunch.storage.stores.signing import COPIED_VARIABLE
 
 AGENT_MODULE = "mslaunch.launcher.agent"
 
@@ -14,6 +16,7 @@ _STORE_VARIABLES = (
     "AWS_DEFAULT_REGION",
     "S3_REGION",
     "S3_VERIFY_SSL",
+    "MSLAUNCH_AWS_BY_DEFAULT",
     "MSLAUNCH_S3_ADDRESSING",
     "MSLAUNCH_STORAGE_PATIENCE",
 )
@@ -41,12 +44,30 @@ class Run:
     @property
     def env(self) -> dict[str, str]:
         """What an agent needs to find the store. None of it is secret."""
-        found = {name: settings.variable(name) for name in _STORE_VARIABLES} | {"AWS_ENDPOINT_URL": self.endpoint}
+        found = {name: settings.variable(name) for name in _STORE_VARIABLES}
+        if self.endpoint and not (found["AWS_DEFAULT_REGION"] or found["S3_REGION"]):
+            # The region may come from the AWS config, which nodes lack.
+            found["AWS_REGION"] = settings.endpoint(self.endpoint).region
+        found[settings.ANONYMOUS_VARIABLE] = shlex.join([*settings.anonymous_urls(), *self.spec.public_urls])
+        found[COPIED_VARIABLE] = "1" if self.copies_keys else None
         env = {name: value for name, value in found.items() if value}
-        if os.environ.get("AWS_ENDPOINT_URL_S3"):
-            # Slurm hands the submitter's variables on, and this one would overrule the job's endpoint.
-            env["AWS_ENDPOINT_URL_S3"] = ""
+        for name, value in settings.endpoint_variables(self.endpoint).items() if self.endpoint else ():
+            # Slurm hands the submitter's variables on, so those that would overrule the job's endpoint are emptied.
+            if value or os.environ.get(name):
+                env[name] = value or ""
         return env
+
+    @property
+    def needs_keys(self) -> bool:
+        """Whether the job writes to a bucket, or reads from one that is not public."""
+        read = [item.url for item in self.spec.inputs if not item.anonymous and not settings.is_anonymous(item.url)]
+        urls = [self.record_url, *read, *(item.url for item in self.spec.outputs)]
+        return any(url.startswith(("s3://", "obs://")) for url in urls)
+
+    @property
+    def copies_keys(self) -> bool:
+        """Whether the nodes get the keys' values. Otherwise they share the submitter's variables and profiles."""
+        return self.spec.backend not in ("local", "slurm")
 
     @property
     def secret_names(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import threading
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import psutil
@@ -21,17 +22,21 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def resolve_endpoint(named: str | None = None) -> str | None:
-    """The endpoint that a job names, or else this process's own, if it has one."""
+def resolve_endpoint(named: str | None, urls: Iterable[str]) -> str | None:
+    """The endpoint that a job names, or else this process's own. That is AWS by default, if a URL is an s3:// one."""
     try:
-        return settings.endpoint(named).url
-    except NoEndpoint:
-        return None
+        if named or settings.named_address() or any(url.startswith("s3://") for url in urls):
+            return settings.endpoint(named).url
+    except NoEndpoint:  # The first request to a bucket reports it.
+        pass
+    return None
 
 
-def start_with_endpoint(command: list[str], log: Path, endpoint: str | None) -> psutil.Process:
-    """Start a process that outlives this one, with `endpoint` in its environment."""
-    env = settings.child_environment(endpoint)
+def start_with_endpoint(
+    command: list[str], log: Path, endpoint: str | None, variables: Mapping[str, str] | None = None
+) -> psutil.Process:
+    """Start a process that outlives this one, with `endpoint` and `variables` in its environment."""
+    env = {**settings.child_environment(endpoint), **(variables or {})}
     env["PYTHONPATH"] = with_site_folder(env.get("PYTHONPATH", ""))  # so that it imports this very mslaunch
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as output:

@@ -6,13 +6,12 @@ import re
 import time
 from collections.abc import Iterator
 from email.utils import parsedate_to_datetime
-from urllib.parse import urlsplit
 
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.storage import errors
 from mslaunch.storage.base import event_loop, settings
-from mslaunch.storage.stores import http, signing
-from mslaunch.storage.stores.s3_requests import CLOUD_HOST, KEY_CODES
+from mslaunch.storage.stores import hosts, http, signing
+from mslaunch.storage.stores.s3_requests import KEY_CODES
 
 SECONDS = 5
 _REFUSED_SKEW, _NOTICEABLE_SKEW = 900, 60
@@ -36,18 +35,31 @@ def named_keys() -> signing.Keys:
     return signing.current_keys(ask_metadata=os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "false")
 
 
-def check_endpoint(endpoint: str | None) -> Iterator[Finding]:
+def _server(endpoint: str | None, may_be_aws: bool) -> settings.Endpoint | None:
+    """With no endpoint set, AWS is asked only if there are keys to try there."""
+    if endpoint or settings.named_address():
+        return settings.endpoint(endpoint)
+    if not may_be_aws:
+        return None
     try:
-        server = settings.endpoint(endpoint)
-    except errors.NoEndpoint:
-        fix = "For buckets, set AWS_ENDPOINT_URL, or name a job file that has `storage.endpoint`."
+        server = settings.endpoint()
+        named_keys()
+    except (errors.NoEndpoint, errors.NoKeys):
+        return None
+    return server
+
+
+def check_endpoint(endpoint: str | None, may_be_aws: bool = True) -> Iterator[Finding]:
+    server = _server(endpoint, may_be_aws)
+    if server is None:
+        fix = "For buckets, set AWS keys, and AWS_ENDPOINT_URL or a job's `storage.endpoint` unless they are on AWS."
         yield Finding("absent", "endpoint", "None is set, so no store was contacted. Local folders need none.", fix)
         yield Finding("absent", "clock", "There is no endpoint to compare it with.")
         return
-    address, headers, no_keys = urlsplit(server.url), [], ""
-    cloud = CLOUD_HOST.fullmatch(address.netloc)
+    address, region = hosts.first_address(server)
+    server = server._replace(url=address.geturl())
+    headers, no_keys = [], ""
     try:
-        region = (cloud and cloud[1]) or server.region or "us-east-1"
         headers = signing.sign(named_keys(), region, "GET", f"{address.path}/", "", {"host": address.netloc})
     except errors.StorageError as error:
         no_keys = str(error)

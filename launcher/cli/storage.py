@@ -19,6 +19,14 @@ from mslaunch.storage.base.settings import format_size, parse_size
 YOUNG_OBJECTS = 20_000  # Above what the requests in flight hold, so that the collector does not keep rescanning them.
 
 dry_run = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+anonymous = click.option(
+    "--anonymous", "--no-sign-request", "anonymous", is_flag=True, help="Read from a public bucket, without keys."
+)
+
+
+def _read_without_keys(url: str) -> None:
+    """For the rest of this command."""
+    click.get_current_context().with_resource(storage.anonymous(url))
 
 
 def _shown(key: str) -> str:
@@ -29,8 +37,9 @@ def _shown(key: str) -> str:
 @click.command()
 @click.argument("url", shell_complete=complete_path)
 @click.option("-r", "--recursive", is_flag=True, help="List every file below the folder.")
+@anonymous
 @as_json
-def ls(url: str, recursive: bool, as_json: bool) -> None:
+def ls(url: str, recursive: bool, anonymous: bool, as_json: bool) -> None:
     """List a folder, on disk or in a bucket.
 
     \b
@@ -38,6 +47,8 @@ def ls(url: str, recursive: bool, as_json: bool) -> None:
       mslaunch ls s3://data/imagenet
       mslaunch ls -r obs://runs/imagenet --json
     """
+    if anonymous:
+        _read_without_keys(url)
     entries = storage.ls(url, recursive=recursive)
     if as_json:
         click.echo(json.dumps([entry._asdict() for entry in entries]))
@@ -48,7 +59,9 @@ def ls(url: str, recursive: bool, as_json: bool) -> None:
         click.echo(f"{details:26}  {_shown(key)}")
 
 
-def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: bool = False) -> None:
+def _copy(source: str, destination: str, as_json: bool, dry_run: bool, anonymous: bool, delete: bool = False) -> None:
+    if anonymous:
+        _read_without_keys(source)
     gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # or Python's last collections take a sixth of a short copy's time
     report = storage.copy(source, destination, delete=delete, dry_run=dry_run, progress=True)
@@ -77,6 +90,7 @@ def _copy(source: str, destination: str, as_json: bool, dry_run: bool, delete: b
 @click.argument("source", shell_complete=complete_path)
 @click.argument("destination", shell_complete=complete_path)
 @click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)  # typed from habit
+@anonymous
 @dry_run
 @as_json
 def cp(**options: Any) -> None:
@@ -96,6 +110,7 @@ def cp(**options: Any) -> None:
 @click.argument("source", shell_complete=complete_path)
 @click.argument("destination", shell_complete=complete_path)
 @click.option("--delete", is_flag=True, help="Once all is copied, remove what SOURCE does not have.")
+@anonymous
 @dry_run
 @as_json
 def sync(**options: Any) -> None:
@@ -173,7 +188,8 @@ def cache(action: str, keep: str | None, as_json: bool) -> None:
     default="auto",
     help="fuse fetches files as they are read, copy fetches all first, and auto takes fuse where it works.",
 )
-def mount(url: str, folder: str, mode: str) -> None:
+@anonymous
+def mount(url: str, folder: str, mode: str, anonymous: bool) -> None:
     """Show a prefix, file or archive as the read-only folder DIR, until Ctrl-C or SIGTERM.
 
     DIR shows the files as they are at the start. It must be empty or missing.
@@ -185,6 +201,8 @@ def mount(url: str, folder: str, mode: str) -> None:
     """
     from mslaunch.storage.status import progress
 
+    if anonymous:
+        _read_without_keys(url)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("mslaunch").setLevel(logging.INFO)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -30,7 +30,8 @@ def backend_for(spec: JobSpec) -> Backend:
 
 def start_attempt(job: Submission, attempt: Attempt, retries_left: int) -> Launch:
     backend = backend_for(job.spec)
-    run = Run(job.id, attempt.number, job.spec, attempt.record.url, resolve_endpoint(attempt.endpoint))
+    endpoint = resolve_endpoint(attempt.endpoint, [attempt.record.url, *job.spec.urls])
+    run = Run(job.id, attempt.number, job.spec, attempt.record.url, endpoint)
     launch = Launch(host=socket.gethostname(), retries_left=retries_left)
     attempt.put_launch(launch)
     try:

@@ -17,7 +17,8 @@ def known_jobs(records: str | None = None) -> dict[str, Record]:
     shared = records or os.environ.get("MSLAUNCH_RECORDS")
     if not shared:
         return own
-    shared, endpoint = absolute_url(shared, os.getcwd()), resolve_endpoint()
+    shared = absolute_url(shared, os.getcwd())
+    endpoint = resolve_endpoint(None, [shared])
     return {job_id: Record.of(shared, job_id, endpoint) for job_id in list_names(f"{shared}/jobs", endpoint)} | own
 
 
@@ -27,7 +28,8 @@ def get_job(job_id: str, records: str | None = None) -> Job:
     For a job from another machine, `records` says where to look, as in `get_job("3fa9", "s3://runs/.mslaunch")`.
     """
     if "/" in job_id:
-        return Job(Record(absolute_url(job_id, os.getcwd()), resolve_endpoint()))
+        url = absolute_url(job_id, os.getcwd())
+        return Job(Record(url, resolve_endpoint(None, [url])))
     known = known_jobs(records) if job_id else {}
     starts = [name for name in known if name.startswith(job_id) or name.rpartition("-")[2].startswith(job_id)]
     matches = [job_id] if job_id in known else starts

@@ -22,7 +22,8 @@ def plan_run(spec: JobSpec) -> Run:
     slug = re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).lstrip("0123456789-")[:24].strip("-")
     job_id = f"{slug or 'job'}-{os.urandom(4).hex()}"
     record = Record.of(_records(spec), job_id)
-    return Run(job_id, 1, _completed(spec, job_id, record), record.url, resolve_endpoint(spec.storage.endpoint))
+    endpoint = resolve_endpoint(spec.storage.endpoint, [record.url, *spec.urls])
+    return Run(job_id, 1, _completed(spec, job_id, record), record.url, endpoint)
 
 
 def request_for(run: Run) -> Any:

@@ -1,19 +1,28 @@
 """Settings, read from the environment at each use. The environment itself is never changed."""
 
+import contextlib
 import functools
 import os
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from mslaunch.storage.base import aws_config, urls
 from mslaunch.storage.errors import BadSetting, NoEndpoint
 
 PATIENCE_SECONDS = 90.0
+# These stand for AWS as a whole, outside and inside China. Requests go to a region's own host.
+AWS = ("https://s3.amazonaws.com", "https://s3.amazonaws.com.cn")
+_AWS_URL = re.compile(r"https?://([^/]*\.)?s3[.-]([^/]*\.)?amazonaws\.com(\.cn)?(:\d+)?(/.*)?")
+_ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "MSLAUNCH_JOB_ENDPOINT", "S3_ENDPOINT")
+ANONYMOUS_VARIABLE = "MSLAUNCH_ANONYMOUS"
 _OFF = ("0", "false", "no", "off")
 
 _overrides: dict[str, str | None] = {}  # None hides a variable of the environment
+_anonymous: list[str] = []
 
 
 class Endpoint(NamedTuple):
@@ -34,36 +43,104 @@ def override(variables: Mapping[str, str | None]) -> None:
     _overrides.update(variables)
 
 
-def endpoint_variables(url: str) -> dict[str, str | None]:
-    """The variables that send both s3:// and obs:// to `url`."""
-    return {"AWS_ENDPOINT_URL": _endpoint_url(url, True), "AWS_ENDPOINT_URL_S3": None}
+def endpoint_variables(address: str) -> dict[str, str | None]:
+    """The variables that make `address` the endpoint. None marks those that must be unset."""
+    url = _endpoint_url(address, True)
+    if url in AWS:  # Other clients find AWS by themselves. Given an endpoint, they would use it for every region.
+        return {**dict.fromkeys(_ENDPOINT_VARIABLES), "MSLAUNCH_JOB_ENDPOINT": url}
+    return {"AWS_ENDPOINT_URL": url, "AWS_ENDPOINT_URL_S3": None}
 
 
 def child_environment(address: str | None = None) -> dict[str, str]:
     """The environment for a program that must use this process's keys, and its endpoint or the one at `address`."""
     merged = {**os.environ, **_overrides, **(endpoint_variables(address) if address else {})}
+    merged[ANONYMOUS_VARIABLE] = shlex.join(anonymous_urls()) or None
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def endpoint(address: str | None = None) -> Endpoint:
-    """How to reach the server at `address`, or by default this process's own."""
+@contextlib.contextmanager
+def anonymous(url: urls.Location) -> Iterator[None]:
+    """Read the public bucket, folder or file at `url` without keys, for the length of a `with` block.
+
+    It holds for the whole process, with its pipelines and mounts. Other URLs, and all writes, still use the keys.
+
+        with storage.anonymous("s3://open-data"):
+            storage.copy("s3://open-data/mnist", "mnist")
+    """
+    public = urls.normalise(url)
+    if not public.startswith(("s3://", "obs://")):
+        raise BadSetting(f"Only an s3:// or obs:// URL can be read without keys, not {public}.")
+    _anonymous.append(public)
+    try:
+        yield
+    finally:
+        _anonymous.remove(public)
+
+
+def anonymous_urls() -> list[str]:
+    """What is to be read without keys."""
+    return [*_anonymous, *_listed_urls(os.environ.get(ANONYMOUS_VARIABLE, ""))]
+
+
+def is_anonymous(url: str) -> bool:
+    """Whether a normalised s3:// or obs:// URL is to be read without keys. Both schemes name the same buckets."""
+    place = url.partition("://")[2]
+    return any(urls.within(place, public.partition("://")[2]) for public in anonymous_urls())
+
+
+@functools.lru_cache(maxsize=1)
+def _listed_urls(text: str) -> list[str]:
+    with contextlib.suppress(ValueError):
+        listed = [urls.normalise(word) for word in shlex.split(text)]
+        if not any(urls.is_local(url) or "," in urls.split(url)[1] for url in listed):
+            return listed
+    raise BadSetting(f"{ANONYMOUS_VARIABLE} should be URLs with spaces between, like s3://a s3://b/c, not {text!r}.")
+
+
+def named_address() -> str | None:
+    """The endpoint that the variables or the AWS config name, if any."""
+    return _address_in_variables() or aws_config.profile().endpoint_url
+
+
+def _address_in_variables() -> str | None:
+    return next(filter(None, map(variable, _ENDPOINT_VARIABLES)), None)
+
+
+def _region(url: str | None) -> str | None:
+    """The profile's region counts only for the profile's own server: AWS, or its `endpoint_url`."""
+    region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION") or variable("S3_REGION")
+    may_be_aws = url is None or url in AWS
+    if region or (not may_be_aws and _address_in_variables()):
+        return region
+    with contextlib.suppress(BadSetting):
+        profile = aws_config.profile()
+        if may_be_aws or (profile.endpoint_url and _endpoint_url(profile.endpoint_url, True) == url):
+            return profile.region
+    return None
+
+
+def is_aws(url: str) -> bool:
+    return bool(_AWS_URL.fullmatch(url))
+
+
+def endpoint(address: str | None = None, scheme: str = "s3") -> Endpoint:
+    """How to reach the server at `address`, or by default this process's own. If none is named, s3:// means AWS."""
     get = variable
-    address = address or get("AWS_ENDPOINT_URL_S3") or get("AWS_ENDPOINT_URL") or get("S3_ENDPOINT")
-    if not address:
+    address = address or named_address()
+    url = _endpoint_url(address, (get("S3_USE_HTTPS") or "").lower() not in _OFF) if address else None
+    region = _region(url)
+    if not url and scheme == "s3" and (get("MSLAUNCH_AWS_BY_DEFAULT") or "").lower() not in _OFF:
+        url = AWS[1] if region and region.startswith("cn-") else AWS[0]
+    if not url or (scheme == "obs" and is_aws(url)):
+        problem = "An obs:// URL is never sent to AWS" if url else f"No endpoint is set for {scheme}:// URLs"
         raise NoEndpoint(
-            "No endpoint is set for s3:// and obs:// URLs. Set AWS_ENDPOINT_URL, or `storage.endpoint` in job.yaml, "
+            f"{problem}. Set AWS_ENDPOINT_URL, or `storage.endpoint` in job.yaml, "
             "to your store's address, such as https://obs.cn-north-4.myhuaweicloud.com."
         )
     addressing = (get("MSLAUNCH_S3_ADDRESSING") or "auto").lower()
     if addressing not in ("auto", "path", "virtual"):
         raise BadSetting(f"MSLAUNCH_S3_ADDRESSING must be auto, path or virtual, not {addressing!r}.")
-    return Endpoint(
-        _endpoint_url(address, (get("S3_USE_HTTPS") or "").lower() not in _OFF),
-        (get("S3_VERIFY_SSL") or "").lower() not in _OFF,
-        get("AWS_CA_BUNDLE"),
-        get("AWS_REGION") or get("AWS_DEFAULT_REGION") or get("S3_REGION"),
-        addressing,
-    )
+    return Endpoint(url, (get("S3_VERIFY_SSL") or "").lower() not in _OFF, get("AWS_CA_BUNDLE"), region, addressing)
 
 
 @functools.lru_cache

@@ -68,4 +68,6 @@ def path_for(folder: str, key: str) -> str:
     """Where a listed key goes on disk, which is never outside `folder`."""
     if not {"", ".", ".."}.isdisjoint(key.removesuffix("/").split("/")):
         raise Refused(f"The key {key!r} has an empty, '.' or '..' part, so it has no place in {folder}. Rename it.")
+    if "\0" in key:
+        raise Refused(f"The key {key!r} has a NUL character, so it has no place in {folder}. Rename it.")
     return as_prefix(folder) + key

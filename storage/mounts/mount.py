@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mslaunch.storage.base.urls import Location, is_local, normalise, within
 from mslaunch.storage.cache import directory
-from mslaunch.storage.errors import BadSetting, NotFound, Refused
+from mslaunch.storage.errors import BadSetting, Denied, NotFound, Refused
 from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.mounts.archives import is_archive
 from mslaunch.storage.mounts.copy_mode import check_names, fill
@@ -67,6 +67,7 @@ def environment_for(mounts: Mapping[str, Mount]) -> dict[str, str]:
             "folder": str(mount.folder),
             "url": mount.url,
             "on_demand": mount.mode == "fuse",
+            "unpacked": mount.mode == "unpacked",
             "snapshot": str(mount.snapshot_file),
         }
         for path, mount in mounts.items()
@@ -79,11 +80,14 @@ def snapshot_of_dataset(url: Location, endpoint: str | None = None) -> Snapshot:
     url = normalise(url)
     try:
         listed = take.snapshot(url, endpoint)
-    except NotFound as no_folder:
+    except (NotFound, Denied) as no_folder:  # A public file is often in a bucket that cannot be listed.
         try:
-            listed = Snapshot.of(url.rpartition("/")[0] or "/", [metadata.stat(url, endpoint=endpoint)])
-        except (FileNotFoundError, IsADirectoryError):
+            file = metadata.stat(url, endpoint=endpoint)
+        except (FileNotFoundError, IsADirectoryError, Denied):
             raise no_folder from None
+        if isinstance(no_folder, Denied) and not file.size:  # It may be the marker of a folder.
+            raise
+        listed = Snapshot.of(url.rpartition("/")[0] or "/", [file])
     return local_versions.with_versions(listed) if is_local(listed.url) else listed
 
 

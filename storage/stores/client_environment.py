@@ -14,6 +14,11 @@ def variables() -> dict[str, str]:
         endpoint = settings.endpoint()
     except NoEndpoint:
         return {}
+    if endpoint.url in settings.AWS:  # They need no help to find it, and a script may have a store of its own.
+        wanted = {"FSSPEC_S3": json.dumps({"use_listings_cache": False})}
+        if endpoint.region and settings.named_address():
+            wanted["AWS_DEFAULT_REGION"] = endpoint.region  # boto3 does not read AWS_REGION
+        return {name: value for name, value in wanted.items() if name not in os.environ}
     is_obs = (urlsplit(endpoint.url).hostname or "").startswith("obs.")
     addressing = "virtual" if endpoint.addressing == "auto" and is_obs else endpoint.addressing
     s3fs = {

@@ -27,7 +27,7 @@ _READ, _WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 _EVENTS = {pycurl.POLL_IN: _READ, pycurl.POLL_OUT: _WRITE, pycurl.POLL_INOUT: _READ | _WRITE}
 _READY = {_READ: pycurl.CSELECT_IN, _WRITE: pycurl.CSELECT_OUT, _READ | _WRITE: pycurl.CSELECT_IN | pycurl.CSELECT_OUT}
 _USEFUL_HEADER = re.compile(
-    r"\n(etag|date|content-[lrt][a-z]+|last-modified|x-(?:amz|obs)-[ms][a-z-]+): *(.*)", re.IGNORECASE
+    r"\n(etag|date|content-[lrt][a-z]+|last-modified|location|x-(?:amz|obs)-[bms][a-z-]+): *(.*)", re.IGNORECASE
 )
 
 Write = Callable[[bytes], object]

@@ -21,7 +21,7 @@ def locate(url: str, endpoint: str | None = None) -> tuple[Store, str]:
         return _fsspec(scheme, bucket), key
     if bucket in _own_servers and not endpoint:
         return _s3(scheme, bucket, *_own_servers[bucket]), key
-    return _s3(scheme, bucket, settings.endpoint(endpoint), None), key
+    return _s3(scheme, bucket, settings.endpoint(endpoint, scheme), None), key
 
 
 def use_for_bucket(bucket: str, server: str, access: str, secret: str) -> None:

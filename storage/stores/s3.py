@@ -1,16 +1,18 @@
 """The verbs in the dialect that S3, MinIO and OBS share: V1 listings, Content-MD5, no chunked bodies."""
 
 import base64
+import contextlib
 import functools
 import hashlib
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from html import escape
-from urllib.parse import quote
+from urllib.parse import quote, unquote_plus
 
+from mslaunch.storage.base import settings, urls
 from mslaunch.storage.base.spans import Version
-from mslaunch.storage.errors import Changed, Denied, NotFound, Refused, StorageError, Transient
+from mslaunch.storage.errors import BadRequest, Changed, Denied, NotFound, Refused, StorageError, Transient
 from mslaunch.storage.stores.protocol import Details, Entry, Page
 from mslaunch.storage.stores.s3_requests import S3Client, S3Request, parse
 
@@ -18,7 +20,8 @@ CHECKSUM, PART_SIZE = "x-amz-meta-mslaunch-checksum", "x-amz-meta-mslaunch-part-
 ENCRYPTION = [
     f"x-{vendor}-server-side-encryption{by}" for vendor in ("amz", "obs") for by in ("", "-customer-algorithm")
 ]
-UNLISTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")  # XML cannot carry these, and OBS cannot encode a listing
+NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_CONTROL_REFERENCE = re.compile(rb"&#(?:x0*(1?[0-9a-fA-F])|0*([12]?[0-9]|3[01]));")
 
 
 @functools.lru_cache(maxsize=1024)
@@ -55,32 +58,62 @@ def _content_md5(md5: bytes) -> dict[str, str]:
 
 
 def _listable(key: str) -> str:
-    if UNLISTABLE.search(key):
-        raise Refused(f"The key {key!r} has a control character, which would break its folder's listing. Rename it.")
+    if NOT_IN_XML.search(key):
+        raise Refused(f"The key {key!r} has a control character, which breaks many tools' listings. Rename it.")
     return key
+
+
+def _percent_encoded(reference: re.Match[bytes]) -> bytes:
+    return b"%%%02X" % (int(reference[1], 16) if reference[1] else int(reference[2]))
+
+
+def _decoded(name: str) -> str:
+    return unquote_plus(name, errors="surrogateescape")
+
+
+def _page(body: bytes, marker: str) -> Page:
+    """Read a listing. Its names are URL-encoded only if it says so, since some servers ignore that request."""
+    encoded = b"<EncodingType>url<" in body
+    if not encoded and _CONTROL_REFERENCE.search(body):  # An XML parser refuses "&#1;", so encode the names here.
+        body = _CONTROL_REFERENCE.sub(_percent_encoded, body.replace(b"%", b"%25").replace(b"+", b"%2B"))
+        encoded = True
+    name: Callable[[str], str] = _decoded if encoded else str
+    root = parse(body, "ListBucketResult")
+    entries = [
+        Entry(
+            name(item.findtext("Key", "")),
+            int(item.findtext("Size", "0")),
+            item.findtext("ETag", "").strip('"'),
+            _iso_time(item.findtext("LastModified", "")[:19]),
+        )
+        for item in root.findall("Contents")
+    ]
+    folders = [name(item.findtext("Prefix", "")) for item in root.findall("CommonPrefixes")]
+    if root.findtext("IsTruncated") != "true":
+        return Page(entries, folders, None)
+    last_names = [entry.key for entry in entries[-1:]] + folders[-1:]
+    told = root.findtext("NextMarker", "")
+    if told in last_names:  # Some servers encode everything but this marker.
+        return Page(entries, folders, told)
+    return Page(entries, folders, name(told) or max(last_names, default=marker))
 
 
 class S3Store(S3Client):
     on_disk = False
+    _encodes_listings = True
 
     async def list_page(self, prefix: str, marker: str = "", shallow: bool = False, limit: int = 1000) -> Page:
-        query = {"prefix": prefix, "marker": marker, "delimiter": "/" if shallow else "", "max-keys": str(limit)}
-        reply = await self.send(S3Request("GET", query={name: value for name, value in query.items() if value}))
-        root = parse(reply.body, "ListBucketResult")
-        entries = [
-            Entry(
-                item.findtext("Key", ""),
-                int(item.findtext("Size", "0")),
-                item.findtext("ETag", "").strip('"'),
-                _iso_time(item.findtext("LastModified", "")[:19]),
-            )
-            for item in root.findall("Contents")
-        ]
-        folders = [item.findtext("Prefix", "") for item in root.findall("CommonPrefixes")]
-        if root.findtext("IsTruncated") != "true":
-            return Page(entries, folders, None)
-        last = max([entry.key for entry in entries[-1:]] + folders[-1:], default=marker)
-        return Page(entries, folders, root.findtext("NextMarker") or last)
+        fields = {"prefix": prefix, "marker": marker, "delimiter": "/" if shallow else "", "max-keys": str(limit)}
+        query = {name: value for name, value in fields.items() if value}
+        if self._encodes_listings:
+            with contextlib.suppress(BadRequest):
+                reply = await self.send(S3Request("GET", query={**query, "encoding-type": "url"}))
+                page = _page(reply.body, marker)
+                if page.next_marker != marker:  # OBS is reported to repeat a page when it encodes.
+                    return page
+        page = _page((await self.send(S3Request("GET", query=query))).body, marker)
+        self._encodes_listings = False
+        return page
 
     async def stat(self, key: str) -> Details:
         headers = (await self.send(S3Request("HEAD", key))).headers
@@ -127,8 +160,12 @@ class S3Store(S3Client):
         await self.send(S3Request("PUT", _listable(key), headers={**_content_md5(md5), CHECKSUM: md5.hex()}, body=data))
 
     async def delete(self, keys: Sequence[str]) -> None:
-        if len(keys) == 1:
-            await self.send(S3Request("DELETE", keys[0]))
+        singly = {key for key in keys if len(keys) == 1 or NOT_IN_XML.search(key)}
+        for key in sorted(singly, reverse=True):
+            with contextlib.suppress(NotFound):
+                await self.send(S3Request("DELETE", key))
+        keys = [key for key in keys if key not in singly]
+        if not keys:
             return
         names = (escape(key).replace("\r", "&#13;") for key in keys)  # a parser reads a bare CR as LF
         objects = "".join(f"<Object><Key>{name}</Key></Object>" for name in names)
@@ -183,6 +220,8 @@ class S3Store(S3Client):
     def can_copy_from(self, source: object) -> bool:
         if not isinstance(source, S3Store):
             return False
+        if any(urls.split(url)[1] == source.bucket for url in settings.anonymous_urls()):
+            return False  # The server would read the source with our keys.
         return (self.endpoint.url, self._own_keys) == (source.endpoint.url, source._own_keys)
 
     async def copy_from(self, source: "S3Store", source_key: str, etag: str, key: str) -> str:

@@ -1,17 +1,19 @@
 """Sends one signed request to a bucket, and turns a refusal into an error that says what to do."""
 
 import re
+import string
 from typing import NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, quote, unquote_to_bytes, urlsplit
 from xml.etree import ElementTree
 
 from mslaunch.storage import errors
+from mslaunch.storage.base import settings
 from mslaunch.storage.base.settings import Endpoint
-from mslaunch.storage.stores import http, signing
+from mslaunch.storage.stores import hosts, http, signing
 
 # libcurl averages speed over five seconds, so a stall is noticed up to that much later.
 IDLE_SECONDS, LONGEST_IDLE_SECONDS = 8, 64
-CLOUD_HOST = re.compile(r"(?:obs|s3)(?:\.([a-z0-9-]+))?\.(?:myhuaweicloud|amazonaws)\.[a-z.]+")
+MOST_REDIRECTS = 5
 RETRY_CODES = {"RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "IncompleteBody", "BadDigest"}
 EXPIRED_CODES = {"ExpiredToken", "TokenRefreshRequired"}
 KEY_CODES = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "InvalidTokenId", *EXPIRED_CODES}
@@ -33,6 +35,10 @@ def _field(reply: http.Reply, name: str) -> str:
     return found[1] if found else ""
 
 
+def _canonical(query: list[tuple[str, str]]) -> str:
+    return "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query))
+
+
 class S3Request(NamedTuple):
     method: str
     key: str = ""
@@ -50,23 +56,26 @@ class S3Client:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", bucket, re.ASCII):
             raise errors.BadSetting(f"{self.name}: {bucket!r} is not a bucket's name. Write {scheme}://bucket/key.")
         self.bucket, self.endpoint, self._own_keys = bucket, endpoint, keys
-        self._address = urlsplit(endpoint.url)
+        self._address, self._region = hosts.first_address(endpoint)
         self.tamper_proof = self._address.scheme == "https"
         self.answered = self._bucket_seen = self._keys_worked = False
-        cloud = CLOUD_HOST.fullmatch(self._address.netloc)
-        self._region = (cloud[1] if cloud else None) or endpoint.region or "us-east-1"
-        self._virtual = endpoint.addressing == "virtual" or (endpoint.addressing == "auto" and bool(cloud))
+        self._on_aws = settings.is_aws(endpoint.url)
+        # AWS's certificates do not cover a bucket's name that has a dot, and its oldest names are not host names.
+        needs_path = self._on_aws and not re.fullmatch(r"[a-z0-9-]+", bucket)
+        cloud = bool(hosts.CLOUD_HOST.fullmatch(self._address.netloc)) and not needs_path
+        self._virtual = endpoint.addressing == "virtual" or (endpoint.addressing == "auto" and cloud)
         has_name = not re.fullmatch(r"[\d.]+|.*:.*", self._address.hostname or "")
-        self._may_be_virtual = endpoint.addressing == "auto" and has_name
+        self._may_be_virtual = endpoint.addressing == "auto" and has_name and not needs_path
         self._idle_seconds = IDLE_SECONDS
 
     async def send(self, request: S3Request) -> http.Reply:
         """Make one request. A refusal is raised: as `Transient` if waiting, or what it has taught us, may help."""
         method, key, query = request[:3]
-        keys, virtual, region = self._own_keys or signing.current_keys(), self._virtual, self._region
+        keys, virtual, region, address = self._keys_for(request), self._virtual, self._region, self._address
         reply = await self._exchange(keys, virtual, request)
         if reply.status < 300:
-            self._bucket_seen = self._keys_worked = True
+            self._bucket_seen = True
+            self._keys_worked |= keys is not None
             return reply
         if method == "HEAD" and reply.status < 500 and not (reply.status == 404 and self._bucket_seen):
             # The reply to a HEAD has no body to give the reason in.
@@ -74,46 +83,111 @@ class S3Client:
             if reply.status < 300 or (reply.status == 416 and not query):
                 raise errors.Transient("the store refused a HEAD, and then accepted a GET")
         code, bucket_region = _field(reply, "Code"), _field(reply, "Region")
+        if reply.status == 301 or self._on_aws:
+            told = reply.headers.get("x-amz-bucket-region") or reply.headers.get("x-obs-bucket-location")
+            bucket_region = told or bucket_region
+            if bucket_region:
+                self._address = hosts.in_region(address, bucket_region)
+        if keys and code in KEY_CODES:
+            signing.turn_to_own_keys(keys, ask_metadata=self._on_aws)
         if reply.status >= 500 or reply.status in (408, 429) or code in RETRY_CODES:
             if reply.status != 501:
                 raise errors.Transient(f"HTTP {reply.status} {code}".strip())
-        elif bucket_region and bucket_region != region:
+        elif bucket_region and (bucket_region != region or self._address != address):
             self._region = bucket_region
             raise errors.Transient(f"the bucket is in region {bucket_region}")
-        elif reply.status in (400, 403) and not virtual and await self._turns_out_virtual(keys):
+        elif reply.status in (400, 403) and not virtual and await self._turns_out_virtual(keys, request):
             raise errors.Transient("the store wants the bucket in the host name")
-        elif (code in KEY_CODES or reply.status == 403) and not self._own_keys and signing.were_rotated(keys):
+        elif keys and (code in KEY_CODES or reply.status == 403) and not self._own_keys and signing.were_rotated(keys):
             raise errors.Transient("the keys were rotated")
-        elif code in KEY_CODES and keys.token and self._keys_worked:
+        elif keys and code in KEY_CODES and keys.token and self._keys_worked:
             raise errors.Transient(f"the temporary keys are no longer accepted ({code}), and no new ones have come")
         self._bucket_seen |= code == "NoSuchKey"
-        raise self._explain(reply, code, f"{self.name}/{key}")
+        raise self._explain(reply, code, f"{self.name}/{key}", signed=keys is not None)
 
-    async def _turns_out_virtual(self, keys: signing.Keys) -> bool:
+    def _keys_for(self, request: S3Request) -> signing.Keys | None:
+        """None for a read of what the user has said is public."""
+        if settings.anonymous_urls() and request.method in ("GET", "HEAD"):
+            query = request.query or {}
+            about_uploads = "uploads" in query or "uploadId" in query
+            if not about_uploads and settings.is_anonymous(f"{self.name}/{request.key or query.get('prefix', '')}"):
+                return None
+        return self._own_keys or signing.current_keys()
+
+    async def _turns_out_virtual(self, keys: signing.Keys | None, refused: S3Request) -> bool:
         """Find out whether the server wants the bucket in the host name, as OBS does even in a private cloud."""
         if self._may_be_virtual and not self._virtual and not self._bucket_seen:
+            # Without keys, what was asked for may be all that is public.
+            small = S3Request("GET", refused.key, refused.query, {"range": "bytes=0-0"} if refused.key else None)
             try:
-                reply = await self._exchange(keys, True, S3Request("GET", "", {"max-keys": "1"}))
+                reply = await self._exchange(keys, True, S3Request("GET", "", {"max-keys": "1"}) if keys else small)
             except errors.StorageError:
                 return False
             if reply.status >= 500:
                 raise errors.Transient(f"HTTP {reply.status} {_field(reply, 'Code')}".strip())
             self._virtual |= b"<ListBucketResult" in reply.body or _field(reply, "Code") == "NoSuchBucket"
+            self._virtual |= not keys and (reply.status == 206 or _field(reply, "Code") == "NoSuchKey")
         return self._virtual
 
-    async def _exchange(self, keys: signing.Keys, virtual: bool, request: S3Request) -> http.Reply:
-        method, key, query, headers, body, slow, expected, accept = request
+    async def _exchange(self, keys: signing.Keys | None, virtual: bool, request: S3Request) -> http.Reply:
+        """Send a request to the bucket's address, and on to wherever it is redirected."""
+        key, query = request.key, request.query
         scheme, host, root = self._address[:3]
         in_bucket = f"{self.bucket}/{key}" if key else self.bucket
         try:
             path = quote(f"{root}/{key if virtual else in_bucket}")
-            text = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items())) if query else ""
+            text = _canonical(list(query.items())) if query else ""
         except UnicodeEncodeError:
             raise errors.Refused(f"{key!a} cannot be a key, since it is not UTF-8. Rename it.") from None
-        host = f"{self.bucket}.{host}" if virtual else host
-        lines = signing.sign(keys, self._region, method, path, text, {"host": host, **(headers or {})})
+        target = SplitResult(scheme, f"{self.bucket}.{host}" if virtual else host, path, text, "")
+        withheld = False
+        for _ in range(MOST_REDIRECTS + 1):
+            reply = await self._send_to(target, None if withheld else keys, request)
+            if withheld and reply.status in (401, 403):
+                raise errors.Denied(
+                    f"{self.name}/{key}: the store redirected to {target.scheme}://{target.netloc}, which denied "
+                    "access. Keys are not sent to another service. If you trust that one, make it the endpoint."
+                )
+            if reply.status not in (307, 308) or "location" not in reply.headers:
+                return reply
+            target = self._redirected(target, reply.headers["location"], key)
+            presigned = "signature=" in target.query.lower()
+            # Once a request has left the service, that other server must not choose what the keys sign.
+            foreign = not hosts.is_same_service(self._address, target, self.bucket)
+            withheld |= keys is not None and (presigned or foreign)
+            if keys and not withheld:
+                path = quote(unquote_to_bytes(target.path)) or "/"
+                target = target._replace(path=path, query=_canonical(parse_qsl(target.query, keep_blank_values=True)))
+        raise errors.StorageError(
+            f"{self.name}/{key}: {self.endpoint.url} redirected more than {MOST_REDIRECTS} times. Check the endpoint."
+        )
+
+    def _redirected(self, origin: SplitResult, location: str, key: str) -> SplitResult:
+        try:
+            # `urljoin` is of no use here, since it would collapse ".." in a key.
+            given = urlsplit(quote(location, safe=string.punctuation, encoding="latin-1"))
+            target = given._replace(scheme=given.scheme or origin.scheme, netloc=given.netloc or origin.netloc)
+        except ValueError:
+            raise errors.Transient("the store redirected to something that is not a URL") from None
+        if target.scheme not in ("https", origin.scheme) or "@" in target.netloc or target.path[:1] not in ("", "/"):
+            raise errors.Refused(
+                f"{self.name}/{key}: the store redirected to {target.scheme}://{target.hostname}, which is not "
+                "followed. A redirect must keep HTTPS, and give a whole path and no password. Check the endpoint."
+            )
+        return target._replace(fragment="")
+
+    async def _send_to(self, target: SplitResult, keys: signing.Keys | None, request: S3Request) -> http.Reply:
+        method, _, _, own_headers, body, slow, expected, accept = request
+        scheme, host, path, text, _ = target
+        headers = {"host": host, **(own_headers or {})}
         if body is not None:
-            lines += ["Expect:", "Content-Type: application/octet-stream"]
+            headers["content-type"] = "application/octet-stream"
+        if keys:
+            lines = signing.sign(keys, self._region, method, path, text, headers)
+        else:
+            lines = [f"{name}:{value}" for name, value in headers.items()]
+        if body is not None:
+            lines.append("Expect:")
         idle_seconds = 4 * LONGEST_IDLE_SECONDS if slow else self._idle_seconds
         url = f"{scheme}://{host}{path}?{text}" if text else f"{scheme}://{host}{path}"
         try:
@@ -131,8 +205,15 @@ class S3Client:
         self.answered = True
         return reply
 
-    def _explain(self, reply: http.Reply, code: str, url: str) -> errors.StorageError:
+    def _explain(self, reply: http.Reply, code: str, url: str, signed: bool) -> errors.StorageError:
         server = self.endpoint.url
+        if reply.status == 301:
+            region = reply.headers.get("x-amz-bucket-region") or reply.headers.get("x-obs-bucket-location")
+            moved_to = _field(reply, "Endpoint") or reply.headers.get("location", "").partition("?")[0]
+            where = (f" in region {region}" if region else " elsewhere") + (f", at {moved_to}" if moved_to else "")
+            return errors.StorageError(f"{url}: {server} says that the bucket is{where}. Set the endpoint to match.")
+        if reply.status in (401, 403) and not signed:
+            return errors.Denied(f"{url}: {server} does not let this be read without keys. Use keys for it.")
         if code == "NoSuchBucket":
             return errors.NoBucket(f"{url}: {server} has no bucket {self.bucket!r}. Check its name, or create it.")
         if reply.status == 404 and (code or self._bucket_seen):
@@ -143,9 +224,11 @@ class S3Client:
             return errors.BadKeys(
                 f"{url}: {server} refused the keys ({code}). "
                 "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or your AWS profile."
+                + (" If the bucket is not on AWS, set AWS_ENDPOINT_URL." if server in settings.AWS else "")
             )
         said = f"HTTP {reply.status} {code} {_field(reply, 'Message')}".strip().rstrip(".")
         if code == "AccessDenied":
             return errors.Denied(f"{url}: {server} denied access ({said}). Check the keys and the bucket's policy.")
         advice = "" if code else " Is that the address of an S3 API, with the right one of http and https?"
-        return errors.StorageError(f"{url}: {server} answered {said}.{advice}")
+        kind = errors.BadRequest if reply.status in (400, 501) else errors.StorageError
+        return kind(f"{url}: {server} answered {said}.{advice}")

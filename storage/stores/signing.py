@@ -1,10 +1,12 @@
 """Finding keys, and signing requests with them (AWS Signature Version 4)."""
 
+import contextlib
 import functools
 import hashlib
 import hmac
 import os
 import time
+from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +14,7 @@ from mslaunch.storage.base import settings
 from mslaunch.storage.errors import NoKeys, Transient
 
 UNSIGNED = "UNSIGNED-PAYLOAD"  # a body is covered by its signed Content-MD5 instead
+COPIED_VARIABLE = "MSLAUNCH_COPIED_KEYS"  # Set on a node whose key variables are a copy of the submitter's keys.
 
 
 @dataclass(frozen=True)
@@ -21,42 +24,85 @@ class Keys:
     token: str | None = field(repr=False)
 
 
+loaded: deque[Keys] = deque(maxlen=32)  # The latest keys that botocore has found, for a job's log to hide.
+_run_out: dict[Keys, bool] = {}  # Copied keys that gave way to the node's own, and whether to ask the metadata address.
+
+
 def current_keys(ask_metadata: bool = True) -> Keys:
     """The environment's keys, which spare us botocore's import, or else whatever botocore finds and refreshes.
 
     botocore's last resort is a cloud's metadata address. `ask_metadata=False` leaves that out.
     """
+    keys = _in_variables()
+    if keys is None:
+        return _frozen(_source(ask_metadata))
+    if _run_out and keys in _run_out:
+        return _frozen(_source(ask_metadata and _run_out[keys], use_variables=False))
+    return keys
+
+
+def lifetime() -> tuple[float | None, bool]:
+    """When the current keys run out, in seconds since 1970, if that is known; and whether they renew themselves."""
+    if _in_variables():
+        from dateutil.parser import parse
+
+        try:
+            return parse(settings.variable("AWS_CREDENTIAL_EXPIRATION") or "").timestamp(), False
+        except (ValueError, OverflowError):
+            return None, False
+    source = _source(True)
+    _frozen(source)
+    expiry = getattr(source, "_expiry_time", None)  # botocore has no public way to ask.
+    return (expiry.timestamp(), True) if expiry else (None, False)
+
+
+def _in_variables() -> Keys | None:
     get = settings.variable
     access, secret = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY")
-    if access and secret:
-        token = get("AWS_SESSION_TOKEN") or get("AWS_SECURITY_TOKEN")
-        return Keys(access.strip(), secret.strip(), token.strip() if token else None)
+    if not (access and secret):
+        return None
+    token = get("AWS_SESSION_TOKEN") or get("AWS_SECURITY_TOKEN")
+    return Keys(access.strip(), secret.strip(), token.strip() if token else None)
+
+
+def _source(ask_metadata: bool, use_variables: bool = True) -> Any:
+    names = ("AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE")
+    return _provider(ask_metadata, use_variables, *map(settings.variable, names))
+
+
+def _frozen(source: Any) -> Keys:
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
-        provider = _provider(ask_metadata, *map(get, ("AWS_PROFILE", "AWS_SHARED_CREDENTIALS_FILE", "AWS_CONFIG_FILE")))
-    except BotoCoreError as error:
-        raise NoKeys(f"The keys for the store could not be loaded: {error}") from None
-    try:
-        found = provider.get_frozen_credentials()
-    except (BotoCoreError, ClientError) as error:
+        found = source.get_frozen_credentials()
+    except (BotoCoreError, ClientError, RuntimeError) as error:  # The last is for new keys that have run out too.
         raise Transient(f"the keys could not be refreshed: {error}") from None
-    return Keys(found.access_key, found.secret_key, found.token)
+    keys = Keys(found.access_key, found.secret_key, found.token)
+    if not loaded or loaded[-1] != keys:
+        loaded.append(keys)
+    return keys
 
 
 @functools.lru_cache(maxsize=1)
-def _provider(ask_metadata: bool, *_environment: str | None) -> Any:
+def _provider(ask_metadata: bool, use_variables: bool, *_environment: str | None) -> Any:
     import botocore.session
+    from botocore.exceptions import BotoCoreError
 
-    session = botocore.session.Session()
-    if not ask_metadata:
-        session.get_component("credential_provider").remove("iam-role")
-    provider = session.get_credentials()
+    try:
+        session = botocore.session.Session()
+        if not ask_metadata:
+            session.get_component("credential_provider").remove("iam-role")
+        if not use_variables:
+            session.get_component("credential_provider").remove("env")
+        provider = session.get_credentials()
+    except BotoCoreError as error:
+        raise NoKeys(f"The keys for the store could not be loaded: {error}") from None
     if provider:
         return provider
     raise NoKeys(
         "No keys were found for the store. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-        "or AWS_PROFILE to a profile of ~/.aws/credentials."
+        "or AWS_PROFILE to a profile of ~/.aws/credentials. For a public bucket, use --anonymous, "
+        f"`anonymous: true` in job.yaml, or put its URL in {settings.ANONYMOUS_VARIABLE}."
     )
 
 
@@ -65,6 +111,14 @@ def were_rotated(refused: Keys) -> bool:
     if current_keys() == refused:
         _provider.cache_clear()
     return current_keys() != refused
+
+
+def turn_to_own_keys(refused: Keys, ask_metadata: bool) -> None:
+    """On a node whose copy of temporary keys has run out, go on with the node's own role or profile, if it has one."""
+    if refused.token and settings.variable(COPIED_VARIABLE) and refused == _in_variables():
+        with contextlib.suppress(NoKeys):
+            _source(ask_metadata, use_variables=False)
+            _run_out[refused] = ask_metadata
 
 
 @functools.lru_cache(maxsize=8)

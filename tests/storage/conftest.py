@@ -5,6 +5,7 @@ import urllib.request
 
 import pytest
 
+from support.jobs import Project
 from support.obs import make_certificate, obs_server
 from support.seaweedfs import seaweedfs_server
 from support.servers import fault_proxy
@@ -21,6 +22,13 @@ def certificate(tmp_path_factory):
     if not shutil.which("openssl"):
         pytest.skip("needs the openssl program")
     return make_certificate(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture
+def project(tmp_path):
+    made = Project(tmp_path)
+    yield made
+    made.stop_all()
 
 
 @pytest.fixture

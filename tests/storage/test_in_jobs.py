@@ -10,18 +10,12 @@ from importlib.util import find_spec
 import pytest
 
 from support.fuse import WITHOUT_FUSE, needs_fuse
-from support.jobs import Project, log_of, mslaunch, needs_namespaces
+from support.jobs import log_of, mslaunch, needs_namespaces
 from support.obs import Refusal
 from support.trees import noise, write_tree
 
 slow = pytest.mark.slow
 needs_c2net = pytest.mark.skipif(not find_spec("c2net"), reason="needs c2net")
-
-
-@pytest.fixture
-def project(tmp_path):
-    yield (made := Project(tmp_path))
-    made.stop_all()
 
 
 def zipped(folder, tree):

@@ -1,5 +1,5 @@
 """A strict fake of Huawei OBS, in memory. It refuses what OBS is reported to refuse, which MinIO lets pass:
-path-style addresses, V2 and URL-encoded listings, the newer checksum headers, and a bulk delete without Content-MD5.
+path-style addresses, V2 listings, an unsigned Content-Type, the newer checksum headers, and a bulk delete without MD5.
 
 Unlike MinIO it holds any key, and a test can look at its requests and step in between them.
 """
@@ -7,6 +7,7 @@ Unlike MinIO it holds any key, and a test can look at its requests and step in b
 import base64
 import contextlib
 import hashlib
+import re
 import ssl
 import subprocess
 import threading
@@ -15,7 +16,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 from html import escape
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl, quote_plus, unquote
 from xml.etree import ElementTree
 
 from botocore.auth import S3SigV4Auth
@@ -26,6 +27,7 @@ from support.servers import ACCESS_KEY, SECRET_KEY
 
 HOST = "obs.localhost"  # libcurl resolves every name below "localhost" to loopback by itself
 BUCKET = "data"
+AWS_REGIONS = ("us-east-1", "eu-west-1")  # for which the certificate holds too
 
 
 class Refusal(Exception):
@@ -49,7 +51,8 @@ class Request:
 
 
 def xml(tag, *children, **fields):
-    inner = "".join(f"<{name}>{escape(str(value))}</{name}>".replace("\r", "&#13;") for name, value in fields.items())
+    inner = "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in fields.items())
+    inner = re.sub("[\x00-\x1f]", lambda control: f"&#x{ord(control[0]):x};", inner)
     return f"<{tag}>{inner}{''.join(children)}</{tag}>"
 
 
@@ -60,6 +63,11 @@ class Obs:
         self.token = None
         self.heeds_if_match = True
         self.page_size = 1000
+        # What it makes of encoding-type=url: "heeded", "ignored", "refused", "plain marker" or "stuck marker".
+        self.encoding = "heeded"
+        self.host = HOST
+        self.public = False  # whether it may be read without keys
+        self.secret = SECRET_KEY
         self.folders_answer = False  # as on a parallel file system, where "a" finds the folder "a/"
         self.before = lambda request: None  # may raise a Refusal, or return a reply of its own
 
@@ -98,7 +106,9 @@ class Obs:
         newer = [name for name in headers if "checksum-" in name or name == "x-amz-trailer"]
         if newer or "chunked" in headers.get("content-encoding", "") + headers.get("transfer-encoding", ""):
             raise Refusal(400, "XAmzContentSHA256Mismatch")
-        if "list-type" in query or "encoding-type" in query or ("delete" in query and "content-md5" not in headers):
+        if "encoding-type" in query and self.encoding == "refused":
+            raise Refusal(400, "InvalidArgument")
+        if "list-type" in query or ("delete" in query and "content-md5" not in headers):
             raise Refusal(400, "InvalidRequest")
         if reply := self.before(request):
             return reply
@@ -160,15 +170,21 @@ class Obs:
             cuts = {key: key.find("/", len(prefix)) + 1 for key in names}
             names = {key[:cut] or key: None if cut else key for key, cut in cuts.items()}
         rest = sorted(names)
-        rest = rest[bisect_right(rest, query["marker"]) :] if "marker" in query else rest
+        encoded = "encoding-type" in query and self.encoding != "ignored"
+        if "marker" in query and not (encoded and self.encoding == "stuck marker"):
+            rest = rest[bisect_right(rest, query["marker"]) :]
+        shown = (lambda name: quote_plus(name, safe="/")) if encoded else str
         page = rest[: min(self.page_size, int(query.get("max-keys", 1000)))]
         lines = [
-            xml("Contents", Key=name, Size=len(objects[name].data), ETag=f'"{objects[name].etag}"')
+            xml("Contents", Key=shown(name), Size=len(objects[name].data), ETag=f'"{objects[name].etag}"')
             if names[name] is not None
-            else xml("CommonPrefixes", Prefix=name)
+            else xml("CommonPrefixes", Prefix=shown(name))
             for name in page
         ]
-        return xml("ListBucketResult", *lines, IsTruncated=str(len(page) < len(rest)).lower())
+        more = {"EncodingType": "url"} if encoded else {}
+        if len(page) < len(rest):
+            more["NextMarker"] = page[-1] if self.encoding == "plain marker" else shown(page[-1])
+        return xml("ListBucketResult", *lines, IsTruncated=str(len(page) < len(rest)).lower(), **more)
 
     def multipart(self, request):
         method, key, query = request.method, request.key, request.query
@@ -219,13 +235,17 @@ class Handler(BaseHTTPRequestHandler):
         headers = {name.lower(): value for name, value in self.headers.items()}
         body = self.rfile.read(int(headers.get("content-length", 0)))
         request = Request(self.command, unquote(path[1:]), dict(parse_qsl(query, True)), headers, body)
+        obs = self.server.obs
         try:
-            if headers["host"].startswith(HOST):
+            if headers["host"].startswith(obs.host):
                 raise Refusal(403, "VirtualHostDomainRequired")
-            self.check_signature(headers)
-            if not headers["host"].startswith(f"{BUCKET}.{HOST}"):
+            if "authorization" in headers:
+                self.check_signature(headers)
+            elif not obs.public:
+                raise Refusal(403, "AccessDenied")
+            if not headers["host"].startswith(f"{BUCKET}.{obs.host}"):
                 raise Refusal(404, "NoSuchBucket")
-            status, fields, reply = self.server.obs.answer(request)
+            status, fields, reply = obs.answer(request)
         except Refusal as refusal:
             status, fields, reply = refusal.args[0], {}, xml("Error", Code=refusal.args[1])
         reply = reply.encode() if isinstance(reply, str) else reply
@@ -246,9 +266,11 @@ class Handler(BaseHTTPRequestHandler):
         """By botocore's reckoning."""
         scope, names, signature = (part.partition("=")[2] for part in headers["authorization"].split(", "))
         signed = {name: headers[name] for name in names.split(";")}
+        if "content-type" in headers and "content-type" not in signed:
+            raise Refusal(403, "AccessDenied")
         request = AWSRequest(self.command, f"http://{headers['host']}{self.path}", signed)
         request.context["timestamp"] = headers["x-amz-date"]
-        signer = S3SigV4Auth(Credentials(ACCESS_KEY, SECRET_KEY), "s3", scope.split("/")[2])
+        signer = S3SigV4Auth(Credentials(ACCESS_KEY, self.server.obs.secret), "s3", scope.split("/")[2])
         if signature != signer.signature(signer.string_to_sign(request, signer.canonical_request(request)), request):
             raise Refusal(403, "SignatureDoesNotMatch")
 
@@ -267,7 +289,8 @@ def make_certificate(folder):
     """One file, with a key and a self-signed certificate for the fake server."""
     key, certificate = folder / "key.pem", folder / "certificate.pem"
     kind = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes", "-subj", f"/CN={HOST}"]
-    names = ["-addext", f"subjectAltName=DNS:{HOST},DNS:*.{HOST}"]
+    on_aws = ",".join(f"DNS:s3.{region}.amazonaws.com,DNS:*.s3.{region}.amazonaws.com" for region in AWS_REGIONS)
+    names = ["-addext", f"subjectAltName=DNS:{HOST},DNS:*.{HOST},{on_aws}"]
     command = ["openssl", "req", "-x509", *kind, *names, "-keyout", key, "-out", certificate]
     subprocess.run(command, check=True, capture_output=True)
     certificate.write_text(certificate.read_text() + key.read_text())

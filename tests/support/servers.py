@@ -2,10 +2,13 @@
 
 import contextlib
 import os
+import select
 import shutil
 import socket
+import socketserver
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 import uuid
@@ -118,6 +121,34 @@ def s3_server(folder):
     with running(command, env={**os.environ, **options}):
         wait_until(lambda: answers(f"{server.endpoint}/{health}"), "the S3 server")
         yield server
+
+
+@contextlib.contextmanager
+def tunnel_to(port):
+    """Yield the URL of an HTTPS proxy that leads every host to one loopback port, and the hosts that were asked for."""
+    asked = []
+
+    class Tunnel(socketserver.StreamRequestHandler):
+        def handle(self):
+            asked.append(self.rfile.readline().split()[1].decode().removesuffix(":443"))
+            while self.rfile.readline().strip():
+                pass
+            with socket.create_connection(("127.0.0.1", port)) as server, contextlib.suppress(OSError):
+                self.wfile.write(b"HTTP/1.1 200 Connected\r\n\r\n")
+                other = {self.connection: server, server: self.connection}
+                while ready := select.select(list(other), [], [], 60)[0]:
+                    data = ready[0].recv(1 << 16)
+                    if not data:
+                        return
+                    other[ready[0]].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Tunnel) as proxy:
+        proxy.daemon_threads = True
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{proxy.server_address[1]}", asked
+        finally:
+            proxy.shutdown()
 
 
 @contextlib.contextmanager
