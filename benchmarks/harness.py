@@ -4,6 +4,8 @@ Host speed drifts, so only ratios within one round count. A contender is a comma
 `{"amount": ..., "seconds": ...}` (see `report`), that gives its rate; otherwise `amount` over its wall time does.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import statistics
@@ -58,7 +60,7 @@ def compare(
     peer = next(iter(contenders))
     print(f"\n| {title} | Rate | Against {peer} (range) | CPU s | Peak MB |\n|---|---|---|---|---|")
     for name, own in readings.items():
-        ratios = [mine.rate / theirs.rate for mine, theirs in zip(own, readings[peer], strict=True)]
+        ratios = [mine.rate / theirs.rate for mine, theirs in zip(own, readings[peer])]
         print(
             f"| {name} | {statistics.median(r.rate for r in own):,.0f} "
             f"| {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f}) "

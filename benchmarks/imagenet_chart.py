@@ -12,7 +12,7 @@ def draw(results, path):
     )
 
     def ratio(table, name, peer="MindSpore"):
-        return median(mine["rate"] / theirs["rate"] for mine, theirs in zip(table[name], table[peer], strict=True))
+        return median(mine["rate"] / theirs["rate"] for mine, theirs in zip(table[name], table[peer]))
 
     # The other loaders ran beside mslaunch, which ran beside MindSpore.
     bars = {name: ratio(others, name, "mslaunch") * ratio(first, "mslaunch") for name in others if name != "mslaunch"}

@@ -30,7 +30,7 @@ def rows(ds, folder, head):
 
 def main(folder):
     for title, head in CHAINS.items():
-        pairs = zip(rows(theirs, folder, head), rows(ours, folder, head), strict=True)
+        pairs = zip(rows(theirs, folder, head), rows(ours, folder, head))
         equal = [np.array_equal(expected[0], found[0]) and expected[1] == found[1] for expected, found in pairs]
         print(f"{title}: {sum(equal)} of {len(equal)} rows equal MindSpore's")
 

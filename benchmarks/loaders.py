@@ -104,7 +104,7 @@ def sweep(commands: dict[str, list], rounds: int) -> None:
         theirs, ours = (statistics.median(run[side][name] for run in runs) for side in (0, 1))
         spread = f"{statistics.median(own):.2f} ({min(own):.2f}-{max(own):.2f})"
         print(f"| {name.removesuffix('Dataset')} | {theirs:,.0f} | {ours:,.0f} | {spread} |")
-    means = [statistics.geometric_mean(each) for each in zip(*ratios.values(), strict=True)]
+    means = [statistics.geometric_mean(each) for each in zip(*ratios.values())]
     print(f"\nGeometric mean: {statistics.median(means):.1f} ({min(means):.1f}-{max(means):.1f})")
 
 

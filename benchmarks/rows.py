@@ -4,6 +4,7 @@ python benchmarks/rows.py [--rounds 3] [--peer-python PYTHON_WITH_MINDSPORE] [CA
 """
 
 import argparse
+import os
 import sys
 import tempfile
 import time
@@ -60,7 +61,7 @@ def resume(folder: Path) -> None:
             own.mkdir(parents=True)
             (own / "0.JPEG").write_bytes(photo)
             for number in range(1, IMAGENET_ROWS // IMAGENET_CLASSES):
-                (own / f"{number}.JPEG").hardlink_to(own / "0.JPEG")
+                os.link(own / "0.JPEG", own / f"{number}.JPEG")
     began = time.perf_counter()
     photos = ds.ImageFolderDataset(folder)
     print(f"\nListing {len(photos):,} files: {time.perf_counter() - began:.2f} s")

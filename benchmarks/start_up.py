@@ -44,7 +44,7 @@ def time_engine(name: str, folder: Path, rounds: int) -> None:
         commands = [engine.command(*env, *words) for words in (["bash", "-ec", bare], ours)]
         seconds = [[1 / measure(command, amount=1).rate for command in commands] for _ in range(rounds)]
     added = [ours - theirs for theirs, ours in seconds]
-    theirs, ours = map(statistics.median, zip(*seconds, strict=True))
+    theirs, ours = map(statistics.median, zip(*seconds))
     spread = f"{statistics.median(added):.1f} ({min(added):.1f} to {max(added):.1f})"
     print(f"| {name} | {theirs:.1f} | {ours:.1f} | {spread} |", flush=True)
 

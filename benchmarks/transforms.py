@@ -69,13 +69,12 @@ def sweep(options: argparse.Namespace) -> dict[str, float]:
     medians = {}
     for family in options.families:
         cases = runpy.run_path(FAMILIES / f"{family}.py")["cases"]
-        for pair in zip(*map(cases, libraries), strict=True):
+        for pair in zip(*map(cases, libraries)):
             title = pair[0][0]
             if not re.search(options.only, title):
                 continue
             rounds = [
-                [measure(ds, *case[1:]) * 1e6 for ds, case in zip(libraries, pair, strict=True)]
-                for _ in range(options.rounds)
+                [measure(ds, *case[1:]) * 1e6 for ds, case in zip(libraries, pair)] for _ in range(options.rounds)
             ]
             ratios = [theirs / ours for theirs, ours in rounds]
             medians[title] = statistics.median(ratios)

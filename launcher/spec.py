@@ -4,7 +4,7 @@ import os
 import posixpath
 import re
 from itertools import combinations
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, ClassVar, Literal, Optional, Union, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
 
@@ -72,7 +72,7 @@ Size = Annotated[ByteSize, BeforeValidator(_in_bytes)]
 
 
 def as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | dict) else value
+    return [value] if isinstance(value, (str, dict)) else value
 
 
 def _variables(kind: str, label: str) -> tuple[str, str]:
@@ -106,7 +106,7 @@ class Section(BaseModel):
 class Input(Section):
     url: Text = Field(description="s3://, obs://, a local folder or an archive")
     path: JobPath = Field(description="Where the script sees it, read-only; by default a folder under /cache")
-    name: Annotated[str, Field(pattern=r"^[^/.][^/]*$")] | None = Field(
+    name: Optional[Annotated[str, Field(pattern=r"^[^/.][^/]*$")]] = Field(
         default=None, description="Its name in variables and for c2net"
     )
     mode: Annotated[Literal["auto", "copy", "fuse"], _lower] = Field(
@@ -154,25 +154,29 @@ class Output(Section):
 
 
 class Storage(Section):
-    endpoint: Annotated[Text, AfterValidator(_endpoint)] | None = Field(
+    endpoint: Optional[Annotated[Text, AfterValidator(_endpoint)]] = Field(
         default=None, description="Serves s3:// and obs://"
     )
-    root: Text | None = Field(default=None, description="Where relative URLs start; by default the job file's folder")
-    records: Text | None = Field(default=None, description="Where job records and packed code are kept")
+    root: Optional[Text] = Field(
+        default=None, description="Where relative URLs start; by default the job file's folder"
+    )
+    records: Optional[Text] = Field(default=None, description="Where job records and packed code are kept")
 
 
 class Resources(Section):
     """What each node needs."""
 
-    cpus: float | None = Field(default=None, gt=0, description="Cores")
-    memory: Size | None = Field(default=None, description="Such as 32GiB")
+    cpus: Optional[float] = Field(default=None, gt=0, description="Cores")
+    memory: Optional[Size] = Field(default=None, description="Such as 32GiB")
     gpus: int = Field(default=0, ge=0, description="NVIDIA devices")
     npus: int = Field(default=0, ge=0, description="Ascend devices")
 
 
 class JobSpec(Section):
     name: Text = Field(max_length=200, description="Any text; the job's id is made from it")
-    command: Text | Annotated[list[str], Field(min_length=1)] = Field(description="A shell line, or a list of words")
+    command: Union[Text, Annotated[list[str], Field(min_length=1)]] = Field(
+        description="A shell line, or a list of words"
+    )
     code: Text = Field(default=".", description="The folder that is packed and becomes the working folder")
     backend: Annotated[str, _lower] = Field(default="local", description="Where the job runs")
     engine: Annotated[Literal["mslaunch", "mindspore"], _lower] = Field(
@@ -193,7 +197,9 @@ class JobSpec(Section):
     secrets: Annotated[list[VariableName], BeforeValidator(as_list)] = Field(
         default=[], description="Variables passed by name"
     )
-    requirements: Text | list[Text] | None = Field(default=None, description="A file in the code folder, or a list")
+    requirements: Union[Text, list[Text], None] = Field(
+        default=None, description="A file in the code folder, or a list"
+    )
     nodes: int = Field(default=1, ge=1, le=4096, description="Machines")
     procs_per_node: int = Field(
         default=1, ge=1, le=256, description="Ranks on each machine, usually one for each device"
@@ -201,7 +207,7 @@ class JobSpec(Section):
     msrun: bool = Field(default=False, description="Start MindSpore's scheduler beside the ranks, as msrun does")
     resources: Resources = Field(default=Resources(), description="What each node needs")
     retries: int = Field(default=0, ge=0, le=1000, description="Further attempts after a failure")
-    timeout: Annotated[Duration, Field(gt=0)] | None = Field(
+    timeout: Optional[Annotated[Duration, Field(gt=0)]] = Field(
         default=None, description="For the script, in each attempt"
     )
     grace_period: Duration = Field(default=30, description="Between SIGTERM and SIGKILL")

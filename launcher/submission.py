@@ -1,5 +1,7 @@
 """From a job file to a started job: check it, list its datasets once, pack its code, and hand it to the back end."""
 
+from __future__ import annotations
+
 import logging
 import tempfile
 from collections.abc import Mapping

@@ -1,5 +1,7 @@
 """MindSpore's `dataset.config`: process-wide settings, which an iterator reads when it starts."""
 
+from __future__ import annotations
+
 import json
 import os
 import random

@@ -1,5 +1,7 @@
 """Hooks that `config.set_debug_mode` calls with a row before the first operation of each `map`, and after every one."""
 
+from __future__ import annotations
+
 import copy
 import logging
 from typing import Any
@@ -40,7 +42,7 @@ class DebugHook:
     def _place(self) -> str:
         return f"{'Input' if self.is_first_op else 'Output'} of {self.prev_op_name}"
 
-    def _placed(self, operation: Any, before: bool) -> "DebugHook":
+    def _placed(self, operation: Any, before: bool) -> DebugHook:
         hook = copy.copy(self)
         hook.set_previous_op_name(operation_name(operation))
         hook.set_is_first(before)

@@ -1,5 +1,7 @@
 """Rewrites a run of image transforms into one native call per chunk of rows. docs/native.md lists what fuses."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -45,7 +47,7 @@ class _Chain:
     pointwise: tuple[Any, ...] = ()
     channels_first: bool = False
 
-    def then(self, step: KernelStep, phase: _Phase, size: tuple[int, int] | None) -> "_Chain":
+    def then(self, step: KernelStep, phase: _Phase, size: tuple[int, int] | None) -> _Chain:
         return replace(self, steps=(*self.steps, step), phase=phase, size=size)
 
     def kernel(self, length: int, options: int) -> ImageKernel:

@@ -1,5 +1,7 @@
 """obs:// for fsspec, and so for pandas, PyArrow and the rest. It has no listing cache, and takes keys literally."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import sys
@@ -100,7 +102,7 @@ class OBSFileSystem(AbstractFileSystem):
     def expand_path(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **options: Any) -> list[str]:
         """A name that exists means itself, even if it looks like a pattern."""
         found: set[str] = set()
-        for name in map(self._strip_protocol, [path] if isinstance(path, str | os.PathLike) else path):
+        for name in map(self._strip_protocol, [path] if isinstance(path, (str, os.PathLike)) else path):
             if not set("*?[").isdisjoint(name) and self.exists(name):
                 found |= {name, *(self.find(name, maxdepth, withdirs=True) if recursive else ())}
             else:

@@ -4,6 +4,8 @@ The exit code of a process comes from one of two places. If it outlives its pare
 code itself. If a shell collects it first, a Python process has left a note (see `compat/site/_mslaunch_exit_note.py`).
 """
 
+from __future__ import annotations
+
 import contextlib
 import os
 import signal

@@ -1,5 +1,7 @@
 """What stopping a script tells about its files. `checkpoints.is_whole` then decides for each file."""
 
+from __future__ import annotations
+
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """A node's log: gathered from pipes and log files, spooled to disk so that no rank waits, and shipped in chunks."""
 
+from __future__ import annotations
+
 import codecs
 import contextlib
 import json

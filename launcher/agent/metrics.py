@@ -1,5 +1,7 @@
 """Gathers the files that a node's processes keep through `storage.activity`, for the node's heartbeats."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import threading
@@ -7,7 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 import psutil
 from pydantic import BaseModel
@@ -28,7 +30,7 @@ _NOTABLE_SHARE = 0.2
 
 class _Data(BaseModel):
     time: float = 0
-    began: float | None = None
+    began: Optional[float] = None
     elapsed: float = 0
     waited: float = 0
     rows: int = 0
@@ -44,7 +46,7 @@ class _Activity(BaseModel):
     waits: list[Wait] = []
     data: _Data = _Data()
 
-    def __add__(self, other: "_Activity") -> "_Activity":
+    def __add__(self, other: _Activity) -> _Activity:
         mine, theirs = self.data, other.data
         data = _Data(
             time=max(mine.time, theirs.time),

@@ -6,6 +6,8 @@ PLAN is JSON: `root`, an empty folder on disk; `binds`, a list of [source, targe
 `cwd`. The view maps paths and is no security boundary. This file runs before each rank, so it imports little.
 """
 
+from __future__ import annotations
+
 import ctypes
 import json
 import os

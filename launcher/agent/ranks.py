@@ -1,5 +1,7 @@
 """A node's ranks and everything that they start: watching them, signalling the right ones, leaving none behind."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import os

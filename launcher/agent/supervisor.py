@@ -1,5 +1,7 @@
 """Watches a node's ranks and their background work until it all ends, and stops it when the attempt must end."""
 
+from __future__ import annotations
+
 import signal
 import time
 from collections.abc import Callable, Mapping

@@ -51,13 +51,14 @@ def backend_class(name: str) -> type[Backend]:
 @functools.cache
 def _installed() -> dict[str, str]:
     """The back ends that other packages register."""
-    from importlib.metadata import entry_points
+    from importlib.metadata import distributions
 
     found: dict[str, str] = {}
-    for point in sorted(entry_points(group=ENTRY_POINTS), key=lambda point: (point.name, point.value)):
-        name = point.name.lower()
+    points = {(p.name, p.value) for package in distributions() for p in package.entry_points if p.group == ENTRY_POINTS}
+    for given_name, target in sorted(points):
+        name = given_name.lower()
         if name in BUILT_IN or name in JobSpec.model_fields or name in found:
-            warnings.warn(f"The back end {point.value} is ignored: its name {name!r} is taken.", stacklevel=1)
+            warnings.warn(f"The back end {target} is ignored: its name {name!r} is taken.", stacklevel=1)
         else:
-            found[name] = point.value
+            found[name] = target
     return found

@@ -1,10 +1,13 @@
 """What back ends have in common: running an engine's command, the agent's secrets, and reading how agents ended."""
 
+from __future__ import annotations
+
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
@@ -65,7 +68,7 @@ def secret_values(run: Run) -> dict[str, str]:
     values = {name: settings.variable(name) or "" for name in secret_names(run)}
     if values.get(KEY_VARIABLES[0]) == "":
         keys = current_keys()
-        values |= zip(KEY_VARIABLES, (keys.access, keys.secret, keys.token or ""), strict=True)
+        values |= strict_zip(KEY_VARIABLES, (keys.access, keys.secret, keys.token or ""))
     return values
 
 

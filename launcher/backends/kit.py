@@ -1,5 +1,7 @@
 """The kit: this copy of mslaunch with c2net and lazy_loader, packed for the nodes, and the scripts that start it."""
 
+from __future__ import annotations
+
 import hashlib
 import io
 import os

@@ -1,5 +1,7 @@
 """This machine as the engine: one agent per node, each outliving the submitter."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
 from typing import Any

@@ -1,5 +1,7 @@
 """All that a back end does: render a request, send it, poll it and cancel it. The node agent does the rest."""
 
+from __future__ import annotations
+
 import os
 import shlex
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """Ray, through the Jobs API. The job is shipped/ray_driver.py, which starts the agents in a placement group."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import json
@@ -11,7 +13,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Optional
 
 from pydantic import Field
 
@@ -28,10 +30,10 @@ _REQUEST_SECONDS = 120
 
 
 class RayOptions(Section):
-    address: Text | None = Field(
+    address: Optional[Text] = Field(
         None, description="The dashboard's URL; by default RAY_API_SERVER_ADDRESS or RAY_ADDRESS"
     )
-    python: Text | None = Field(None, description="By default the interpreter that runs Ray")
+    python: Optional[Text] = Field(None, description="By default the interpreter that runs Ray")
     resources: dict[str, float] = Field({}, description="Custom resources that each node needs")
     view: Literal["private", "container", "none"] = Field(
         "private", description="How the job gets its /cache: by namespaces, as the container's own, or not at all"

@@ -4,7 +4,7 @@ import math
 import re
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional
 
 from pydantic import Field
 
@@ -36,13 +36,13 @@ _HOPELESS = re.compile(
 
 
 class SlurmOptions(Section):
-    partition: Text | None = Field(None, description="By default the cluster's default one")
-    account: Text | None = Field(None, description="The account that is charged")
-    qos: Text | None = Field(None, description="The quality of service")
-    constraint: Text | None = Field(None, description="Features that the nodes must have")
-    time: Duration | None = Field(None, gt=0, description="Slurm's limit, staging and uploads included")
+    partition: Optional[Text] = Field(None, description="By default the cluster's default one")
+    account: Optional[Text] = Field(None, description="The account that is charged")
+    qos: Optional[Text] = Field(None, description="The quality of service")
+    constraint: Optional[Text] = Field(None, description="Features that the nodes must have")
+    time: Optional[Duration] = Field(None, gt=0, description="Slurm's limit, staging and uploads included")
     setup: str = Field("", description="Shell lines that run first, such as `module load`")
-    python: Text | None = Field(None, description="By default the interpreter that submits")
+    python: Optional[Text] = Field(None, description="By default the interpreter that submits")
     npu_resource: Text = Field("npu", description="The cluster's name for an Ascend device")
     private_view: bool = Field(True, description="Give the job its own /cache and /tmp")
     arguments: list[str] = Field([], description="More options for sbatch")

@@ -1,5 +1,7 @@
 """What the launcher keeps on this machine, all under MSLAUNCH_HOME."""
 
+from __future__ import annotations
+
 import json
 import os
 from pathlib import Path

@@ -1,5 +1,7 @@
 """Background processes and their endpoints. A job's endpoint is passed to them, and never put in `os.environ`."""
 
+from __future__ import annotations
+
 import subprocess
 import threading
 from collections.abc import Iterable, Mapping

@@ -1,5 +1,7 @@
 """What a listing tells about a dataset: that it is empty, has junk, or has other classes in `val` than in `train`."""
 
+from __future__ import annotations
+
 import math
 import os
 import posixpath

@@ -1,5 +1,7 @@
 """One request to the user's endpoint: does it answer, does it know the keys, and does its clock agree with ours?"""
 
+from __future__ import annotations
+
 import asyncio
 import os
 import re

@@ -1,5 +1,7 @@
 """A job's script against its job file: the arguments that it gets, and the paths that it uses."""
 
+from __future__ import annotations
+
 import posixpath
 import re
 from collections.abc import Iterator, Mapping

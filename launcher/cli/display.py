@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.records.text import counted, node_words, rank_label, rank_states
 from mslaunch.storage.base.settings import format_size
 
@@ -81,7 +82,7 @@ def job_table(statuses: Sequence[Status]) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(len, column)) for column in strict_zip(*rows)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 

@@ -1,5 +1,7 @@
 """The command table. A command's module loads only when it runs, which keeps `--help` quick."""
 
+from __future__ import annotations
+
 import io
 import os
 import sys

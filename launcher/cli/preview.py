@@ -1,5 +1,7 @@
 """`mslaunch preview`."""
 
+from __future__ import annotations
+
 import io
 import json
 import sys

@@ -1,5 +1,7 @@
 """The commands that work on datasets: convert and inspect."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Callable

@@ -1,5 +1,7 @@
 """The commands that work on files: ls, cp, sync, rm, mount and cache."""
 
+from __future__ import annotations
+
 import atexit
 import contextlib
 import gc

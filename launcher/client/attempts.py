@@ -1,5 +1,7 @@
 """Starting an attempt on its engine, and telling where it stands from the record and the engine together."""
 
+from __future__ import annotations
+
 import contextlib
 import socket
 import time

@@ -1,5 +1,7 @@
 """A handle on a submitted job. All that it knows comes from the record, so it works from any machine."""
 
+from __future__ import annotations
+
 import sys
 import time
 from collections import Counter

@@ -1,5 +1,7 @@
 """Finding jobs: those submitted from this machine, and those in a store's records."""
 
+from __future__ import annotations
+
 import logging
 import os
 

@@ -1,5 +1,7 @@
 """The import hook behind `moxing` and `mindspore`."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """The top of `mindspore` where it is not installed: the data types, as NumPy's, and the seed."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,12 +1,14 @@
 """From job.yaml to a checked JobSpec with absolute URLs. Every error gives the place and the fix."""
 
+from __future__ import annotations
+
 import copy
 import os
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Union, get_args
 
 from pydantic import ValidationError
 
@@ -33,7 +35,7 @@ _URL_TYPOS = {
     r"(^|/)\$[A-Z_]+(/|$)": "variables are not expanded here. Write the value, or pass it with --set",
 }
 _MOST_MISTAKES = 20
-JobSource = str | os.PathLike[str] | Mapping[str, Any]
+JobSource = Union[str, os.PathLike[str], Mapping[str, Any]]
 
 
 def load_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> JobSpec:
@@ -193,7 +195,7 @@ def _explain(problem: Any, model: type[Section], at: Location, location: Locatio
     if location[:1] == ("arguments",):
         cause += "; the script's own arguments go in `command`"
     value = problem["input"]
-    shown = f" (got {value!r})" if isinstance(value, str | int | float) and key != "storage.endpoint" else ""
+    shown = f" (got {value!r})" if isinstance(value, (str, int, float)) and key != "storage.endpoint" else ""
     return f"{key}: {cause}{shown}." if key else f"{cause}."
 
 

@@ -1,5 +1,7 @@
 """A first job.yaml for a script, with a comment on each choice."""
 
+from __future__ import annotations
+
 import json
 import os
 import posixpath

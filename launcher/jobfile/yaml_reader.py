@@ -1,15 +1,18 @@
 """YAML as people type it: plain data in which every value is the text that was written, and the line of each key."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Union
 
 import yaml
 
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.errors import JobFileError
 
-Location = tuple[str | int, ...]
+Location = tuple[Union[str, int], ...]
 MAX_BYTES, MAX_VALUES, MAX_DEPTH = 256_000, 20_000, 30
 _ODD_SPACE = "this is indented with a full-width or no-break space. Use ordinary spaces."
 _MERGE = "tag:yaml.org,2002:merge"
@@ -41,7 +44,7 @@ class YamlDocument:
         if not location:
             raise JobFileError("--set takes key=value, such as --set nodes=2.")
         holder: Any = self.data
-        for part, following in zip(location, (*location[1:], None), strict=True):
+        for part, following in strict_zip(location, (*location[1:], None)):
             if isinstance(holder, dict) and isinstance(part, str):
                 holder.setdefault(part)
             elif not (isinstance(holder, list) and isinstance(part, int) and part <= len(holder)):

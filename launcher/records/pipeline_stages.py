@@ -1,5 +1,7 @@
 """A pipeline's stages over many processes, and which of them is to blame for waiting."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
 
 from mslaunch.launcher.records.documents import PipelineStage

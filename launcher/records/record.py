@@ -8,6 +8,8 @@
 No write depends on a condition, which OBS does not promise.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 from dataclasses import dataclass
@@ -77,7 +79,7 @@ class Record(_Folder):
     endpoint: str | None = None
 
     @classmethod
-    def of(cls, records: str, job_id: str, endpoint: str | None = None) -> "Record":
+    def of(cls, records: str, job_id: str, endpoint: str | None = None) -> Record:
         return cls(f"{records}/jobs/{job_id}", endpoint)
 
     @property
@@ -101,10 +103,10 @@ class Record(_Folder):
     def put_submission(self, submission: Submission) -> None:
         self._put("job.json", submission)
 
-    def attempt(self, number: int) -> "Attempt":
+    def attempt(self, number: int) -> Attempt:
         return Attempt(f"{self.url}/attempts/{number}", self.endpoint, self, number)
 
-    def latest_attempt(self) -> "Attempt":
+    def latest_attempt(self) -> Attempt:
         return self.attempt(max(self._numbered("attempts"), default=1))
 
     def is_cancelled(self) -> bool:

@@ -4,6 +4,8 @@ It is kept beside its old place, under its checksum. So whoever holds a receipt 
 and the job that replaced it need not know whose it was.
 """
 
+from __future__ import annotations
+
 import contextlib
 
 from mslaunch.launcher.records.documents import StoredFile

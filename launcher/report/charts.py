@@ -3,6 +3,7 @@
 import math
 from xml.etree.ElementTree import Element
 
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.records.text import duration
 from mslaunch.launcher.report.figures import AttemptReport, Interval, NodeReport, RankReport
 from mslaunch.launcher.report.markup import Child, tag
@@ -97,7 +98,7 @@ def _throughput(attempt: AttemptReport) -> list[Element]:
     def columns(kind: str, heights: list[float]) -> list[Element]:
         return [
             tag(f"i.{kind}", style=f"{_placed(attempt, at.began, at.ended)};height:{height:.1%}", title=_figures(at))
-            for at, height in zip(attempt.throughput, heights, strict=True)
+            for at, height in strict_zip(attempt.throughput, heights)
         ]
 
     rates = columns("running", [interval.rows_per_second / (peak or 1) for interval in attempt.throughput])

@@ -1,14 +1,16 @@
 """Reads a job's record and works out the report's figures."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
 
 import click
 import numpy as np
 
+from mslaunch.backports import pairwise, strict_zip
 from mslaunch.launcher.records.documents import CacheUse, LogLine, MeasuredHeartbeat, RankFigures, Status, Submission
 from mslaunch.launcher.records.pipeline_stages import load, summed, to_blame
 from mslaunch.launcher.records.record import Attempt, Record
@@ -28,7 +30,7 @@ def gather(job: Submission, record: Record, status: Status) -> figures.JobReport
     stored = list(map(record.attempt, range(1, status.attempt + 1)[-MOST_ATTEMPTS:]))
     with ThreadPoolExecutor(_READERS) as pool:
         beats = [list(filter(None, pool.map(one.measurements, sorted(one.heartbeat_versions())))) for one in stored]
-        attempts = [_attempt(job, status, one, nodes) for one, nodes in zip(stored, beats, strict=True)]
+        attempts = [_attempt(job, status, one, nodes) for one, nodes in strict_zip(stored, beats)]
         tails = (_log_tail(pool, one, status.rank, job.spec.procs_per_node) for one in reversed(stored))
         log = next(filter(None, tails), [])
     staging = _total([beat.staged for nodes in beats for beat in nodes])
@@ -75,7 +77,7 @@ def _node(beat: MeasuredHeartbeat, procs: int) -> figures.NodeReport:
     ends = [*list(beat.phases.values())[1:], beat.time]  # Each phase ends when the next begins.
     phases = [
         figures.PhaseSpan(phase=phase, began=began, ended=max(began, ended))
-        for (phase, began), ended in zip(beat.phases.items(), ends, strict=True)
+        for (phase, began), ended in strict_zip(beat.phases.items(), ends)
         if phase != "done"
     ]
     unmeasured = RankFigures(seconds=sum(span.ended - span.began for span in phases if span.phase == "running"))
@@ -110,7 +112,7 @@ def _throughput(beats: list[MeasuredHeartbeat]) -> list[figures.Interval]:
     ranks = max(1, sum(bool(rank.first_row) for beat in beats for rank in beat.figures.values()))
     return [
         figures.Interval(began=low, ended=high, rows_per_second=rate, waiting=min(1, waiting / ranks))
-        for (low, high), rate, waiting in zip(pairwise(edges.tolist()), rows.tolist(), waited.tolist(), strict=True)
+        for (low, high), rate, waiting in strict_zip(pairwise(edges.tolist()), rows.tolist(), waited.tolist())
     ]
 
 

@@ -1,6 +1,6 @@
 """What a report holds. These are the keys of `mslaunch report --json`, and the page shows nothing else."""
 
-from typing import Literal
+from typing import Literal, Optional
 
 from mslaunch.launcher.records.documents import CacheUse, Cause, Document, Phase, PipelineStage, State, StoredFile
 
@@ -45,12 +45,12 @@ class RankReport(Document):
     """`seconds` is how long it ran. `waiting` is the share of that which it spent waiting for data."""
 
     rank: int
-    exit_code: int | None
+    exit_code: Optional[int]
     seconds: float
-    rows: int | None
-    waiting: float | None
-    limit: str | None
-    limit_kind: str | None
+    rows: Optional[int]
+    waiting: Optional[float]
+    limit: Optional[str]
+    limit_kind: Optional[str]
     at_barriers: float
     copying: float
 
@@ -73,9 +73,9 @@ class AttemptReport(Document):
     number: int
     began: float
     ended: float
-    cause: Cause | None
+    cause: Optional[Cause]
     reason: str
-    failed_rank: int | None
+    failed_rank: Optional[int]
     nodes: list[NodeReport]
     throughput: list[Interval]
 
@@ -98,7 +98,7 @@ class DataReport(Document):
     waited: float
     waiting: float
     iterating: float
-    limit: StageReport | None
+    limit: Optional[StageReport]
     stages: list[StageReport]
 
 
@@ -109,7 +109,7 @@ class CacheReport(Document):
 
 class Line(Document):
     attempt: int
-    rank: int | None
+    rank: Optional[int]
     time: float
     text: str
 
@@ -122,11 +122,11 @@ class JobReport(Document):
     state: State
     backend: str
     submitted: float
-    ended: float | None
+    ended: Optional[float]
     verdict: Verdict
     findings: list[Verdict]
     seconds: dict[str, float]
-    data: DataReport | None
+    data: Optional[DataReport]
     cache: CacheReport
     attempts: list[AttemptReport]
     outputs: list[StoredFile]

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import Union
 from xml.etree.ElementTree import Element
 
-Child = Element | str | None
+Child = Union[Element, str, None]
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 
 

@@ -1,5 +1,7 @@
 """Turns a job's figures into verdicts: what went wrong or took long, and what to do about it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 

@@ -1,5 +1,7 @@
 """The steps of a job's command, and the Python script that each starts."""
 
+from __future__ import annotations
+
 import posixpath
 import re
 import shlex

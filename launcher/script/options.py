@@ -1,11 +1,13 @@
 """A script's argparse parser, rebuilt from its `add_argument` calls, and what it would make of a command line."""
 
+from __future__ import annotations
+
 import argparse
 import ast
 import re
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any, NoReturn, TypeGuard
+from typing import Any, NoReturn
 
 from mslaunch.launcher.script.command import UNKNOWN
 from mslaunch.launcher.script.scopes import NOT_KNOWN, Scope, last_name, literal
@@ -98,7 +100,8 @@ def _yaml_settings(sources: Sources, scopes: list[Scope]) -> dict[str, Any]:
         return {}
     in_command = [("", word.rpartition("=")[2]) for word in words if word.endswith((".yaml", ".yml"))]
     calls = [(scope.file, call) for scope in scopes for call in _calls_to("add_argument", [scope])]
-    in_code = [(file, node.value) for file, call in calls for node in ast.walk(call) if _is_text(node)]
+    nodes: list[tuple[Any, Any]] = [(file, node) for file, call in calls for node in ast.walk(call)]
+    in_code = [(file, node.value) for file, node in nodes if _is_text(node)]
     return sources.settings_file(in_command or in_code) or {}
 
 
@@ -114,7 +117,7 @@ def _add_option(parser: Parser, call: ast.Call, is_conditional: bool) -> None:
     elif parser.presets and call.args and isinstance(call.args[0], ast.BinOp) and literal(call.args[0].left) == "--":
         # Model zoo scripts call `add_argument("--" + key)` for each plain value of their YAML file.
         for key, value in parser.presets.items():
-            if not isinstance(value, list | dict):
+            if not isinstance(value, (list, dict)):
                 kind = {bool: "literal_eval", int: "int", float: "float", str: "str"}.get(type(value), "?")
                 parser.options.setdefault(f"--{key}", Option((f"--{key}",), key, kind, default=value))
     else:
@@ -131,7 +134,7 @@ def _may_add_options(call: ast.Call, own_functions: set[str], scopes: list[Scope
     return not all(_is_parser(parent, scopes) for parents in parent_lists for parent in parents)
 
 
-def _is_text(node: Any) -> TypeGuard[Any]:
+def _is_text(node: Any) -> bool:
     return isinstance(node, ast.Constant) and isinstance(node.value, str)
 
 
@@ -152,13 +155,13 @@ def _option(call: ast.Call) -> Option | None:
     name = values.get("dest") or max(flags, key=lambda flag: flag.startswith("--")).lstrip("-").replace("-", "_")
     kind = (last_name(given["type"]) or "?") if "type" in given else ""
     default = values.get("default", {"store_true": False, "store_false": True}.get(str(action)))
-    choices = values.get("choices") if isinstance(values.get("choices"), list | tuple | set) else None
+    choices = values.get("choices") if isinstance(values.get("choices"), (list, tuple, set)) else None
     return Option(flags, str(name), kind, str(action), nargs, default, choices, values.get("required") is True)
 
 
 def try_words(parser: Parser, words: list[str]) -> tuple[dict[str, Any], list[str]]:
     """Parse a command line. Returns the settings whose values are known, and what the script would reject."""
-    for previous, word in zip(["", *words], words, strict=False):
+    for previous, word in zip(["", *words], words):
         is_value = previous.startswith("-") and "=" not in previous
         if word.startswith(UNKNOWN) and not is_value:  # It could expand to any flags.
             return {}, []

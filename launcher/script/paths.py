@@ -149,7 +149,7 @@ class _Tracer:
             note(frozenset().union(*values), fitting[0] if fitting else "passes")
 
     def _note_local_call(self, call: ast.Call, name: str, values: list[Values], place: str) -> None:
-        keywords = dict(zip((word.arg for word in call.keywords), values[-len(call.keywords) :], strict=False))
+        keywords = dict(zip((word.arg for word in call.keywords), values[-len(call.keywords) :]))
         if name in ("makedirs", "mkdir", "make_dirs") and values:
             self.note_local(values[0], place, is_folder=True, must_be_new="exist_ok" not in keywords)
         elif name == "ModelCheckpoint" and "directory" in keywords:
@@ -173,7 +173,7 @@ class _Tracer:
             assert scope.function
             names = [parameter.arg for parameter in scope.function.args.args if parameter.arg not in ("self", "cls")]
             positional = [names[index] if index < len(names) else "" for index in range(len(call.args))]
-            bound = dict(zip(positional + [word.arg or "" for word in call.keywords], values, strict=False))
+            bound = dict(zip(positional + [word.arg or "" for word in call.keywords], values))
             key = (scope, frozenset(bound.items()))
             seen |= key in self._visited
             if key not in self._visited and len(self._visited) < _MOST_VISITS:
@@ -187,7 +187,7 @@ class _Tracer:
             return frozenset({node.value[:_MOST_CHARACTERS]})
         if isinstance(node, ast.Name):
             return self._name(node.id, frame)
-        if isinstance(node, ast.Attribute | ast.Subscript) and setting_name(node):
+        if isinstance(node, (ast.Attribute, ast.Subscript)) and setting_name(node):
             if isinstance(node, ast.Subscript) and last_name(node.value) == "environ":
                 return frozenset({self._env.get(setting_name(node), UNKNOWN)})
             return self._attribute(setting_name(node), last_name(node.value))
@@ -195,7 +195,7 @@ class _Tracer:
             return self._values(node.value, frame)
         if isinstance(node, ast.JoinedStr):
             return self._joined(node.values, frame, as_path=False)
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Div):
+        if isinstance(node, ast.BinOp) and isinstance(node.op, (ast.Add, ast.Div)):
             return self._joined([node.left, node.right], frame, as_path=isinstance(node.op, ast.Div))
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
             return self._values(node.left, frame)
@@ -203,7 +203,7 @@ class _Tracer:
             return self._values(node.body, frame) | self._values(node.orelse, frame)
         if isinstance(node, ast.BoolOp) and len(node.values) == 2:
             return self._values(node.values[0], frame) | self._values(node.values[1], frame)
-        if isinstance(node, ast.List | ast.Tuple):
+        if isinstance(node, (ast.List, ast.Tuple)):
             return _bounded(text for item in node.elts for text in self._values(item, frame))
         return self._result(node, frame) if isinstance(node, ast.Call) and node.args else _ANYTHING
 
@@ -219,7 +219,7 @@ class _Tracer:
             return self._values(call.args[1], frame) if call.args[1:] else _ANYTHING
         if name == "format" and isinstance(owner, ast.Constant) and isinstance(owner.value, str):
             first, *rest = map(ast.Constant, re.split(r"\{\d?\}", owner.value))
-            parts = [first, *(part for pair in zip(call.args, rest, strict=False) for part in pair)]
+            parts = [first, *(part for pair in zip(call.args, rest) for part in pair)]
             if len(rest) > len(call.args):
                 parts.append(ast.Constant(UNKNOWN))
             return self._joined(parts, frame, as_path=False)

@@ -1,13 +1,16 @@
 """Finds the parts of a script that may run, leaving out unused functions and branches that its settings rule out."""
 
+from __future__ import annotations
+
 import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Union
 
 from mslaunch.launcher.script.sources import Sources
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+Function = Union[ast.FunctionDef, ast.AsyncFunctionDef]
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 NOT_KNOWN: Any = object()  # The value of an expression that cannot be worked out without running the script.
 _EQUAL, _UNEQUAL = (ast.Eq, ast.Is), (ast.NotEq, ast.IsNot)
 
@@ -18,7 +21,7 @@ class Scope:
 
     file: str
     function: Function | None = None
-    parent: "Scope | None" = None
+    parent: Scope | None = None
     calls: list[ast.Call] = field(default_factory=list)
     names: dict[str, list[ast.expr]] = field(default_factory=dict)  # The values assigned to each variable.
     attributes: dict[str, list[ast.expr]] = field(default_factory=dict)  # The values assigned to `anything.name`.
@@ -64,7 +67,7 @@ def live_scopes(sources: Sources, settings: Mapping[str, Any]) -> list[Scope]:
         for parent, definition in (found for name in ready for found in waiting.pop(name)):
             if isinstance(definition, ast.ClassDef):
                 enter(Scope(parent.file, None, parent), definition.body)
-                mentioned.update(node.name for node in definition.body if isinstance(node, Function))
+                mentioned.update(node.name for node in definition.body if isinstance(node, _FUNCTIONS))
             else:
                 enter(Scope(parent.file, definition, parent), definition.body)
     return scopes
@@ -76,7 +79,7 @@ def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> li
     pending: list[ast.AST] = [*reversed(body)]
     while pending:
         node = pending.pop()
-        if isinstance(node, Function | ast.ClassDef):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
             definitions.append(node)
             pending += [*node.decorator_list, *getattr(node, "bases", ())]
             continue
@@ -88,14 +91,14 @@ def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> li
             scope.conditional.append(range(node.lineno, (node.end_lineno or node.lineno) + 1))
         elif isinstance(node, ast.Call):
             scope.calls.append(node)
-        elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+        elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 _assign(scope, target, node.value)
         elif isinstance(node, ast.alias) and node.asname:
             scope.mentions.add(node.name)
         elif last_name(node) or setting_name(node):
             scope.mentions.add(last_name(node) or setting_name(node))
-        if not isinstance(node, ast.Name | ast.Constant):
+        if not isinstance(node, (ast.Name, ast.Constant)):
             pending += reversed(list(ast.iter_child_nodes(node)))
     return definitions
 
@@ -106,7 +109,7 @@ def _assign(scope: Scope, target: ast.expr, value: ast.expr) -> None:
     elif setting_name(target):
         scope.attributes.setdefault(setting_name(target), []).append(value)
     elif isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-        for one, its_value in zip(target.elts, value.elts, strict=False):
+        for one, its_value in zip(target.elts, value.elts):
             _assign(scope, one, its_value)
 
 

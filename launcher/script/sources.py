@@ -1,5 +1,7 @@
 """A script, the modules that it imports from the job's code, and the YAML file that holds its settings."""
 
+from __future__ import annotations
+
 import ast
 import posixpath
 import warnings
@@ -28,7 +30,7 @@ class Sources:
     unreadable: dict[str, str] = field(default_factory=dict)  # the place and the cause, by file
     whole: bool = True  # False once a module was too large or could not be parsed.
 
-    def read(self, budget: int = MOST_BYTES) -> "Sources":
+    def read(self, budget: int = MOST_BYTES) -> Sources:
         """Parse the script and then whatever it imports, up to `budget` bytes in all."""
         queue = [self.step.script]
         for name in queue:

@@ -1,5 +1,7 @@
 """Distortion, swept delays and dither."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,5 +1,7 @@
 """The short-time Fourier transform and its inverse. Spectra here are complex, with shape (..., time, freq)."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -30,7 +32,7 @@ class Frames:
     window_type: WindowType
 
     @classmethod
-    def of(cls, owner: Any, window_type: WindowType, hops_per_window: int = 2) -> "Frames":
+    def of(cls, owner: Any, window_type: WindowType, hops_per_window: int = 2) -> Frames:
         """From a transform's `n_fft`, `win_length` and `hop_length`."""
         win_length = owner.win_length or owner.n_fft
         if win_length > owner.n_fft:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Optional
 
 import numpy as np
 
@@ -90,7 +90,7 @@ class DCShift(AudioTransform):
     """Add `shift`. With `limiter_gain`, peaks are squeezed where they would be clipped."""
 
     shift: Annotated[float, Range(-2, 2)]
-    limiter_gain: float | None = None
+    limiter_gain: Optional[float] = None
 
     def apply(self, waveform: np.ndarray) -> np.ndarray:
         shift = float(self.shift)

@@ -1,5 +1,7 @@
 """Covering a run of frequencies or frames, as in SpecAugment (Park et al., 2019)."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Annotated
 

@@ -1,9 +1,11 @@
 """Spectrograms through a bank of filters, and their cepstra."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
@@ -47,7 +49,7 @@ class MelScale(AudioTransform):
     n_mels: Count = 128
     sample_rate: Count = 16000
     f_min: NonNegative = 0.0
-    f_max: Positive | None = None
+    f_max: Optional[Positive] = None
     n_stft: Count = 201
     norm: NormType = NormType.NONE
     mel_type: MelType = MelType.HTK
@@ -79,11 +81,11 @@ class InverseMelScale(AudioTransform):
     n_mels: Count = 128
     sample_rate: Count = 16000
     f_min: NonNegative = 0.0
-    f_max: Positive | None = None
+    f_max: Optional[Positive] = None
     max_iter: Count = 100000
     tolerance_loss: Positive = 1e-5
     tolerance_change: Positive = 1e-8
-    sgdargs: dict | None = None
+    sgdargs: Optional[dict] = None
     norm: NormType = NormType.NONE
     mel_type: MelType = MelType.HTK
 
@@ -132,10 +134,10 @@ class MelSpectrogram(AudioTransform):
 
     sample_rate: Count = 16000
     n_fft: Count = 400
-    win_length: Count | None = None
-    hop_length: Count | None = None
+    win_length: Optional[Count] = None
+    hop_length: Optional[Count] = None
     f_min: NonNegative = 0.0
-    f_max: NonNegative | None = None
+    f_max: Optional[NonNegative] = None
     pad: Whole = 0
     n_mels: Count = 128
     window: WindowType = WindowType.HANN
@@ -183,7 +185,7 @@ class MFCC(AudioTransform):
     dct_type: Count = 2
     norm: NormMode = NormMode.ORTHO
     log_mels: bool = False
-    melkwargs: dict | None = None
+    melkwargs: Optional[dict] = None
 
     def check(self) -> None:
         check_choice("MFCC: dct_type", self.dct_type, [2])
@@ -207,11 +209,11 @@ class LFCC(AudioTransform):
     n_filter: Count = 128
     n_lfcc: Count = 40
     f_min: NonNegative = 0.0
-    f_max: NonNegative | None = None
+    f_max: Optional[NonNegative] = None
     dct_type: Count = 2
     norm: NormMode = NormMode.ORTHO
     log_lf: bool = False
-    speckwargs: dict | None = None
+    speckwargs: Optional[dict] = None
 
     def check(self) -> None:
         check_choice("LFCC: dct_type", self.dct_type, [2])

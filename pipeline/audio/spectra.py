@@ -1,7 +1,10 @@
 """From waveforms to spectrograms and back. A complex number is a last axis of (real, imaginary)."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Optional
 
 import numpy as np
 
@@ -31,8 +34,8 @@ class Spectrogram(Framed):
     """
 
     n_fft: Count = 400
-    win_length: Count | None = None
-    hop_length: Count | None = None
+    win_length: Optional[Count] = None
+    hop_length: Optional[Count] = None
     pad: Whole = 0
     window: WindowType = WindowType.HANN
     power: NonNegative = 2.0
@@ -58,10 +61,10 @@ class Spectrogram(Framed):
 class InverseSpectrogram(Framed):
     """The waveform of a complex spectrogram that was made with these arguments. `pad_mode` has nothing to act on."""
 
-    length: Whole | None = None
+    length: Optional[Whole] = None
     n_fft: Count = 400
-    win_length: Count | None = None
-    hop_length: Count | None = None
+    win_length: Optional[Count] = None
+    hop_length: Optional[Count] = None
     pad: Whole = 0
     window: WindowType = WindowType.HANN
     normalized: bool = False
@@ -92,12 +95,12 @@ class GriffinLim(Framed):
 
     n_fft: Count = 400
     n_iter: Count = 32
-    win_length: Whole | None = None
-    hop_length: Whole | None = None
+    win_length: Optional[Whole] = None
+    hop_length: Optional[Whole] = None
     window_type: WindowType = WindowType.HANN
     power: Positive = 2.0
     momentum: NonNegative = 0.99
-    length: Whole | None = None
+    length: Optional[Whole] = None
     rand_init: bool = True
 
     axes = SPECTROGRAM
@@ -137,8 +140,8 @@ class SpectralCentroid(Framed):
 
     sample_rate: Whole
     n_fft: Count = 400
-    win_length: Count | None = None
-    hop_length: Count | None = None
+    win_length: Optional[Count] = None
+    hop_length: Optional[Count] = None
     pad: Whole = 0
     window: WindowType = WindowType.HANN
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Optional
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -43,7 +43,7 @@ class Resample(AudioTransform):
     resample_method: ResampleMethod = ResampleMethod.SINC_INTERPOLATION
     lowpass_filter_width: Count = 6
     rolloff: Fraction = 0.99
-    beta: Annotated[float, Range(-700, 700)] | None = None
+    beta: Optional[Annotated[float, Range(-700, 700)]] = None
 
     def check(self) -> None:
         if 2 * self.lowpass_filter_width * max(self._ratio) / self.rolloff > MAX_TAPS:
@@ -131,9 +131,9 @@ class PhaseVocoder(AudioTransform):
 class TimeStretch(AudioTransform):
     """`PhaseVocoder` at `fixed_rate`. `hop_length` and `n_freq` set its `phase_advance`, so no result shows them."""
 
-    hop_length: Count | None = None
+    hop_length: Optional[Count] = None
     n_freq: Count = 201
-    fixed_rate: Speed | None = None
+    fixed_rate: Optional[Speed] = None
 
     axes = COMPLEX_SPECTROGRAM
 
@@ -151,8 +151,8 @@ class PitchShift(Framed):
     n_steps: Steps
     bins_per_octave: Steps = 12
     n_fft: Count = 512
-    win_length: Count | None = None
-    hop_length: Count | None = None
+    win_length: Optional[Count] = None
+    hop_length: Optional[Count] = None
     window: WindowType = WindowType.HANN
 
     def check(self) -> None:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Optional
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.audio.signals import AudioTransform, scipy
 from mslaunch.pipeline.base.argument_types import Count, NonNegative, Number, Positive
 
@@ -37,7 +39,7 @@ class Vad(AudioTransform):
     noise_down_time: NonNegative = 0.01
     noise_reduction_amount: NonNegative = 1.35
     measure_freq: Positive = 20.0
-    measure_duration: NonNegative | None = None
+    measure_duration: Optional[NonNegative] = None
     measure_smooth_time: NonNegative = 0.4
     hp_filter_freq: Positive = 50.0
     lp_filter_freq: Positive = 6000.0
@@ -51,7 +53,7 @@ class Vad(AudioTransform):
             raise self.refuse(f"noise_down_time must be at most noise_up_time, got {self.noise_down_time}")
         if not self._hop:
             raise self.refuse(f"measure_freq must be at most the sample rate, got {self.measure_freq}")
-        for kind, band in zip(("filter", "lifter"), self._bands, strict=True):
+        for kind, band in strict_zip(("filter", "lifter"), self._bands):
             if not band:
                 raise self.refuse(f"nothing lies between hp_{kind}_freq and lp_{kind}_freq. Move them apart.")
 

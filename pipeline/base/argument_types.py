@@ -1,14 +1,16 @@
 """Annotations that name their check, so that a transform's fields say what it accepts.
 
 In `Annotated[float, function]`, the function is called like those in `checks`, with a name and a value. A plain
-class as annotation checks the type alone, and `| None` lets None pass. Any other annotation is left to `check()`.
+class as annotation checks the type alone, and `Optional` lets None pass. Any other annotation is left to `check()`.
+These annotations are evaluated, so they cannot use `A | B`, which Python 3.9 lacks.
 """
 
 import os
 from collections.abc import Callable, Collection
 from dataclasses import fields
+from functools import cache
 from numbers import Real
-from typing import Annotated, Any, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from mslaunch.pipeline.base.checks import (
     INT32_MAX,
@@ -60,7 +62,7 @@ def _check_path(name: str, value: Any) -> None:
     check_type(name, value, str, os.PathLike)
 
 
-FilePath = Annotated[str | os.PathLike, _check_path]
+FilePath = Annotated[Union[str, os.PathLike], _check_path]
 AnyNumber = Annotated[float, check_number]
 AboveZero = Annotated[float, check_positive]
 Number = Annotated[float, Range(-LARGEST)]
@@ -89,9 +91,14 @@ def check_argument(name: str, value: Any, annotation: Any) -> Any:
     return None
 
 
+@cache
+def _annotations(owner: Any) -> dict[str, Any]:
+    return get_type_hints(owner, include_extras=True)
+
+
 def check_arguments(function: Any, **values: Any) -> None:
     for name, value in values.items():
-        check_argument(f"{function.__name__}: {name}", value, function.__annotations__[name])
+        check_argument(f"{function.__name__}: {name}", value, _annotations(function)[name])
 
 
 class CheckedFields:
@@ -102,8 +109,10 @@ class CheckedFields:
     """
 
     def __post_init__(self) -> None:
+        annotations = _annotations(type(self))  # type: ignore[arg-type]
         for field in fields(self):  # type: ignore[arg-type]
-            normal = check_argument(f"{type(self).__name__}: {field.name}", getattr(self, field.name), field.type)
+            value = getattr(self, field.name)
+            normal = check_argument(f"{type(self).__name__}: {field.name}", value, annotations[field.name])
             if normal is not None:
                 vars(self)[f"_{field.name}"] = normal
         self.check()

@@ -1,5 +1,7 @@
 """The process-wide settings behind `mslaunch.pipeline.config`. An iterator copies them when it is created."""
 
+from __future__ import annotations
+
 import sys
 from dataclasses import dataclass
 from enum import IntEnum

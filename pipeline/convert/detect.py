@@ -1,5 +1,7 @@
 """The formats that `mslaunch convert` and `mslaunch inspect` take, and telling them apart by their names."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 

@@ -1,5 +1,7 @@
 """Other formats, each as a schema and a stream of rows. Fields and values are those of MindSpore's converters."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.errors import DataError, warn
 from mslaunch.pipeline.formats.folders import MissingFolder, has_junk, is_junk, list_folder
 from mslaunch.pipeline.formats.lines import bad_line, read_lines
@@ -112,7 +115,7 @@ def _images_among(listed: Snapshot, places: list[int]) -> set[int]:
     named = {at for at in places if listed.keys[at].lower().endswith(IMAGE_SUFFIXES)}
     others = [at for at in places if at not in named and listed.size(at) >= 4]
     starts = span_reader.read([span._replace(length=4) for span in listed.spans(others)])
-    return named | {at for at, start in zip(others, starts, strict=True) if bytes(start).startswith(IMAGE_STARTS)}
+    return named | {at for at, start in strict_zip(others, starts) if bytes(start).startswith(IMAGE_STARTS)}
 
 
 def from_images(who: str, image_dir: Any, labels: Mapping[str, int] | None) -> Conversion:
@@ -153,7 +156,7 @@ def from_images(who: str, image_dir: Any, labels: Mapping[str, int] | None) -> C
     def rows() -> Iterator[Row]:
         for start in range(0, len(files), FILES_AT_ONCE):
             chunk = files[start : start + FILES_AT_ONCE]
-            for (at, label), image in zip(chunk, span_reader.read(listed.spans(at for at, _ in chunk)), strict=True):
+            for (at, label), image in strict_zip(chunk, span_reader.read(listed.spans(at for at, _ in chunk))):
                 if not image:
                     raise DataError(f"{who}: {listed.url}/{listed.keys[at]} is empty. Replace or remove it.")
                 yield {"file_name": os.path.join(image_dir, listed.keys[at]), "label": label, "image": image}

@@ -1,5 +1,7 @@
 """CSV and TFRecord files as a schema and rows, with the types found in the data where none are given."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.convert.images import Conversion
 from mslaunch.pipeline.errors import DataError, warn
 from mslaunch.pipeline.formats.lines import Record, bad_line
@@ -149,20 +152,20 @@ def from_csv(url: str, columns: Sequence[str] | None, delimiter: str, encoding: 
     count = size = largest = first_line = 0
     for number, cells in file:
         first_line = first_line or number
-        for place, column in zip(places, found, strict=True):
+        for place, column in strict_zip(places, found):
             column.add(number, cells[place])
         length = len("".join(cells).encode())
         count, size, largest = count + 1, size + length, max(largest, length)
     if count and not columns:  # a user who names the columns has looked at the table
-        by_name = dict(zip(known, found, strict=True))
+        by_name = dict(strict_zip(known, found))
         _check_for_stray_rows(url, by_name, first_line, (number, cells))
-    for name, column in zip(names, found, strict=True):
+    for name, column in strict_zip(names, found):
         if column.obstacle():
             warn(f"{url}, {column.obstacle()}, so the whole column {name!r} is stored as text.")
     types = [column.type() for column in found]
-    fields = list(zip(names, places, map(PARSERS.__getitem__, types), strict=True))
+    fields = list(strict_zip(names, places, map(PARSERS.__getitem__, types)))
     rows = ({name: parse(cells[place]) for name, place, parse in fields} for _, cells in file)
-    schema = {name: {"type": kind} for name, kind in zip(names, types, strict=True)}
+    schema = {name: {"type": kind} for name, kind in strict_zip(names, types)}
     return Conversion("csv_schema", schema, rows, count, size, lambda: largest + 2 * len(repr(schema)), names[:500])
 
 
@@ -221,12 +224,12 @@ def from_tfrecord(
         for row, record in records.each():
             try:
                 found = features_of(record, features)
-                yield {name: value(found, feature) for name, feature in zip(names, features, strict=True)}
+                yield {name: value(found, feature) for name, feature in strict_zip(names, features)}
             except ValueError as error:
                 advice = " Name binary features in bytes_fields." if isinstance(error, UnicodeError) else ""
                 raise DataError(f"{records.describe(row)}: {error}.{advice}") from None
 
-    schema = dict(zip(names, features.values(), strict=True))
+    schema = dict(strict_zip(names, features.values()))
     # Packing can make an integer array a little larger than its varints.
     size, largest = 2 * records.size, 2 * records.largest
     return Conversion("TFRecord to MindRecord", schema, rows(), len(records), size, lambda: largest)

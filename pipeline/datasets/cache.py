@@ -1,5 +1,7 @@
 """`DatasetCache`: keeps rows as they are at one point of a pipeline, for later epochs and for a node's other ranks."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import pickle
@@ -11,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.chunks import Load, PendingTable
@@ -65,7 +68,7 @@ class DatasetCache:
         self._stores: dict[str, tuple[RowStore, object]] = {}
         self._lock = threading.Lock()
 
-    def _store(self, rows: "CachedRead") -> RowStore:
+    def _store(self, rows: CachedRead) -> RowStore:
         name = hashlib.sha256(repr((self.session_id, self.size, self.spilling, rows.contents())).encode()).hexdigest()
         with self._lock:
             if name not in self._stores:  # `rows` is kept, so that no `id()` in its name is reused
@@ -139,7 +142,7 @@ class _Cached:
         starts = [load.prepare(Tickets.of(self.computed, missing, tickets.keys[absent]))] if len(missing) else []
 
         def table(computed: Table | None = None) -> Table:
-            fresh = dict(zip(missing.tolist(), tables.rows(computed), strict=True)) if computed else {}
+            fresh = dict(strict_zip(missing.tolist(), tables.rows(computed))) if computed else {}
             for index, row in fresh.items():
                 self.store.put(index, row)
             return tables.from_rows([fresh.get(index) or self.store.get(index) for index in indices])

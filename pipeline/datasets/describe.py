@@ -1,5 +1,7 @@
 """A pipeline in words. Nothing here reads a row or calls a user's function."""
 
+from __future__ import annotations
+
 import math
 import os
 import re

@@ -1,5 +1,7 @@
 """The base class of the datasets that read numbered rows, and the recording of their arguments."""
 
+from __future__ import annotations
+
 import copy
 import functools
 import inspect
@@ -63,11 +65,11 @@ def _recording_arguments(init: Callable[..., None]) -> Callable[..., None]:
     defaults = {parameter.name: parameter.default for parameter in parameters}
 
     @functools.wraps(init)
-    def record_and_init(self: "Loader", *args: Any, **kwargs: Any) -> None:
+    def record_and_init(self: Loader, *args: Any, **kwargs: Any) -> None:
         for old, new in self._renamed_arguments.items():
             if old in kwargs and new in defaults and new not in kwargs:
                 kwargs[new] = kwargs.pop(old)
-        given = defaults | dict(zip(defaults, args, strict=False)) | kwargs
+        given = defaults | dict(zip(defaults, args)) | kwargs
         self._arguments = {name: value for name, value in given.items() if name not in SECRET_ARGUMENTS}
         init(self, *args, **kwargs)
 

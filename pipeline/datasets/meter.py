@@ -1,5 +1,7 @@
 """An iterator's clock. Inside a job, the clocks of a process are summed for `mslaunch status` and `mslaunch report`."""
 
+from __future__ import annotations
+
 import os
 import sys
 import threading
@@ -128,7 +130,8 @@ def _users_frame() -> str:
         if thread.name.startswith("mslaunch") and thread.ident in frames:
             for frame, line in traceback.walk_stack(frames[thread.ident]):
                 package, code = str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code
-                if package not in (*sys.stdlib_module_names, "mslaunch") and "-packages" not in code.co_filename:
+                is_standard = code.co_filename.startswith((os.path.dirname(os.__file__) + os.sep, "<frozen "))
+                if package != "mslaunch" and not is_standard and "-packages" not in code.co_filename:
                     return f"{code.co_name} ({os.path.basename(code.co_filename)}, line {line})"
     return ""
 

@@ -1,10 +1,12 @@
 """Checks the arguments of `map` and the batch operations, and says how to build their nodes."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 from typing import Any, NamedTuple
 
+from mslaunch.backports import pairwise, strict_zip
 from mslaunch.pipeline.base.checks import check_callable, check_int, check_type, column_names
 from mslaunch.pipeline.base.cpus import fit_to_cpus, usable_cpus
 from mslaunch.pipeline.base.settings import ErrorSamplesMode, settings
@@ -104,7 +106,7 @@ def _padding(who: str, plan: Node, pad_info: Any) -> dict[int, Padding]:
     if not pad_info:
         return dict.fromkeys(range(len(plan.columns)), (None, None))
     padding: dict[int, Padding] = {}
-    for number, (name, entry) in zip(plan.column_numbers(who, tuple(pad_info)), pad_info.items(), strict=True):
+    for number, (name, entry) in strict_zip(plan.column_numbers(who, tuple(pad_info)), pad_info.items()):
         if entry is not None and not (isinstance(entry, (tuple, list)) and len(entry) == 2):
             raise ValueError(f"{who}: pad_info[{name!r}] must be (shape, value), got {entry!r}")
         shape, value = entry or (None, None)

@@ -9,12 +9,15 @@ Numbers come from a row's key and a transform's op_seed. So matching transforms 
 different sides of a `zip`, the rows that will be paired get one key.
 """
 
+from __future__ import annotations
+
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.settings import current_seed
 from mslaunch.pipeline.engine.nodes.callbacks import Notify
 from mslaunch.pipeline.engine.nodes.flat_map import FlatMap
@@ -128,7 +131,7 @@ def _uses(plan: Node) -> _Uses:
             for column, met in each.items():
                 history[column] = history[column] | met
         if isinstance(node, Rename):
-            history = {new: history[old] for old, new in zip(node.child.columns, node.columns, strict=True)}
+            history = {new: history[old] for old, new in strict_zip(node.child.columns, node.columns)}
         elif isinstance(node, Fetch):
             uses[node] = {WORKERS: _Use("a generator's workers", 0)} if _has_processes(node) else {}
         elif isinstance(node, Map):
@@ -151,7 +154,7 @@ def _follow_map(node: Map, history: _History) -> dict[int, _Use]:
     added = Counter({use.kind: met[use.kind] for use in uses.values()})
     inherited: _History = {column: history[column] for column in node.inputs}
     if len(node.inputs) == len(node.outputs):
-        inherited = dict(zip(node.outputs, inherited.values(), strict=True))
+        inherited = dict(strict_zip(node.outputs, inherited.values()))
     for column in node.outputs:
         history[column] = added | inherited.get(column, before)
     return uses

@@ -1,5 +1,7 @@
 """MindSpore's samplers: handles that compile to a `Sampling`."""
 
+from __future__ import annotations
+
 import copy
 import hashlib
 from collections.abc import Iterable, Iterator, Sized
@@ -88,7 +90,7 @@ class Sampler:
 
     # For subclasses that never call `super().__init__()`.
     num_samples: int | None = None
-    child_sampler: "Sampler | None" = None
+    child_sampler: Sampler | None = None
     _shuffles = False
     dataset_size = 0
 
@@ -103,13 +105,13 @@ class Sampler:
     def reset(self) -> None:
         """Called after the indices of each epoch have been taken."""
 
-    def add_child(self, sampler: "Sampler") -> None:
+    def add_child(self, sampler: Sampler) -> None:
         """Pick among the rows that `sampler` has picked. There can be one child, which can have its own."""
         if self.child_sampler is not None:
             raise RuntimeError(f"{type(self).__name__} has a child already. Add this one to that child.")
         self.child_sampler = as_sampler(sampler)
 
-    def get_child(self) -> "Sampler | None":
+    def get_child(self) -> Sampler | None:
         """The sampler given to `add_child`, or None."""
         return self.child_sampler
 
@@ -161,7 +163,7 @@ class Sampler:
     def _sampling(self) -> Sampling:
         return chained(self._own(), self.child_sampler._sampling()) if self.child_sampler else self._own()
 
-    def _snapshot(self) -> "Sampler":
+    def _snapshot(self) -> Sampler:
         """What a plan keeps of it. A user's sampler is running code, and is not copied."""
         return self
 
@@ -269,7 +271,7 @@ class DistributedSampler(_BuiltIn):
         self._shuffles = self._mode is not Shuffle.FALSE
         self.set_offset(offset)
 
-    def set_offset(self, offset: int) -> "DistributedSampler":
+    def set_offset(self, offset: int) -> DistributedSampler:
         """Deal the first row to rank `offset`, and pad nothing; -1 undoes that. Returns the sampler."""
         check_int("DistributedSampler: offset", offset, -1, self.num_shards)
         self.offset = offset

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.engine.nodes.generator import Iterate
 from mslaunch.pipeline.engine.nodes.read import Read
@@ -38,12 +39,12 @@ def check_order_repeats(plan: Node) -> None:
 
 def _column_checksums(node: Iterate) -> list[tuple[int, ...]]:
     rows = [list(map(checksum_of, row)) for row in islice(node.rows(), ROWS_TO_COMPARE)]
-    return list(zip(*rows, strict=True))
+    return list(strict_zip(*rows))
 
 
 def _same_order(first: list[tuple[int, ...]], second: list[tuple[int, ...]]) -> bool:
     """A source may augment some columns at random, as long as another, such as the label, shows the order."""
-    pairs = list(zip(first, second, strict=False))
+    pairs = list(zip(first, second))
     is_permuted = any(old != new and sorted(old) == sorted(new) and len(set(old)) > 2 for old, new in pairs)
     has_stable_column = any(old == new and len(set(old)) > 1 for old, new in pairs)  # a constant one shows nothing
     return first == second or (has_stable_column and not is_permuted)

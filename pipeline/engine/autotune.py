@@ -1,5 +1,7 @@
 """How many workers a plan gets, and autotune's corrections."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 from mslaunch.pipeline.base.cpus import usable_cpus

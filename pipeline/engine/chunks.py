@@ -1,16 +1,18 @@
 """Loads tickets in two phases: `prepare` starts the downloads, and the function that it returns starts the work."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import pairwise
 from typing import Any, Protocol
 
 import numpy as np
 
+from mslaunch.backports import pairwise, strict_zip
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.run import RunState
 from mslaunch.pipeline.engine.source import FileSource, Source, Table
@@ -53,7 +55,7 @@ class Load:
     download_count: int = 0
     download_bytes: int = 0
 
-    def prepare(self, tickets: Tickets) -> "Start":
+    def prepare(self, tickets: Tickets) -> Start:
         """Start the tickets' downloads. Returns a function that starts parsing and transforming them."""
         groups = tickets.by_recipe()
         starts = [self._prepare_alike(recipe, tickets[where]) for recipe, where in groups]
@@ -62,11 +64,11 @@ class Load:
         order = np.argsort(np.concatenate([where for _, where in groups]))
 
         def interleave(*parts: Table) -> Table:
-            return [tables.pick(tables.join(columns), order) for columns in zip(*parts, strict=True)]
+            return [tables.pick(tables.join(columns), order) for columns in strict_zip(*parts)]
 
         return lambda: after([start() for start in starts], interleave)
 
-    def _prepare_alike(self, recipe: Recipe, tickets: Tickets) -> "Start":
+    def _prepare_alike(self, recipe: Recipe, tickets: Tickets) -> Start:
         if recipe.origin is None and not recipe.steps:
             table = tables.from_rows(tickets.payload.tolist())
             self.sizer.observe(len(tickets), 0, tables.size_in_bytes(table))
@@ -85,13 +87,13 @@ class Load:
             slices = [{stage: buffer[low:high] for stage, buffer in whole.items()} for low, high in bounds]
             parts = [
                 after(pending.needs(), partial(self._work, recipe, pending, chunk, outs), self.run.pool)
-                for pending, chunk, outs in zip(pending_tables, chunks, slices, strict=True)
+                for pending, chunk, outs in strict_zip(pending_tables, chunks, slices)
             ]
             return parts[0] if count == 1 else after(parts, partial(_assemble, whole, slices))
 
         return start
 
-    def _work(self, recipe: Recipe, pending: "PendingTable", chunk: Tickets, outs: dict, *arrived: object) -> Table:
+    def _work(self, recipe: Recipe, pending: PendingTable, chunk: Tickets, outs: dict, *arrived: object) -> Table:
         began, stage_began = time.thread_time(), time.perf_counter()
 
         def finished(stage: str) -> None:
@@ -112,7 +114,7 @@ class Load:
             self.sizer.observe(len(chunk), time.thread_time() - began, max(held_bytes, tables.size_in_bytes(table)))
         return table
 
-    def _row_error(self, recipe: Recipe, pending: "PendingTable", chunk: Tickets, arrived: tuple) -> Exception | None:
+    def _row_error(self, recipe: Recipe, pending: PendingTable, chunk: Tickets, arrived: tuple) -> Exception | None:
         """Repeat a failed chunk row by row, without fusing, to get an error that names the row."""
         for position in range(len(chunk)):
             try:
@@ -131,11 +133,11 @@ Start = Callable[[], "Future[Table]"]
 def _assemble(whole: dict[Fused, np.ndarray], slices: Sequence[dict[Fused, np.ndarray]], *parts: Table) -> Table:
     def column(pieces: Sequence) -> np.ndarray | list:
         for stage, buffer in whole.items():
-            if all(piece is outs[stage] for piece, outs in zip(pieces, slices, strict=True)):
+            if all(piece is outs[stage] for piece, outs in strict_zip(pieces, slices)):
                 return buffer
         return tables.join(pieces)
 
-    return [column(pieces) for pieces in zip(*parts, strict=True)]
+    return [column(pieces) for pieces in strict_zip(*parts)]
 
 
 @dataclass(frozen=True)

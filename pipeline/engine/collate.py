@@ -1,18 +1,21 @@
 """Makes one value of a batch's column."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.source import Column
 from mslaunch.pipeline.engine.tickets import Tickets
 from mslaunch.pipeline.errors import DataError
 
 # A shape in which None means the batch's largest, or None for all of them; and the value to pad with.
-Padding = tuple[Sequence[int | None] | None, Any]
+Padding = tuple[Optional[Sequence[Optional[int]]], Any]
 Empty = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 LARGE_VALUE_BYTES = 16 * 1024
 
@@ -65,8 +68,8 @@ def _padded(name: str, values: list[Any], shape: Sequence[int | None] | None, fi
     ranks = {value.ndim for value in values} | ({len(shape)} if shape else set())
     if len(ranks) > 1:
         raise DataError(f"padded_batch: the rows of column {name!r} and its pad_info differ in rank: {sorted(ranks)}")
-    largest = [max(sizes) for sizes in zip(*(value.shape for value in values), strict=True)]
-    sizes = [most if size in (None, -1) else size for size, most in zip(shape or largest, largest, strict=True)]
+    largest = [max(sizes) for sizes in strict_zip(*(value.shape for value in values))]
+    sizes = [most if size in (None, -1) else size for size, most in strict_zip(shape or largest, largest)]
     is_text = values[0].dtype.kind in "SU"
     if fill is not None and is_text != isinstance(fill, (str, bytes)):
         raise DataError(f"padded_batch: column {name!r} is {values[0].dtype}, and cannot be padded with {fill!r}")
@@ -77,6 +80,6 @@ def _padded(name: str, values: list[Any], shape: Sequence[int | None] | None, fi
     if fill:
         batch[...] = np.array(fill).astype(dtype)
     for row, value in enumerate(values):
-        kept = tuple(slice(min(have, want)) for have, want in zip(value.shape, sizes, strict=True))
+        kept = tuple(slice(min(have, want)) for have, want in strict_zip(value.shape, sizes))
         batch[(row, *kept)] = value[kept]
     return batch

@@ -1,5 +1,7 @@
 """Loads a stream of tickets in order. Downloads run far ahead of the reader, and work a little ahead."""
 
+from __future__ import annotations
+
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -33,9 +35,9 @@ class _Piece:
     rows: int
     load: Load
     start: Start | None
-    table: "Future[Table] | None" = None
+    table: Future[Table] | None = None
 
-    def begin(self) -> "Future[Table]":
+    def begin(self) -> Future[Table]:
         if self.start:
             self.table, self.start = self.start(), None
         assert self.table

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, TypeVar, Union
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.tickets import Stream
 from mslaunch.pipeline.errors import DataError
 
-Count = int | float | None  # infinity for an endless stream, None where only reading would tell
+Count = Union[int, float, None]  # infinity for an endless stream, None where only reading would tell
 Traced = Iterator[
     tuple["Node", PassSeeds, np.ndarray]
 ]  # source nodes, each with a pass over it and positions in that pass

@@ -1,5 +1,7 @@
 """Worker processes for a user's function. Large arrays go through anonymous shared memory, which cannot leak."""
 
+from __future__ import annotations
+
 import mmap
 import multiprocessing
 import os
@@ -7,12 +9,13 @@ import pickle
 import queue
 import signal
 from collections.abc import Callable
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from multiprocessing import connection, reduction
 from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import pairwise
 from mslaunch.pipeline.engine.buffers import keep_freed_memory
 from mslaunch.pipeline.errors import WorkerDied
 

@@ -1,5 +1,7 @@
 """Which rows a pass reads, in what order, and which of them fall to this rank."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 

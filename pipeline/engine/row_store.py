@@ -1,5 +1,7 @@
 """Finished rows in files that a node's processes map: in shared memory first, then on disk. There is no server."""
 
+from __future__ import annotations
+
 import fcntl
 import mmap
 import os

@@ -1,5 +1,7 @@
 """The running state of one iterator: its seeds, threads and workers."""
 
+from __future__ import annotations
+
 import copy
 import math
 import os
@@ -42,7 +44,7 @@ class PassSeeds(NamedTuple):
     order: int
     seeded: bool
 
-    def repetition(self, number: int) -> "PassSeeds":
+    def repetition(self, number: int) -> PassSeeds:
         return self._replace(draws=derive(self.draws, number), order=derive(self.order, number))
 
 
@@ -52,7 +54,7 @@ class Seeds(NamedTuple):
     seeded: bool  # whether the order comes from a seed that other processes share
 
     @classmethod
-    def choose(cls, sharded: bool) -> "Seeds":
+    def choose(cls, sharded: bool) -> Seeds:
         seed = current_seed()
         if seed is not None:
             return cls(seed, seed, True)
@@ -120,7 +122,7 @@ class RunState:
             thread.start()
 
     @contextmanager
-    def inner(self, node_id: int) -> Iterator["RunState"]:
+    def inner(self, node_id: int) -> Iterator[RunState]:
         """A run for a plan within this one's, which ends no later than this one."""
         inner = RunState(self.workers, self.measuring, self.fuse)
         inner.settings, inner.totals = self.settings, self.totals

@@ -5,6 +5,8 @@ draws from stood at its start. To resume, those are put back and the pass is run
 checksum has been reached.
 """
 
+from __future__ import annotations
+
 import inspect
 import os
 import random
@@ -45,7 +47,7 @@ class Series:
         self._begun: Counter = Counter()
         self._replays: list[RecordedPass] = []
 
-    def new_pass(self, source: str, who: str, owner: Any) -> "RecordedPass":
+    def new_pass(self, source: str, who: str, owner: Any) -> RecordedPass:
         """`owner` is the user's object or function, which is searched for random generators."""
         number = self._begun[source]
         self._begun[source] += 1
@@ -85,7 +87,7 @@ class RecordedPass:
         if earlier is None:
             self.checked.set_result(None)
 
-    def __enter__(self) -> "RecordedPass":
+    def __enter__(self) -> RecordedPass:
         states = _random_states(self._owner)
         if self._expected:
             # Another rank's random generators may have been seeded differently, but it counts epochs alike.

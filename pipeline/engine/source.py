@@ -1,15 +1,18 @@
 """What the engine asks of a source of rows."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Union
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.storage.base.spans import Span
 
 # Rows side by side: one array with a row per index of axis 0, or a list of values where shapes differ.
-Column = np.ndarray | list[Any]
+Column = Union[np.ndarray, list[Any]]
 Table = list[Column]
 
 
@@ -40,7 +43,7 @@ class Source:
         """`blobs` holds the bytes of `locate_chunk(indices)`, span by span."""
         unread = iter(blobs)
         rows = [self.parse(index, list(islice(unread, len(self.locate(index))))) for index in indices.tolist()]
-        return [[np.asarray(value) for value in column] for column in zip(*rows, strict=True)]
+        return [[np.asarray(value) for value in column] for column in strict_zip(*rows)]
 
     def fingerprint(self) -> str:
         """Differs for other data and not for another location, so that a saved state fits only its own rows."""

@@ -1,14 +1,17 @@
 """Pure steps on a table, and their rewriting into fused kernels."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.source import Column, Table
@@ -20,7 +23,7 @@ SMALL_VALUE_BYTES = 16 * 1024  # below this, stacking values costs less than a c
 
 
 # Takes the operations to come and those already done, and gives a kernel for the first few to come, if it can.
-Fuser = Callable[[Sequence[SeededOp], Sequence[SeededOp]], ImageKernel | None]
+Fuser = Callable[[Sequence[SeededOp], Sequence[SeededOp]], Optional[ImageKernel]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +62,7 @@ class Step:
             columns, operations = [stack], operations[1:]
         if not operations:
             return self._counted(columns)
-        pairs = zip(tables.rows(columns), keys.tolist(), strict=True)
+        pairs = strict_zip(tables.rows(columns), keys.tolist())
         return tables.from_rows([self.compute_row(values, key, operations) for values, key in pairs])
 
     def compute_row(
@@ -105,7 +108,7 @@ class Fused:
         left = tables.pick(column, undone)
         if isinstance(left, list):
             left = [np.fromfile(value, np.uint8) if isinstance(value, str) else value for value in left]
-        finished = dict(zip(undone.tolist(), tables.values(self.plain.compute([left], keys[undone])[0]), strict=True))
+        finished = dict(strict_zip(undone.tolist(), tables.values(self.plain.compute([left], keys[undone])[0])))
         if any(tables.form(value) != tables.form(out[0, ...]) for value in finished.values()):
             return [finished.get(row, out[row, ...]) for row in range(len(out))]
         for row, value in finished.items():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine.source import Column, Table
 from mslaunch.pipeline.errors import DataError
 
@@ -40,11 +41,11 @@ def values(column: Column) -> list[Any]:
 
 
 def rows(table: Table) -> list[Row]:
-    return list(zip(*map(values, table), strict=True))
+    return list(strict_zip(*map(values, table)))
 
 
 def from_rows(table_rows: Sequence[Row]) -> Table:
-    return [list(column) for column in zip(*table_rows, strict=True)]
+    return [list(column) for column in strict_zip(*table_rows)]
 
 
 def join(parts: Sequence[Column]) -> Column:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine.steps import CompiledSteps, Step
 
 
@@ -57,7 +58,7 @@ class Tickets:
 
     @classmethod
     def join(cls, blocks: Sequence[Tickets]) -> Tickets:
-        return cls(*map(np.concatenate, zip(*(block._arrays() for block in blocks), strict=True)))
+        return cls(*map(np.concatenate, strict_zip(*(block._arrays() for block in blocks))))
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.recipes, self.indices, self.keys, self.payload
@@ -69,7 +70,7 @@ class Tickets:
         return Tickets(self.recipes[where], self.indices[where], self.keys[where], self.payload[where])
 
     def __setitem__(self, where: np.ndarray, other: Tickets) -> None:
-        for mine, theirs in zip(self._arrays(), other._arrays(), strict=True):
+        for mine, theirs in strict_zip(self._arrays(), other._arrays()):
             mine[where] = theirs
 
     def by_recipe(self) -> list[tuple[Recipe, Any]]:

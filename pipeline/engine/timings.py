@@ -1,5 +1,7 @@
 """Where an iterator's time goes."""
 
+from __future__ import annotations
+
 import threading
 from dataclasses import dataclass, replace
 
@@ -31,7 +33,7 @@ class Timings:
             return None
         return max(self.stages, key=lambda stage: stage.seconds / stage.workers).name
 
-    def since(self, earlier: "Timings") -> "Timings":
+    def since(self, earlier: Timings) -> Timings:
         """What has been added since `earlier`."""
         before = {stage.name: stage for stage in earlier.stages}
         stages = []

@@ -1,5 +1,7 @@
 """What the engine asks of a built-in transform."""
 
+from __future__ import annotations
+
 import random
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, TypeVar

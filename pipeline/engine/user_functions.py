@@ -1,5 +1,7 @@
 """Calls a user's function on every row: in order on one thread, or on the threads or processes that were asked for."""
 
+from __future__ import annotations
+
 import pickle
 import random
 import sys
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.settings import current_seed
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.executor import Loaded
@@ -159,7 +162,7 @@ def raise_failure(failed: Failed) -> None:
 
 def _calls(loaded: Loaded, epoch: int) -> list[Call]:
     keys, indices = loaded.tickets.keys.tolist(), loaded.tickets.indices.tolist()
-    return [Call(*parts, epoch) for parts in zip(tables.rows(loaded.table), keys, indices, strict=True)]
+    return [Call(*parts, epoch) for parts in strict_zip(tables.rows(loaded.table), keys, indices)]
 
 
 def _attempt(function: Callable[[Call], Any], call: Call) -> Any:

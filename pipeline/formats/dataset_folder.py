@@ -1,5 +1,7 @@
 """A published dataset's folder: finds its files, and says what was expected when they are not there."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -70,7 +72,7 @@ class Folder:
         self._listings: dict[str, Snapshot] = {}
 
     @classmethod
-    def around(cls, who: str, annotation_file: Any) -> tuple["Folder", str]:
+    def around(cls, who: str, annotation_file: Any) -> tuple[Folder, str]:
         """The folder that holds a file, and the file's name in it."""
         check_type(f"{who}: annotation_file", annotation_file, str, os.PathLike)
         parent, _, name = normalise(annotation_file).rpartition("/")

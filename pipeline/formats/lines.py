@@ -1,5 +1,7 @@
 """Lines of text and records of CSV, as editors and spreadsheets save them, each with its line number."""
 
+from __future__ import annotations
+
 import csv
 import io
 from collections.abc import Iterator, Sequence

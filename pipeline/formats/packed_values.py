@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
+
 MOST_IN_MEMORY = 32 << 20
 BATCH = 256
 
@@ -48,7 +50,7 @@ class Packed:
 
     def pick(self, indices: np.ndarray) -> list[bytes]:
         data, starts, stops = self._data, self._bounds[indices].tolist(), self._bounds[indices + 1].tolist()
-        return [data[start:stop] for start, stop in zip(starts, stops, strict=True)]
+        return [data[start:stop] for start, stop in strict_zip(starts, stops)]
 
     def texts(self, indices: np.ndarray) -> list[np.ndarray]:
         """A column of text, from values in UTF-8."""

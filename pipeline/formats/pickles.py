@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
+
 MOST_STEPS = 1_000_000  # CIFAR-100's training file takes 200,000
 RECORDED = ("numpy", "pandas", "functools.partial", "builtins.slice")
 
@@ -75,7 +77,7 @@ def first_row(data: bytes) -> dict[str, Any]:
         row: dict[str, Any] = {}
         for values, places in blocks:
             columns = slice(*places.arguments) if type(places).__name__ == "slice" else as_array(places)
-            row.update(zip(names[columns], as_array(values)[:, 0], strict=True))
+            row.update(strict_zip(names[columns], as_array(values)[:, 0]))
     except (pickle.UnpicklingError, AttributeError, LookupError, TypeError) as error:
         raise ValueError(f"it is no DataFrame of NumPy columns ({error!r:.80})") from None
     return row

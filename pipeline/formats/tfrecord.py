@@ -3,17 +3,20 @@
 A record is a length, its checksum, an `Example` message and its checksum. A file may be compressed as a whole.
 """
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import struct
 import zlib
 from array import array
 from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any
+from typing import Any, Union
 
 import numpy as np
 from google_crc32c import value as crc32c
 
+from mslaunch.backports import strict_zip
 from mslaunch.extras import require
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.packed_values import spool
@@ -27,7 +30,7 @@ BLOCK = 1 << 20
 MOST_INFLATION = 200  # times the file's size, beyond the first gigabyte
 BATCH_BYTES = 4 << 20
 
-Values = np.ndarray | list[bytes]
+Values = Union[np.ndarray, list[bytes]]
 
 
 def _masked_crc(data: bytes) -> int:
@@ -90,7 +93,7 @@ class TFRecords:
         self.counts = [len(each) - 1 for each in bounds]
         self._firsts = np.cumsum([0, *self.counts])
         # Offsets in all the files, laid end to end.
-        starts = [each[:-1] + base for each, base in zip(bounds, self._bases, strict=False)]
+        starts = [each[:-1] + base for each, base in zip(bounds, self._bases)]
         self.offsets = np.concatenate([*starts, self._bases[-1:]])
         self.size, self.largest = int(self._bases[-1]), int(np.diff(self.offsets).max(initial=0))
         self.is_remote = not compression and not all(is_local(whole.url) for whole in self._files)
@@ -137,10 +140,10 @@ class TFRecords:
     def payloads(self, rows: np.ndarray, blobs: Sequence[bytes]) -> list[bytes]:
         """From the bytes of `spans(rows)`, verified."""
         if self._unpacked is not None:
-            bounds = zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist(), strict=True)
+            bounds = strict_zip(self.offsets[rows].tolist(), self.offsets[rows + 1].tolist())
             blobs = [self._unpacked[start:stop] for start, stop in bounds]
         payloads = [blob[HEAD.size : -TAIL] for blob in blobs]
-        for row, blob, payload in zip(rows.tolist(), blobs, payloads, strict=True):
+        for row, blob, payload in strict_zip(rows.tolist(), blobs, payloads):
             if _masked_crc(payload) != int.from_bytes(blob[-TAIL:], "little"):
                 raise DataError(f"{self.describe(row)} is damaged: it fails its checksum. Copy the file again.")
         return payloads

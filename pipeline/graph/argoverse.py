@@ -1,9 +1,12 @@
 """`ArgoverseDataset`: motion-forecasting scenes, as VectorNet's preprocessing pickles them."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.dataset_folder import Folder
@@ -88,7 +91,7 @@ class ArgoverseDataset(InMemoryGraphDataset):
             raise folder.missing("*.pkl")
         for at in range(0, len(names), FILES_AT_ONCE):
             some = names[at : at + FILES_AT_ONCE]
-            for name, data in zip(some, span_reader.read(list(map(folder.file, some))), strict=True):
+            for name, data in strict_zip(some, span_reader.read(list(map(folder.file, some)))):
                 try:
                     scenes.append(_scene(bytes(data)))
                 except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
@@ -105,7 +108,7 @@ class ArgoverseDataset(InMemoryGraphDataset):
         added = np.arange(int(last) + 1, polylines)
         x, cluster = np.pad(scene.vectors, ((0, len(added)), (0, 0))), np.concatenate([scene.cluster, added])
         values = (scene.edges, x, scene.future, cluster, np.array([last]), np.array([polylines]))
-        features = dict(zip(COLUMNS, values, strict=True))
+        features = dict(strict_zip(COLUMNS, values))
         if self.perf_mode:
             return Graph(scene.edges, graph_feat=features)
         return Graph(features.pop("edge_index"), node_feat={"x": features.pop("x")}, graph_feat=features)

@@ -1,5 +1,7 @@
 """`Graph`: a graph from the user's arrays."""
 
+from __future__ import annotations
+
 from numbers import Integral
 from typing import Any
 

@@ -1,5 +1,7 @@
 """`InMemoryGraphDataset`, the base of a user's dataset of graphs, and the file in which it saves them."""
 
+from __future__ import annotations
+
 import hashlib
 import inspect
 import io
@@ -87,7 +89,7 @@ def load_graphs(url: str) -> list[Graph]:
 class _Rows:
     """Indexes the dataset. Given the dataset itself, `GeneratorDataset` would iterate it as a pipeline."""
 
-    dataset: "InMemoryGraphDataset"
+    dataset: InMemoryGraphDataset
 
     def __getitem__(self, index: int) -> Any:
         return self.dataset[index]

@@ -1,5 +1,7 @@
 """`GraphData`: what can be asked of a graph. As in MindSpore, results are int32 and lose every axis of length 1."""
 
+from __future__ import annotations
+
 from enum import IntEnum
 from itertools import accumulate
 from operator import mul
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import INT32_MAX, check_choice, check_int, check_number, check_type
 from mslaunch.pipeline.engine.randomness import eager_draws
 from mslaunch.pipeline.errors import DataError
@@ -165,7 +168,7 @@ class GraphData:
             check_int(f"{who}: each of neighbor_nums", count, 1)
         _check_size(who, nodes, sum(accumulate(map(int, counts), mul)))
         rng, hops, weighted = eager_draws().generator(), [nodes[:, None]], strategy is SamplingStrategy.EDGE_WEIGHT
-        for count, kind in zip(counts, kinds, strict=True):
+        for count, kind in strict_zip(counts, kinds):
             found = sampling.neighbours(rng, self._graph.towards(kind), hops[-1].ravel(), count, weighted)
             hops.append(found.reshape(len(nodes), hops[-1].shape[1] * count))
         return self._graph.nodes.ids_at(np.hstack(hops)).squeeze()

@@ -1,11 +1,14 @@
 """A graph in arrays. A "place" is the position of a node or edge in those arrays; ids are what the user sees."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.errors import DataError
 
 NONE = -1  # as an id and as a place
@@ -64,7 +67,7 @@ class Items:
         if len(self) and (self.types == self.types[0]).all():  # the usual case, and sorting text is slow
             return {self.types[0].item(): len(self)}
         types, counts = np.unique(self.types, return_counts=True)
-        return dict(zip(types.tolist(), counts.tolist(), strict=True))
+        return dict(strict_zip(types.tolist(), counts.tolist()))
 
     def of_type(self, kind: Any) -> np.ndarray:
         if kind not in self._members:

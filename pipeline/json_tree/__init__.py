@@ -1,5 +1,7 @@
 """Pipelines as JSON, in the form that MindSpore reads and writes."""
 
+from __future__ import annotations
+
 import json
 import os
 from dataclasses import asdict

@@ -1,5 +1,7 @@
 """A plan as MindSpore's JSON tree: the last operation is the root."""
 
+from __future__ import annotations
+
 import json
 import os
 from enum import Enum
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import config
 from mslaunch.pipeline.datasets import samplers, size_and_shapes
 from mslaunch.pipeline.datasets.loader import BlockLoader
@@ -161,7 +164,7 @@ def _plain(value: Any) -> Any:
         items = [_plain(item) for item in (value.values() if isinstance(value, dict) else value)]
         if any(item is _UNSAVED for item in items):
             return _UNSAVED
-        return dict(zip(value, items, strict=True)) if isinstance(value, dict) else items
+        return dict(strict_zip(value, items)) if isinstance(value, dict) else items
     return value if isinstance(value, (str, int, float)) else _UNSAVED
 
 

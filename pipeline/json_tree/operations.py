@@ -1,5 +1,7 @@
 """Transforms as MindSpore's JSON has them, which is in the terms of its C++ side."""
 
+from __future__ import annotations
+
 import inspect
 from enum import Enum
 from typing import Any

@@ -1,5 +1,7 @@
 """Rows that are in memory already."""
 
+from __future__ import annotations
+
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.base.checks import column_names as checked_names
 from mslaunch.pipeline.datasets.loader import Loader
@@ -104,7 +107,7 @@ class NumpySlicesDataset(_InMemory):
             raise ValueError(f"{who}: the data has {len(columns)} columns, and the names are {list(names)}")
         if len(set(lengths)) > 1 or 0 in lengths:
             raise ValueError(f"{who}: the columns need the same rows, at least one; got {lengths}")
-        super().__init__(Arrays(dict(zip(names, columns, strict=True))), sampler_first(self._arguments))
+        super().__init__(Arrays(dict(strict_zip(names, columns))), sampler_first(self._arguments))
 
 
 def _gives_all_ranks_the_same(sampler: Any) -> bool:

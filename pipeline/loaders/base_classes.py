@@ -4,6 +4,8 @@ A subclass implements `_open`, and sets `_usages` if its parts are not "all", "t
 no `usage`, "Image" classes take `decode`, and "Block" classes take no sampler.
 """
 
+from __future__ import annotations
+
 from collections.abc import Collection
 from typing import Any
 

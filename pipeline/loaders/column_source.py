@@ -1,13 +1,16 @@
 """A source put together from columns: files by name, arrays, text, and groups of values of any length."""
 
+from __future__ import annotations
+
 import hashlib
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, Union
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine.source import FileSource, Source, Table
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.annotations import parsing
@@ -70,7 +73,7 @@ class Files:
         """Each file's URL and bytes, for annotations that come as many small files."""
         for start in range(0, len(self), at_once):
             spans = self.spans(np.arange(start, min(start + at_once, len(self))))
-            yield from zip((span.url for span in spans), span_reader.read(spans), strict=True)
+            yield from strict_zip((span.url for span in spans), span_reader.read(spans))
 
     def read_lines(self) -> Iterator[tuple[str, Iterator[tuple[int, str]]]]:
         """Each file's URL and its numbered lines."""
@@ -80,10 +83,10 @@ class Files:
         if self.parse is None:
             return [[np.frombuffer(blob, np.uint8) for blob in blobs]]
         rows = []
-        for name, blob in zip(self.names(indices), blobs, strict=True):
+        for name, blob in strict_zip(self.names(indices), blobs):
             with parsing(self._root + name, self._expected):
                 rows.append(self.parse(blob))
-        return [list(map(np.asarray, column)) for column in zip(*rows, strict=True)]
+        return [list(map(np.asarray, column)) for column in strict_zip(*rows)]
 
 
 class Groups:
@@ -97,11 +100,11 @@ class Groups:
         self.fingerprint = digest.hexdigest()
 
     def pick(self, indices: np.ndarray) -> list[np.ndarray]:
-        bounds = zip(self._bounds[indices].tolist(), self._bounds[indices + 1].tolist(), strict=True)
+        bounds = strict_zip(self._bounds[indices].tolist(), self._bounds[indices + 1].tolist())
         return [self._combine(self._values[start:stop]) for start, stop in bounds]
 
 
-Part = Files | Groups | Packed | np.ndarray
+Part = Union[Files, Groups, Packed, np.ndarray]
 Columns = Mapping[Any, Part]  # by the column's name, or by a tuple of names for files that are parsed into several
 
 

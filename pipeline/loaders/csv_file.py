@@ -1,5 +1,7 @@
 """`CSVDataset`: columns of text, int32 or float32."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -126,7 +128,7 @@ class CSVDataset(BlockLoader):
             raise DataError(f"{files[0].url} has the columns {list(names)}, and {given_count}.")
         dtypes = {
             name: np.int32 if isinstance(default, int) else np.float32
-            for name, default in zip(names, defaults, strict=False)
+            for name, default in zip(names, defaults)
             if not isinstance(default, str)
         }
         super().__init__(TextRows(names, ((f.url, _rows(f, names, defaults)) for f in files), dtypes))

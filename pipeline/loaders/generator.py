@@ -1,5 +1,7 @@
 """`GeneratorDataset`: rows from a user's object."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_callable, check_type
 from mslaunch.pipeline.base.checks import column_names as checked_names
 from mslaunch.pipeline.base.dtypes import numpy_dtype
@@ -70,7 +73,7 @@ class _Columns:
             )
         if self.types is None:
             return row
-        for name, wanted, value in zip(self.names, self.types, row, strict=True):
+        for name, wanted, value in strict_zip(self.names, self.types, row):
             is_text = wanted.kind in "SU" and value.dtype.kind == wanted.kind  # of any length
             if value.dtype != wanted and not is_text:
                 raise DataError(f"GeneratorDataset: column {name!r} is declared {wanted}, and is {value.dtype}")

@@ -1,5 +1,7 @@
 """`ImageFolderDataset`: a folder of files for each class."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import warnings

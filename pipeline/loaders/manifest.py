@@ -1,5 +1,7 @@
 """`ManifestDataset`: a line of JSON for each image, with its place, its use and its labels."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os

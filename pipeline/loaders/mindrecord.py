@@ -1,5 +1,7 @@
 """`MindDataset`: MindRecord files on disk or in a bucket."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base import checks
 from mslaunch.pipeline.datasets.loader import FixedSampler, Loader, block_shards
 from mslaunch.pipeline.datasets.samplers import Sampler, Shuffle, order_for
@@ -66,7 +69,7 @@ class MindRows(Source):
             table = [as_column(self.records.fields[name], column) for name, column in values.items()]
         if is_real.all():
             return table
-        pairs = zip((iter(tables.values(column)) for column in table), self._padding, strict=True)
+        pairs = strict_zip((iter(tables.values(column)) for column in table), self._padding)
         return [[next(real) if flag else padding for flag in is_real] for real, padding in pairs]
 
     def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:

@@ -1,5 +1,7 @@
 """`OBSMindDataset`: MindRecord files in a bucket with its own keys, read by ranks that synchronise between epochs."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, ClassVar
@@ -28,7 +30,7 @@ BARRIER_SECONDS = 1800  # ranks with unequal files, or one that evaluates or sav
 class EpochBarriers:
     """Makes ranks wait for each other between epochs. It counts epochs over all iterators of one dataset."""
 
-    latest: ClassVar["EpochBarriers | None"] = None
+    latest: ClassVar[EpochBarriers | None] = None
 
     def __init__(self, folder: str, rank: int, size: int) -> None:
         self.folder, self._rank, self._size, self._epochs = folder, rank, size, count()

@@ -1,5 +1,7 @@
 """Orders for rows that lie together in large files."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import TypeVar
 

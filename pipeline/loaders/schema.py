@@ -1,5 +1,7 @@
 """`Schema`: the names, types and shapes of the columns of a TFRecord or random dataset."""
 
+from __future__ import annotations
+
 import json
 import os
 from typing import Any
@@ -76,7 +78,7 @@ class Schema:
         return json.dumps({key: value for key, value in whole.items() if value}, indent=2, sort_keys=True)
 
     @staticmethod
-    def get_num_rows(schema: "Schema | str") -> int:
+    def get_num_rows(schema: Schema | str) -> int:
         """The `numRows` of a schema or of a schema file, which is 0 if it sets none."""
         return as_schema(schema).num_rows
 

@@ -1,5 +1,7 @@
 """Made-up rows, for trying a model without data. A row depends only on the seed and its number."""
 
+from __future__ import annotations
+
 import hashlib
 import math
 from collections.abc import Sequence

@@ -1,5 +1,7 @@
 """`TextFileDataset`: a row for each line that is not empty."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 

@@ -1,10 +1,13 @@
 """`TFRecordDataset`, without TensorFlow."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base import checks
 from mslaunch.pipeline.datasets.loader import BlockLoader, FixedSampler, block_shards
 from mslaunch.pipeline.datasets.samplers import Sampler, Shuffle, order_for
@@ -70,9 +73,9 @@ class Examples(Source):
 
     def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
         table: list[Any] = [[] for _ in self.columns]
-        for row, payload in zip(indices.tolist(), self.records.payloads(indices, blobs), strict=True):
+        for row, payload in strict_zip(indices.tolist(), self.records.payloads(indices, blobs)):
             features = self._features(row, payload, self._declared)
-            for column, (name, declared) in zip(table, self._declared.items(), strict=True):
+            for column, (name, declared) in strict_zip(table, self._declared.items()):
                 try:
                     column.append(_as_declared(features[name], *declared))
                 except (KeyError, ValueError) as error:

@@ -1,5 +1,7 @@
 """The C extensions, where they were built, and the setting that limits them."""
 
+from __future__ import annotations
+
 import functools
 import os
 from typing import Any

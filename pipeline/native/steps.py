@@ -1,5 +1,7 @@
 """A fused run as the extension takes it. The enumerations and the packing match jpeg/plan.h and jpeg/row.h."""
 
+from __future__ import annotations
+
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -3,12 +3,15 @@
 Tickets are taken without reading and batches are cut short, so only those rows are read. No user's code is run.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.errors import MslaunchError
 from mslaunch.pipeline.datasets.cache import CachedRead
 from mslaunch.pipeline.datasets.paired_draws import aligned_if_seeded
@@ -119,7 +122,7 @@ def _cut(ticket: Tickets, most: int) -> tuple[Tickets, list[list[Tickets]], int]
         return _with_payload(ticket, Tickets.join(kept)), rows, depth + 1
     if isinstance(payload, tuple):
         sides, place = payload
-        cut, found_rows, depths = zip(*(_cut(side[place : place + 1], most) for side in sides), strict=True)
+        cut, found_rows, depths = strict_zip(*(_cut(side[place : place + 1], most) for side in sides))
         joined = [[leaf for side in found_rows for leaf in side[n % len(side)]] for n in range(len(found_rows[0]))]
         return _with_payload(ticket, (cut, 0)), joined, depths[0]
     return ticket, [[ticket]], 0
@@ -158,5 +161,5 @@ def _load(run: RunState, columns: Sequence[str], ticket: Tickets) -> tuple[dict[
         if isinstance(error, OSError) and isinstance(error, MslaunchError) and not isinstance(error, FileNotFoundError):
             raise
         return {}, error
-    row = zip(columns, tables.rows(loaded.table)[0], strict=True)
+    row = strict_zip(columns, tables.rows(loaded.table)[0])
     return {name: value for name, value in row if not name.startswith("_meta-")}, None

@@ -1,5 +1,7 @@
 """Text on pictures, in the best font that the machine has."""
 
+from __future__ import annotations
+
 from PIL import ImageFont
 
 from mslaunch.pipeline.errors import DataError

@@ -1,5 +1,7 @@
 """What `mslaunch preview` is given, as a dataset. It adds to the formats that `inspect` tells apart."""
 
+from __future__ import annotations
+
 import json
 import re
 from typing import Any
@@ -81,11 +83,11 @@ def _coco_files(folder: Folder) -> list[str]:
 def _coco(source: str, images: str | None) -> Dataset:
     folder = Folder("preview", source)
     found = [folder.path(name) for name in _coco_files(folder)] if metadata.is_folder(folder.url) else [folder.url]
-    for annotations in found:
-        place = images or _coco_images(annotations)
+    for file in found:
+        place = images or _coco_images(file)
         if place:
-            task = COCO_TASKS.get(annotations.rpartition("/")[2].partition("_")[0], "Detection")
-            return ds.CocoDataset(place, annotations, task)
+            task = COCO_TASKS.get(file.rpartition("/")[2].partition("_")[0], "Detection")
+            return ds.CocoDataset(place, file, task)
     if not found:
         raise folder.missing("annotations/*.json")
     raise DataError(

@@ -1,5 +1,7 @@
 """A column's value as a picture: encoded or not, in either channel order, grey, a mask, or normalised."""
 
+from __future__ import annotations
+
 import colorsys
 import re
 from collections.abc import Sequence

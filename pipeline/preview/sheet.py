@@ -1,5 +1,7 @@
 """The contact sheet: a card for each row, with its pictures before and after the pipeline."""
 
+from __future__ import annotations
+
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -82,7 +84,7 @@ def draw_sheet(dataset: Dataset, cards: Sequence[Card], typesetter: Typesetter, 
 def _heading(dataset: Dataset, cards: Sequence[Card]) -> list[tuple[str, str]]:
     plan = dataset._plan()
     lines = [(f"{'  >  '.join(describe.calls(plan))}:  {describe.size(plan, dataset._known_size())}", TEXT)]
-    for title, half in zip(cards[0].views, ("A row before (left)", "A row after (right)"), strict=False):
+    for title, half in zip(cards[0].views, ("A row before (left)", "A row after (right)")):
         cells = next((card.views[title].cells for card in cards if card.views[title].cells), {})
         forms = ";  ".join(f"{describe.printable(name)}: {cell.form}" for name, cell in cells.items())
         lines.append((f"{half if len(cards[0].views) > 1 else 'A row'}:  {forms}", FAINT_TEXT))

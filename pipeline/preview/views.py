@@ -1,5 +1,7 @@
 """Rows as people read them: a thumbnail or a few words for each column, and boxes with their classes."""
 
+from __future__ import annotations
+
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.base.image_libraries import Image
 from mslaunch.pipeline.datasets.describe import printable, without_password
@@ -61,7 +64,8 @@ class RowView(NamedTuple):
 
 
 def before(sample: PreviewRow, side: int, names: Mapping[int, str] | None = None) -> RowView:
-    values, lines = {}, dict[str, Lineage | None]()
+    values = {}
+    lines: dict[str, Lineage | None] = {}
     for stored in sample.before:
         for column, value in stored.values.items():
             name = f"{column}'" if column in values else column  # two sides of a zip may have had one name
@@ -234,11 +238,11 @@ def lineage(node: Node, column: str, reads: Sequence[Read]) -> Lineage | None:
     if isinstance(node, Concat):
         return lineage(next(each for each in node.children if set(each.walk()) & set(reads)), column, reads)
     if isinstance(node, Map) and column in node.outputs:
-        source = dict(zip(node.outputs, node.inputs, strict=False)).get(column)
+        source = dict(zip(node.outputs, node.inputs)).get(column)
         earlier = None if source is None else lineage(node.child, source, reads)
         return earlier._replace(operations=earlier.operations + node.operations) if earlier else None
     if isinstance(node, Rename):
-        column = dict(zip(node.new, node.old, strict=True)).get(column, column)
+        column = dict(strict_zip(node.new, node.old)).get(column, column)
     return lineage(node.child, column, reads)
 
 

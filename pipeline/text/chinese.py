@@ -3,6 +3,8 @@
 The `jieba` package weighs unknown characters and added words otherwise, and so cuts some sentences elsewhere.
 """
 
+from __future__ import annotations
+
 import math
 import os
 import re
@@ -10,12 +12,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, partial
-from itertools import pairwise
 from operator import add
 from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import pairwise
 from mslaunch.pipeline.base.argument_types import FilePath
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.errors import DataError

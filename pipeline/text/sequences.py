@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Union
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class SlidingWindow(TextTransform):
 class Ngram(TextTransform):
     """Join every `n` consecutive tokens with `separator`. `n` may be a list. Each pad is (token, count)."""
 
-    n: int | Sequence[int]
+    n: Union[int, Sequence[int]]
     left_pad: tuple = ("", 0)
     right_pad: tuple = ("", 0)
     separator: str = " "

@@ -1,5 +1,7 @@
 """Pretrained word vectors."""
 
+from __future__ import annotations
+
 import os
 import string
 from array import array as packed
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_int, check_number, check_type
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.lines import bad_line, read_lines
@@ -33,7 +36,7 @@ class Vectors:
         self._table = np.empty((0, 0), np.float32)
 
     @classmethod
-    def from_file(cls, file_path: str | os.PathLike, max_vectors: int | None = None) -> "Vectors":
+    def from_file(cls, file_path: str | os.PathLike, max_vectors: int | None = None) -> Vectors:
         """Read at most `max_vectors` lines, each a word and its numbers. fastText's header line is understood."""
         check_type(f"{cls.__name__}: file_path", file_path, str, os.PathLike)
         if max_vectors is not None:
@@ -89,7 +92,7 @@ class CharNGram(Vectors):
     def _look_up(self, words: list[str], unknown: np.ndarray) -> np.ndarray:
         places = {word: place for place, word in enumerate(dict.fromkeys(words))}
         found = np.tile(unknown, (len(places), 1))
-        for vector, word in zip(found, places, strict=True):
+        for vector, word in strict_zip(found, places):
             rows = self._rows_of_grams(word)
             if rows:
                 vector[:] = np.add.reduce(self._table.take(rows, 0)) / len(rows)

@@ -1,5 +1,7 @@
 """Words and their ids."""
 
+from __future__ import annotations
+
 import os
 import re
 import warnings
@@ -8,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Optional
 
 import numpy as np
 
@@ -52,7 +54,7 @@ class Vocab:
         return words[0] if len(words) == 1 else words
 
     @classmethod
-    def from_dict(cls, word_dict: dict[str, int]) -> "Vocab":
+    def from_dict(cls, word_dict: dict[str, int]) -> Vocab:
         """Take each word's id from `word_dict`."""
         check_type("Vocab: word_dict", word_dict, dict)
         for word, number in word_dict.items():
@@ -64,7 +66,7 @@ class Vocab:
         return vocab
 
     @classmethod
-    def from_list(cls, word_list: list[str], special_tokens: Any = None, special_first: bool = True) -> "Vocab":
+    def from_list(cls, word_list: list[str], special_tokens: Any = None, special_first: bool = True) -> Vocab:
         """Number the words of `word_list` in order."""
         check_type("Vocab: word_list", word_list, list)
         special = _special(special_tokens, special_first)
@@ -82,7 +84,7 @@ class Vocab:
         vocab_size: int | None = None,
         special_tokens: Any = None,
         special_first: bool = True,
-    ) -> "Vocab":
+    ) -> Vocab:
         """Read a word a line, up to any character of `delimiter`, from at most `vocab_size` lines.
 
         An empty line takes an id too, so that ids follow the line numbers.
@@ -124,7 +126,7 @@ class Vocab:
         top_k: int | None = None,
         special_tokens: Any = None,
         special_first: bool = True,
-    ) -> "Vocab":
+    ) -> Vocab:
         """Number the words in `columns` of `dataset`: the commonest first, and ties in the order of their characters.
 
         `freq_range`, (lowest, highest), keeps the words that occur so often, and `top_k` the commonest of those.
@@ -180,7 +182,7 @@ class Lookup(TextTransform):
     """Replace each token by its id in `vocab`. An unknown token gets the id of `unknown_token`, or is an error."""
 
     vocab: Vocab
-    unknown_token: str | None = None
+    unknown_token: Optional[str] = None
     data_type: Annotated[Any, partial(number_type, kinds="biuf")] = np.int32
 
     _data_type: ClassVar[np.dtype]

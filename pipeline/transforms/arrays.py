@@ -1,10 +1,12 @@
 """Transforms of arrays of any kind."""
 
+from __future__ import annotations
+
 import operator
 from dataclasses import dataclass
 from enum import IntEnum
 from numbers import Real
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Union
 
 import numpy as np
 
@@ -46,7 +48,7 @@ def check_scalar(name: str, value: Any) -> None:
     check_type(name, value, str, bytes, Real, bool)
 
 
-Scalar = Annotated[str | bytes | float, check_scalar]
+Scalar = Annotated[Union[str, bytes, float], check_scalar]
 
 
 def cast_like(name: str, scalar: Scalar, array: np.ndarray) -> np.ndarray:

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from types import EllipsisType, NoneType
-from typing import Annotated, Any
+from typing import Annotated, Any, Optional
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.argument_types import CheckedFields, OneOf
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.engine.transform import Transform
@@ -18,8 +18,8 @@ from mslaunch.pipeline.transforms.arrays import Scalar, cast_like
 class PadEnd(CheckedFields, Transform):
     """Pad with `pad_value`, or cut, the end of each axis to its length in `pad_shape`. None leaves an axis as it is."""
 
-    pad_shape: Sequence[int | None]
-    pad_value: Scalar | None = None
+    pad_shape: Sequence[Optional[int]]
+    pad_value: Optional[Scalar] = None
 
     def check(self) -> None:
         check_type("PadEnd: pad_shape", self.pad_shape, list, tuple)
@@ -32,7 +32,7 @@ class PadEnd(CheckedFields, Transform):
             return value
         if value.ndim != len(self.pad_shape):
             raise ValueError(f"PadEnd({self.pad_shape}) needs {len(self.pad_shape)} axes, got shape {value.shape}")
-        shape = [wanted or length for wanted, length in zip(self.pad_shape, value.shape, strict=True)]
+        shape = [wanted or length for wanted, length in strict_zip(self.pad_shape, value.shape)]
         if self.pad_value is None:
             padded = np.zeros(shape, value.dtype)
         else:
@@ -48,8 +48,8 @@ class Concatenate(CheckedFields, Transform):
     """Join `prepend`, the input columns and `append`, all of one axis and one type."""
 
     axis: Annotated[int, OneOf((0, -1))] = 0
-    prepend: np.ndarray | None = None
-    append: np.ndarray | None = None
+    prepend: Optional[np.ndarray] = None
+    append: Optional[np.ndarray] = None
 
     def check(self) -> None:
         for name, end in ("prepend", self.prepend), ("append", self.append):
@@ -75,7 +75,7 @@ class Slice(Transform):
 
     def __init__(self, *slices: Any) -> None:
         for each in slices:
-            check_type("Slice: each argument", each, Integral, bool, list, slice, NoneType, EllipsisType)
+            check_type("Slice: each argument", each, Integral, bool, list, slice, type(None), type(...))
             for index in each if isinstance(each, list) else ():
                 check_type("Slice: each index", index, Integral)
         object.__setattr__(self, "slices", slices)
@@ -86,6 +86,6 @@ class Slice(Transform):
         for axis, each in enumerate(self.slices):
             if isinstance(each, slice):
                 value = value[(slice(None),) * axis + (each,)]
-            elif not isinstance(each, bool | NoneType | EllipsisType):
+            elif not isinstance(each, (bool, type(None), type(...))):
                 value = value.take(each if isinstance(each, list) else [each], axis)
         return value.copy()

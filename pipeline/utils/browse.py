@@ -1,5 +1,7 @@
 """Drawing detections on an image."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -7,6 +9,7 @@ from pathlib import PurePath
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_int, check_positive
 from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.vision.arguments import Color, rgb
@@ -87,7 +90,7 @@ def _detections(
             "imshow_det_bbox needs N labels and boxes of shape (N, 4), or (N, 5) with scores, which score_threshold "
             f"needs. Got {len(classes)} labels and {boxes.shape}."
         )
-    rows = zip(boxes.tolist(), classes.tolist(), strict=True)
+    rows = strict_zip(boxes.tolist(), classes.tolist())
     return {index: (box, label) for index, (box, label) in enumerate(rows) if not threshold or box[4] > threshold}
 
 

@@ -1,5 +1,7 @@
 """Random access to the lines of a large text file."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterator
 

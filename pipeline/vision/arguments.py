@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 from numbers import Integral, Real
-from typing import Annotated, Any
+from typing import Annotated, Any, Union
 
 from mslaunch.pipeline.base.checks import check_int, check_length, check_number, check_positive, check_type
 from mslaunch.pipeline.vision.enums import Inter
@@ -43,7 +43,7 @@ def interval(name: str, value: Any, low: float = -math.inf, high: float = math.i
 def spread(name: str, value: Any, centre: float, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
     """An interval, or a number that says how far it reaches to each side of `centre`."""
     check_type(name, value, Real, tuple, list)
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return interval(name, value, low, high)
     check_number(name, value, 0, high - centre)
     return max(centre - value, low), centre + value
@@ -81,9 +81,9 @@ def _check_warp_filter(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: Inter.{value.name} only resizes")
 
 
-Size = Annotated[int | Sequence[int], int_pair]
-Color = Annotated[int | Sequence[int], rgb]
-Padding = Annotated[int | Sequence[int], margins]
+Size = Annotated[Union[int, Sequence[int]], int_pair]
+Color = Annotated[Union[int, Sequence[int]], rgb]
+Padding = Annotated[Union[int, Sequence[int]], margins]
 Point = Annotated[Pair, check_pair]
 Factors = Annotated[Interval, partial(interval, low=0)]
 AreaRange = Annotated[Interval, _check_area_range]

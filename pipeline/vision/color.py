@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Union
 
 import numpy as np
 
@@ -91,10 +91,10 @@ class RandomColorAdjust(RandomImageTransform):
     The first three are factors. `hue` is a fraction of the colour circle, within ±0.5.
     """
 
-    brightness: float | Interval = (1, 1)
-    contrast: float | Interval = (1, 1)
-    saturation: float | Interval = (1, 1)
-    hue: float | Interval = (0, 0)
+    brightness: Union[float, Interval] = (1, 1)
+    contrast: Union[float, Interval] = (1, 1)
+    saturation: Union[float, Interval] = (1, 1)
+    hue: Union[float, Interval] = (0, 0)
 
     takes = Takes.BOTH
 

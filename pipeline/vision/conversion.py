@@ -1,10 +1,13 @@
 """Changing how an image is held: its layout, type or class."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.argument_types import DataType
 from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.engine.transform import Transform
@@ -29,7 +32,7 @@ def _channels_first(stack: np.ndarray) -> np.ndarray:
     if not suits_opencv(stack) or planes[0, 0].size < 1024:
         return planes.copy()
     result = np.empty(planes.shape, stack.dtype)
-    for image, target in zip(stack, result, strict=True):
+    for image, target in strict_zip(stack, result):
         cv2.split(image, list(target))  # ten times as fast as NumPy on uint8
     return result
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Optional
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class RandomCrop(RandomImageTransform):
     """
 
     size: Size
-    padding: Padding | None = None
+    padding: Optional[Padding] = None
     pad_if_needed: bool = False
     fill_value: Color = 0
     padding_mode: Border = Border.CONSTANT

@@ -1,5 +1,7 @@
 """`Inter.PILCUBIC` on RGB arrays by the native loop. Pillow is the plain twin, and gives the same pixels."""
 
+from __future__ import annotations
+
 import functools
 from typing import Any
 

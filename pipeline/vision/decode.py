@@ -1,7 +1,9 @@
 """Image files to RGB pixels: JPEG in the native extension where it is built, the rest in OpenCV and Pillow."""
 
+from __future__ import annotations
+
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -32,7 +34,7 @@ _KEEP_DEPTH = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Decode(CheckedFields, Transform):
     """Decode the bytes of a JPEG, PNG, BMP, TIFF, WebP or GIF file to an (H, W, 3) uint8 array in RGB.
 
@@ -41,9 +43,15 @@ class Decode(CheckedFields, Transform):
     """
 
     to_pil: bool = False
-    rgb: bool = field(default=True, kw_only=True)
-    exif_rotate: bool = field(default=False, kw_only=True)
-    keep_depth: bool = field(default=False, kw_only=True)
+    rgb: bool = True
+    exif_rotate: bool = False
+    keep_depth: bool = False
+
+    def __init__(
+        self, to_pil: bool = False, *, rgb: bool = True, exif_rotate: bool = False, keep_depth: bool = False
+    ) -> None:
+        vars(self).update(to_pil=to_pil, rgb=rgb, exif_rotate=exif_rotate, keep_depth=keep_depth)
+        self.__post_init__()
 
     def check(self) -> None:
         if self.to_pil and self.keep_depth:
@@ -73,10 +81,10 @@ class RandomCropDecodeResize(CheckedFields, RandomTransform):
             raise ValueError(f"RandomCropDecodeResize takes one column, got {len(values)}. Check `input_columns`.")
         return super().run((ImageFile(_file_bytes("RandomCropDecodeResize", values[0])),), draws)
 
-    def draw(self, draws: Draws, file: "ImageFile") -> Box:
+    def draw(self, draws: Draws, file: ImageFile) -> Box:
         return draw_resized_box(draws, file.height, file.width, self.scale, self.ratio, self.max_attempts)
 
-    def apply(self, file: "ImageFile", box: Box) -> np.ndarray:
+    def apply(self, file: ImageFile, box: Box) -> np.ndarray:
         return resize(file.region(*box), self._size, self.interpolation)
 
 
@@ -90,7 +98,7 @@ def decode_image(encoded: bytes | np.ndarray, exif_rotate: bool = False, keep_de
 
 
 def _file_bytes(name: str, encoded: Any) -> bytes:
-    if isinstance(encoded, bytes | bytearray | memoryview):
+    if isinstance(encoded, (bytes, bytearray, memoryview)):
         return bytes(encoded)
     if not isinstance(encoded, np.ndarray):
         found = type(encoded).__name__

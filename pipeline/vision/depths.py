@@ -1,5 +1,7 @@
 """Images of more than 8 bits: what a TIFF file says about its samples, and when values can be given as bytes."""
 
+from __future__ import annotations
+
 import io
 import struct
 from dataclasses import dataclass

@@ -1,9 +1,11 @@
 """Painting over a part of an image. `inplace` is accepted, but a transform never changes its input."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Union
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from mslaunch.pipeline.vision.images import ImageTransform, RandomImageTransform
 
 def _fill_values(name: str, value: Any) -> np.ndarray:
     """One value for all channels, or three."""
-    values = value if isinstance(value, list | tuple) else [value]
+    values = value if isinstance(value, (list, tuple)) else [value]
     check_length(name, values, 1, 3)
     for each in values:
         check_number(name, each, 0, 255)
@@ -33,7 +35,7 @@ class Erase(ImageTransform):
     left: Whole
     height: Count
     width: Count
-    value: Annotated[float | Sequence[float], _fill_values] = 0.0
+    value: Annotated[Union[float, Sequence[float]], _fill_values] = 0.0
     inplace: bool = False
 
     _value: ClassVar[np.ndarray]
@@ -88,7 +90,7 @@ class RandomErasing(RandomImageTransform):
     prob: Probability = 0.5
     scale: AreaRange = (0.02, 0.33)
     ratio: AspectRange = (0.3, 3.3)
-    value: float | Sequence[float] | str = 0
+    value: Union[float, Sequence[float], str] = 0
     inplace: bool = False
     max_attempts: Count = 10
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import IO, Any
+from typing import IO, Any, Union
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from mslaunch.pipeline.vision.images import (
     size_of,
 )
 
-FileName = str | os.PathLike
+FileName = Union[str, os.PathLike]
 
 
 def open_file(owner: str, filename: FileName, mode: str = "rb") -> IO[bytes]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Optional, Union
 
 import numpy as np
 
@@ -86,7 +86,7 @@ class GaussianBlur(ImageTransform):
     """
 
     kernel_size: Size
-    sigma: Annotated[float | Sequence[float], _sigmas] | None = None
+    sigma: Optional[Annotated[Union[float, Sequence[float]], _sigmas]] = None
 
     _kernel_size: ClassVar[tuple[int, int]]
     _sigma = (0.0,)  # replaced by the normal form of `sigma`, if that is given
@@ -97,5 +97,5 @@ class GaussianBlur(ImageTransform):
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         defaults = np.array(self._kernel_size, np.float32) * np.float32(0.15) + np.float32(0.35)
-        sigmas = [float(np.float32(sigma or default)) for sigma, default in zip(self._sigma, defaults, strict=False)]
+        sigmas = [float(np.float32(sigma or default)) for sigma, default in zip(self._sigma, defaults)]
         return like(image, without_ipp(cv2.GaussianBlur, image, self._kernel_size, sigmas[0], sigmaY=sigmas[-1]))

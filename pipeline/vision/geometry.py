@@ -1,10 +1,12 @@
 """Transforms that turn, shear or tilt an image."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Optional, Union
 
 import numpy as np
 
@@ -34,7 +36,7 @@ from mslaunch.pipeline.vision.images import (
 )
 from mslaunch.pipeline.vision.warp import affine, perspective, rotate
 
-Angles = Annotated[float | Interval, partial(spread, centre=0)]
+Angles = Annotated[Union[float, Interval], partial(spread, centre=0)]
 
 
 def _two_intervals(name: str, ends: Interval, limit: float) -> tuple[Interval, Interval]:
@@ -54,7 +56,7 @@ class Rotate(ImageTransform):
     degrees: Number
     resample: WarpFilter = Inter.NEAREST
     expand: bool = False
-    center: Point | None = None
+    center: Optional[Point] = None
     fill_value: Color = 0
 
     def apply(self, image: np.ndarray) -> np.ndarray:
@@ -68,7 +70,7 @@ class RandomRotation(RandomImageTransform):
     degrees: Angles
     resample: WarpFilter = Inter.NEAREST
     expand: bool = False
-    center: Point | None = None
+    center: Optional[Point] = None
     fill_value: Color = 0
 
     takes = Takes.BOTH
@@ -93,7 +95,7 @@ class Affine(ImageTransform):
     degrees: Annotated[float, Range(-180, 180)]
     translate: Annotated[Pair, partial(check_pair, limit=1)]
     scale: AboveZero
-    shear: float | Pair
+    shear: Union[float, Pair]
     resample: WarpFilter = Inter.NEAREST
     fill_value: Color = 0
 
@@ -117,9 +119,9 @@ class RandomAffine(RandomImageTransform):
     """
 
     degrees: Angles
-    translate: Interval | None = None
-    scale: AreaRange | None = None
-    shear: float | Interval | None = None
+    translate: Optional[Interval] = None
+    scale: Optional[AreaRange] = None
+    shear: Union[float, Interval, None] = None
     resample: WarpFilter = Inter.NEAREST
     fill_value: Color = 0
 

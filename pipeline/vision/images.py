@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.argument_types import CheckedFields
 from mslaunch.pipeline.base.image_libraries import Image
 from mslaunch.pipeline.engine.randomness import Draws
@@ -109,7 +110,7 @@ class ImageTransform(CheckedFields, Transform):
             return self.apply(image, *drawn)
         if image.ndim > 3:
             frames = [self._apply_to_frames(frame, *drawn) for frame in image]
-            return tuple(map(np.stack, zip(*frames, strict=True))) if isinstance(frames[0], tuple) else np.stack(frames)
+            return tuple(map(np.stack, strict_zip(*frames))) if isinstance(frames[0], tuple) else np.stack(frames)
         if self.takes is Takes.PIL:
             check_uint8(type(self).__name__, image)
             return like(image, np.array(self.apply(to_pil(image), *drawn)))

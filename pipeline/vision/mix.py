@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.argument_types import AboveZero, CheckedFields, Count, Probability
 from mslaunch.pipeline.base.image_libraries import cv2
 from mslaunch.pipeline.engine.randomness import Draws
@@ -45,7 +46,7 @@ class MixUpBatch(_BatchMix):
         rows = images.reshape(len(images), 1, -1)
         if images.dtype.char in "Bfd":
             mixed = np.empty(rows.shape, rows.dtype)
-            for own, partner, target in zip(rows, partners, mixed, strict=True):
+            for own, partner, target in strict_zip(rows, partners, mixed):
                 cv2.addWeighted(own, share, rows[partner], 1 - share, 0, target)
         else:
             mixed = _weigh(rows, rows[partners], np.array(share)).astype(images.dtype)
@@ -82,7 +83,7 @@ class CutMixBatch(_BatchMix):
         partners, starts, stops = drawn
         mixed = images.copy()
         sources, targets = self._as_nhwc(images), self._as_nhwc(mixed)
-        for target, partner, (top, left), (bottom, right) in zip(targets, partners, starts, stops, strict=True):
+        for target, partner, (top, left), (bottom, right) in strict_zip(targets, partners, starts, stops):
             target[top:bottom, left:right] = sources[partner, top:bottom, left:right]
         kept = 1 - (stops - starts).prod(axis=1) / (sources.shape[1] * sources.shape[2])
         return mixed, _weigh(labels, labels[partners], kept).astype(np.float32)

@@ -1,5 +1,7 @@
 """Arithmetic that prepares pixel values for a network."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +10,7 @@ from typing import Annotated
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.argument_types import AnyNumber, CheckedFields, OneOf
 from mslaunch.pipeline.base.checks import check_number, check_positive, check_type
 from mslaunch.pipeline.base.image_libraries import cv2
@@ -51,7 +54,7 @@ class Normalize(ImageTransform):
         check_type(f"{name}: std", self.std, list, tuple)
         if not len(self.mean) == len(self.std) > 0:
             raise self.refuse(f"mean and std need one value for each channel, got {self.mean} and {self.std}")
-        for mean, std in zip(self.mean, self.std, strict=True):
+        for mean, std in strict_zip(self.mean, self.std):
             check_number(f"{name}: mean", mean, 0, 255)
             check_number(f"{name}: std", std, 0, 255)
             check_positive(f"{name}: std", std)

@@ -1,8 +1,10 @@
 """Adding a border to an image."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Optional, Union
 
 import numpy as np
 
@@ -74,11 +76,11 @@ class PadToSize(ImageTransform):
     """Pad to `size` as `Pad` does, with the image at `offset`, (top, left), or else in the middle."""
 
     size: Size
-    offset: Annotated[int | Sequence[int], _top_left] | None = None
+    offset: Optional[Annotated[Union[int, Sequence[int]], _top_left]] = None
     fill_value: Color = 0
     padding_mode: Border = Border.CONSTANT
 
-    _offset: ClassVar[tuple[int, int] | None] = None
+    _offset: ClassVar[Optional[tuple[int, int]]] = None
 
     def apply(self, image: np.ndarray) -> np.ndarray:
         rows, columns = self._size[0] - image.shape[0], self._size[1] - image.shape[1]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Optional, Union
 
 import numpy as np
 
@@ -104,7 +104,7 @@ def _level_interval(name: str, value: Any) -> tuple[float, float]:
 
 
 Cutoff = Annotated[float, _check_cutoff]
-Levels = Annotated[int | Sequence[int], _level_list]
+Levels = Annotated[Union[int, Sequence[int]], _level_list]
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class AutoContrast(ImageTransform):
     """Stretch each channel to 0-255, leaving out the levels in `ignore` and `cutoff` percent at each end."""
 
     cutoff: Cutoff = 0.0
-    ignore: Levels | None = None
+    ignore: Optional[Levels] = None
 
     _ignore = ()
     takes = Takes.BOTH
@@ -166,7 +166,7 @@ class RandomAutoContrast(Sometimes):
     """`AutoContrast(cutoff, ignore)` with probability `prob`."""
 
     cutoff: Cutoff = 0.0
-    ignore: Levels | None = None
+    ignore: Optional[Levels] = None
     prob: Probability = 0.5
 
     _ignore = ()
@@ -189,7 +189,7 @@ class Posterize(ImageTransform):
 class RandomPosterize(RandomImageTransform):
     """`Posterize` with a random number of `bits`: (fewest, most), both included."""
 
-    bits: Annotated[int | Sequence[int], _bit_interval] = (8, 8)
+    bits: Annotated[Union[int, Sequence[int]], _bit_interval] = (8, 8)
 
     _bits: ClassVar[tuple[int, int]]
 
@@ -204,7 +204,7 @@ class RandomPosterize(RandomImageTransform):
 class Solarize(ImageTransform):
     """Invert the values from `threshold` up, or those within it if it is an interval."""
 
-    threshold: Annotated[float | Interval, _level_interval]
+    threshold: Annotated[Union[float, Interval], _level_interval]
 
     _threshold: ClassVar[tuple[float, float]]
 

@@ -1,5 +1,7 @@
 """Decoding video and its sound, with PyAV. A file name may be a URL."""
 
+from __future__ import annotations
+
 import io
 import math
 from collections.abc import Iterator, Sequence
@@ -163,7 +165,7 @@ class VideoDecoder:
             check_int("VideoDecoder.get_frames_at: each index", index, 0, self._metadata["num_frames"] - 1)
         wanted = set(indices)
         with _video(open_file("VideoDecoder", self.source), self.source) as container:
-            numbered = zip(range(max(wanted, default=-1) + 1), container.decode(video=0), strict=False)
+            numbered = zip(range(max(wanted, default=-1) + 1), container.decode(video=0))
             found = {index: frame.to_ndarray(format="rgb24") for index, frame in numbered if index in wanted}
             if len(found) < len(wanted):
                 raise ValueError(f"{self.source} is damaged: frame {min(wanted - set(found))} cannot be decoded")

@@ -1,11 +1,14 @@
 """Rotation, affine and perspective warps of an array or a PIL image."""
 
+from __future__ import annotations
+
 import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.image_libraries import Image, cv2, without_ipp
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.arguments import Pair
@@ -100,7 +103,7 @@ def affine(
     )
     x, y = (width - 1) / 2, (height - 1) / 2
     ends = x + shift[0], y + shift[1]
-    forward = np.array([(a, b, end - a * x - b * y) for (a, b), end in zip(rows, ends, strict=True)], np.float32)
+    forward = np.array([(a, b, end - a * x - b * y) for (a, b), end in strict_zip(rows, ends)], np.float32)
     return _warp(image, forward, (width, height), resample, fill)
 
 
@@ -108,7 +111,7 @@ def perspective(image: Picture, starts: Sequence[Pair], ends: Sequence[Pair], in
     """Take four points, (x, y), to four others."""
     if is_pil(image):  # Pillow wants the eight coefficients that lead back from each end (x, y) to its start (u, v)
         equations: list[list[float]] = []
-        for (x, y), (u, v) in zip(ends, starts, strict=True):
+        for (x, y), (u, v) in strict_zip(ends, starts):
             equations += [x, y, 1, 0, 0, 0, -u * x, -u * y], [0, 0, 0, x, y, 1, -v * x, -v * y]
         targets = np.array(starts, np.float64).ravel()
         inverse = np.linalg.lstsq(np.array(equations, np.float64), targets, rcond=None)[0].tolist()

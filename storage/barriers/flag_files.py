@@ -1,5 +1,7 @@
 """Reads and writes the small files of a barrier. No retry runs far past the barrier's deadline."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import os

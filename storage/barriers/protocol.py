@@ -5,6 +5,8 @@ random name of its own. Once all have answered, rank 0 posts their flags' names,
 0 removes the rest. Nothing from an earlier use can have either name, so no clock and no conditional write is needed.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import math

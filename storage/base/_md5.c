@@ -4,7 +4,7 @@
  */
 #include <pyconfig.h>
 #ifndef Py_GIL_DISABLED
-#define Py_LIMITED_API 0x030A0000
+#define Py_LIMITED_API 0x03090000
 #endif
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>

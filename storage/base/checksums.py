@@ -1,13 +1,16 @@
 """Checksums in the form of S3's ETags: an MD5, or the MD5 of the parts' MD5s followed by their number."""
 
+from __future__ import annotations
+
 import asyncio
 import hashlib
 import os
 import re
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Optional
 
+from mslaunch.backports import strict_zip
 from mslaunch.extras import built_extension
 from mslaunch.storage.base.disk import read_exactly, shrank
 from mslaunch.storage.base.event_loop import for_each, in_thread
@@ -32,7 +35,7 @@ _remembered: dict[tuple[Any, ...], list[bytes]] = {}
 _batches: dict[asyncio.AbstractEventLoop, Batch] = {}
 
 # The parts of a multipart object, each of which has its own MD5. None means one plain MD5.
-Layout = Sequence[range] | None
+Layout = Optional[Sequence[range]]
 
 
 def md5(data: bytes = b"") -> Any:
@@ -59,7 +62,7 @@ def _hash_batch(batch: Batch) -> None:
     messages = [data for data, _ in batch]
     use_simd = sum(map(len, messages)) >= FEWEST_LANES * len(messages[0])
     digests = _split_digests(native().digests_of(*messages)) if use_simd else [md5(data).digest() for data in messages]
-    for (_, waiting), digest in zip(batch, digests, strict=True):
+    for (_, waiting), digest in strict_zip(batch, digests):
         if not waiting.cancelled():
             waiting.set_result(digest)
 
@@ -123,7 +126,7 @@ class PartGroup:
             states = _split_digests(native().advance(self._descriptor, tuple(lanes), WIDEST_VECTOR))
         except EOFError:
             raise shrank(self._name) from None
-        for index, state in zip(step, states, strict=True):
+        for index, state in strict_zip(step, states):
             self._states[index] = state
 
     def digests(self) -> list[bytes]:

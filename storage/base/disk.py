@@ -1,5 +1,7 @@
 """Local folders: walking them, and replacing a file in one step."""
 
+from __future__ import annotations
+
 import contextlib
 import errno
 import hashlib
@@ -124,7 +126,7 @@ class Staged:
     def __init__(self, path: str, hidden: str, file: BinaryIO, size: int) -> None:
         self.path, self._hidden, self.file, self.size_found = path, hidden, file, size
 
-    def __enter__(self) -> "Staged":
+    def __enter__(self) -> Staged:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -132,7 +134,7 @@ class Staged:
         self.discard()
 
     @classmethod
-    def take(cls, path: str, attempt: int = 0) -> "Staged | None":
+    def take(cls, path: str, attempt: int = 0) -> Staged | None:
         """Lock the hidden file for `path`; None if another writer has it. Each `attempt` uses another name."""
         folder, _, name = path.rpartition("/")
         tag = hashlib.sha256(os.fsencode(name + "/" * attempt)).hexdigest()[:20]
@@ -144,7 +146,7 @@ class Staged:
             raise
 
     @classmethod
-    def alone(cls, path: str) -> "Staged":
+    def alone(cls, path: str) -> Staged:
         """An empty hidden file for `path`, without waiting for other writers. The last to commit wins."""
         attempt = 0
         while not (staged := cls.take(path, attempt)):
@@ -160,7 +162,7 @@ class Staged:
                 staged.discard()
 
     @classmethod
-    def _lock(cls, path: str, hidden: str, create: bool = True) -> "Staged | None":
+    def _lock(cls, path: str, hidden: str, create: bool = True) -> Staged | None:
         from mslaunch.storage.base.locks import try_lock  # It imports asyncio, which local reads do without.
 
         mine = object()

@@ -1,5 +1,7 @@
 """The one background thread of a process on which all requests run, and ways to run many at once within bounds."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import os
@@ -7,6 +9,7 @@ import threading
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
+from functools import cached_property
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -108,8 +111,15 @@ class Budget:
 
     def __init__(self, total: int) -> None:
         self._total = self._free = total
-        self._turn = asyncio.Lock()
-        self._freed = asyncio.Event()
+
+    # These two are made on first use, because Python 3.9 binds them to the loop of the thread that makes them.
+    @cached_property
+    def _turn(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    @cached_property
+    def _freed(self) -> asyncio.Event:
+        return asyncio.Event()
 
     @contextlib.asynccontextmanager
     async def hold(self, size: int) -> AsyncIterator[None]:

@@ -1,5 +1,7 @@
 """A reference to bytes, which a reader can fetch without asking the store anything else."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 IN_CACHE = "cached"  # the ETag of a local file that is a link to a cache entry

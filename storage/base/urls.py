@@ -1,11 +1,14 @@
 """Paths and URLs. What follows a bucket's name is a literal key: nothing in it is decoded, expanded or collapsed."""
 
+from __future__ import annotations
+
 import os
 import re
+from typing import Union
 
 from mslaunch.storage.errors import BadSetting, Refused
 
-Location = str | os.PathLike[str]
+Location = Union[str, os.PathLike[str]]
 
 # pathlib turns "s3://bucket" into "s3:/bucket", which nobody means as a local folder.
 _SCHEME = re.compile(r"(?!file:)([a-z][a-z0-9+.-]*)://|(s3|obs):/", re.IGNORECASE)

@@ -7,6 +7,8 @@ into its folder is in use, and stays.
 Whatever is read or linked is checked against the entry's checksum first. A damaged entry is removed, and is a miss.
 """
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import math
@@ -116,7 +118,7 @@ class Cache:
         except _Damaged:
             return None
 
-    def _load_checksum_page(self, name: str, size: int, mtime: int, number: int) -> "array[int]":
+    def _load_checksum_page(self, name: str, size: int, mtime: int, number: int) -> array[int]:
         """A large entry's running checksums are an entry of their own, made at the first read of a part of it."""
         count = -(-size // CHUNK) + 1
         page = range(count)[number * CHECKSUMS_IN_A_PAGE :][:CHECKSUMS_IN_A_PAGE]
@@ -132,7 +134,7 @@ class Cache:
                 file.write(checksums)
             return checksums[page.start : page.stop]
 
-    def _work_out_checksums(self, name: str, size: int, mtime: int) -> "array[int]":
+    def _work_out_checksums(self, name: str, size: int, mtime: int) -> array[int]:
         with open(self.path(name), "rb", buffering=0) as file:
             checksums = entry_checksums.running_checksums(file.fileno(), size)
         if entry_checksums.time_for(checksums[-1]) != mtime:

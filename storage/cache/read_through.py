@@ -1,5 +1,7 @@
 """Spans of objects, through the cache. Whoever asks first fetches; other tasks and processes wait for the entry."""
 
+from __future__ import annotations
+
 import functools
 import logging
 from collections.abc import Awaitable, Callable

@@ -1,7 +1,7 @@
 /* Reads or measures many files and gives up the GIL twice at most, where Python's own calls would do so for each. */
 #include <pyconfig.h>
 #ifndef Py_GIL_DISABLED
-#define Py_LIMITED_API 0x030A0000
+#define Py_LIMITED_API 0x03090000
 #endif
 #include <Python.h>
 #include <fcntl.h>
@@ -58,7 +58,7 @@ static PyObject *sizes_and_times_of(File *files, Py_ssize_t count) {
     PyObject *found = PyList_New(count);
     for (Py_ssize_t at = 0; found && at < count; at++) {
         const File *file = files + at;
-        PyObject *item = file->usable ? Py_BuildValue("nL", file->size, file->modified_ns) : Py_NewRef(Py_None);
+        PyObject *item = file->usable ? Py_BuildValue("nL", file->size, file->modified_ns) : Py_BuildValue("");
         if (item) PyList_SetItem(found, at, item);
         else Py_CLEAR(found);
     }
@@ -76,7 +76,7 @@ static PyObject *contents_of(File *files, Py_ssize_t count) {
     PyEval_RestoreThread(thread);
     PyObject *contents = PyList_New(count);
     for (Py_ssize_t at = 0; contents && at < count; at++)
-        PyList_SetItem(contents, at, Py_NewRef(files[at].usable ? files[at].content : Py_None));
+        PyList_SetItem(contents, at, Py_BuildValue("O", files[at].usable ? files[at].content : Py_None));
     return contents;
 }
 

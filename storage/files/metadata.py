@@ -1,5 +1,7 @@
 """What is at a path or URL: a file, a folder or nothing."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Iterator

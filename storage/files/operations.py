@@ -1,13 +1,15 @@
 """Opens, lists and removes files and folders, in any store. `endpoint` names a server other than the default."""
 
+from __future__ import annotations
+
 import contextlib
 import io
-import itertools
 import os
 import shutil
 from collections.abc import Iterable
 from typing import IO, Any
 
+from mslaunch.backports import pairwise
 from mslaunch.storage.base import disk, event_loop
 from mslaunch.storage.base.urls import Location, as_prefix, normalise
 from mslaunch.storage.errors import Changed, IsFolder, NotFound, Refused
@@ -129,7 +131,7 @@ def _no_folder(url: str) -> NotFound:
 
 def _leaves(keys: list[str]) -> list[str]:
     """Sorted keys, without the folders that have something in them."""
-    pairs = itertools.pairwise(keys)
+    pairs = pairwise(keys)
     return [key for key, after in pairs if not (as_prefix(key) == key and after.startswith(key))] + keys[-1:]
 
 

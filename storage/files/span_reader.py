@@ -1,11 +1,14 @@
 """Reads spans, each of one version: local files directly, and objects concurrently through the cache, verified."""
 
+from __future__ import annotations
+
 import os
 import stat
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
+from mslaunch.backports import strict_zip
 from mslaunch.extras import built_extension
 from mslaunch.storage.base.disk import read_exactly
 from mslaunch.storage.base.spans import Span, Version
@@ -81,7 +84,7 @@ def _part(span: Span, size: int) -> range:
 def _read_whole(paths: list[str]) -> Iterator[bytes]:
     """The extension reads many files in one call. Python reads any that it could not, and so raises the usual error."""
     native = built_extension("mslaunch.storage.files._files") if paths else None
-    for path, blob in zip(paths, native.read_whole(*paths) if native else [None] * len(paths), strict=True):
+    for path, blob in strict_zip(paths, native.read_whole(*paths) if native else [None] * len(paths)):
         if blob is None:
             with open(path, "rb", buffering=0) as file:
                 blob = file.readall()
@@ -104,7 +107,7 @@ def _read_local(spans: list[Span]) -> list[bytes]:
     return blobs
 
 
-def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[bytes], list[tuple[int, "Wanted"]]]:
+def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[bytes], list[tuple[int, Wanted]]]:
     """What is local or cached, and which spans remain."""
     blobs = [b""] * len(spans)
     on_disk: list[int] = []
@@ -112,7 +115,7 @@ def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[b
     for index, span in enumerate(spans):
         (on_disk if span.url.startswith("/") or is_local(span.url) else remote).append(index)
     if on_disk:
-        for index, data in zip(on_disk, _read_local([spans[index] for index in on_disk]), strict=True):
+        for index, data in strict_zip(on_disk, _read_local([spans[index] for index in on_disk])):
             blobs[index] = data
     if not remote:
         return blobs, []
@@ -138,13 +141,13 @@ def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[b
     return blobs, missing
 
 
-async def _fetch(blobs: list[bytes], missing: list[tuple[int, "Wanted"]]) -> None:
+async def _fetch(blobs: list[bytes], missing: list[tuple[int, Wanted]]) -> None:
     from mslaunch.storage.base import event_loop
     from mslaunch.storage.cache import read_through
 
     cache = read_through.usable_cache()
 
-    async def fetch(item: tuple[int, "Wanted"]) -> None:
+    async def fetch(item: tuple[int, Wanted]) -> None:
         blobs[item[0]] = await read_through.fetch(cache, item[1])
 
     with activity.waiting("download", missing[0][1].key):

@@ -1,5 +1,7 @@
 """File objects: a seekable reader of one version, and writers that replace a file only when closed in good order."""
 
+from __future__ import annotations
+
 import io
 import logging
 import os
@@ -121,7 +123,7 @@ def open_reader(url: str, endpoint: str | None) -> io.RawIOBase:
     return _PinnedFile(Span(url, version=pinned)) if pinned else io.FileIO(url)
 
 
-def open_writer(url: str, endpoint: str | None) -> "Writer":
+def open_writer(url: str, endpoint: str | None) -> Writer:
     store, key = locate(url, endpoint)
     if isinstance(store, MultipartStore):
         return ObjectWriter(url, store, key)

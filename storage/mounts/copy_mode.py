@@ -1,5 +1,7 @@
 """Fills a folder with links to cache entries, fetching those that the node lacks."""
 
+from __future__ import annotations
+
 import os
 import shutil
 from collections.abc import Iterator

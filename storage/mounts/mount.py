@@ -1,5 +1,7 @@
 """A dataset as a local folder: a view of one snapshot, through the cache."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import logging

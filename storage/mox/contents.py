@@ -1,5 +1,7 @@
 """Reading and writing files. An object that is open for writing is a temporary file here, uploaded at each flush."""
 
+from __future__ import annotations
+
 import atexit
 import contextlib
 import io
@@ -24,7 +26,7 @@ from mslaunch.storage.stores import registry
 from mslaunch.storage.stores.protocol import Entry
 
 log = logging.getLogger("mslaunch.storage")
-_unclosed: "weakref.WeakSet[File]" = weakref.WeakSet()
+_unclosed: weakref.WeakSet[File] = weakref.WeakSet()
 _this_thread = threading.local()
 
 
@@ -261,7 +263,7 @@ def _noting_failure(source: Location, destination: Location, may_probe: bool) ->
     try:
         yield
     except OSError as error:
-        if may_probe and isinstance(error, NotFound | FileExistsError):
+        if may_probe and isinstance(error, (NotFound, FileExistsError)):
             raise
         with journal.watching(source, destination):
             raise

@@ -1,5 +1,7 @@
 """moxing's exceptions, which storage's errors are turned into. Each stays the built-in kind that it was."""
 
+from __future__ import annotations
+
 import contextlib
 import re
 from collections.abc import Iterator

@@ -1,5 +1,7 @@
 """`moxing.file`. Every path may be local, s3:// or obs://, and both schemes go to the one configured endpoint."""
 
+from __future__ import annotations
+
 from mslaunch.storage.base import settings
 from mslaunch.storage.mox.contents import File, append, append_remote, read, write
 from mslaunch.storage.mox.errors import (

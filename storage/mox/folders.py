@@ -1,5 +1,7 @@
 """Looking at, making and removing files and folders. Local paths go to the standard library."""
 
+from __future__ import annotations
+
 import fnmatch
 import glob as local_glob
 import os
@@ -55,7 +57,7 @@ class _Scan(Iterator[DirEntry]):
     def __next__(self) -> DirEntry:
         return next(self._entries)
 
-    def __enter__(self) -> "_Scan":
+    def __enter__(self) -> _Scan:
         return self
 
     def close(self, *_: object) -> None:

@@ -1,7 +1,7 @@
 /* The writer of blocks.py, which takes libcurl's 16 KiB at a time without running any Python. */
 #include <pyconfig.h>
 #ifndef Py_GIL_DISABLED
-#define Py_LIMITED_API 0x030A0000
+#define Py_LIMITED_API 0x03090000
 #endif
 #include <Python.h>
 #include <errno.h>
@@ -54,12 +54,12 @@ static PyObject *take(PyObject *capsule, PyObject *data) {
         if (count == room && write_held(writer)) return NULL;
     }
     if (writer->written - writer->told >= writer->told_every && tell(writer)) return NULL;
-    return Py_NewRef(Py_None);
+    return Py_BuildValue("");
 }
 
 static PyObject *flush(PyObject *capsule, PyObject *nothing) {
     Writer *writer = PyCapsule_GetPointer(capsule, NULL);
-    return write_held(writer) || tell(writer) ? NULL : Py_NewRef(Py_None);
+    return write_held(writer) || tell(writer) ? NULL : Py_BuildValue("");
 }
 
 static void destroy(PyObject *capsule) {

@@ -1,11 +1,14 @@
 """Reads one version of an object, and proves that the bytes are right or says that it could not."""
 
+from __future__ import annotations
+
 import io
 import logging
 from collections.abc import Callable
 from itertools import accumulate
 from typing import BinaryIO, NamedTuple
 
+from mslaunch.backports import strict_zip
 from mslaunch.storage.base import checksums
 from mslaunch.storage.base.checksums import MIB, Layout, cut
 from mslaunch.storage.base.event_loop import for_each, in_order, in_thread, together
@@ -137,7 +140,7 @@ async def _reported_layout(store: Store, key: str, details: Details) -> Layout:
     await for_each(range(len(sizes)), ask, 16)
     if sum(sizes) != details.version.size:
         return None
-    return [range(end - size, end) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+    return [range(end - size, end) for size, end in strict_zip(sizes, accumulate(sizes))]
 
 
 async def _verify(

@@ -1,5 +1,7 @@
 """Lists a prefix of any size: folder by folder in parallel where folders are large, and page by page elsewhere."""
 
+from __future__ import annotations
+
 import asyncio
 import marshal
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator

@@ -1,5 +1,7 @@
 """Fills a file with an object: long requests in parallel, each written at its offset and hashed as it arrives."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import hashlib
@@ -11,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 
+from mslaunch.backports import strict_zip
 from mslaunch.storage.base import checksums
 from mslaunch.storage.base.checksums import MIB, Layout, cut
 from mslaunch.storage.base.event_loop import for_each, in_thread
@@ -70,7 +73,7 @@ class ParallelDownload:
             record = empty
             os.pwrite(self._descriptor, record, size)
         counts = COUNT.iter_unpack(record[len(self._tag) :])
-        return [min(count, len(piece)) for (count,), piece in zip(counts, self._pieces, strict=True)]
+        return [min(count, len(piece)) for (count,), piece in strict_zip(counts, self._pieces)]
 
     async def run(self, progress: Callable[[int], object]) -> str:
         """Returns the file's checksum."""

@@ -1,5 +1,7 @@
 """Stores objects whole or not at all. The store checks each body against its MD5 before it accepts it."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import json
@@ -67,7 +69,7 @@ async def put_parts(
     key: str,
     checksum: str,
     layout: Sequence[range],
-    send: Callable[["Upload", int], Awaitable[str]],
+    send: Callable[[Upload, int], Awaitable[str]],
     progress: Progress,
 ) -> None:
     """`send` stores the part of a number, and returns its ETag."""

@@ -1,5 +1,7 @@
 """Decides whether a download is verified, corrupt, or only impossible to verify."""
 
+from __future__ import annotations
+
 import enum
 from typing import NamedTuple
 

@@ -5,6 +5,8 @@
 Numbers are little-endian 64-bit. The footer holds the version, the URL, the folders and where each section starts.
 """
 
+from __future__ import annotations
+
 import json
 import mmap
 from array import array

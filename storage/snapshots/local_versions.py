@@ -4,11 +4,14 @@ A local file's version is its size, with its modification time in place of an ET
 unpacked archive is a cache entry, whose time is its checksum. Its version has the ETag `IN_CACHE`.
 """
 
+from __future__ import annotations
+
 import os
 import stat
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from mslaunch.backports import strict_zip
 from mslaunch.extras import built_extension
 from mslaunch.storage.base import disk
 from mslaunch.storage.base.spans import IN_CACHE, Span, Version
@@ -59,14 +62,14 @@ def check_unchanged(spans: Sequence[Span], contents: Sequence[bytes] | None = No
     expected = {path: version for path, version in versions.items() if version and version.etag}
     if not expected:
         return
-    found = dict(zip(expected, _stat_all(list(expected)), strict=True))
+    found = dict(strict_zip(expected, _stat_all(list(expected))))
     for path, version in expected.items():
         if not _is_of(version, found[path]):
             raise Changed(
                 f"{path} was {'changed' if found[path] else 'removed'} after it was listed or opened. "
                 "Start again, or submit a new job, to use the data as it is now."
             )
-    for span, data in zip(spans, contents or (), strict=False):
+    for span, data in zip(spans, contents or ()):
         if expected.get(span.url) == (len(data), IN_CACHE):
             _check_entry(span.url, data, found[span.url])
 
@@ -108,7 +111,7 @@ def _survey(listed: Snapshot) -> Iterator[tuple[str, Span, SizeAndTime | None]]:
     """Each file's key, its span in the snapshot, and what is on disk now."""
     for start in range(0, len(listed), BATCH):
         spans = listed.spans(range(len(listed))[start : start + BATCH])
-        yield from zip(listed.keys[start : start + BATCH], spans, _stat_all([span.url for span in spans]), strict=True)
+        yield from strict_zip(listed.keys[start : start + BATCH], spans, _stat_all([span.url for span in spans]))
 
 
 def _stat_all(paths: list[str]) -> list[SizeAndTime | None]:

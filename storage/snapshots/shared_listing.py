@@ -1,5 +1,7 @@
 """Lists a prefix into a snapshot. Processes that ask while another is listing share its result, and its memory."""
 
+from __future__ import annotations
+
 import contextlib
 import mmap
 import os

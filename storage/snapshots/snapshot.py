@@ -1,5 +1,7 @@
 """One listing of a dataset, which everything in a job then agrees on."""
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import io
@@ -10,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import IO, Any, overload
 
+from mslaunch.backports import strict_zip
 from mslaunch.storage.base.spans import IN_CACHE, Span, Version
 from mslaunch.storage.base.urls import Location, as_prefix, is_local, normalise
 from mslaunch.storage.snapshots import file_format
@@ -46,6 +49,16 @@ class SnapshotKeys(Sequence[str]):
 def _raw_key(table: Table, row: int) -> bytes:
     start = table.offsets[row]
     return table.data[start : table.data.find(b"\0", start)]
+
+
+class _RawKeys:
+    """A table's keys by row, for `bisect`, which takes no key function before Python 3.10."""
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def __getitem__(self, row: int) -> bytes:
+        return _raw_key(self._table, row)
 
 
 class Snapshot:
@@ -105,25 +118,25 @@ class Snapshot:
             state.update(encode("\0".join(batch) + "\0"))
         return state.hexdigest()
 
-    def below(self, folder: str) -> "Snapshot":
+    def below(self, folder: str) -> Snapshot:
         """The part in one of `folders`, sharing this one's memory."""
         return Snapshot(self._table, self._root, self._prefix + as_prefix(folder), self._file)
 
-    def moved_to(self, folder: str) -> "Snapshot":
+    def moved_to(self, folder: str) -> Snapshot:
         """The same files, to be read from a local copy of the whole."""
         return Snapshot(self._table, folder, self._prefix, self._file)
 
     def write(self, file: IO[bytes]) -> None:
         if self._prefix:
             versions = (span.version or (UNKNOWN_SIZE, "") for span in self.spans(range(len(self))))
-            listed = ((key, *version) for key, version in zip(self.keys, versions, strict=True))
+            listed = ((key, *version) for key, version in strict_zip(self.keys, versions))
             file_format.write(file, self.url, [*listed, *((f"{name}/", 0, "") for name in self.folders)])
         else:
             for start in range(0, len(self._table.data), 1 << 20):
                 file.write(self._table.data[start : start + (1 << 20)])
 
     @classmethod
-    def map_file(cls, path: Location) -> "Snapshot":
+    def map_file(cls, path: Location) -> Snapshot:
         """Map a local file into memory, so that all processes that use it share one copy."""
         path = normalise(path)
         with open(path, "rb") as file:
@@ -131,14 +144,14 @@ class Snapshot:
         return cls(file_format.read(data, path), file=path)
 
     @classmethod
-    def of(cls, url: str, entries: Iterable[Sequence[Any]]) -> "Snapshot":
+    def of(cls, url: str, entries: Iterable[Sequence[Any]]) -> Snapshot:
         """From (key, size, ETag) in byte order. A folder's key ends in a slash."""
         file = io.BytesIO()
         file_format.write(file, url, entries)
         return cls(file_format.read(file.getvalue(), url))
 
     def _first_row_from(self, key: str) -> int:
-        return bisect_left(range(len(self._table.sizes)), encode(key), key=functools.partial(_raw_key, self._table))
+        return bisect_left(_RawKeys(self._table), encode(key), 0, len(self._table.sizes))  # type: ignore[call-overload]
 
 
 def _restore(source: str | bytes, root: str, prefix: str) -> Snapshot:

@@ -1,5 +1,7 @@
 """Takes a snapshot of a folder."""
 
+from __future__ import annotations
+
 import os
 
 from mslaunch.storage.base import disk

@@ -5,6 +5,8 @@ The file is replaced whole, so a killed process leaves its figures of a second e
 thread and no file.
 """
 
+from __future__ import annotations
+
 import atexit
 import contextlib
 import json

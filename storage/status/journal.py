@@ -5,6 +5,8 @@ counts too. A note ends when the same transfer succeeds, or when each of its fil
 The local files of each finished copy are listed too, so that the job can tell downloads from the script's results.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os

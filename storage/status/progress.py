@@ -1,5 +1,7 @@
 """Progress on standard error: a bar on a terminal, and a plain line now and then anywhere else."""
 
+from __future__ import annotations
+
 import contextlib
 import sys
 import time

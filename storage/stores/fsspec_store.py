@@ -1,8 +1,11 @@
 """Any fsspec file system as a store. It has no checksums, so a file's ETag is made from its size and times."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import hashlib
+import socket
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -28,7 +31,7 @@ def _details(url: str, info: dict[str, Any]) -> Details:
     time = time.timestamp() if isinstance(time, datetime) else time
     marks = repr([url, time, *map(info.get, _MARKS)]).encode()
     version = Version(info["size"], f"v{hashlib.sha256(marks).hexdigest()[:24]}")
-    return Details(version, time if isinstance(time, int | float) else 0.0)
+    return Details(version, time if isinstance(time, (int, float)) else 0.0)
 
 
 class FsspecStore:
@@ -64,7 +67,7 @@ class FsspecStore:
             raise NotFound(f"{self.name}/{key} does not exist.") from None
         except PermissionError as error:
             raise Denied(f"{self.name}/{key}: {error}") from error
-        except (ConnectionError, TimeoutError) as error:
+        except (ConnectionError, TimeoutError, socket.timeout) as error:
             raise Transient(str(error)) from error
         except Exception as error:  # Each library raises its own types.
             raise StorageError(f"{self.name}/{key}: {error!r}") from error

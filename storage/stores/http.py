@@ -1,5 +1,7 @@
 """HTTP through libcurl, whose sockets the storage loop watches. One pool of connections per process."""
 
+from __future__ import annotations
+
 import asyncio
 import functools
 import io

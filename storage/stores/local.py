@@ -1,5 +1,7 @@
 """The local disk as a store. A key is an absolute path without its first slash, and files have no ETag."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import stat

@@ -1,5 +1,7 @@
 """What a store is: six verbs, and optional abilities. Retries, verification and version pinning are built on them."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 

@@ -1,5 +1,7 @@
 """Finds the store of a path or URL. Remote kinds are imported on first use, because libcurl and fsspec load slowly."""
 
+from __future__ import annotations
+
 import functools
 
 from mslaunch.storage.base import settings, urls

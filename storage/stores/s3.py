@@ -1,5 +1,7 @@
 """The verbs in the dialect that S3, MinIO and OBS share: V1 listings, Content-MD5, no chunked bodies."""
 
+from __future__ import annotations
+
 import base64
 import contextlib
 import functools
@@ -224,7 +226,7 @@ class S3Store(S3Client):
             return False  # The server would read the source with our keys.
         return (self.endpoint.url, self._own_keys) == (source.endpoint.url, source._own_keys)
 
-    async def copy_from(self, source: "S3Store", source_key: str, etag: str, key: str) -> str:
+    async def copy_from(self, source: S3Store, source_key: str, etag: str, key: str) -> str:
         """Copy inside the server, and return the copy's ETag."""
         reply = await self.send(
             S3Request("PUT", _listable(key), None, _origin(source, source_key, etag), b"", slow=True)
@@ -232,7 +234,7 @@ class S3Store(S3Client):
         return parse(reply.body, "CopyObjectResult").findtext("ETag", "").strip('"')
 
     async def copy_part_from(
-        self, source: "S3Store", source_key: str, etag: str, part: range, key: str, upload: str, number: int
+        self, source: S3Store, source_key: str, etag: str, part: range, key: str, upload: str, number: int
     ) -> str:
         headers = {
             **_origin(source, source_key, etag),

@@ -1,5 +1,7 @@
 """Sends one signed request to a bucket, and turns a refusal into an error that says what to do."""
 
+from __future__ import annotations
+
 import re
 import string
 from typing import NamedTuple

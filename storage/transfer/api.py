@@ -1,5 +1,7 @@
 """Copies a file or a folder between any two places, skipping what is already there."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Callable

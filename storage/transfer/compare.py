@@ -1,5 +1,7 @@
 """Compares the two folders of a copy, and refuses a copy that could destroy data."""
 
+from __future__ import annotations
+
 import logging
 import os
 import stat

@@ -1,5 +1,7 @@
 """Copies one file between any two stores, and tells whether it needs copying."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
 import os
@@ -30,7 +32,7 @@ class Place(NamedTuple):
     key: str
 
     @classmethod
-    def of(cls, url: str, endpoint: str | None = None) -> "Place":
+    def of(cls, url: str, endpoint: str | None = None) -> Place:
         return cls(*locate(url, endpoint))
 
     def __str__(self) -> str:
@@ -45,7 +47,7 @@ class Place(NamedTuple):
         """The same for every spelling of the place."""
         return os.path.realpath(str(self)) if self.on_disk else f"{self.store.identity}/{self.key}".rstrip("/")
 
-    def inside(self, key: str) -> "Place":
+    def inside(self, key: str) -> Place:
         return Place(self.store, as_prefix(self.key) + key)
 
 

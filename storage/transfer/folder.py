@@ -1,5 +1,7 @@
 """Copies many files at once in bounded memory, and reports on each."""
 
+from __future__ import annotations
+
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -140,7 +142,7 @@ class FolderCopy:
             if isinstance(error, FileNotFoundError) and source.on_disk and not os.path.lexists(f"{source}/{key}"):
                 return  # It was a temporary file, and has been renamed since it was listed.
             self.failures[key] = error
-            if isinstance(error, Unreachable | NoBucket) or len(self.failures) >= MOST_FAILURES:
+            if isinstance(error, (Unreachable, NoBucket)) or len(self.failures) >= MOST_FAILURES:
                 raise
 
     def _check(self, key: str) -> None:

@@ -13,6 +13,7 @@ import yaml
 from click.testing import CliRunner
 
 from mslaunch import launcher
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.checks import job as job_checks
 from mslaunch.launcher.cli.main import main
 from support import ROOT
@@ -78,7 +79,7 @@ def check(file, *options):
 def assert_warns(file, *expected):
     code, found = check(file)
     assert (code, len(found)) == (0, len(expected)), found
-    for finding, words in zip(found, expected, strict=True):
+    for finding, words in strict_zip(found, expected):
         assert finding.startswith("warning") and words in finding
 
 
@@ -101,7 +102,7 @@ def test_every_finding_is_reported_at_once_and_nothing_starts(job):
     expected = ["'datasets'?", "'url'?", "valid integer", "'partition'?", "NOT_SET", "nowhere", "missing-too"]
     expected += ["/dev/null is not a folder", "Did you mean --epochs?"]
     assert code == 2 and len(found) == len(expected), found
-    assert [words for finding, words in zip(found, expected, strict=True) if words not in finding] == []
+    assert [words for finding, words in strict_zip(found, expected) if words not in finding] == []
     assert not launcher.list_jobs() and not list(file.parent.rglob("ran"))
 
 

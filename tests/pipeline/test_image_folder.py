@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 import mslaunch.pipeline as ds
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import vision
 from support.rows import augmented, firsts, iterator, rows, training_chain
 
@@ -110,7 +111,7 @@ def test_bad_rows_are_skipped_or_replaced_on_request_and_counted(folder, mode, c
         ((images, labels),) = list(data)
 
     assert len(images) == count
-    assert len({(image.tobytes(), int(label)) for image, label in zip(images, labels, strict=True)}) == 16
+    assert len({(image.tobytes(), int(label)) for image, label in strict_zip(images, labels)}) == 16
     assert {stage.name: stage.rows for stage in data.timings().stages}["bad rows"] == 2
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import pytest
 
 import mslaunch.pipeline as ds
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import vision
 from mslaunch.pipeline.engine.plan import Node
 from support.rows import firsts, iterator, numbers
@@ -68,7 +69,7 @@ def test_a_plan_holds_no_dataset_and_none_of_the_scripts_samplers_or_lists(pipel
 
 def test_a_rewritten_node_keeps_every_field(pipeline):
     plan = pipeline[0]._plan()
-    for old, new in zip(plan.walk(), plan.rewritten(lambda node: node).walk(), strict=True):
+    for old, new in strict_zip(plan.walk(), plan.rewritten(lambda node: node).walk()):
         names = [field.name for field in dataclasses.fields(old) if field.name != "children"]
         assert type(new) is type(old) and all(getattr(new, name) is getattr(old, name) for name in names)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import mslaunch.pipeline as ds
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import vision
 from mslaunch.pipeline.errors import PipelineWarning
 
@@ -30,8 +31,8 @@ def iterate(dataset):
 
 
 def assert_same_rows(found, expected):
-    for row, wanted in zip(found, expected, strict=True):
-        for value, wanted_value in zip(row, wanted, strict=True):
+    for row, wanted in strict_zip(found, expected):
+        for value, wanted_value in strict_zip(row, wanted):
             np.testing.assert_array_equal(value, wanted_value, strict=True)
 
 

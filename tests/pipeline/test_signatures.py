@@ -46,7 +46,7 @@ def takes_their_arguments(ours, theirs):
     own = arguments(ours)
     return len(own) >= len(wanted) and all(
         name == own_name and (default in (inspect.Parameter.empty, "a type") or default == own_default)
-        for (name, default), (own_name, own_default) in zip(wanted, own, strict=False)
+        for (name, default), (own_name, own_default) in zip(wanted, own)
     )
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 import mslaunch.pipeline as ds
 from loaders.miniatures import write
 from loaders.miniatures.pixels import cifar10
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.transforms import c_transforms, py_transforms
 from mslaunch.pipeline.vision import c_transforms as c_vision
 from mslaunch.pipeline.vision import py_transforms as py_vision
@@ -27,7 +28,7 @@ def cifar(tmp_path):
 
 @pytest.fixture
 def pairs():
-    return ds.NumpySlicesDataset(tuple(map(np.array, zip(*PAIRS, strict=True))), ["pair", "tag"], shuffle=False)
+    return ds.NumpySlicesDataset(tuple(map(np.array, strict_zip(*PAIRS))), ["pair", "tag"], shuffle=False)
 
 
 def looped(dataset):
@@ -73,7 +74,7 @@ def test_each_augmented_image_is_a_shifted_and_perhaps_mirrored_original(cifar, 
     def loaded():
         return ds.Cifar10Dataset(cifar, shuffle=False, usage="train")
 
-    for (original, _), (result, _) in zip(rows(loaded()), rows(loaded().map(chain(), "image")), strict=True):
+    for (original, _), (result, _) in strict_zip(rows(loaded()), rows(loaded().map(chain(), "image"))):
         pixels = np.rint((result.transpose(1, 2, 0) * STD + MEAN) * 255)
         padded = np.pad(original, [(4, 4), (4, 4), (0, 0)])
         crops = [padded[top : top + 32, left : left + 32] for top in range(9) for left in range(9)]
@@ -88,7 +89,7 @@ def test_a_users_class_joins_a_chain_of_python_transforms(cifar):
     plain = ds.Cifar10Dataset(cifar, shuffle=False, usage="test")
     dimmed = ds.Cifar10Dataset(cifar, shuffle=False, usage="test")
     dimmed = dimmed.map(operations=py_transforms.Compose([py_vision.ToTensor(), Dim()]), input_columns="image")
-    factors = [255 * new.sum() / old.sum() for (old, _), (new, _) in zip(rows(plain), rows(dimmed), strict=True)]
+    factors = [255 * new.sum() / old.sum() for (old, _), (new, _) in strict_zip(rows(plain), rows(dimmed))]
 
     assert len(set(factors)) == 6
     assert all(0.249 < factor < 0.501 for factor in factors)

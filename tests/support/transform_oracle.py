@@ -7,6 +7,8 @@ from enum import Enum
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
+
 
 class Op:
     """A call, such as `Op("Resize", 20)`. Enums and other `Op`s among its arguments follow it into either library."""
@@ -23,7 +25,7 @@ class Op:
                 return value.build(*modules)
             if isinstance(value, Enum):
                 return find(type(value).__name__)[value.name]
-            return type(value)(map(translate, value)) if isinstance(value, list | tuple) else value
+            return type(value)(map(translate, value)) if isinstance(value, (list, tuple)) else value
 
         return find(self.name)(*translate(self.args), **{key: translate(value) for key, value in self.kwargs.items()})
 
@@ -61,7 +63,7 @@ def columns(result):
 def assert_same_result(ours, theirs, tolerance=0, label=""):
     """The same columns, each of the same class, type and shape, and with the same values."""
     assert len(columns(ours)) == len(columns(theirs)), label
-    for mine, other in zip(columns(ours), columns(theirs), strict=True):
+    for mine, other in strict_zip(columns(ours), columns(theirs)):
         assert getattr(mine, "mode", "array") == getattr(other, "mode", "array"), label
         mine, other = np.asarray(mine), np.asarray(other)
         assert mine.shape == other.shape, label
@@ -85,7 +87,7 @@ def mindspore_samples(ms, operations, values, count):
 def assert_same_distribution(ours, theirs):
     """Kolmogorov-Smirnov on each column of two (samples, features) tables. A false alarm has odds of 1e-9 a column."""
     limit = math.sqrt(-math.log(1e-9 / 2) / 2 * (1 / len(ours) + 1 / len(theirs)))
-    for feature, (mine, other) in enumerate(zip(np.sort(ours, 0).T, np.sort(theirs, 0).T, strict=True)):
+    for feature, (mine, other) in enumerate(strict_zip(np.sort(ours, 0).T, np.sort(theirs, 0).T)):
         points = np.concatenate([mine, other])
         gap = mine.searchsorted(points, "right") / len(mine) - other.searchsorted(points, "right") / len(other)
         deciles = [np.quantile(each, [0, 0.1, 0.5, 0.9, 1]) for each in (mine, other)]

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Callable  # noqa: UP035
+from typing import Callable
 
 ARCHIVE = Path(__file__).with_name("mslaunch.tar.gz")
 INSTALL_SECONDS = 1800
@@ -26,7 +26,7 @@ SITE_FOLDER = "mslaunch/launcher/compat/site"
 
 
 def main() -> None:
-    if sys.version_info < (3, 10):  # noqa: UP036
+    if sys.version_info < (3, 10):
         sys.exit(
             f"mslaunch needs Python 3.10 or later, and {sys.executable} is {sys.version.split()[0]}. "
             "Name a newer one in the back end's `python` option, or use another image."

@@ -1,15 +1,18 @@
 """Nodes that group tickets into batches. A batch is itself a lazy ticket, so skipping one reads nothing."""
 
+from __future__ import annotations
+
 import bisect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, count, pairwise, repeat
+from itertools import accumulate, count, repeat
 from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import pairwise, strict_zip
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.chunks import Load, PendingTable
 from mslaunch.pipeline.engine.collate import Collate
@@ -53,7 +56,7 @@ class _Batches:
         start = load.prepare(batches[0] if len(batches) == 1 else Tickets.join(batches))
 
         def cut(wanted: slice, table: Table) -> Table:
-            pairs = list(zip(batches[wanted], bounds[wanted], strict=True))
+            pairs = list(strict_zip(batches[wanted], bounds[wanted]))
             return [
                 [self.collate(number, column[low:high], rows, load.run.buffers.empty) for rows, (low, high) in pairs]
                 for number, column in enumerate(table)

@@ -1,5 +1,7 @@
 """The leaf of a plan that is a user's iterable."""
 
+from __future__ import annotations
+
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -7,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.feed import checking_feed
 from mslaunch.pipeline.engine.plan import Count, NamedColumns
@@ -62,7 +65,7 @@ class Iterate(NamedColumns):
         with checking_feed(run, this_pass, self._timed_rows(this_pass, start), _enough_ahead) as feed:
             while taken := feed.take(ROWS_AHEAD, linger):
                 linger = LINGER_SECONDS
-                rows, seconds = zip(*taken, strict=True)
+                rows, seconds = strict_zip(*taken)
                 run.totals.add(self.name, sum(seconds), len(rows))
                 if len(keys) < len(rows):  # made in advance, since many cost little more than a few
                     keys = keys_at(key, np.arange(start, start + 4 * ROWS_AHEAD))

@@ -1,5 +1,7 @@
 """Nodes that change rows. Built-in transforms become steps that run later; a user's function is called here."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -7,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.settings import ErrorSamplesMode
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.collate import stack
@@ -46,7 +49,7 @@ class Rename(RowForRow):
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
-        renamed = dict(zip(self.child.column_numbers("rename", self.old), self.new, strict=True))
+        renamed = dict(strict_zip(self.child.column_numbers("rename", self.old), self.new))
         return unique_columns("rename", tuple(renamed.get(n, name) for n, name in enumerate(self.child.columns)))
 
 
@@ -144,7 +147,7 @@ class _Rewiring(Calling, RowForRow):
         width, inputs = len(self.child.columns), self.child.column_numbers(type(self).__name__.lower(), self.inputs)
         results = range(width, width + len(self.outputs))
         if len(inputs) == len(results):
-            placed = dict(zip(inputs, results, strict=True))
+            placed = dict(strict_zip(inputs, results))
             layout = [placed.get(column, column) for column in range(width)]
         else:
             layout = [*results, *(column for column in range(width) if column not in inputs)]
@@ -276,7 +279,7 @@ def _map_batch(function: Callable[..., Any], wiring: Step, names: Sequence[str],
         stack(name, list(map(tables.as_value, result)))
         if isinstance(result, list) and result
         else tables.as_value(result, copy=True)
-        for name, result in zip(names, results, strict=True)
+        for name, result in strict_zip(names, results)
     ]
     return tuple(wiring.arrange(call.row, stacked))
 

@@ -1,5 +1,7 @@
 """`sync_wait`: holds tickets back until the training loop releases them."""
 
+from __future__ import annotations
+
 import math
 import threading
 from collections.abc import Callable

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.chunks import Load, PendingTable
 from mslaunch.pipeline.engine.plan import Count, Node, unique_columns
@@ -38,10 +39,10 @@ class Zip(Node):
         side_seeds = [
             seeds if seeds.seeded else seeds._replace(order=derive(seeds.order, n)) for n in range(len(self.children))
         ]
-        streams = [child.stream(run, own, start) for child, own in zip(self.children, side_seeds, strict=True)]
+        streams = [child.stream(run, own, start) for child, own in strict_zip(self.children, side_seeds)]
         waiting: list[Any] = [()] * len(streams)
         while True:
-            waiting = [left or next(stream, ()) for left, stream in zip(waiting, streams, strict=True)]
+            waiting = [left or next(stream, ()) for left, stream in strict_zip(waiting, streams)]
             size = min(map(len, waiting))
             if not size:
                 return
@@ -65,7 +66,7 @@ class _Zipped:
     def prepare(self, load: Load, recipe: Recipe, tickets: Tickets) -> PendingTable:
         runs = [list(payload) for _, payload in groupby(tickets.payload.tolist(), key=lambda payload: id(payload[0]))]
         picked = [[side[np.array([place for _, place in payload])] for side in payload[0][0]] for payload in runs]
-        starts = [load.prepare(Tickets.join(side)) for side in zip(*picked, strict=True)]
+        starts = [load.prepare(Tickets.join(side)) for side in strict_zip(*picked)]
 
         def side_by_side(*sides: Table) -> Table:
             return [column for side in sides for column in side]
@@ -128,9 +129,7 @@ class Concat(Node):
 
     def _interleaved(self, run: RunState, seeds: PassSeeds) -> Stream:
         sizes = [child.count(run, seeds) for child in self.children]
-        sizes = [
-            sum(map(len, c.stream(run, seeds))) if s is None else s for c, s in zip(self.children, sizes, strict=True)
-        ]
+        sizes = [sum(map(len, c.stream(run, seeds))) if s is None else s for c, s in strict_zip(self.children, sizes)]
         if math.inf in sizes:
             raise DataError("concat: a RandomSampler cannot mix a dataset that repeats for ever. Repeat afterwards.")
         turns = np.repeat(np.arange(len(sizes)), np.array(sizes, np.int64))
@@ -177,7 +176,7 @@ class _SameTypes(Step):
         kinds = [f"{v.ndim}-d {tables.form(v)[1]}" if isinstance(v, np.ndarray) else "a dict" for v in row]
         if not self.first:
             self.first.append(kinds)
-        for name, expected, found in zip(self.names, self.first[0], kinds, strict=True):
+        for name, expected, found in strict_zip(self.names, self.first[0], kinds):
             if expected != found:
                 raise DataError(
                     f"concat: column {name!r} is {expected} in one dataset and {found} in another. "

@@ -4,12 +4,15 @@ The storage layer fetches whole blocks, which here would be mostly padding and o
 fetches only the extents (ranges of bytes) that it needs, and caches each as an entry of its own.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.formats.mindrecord.errors import damaged
 from mslaunch.storage.base.spans import Span, Version
 from mslaunch.storage.base.urls import is_local
@@ -33,7 +36,7 @@ class LocalFile:
         """Read each range as bytes or, if `writable`, as an array that a script can be given without a copy."""
         descriptor, read = os.open(self.url, os.O_RDONLY), _read_array if writable else os.pread
         try:
-            parts = [read(descriptor, length, start) for start, length in zip(starts, lengths, strict=True)]
+            parts = [read(descriptor, length, start) for start, length in strict_zip(starts, lengths)]
             local_versions.check_unchanged([Span(self.url)])
             if sum(map(len, parts)) != sum(lengths):
                 raise damaged(self.url, os.fstat(descriptor).st_size, "it was cut short while it was being read")
@@ -55,7 +58,7 @@ class MemoryFile(LocalFile):
         self._data = data
 
     def read_many(self, starts: Sequence[int], lengths: Sequence[int], writable: bool = False) -> list[Any]:
-        return [self._data[start : start + length] for start, length in zip(starts, lengths, strict=True)]
+        return [self._data[start : start + length] for start, length in strict_zip(starts, lengths)]
 
 
 class RemoteFile:
@@ -73,7 +76,7 @@ class RemoteFile:
         return cache.read(self.entry(extent), len(extent), range(part.start - extent.start, part.stop - extent.start))
 
 
-File = LocalFile | RemoteFile
+File = Union[LocalFile, RemoteFile]
 
 
 def open_file(url: str) -> File:

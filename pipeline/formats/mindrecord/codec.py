@@ -1,12 +1,13 @@
 """Encodes and decodes rows. A row is two records: a raw one for scalars and text, and a blob for bytes and arrays."""
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import Any
 
 import msgpack
 import numpy as np
 
+from mslaunch.backports import pairwise, strict_zip
 from mslaunch.pipeline.engine.source import Column
 from mslaunch.pipeline.formats.mindrecord import integers
 from mslaunch.pipeline.formats.mindrecord.errors import MRMValidateDataError
@@ -40,14 +41,14 @@ class Codec:
         if self._scalars:
             names, pack = [field.name for field in self._scalars], msgpack.Packer().pack
             columns = [fitted(field, rows, first) for field in self._scalars]
-            raws = [pack(dict(zip(names, values, strict=True))) for values in zip(*columns, strict=True)]
+            raws = [pack(dict(strict_zip(names, values))) for values in strict_zip(*columns)]
         columns = [self._as_bytes(field, fitted(field, rows, first)) for field in self._blobs]
         if len(columns) == 1:
             blobs = columns[0]
         elif columns:
             blobs = [
                 b"".join([piece for value in values for piece in (len(value).to_bytes(8, "big"), value)])
-                for values in zip(*columns, strict=True)
+                for values in strict_zip(*columns)
             ]
         return raws, blobs
 
@@ -73,10 +74,10 @@ class Codec:
     def blobs(self, names: Sequence[str], records: Sequence[bytes]) -> dict[str, Any]:
         """From blob records: views for a `bytes` field, and a column for an array field."""
         views = [memoryview(record)[PREFIX:] for record in records]
-        parts = [views] if len(self._blobs) == 1 else list(zip(*map(self._split, views), strict=True))
+        parts = [views] if len(self._blobs) == 1 else list(strict_zip(*map(self._split, views)))
         return {
             field.name: values if field.shape is None else self._arrays(field, values)
-            for field, values in zip(self._blobs, parts, strict=True)
+            for field, values in strict_zip(self._blobs, parts)
             if field.name in names
         }
 

@@ -1,11 +1,13 @@
 """Files that are encrypted whole, by AES-GCM or by a user's functions, in MindSpore's framing."""
 
+from __future__ import annotations
+
 import os
 import struct
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, Union
 
 from mslaunch.extras import require
 from mslaunch.pipeline.formats.mindrecord.byte_ranges import File
@@ -19,7 +21,7 @@ MAGIC, NONCE_BYTES = bytes.fromhex("d85e3a7f"), 12
 BLOCK = 4 << 20
 
 # Called with the file to read, its size, the file to write and the key.
-Mode = str | Callable[[IO[bytes], int, IO[bytes], str], object]
+Mode = Union[str, Callable[[IO[bytes], int, IO[bytes], str], object]]
 
 
 @dataclass(repr=False)

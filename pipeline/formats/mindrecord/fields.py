@@ -1,5 +1,7 @@
 """A MindRecord schema: its fields, and which values fit them."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Mapping
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.formats.mindrecord.errors import MRMInvalidSchemaError
 
 NUMBERS = ("int32", "int64", "float32", "float64")
@@ -69,7 +72,7 @@ class Field:
         fixed = math.prod(size for size in self.shape if size != -1)
         # A flat array takes the declared shape. One that has as many dimensions already must agree with it.
         is_shaped = array.size and array.ndim == len(self.shape) > 1
-        is_other = is_shaped and any(want not in (-1, got) for want, got in zip(self.shape, array.shape, strict=True))
+        is_other = is_shaped and any(want not in (-1, got) for want, got in strict_zip(self.shape, array.shape))
         if is_other or (array.size % fixed if -1 in self.shape else array.size != fixed):
             raise ValueError(f"an array of shape {array.shape} does not fit the shape {list(self.shape)}")
         if array.dtype == self.type:

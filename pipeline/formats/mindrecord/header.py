@@ -1,12 +1,14 @@
 """The JSON at the start of a file: its schema, its sibling files, and where each group of rows lies."""
 
+from __future__ import annotations
+
 import json
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 from google_crc32c import value as crc32c
 
+from mslaunch.backports import pairwise, strict_zip
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX
 from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, damaged
 from mslaunch.pipeline.formats.mindrecord.fields import Field, parse_fields
@@ -173,7 +175,7 @@ def _groups(pages: list[dict[str, Any]], page_size: int) -> list[Group]:
             continue
         _require(page["page_type"] == "RAW_DATA", "a page is of no known type")
         starts = [_count(each["offset"], size) for each in page["row_group_ids"]]
-        for each, (start, stop) in zip(page["row_group_ids"], pairwise([*starts, size]), strict=True):
+        for each, (start, stop) in strict_zip(page["row_group_ids"], pairwise([*starts, size])):
             raws[each["id"]] = page["page_id"], start, _count(stop - start)
     groups, row = [], 0
     for page in sorted(blobs, key=lambda page: page["page_type_id"]):

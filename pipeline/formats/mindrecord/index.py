@@ -1,5 +1,7 @@
 """The SQLite file beside each data file. MindSpore needs it. Here it only speeds up finding records in their pages."""
 
+from __future__ import annotations
+
 import sqlite3
 import tempfile
 from collections.abc import Iterable, Sequence

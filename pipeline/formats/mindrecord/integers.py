@@ -5,9 +5,11 @@ NumPy's cost per call would outweigh the work on one.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 
 import numpy as np
+
+from mslaunch.backports import pairwise, strict_zip
 
 _SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 _WIDTHS = (1 << (np.arange(256, dtype=np.uint8)[:, None] >> _SHIFTS & 3)).astype(np.uint8)  # of a byte's four codes
@@ -34,7 +36,7 @@ def pack(arrays: Sequence[np.ndarray]) -> list[bytes]:
     code_ends = accumulate(((count + 3) // 4 for count in counts), initial=0)
     return [
         count.to_bytes(4, "big") + code_bytes[low:high] + elements[start:stop]
-        for count, (low, high), (start, stop) in zip(counts, pairwise(code_ends), pairwise(ends), strict=True)
+        for count, (low, high), (start, stop) in strict_zip(counts, pairwise(code_ends), pairwise(ends))
     ]
 
 
@@ -42,10 +44,10 @@ def unpack(packed: Sequence[memoryview]) -> tuple[np.ndarray, list[int]]:
     """All the elements end to end, and how many each array has."""
     counts = [int.from_bytes(each[:4], "big") for each in packed]
     starts = [4 + (count + 3) // 4 for count in counts]
-    sizes = [len(each) - start for each, start in zip(packed, starts, strict=True)]
-    if any(size < count for size, count in zip(sizes, counts, strict=True)):
+    sizes = [len(each) - start for each, start in strict_zip(packed, starts)]
+    if any(size < count for size, count in strict_zip(sizes, counts)):
         raise ValueError("an integer array is shorter than its count says")
-    codes = b"".join([each[4:start] for each, start in zip(packed, starts, strict=True)])
+    codes = b"".join([each[4:start] for each, start in strict_zip(packed, starts)])
     widths = _WIDTHS.take(np.frombuffer(codes, np.uint8), axis=0).ravel()
     if len(widths) != sum(counts):
         widths = widths[_used_codes(counts)]
@@ -53,7 +55,7 @@ def unpack(packed: Sequence[memoryview]) -> tuple[np.ndarray, list[int]]:
     np.cumsum(widths, dtype=np.int64, out=ends[1:])
     if ends[list(accumulate(counts))].tolist() != list(accumulate(sizes)):
         raise ValueError("an integer array's widths do not add up to its length")
-    elements = b"".join([bytes(8), *(each[start:] for each, start in zip(packed, starts, strict=True))])
+    elements = b"".join([bytes(8), *(each[start:] for each, start in strict_zip(packed, starts))])
     # The eight bytes that end with an element, shifted down: that drops its neighbours and extends its sign.
     words = np.ndarray((len(elements) - 7,), "<i8", elements, strides=(1,))[ends[1:]]
     words >>= 64 - 8 * widths

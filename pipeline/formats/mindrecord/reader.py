@@ -1,11 +1,14 @@
 """`FileReader` and `MindPage`: rows as dicts of Python values, outside a pipeline."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.formats.mindrecord.errors import MRMDefineCategoryError, ParamValueError
 from mslaunch.pipeline.formats.mindrecord.records import Records
@@ -18,7 +21,7 @@ def as_dicts(records: Records, names: Sequence[str], rows: np.ndarray) -> list[d
         if records.fields[name].type == "bytes":
             values = list(map(bytes, values))
         columns.append(values if isinstance(values, list) else [values[row, ...] for row in range(len(values))])
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [dict(strict_zip(names, row)) for row in strict_zip(*columns)]
 
 
 def scalar_column(records: Records, name: str) -> list[Any]:

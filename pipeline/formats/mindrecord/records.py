@@ -4,6 +4,8 @@ A row is a raw record (its scalars) and a blob record (its bytes and arrays). A 
 page. A run is a few consecutive rows of a group, which one request can fetch from a bucket.
 """
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import logging
@@ -13,6 +15,7 @@ from typing import Any
 import numpy as np
 from google_crc32c import value as crc32c
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.formats.mindrecord.byte_ranges import LocalFile, RangeRequest, RemoteFile, fetch
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, ParamValueError, damaged
@@ -109,7 +112,7 @@ class Records:
                 try:
                     columns |= decode(own, records[kind])
                 except ValueError:  # decode the rows one by one, to name the one that is damaged
-                    for row, record in zip(rows.tolist(), records[kind], strict=True):
+                    for row, record in strict_zip(rows.tolist(), records[kind]):
                         try:
                             decode(own, [record])
                         except ValueError as error:
@@ -123,7 +126,7 @@ class Records:
         if kind == RAW and self._keep_raws(groups, shares):
             starts, lengths = self._starts[kind, rows].tolist(), self._lengths[kind, rows].tolist()
             found = []
-            for group, start, size in zip(groups.tolist(), starts, lengths, strict=True):
+            for group, start, size in strict_zip(groups.tolist(), starts, lengths):
                 at = start - self._extents[group][RAW].start
                 found.append(self._kept_raws[group][at : at + size])
         else:
@@ -205,13 +208,13 @@ class Records:
 
     def _is_intact(self, kind: int, first: int, stop: int, data: bytes) -> bool:
         starts = (self._starts[kind, first:stop] - self._starts[kind, first]).tolist()
-        records = [data[start:end] for start, end in zip(starts, [*starts[1:], len(data)], strict=True)]
+        records = [data[start:end] for start, end in strict_zip(starts, [*starts[1:], len(data)])]
         return _first_bad(records, self._checksums[kind, first:stop].tolist()) is None
 
 
 def _first_bad(records: Sequence[bytes], checksums: Sequence[int]) -> int | None:
     """The index of the first damaged record. One without a checksum is checked against its own stated length."""
-    for at, (record, checksum) in enumerate(zip(records, checksums, strict=True)):
+    for at, (record, checksum) in enumerate(strict_zip(records, checksums)):
         found = crc32c(record) if checksum else int.from_bytes(record[:PREFIX], "little") + PREFIX
         if found != (checksum or len(record)):
             return at

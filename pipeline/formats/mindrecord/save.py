@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_choice
 from mslaunch.pipeline.formats.mindrecord.errors import MRMInvalidSchemaError
 from mslaunch.pipeline.formats.mindrecord.fields import safe_name
@@ -30,7 +31,7 @@ def batched(rows: Iterable[Row]) -> Iterator[list[Row]]:
 
 def field_names(who: str, columns: Sequence[str]) -> list[str]:
     names = list(map(safe_name, columns))
-    clashing = [column for column, name in zip(columns, names, strict=True) if names.count(name) > 1]
+    clashing = [column for column, name in strict_zip(columns, names) if names.count(name) > 1]
     if clashing:
         raise MRMInvalidSchemaError(
             f"{who}: field names keep only ASCII letters, digits and '_', so {clashing} are alike. Rename them."
@@ -66,7 +67,7 @@ def save(dataset: Any, file_name: str, num_files: int = 1, file_type: str = "min
         if first is None:
             raise MRMInvalidSchemaError("save: the dataset has no rows to take a schema from.")
         names = field_names("save", list(first))
-        writer.add_schema(dict(zip(names, map(_declaration, first, first.values()), strict=True)), "mindrecord")
-        rows = (dict(zip(names, row.values(), strict=True)) for row in chain([first], iterator))
+        writer.add_schema(dict(strict_zip(names, map(_declaration, first, first.values()))), "mindrecord")
+        rows = (dict(strict_zip(names, row.values())) for row in chain([first], iterator))
         for batch in batched(rows):
             writer.write_raw_data(batch)

@@ -1,5 +1,7 @@
 """Opens MindRecord files for reading: finds the set that a name means, and each file's header and record lengths."""
 
+from __future__ import annotations
+
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 from google_crc32c import value as crc32c
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.errors import PipelineWarning
 from mslaunch.pipeline.formats import folders
 from mslaunch.pipeline.formats.mindrecord import encryption, index
@@ -122,7 +125,7 @@ def find_shards(who: str, dataset_files: Any) -> list[Shard]:
     """Open the files. As in MindSpore, one name means the whole set of that file, and a list means only its files."""
     given, alone = folders.as_list(who, dataset_files), not isinstance(dataset_files, (list, tuple))
     shards = []
-    for url, shard in zip(given, _open_all(given, _if_a_file), strict=True):
+    for url, shard in strict_zip(given, _open_all(given, _if_a_file)):
         if shard is None:
             shards += _matching(who, url)
         else:
@@ -189,7 +192,7 @@ def _matching(who: str, pattern: str) -> list[Shard]:
     shards = [shard for shard in opened if shard]
     if not shards:
         raise NotMindRecord(f"{who}: there is no MindRecord file in or matching {pattern}; found {names[:3]}.")
-    others = [url for url, shard in zip(names, opened, strict=True) if not shard]
+    others = [url for url, shard in strict_zip(names, opened) if not shard]
     if others:
         message = f"{who}: skipped {len(others)} files that are not MindRecord, such as {others[0]}."
         warnings.warn(message, PipelineWarning, stacklevel=4)

@@ -1,5 +1,7 @@
 """Writes one MindRecord file under a temporary name, and puts it in place when it is complete."""
 
+from __future__ import annotations
+
 import logging
 import os
 import shutil
@@ -7,12 +9,13 @@ import tempfile
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, repeat
 from typing import IO, Any
 
 from google_crc32c import extend
 from google_crc32c import value as crc32c
 
+from mslaunch.backports import pairwise, strict_zip
 from mslaunch.pipeline.formats.mindrecord import encryption, index
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import MRMInvalidHeaderSizeError
@@ -75,7 +78,7 @@ class ShardWriter:
             blob_parts += prefix, blob
             self._table.extend((raw_length, blob_length, crc32c(raw), extend(crc32c(prefix), blob)))
             raw_size, blob_size, at = raw_size + raw_length, blob_size + blob_length, at + 1
-        for extent, parts in zip(self.header.extents(group), (raw_parts, blob_parts), strict=True):
+        for extent, parts in strict_zip(self.header.extents(group), (raw_parts, blob_parts)):
             self._write(extent.stop, b"".join(parts))
         self.header.groups[-1] = group._replace(rows=group.rows + at - first, raw_size=raw_size, blob_size=blob_size)
         return at
@@ -114,14 +117,14 @@ class ShardWriter:
 
     def _index_rows(self) -> Iterator[Sequence[Any]]:
         first, names = 0, self.header.index_fields
-        for number, (group, table) in enumerate(zip(self.header.groups, self._tables(), strict=True)):
+        for number, (group, table) in enumerate(strict_zip(self.header.groups, self._tables())):
             raw_ends = list(accumulate(table[0::4], initial=group.raw_offset))
             blob_ends = list(accumulate(table[1::4], initial=0))
             self._file.seek(self.header.extents(group)[0].start)
             values = self._codec.scalars(names, list(map(self._file.read, table[0::4]))).values() if names else ()
             raw = repeat(group.raw_page), raw_ends, raw_ends[1:]
             blob = repeat(group.blob_page), blob_ends, blob_ends[1:]
-            yield from zip(range(first, first + group.rows), *raw, repeat(number), *blob, *values, strict=False)
+            yield from zip(range(first, first + group.rows), *raw, repeat(number), *blob, *values)
             first += group.rows
 
     def store_index(self) -> None:

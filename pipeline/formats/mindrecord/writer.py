@@ -1,5 +1,7 @@
 """`FileWriter`: rows in, a set of MindRecord files out."""
 
+from __future__ import annotations
+
 import logging
 import os
 import weakref
@@ -10,6 +12,7 @@ from typing import Any
 
 from google_crc32c import value as crc32c
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.formats.mindrecord import errors
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import SUCCESS, MindRecordException, MSRStatus
@@ -54,13 +57,13 @@ class FileWriter:
         weakref.finalize(self, _abandon, self._shards, os.getpid())
 
     @classmethod
-    def open_for_append(cls, file_name: str) -> "FileWriter":
+    def open_for_append(cls, file_name: str) -> FileWriter:
         """A writer that adds rows to existing files. It works on a copy, which replaces them at `commit`."""
         records = Records(find_shards("open_for_append", os.fspath(file_name)))
         writer = cls(file_name, overwrite=True)
         writer._urls, writer._header = [shard.url for shard in records.shards], records.shards[0].header
         writer._open(separate=False)
-        for target, shard in zip(writer._shards, records.shards, strict=True):
+        for target, shard in strict_zip(writer._shards, records.shards):
             for rows in records.batches(writer._rows, writer._rows + shard.header.rows):
                 target.add(*([each[PREFIX:] for each in records.records(kind, rows)] for kind in (RAW, BLOB)))
             writer._rows += shard.header.rows
@@ -185,7 +188,7 @@ class FileWriter:
         while self._shards:
             self._shards.pop().close()
 
-    def __enter__(self) -> "FileWriter":
+    def __enter__(self) -> FileWriter:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

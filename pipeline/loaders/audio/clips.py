@@ -1,5 +1,7 @@
 """A WAV file for each row. `waveform` is float32 of (channels, samples), and `sample_rate` follows it."""
 
+from __future__ import annotations
+
 import re
 import struct
 from collections.abc import Iterable
@@ -8,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats.annotations import parse_lines, parsing
@@ -156,7 +159,7 @@ class LibriTTSDataset(Parts):
         parts = present or LIBRI_TTS_PARTS[:1]
         lists = [f"{part}/{name}" for part in parts for name in folder.walk(part, "*/*/*.trans.tsv")]
         expected, names, rows = "speaker_chapter_number, a text and a normalized one, with tabs", [], []
-        for name, (url, lines) in zip(lists, Files(folder, "", lists).read_lines(), strict=True):
+        for name, (url, lines) in strict_zip(lists, Files(folder, "", lists).read_lines()):
             for row in parse_lines(url, lines, expected, _utterance):
                 names.append(f"{name.rpartition('/')[0]}/{row[0]}.wav")
                 rows.append(row)

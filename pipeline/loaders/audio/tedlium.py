@@ -1,11 +1,14 @@
 """TED-LIUM: a row for each sentence of a talk, read from its place in the talk's SPHERE file."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.formats.annotations import damaged, parse_lines, parsing
@@ -91,7 +94,7 @@ class Sentences(Source):
 
     def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
         talks = [self._talks[number] for number in self._places[indices, 0].tolist()]
-        waveforms = [as_waveform(blob, talk.dtype, 1) for blob, talk in zip(blobs, talks, strict=True)]
+        waveforms = [as_waveform(blob, talk.dtype, 1) for blob, talk in strict_zip(blobs, talks)]
         return [waveforms, np.array([talk.rate for talk in talks], np.int32), *(c.texts(indices) for c in self._texts)]
 
     def fingerprint(self) -> str:

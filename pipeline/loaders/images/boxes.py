@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats.annotations import damaged, parse_lines
 from mslaunch.pipeline.formats.dataset_folder import Folder, folder_by_folder
@@ -41,7 +42,7 @@ class KITTIDataset(ImageParts):
         counts, objects = list(map(len, rows)), [each for row in rows for each in row]
         labels = np.unique([kind for kind, _ in objects], return_inverse=True)[1].astype(np.uint32)
         numbers = np.array([numbers for _, numbers in objects], np.float32).reshape(-1, KITTI_NUMBERS)
-        fields = dict(zip(KITTI_FIELDS, np.hsplit(numbers, np.cumsum([*KITTI_FIELDS.values()])[:-1]), strict=True))
+        fields = dict(strict_zip(KITTI_FIELDS, np.hsplit(numbers, np.cumsum([*KITTI_FIELDS.values()])[:-1])))
         fields["occluded"] = fields["occluded"].astype(np.int32).view(np.uint32)  # DontCare has -1
         columns = {name: Groups(values, counts) for name, values in {"label": labels[:, None], **fields}.items()}
         return gather({"image": images, **columns})
@@ -86,6 +87,6 @@ class WIDERFaceDataset(ImageParts):
         fields = {"bbox": numbers[:, :4], **{name: numbers[:, place] for name, place in WIDER_FIELDS.items()}}
         columns = {name: Groups(values[is_face], faces) for name, values in fields.items()}
         # Fingerprint the numbers as the file lists them, because saved iterator states contain that fingerprint.
-        for column, listed in zip(columns.values(), [numbers[:, :4], *numbers[:, 4:].T], strict=True):
+        for column, listed in strict_zip(columns.values(), [numbers[:, :4], *numbers[:, 4:].T]):
             column.fingerprint = Groups(listed, counts).fingerprint
         return gather({"image": images, **columns})

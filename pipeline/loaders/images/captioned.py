@@ -1,5 +1,7 @@
 """Images with captions: Flickr and SBU."""
 
+from __future__ import annotations
+
 from collections import Counter
 from typing import Any
 

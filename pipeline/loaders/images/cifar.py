@@ -1,11 +1,14 @@
 """CIFAR-10 and CIFAR-100, in their binary and their Python versions."""
 
+from __future__ import annotations
+
 import re
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats import pickles
 from mslaunch.pipeline.formats.annotations import damaged, parsing
@@ -45,9 +48,9 @@ def read_cifar(who: str, dataset_dir: Any, usage: str | None, kind: Cifar) -> di
             if usage == "all":
                 folder.check_parts({files[part]: any(fnmatchcase(n, files[part]) for n in names) for part in parts})
             _check_no_batch_is_skipped(folder, names)
-            images, labels = zip(*(read(folder, name, kind.labels) for name in names), strict=True)
+            images, labels = strict_zip(*(read(folder, name, kind.labels) for name in names))
             columns = np.concatenate(labels).T.astype(np.uint32, order="C")
-            return {"image": np.concatenate(images), **dict(zip(kind.labels, columns, strict=True))}
+            return {"image": np.concatenate(images), **dict(strict_zip(kind.labels, columns))}
     raise folder.missing(*(files[part] for files in (kind.binary, kind.pickled) for part in parts))
 
 

@@ -1,10 +1,13 @@
 """Images whose folder tells their class: Caltech, LSUN, Omniglot, Rendered SST2 and SUN397."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import column_names
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
@@ -45,7 +48,7 @@ def _numbered_folders(folder: Folder, below: str, pattern: str) -> Source:
 
 def _labelled(folder: Folder, labels_of_folders: Sequence[tuple[str, int]], class_count: int) -> Source:
     rows = [(f"{below}/{name}", label) for below, label in labels_of_folders for name in folder.walk(below, "*.jpg")]
-    names, labels = zip(*rows, strict=True)
+    names, labels = strict_zip(*rows)
     return gather({"image": Files(folder, "", names), "label": np.array(labels, np.uint32)}, class_count=class_count)
 
 

@@ -1,14 +1,17 @@
 """COCO. Of a large annotation file, only the fields of the task are ever built, and they are kept as arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from operator import attrgetter
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar, Union
 
 import numpy as np
 from msgspec import Meta, Raw, Struct
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
@@ -19,7 +22,7 @@ from mslaunch.pipeline.loaders.column_source import Files, Groups, gather, texts
 from mslaunch.pipeline.loaders.image_folder import decrypted
 
 Count = Annotated[int, Meta(ge=0, lt=2**32)]
-Flag = Count | bool
+Flag = Union[Count, bool]
 Kind = TypeVar("Kind")
 
 
@@ -48,7 +51,7 @@ class Outline(Struct, gc=False):
 
 
 class RunLengths(Struct):
-    counts: list[float] | str
+    counts: Union[list[float], str]
     size: list[float]
 
 
@@ -82,7 +85,7 @@ class Annotations(Struct, Generic[Kind]):
 
 
 _NUMBERS = list[float]
-_SEGMENTATION = list[_NUMBERS] | RunLengths
+_SEGMENTATION = Union[list[_NUMBERS], RunLengths]
 TASKS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Detection": (Annotations[CocoBox], ("bbox", "category_id", "iscrowd")),
     "Stuff": (Annotations[Outline], ("segmentation", "iscrowd")),
@@ -94,7 +97,7 @@ TASKS: dict[str, tuple[Any, tuple[str, ...]]] = {
 
 def _padded(rows: Sequence[Sequence[float]]) -> np.ndarray:
     padded = np.full((len(rows), max(map(len, rows), default=0)), -1, np.float32)
-    for target, row in zip(padded, rows, strict=True):
+    for target, row in strict_zip(padded, rows):
         target[: len(row)] = row
     return padded
 

@@ -1,5 +1,7 @@
 """Oxford's 102 flowers, by Nilsback and Zisserman."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

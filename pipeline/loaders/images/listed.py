@@ -1,5 +1,7 @@
 """Images that a text file lists with their labels: CelebA, Food-101, LFW and Places365."""
 
+from __future__ import annotations
+
 from array import array
 from collections.abc import Callable, Iterator
 from itertools import chain

@@ -1,5 +1,7 @@
 """MNIST and its relatives, in the IDX format."""
 
+from __future__ import annotations
+
 import gzip
 import io
 import math

@@ -1,5 +1,7 @@
 """Images that each come with a second picture or a mask: Cityscapes, DIV2K and the Semantic Boundaries Dataset."""
 
+from __future__ import annotations
+
 import json
 import math
 from typing import Any

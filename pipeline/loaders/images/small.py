@@ -1,11 +1,14 @@
 """Small images that share a file: STL-10, SVHN, Semeion, USPS and PhotoTour."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.formats.annotations import damaged, parsing
@@ -40,7 +43,7 @@ class Stl10(Source):
     def __init__(self, folder: Folder, parts: Sequence[str]) -> None:
         names = folder.parts([f"{part}_X.bin" for part in parts])
         self._files = list(map(folder.file, names))
-        labels = [self._read_labels(folder, name, span) for name, span in zip(names, self._files, strict=True)]
+        labels = [self._read_labels(folder, name, span) for name, span in strict_zip(names, self._files)]
         self._starts = np.cumsum([0, *map(len, labels)])
         self._labels = np.concatenate(labels)
 
@@ -63,7 +66,7 @@ class Stl10(Source):
 
     def locate_chunk(self, indices: np.ndarray) -> list[Span]:
         files = np.searchsorted(self._starts, indices, "right") - 1
-        places = zip(files.tolist(), ((indices - self._starts[files]) * STL10_BYTES).tolist(), strict=True)
+        places = strict_zip(files.tolist(), ((indices - self._starts[files]) * STL10_BYTES).tolist())
         return [self._files[file]._replace(offset=offset, length=STL10_BYTES) for file, offset in places]
 
     def parse_chunk(self, indices: np.ndarray, blobs: Sequence[bytes]) -> Table:
@@ -114,7 +117,7 @@ class SVHNDataset(Loader):
         usage = choose("SVHNDataset: usage", usage, "all", ("all", *parts))
         folder = Folder("SVHNDataset", dataset_dir)
         names = folder.parts([f"{part}_32x32.mat" for part in parts if usage in (part, "all")])
-        stacks, labels = zip(*(_read_svhn(folder, name) for name in names), strict=True)
+        stacks, labels = strict_zip(*(_read_svhn(folder, name) for name in names))
         images = np.concatenate(stacks, out=np.empty((sum(map(len, stacks)), 32, 32, 3), stacks[0].dtype))
         super().__init__(Arrays({"image": images, "label": np.concatenate(labels)}))
 
@@ -122,7 +125,7 @@ class SVHNDataset(Loader):
 def _stacked(folder: Folder, name: str, rows: Sequence[tuple[np.ndarray, int]]) -> dict[str, np.ndarray]:
     if not rows:
         raise damaged(folder.path(name), "a line for each image", "an empty file")
-    images, labels = zip(*rows, strict=True)
+    images, labels = strict_zip(*rows)
     return {"image": np.array(images), "label": np.array(labels, np.uint32)}
 
 

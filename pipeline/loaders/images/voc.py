@@ -1,5 +1,7 @@
 """PASCAL VOC."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, takewhile
 from typing import Any
@@ -7,6 +9,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_class_indexing, check_type
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.errors import DataError
@@ -40,7 +43,7 @@ def _objects(url: str, data: bytes) -> Iterator[Object]:
                 raise KeyError("bndbox")
             left, top, right, bottom = corners = [float(box.findtext(corner) or "nan") for corner in CORNERS]
             if not (left < right and top < bottom):
-                raise ValueError(dict(zip(CORNERS, corners, strict=True)))
+                raise ValueError(dict(strict_zip(CORNERS, corners)))
             name = element.findtext("name", "").strip()
             if not name:
                 raise KeyError("name")

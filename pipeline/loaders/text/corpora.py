@@ -1,5 +1,7 @@
 """Running text, a row for each line: Penn Treebank, WikiText and enwik9."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,5 +1,7 @@
 """Texts whose cells may be lists or numbers: CLUE, SQuAD, CoNLL-2000 and UDPOS."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Annotated, Any
@@ -7,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct, json
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.datasets.loader import BlockLoader
 from mslaunch.pipeline.datasets.samplers import Shuffle
 from mslaunch.pipeline.engine.source import Source, Table
@@ -145,7 +148,7 @@ def _sentences(folder: Folder, name: str, separator: str | None) -> Iterator[Seq
             if len(words[-1]) != 3:
                 raise damaged(f"{folder.path(name)}, line {number}", "a word and two tags", repr(line))
         elif words:
-            yield list(zip(*words, strict=True))
+            yield list(strict_zip(*words))
             words = []
 
 

@@ -1,5 +1,7 @@
 """Sentences and their translations, in a file for each language: Multi30k and IWSLT."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import permutations, zip_longest
 from typing import Any

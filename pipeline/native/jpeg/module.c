@@ -55,7 +55,7 @@ struct job {
 /* Whatever is unsuitable gives an empty input, and the plain transforms will say what is wrong with it. */
 static void describe(PyObject *item, enum source source, struct job *job) {
     bool is_path = PyUnicode_CheckExact(item);
-    PyObject *holder = is_path ? PyUnicode_EncodeFSDefault(item) : Py_NewRef(item);
+    PyObject *holder = is_path ? PyUnicode_EncodeFSDefault(item) : Py_BuildValue("O", item);
     if (!holder || PyObject_GetBuffer(holder, &job->view, PyBUF_RECORDS_RO)) {
         PyErr_Clear();
     } else if (source == PIXELS) {
@@ -167,7 +167,7 @@ static PyObject *jpeg_size(PyObject *Py_UNUSED(module), PyObject *args) {
     struct jpeg_file file;
     bool opened = jpeg_file_open(&file, (const uint8_t *)bytes, size);
     jpeg_file_close(&file);
-    return opened ? Py_BuildValue("ii", file.height, file.width) : Py_NewRef(Py_None);
+    return opened ? Py_BuildValue("ii", file.height, file.width) : Py_BuildValue("");
 }
 
 static bool decode_into(const char *bytes, size_t size, struct box box, int options, struct buffer *memory,

@@ -57,5 +57,5 @@ PyObject *normalize_pixels(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     PyBuffer_Release(&pixels);
     PyBuffer_Release(&out);
-    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "normalize_pixels: the arrays' sizes do not agree");
+    return fits ? Py_BuildValue("") : PyErr_Format(PyExc_ValueError, "normalize_pixels: the arrays' sizes do not agree");
 }

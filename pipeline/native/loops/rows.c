@@ -55,5 +55,5 @@ PyObject *blend_rows(PyObject *Py_UNUSED(module), PyObject *args) {
     PyBuffer_Release(&firsts);
     PyBuffer_Release(&weights);
     PyBuffer_Release(&out);
-    return fits ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "blend_rows: the arrays' sizes do not agree");
+    return fits ? Py_BuildValue("") : PyErr_Format(PyExc_ValueError, "blend_rows: the arrays' sizes do not agree");
 }

@@ -97,5 +97,5 @@ PyObject *normalize_windows(PyObject *Py_UNUSED(module), PyObject *args) {
     PyBuffer_Release(&starts);
     PyBuffer_Release(&ends);
     PyBuffer_Release(&out);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    return PyErr_Occurred() ? NULL : Py_BuildValue("");
 }

@@ -3,6 +3,8 @@
 Each member is a cache entry, and a manifest lists them. No symbolic link is ever made, so no path can lead outside.
 """
 
+from __future__ import annotations
+
 import contextlib
 import json
 import logging
@@ -10,7 +12,7 @@ import os
 import posixpath
 import shutil
 from pathlib import Path
-from typing import IO
+from typing import IO, Optional
 
 from mslaunch.storage.base import event_loop
 from mslaunch.storage.base.settings import format_size
@@ -31,7 +33,7 @@ LONGEST_PATH, LONGEST_NAME, DEEPEST, LONGEST_LINK_CHAIN = 1024, 255, 100, 40
 
 log = logging.getLogger("mslaunch.storage")
 
-Manifest = dict[str, tuple[int, int] | None]  # a file's member number and size; None for a folder
+Manifest = dict[str, Optional[tuple[int, int]]]  # a file's member number and size; None for a folder
 
 
 def unpack(cache: Cache, archive: Span, private: Path, folder: Path) -> Snapshot:

@@ -1,5 +1,7 @@
 """Finding and detaching our mounts, also those whose server is dead."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import errno

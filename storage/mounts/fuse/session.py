@@ -3,6 +3,8 @@
 The server is a process of its own, since one that forks, or holds the GIL, while reading its own mount would deadlock.
 """
 
+from __future__ import annotations
+
 import contextlib
 import logging
 import os

@@ -1,5 +1,7 @@
 """What the kernel asks of a mount: names and sizes from the snapshot, and bytes through the cache."""
 
+from __future__ import annotations
+
 import errno
 import logging
 import os
@@ -12,6 +14,7 @@ from concurrent.futures import Future
 from itertools import accumulate, takewhile
 from typing import Any
 
+from mslaunch.backports import strict_zip
 from mslaunch.storage.base.spans import Span
 from mslaunch.storage.base.urls import is_local
 from mslaunch.storage.cache import read_through
@@ -115,7 +118,7 @@ class Contents:
             following = range(index + 1, len(self._listed))[:FILES_AHEAD] if in_order else range(0)
             wanted = [_block_at(whole, 0) for whole in self._listed.spans(following)]
         totals = accumulate(span.length or 0 for span in wanted)
-        wanted = [span for span, so_far in zip(wanted, totals, strict=True) if span.length and so_far <= BYTES_AHEAD]
+        wanted = [span for span, so_far in strict_zip(wanted, totals) if span.length and so_far <= BYTES_AHEAD]
         # Once a reader is under way only the far end is new, so the search starts there.
         for span in reversed(list(takewhile(self._is_new, reversed(wanted)))):
             self._start(span)

@@ -7,6 +7,7 @@ import pytest
 from graph import graph_cases as cases
 
 import mslaunch.pipeline as ds
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.mindrecord import FileWriter
 
 
@@ -46,7 +47,7 @@ def test_samples_are_neighbours_or_strangers_and_repeat_only_when_they_must(tang
 def test_walks_follow_edges_and_types_until_a_dead_end(tangle, bias):
     graph, types, targets = tangle
     for walk in graph.random_walk(range(60), list("abba"), *bias).tolist():
-        for here, step, kind in zip(walk, walk[1:], "abba", strict=False):
+        for here, step, kind in zip(walk, walk[1:], "abba"):
             choices = [each for each in targets[here] if types[each] == kind and here != -1]
             assert step in (choices or [-1])
 
@@ -70,7 +71,7 @@ def test_a_seed_repeats_the_series_and_each_call_is_new(tangle):
 
     first = series(1)
     assert first == series(1)
-    assert all(one != other for one, other in zip(first, series(2), strict=True))
+    assert all(one != other for one, other in strict_zip(first, series(2)))
     assert first[2] != first[3]
 
 

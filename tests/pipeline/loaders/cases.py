@@ -5,6 +5,7 @@ from itertools import product
 from typing import NamedTuple
 
 from loaders.miniatures import pictures, pixels, scenes, sounds, texts
+from mslaunch.backports import strict_zip
 
 
 class Case(NamedTuple):
@@ -42,7 +43,7 @@ def rows_of(dataset):
 
 
 def each(**choices):
-    return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
+    return [dict(strict_zip(choices, values)) for values in product(*choices.values())]
 
 
 def usages(*names):

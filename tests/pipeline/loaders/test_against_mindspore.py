@@ -5,6 +5,7 @@ import pytest
 
 import mslaunch.pipeline as ds
 from loaders.cases import CASES, rows_of
+from mslaunch.backports import strict_zip
 
 # MindSpore's number in each part for our dog, person and aeroplane. The training part has no aeroplane.
 VOC_NUMBERS = {"val": [99, 1, 0], "trainval": [1, 2, 0]}
@@ -56,7 +57,7 @@ def test_columns_types_shapes_values_and_sizes_are_mindspores(ms, miniature, cas
             found, expected = sorted(found, key=repr), sorted(expected, key=repr)
 
         assert len(found) == len(expected) == ours.get_dataset_size() > 0, variant
-        for number, (row, wanted) in enumerate(zip(found, expected, strict=True)):
+        for number, (row, wanted) in enumerate(strict_zip(found, expected)):
             assert row == wanted, (variant, number)
         if "size" not in case.differs:
             assert ours.get_dataset_size() == theirs.get_dataset_size(), variant

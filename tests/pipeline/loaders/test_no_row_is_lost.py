@@ -11,6 +11,7 @@ import pytest
 import mslaunch.pipeline as ds
 from loaders.cases import COCO_FILES, ONE_FOR_EACH_LOADER, rows_of
 from loaders.miniatures import lines, picture, pixels, scenes, write
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import vision
 
 CASES = {case.loader.removesuffix("Dataset"): case for case in ONE_FOR_EACH_LOADER}
@@ -26,7 +27,7 @@ def write_voc(folder, **parts):
     for part, images in parts.items():
         stems = [f"{part}{number}" for number in range(len(images))]
         write(folder, [lines(f"ImageSets/Main/{part}.txt", stems)])
-        for stem, names in zip(stems, images, strict=True):
+        for stem, names in strict_zip(stems, images):
             xml = f"<annotation>{''.join(scenes.voc_object(name, 0) for name in names)}</annotation>"
             write(folder, [(f"Annotations/{stem}.xml", xml), picture(f"JPEGImages/{stem}.jpg", size=(100, 50))])
     return folder
@@ -214,7 +215,7 @@ def test_a_first_release_state_that_no_longer_fits_names_the_arguments_that_resu
     """Each was saved after one row, from data that now gives other rows or class numbers."""
     write_voc(tmp_path, train=[["cat", "dog"]], val=[["dog"], [], ["dog"], ["dog"]])
     images = ["tower_train/a.jpg", "tower_train/b.jpg", "bedroom_val/c.jpg", "tower_val/d.jpg"]
-    labelled = zip(images, ["train", "train", "eval", "eval"], ["cat", "dog", "dog", "dog"], strict=True)
+    labelled = strict_zip(images, ["train", "train", "eval", "eval"], ["cat", "dog", "dog", "dog"])
     entries = [{"source": image, "usage": usage, "annotation": [{"name": name}]} for image, usage, name in labelled]
     write(tmp_path, [*map(picture, images), lines("manifest", map(json.dumps, entries))])
     open_dataset = {

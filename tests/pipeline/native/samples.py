@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.settings import settings
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import SeededOp, call
@@ -54,7 +55,7 @@ def keys_for(rows):
 @mock.patch.object(settings, "fusing", False)  # or else a lone resize is the kernel's too
 def plainly(operations, rows):
     results = []
-    for row, key in zip(rows, keys_for(rows).tolist(), strict=True):
+    for row, key in strict_zip(rows, keys_for(rows).tolist()):
         values = (row,)
         for operation, op_seed in seeded_ops(operations):
             values = call(operation, values, Draws(key, op_seed))

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from native.samples import keys_for, plainly, seeded_ops
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import vision
 from mslaunch.pipeline.fusion import fuse
 from mslaunch.pipeline.native import build, extension
@@ -68,7 +69,7 @@ def test_neon_gives_the_plain_transforms_pixels(for_aarch64, jpegs, tmp_path):
         [vision.Decode(), vision.Resize(73), vision.CenterCrop((64, 61)), vision.RandomColorAdjust(0.4, 0.4, 0.4, 0.2)],
     ]
     rows, arguments = list(jpegs.values()) * 2, []
-    for place, (key, data) in enumerate(zip(keys_for(rows), rows, strict=True)):
+    for place, (key, data) in enumerate(strict_zip(keys_for(rows), rows)):
         (tmp_path / f"{place}.jpg").write_bytes(data)
         arguments += [key, tmp_path / f"{place}.jpg"]
     for chain in chains:

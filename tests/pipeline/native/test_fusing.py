@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from native.samples import as_row, assert_fusing_changes_nothing, fused, jpeg, keys_for, plainly, saved, seeded_ops
 from PIL import Image
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.fusion import fuse
 from mslaunch.pipeline.native import extension
@@ -189,7 +190,7 @@ def test_a_file_rewritten_in_place_gets_no_stale_checkpoint(no_checkpoints, phot
     monkeypatch.setenv(extension.SETTING, "stock")
     expected = [plainly(TRAINING, [data] * 8) for data in versions]
     monkeypatch.setenv(extension.SETTING, "on")
-    for data, pixels in zip(versions, expected, strict=True):
+    for data, pixels in strict_zip(versions, expected):
         (tmp_path / "a.jpg").write_bytes(data)
         np.testing.assert_array_equal(fused(TRAINING, [str(tmp_path / "a.jpg")] * 8)[0], pixels)
 

@@ -9,6 +9,7 @@ from PIL import Image, ImageFont
 
 import mslaunch.pipeline as ds
 from loaders.miniatures import pixels, scenes, write
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.cli.main import main
 from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.preview import pixels as inks
@@ -66,7 +67,7 @@ def test_before_and_after_are_the_same_rows_in_their_own_colours(swatches, opera
 
     names = [Path(row["source"]).parent.name for row in rows]
     assert len(rows) == 5 and len(set(names)) > 1
-    for row, name in zip(rows, names, strict=True):
+    for row, name in strict_zip(rows, names):
         assert row["before"]["label"] == row["after"]["y"] == f"{name} ({sorted(COLOURS).index(name)})"
     assert [area(colour) for colour in COLOURS.values()] == [2 * TILE * names.count(name) for name in COLOURS]
 

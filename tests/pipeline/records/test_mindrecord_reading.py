@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import mslaunch.pipeline as ds
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import mindrecord, vision
 from support.records import NUMBERED, SAMPLES, edit_header, exact, ids, numbered, rows_of, without_checksums, write
 
@@ -38,7 +39,7 @@ def test_stored_samples_give_the_rows_that_were_written(name, index, tmp_path):
     read, piped = list(mindrecord.FileReader(first).get_next()), rows_of(ds.MindDataset(first, shuffle=False))
 
     assert len(read) == len(piped) == expected["row_count"]
-    for plain, arrays, row in zip(read, piped, expected["rows"], strict=True):
+    for plain, arrays, row in strict_zip(read, piped, expected["rows"]):
         assert list(arrays) == sorted(schema)
         for field, declared in schema.items():
             assert_is(plain[field], row[field], declared)

@@ -6,6 +6,7 @@ from enum import EnumMeta
 import numpy as np
 import pytest
 
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import audio
 from mslaunch.pipeline.engine.randomness import Draws
 from support import transform_oracle as oracle
@@ -21,7 +22,7 @@ def theirs(ms):
 
 
 def assert_close(actual, expected, share, label=""):
-    for mine, other in zip(oracle.columns(actual), oracle.columns(expected), strict=True):
+    for mine, other in strict_zip(oracle.columns(actual), oracle.columns(expected)):
         assert np.isfinite(other).all() and other.any(), label
         oracle.assert_same_result(mine, other, share * float(abs(other).max()), label)
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from mslaunch import pipeline
+from mslaunch.backports import strict_zip
 from mslaunch.pipeline import text
 from support import text_cases as cases
 from support.docs_tables import assert_coverage_is_current
@@ -27,9 +28,9 @@ def names_in(code):
 def assert_same(ours, theirs):
     if isinstance(theirs, list):
         assert type(ours) is list
-        for pair in zip(ours, theirs, strict=True):
+        for pair in strict_zip(ours, theirs):
             assert_same(*pair)
-    elif isinstance(theirs, np.ndarray | tuple):
+    elif isinstance(theirs, (np.ndarray, tuple)):
         assert_same_result(ours, theirs)
     else:
         assert (type(ours), ours) == (type(theirs), theirs)
