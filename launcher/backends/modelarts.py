@@ -24,6 +24,7 @@ from mslaunch.storage.files import operations
 _BOOT_FILE = "modelarts_boot.py"
 _OVER = ("Completed", "Failed", "Terminated", "Abnormal")
 _TRIES = 3
+_NO_SUCH_JOB = "ModelArts.2775"  # It comes with the status 400, not 404.
 
 
 class ModelArtsOptions(Section):
@@ -56,6 +57,7 @@ class _Refused(LaunchError):
 
     def __init__(self, error: Exception) -> None:
         self.status: int | None = getattr(error, "status_code", None)
+        self.code: str | None = getattr(error, "error_code", None)
         said = " ".join(filter(None, (getattr(error, name, None) for name in ("error_code", "error_msg"))))
         super().__init__(f"ModelArts says: {said}" if self.status else f"ModelArts did not answer: {said or error}")
 
@@ -155,7 +157,7 @@ class ModelArtsBackend(BaseBackend[ModelArtsOptions]):
         try:
             return self._call("ShowTrainingJobDetails", training_job_id=job_id).status
         except _Refused as error:
-            if error.status != 404:
+            if error.status != 404 and error.code != _NO_SUCH_JOB:
                 raise
             return None
 

@@ -92,6 +92,8 @@ class Platform:
                 "items": [job.described() for job in self.jobs.values() if part in job.request["metadata"]["name"]]
             }
         job = self.jobs.get(path[1])
+        if job is None:
+            return 400, {"error_code": "ModelArts.2775", "error_msg": f"Training job (ID: {path[1]}) not found."}
         match job and (method, *path[2:]):
             case ("GET",):
                 return 200, job.described()

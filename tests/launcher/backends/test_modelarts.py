@@ -60,6 +60,14 @@ def test_a_job_that_never_ran_fails_with_the_platforms_event(platform):
     assert status.state == "failed" and "Abnormal. Failed to pull image" in status.reason
 
 
+def test_a_job_that_was_deleted_in_the_console_fails_and_what_was_shipped_is_removed(platform, bucket):
+    job = platform.submit()
+    platform.jobs.clear()
+    status = job.wait(60)
+    assert status.state == "failed" and "was deleted" in status.reason
+    assert not [key for key in bucket.keys("") if "/boot-" in key]
+
+
 @pytest.mark.parametrize("fault", ["answer lost", "unavailable"])
 def test_a_request_without_an_answer_makes_exactly_one_job(platform, fault):
     platform.faults = [fault]
