@@ -24,6 +24,7 @@ from mslaunch.launcher.agent.receipt import Key
 from mslaunch.launcher.agent.secrets import Secrets
 from mslaunch.launcher.agent.staging import Staging
 from mslaunch.launcher.agent.supervisor import Supervisor
+from mslaunch.launcher.agent.topology import TABLE_PATH, Topology
 from mslaunch.launcher.agent.workspace import View, Workspace
 from mslaunch.launcher.base.home import work_folder
 from mslaunch.launcher.records.documents import Heartbeat, MeasuredHeartbeat, Outcome, Phase, Stop
@@ -95,6 +96,8 @@ class NodeAgent:
         if self._started:
             outcome, keep = self._store_outputs(interruption)
             outcome = outcome if outcome.stop else self._check_datasets(outcome)
+        for path in self._workspace.give_back(keep):
+            self._warn(f"{path} appeared while the job ran. What the job was not seen to make is left there, unstored.")
         self._staging.release()
         return self._conclude(outcome, keep)
 
@@ -102,13 +105,18 @@ class NodeAgent:
         if self._peers.stop or not _finishes(_in_background(self._prepare), lambda: self._peers.stop is not None):
             return None
         self._enter("waiting")
-        meeting = self._peers.meet(self._address)
+        topology = Topology(self._spec, self._workspace.real(self._workspace.code))
+        server = _in_background(lambda: topology.find_cards(self._index, self._address, self._warn))
+        if not _finishes(server, lambda: self._peers.stop is not None):
+            return None
+        meeting = self._peers.meet(self._address, server.result())
         if meeting is None or self._peers.stop:
             return None
+        topology.write_table(meeting, self._workspace.real(TABLE_PATH), self._workspace.seen(TABLE_PATH), self._warn)
         self._started = True
         commands = self._staging.commands(self._index, meeting)
         for rank, command in commands.items():
-            env = {**command.env, **self.metrics.variables(rank), **self._background.variables(rank)}
+            env = topology.variables(command.env) | self.metrics.variables(rank) | self._background.variables(rank)
             commands[rank] = replace(command, env=env)
         self._ranks.start(commands)
         self._enter("running")
@@ -150,6 +158,7 @@ class NodeAgent:
         folders = self._outputs.kept_in()
         if lost_uploads:
             folders.append(self._workspace.real("/cache"))
+        folders = list(map(self._workspace.kept_at, folders))
         kept = f"on {socket.gethostname()} in {', '.join(map(str, folders))}"
         if unsaved or any(problems):
             reason = f"Not everything was stored: {'; '.join(filter(None, problems[-4:]))}. The files are kept {kept}"
@@ -254,7 +263,7 @@ def _in_background(work: Callable[[], _T]) -> Future[_T]:
     return future
 
 
-def _finishes(future: Future[None], abandon: Callable[[], bool]) -> bool:
+def _finishes(future: Future[_T], abandon: Callable[[], bool]) -> bool:
     """Wait for `future`, unless `abandon` becomes true first."""
     while not wait([future], timeout=0.1).done:
         if abandon():

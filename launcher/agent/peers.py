@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, get_args
+from typing import Any, TypeVar, get_args
 
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.records.documents import CANCELLED, Cause, Heartbeat, Meeting, Outcome, Stop, lost_node
@@ -49,9 +49,10 @@ class Peers:
     def phase_changed(self) -> None:
         self._wake.set()
 
-    def meet(self, address: str) -> Meeting | None:
-        """Wait until every node is ready, and learn their addresses. None if the attempt is stopped first."""
-        own = Meeting(addresses=[address], ports=_free_ports() if self._node == 0 else [])
+    def meet(self, address: str, server: dict[str, Any] | None) -> Meeting | None:
+        """Wait until every node is ready, and learn their addresses and cards. None if the attempt is stopped."""
+        ports = _free_ports() if self._node == 0 else []
+        own = Meeting(addresses=[address], ports=ports, servers=[server] if server else [])
         if self._spec.nodes == 1:
             return own
         if self._node:
@@ -63,7 +64,11 @@ class Peers:
             if absent:
                 return None
             others = _for_each(self._attempt.ready, list(range(1, self._spec.nodes)))
-            meeting = Meeting(addresses=[address, *(other.addresses[0] for other in others)], ports=own.ports)
+            meeting = Meeting(
+                addresses=[node.addresses[0] for node in (own, *others)],
+                ports=ports,
+                servers=[entry for node in (own, *others) for entry in node.servers],
+            )
             self._attempt.put_meeting(meeting)
             return meeting
 

@@ -27,7 +27,6 @@ def job_variables(job: Submission, attempt: int, workspace: Workspace) -> dict[s
         "TORCHELASTIC_RUN_ID": job.id,
         "TORCHELASTIC_RESTART_COUNT": str(attempt - 1),
         "MA_JOB_DIR": seen(posixpath.dirname(workspace.code)),
-        "MA_NUM_GPUS": str(spec.resources.gpus or spec.resources.npus),
         "PWD": seen(workspace.code),
         "TMPDIR": seen("/tmp"),
         "PYTHONUNBUFFERED": "1",
@@ -39,6 +38,8 @@ def job_variables(job: Submission, attempt: int, workspace: Workspace) -> dict[s
         "WORKSPACE": seen("/cache/ma-user/work"),
         "MA_TASK_NAME": "worker",
     }
+    if spec.backend == "modelarts":  # There, each attempt is a job of the platform's, with ids of its own.
+        platform |= {name: variables[name] for name in ("JOB_ID", "BATCH_JOB_ID")}
     endpoint = os.environ.get("AWS_ENDPOINT_URL")
     if endpoint:
         platform |= {
@@ -94,15 +95,19 @@ def rank_variables(spec: JobSpec, node: int, local_rank: int, meeting: Meeting) 
         "MS_SCHED_PORT": meeting.ports[1],
     }
     variables = {name: str(value) for names, value in values.items() for name in names.split()}
+    hosts = os.environ.get("VC_WORKER_HOSTS")
+    if hosts and len(hosts.split(",")) == spec.nodes and os.environ.get("VC_TASK_INDEX") == str(node):
+        # The platform describes the same nodes, so its names for them stand.
+        variables |= {name: os.environ[name] for name in ("VC_WORKER_HOSTS", "MA_CURRENT_IP") if name in os.environ}
     # With a role, MindSpore waits for its scheduler, so there is one only if the scheduler runs.
     return variables | ({"MS_ROLE": "MS_WORKER"} if spec.msrun else {})
 
 
-def command_line(spec: JobSpec, workspace: Workspace) -> list[str]:
+def command_line(spec: JobSpec, workspace: Workspace, listed_datasets: Sequence[Any]) -> list[str]:
     """The job's command with the arguments that it asked for, and no others."""
     arguments = []
     for name, form in spec.arguments.items():
-        items = getattr(spec, argument_source(name))
+        items = listed_datasets if name == "multi_data_url" else getattr(spec, argument_source(name))
         values = [item.url if form == "url" else workspace.seen(item.path) for item in items]
         file = posixpath.basename(items[0].url)
         if name == "ckpt_url" and form == "path" and workspace.holds(items[0].path, file):

@@ -19,6 +19,7 @@ from pydantic import ByteSize, Field
 from mslaunch.launcher.backends.common import BaseBackend, judge_agents, run_tool, secret_names, secret_values
 from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.base.ascend import HCCN_CONF, VISIBLE_CARDS, host_path, installed_cards
 from mslaunch.launcher.base.home import home, work_folder
 from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
@@ -29,7 +30,17 @@ _INSIDE = "/.mslaunch"
 _AGENT_FOLDER = ".mslaunch-agent"  # in /cache; the agent empties it unless there is something to rescue
 _PULL_SECONDS = 3000
 _ASCEND_DEVICES = ("davinci_manager", "devmm_svm", "hisi_hdc")
-_ASCEND_FILES = ("/usr/local/Ascend/driver", "/etc/ascend_install.info")
+_ASCEND_DRIVER = "/usr/local/Ascend/driver"
+# Which of these a machine has depends on its driver's release, and an engine refuses to bind what is missing.
+_ASCEND_EXTRAS = (
+    "/usr/local/Ascend/add-ons",
+    "/usr/local/Ascend/firmware",
+    "/usr/local/dcmi",
+    "/usr/local/bin/npu-smi",
+    "/usr/local/sbin/npu-smi",
+    "/etc/ascend_install.info",
+    HCCN_CONF,
+)
 
 
 class DockerOptions(Section):
@@ -153,15 +164,43 @@ class DockerBackend(BaseBackend[DockerOptions]):
     def _devices(self, run: Run, node: int) -> list[str]:
         """The nodes share this machine, so each gets the next cards."""
         asked = run.spec.resources
-        gpus, npus = (range(node * count, (node + 1) * count) for count in (asked.gpus, asked.npus))
+        gpus = _share(run, node, asked.gpus, _listed("CUDA_VISIBLE_DEVICES"))
+        npus = _share(run, node, asked.npus, _usable_cards()) if asked.npus else []
         if self._options.program == "podman":
             flags = [f"--device=nvidia.com/gpu={index}" for index in gpus]
         else:
-            flags = [f'--gpus="device={",".join(map(str, gpus))}"'] if gpus else []
+            flags = [f'--gpus="device={",".join(gpus)}"'] if gpus else []
         if npus:
             flags += [f"--device=/dev/{name}" for name in (*(f"davinci{index}" for index in npus), *_ASCEND_DEVICES)]
-            flags += [_bind(path, path, True) for path in _ASCEND_FILES]
+            paths = [_ASCEND_DRIVER, *(path for path in _ASCEND_EXTRAS if host_path(path).exists())]
+            flags += [_bind(host_path(path), path, True) for path in paths]
         return flags
+
+
+def _listed(variable: str) -> list[str]:
+    return [entry.strip() for entry in os.environ.get(variable, "").split(",") if entry.strip()]
+
+
+def _usable_cards() -> list[str]:
+    """The physical numbers of this machine's Ascend cards, without those that the submitter has hidden."""
+    cards, visible = installed_cards(), _listed(VISIBLE_CARDS)
+    if not cards:
+        return visible
+    usable = [str(card) for position, card in enumerate(cards) if not visible or str(position) in visible]
+    if not usable:
+        raise LaunchError(f"{VISIBLE_CARDS} names none of this machine's {len(cards)} cards. Correct or unset it.")
+    return usable
+
+
+def _share(run: Run, node: int, count: int, usable: list[str]) -> list[str]:
+    """One node's `count` devices. If nothing is known of the machine's, they are taken to be numbered from 0."""
+    total = count * run.spec.nodes
+    if usable and len(usable) < total:
+        raise LaunchError(
+            f"The job asks for {total} devices in all, and only {', '.join(usable)} can be used here. "
+            f"Lower `resources` or `nodes`, or list more in {VISIBLE_CARDS} or CUDA_VISIBLE_DEVICES."
+        )
+    return (usable or [str(index) for index in range(total)])[node * count : (node + 1) * count]
 
 
 def _is_loopback(host: str) -> bool:

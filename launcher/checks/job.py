@@ -13,6 +13,8 @@ from mslaunch.launcher.base.home import nearest_existing
 from mslaunch.launcher.checks.contents import check_contents, inside_zip
 from mslaunch.launcher.checks.disk import check_disk
 from mslaunch.launcher.checks.findings import Finding
+from mslaunch.launcher.checks.keys import check_keys
+from mslaunch.launcher.checks.ranks import check_ranks
 from mslaunch.launcher.checks.script import check_script
 from mslaunch.launcher.client.attempts import backend_for
 from mslaunch.launcher.client.plan import code_of, plan_run, request_for
@@ -22,6 +24,7 @@ from mslaunch.launcher.records.record import STORE_ERRORS
 from mslaunch.launcher.script.sources import MOST_BYTES
 from mslaunch.launcher.spec import JobSpec, require_secrets
 from mslaunch.storage import errors
+from mslaunch.storage.base import settings
 from mslaunch.storage.base.urls import is_local
 from mslaunch.storage.files import operations
 from mslaunch.storage.mounts.archives import is_archive
@@ -60,8 +63,14 @@ class Inspection:
             self.code = code_of(given)
         with self._noting("secrets"):
             require_secrets(spec.secrets)
-        contents = self._list_inputs()
+        with contextlib.ExitStack() as public:
+            for url in spec.public_urls:
+                public.enter_context(settings.anonymous(url))
+            contents = self._list_inputs()
         self._check_outputs()
+        if not self._store_is_out:
+            with self._noting("keys"):
+                self.findings += check_keys(self.run)
         self.findings += check_contents(spec, contents, QUICK_KEYS if quick else None)
         self.findings += _check_resources(spec)
         with self._noting("disk"):
@@ -70,6 +79,8 @@ class Inspection:
         if self.code:
             with self._noting("script"):
                 self.findings += check_script(spec, self.code, contents, QUICK_BYTES if quick else MOST_BYTES)
+            with self._noting("ranks"):
+                self.findings += check_ranks(spec, self.code.folder)
         if self.code and not quick:
             from mslaunch.launcher.checks.node import check_node  # It loads the agent, which `submit` does not need.
 

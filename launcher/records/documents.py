@@ -53,6 +53,7 @@ class Meeting(Document):
 
     addresses: list[str]
     ports: list[int] = []
+    servers: list[dict[str, Any]] = Field(default=[], description="The nodes' parts of an Ascend rank table")
 
 
 class Wait(Document):

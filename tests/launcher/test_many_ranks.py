@@ -36,7 +36,13 @@ def test_two_pytorch_ranks_reduce_over_gloo(project):
     assert "sum 0 3.0" in log and "sum 1 3.0" in log
 
 
-def test_two_mindspore_ranks_reduce_with_its_scheduler(project, ms):
+LOOP = "export RANK_SIZE=2; for i in 0 1; do RANK_ID=$i python train.py & done"
+
+
+@pytest.mark.parametrize(
+    "keys", [{"nodes": 2, "msrun": True}, {"nodes": 2}, {"command": LOOP}], ids=["msrun", "on demand", "own launcher"]
+)
+def test_two_mindspore_ranks_reduce_with_its_scheduler(project, ms, keys):
     script = """
         import mindspore as ms
         from mindspore.communication import get_rank, init
@@ -44,7 +50,8 @@ def test_two_mindspore_ranks_reduce_with_its_scheduler(project, ms):
         init()
         print("sum", get_rank(), ms.ops.AllReduce()(ms.Tensor([RANK + 1.0], ms.float32)).asnumpy()[0])
     """
-    log = project.succeed(script, nodes=2, msrun=True, timeout=100)
+    status, log = project.run(script, timeout=100, **keys)
+    assert (status.state, status.warnings) == ("succeeded", []), f"{status.reason}\n{log}"
     assert "sum 0 3.0" in log and "sum 1 3.0" in log
 
 
