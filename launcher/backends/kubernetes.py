@@ -9,7 +9,7 @@ import os
 import time
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mslaunch.launcher.backends import common
 from mslaunch.launcher.backends.common import UPLOAD_SECONDS, BaseBackend, judge_agents, run_tool
@@ -20,6 +20,7 @@ from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.spec import Duration, Section, Text
 
 _KINDS = "jobs.batch,secrets,configmaps"
+_POD_GROUP = "podgroups.scheduling.volcano.sh"
 _LABEL = "mslaunch/run"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _KEPT_SECONDS = 3600  # then the cluster removes a finished job that nobody has asked about
@@ -39,9 +40,17 @@ class KubernetesOptions(Section):
     gpu_resource: Text = Field("nvidia.com/gpu", description="The cluster's name for a GPU")
     npu_resource: Text = Field("huawei.com/Ascend910", description="The cluster's name for an Ascend device")
     scale_timeout: Duration = Field(300, description="How long an autoscaler has to add a node that fits")
+    gang: Literal["volcano", "kueue"] | None = Field(None, description="What schedules the nodes all or none")
+    queue: Text | None = Field(None, description="Of Volcano or Kueue; by default the one called default")
     labels: dict[str, str] = Field({}, description="For the Job and its pods")
     pod: dict[str, Any] = Field({}, description="More fields of the pod's spec")
     container: dict[str, Any] = Field({}, description="More fields of its container")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> "KubernetesOptions":
+        if self.queue and not self.gang:
+            raise ValueError("`queue` needs `gang: volcano` or `gang: kueue`")
+        return self
 
 
 class KubernetesBackend(BaseBackend[KubernetesOptions]):
@@ -49,9 +58,9 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
 
     def render(self, run: Run) -> dict[str, Any]:
         labels = {**self._options.labels, "app.kubernetes.io/managed-by": "mslaunch", _LABEL: run.name}
-        metadata = {"name": run.name, "labels": labels}
+        metadata: dict[str, Any] = {"name": run.name, "labels": labels}
         metadata |= {"namespace": self._options.namespace} if self._options.namespace else {}
-        job = {
+        job: dict[str, Any] = {
             "completionMode": "Indexed",
             "completions": run.spec.nodes,
             "parallelism": run.spec.nodes,
@@ -63,13 +72,26 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
         items = [
             {"kind": "Secret", **core, "data": dict.fromkeys(common.secret_names(run), "<hidden>")},
             {"kind": "ConfigMap", **core, "binaryData": dict.fromkeys([BOOT, ARCHIVE], "<file>")},
-            {"kind": "Job", "apiVersion": "batch/v1", "metadata": metadata, "spec": job},
         ]
+        queue = self._options.queue or "default"
+        if self._options.gang == "volcano":
+            pod = job["template"]["spec"]
+            pod.setdefault("schedulerName", "volcano")
+            job["template"]["metadata"]["annotations"] = {"scheduling.k8s.io/group-name": run.name}
+            group = {"minMember": run.spec.nodes, "queue": queue}
+            if "priorityClassName" in pod:  # Volcano orders groups by their own priority, not by their pods'.
+                group["priorityClassName"] = pod["priorityClassName"]
+            version = "scheduling.volcano.sh/v1beta1"
+            items.append({"kind": "PodGroup", "apiVersion": version, "metadata": metadata, "spec": group})
+        elif self._options.gang == "kueue":
+            job["suspend"] = True  # Kueue lifts this once the queue has room for all the pods.
+            metadata = metadata | {"labels": labels | {"kueue.x-k8s.io/queue-name": queue}}
+        items.append({"kind": "Job", "apiVersion": "batch/v1", "metadata": metadata, "spec": job})
         return {"apiVersion": "v1", "kind": "List", "items": items}
 
     def start(self, run: Run, request: dict[str, Any]) -> dict[str, Any]:
         request = copy.deepcopy(request)
-        secret, kit, _ = request["items"]
+        secret, kit, *_ = request["items"]
         secret["data"] = {name: _base64(os.fsencode(value)) for name, value in common.secret_values(run).items()}
         kit["binaryData"] = {name: _base64((make_kit() / name).read_bytes()) for name in kit["binaryData"]}
         # Named in the handle, so that `kubectl config use-context` cannot make a running job look gone.
@@ -81,7 +103,8 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
             *_, handle["namespace"], uid = _kubectl(handle, "create", "-f-", shown, text=json.dumps(request)).split()
             owner = {"apiVersion": "batch/v1", "kind": "Job", "name": run.name, "uid": uid}
             patch = json.dumps({"metadata": {"ownerReferences": [owner]}})
-            _kubectl(handle, "patch", f"secret/{run.name}", f"configmap/{run.name}", "--type=merge", f"--patch={patch}")
+            owned = ["secret", "configmap", *([_POD_GROUP] if self._options.gang == "volcano" else [])]
+            _kubectl(handle, "patch", *(f"{kind}/{run.name}" for kind in owned), "--type=merge", f"--patch={patch}")
         except BaseException:
             with contextlib.suppress(LaunchError):
                 self.cancel(handle)
@@ -94,7 +117,12 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
         pods = {int(item["metadata"]["annotations"][_INDEX]): item for item in found if item["kind"] == "Pod"}
         ended = {node: _final_output(pod) for node, pod in pods.items() if _phase(pod) in ("Succeeded", "Failed")}
         agents = judge_agents(ended, handle["nodes"])
-        conditions = job["status"].get("conditions", []) if job else []
+        if job and self._options.gang == "kueue" and job["spec"].get("suspend"):
+            return self._suspended(handle, job, ended, len(pods))
+        # A Job that Kueue has admitted keeps a condition which says so, and which is no reason for its end.
+        conditions = (
+            [each for each in job["status"].get("conditions", []) if each["type"] != "Suspended"] if job else []
+        )
         if job is None or any(_is(condition, "Complete", "Failed", "FailureTarget") for condition in conditions):
             agents = judge_agents(ended, len(pods))
             said = next((condition.get("message", "") for condition in conditions), "The Kubernetes Job was deleted.")
@@ -110,6 +138,16 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
 
     def cancel(self, handle: dict[str, Any]) -> None:
         _kubectl(handle, "delete", _KINDS, handle["name"], "--ignore-not-found", "--wait=false")
+        if self._options.gang == "volcano":  # Apart, so that the rest goes even if the cluster has no such kind.
+            _kubectl(handle, "delete", _POD_GROUP, handle["name"], "--ignore-not-found", "--wait=false")
+
+    def _suspended(self, handle: dict[str, Any], job: dict[str, Any], ended: dict[int, str], pods: int) -> Poll:
+        """A Job that waits for Kueue, or that Kueue has stopped again."""
+        # Each change of the spec counts: it was created, admitted and suspended. Its pods cannot repeat the attempt.
+        if job["metadata"]["generation"] >= 3:
+            return Poll("ended", "Kueue evicted the job.") if len(ended) == pods else Poll("running")
+        said = f"Kueue has not admitted the job to the queue {self._options.queue or 'default'!r}."
+        return Poll("failing" if time.time() > handle["since"] + handle["start_timeout"] else "pending", said)
 
     def _waiting(self, handle: dict[str, Any], node: int, pod: dict[str, Any]) -> Poll:
         """Tell why a pod is pending, and whether it is worth waiting for."""
@@ -132,6 +170,8 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
                 return Poll("pending", reason)
         # Some causes, such as a volume that cannot be mounted, show only in an event.
         said = _warning(handle, pod["metadata"]["name"]) if waited > 10 else ""
+        if not said and self._options.gang == "volcano" and not pod["spec"].get("nodeName"):
+            said = "Volcano has not placed the job's pods."
         return Poll("failing" if said and waited > handle["start_timeout"] else "pending", said)
 
     def _pod(self, run: Run) -> dict[str, Any]:

@@ -77,3 +77,11 @@ def test_a_missing_program_is_named(s3, job, bucket, backend, program, monkeypat
 
 def test_the_kit_fits_in_a_config_map():
     assert sum(file.stat().st_size for file in make_kit().iterdir()) < 2**20
+
+
+def test_a_pod_group_has_the_pods_priority_and_a_queue_needs_a_gang(job):
+    options = {"image": "training:1", "queue": "team", "pod": {"priorityClassName": "high"}}
+    *_, group, _ = request(job, "kubernetes", kubernetes=options | {"gang": "volcano"})["items"]
+    assert group["spec"] == {"minMember": 2, "queue": "team", "priorityClassName": "high"}
+    with pytest.raises(MslaunchError, match="`queue` needs `gang"):
+        request(job, "kubernetes", kubernetes=options)

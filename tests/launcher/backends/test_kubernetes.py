@@ -64,3 +64,69 @@ def test_the_cluster_alone_removes_the_keys_with_the_job(user):
     kubectl(user, "delete", "job", f"{job_id}-1")
     TestKubernetes().assert_cleaned_up(user)
     assert "was deleted" in user.ask("status", job_id)["reason"]
+
+
+def read(user, kind, *selection):
+    return json.loads(kubectl(user, "get", kind, *selection, "--output=json"))
+
+
+def install_pod_groups(user):
+    """Volcano's kind, with only the fields that mslaunch sends. The API server refuses any other."""
+    fields = {"minMember": {"type": "integer"}, "queue": {"type": "string"}, "priorityClassName": {"type": "string"}}
+    schema = {"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}}
+    name = "podgroups.scheduling.volcano.sh"
+    spec = {
+        "group": "scheduling.volcano.sh",
+        "names": {"kind": "PodGroup", "plural": "podgroups"},
+        "scope": "Namespaced",
+        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}],
+    }
+    kind = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    file = user.engine.folder / "podgroups.json"
+    file.write_text(json.dumps({**kind, "metadata": {"name": name}, "spec": spec}))
+    kubectl(user, "create", f"--filename={file}")
+    kubectl(user, "wait", "--for=condition=Established", f"--filename={file}")
+    kubectl(user, "create", "role", "groups", "--verb=create,get,patch,delete", f"--resource={name}")
+    kubectl(user, "create", "rolebinding", "groups", "--role=groups", "--user=user")
+
+
+def test_with_volcano_the_pods_wait_for_it_as_one_group(user):
+    assert 'no matches for kind "PodGroup"' in user.refusal(options={"gang": "volcano"})
+    TestKubernetes().assert_cleaned_up(user)
+    install_pod_groups(user)
+    job_id = user.submit("", "--detach", nodes=2, options={"gang": "volcano"})["id"]
+    name = f"{job_id}-1"
+    group = read(user, "podgroup", name)
+    assert group["spec"] == {"minMember": 2, "queue": "default"}
+    assert group["metadata"]["ownerReferences"][0]["uid"] == read(user, "job", name)["metadata"]["uid"]
+    wait_until(lambda: len(read(user, "pods")["items"]) == 2, "both pods")
+    for pod in read(user, "pods")["items"]:
+        assert pod["metadata"]["annotations"]["scheduling.k8s.io/group-name"] == name
+        assert pod["spec"]["schedulerName"] == "volcano" and "nodeName" not in pod["spec"]
+    assert "Volcano has not placed" in user.ask("status", job_id)["reason"]
+    user.mslaunch("cancel", job_id)
+    TestKubernetes().assert_cleaned_up(user)
+    assert not read(user, "podgroups")["items"]
+
+
+def test_with_kueue_a_job_waits_to_be_admitted_and_after_an_eviction_its_retry_does(user):
+    def suspend(attempt, suspended):
+        kubectl(user, "patch", "job", f"{job_id}-{attempt}", f"--patch={json.dumps({'spec': {'suspend': suspended}})}")
+
+    script = """
+        if os.environ["MSLAUNCH_ATTEMPT"] == "1":
+            (OUT / "started").write_text("yes")
+            import time; time.sleep(200)
+    """
+    options = {"gang": "kueue", "queue": "team"}
+    job_id = user.submit(script, "--detach", retries=1, upload_interval=0.2, options=options)["id"]
+    assert read(user, "job", f"{job_id}-1")["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
+    assert "Kueue has not admitted" in user.ask("status", job_id)["reason"] and not read(user, "pods")["items"]
+    suspend(1, False)
+    user.await_output("started")
+    suspend(1, True)
+    wait_until(lambda: f"{job_id}-2" in kubectl(user, "get", "jobs"), "the retry")
+    suspend(2, False)
+    _, status = user.follow(job_id)
+    assert (status["state"], status["attempt"]) == ("succeeded", 2), status
+    TestKubernetes().assert_cleaned_up(user)
