@@ -1,14 +1,13 @@
-"""What pyproject.toml cannot say: the OpenCV flavour, the package folders and the optional C extensions."""
+"""The dependencies, the package folders and the optional C extensions."""
 
+import os
 import runpy
 import sysconfig
-from importlib.metadata import distributions
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 
 LAYERS = ("storage", "pipeline", "launcher")
-OPENCV_FLAVOURS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
 DEPENDENCIES = [
     "botocore>=1.31",
     "certifi",
@@ -32,13 +31,6 @@ DEPENDENCIES = [
 ]
 
 
-def opencv() -> str:
-    """All flavours unpack into one `cv2` folder, so a second one would overwrite the one that is there."""
-    site = [sysconfig.get_path("platlib"), sysconfig.get_path("platlib", sysconfig.get_preferred_scheme("user"))]
-    present = (name for name in OPENCV_FLAVOURS if any(distributions(name=name, path=site)))
-    return f"{next(present, OPENCV_FLAVOURS[0])}>=4.6"
-
-
 def layout() -> dict:
     if Path("src/mslaunch/storage").is_dir():
         return {"package_dir": {"": "src"}, "packages": find_packages("src")}
@@ -58,14 +50,15 @@ def extensions() -> dict:
     for module in modules:
         # Debugging information would be most of their size, and they travel in a ConfigMap of at most 1 MiB.
         module.extra_compile_args = [*module.extra_compile_args, "-g0"]
+        module.optional = not os.environ.get("MSLAUNCH_REQUIRE_EXTENSIONS")  # scripts/build-wheels sets it
     return {**images, "ext_modules": modules}
 
 
 setup(
     # Every job has c2net, which travels to the nodes with mslaunch. It has no bound, so that an image keeps its own.
-    install_requires=[*DEPENDENCIES, opencv(), "c2net"],
+    install_requires=[*DEPENDENCIES, "c2net"],
     # The C sources tell a node whether the extensions in its image fit the mslaunch that it was sent.
-    package_data={"": ["py.typed", "*.pyi", "*.[ch]"], "mslaunch.pipeline.native": ["**/*.[ch]"]},
+    package_data={"": ["py.typed", "*.pyi", "*.[ch]"], "mslaunch.pipeline.native": ["**/*.[ch]", "LICENSE.*"]},
     **layout(),
     **extensions(),
 )

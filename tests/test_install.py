@@ -120,17 +120,18 @@ def test_an_ordinary_user_installs_and_trains_on_other_pythons(clone, tmp_path, 
     assert any(tmp_path.glob("venv/lib/*/site-packages/mslaunch/pipeline/native/*.so")) == ("CC" not in variables)
 
 
-def test_installing_from_source_asks_for_the_opencv_that_is_there(clone, tmp_path):
+def test_installing_leaves_another_flavour_of_opencv_alone(clone, tmp_path):
     site = next(clone.glob(".venv/lib/*/site-packages"))
     (record := site / "opencv_contrib_python-4.9.0.dist-info").mkdir()
     (record / "METADATA").write_text("Metadata-Version: 2.1\nName: opencv-contrib-python\nVersion: 4.9.0\n")
     headless = next(site.glob("opencv_python_headless-*.dist-info"))
     shutil.move(headless, tmp_path)
     try:
-        report = run(clone / ".venv/bin/pip", "install", "-q", "--dry-run", "--no-deps", "--report", "-", clone)
+        report = run(clone / ".venv/bin/pip", "install", "-q", "--dry-run", "--report", "-", clone)
     finally:
         shutil.move(tmp_path / headless.name, site)
         shutil.rmtree(record)
 
-    needs = json.loads(report)["install"][0]["metadata"]["requires_dist"]
-    assert [need for need in needs if "opencv" in need] == ["opencv-contrib-python>=4.6"]
+    (mslaunch,) = json.loads(report)["install"]
+    needs = [need for need in mslaunch["metadata"]["requires_dist"] if need.startswith("opencv")]
+    assert needs == ['opencv-python-headless>=4.6; extra == "opencv"']

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import hashlib
 import io
 import os
 import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,16 +18,23 @@ import mslaunch
 from mslaunch.launcher.backends.shipped import boot
 from mslaunch.launcher.base.home import home
 from mslaunch.launcher.compat import SPARE_FOLDER
+from mslaunch.launcher.errors import LaunchError
 
 ARCHIVE = "mslaunch.tar.gz"
 BOOT = "boot.py"
+NODE_WHEEL = "MSLAUNCH_NODE_WHEEL"
+_DECODER = "mslaunch/pipeline/native/_images."
+_ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
+_OPENCV = "opencv-python-headless>=4.6"  # A node installs it only if it has no flavour of OpenCV.
 _PACKAGE = Path(mslaunch.__path__[0])
 _SCRIPTS = Path(__file__).with_name("shipped")
 
 
 def kit_folder() -> Path:
     """Where `make_kit` puts the kit. Nothing is written."""
-    return home() / "kits" / _VERSION
+    if not node_wheel():
+        return home() / "kits" / _VERSION
+    return home() / "kits" / f"{_VERSION}-{_wheel_digest(node_wheel())}"
 
 
 def make_kit() -> Path:
@@ -37,9 +48,52 @@ def python_with_kit(python: str | None = None) -> list[str]:
     return [python, script] if python else [sys.executable, script, boot.NO_INSTALL]
 
 
+def node_wheel() -> str:
+    """The wheel whose C extensions the kit carries instead of this machine's. Empty if there is none."""
+    return os.environ.get(NODE_WHEEL, "")
+
+
+def decoder_architecture() -> str | None:
+    """The architecture that the kit's image extension was compiled for, or None if it has none for Linux."""
+    with _own_files() as files:
+        decoder = next((file for name, file in files.items() if name.startswith(_DECODER)), None)
+        header = Path(decoder).read_bytes()[:20] if decoder else b""
+    return _ELF_MACHINES.get(int.from_bytes(header[18:], "little")) if header.startswith(b"\x7fELF") else None
+
+
+@functools.cache  # so that a process sends the same kit each time
+def _wheel_digest(wheel: str) -> str:
+    # A retry is sent by another process, which may have another working folder.
+    if not (os.path.isabs(wheel) and os.path.isfile(wheel)):
+        raise LaunchError(f"{NODE_WHEEL} is {wheel!r}. Set it to the full path of a wheel from `scripts/build-wheels`.")
+    return hashlib.sha256(Path(wheel).read_bytes()).hexdigest()[:8]
+
+
+@contextlib.contextmanager
+def _own_files() -> Iterator[dict[str, str]]:
+    """Map names in the archive to mslaunch's files. The compiled ones come from the node wheel, if there is one."""
+    files, wheel = boot.package_files(_PACKAGE), node_wheel()
+    if not wheel:
+        yield files
+        return
+    _wheel_digest(wheel)  # It refuses a wrong path.
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.suppress(shutil.ReadError):  # Another kind of file is refused below.
+            shutil.unpack_archive(wheel, folder, "zip")
+        built = boot.package_files(Path(folder, "mslaunch"))
+        if boot.c_digest(built) != boot.c_digest(files):
+            raise LaunchError(
+                f"{NODE_WHEEL} names {wheel}, which is not a wheel built from the C sources of this mslaunch. "
+                "Run `scripts/build-wheels` in the checkout that you installed, and name its wheel of mslaunch."
+            )
+        portable = {name: file for name, file in files.items() if not name.endswith(".so")}
+        yield portable | {name: file for name, file in built.items() if name.endswith((".so", ".libjpeg-turbo"))}
+
+
 def _write_kit(folder: Path) -> None:
     folder.mkdir()
-    _pack(folder / ARCHIVE)
+    with _own_files() as files:
+        _pack(folder / ARCHIVE, files)
     for script in _SCRIPTS.glob("[!_]*.py"):
         shutil.copyfile(script, folder / script.name)
 
@@ -56,17 +110,16 @@ def _library_files() -> dict[str, str]:
     return files
 
 
-def _pack(path: Path) -> None:
+def _pack(path: Path, files: dict[str, str]) -> None:
     """Lay the archive out as pip would. Its metadata lists what it needs, and registers obs:// with fsspec."""
     import tarfile
     from importlib.metadata import distribution
 
     installed = distribution("mslaunch")
     metadata = ["Metadata-Version: 2.1", "Name: mslaunch", f"Version: {mslaunch.__version__}"]
-    required = [line for line in installed.requires or [] if ";" not in line]
+    required = [line for line in installed.requires or [] if ";" not in line] + [_OPENCV]
     metadata += [f"Requires-Dist: {line}" for line in required if not line.startswith(("c2net", "lazy-loader"))]
     info = f"mslaunch-{mslaunch.__version__}.dist-info"
-    files = boot.package_files(_PACKAGE)
     contents = {
         boot.C_DIGEST: boot.c_digest(files).encode(),  # It comes first, since a node reads it at every start.
         f"{info}/METADATA": "\n".join(metadata).encode(),

@@ -10,6 +10,7 @@ import psutil
 
 from mslaunch.launcher.base.code_archive import Code
 from mslaunch.launcher.base.home import nearest_existing
+from mslaunch.launcher.checks.architecture import check_architecture
 from mslaunch.launcher.checks.contents import check_contents, inside_zip
 from mslaunch.launcher.checks.disk import check_disk
 from mslaunch.launcher.checks.findings import Finding
@@ -73,6 +74,8 @@ class Inspection:
                 self.findings += check_keys(self.run)
         self.findings += check_contents(spec, contents, QUICK_KEYS if quick else None)
         self.findings += _check_resources(spec)
+        with self._noting("architecture"):
+            self.findings += check_architecture(spec, quick)
         with self._noting("disk"):
             listed = {spec.inputs[index].path: snapshot for index, snapshot in self.snapshots.items()}
             self.findings += check_disk(spec, listed | contents)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
+from mslaunch.extras import require
+
 
 class _LazyModule:
     """Imports a module when one of its attributes is first used.
@@ -26,7 +28,7 @@ class _LazyModule:
 
 
 def _load_opencv() -> Any:
-    module = import_module("cv2")
+    module = require("cv2", "opencv")
     # The engine runs rows in parallel already, and OpenCV's own pool does not survive a fork.
     module.setNumThreads(0)
     return module

@@ -1,6 +1,5 @@
 """How setup.py builds the C extensions. They are optional: where a build fails, the plain code does the work."""
 
-import sys
 import sysconfig
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,7 @@ _HOMEBREW = (Path("/opt/homebrew/opt/jpeg-turbo"), Path("/usr/local/opt/jpeg-tur
 def setup_arguments() -> dict[str, Any]:
     from setuptools import Extension  # here, because setuptools is needed only for building
 
-    # Buffers joined the limited API in Python 3.11, and free-threaded Python has none.
-    limited = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
+    limited = not sysconfig.get_config_var("Py_GIL_DISABLED")  # as in storage/base/python_api.h
     prefixes = [prefix for prefix in _HOMEBREW if prefix.is_dir()]
 
     def extension(name: str, folder: Path, **linking: Any) -> Extension:
@@ -26,7 +24,6 @@ def setup_arguments() -> dict[str, Any]:
             f"mslaunch.pipeline.native.{name}",
             sources=sorted(map(str, folder.glob("*.c"))),
             depends=sorted(map(str, {*folder.glob("*.h"), *SOURCES.glob("*.h")})),
-            define_macros=[("Py_LIMITED_API", "0x030B0000")] if limited else [],
             extra_compile_args=FLAGS,
             py_limited_api=limited,
             optional=True,
@@ -42,5 +39,5 @@ def setup_arguments() -> dict[str, Any]:
     )
     return {
         "ext_modules": [images, extension("_loops", LOOP_SOURCES, libraries=["m"])],
-        "options": {"bdist_wheel": {"py_limited_api": "cp311"}} if limited else {},
+        "options": {"bdist_wheel": {"py_limited_api": "cp39"}} if limited else {},
     }

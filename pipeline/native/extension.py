@@ -46,7 +46,8 @@ def load() -> Any:
     except ImportError as error:
         warn_once(
             f"mslaunch's native image code is not available ({error}), so images load more slowly, through OpenCV. "
-            "Install a C compiler and libjpeg-turbo's headers (`apt install gcc libjpeg-dev`, `dnf install gcc "
+            "Install a wheel from `scripts/build-wheels`, or name it in MSLAUNCH_NODE_WHEEL when you submit. Or "
+            "install a C compiler and libjpeg-turbo's headers (`apt install gcc libjpeg-dev`, `dnf install gcc "
             "libjpeg-turbo-devel` or `brew install jpeg-turbo`), then install mslaunch again with pip's "
             f"`--force-reinstall --no-deps --no-cache-dir`. {SETTING}=off hides this message."
         )

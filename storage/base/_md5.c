@@ -2,12 +2,8 @@
  *
  * One MD5 is a chain of dependent steps, slower than a fast network. The parts of a multipart object are independent.
  */
-#include <pyconfig.h>
-#ifndef Py_GIL_DISABLED
-#define Py_LIMITED_API 0x03090000
-#endif
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "python_api.h"
+
 #include <errno.h>
 #include <stdint.h>
 #include <stdlib.h>

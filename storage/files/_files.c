@@ -1,9 +1,6 @@
 /* Reads or measures many files and gives up the GIL twice at most, where Python's own calls would do so for each. */
-#include <pyconfig.h>
-#ifndef Py_GIL_DISABLED
-#define Py_LIMITED_API 0x03090000
-#endif
-#include <Python.h>
+#include "../base/python_api.h"
+
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdlib.h>

@@ -1,9 +1,6 @@
 /* The writer of blocks.py, which takes libcurl's 16 KiB at a time without running any Python. */
-#include <pyconfig.h>
-#ifndef Py_GIL_DISABLED
-#define Py_LIMITED_API 0x03090000
-#endif
-#include <Python.h>
+#include "../base/python_api.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

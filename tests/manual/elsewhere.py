@@ -2,7 +2,7 @@
 
 # These run the block's own text.
 _VERBATIM = {
-    ("README.md", "python3 -m venv .venv && .venv/bin/pip install . "): (
+    ("README.md", "python3 -m venv .venv && .venv/bin/pip install '.[opencv]' "): (
         "tests/test_install.py::test_the_readmes_first_command_trains_and_leaves_the_checkout_clean"
     ),
     ("README.md", "python3 -m venv .venv && .venv/bin/pip install -e "): ".ci/run::grep -m1 '/pytest$' README.md",
@@ -19,8 +19,8 @@ _ALIKE = {
     ("docs/jobs.md", "Rank 0 "): (
         "tests/launcher/test_waiting.py::test_many_ranks_in_one_plight_share_a_line_and_a_long_wait_is_the_verdict"
     ),
-    ("docs/native.md", "python -m build --wheel && auditwheel repair "): (
-        "tests/pipeline/native/test_building.py::test_the_repaired_wheel_runs_on_its_own_copy_of_the_library"
+    ("docs/native.md", "scripts/build-wheels"): (
+        "tests/test_wheels.py::test_everything_installs_from_wheels_for_glibc_2_17"
     ),
     ("docs/native.md", "FUZZ_SECONDS=1800 pytest "): (
         "tests/pipeline/native/test_c_programs.py::test_the_crop_aware_decoder_equals_the_stock_one_on_damaged_files"

@@ -152,7 +152,8 @@ def install(missing: "list[str]", folder: Path) -> None:
     # MindSpore breaks when NumPy changes under it, and the newest OpenCV would bring NumPy 2.
     numpy = next((f"{line},<2" for line in missing if line.startswith("numpy")), f"numpy=={version_of('numpy')}")
     wanted = [line for line in missing if not line.startswith("numpy")] + [numpy if version_of("numpy") else "numpy"]
-    options = ["--disable-pip-version-check", "--no-input", "--retries=1"]
+    # On an old glibc, a library's newest release may have no wheel, and the image may have no compiler.
+    options = ["--disable-pip-version-check", "--no-input", "--retries=1", "--prefer-binary"]
     pip = [str(folder / "bin/python"), "-m", "pip", "install", *options]
     done = subprocess.run([*pip, *wanted], capture_output=True, text=True, errors="replace", timeout=INSTALL_SECONDS)
     if done.returncode:

@@ -1,7 +1,8 @@
 /* The Python module: it turns objects into pointers, and does all the work with the GIL released. */
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "../../../storage/base/python_api.h"
+
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "checkpoints.h"
@@ -204,7 +205,7 @@ static PyObject *limit_checkpoints(PyObject *Py_UNUSED(module), PyObject *args) 
     unsigned long long budget;
     if (!PyArg_ParseTuple(args, "K", &budget)) return NULL;
     checkpoints_limit(budget);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *checkpoint_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {

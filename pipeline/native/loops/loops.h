@@ -1,8 +1,8 @@
 /* Inner loops that NumPy, Pillow and Python run too slowly. Each has a plain twin beside its caller. */
 #pragma once
 
-#define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "../../../storage/base/python_api.h"
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>

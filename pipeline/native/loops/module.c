@@ -4,7 +4,7 @@ bool vectors_allowed;
 
 static PyObject *allow_vectors(PyObject *Py_UNUSED(module), PyObject *allowed) {
     vectors_allowed = allowed == Py_True;
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef METHODS[] = {

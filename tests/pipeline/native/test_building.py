@@ -1,10 +1,9 @@
-"""From the source archive: with and without a compiler, and repaired into a wheel that needs nothing of the system."""
+"""From the source archive: without a compiler. tests/test_install.py builds with one."""
 
 import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import zipfile
 
 import pytest
@@ -23,7 +22,6 @@ warnings.simplefilter("always")
 for _ in range(2):
     data = ds.ImageFolderDataset(sys.argv[2]).map([vision.RandomCropDecodeResize(32), vision.HWC2CHW()]).batch(2)
     print([batch.shape for batch, _ in data.create_tuple_iterator(num_epochs=1, output_numpy=True)])
-print(open("/proc/self/maps").read())
 """
 
 
@@ -64,18 +62,3 @@ def run_pipeline(wheel, folder, photo_files):
 def test_without_a_compiler_it_installs_and_says_once_what_is_missing(source, tmp_path, photo_files):
     done = run_pipeline(wheel_from(source, tmp_path, CC="false"), tmp_path, photo_files)
     assert done.stderr.count("apt install gcc libjpeg-dev") == 1
-
-
-def test_the_repaired_wheel_runs_on_its_own_copy_of_the_library(built, source, tmp_path, photo_files):
-    pytest.importorskip("auditwheel")
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    if not shutil.which("patchelf", path=path):
-        pytest.skip("needs patchelf")
-    python("-m", "auditwheel", "repair", "-w", tmp_path / "repaired", wheel_from(source, tmp_path), PATH=path)
-    (wheel,) = (tmp_path / "repaired").iterdir()
-    assert "manylinux" in wheel.name
-    assert any(name.startswith("mslaunch/pipeline/native/_loops.") for name in zipfile.ZipFile(wheel).namelist())
-    assert "-cp311-abi3-" in wheel.name or sys.version_info < (3, 11)
-    done = run_pipeline(wheel, tmp_path, photo_files)
-    assert "libjpeg-dev" not in done.stderr
-    assert f"{tmp_path}/site/mslaunch.libs/libjpeg-" in done.stdout
