@@ -54,7 +54,14 @@ class Found(NamedTuple):
 class Collector:
     """Made once the node is staged, since what is there by then is not the script's."""
 
-    def __init__(self, workspace: Workspace, declared: list[str], mounts: Sequence[Mount], transfers: Path) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        declared: list[str],
+        mounts: Sequence[Mount],
+        transfers: Path,
+        archives: Sequence[Path],
+    ) -> None:
         self._workspace = workspace
         self._tops = [workspace.real(place.path) for place in places(workspace)]
         self._passed_over = {*map(workspace.real, declared), workspace.folder, cache_folder(), home(), self._tops[0]}
@@ -63,6 +70,9 @@ class Collector:
         ]
         self._began = transfers.stat().st_mtime_ns  # by the file system's clock, which may not be this machine's
         staged = {found.path: found.stamp for found in self._candidates()}
+        for archive in archives:
+            status = archive.stat()
+            staged[archive] = Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
         self._not_results = set(map(hash, staged.values()))
         self._results: set[Stamp] = set()
         self._next_search = 0.0
@@ -105,12 +115,18 @@ class Collector:
         return not self.copies.is_copy(found.path, found.stamp)
 
     def _candidates(self) -> Iterator[Found]:
+        ledger = self._workspace.ledger
+        own = set(map(Path, ledger.entries())) if ledger else set()
+        on_the_way = {parent for path in own for parent in path.parents}
         for place, top in enumerate(self._tops):
             for folder, inner, names in os.walk(top):
                 here = Path(folder)
                 if "pyvenv.cfg" in names or "conda-meta" in inner:
                     inner.clear()
                     continue
+                if here in on_the_way and not self._workspace.owns(here):  # Other programs' files are here too.
+                    inner[:] = [name for name in inner if here / name in own or here / name in on_the_way]
+                    names = [name for name in names if here / name in own]
                 inner[:] = [name for name in inner if self._is_searched(here / name)]
                 if not any(map(here.is_relative_to, self._result_folders)):
                     names = list(filter(is_checkpoint if top == self._tops[-1] else is_model, names))

@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from mslaunch.launcher.agent.checkpoints import is_model
@@ -54,7 +55,7 @@ class InputCopies:
 
     def is_copy(self, path: Path, stamp: Stamp) -> bool:
         with contextlib.suppress(OSError):
-            originals = self._originals(_likeness(path.name, stamp.size))
+            originals = chain(self._at_same_key(path, stamp.size), self._originals(_likeness(path.name, stamp.size)))
             if self.was_downloaded(stamp) or any(filecmp.cmp(path, other, shallow=False) for other in originals):
                 self.add_archive(path)
                 return True
@@ -84,6 +85,15 @@ class InputCopies:
             return True
         real = self._workspace.follow(self._workspace.outside_view(Path(url)))
         return self._workspace.is_input(real) or not self._workspace.owns(real)
+
+    def _at_same_key(self, path: Path, size: int) -> Iterator[Path]:
+        """Datasets' files whose key is the end of `path`. This finds one among thousands of the same size."""
+        for mount in self._mounts:
+            for start in range(1, len(path.parts)):
+                key = "/".join(path.parts[start:])
+                row = mount.snapshot.find(key)
+                if row is not None and mount.snapshot.size(row) == size:
+                    yield mount.folder / key
 
     def _originals(self, likeness: int) -> Iterator[Path]:
         for path in self._staged_by_likeness.get(likeness, [])[:_MOST_COMPARED]:

@@ -88,6 +88,7 @@ class Outputs:
 
         def fetch(key: Key) -> None:
             path, file = self._path(key), wanted[key]
+            self._workspace.before_restoring(path)
             try:
                 version = version_at(file.url)
                 storage.copy(file.url, path)
@@ -173,7 +174,7 @@ class Outputs:
 
     def unsaved(self) -> list[str]:
         """At most as many paths as the bound allows files, since they go into the job's record."""
-        paths = sorted(self._unsaved().values())[:MOST_FILES]
+        paths = map(self._workspace.kept_at, sorted(self._unsaved().values())[:MOST_FILES])
         return [os.fsencode(path).decode(errors="backslashreplace") for path in paths]
 
     def _bound_error(self) -> str:

@@ -7,7 +7,9 @@ import re
 from mslaunch import storage
 from mslaunch.launcher.agent import platform_variables
 from mslaunch.launcher.agent.collector import Collector
-from mslaunch.launcher.agent.fixed_paths import refuse_fixed_paths
+from mslaunch.launcher.agent.dataset_archives import provide_archives
+from mslaunch.launcher.agent.dataset_copy import can_be_changed, copy_of
+from mslaunch.launcher.agent.fixed_paths import cache_needs, refuse_fixed_paths
 from mslaunch.launcher.agent.interpreter import choose_python, python_variables, with_requirements
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.agent.ranks import SCHEDULER, Command
@@ -35,6 +37,7 @@ class Staging:
         self._env = dict(os.environ)
         self._pythons: list[str] = []
         self._local_mounts: list[Mount] = []
+        self._listed_datasets = job.spec.datasets
         self.journal = workspace.folder / "journal"
 
     def prepare(self, announce: bool) -> Collector:
@@ -44,8 +47,12 @@ class Staging:
         workspace.create()
         archive = workspace.folder / "spool/code.tar.gz"
         storage.copy(self._attempt.record.code_url(self._job.code_digest), archive)
+        unpack_code(archive, workspace.real(workspace.code))
+        needs = cache_needs(spec, workspace, self._attempt.record.url) if workspace.may_borrow else None
+        if needs:
+            refuse_fixed_paths(spec, workspace, with_real_cache=True)
+            workspace.borrow(self._job.id, needs, spec.start_timeout, self._log.note)
         code = workspace.real(workspace.code)
-        unpack_code(archive, code)
         for path in spec.paths:
             workspace.reserve(path)
         for output in spec.outputs:
@@ -54,15 +61,20 @@ class Staging:
                 with contextlib.suppress(OSError):  # The code has files there.
                     workspace.real(output.path).rmdir()
         refuse_fixed_paths(spec, workspace)
-        if announce and workspace.why_no_view:
+        if announce and needs:
+            self._log.note(f"The job uses this machine's real /cache: {workspace.why_no_view}")
+        elif announce and workspace.why_no_view:
+            remedy = f". If the script needs /cache, run `{workspace.remedy}` once." if workspace.remedy else ""
             self._log.note(
-                f"Folders are at $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, not at their paths: {workspace.why_no_view}"
+                "Folders are at $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, not at their paths: "
+                f"{workspace.why_no_view}{remedy}"
             )
         mounts = {workspace.seen(item.path): self._mount(index, announce) for index, item in enumerate(spec.inputs)}
         self._local_mounts = [mount for mount in mounts.values() if mount.mode == "local"]
         changes = self.local_changes()
         if changes:
             raise LaunchError(f"{changes} since the job was submitted. Submit a new job to use the data as it is now.")
+        self._listed_datasets, archives = provide_archives(spec, workspace)
         user_env = self._env | spec.env
         with activity.waiting("step", "preparing Python and its requirements"):
             self._pythons = with_requirements(choose_python(user_env), self._job, code, user_env, self._log)
@@ -75,7 +87,7 @@ class Staging:
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
             journal.VARIABLE: str(self.journal),
         }
-        return Collector(workspace, spec.paths, list(mounts.values()), self.journal)
+        return Collector(workspace, spec.paths, list(mounts.values()), self.journal, archives)
 
     def _mount(self, index: int, announce: bool) -> Mount:
         item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
@@ -83,6 +95,12 @@ class Staging:
         snapshot = None if is_local(item.url) and not metadata.file_entry(listed) else operations.load_snapshot(listed)
         with activity.waiting("step", f"mounting {item.url}"):
             mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
+        real = self._workspace.real(item.path)
+        is_in_place = real.resolve() == mount.folder.resolve()
+        if self._workspace.view == "borrowed" and mount.mode == "local" and not is_in_place and can_be_changed(mount):
+            self._log.note(f"Copying {item.url}, so that the script cannot change it. A read-only one is not copied.")
+            with activity.waiting("step", f"copying {item.url}"):
+                mount = copy_of(mount, self._workspace.folder / f"spool/inputs/{index}")
         self._workspace.add(item.path, source=mount.folder)
         if announce:
             count = f"{len(mount.snapshot):,} files"
@@ -93,7 +111,7 @@ class Staging:
     def commands(self, node: int, meeting: Meeting) -> dict[int, Command]:
         spec, workspace = self._spec, self._workspace
         own = spec.env | python_variables(self._pythons, workspace.folder / "shims", self._env | spec.env)
-        argv = platform_variables.command_line(spec, workspace)
+        argv = platform_variables.command_line(spec, workspace, self._listed_datasets)
         texts = [*self._env.values(), *own.values(), *argv]
         mentioned = [path for text in texts for path in re.findall(r"(?<![\w.])/[^\s:=\"';]+", text)]
         mentioned += [
@@ -107,7 +125,7 @@ class Staging:
 
         def command(words: list[str], local_rank: int, **extra: str) -> Command:
             env = self._env | platform_variables.rank_variables(spec, node, local_rank, meeting) | own | extra
-            return Command(workspace.wrap(words, mentioned), env, cwd)
+            return Command(workspace.wrap(words, mentioned), env | workspace.variables(env), cwd)
 
         commands = {node * spec.procs_per_node + index: command(argv, index) for index in range(spec.procs_per_node)}
         if spec.msrun and node == 0:

@@ -1,25 +1,29 @@
 """Where a node keeps the job's folders, and where the script sees them."""
 
+import contextlib
 import json
 import os
 import posixpath
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
 import mslaunch
+from mslaunch.launcher.agent import real_cache
+from mslaunch.launcher.agent.cache_ledger import Ledger
 from mslaunch.launcher.base.home import nearest_existing
 from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS, JobSpec
 from mslaunch.storage.base.urls import overlap, within
 
 # private: namespaces give the ranks their own /cache and /tmp. container: the real ones are the job's already.
-# none: the script finds its folders through variables.
-View = Literal["private", "container", "none"]
+# borrowed: the job has the machine's real /cache for a time. none: the script finds its folders through variables.
+View = Literal["private", "container", "borrowed", "none"]
+C2NET = "/cache/.c2net"
 PRIVATE = ("/cache", "/tmp")
-_PRESET = ("outputs", "ascend", "ma-user/modelarts/log", "ma-user/work")
+PRESET = ("/cache/outputs", "/cache/ascend", "/cache/ma-user/modelarts/log", "/cache/ma-user/work")
 _MOST_LINKS = 40
 _ENTER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("private_view.py"))]
 
@@ -29,6 +33,10 @@ class Workspace:
         self.folder, self.view = folder, view
         self.why_no_view = "`private_view` is off" if view == "none" else ""
         self.code = f"/cache/user-job-dir/{os.path.basename(spec.code) or 'code'}"
+        self.may_borrow = False  # whether the real /cache can stand in for a private one
+        self.remedy = ""  # the command that would let it
+        self._shares_machine = spec.backend == "local" and spec.nodes > 1
+        self._real_cache = real_cache.RealCache(folder)
         self._displaced: set[str] = set()
         self._binds: dict[str, tuple[Path, bool]] = {}
         self._view: dict[str, tuple[Path, bool]] = {}
@@ -39,10 +47,51 @@ class Workspace:
         obstacle = self._try_private_view() if self.view == "private" else ""
         if obstacle:
             self.view, self.why_no_view = "none", obstacle
+            if self._shares_machine:
+                self.why_no_view += ", and several nodes cannot share its real /cache"
+            elif real_cache.is_writable():
+                self.may_borrow = True
+            elif sys.platform == "linux":
+                self.why_no_view += ", and this user cannot write to /cache"
+                self.remedy = real_cache.MAKE_WRITABLE
         if self.view == "container" and not _can_create("/cache"):
             self.view, self.why_no_view = "none", "/cache is not writable in this container"
-        for name in _PRESET:
-            self.real(f"/cache/{name}").mkdir(parents=True, exist_ok=True)
+        for path in PRESET:
+            self.real(path).mkdir(parents=True, exist_ok=True)
+
+    def borrow(self, job: str, needs: real_cache.Needs, seconds: float, note: Callable[[str], None]) -> None:
+        """Wait for the real /cache, and move the unpacked code there."""
+        self._real_cache.take(job, needs, seconds, note)
+        os.makedirs(posixpath.dirname(self.code), exist_ok=True)
+        shutil.move(self.real(self.code), self.code)
+        self.view = "borrowed"
+        for path in PRESET:
+            with contextlib.suppress(PermissionError):  # The machine has its own /cache/ma-user, and few scripts care.
+                os.makedirs(path, exist_ok=True)
+
+    @property
+    def ledger(self) -> Ledger | None:
+        """Says which part of a borrowed /cache is the job's."""
+        return self._real_cache.ledger
+
+    def variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        """What a rank needs beyond `env` to run in this view."""
+        return self._real_cache.variables(env.get("PATH", os.defpath)) if self.ledger else {}
+
+    def before_restoring(self, real: Path) -> None:
+        if self.ledger:
+            self.ledger.before_making(str(real))
+
+    def give_back(self, keep: bool) -> list[str]:
+        """Leave a borrowed /cache. With `keep`, the job's files move to `kept_at`. Returns new entries that stay."""
+        return self._real_cache.give_back(keep)
+
+    def kept_at(self, real: Path) -> Path:
+        """Where a file that could not be stored is after the job."""
+        is_moved = self.ledger and (
+            real == Path("/cache") or self.ledger.owns(str(real)) or str(real) in self.ledger.plan["empty"]
+        )
+        return self.folder / real.relative_to("/") if is_moved else real
 
     def absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.code, path))
@@ -50,13 +99,17 @@ class Workspace:
     def real(self, path: str) -> Path:
         """Where the agent finds what the job calls `path`."""
         path = self.absolute(path)
-        if self.view == "container" and path not in self._displaced:
+        if self.view in ("container", "borrowed") and self.provides(path):
             return Path(path)
         return self.folder / (path if _is_private(path) else f"/elsewhere{path}").lstrip("/")
 
     def provides(self, path: str) -> bool:
         """Whether a script can open `path` as it is written."""
-        return not posixpath.isabs(path) or (self.view != "none" and path not in self._displaced)
+        if not posixpath.isabs(path):
+            return True
+        if self.view == "borrowed":
+            return within(path, "/cache")
+        return self.view != "none" and path not in self._displaced
 
     def seen(self, path: str) -> str:
         """Where the script finds what the job calls `path`."""
@@ -113,6 +166,8 @@ class Workspace:
 
     def owns(self, real: Path) -> bool:
         """Whether it is deleted when the attempt ends."""
+        if self.ledger and self.ledger.owns(str(real)):
+            return True
         return self.view == "container" or real.is_relative_to(self.folder)
 
     def wrap(self, argv: list[str], mentioned: Iterable[str]) -> list[str]:

@@ -28,12 +28,13 @@ def examine(job_file: str | None, backend: str | None) -> Iterator[Finding]:
     if job_file:
         spec = load_job(job_file, {"backend": backend} if backend else {})
         chosen, options, endpoint = spec.backend, spec.backend_options[spec.backend], spec.storage.endpoint
+    may_be_aws = not job_file or any(url.startswith("s3://") for url in (*spec.urls, spec.storage.records or ""))
     checks: list[tuple[str, Callable[[], Iterable[Finding]], str]] = [
         ("native", lambda: [_native_path()], ""),
         ("namespaces", lambda: [_namespaces()], "Set MSLAUNCH_WORK_DIR to a folder that you can write to."),
         ("fuse", lambda: [_fuse()], ""),
         ("cache", lambda: [_cache()], "Check MSLAUNCH_CACHE_DIR and MSLAUNCH_CACHE_SIZE."),
-        ("endpoint", lambda: check_endpoint(endpoint), ""),
+        ("endpoint", lambda: check_endpoint(endpoint, may_be_aws), ""),
         (chosen, lambda: check_engines(chosen, options), ""),
     ]
     for topic, check, fix in checks:
@@ -66,12 +67,18 @@ def _namespaces() -> Finding:
         obstacle = workspace.why_no_view
     if not obstacle:
         return Finding("ok", "namespaces", "A job gets its own /cache and /tmp.")
+    message = f"A local job cannot have its own /cache: {obstacle}."
     fix = "Have the script read $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, or use `--backend docker`."
+    if workspace.may_borrow:
+        message += " Jobs whose code names /cache will use the real one, one at a time."
+        fix = f"To run several at once: {fix[0].lower()}{fix[1:]}"
+    elif workspace.remedy:
+        fix = f"Run `{workspace.remedy}` once, and jobs will use the real /cache, one at a time."
     if _UBUNTU_SWITCH.exists() and _UBUNTU_SWITCH.read_text().strip() == "1":
         fix += " Or allow namespaces: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
     elif sys.platform == "linux":
         fix += " Or allow namespaces: `sudo sysctl user.max_user_namespaces=15000`, if this is no container."
-    return Finding("warning", "namespaces", f"A local job cannot have its own /cache: {obstacle}.", fix)
+    return Finding("warning", "namespaces", message, fix)
 
 
 def _fuse() -> Finding:

@@ -1,11 +1,13 @@
 """What a node's agent would refuse as it starts. `submit` leaves these to the agent."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from mslaunch.launcher.agent.fixed_paths import refuse_fixed_paths
+from mslaunch.launcher.agent import real_cache
+from mslaunch.launcher.agent.fixed_paths import cache_needs, refuse_fixed_paths
 from mslaunch.launcher.agent.workspace import View, Workspace
 from mslaunch.launcher.backends.local import LocalOptions
 from mslaunch.launcher.base.code_archive import Code
@@ -36,7 +38,27 @@ def check_node(spec: JobSpec, code: Code) -> Iterator[Finding]:
                 link = workspace.real(name)
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.symlink_to(code.folder / name)
-            refuse_fixed_paths(spec, workspace)
+            yield from _check_fixed_paths(spec, workspace)
+
+
+def _check_fixed_paths(spec: JobSpec, workspace: Workspace) -> Iterator[Finding]:
+    needs = cache_needs(spec, workspace)
+    refuse_fixed_paths(spec, workspace, with_real_cache=bool(needs) and workspace.may_borrow)
+    if needs and workspace.remedy:
+        message = f"The code names /cache, which cannot be provided: {workspace.why_no_view}."
+        yield Finding("warning", "node", message, f"Run `{workspace.remedy}` once.")
+    if not needs or not workspace.may_borrow:
+        return
+    holder = real_cache.current_ledger()
+    real_cache.refuse_occupied(needs, holder)
+    if holder:
+        message = f"Job {holder.plan['job']} has this machine's /cache. If it still runs, this job will wait for it."
+        yield Finding("warning", "node", message, "The wait ends after `start_timeout`.")
+    for item in spec.inputs:
+        is_in_place = os.path.realpath(item.url) == os.path.realpath(workspace.absolute(item.path))
+        if os.path.isdir(item.url) and os.access(item.url, os.W_OK) and not is_in_place:
+            message = f"{item.url} will be copied for each attempt, since it cannot be mounted read-only here."
+            yield Finding("warning", "node", message, "Make it read-only for this user, or allow user namespaces.")
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ from mslaunch.storage.errors import IsFolder, NotFound, Refused
 from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.mox.errors import as_moxing
 from mslaunch.storage.objects import listing
+from mslaunch.storage.snapshots import mount_table
 from mslaunch.storage.status import journal
 from mslaunch.storage.stores.registry import locate
 from mslaunch.storage.transfer import api
@@ -21,7 +22,11 @@ log = logging.getLogger("mslaunch.storage")
 
 @as_moxing()
 def copy(src_url: Location, dst_url: Location, client_id: int = 0) -> None:
-    """Copy one file."""
+    """Copy one file. For a dataset that the job has unpacked, that is its archive, as OpenI's scripts expect."""
+    archive = mount_table.archive_behind(normalise(src_url))
+    if archive and _same(normalise(src_url), normalise(dst_url)):
+        raise Refused(f"{archive} is unpacked at {os.fspath(dst_url)} already. Give the dataset another `path`.")
+    src_url = archive or src_url
     with journal.watching(src_url, dst_url):  # the look at the source can fail too
         if metadata.named_file(src_url) is None and metadata.is_folder(src_url):
             raise IsFolder(f"{os.fspath(src_url)} is a folder. Use mox.file.copy_parallel to copy its contents.")

@@ -35,6 +35,14 @@ def find(url: str, endpoint: str | None = None) -> tuple[Snapshot, str] | None:
     return listed if mount["on_demand"] or not on_disk else listed.moved_to(root), key
 
 
+def archive_behind(folder: str) -> str | None:
+    """The URL of the archive that a mount shows unpacked at this normalised path."""
+    for mount in json.loads(os.environ.get(VARIABLE) or "[]"):
+        if folder in (mount["path"], mount["folder"]) and mount.get("unpacked"):
+            return str(mount["url"])
+    return None
+
+
 def version_of(path: str) -> Version | None:
     """What the snapshot of a mount says of a file that is read from disk. None for any other file."""
     folder, _, name = path.rpartition("/")

@@ -140,3 +140,4 @@ def test_a_machine_that_lacks_things_gets_a_fix_for_each():
     warned = {found["topic"]: found["fix"] for found in report["findings"] if found["level"] == "warning"}
     assert report["ok"] and "MSLAUNCH_NATIVE" in warned["native"]
     assert "sysctl" in warned["namespaces"] and "fuse3" in warned["fuse"]
+    assert "`sudo install -d -m 1777 /cache`" in warned["namespaces"]

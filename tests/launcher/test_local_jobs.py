@@ -73,6 +73,7 @@ def test_without_namespaces_a_fixed_path_is_refused_with_the_way_out(project, da
     assert done.returncode == 1
     assert "needs /cache/data (train.py, line 6)" in done.stderr
     assert "does not allow user namespaces" in done.stderr and "$MSLAUNCH_DATASET" in done.stderr
+    assert "Run `sudo install -d -m 1777 /cache` once" in done.stderr
     assert not (project.signals / "started").exists()
 
 

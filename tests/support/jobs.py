@@ -21,11 +21,20 @@ from support.servers import wait_until
 
 # Prefixes for a command. Each changes only a user namespace of its own.
 AS_ORDINARY_USER = ["unshare", "--map-user=1000", "--map-group=1000"] if os.geteuid() == 0 else []
-WITHOUT_NAMESPACES = [
-    *("unshare", "--map-root-user", "sh", "-c"),
-    'echo 0 > /proc/sys/user/max_user_namespaces && exec setpriv --bounding-set=-all --inh-caps=-all "$@"',
-    "sh",
+_OWN_ROOT = [
+    "unshare",
+    "--map-root-user",
+    sys.executable,
+    "-I",
+    "-S",
+    str(Path(__file__).with_name("no_namespaces.py")),
 ]
+WITHOUT_NAMESPACES = [*_OWN_ROOT, "-"]  # and with a /cache that cannot be written
+
+
+def with_real_cache(folder):
+    """A prefix as WITHOUT_NAMESPACES, where `folder` is the machine's /cache."""
+    return [*_OWN_ROOT, str(folder)]
 
 
 @cache

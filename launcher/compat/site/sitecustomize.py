@@ -74,6 +74,15 @@ def _note_exit():  # type: ignore[no-untyped-def]
         write_note(folder)
 
 
+def _keep_cache_ledger():  # type: ignore[no-untyped-def]
+    # Set only where the job shares the machine's real /cache with other programs.
+    watcher = os.environ.get("MSLAUNCH_CACHE_WATCHER")
+    if watcher and sys.version_info >= (3, 7):
+        import runpy
+
+        runpy.run_path(watcher)["watch_this_process"]()
+
+
 def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
     from importlib.machinery import PathFinder
 
@@ -92,4 +101,5 @@ if __name__ == "sitecustomize" and sys.version_info >= (3, 5):
     sys.meta_path.insert(2, _SchedulerOnDemand())
     sys.meta_path.append(_Lender())
     _note_exit()
+    _keep_cache_ledger()
     _run_hidden_sitecustomize()

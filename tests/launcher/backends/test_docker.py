@@ -6,10 +6,12 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from backends.default_container import FIXED_PATHS, default_container, submit_inside
 from backends.enclosure import ABSENT_IMAGE, IMAGE, EnclosedSuite, enclosed, real_engine
 
 from mslaunch.launcher.backends.testing import start_training
 from support import ROOT
+from support.openi import REFERENCE, needs_reference
 from support.servers import wait_until
 
 pytestmark = real_engine
@@ -133,3 +135,22 @@ def test_a_killed_container_fails_the_job_at_once_and_the_other_node_saves(user)
     assert user.bucket.get("out/saved-0") == b"checkpoint"
     wait_until(lambda: not user.engine.run("docker", "ps", "--all", "--quiet").stdout, "the containers to go")
     assert Path(user.home, f"work/{job_id}-1-1/output/started-1").exists()
+
+
+@pytest.mark.parametrize("uid", [0, 1234])
+def test_a_script_with_fixed_paths_runs_in_a_default_container(engine, tmp_path, uid):
+    (tmp_path / "train.py").write_text(FIXED_PATHS)
+    with default_container(engine, tmp_path, uid, "python train.py") as run:
+        submit_inside(run, uid)
+        assert run("cat /results/result /results/cache/saved/model.bin") == f"{uid}{uid}"
+
+
+@needs_reference
+@pytest.mark.parametrize("uid", [0, 1234])
+def test_a_real_openi_script_runs_unedited_in_a_default_container(engine, tmp_path, uid):
+    shutil.copy(REFERENCE, tmp_path)
+    with default_container(engine, tmp_path, uid, f"python {REFERENCE.name}") as run:
+        submit_inside(run, uid)
+        batch = json.loads(run("cat /results/data_info.json"))
+    assert (batch["op_type"], batch["batch_size"]) == ("Batch", 16)
+    assert batch["children"][0]["children"][0]["dataset_dir"] == "/cache/sfs/data/imagenet/train"
