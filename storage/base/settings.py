@@ -1,5 +1,7 @@
 """Settings, read from the environment at each use. The environment itself is never changed."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import os

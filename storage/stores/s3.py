@@ -76,11 +76,12 @@ def _decoded(name: str) -> str:
 def _page(body: bytes, marker: str) -> Page:
     """Read a listing. Its names are URL-encoded only if it says so, since some servers ignore that request."""
     encoded = b"<EncodingType>url<" in body
-    if not encoded and _CONTROL_REFERENCE.search(body):  # An XML parser refuses "&#1;", so encode the names here.
-        body = _CONTROL_REFERENCE.sub(_percent_encoded, body.replace(b"%", b"%25").replace(b"+", b"%2B"))
-        encoded = True
+    try:
+        root = parse(body, "ListBucketResult")
+    except Transient:  # An XML parser refuses a control character such as "&#1;", so encode the names here.
+        body = body if encoded else body.replace(b"%", b"%25").replace(b"+", b"%2B")
+        root, encoded = parse(_CONTROL_REFERENCE.sub(_percent_encoded, body), "ListBucketResult"), True
     name: Callable[[str], str] = _decoded if encoded else str
-    root = parse(body, "ListBucketResult")
     entries = [
         Entry(
             name(item.findtext("Key", "")),

@@ -98,7 +98,7 @@ class S3Client:
         elif bucket_region and (bucket_region != region or self._address != address):
             self._region = bucket_region
             raise errors.Transient(f"the bucket is in region {bucket_region}")
-        elif reply.status in (400, 403) and not virtual and await self._turns_out_virtual(keys, request):
+        elif reply.status in (400, 403) and not virtual and await self._turns_out_virtual(keys, request, code):
             raise errors.Transient("the store wants the bucket in the host name")
         elif keys and (code in KEY_CODES or reply.status == 403) and not self._own_keys and signing.were_rotated(keys):
             raise errors.Transient("the keys were rotated")
@@ -116,7 +116,7 @@ class S3Client:
                 return None
         return self._own_keys or signing.current_keys()
 
-    async def _turns_out_virtual(self, keys: signing.Keys | None, refused: S3Request) -> bool:
+    async def _turns_out_virtual(self, keys: signing.Keys | None, refused: S3Request, refusal: str) -> bool:
         """Find out whether the server wants the bucket in the host name, as OBS does even in a private cloud."""
         if self._may_be_virtual and not self._virtual and not self._bucket_seen:
             # Without keys, what was asked for may be all that is public.
@@ -127,8 +127,10 @@ class S3Client:
                 return False
             if reply.status >= 500:
                 raise errors.Transient(f"HTTP {reply.status} {_field(reply, 'Code')}".strip())
-            self._virtual |= b"<ListBucketResult" in reply.body or _field(reply, "Code") == "NoSuchBucket"
-            self._virtual |= not keys and (reply.status == 206 or _field(reply, "Code") == "NoSuchKey")
+            code = _field(reply, "Code")
+            reached_bucket = b"<ListBucketResult" in reply.body or reply.status in (206, 301)
+            got_further = code != refusal and code in ("NoSuchBucket", "NoSuchKey", *EXPIRED_CODES)
+            self._virtual |= reached_bucket or got_further
         return self._virtual
 
     async def _exchange(self, keys: signing.Keys | None, virtual: bool, request: S3Request) -> http.Reply:

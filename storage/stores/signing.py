@@ -1,5 +1,7 @@
 """Finding keys, and signing requests with them (AWS Signature Version 4)."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import hashlib

@@ -83,7 +83,8 @@ def test_a_pipeline_reads_what_the_variable_names(public, monkeypatch):
 def test_a_jobs_dataset(public, project, mode):
     script = f"""
         from mslaunch import storage
-        print(Path(os.environ["MSLAUNCH_DATASET"], "a.txt").read_text(), storage.open("{public.url("set/a.txt")}").read())
+        mounted = Path(os.environ["MSLAUNCH_DATASET"], "a.txt").read_text()
+        print(mounted, storage.open("{public.url("set/a.txt")}").read())
     """
     log = project.succeed(script, datasets=[{"url": public.url("set"), "anonymous": True, "mode": mode}])
     assert "open\n open\n" in log

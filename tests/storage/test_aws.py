@@ -83,7 +83,7 @@ def test_the_cache_tells_aws_from_another_store_and_not_one_region_from_another(
     "text",
     [
         "[profile team]\nendpoint_url = {url}\n",
-        "[profile team]\nendpoint_url = http://127.0.0.1:1\nservices = own\n[services own]\ns3 =\n  endpoint_url = {url}\n",
+        "[profile team]\nendpoint_url = unused.localhost\nservices = own\n[services own]\ns3 =\n  endpoint_url = {url}",
     ],
 )
 def test_the_aws_config_names_the_endpoint(obs, config, monkeypatch, text):

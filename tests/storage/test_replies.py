@@ -6,8 +6,11 @@ import pytest
 
 from mslaunch import storage
 from mslaunch.storage import errors
+from mslaunch.storage.base import event_loop, settings
 from mslaunch.storage.files import operations
 from mslaunch.storage.stores import hosts
+from mslaunch.storage.stores.s3 import S3Store
+from mslaunch.storage.stores.signing import Keys
 from support.obs import obs_server, xml
 from support.trees import MIB, noise, read_tree
 
@@ -113,6 +116,21 @@ def test_a_key_that_no_disk_can_hold_fails_alone(obs, tmp_path):
     with pytest.raises(storage.CopyFailed, match="NUL"):
         storage.copy(obs.url("p"), tmp_path)
     assert read_tree(tmp_path) == {"good": b"good"}
+
+
+@pytest.mark.slow
+def test_names_that_need_encoding_page_by_page_on_seaweedfs(seaweedfs):
+    bucket = seaweedfs.new_bucket()
+    keys = ["p/a b", "p/a%20b", "p/a+b", "p/z", "p/数据"]
+    for key in keys:
+        bucket.put(key, b"data")
+    keys_of_server = Keys(seaweedfs.env["AWS_ACCESS_KEY_ID"], seaweedfs.env["AWS_SECRET_ACCESS_KEY"], None)
+    store = S3Store("s3", bucket.name, settings.endpoint(seaweedfs.endpoint), keys_of_server)
+    listed, marker = [], ""
+    for _ in keys:
+        page = event_loop.run(store.list_page("p/", marker, limit=1))
+        listed, marker = listed + [entry.key for entry in page.entries], page.next_marker
+    assert listed == keys
 
 
 def test_odd_keys_on_minio(minio, bucket, tmp_path):
