@@ -5,13 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count as counter
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar, Union
 
 from mslaunch.pipeline import config
 from mslaunch.pipeline.base.checks import check_callable, check_int, check_type, column_names
 from mslaunch.pipeline.base.settings import settings
 from mslaunch.pipeline.datasets import size_and_shapes, split
 from mslaunch.pipeline.datasets.iterators import DictIterator, TupleIterator
+from mslaunch.pipeline.datasets.model_training import Training, calling_training
 from mslaunch.pipeline.datasets.operations import (
     ColumnArguments,
     Ids,
@@ -27,14 +28,15 @@ from mslaunch.pipeline.engine.nodes.handoff import kept_shallow
 from mslaunch.pipeline.engine.nodes.map import Filter, Project, Rename
 from mslaunch.pipeline.engine.plan import NamedColumns, Node, bottom_up, fold
 from mslaunch.pipeline.engine.timings import Timings
-from mslaunch.pipeline.errors import DataError
+from mslaunch.pipeline.errors import DataError, warn_once
 
 if TYPE_CHECKING:
     from mslaunch.pipeline.datasets.cache import DatasetCache
     from mslaunch.pipeline.datasets.callbacks import DSCallback
 
-Columns = str | Sequence[str]
-BatchSize = SupportsIndex | Callable[[BatchInfo], int]
+Columns = Union[str, Sequence[str]]
+BatchSize = Union[SupportsIndex, Callable[[BatchInfo], int]]
+IteratorT = TypeVar("IteratorT", TupleIterator, DictIterator)
 
 SPLIT_BUFFER = 10_000  # the shuffle buffer of a `split` whose rows must be loaded before they can be shuffled
 
@@ -51,7 +53,7 @@ class Dataset:
     children: Sequence[Dataset] = ()
     _gates: Mapping[str, sync_wait.Gate] = {}  # of every `sync_wait` so far, by name
     _edits = 0  # how often this handle's sampler has been replaced, which outdates remembered sizes
-    _init_step = 0
+    _init_step: int | None = None
 
     def _compile(self, ids: Ids) -> Node:
         """The plan of a dataset that has no children."""
@@ -301,7 +303,7 @@ class Dataset:
         if self.is_sharded():
             raise DataError("split: this dataset is sharded already. Split first, then shard each part.")
         split.check_order_repeats(self._plan())
-        counts = split.part_sizes(sizes, self.get_dataset_size())
+        counts = split.part_sizes(sizes, len(self))
         seed = config.get_seed()  # fixed even if none is set, or one rank would train on another's held-out rows
         return tuple(self._part(seed, randomize, sum(counts[:number]), rows) for number, rows in enumerate(counts))
 
@@ -350,9 +352,8 @@ class Dataset:
     ) -> TupleIterator:
         """An iterator whose rows are lists of `columns` (default: all). See `create_dict_iterator` for the rest."""
         dataset = self if columns is None else self.project(columns)
-        return TupleIterator(
-            dataset._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step(), _save_tuned
-        )
+        first = self._first_step(calling_training(self))
+        return dataset._iterator(TupleIterator, num_epochs, output_numpy, do_copy, first)
 
     def create_dict_iterator(
         self, num_epochs: int = -1, output_numpy: bool = False, do_copy: bool = False
@@ -361,7 +362,12 @@ class Dataset:
 
         Values are NumPy arrays with `output_numpy`, and otherwise tensors. `do_copy` copies each once more.
         """
-        return DictIterator(self._visible_plan(), num_epochs, output_numpy, do_copy, self._first_step(), _save_tuned)
+        return self._iterator(DictIterator, num_epochs, output_numpy, do_copy, self._first_step())
+
+    def _iterator(
+        self, kind: type[IteratorT], num_epochs: int, output_numpy: bool, do_copy: bool, first: tuple[int, int]
+    ) -> IteratorT:
+        return kind(self._visible_plan(), num_epochs, output_numpy, do_copy, first, _save_tuned)
 
     def __iter__(self) -> Iterator[list[Any]]:
         return self.create_tuple_iterator(num_epochs=1)
@@ -374,14 +380,34 @@ class Dataset:
     def get_init_step(self) -> int:
         """What `set_init_step` was given, here or earlier in the chain; else 0."""
         dataset = self
-        while not dataset._init_step and len(dataset.children) == 1:
+        while dataset._init_step is None and len(dataset.children) == 1:
             dataset = dataset.children[0]
-        return dataset._init_step
+        return dataset._init_step or 0
 
-    def _first_step(self) -> tuple[int, int]:
-        """The epoch to start in, and the position in it."""
+    def _first_step(self, training: Training | None = None) -> tuple[int, int]:
+        """The epoch to start in, and the position in it. `set_init_step` comes before `Model`'s `initial_epoch`."""
         step = self.get_init_step()
-        return divmod(step, max(self.get_dataset_size(), 1)) if step else (0, 0)
+        if training and training.sink_size:  # an epoch of `Model` is then `sink_size` steps, whatever ours are
+            return self._place_of(step or training.initial_epoch * training.sink_size)
+        # Scripts often give both, with the step worked out as if all epochs had one size.
+        if training and step in (0, training.initial_epoch * self.get_dataset_size()):
+            return training.initial_epoch, 0
+        return self._place_of(step)
+
+    def _place_of(self, step: int) -> tuple[int, int]:
+        if not step:
+            return 0, 0
+        question = f"step {step} with seed {config.get_seed()}"
+        size = self.get_dataset_size()
+        return self._remembered(question, lambda: size_and_shapes.place_of_step(self._plan(), step, size))
+
+    def _warn_if_sent_too_early(self) -> None:
+        training = calling_training(self)
+        if training and training.sink_size and training.initial_epoch and not self.get_init_step():
+            warn_once(
+                "Model.build has begun to send this dataset from its start, so initial_epoch will not give the rows "
+                f"of the earlier run. Call set_init_step({training.initial_epoch * training.sink_size}) before build."
+            )
 
     def reset(self) -> None:
         """`Model` calls this between epochs. Iterators move on by themselves, so there is nothing to do."""
@@ -392,10 +418,19 @@ class Dataset:
         return [dataset for dataset in bottom_up(self) if not dataset.children]
 
     def get_dataset_size(self) -> int:
-        """Rows or batches in an epoch. After `filter`, or for a generator with no length, finding out takes a pass."""
+        """Rows or batches in an epoch, or in one pass of an endless `repeat()`.
+
+        After `filter`, or for a generator with no length, finding out takes a pass.
+        """
+        if "_warmup_epoch" in vars(self):  # `Model.build` leaves it, and `train` then asks for nothing but the size
+            self._warn_if_sent_too_early()
         return self._remembered("size", lambda: size_and_shapes.size(self._plan()))
 
     def __len__(self) -> int:
+        if size_and_shapes.is_endless(self._plan()):
+            raise size_and_shapes.Endless(
+                "This dataset repeats for ever, so it has no length. Ask before `repeat()`, or give it a count."
+            )
         return self.get_dataset_size()
 
     def __bool__(self) -> bool:

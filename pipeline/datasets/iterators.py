@@ -1,5 +1,7 @@
 """Iterators over a dataset: epochs, saved states and timings."""
 
+from __future__ import annotations
+
 import os
 import time
 import weakref
@@ -198,6 +200,10 @@ class _RowIterator(Generic[RowT]):
         self._close_run()
         self._run = self._rows = None
 
+    def _move_to(self, epoch: int, position: int) -> None:
+        self.close()
+        self._cursor = saved_state.Cursor(self._cursor.seeds, self._cursor.alignment, epoch, position)
+
     @cached_property
     def _fingerprint(self) -> str:
         return saved_state.fingerprint(self._plan)
@@ -239,4 +245,4 @@ class DictIterator(_RowIterator[dict[str, Any]]):
     """Gives rows as dicts. It raises StopIteration at the end of each epoch, and then goes on with the next."""
 
     def _as_row(self, values: list[Any]) -> dict[str, Any]:
-        return dict(zip(self._columns, values, strict=False))
+        return dict(zip(self._columns, values))

@@ -55,9 +55,9 @@ def test_dicts_are_batched_key_by_key_and_collate_fn_gets_a_list_for_each_column
     assert firsts(data) == [33, 44]
 
 
-def test_an_endless_repeat_has_no_size_and_take_ends_it():
+def test_an_endless_repeat_has_no_length_and_take_ends_it():
     with pytest.raises(RuntimeError, match="repeats for ever"):
-        numbers(3).repeat().get_dataset_size()
+        len(numbers(3).repeat())
     for data in (numbers(3), ds.GeneratorDataset(lambda: iter(range(3)), "n")):
         assert (firsts(data.repeat().take(5)), len(data.repeat().take(5))) == ([0, 1, 2, 0, 1], 5)
         assert firsts(data.skip(3).repeat()) == []
