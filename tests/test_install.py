@@ -100,7 +100,7 @@ def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewher
 @pytest.mark.parametrize(
     ("python", "archive", "needs", "variables"),
     [
-        ("OLDEST", "sdist", ["numpy==1.26.*", "opencv-python-headless<4.12"], {"CC": "false"}),
+        ("OLDEST", "sdist", ["numpy==1.21.*", "opencv-python-headless<4.12"], {"CC": "false"}),
         ("NEWEST", "git", ["numpy>=2", "opencv-python-headless>=5"], {}),
     ],
 )

@@ -1,5 +1,7 @@
 """Finds the results that a script leaves outside the job's declared outputs, so that they are stored all the same."""
 
+from __future__ import annotations
+
 import os
 import posixpath
 import re

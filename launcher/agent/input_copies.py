@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.agent.checkpoints import is_model
 from mslaunch.launcher.agent.workspace import Workspace
 from mslaunch.storage.base.urls import is_local
@@ -99,7 +100,7 @@ class InputCopies:
         for path in self._staged_by_likeness.get(likeness, [])[:_MOST_COMPARED]:
             if stamp_of(path) == self._staged[path]:
                 yield path
-        for mount, index in zip(self._mounts, self._indexes, strict=True):
+        for mount, index in strict_zip(self._mounts, self._indexes):
             first = bisect.bisect_left(index, likeness << 32)
             for entry in index[first : first + _MOST_COMPARED]:
                 if entry >> 32 == likeness:

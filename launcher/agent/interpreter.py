@@ -25,14 +25,26 @@ _PLATFORM_FILE = "pip-requirements.txt"
 _DESCRIBE = """import json, site, sys
 user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
 print(json.dumps([sys.version, user + site.getsitepackages()]))"""
+_OLD_WITH_MINDSPORE = """import importlib.util, sys
+sys.exit(sys.version_info >= (3, 9) or not importlib.util.find_spec("mindspore"))"""
 
 
 def choose_python(env: Mapping[str, str]) -> str:
-    """The virtual or conda environment that is on PATH, else the interpreter that runs mslaunch."""
+    """The virtual or conda environment that is on PATH, else the interpreter that runs mslaunch.
+
+    An image's `python` is kept too if it has MindSpore and is too old for mslaunch, so that the agent needed another.
+    """
     found = shutil.which("python", path=env.get("PATH"))
     if found and any(Path(found).parent.with_name(mark).exists() for mark in ("pyvenv.cfg", "conda-meta")):
         return found
+    if found and _is_old_with_mindspore(found, env):
+        return found
     return sys.executable
+
+
+def _is_old_with_mindspore(python: str, env: Mapping[str, str]) -> bool:
+    asked = subprocess.run([python, "-c", _OLD_WITH_MINDSPORE], env=env, cwd="/", capture_output=True, timeout=120)
+    return asked.returncode == 0
 
 
 def python_variables(pythons: list[str], shims: Path, env: Mapping[str, str]) -> dict[str, str]:
@@ -54,6 +66,7 @@ def python_variables(pythons: list[str], shims: Path, env: Mapping[str, str]) ->
         "PATH": os.pathsep.join([str(shims), *beside, *path]),
         "PYTHONPATH": with_site_folder(env.get("PYTHONPATH", "")),
         "_MSLAUNCH_LENT": os.pathsep.join([sys.implementation.cache_tag, *_package_folders()]),
+        "_MSLAUNCH_AGENT_PYTHON": sys.executable,
         "_MSLAUNCH_C2NET": str(_c2net_folder()),
     }
 

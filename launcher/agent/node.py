@@ -1,5 +1,7 @@
 """One node's life: stage, meet the others, run the ranks, store the outputs, and record how it ended."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import socket

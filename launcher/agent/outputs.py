@@ -1,5 +1,7 @@
 """Getting a node's outputs into the store, and back for a retry: changed files only, and whole files only."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import shutil

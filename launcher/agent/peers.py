@@ -1,5 +1,7 @@
 """A node's dealings with the others, all through the record. Only node 0 ever looks at more than one of them."""
 
+from __future__ import annotations
+
 import contextlib
 import socket
 import threading

@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from typing import Any
 
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.agent.workspace import Workspace
 from mslaunch.launcher.records.documents import Meeting, Submission
 from mslaunch.launcher.spec import JobSpec, argument_source
@@ -123,5 +124,5 @@ def command_line(spec: JobSpec, workspace: Workspace, listed_datasets: Sequence[
 
 
 def _listing(kind: str, items: Sequence[Any], urls: list[str]) -> str:
-    rows = [{f"{kind}_url": url, f"{kind}_name": item.label} for item, url in zip(items, urls, strict=True)]
+    rows = [{f"{kind}_url": url, f"{kind}_name": item.label} for item, url in strict_zip(items, urls)]
     return json.dumps(rows, ensure_ascii=False)

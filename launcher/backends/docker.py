@@ -1,5 +1,7 @@
 """Docker or Podman on this machine: one container per node."""
 
+from __future__ import annotations
+
 import contextlib
 import csv
 import getpass
@@ -11,7 +13,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Optional
 from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field
@@ -47,8 +49,8 @@ class DockerOptions(Section):
     image: Text = Field("mslaunch-job", pattern=r"^[^-]", description="By default the one that docker/ builds")
     program: Literal["docker", "podman"] = Field("docker", description="The command that runs containers")
     python: Text = Field("python3", description="The image's interpreter")
-    network: Text | None = Field(None, description="The network that the containers join")
-    user: Text | None = Field(None, description="By default the user who submits")
+    network: Optional[Text] = Field(None, description="The network that the containers join")
+    user: Optional[Text] = Field(None, description="By default the user who submits")
     shm_size: Size = Field(ByteSize(8 * 2**30), description="Of /dev/shm, such as 8GiB")
     arguments: list[str] = Field([], description="More options for `docker run`")
 

@@ -1,5 +1,7 @@
 """Kubernetes, through kubectl: an Indexed Job, a Secret for the keys and a ConfigMap for the kit."""
 
+from __future__ import annotations
+
 import base64
 import contextlib
 import copy
@@ -7,7 +9,7 @@ import json
 import math
 import os
 import time
-from typing import Any, Literal
+from typing import Any, Literal, Optional
 
 from pydantic import Field, model_validator
 
@@ -31,23 +33,23 @@ _FATAL = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 
 class KubernetesOptions(Section):
     image: Text = Field(description="The image that the job runs in")
-    context: Text | None = Field(None, description="Of kubectl; by default its current one")
-    namespace: Text | None = Field(None, description="By default that of the context")
+    context: Optional[Text] = Field(None, description="Of kubectl; by default its current one")
+    namespace: Optional[Text] = Field(None, description="By default that of the context")
     python: Text = Field("python3", description="The image's interpreter")
-    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
+    image_pull_policy: Optional[Literal["Always", "IfNotPresent", "Never"]] = Field(
         None, description="When a node pulls the image"
     )
     gpu_resource: Text = Field("nvidia.com/gpu", description="The cluster's name for a GPU")
     npu_resource: Text = Field("huawei.com/Ascend910", description="The cluster's name for an Ascend device")
     scale_timeout: Duration = Field(300, description="How long an autoscaler has to add a node that fits")
-    gang: Literal["volcano", "kueue"] | None = Field(None, description="What schedules the nodes all or none")
-    queue: Text | None = Field(None, description="Of Volcano or Kueue; by default the one called default")
+    gang: Optional[Literal["volcano", "kueue"]] = Field(None, description="What schedules the nodes all or none")
+    queue: Optional[Text] = Field(None, description="Of Volcano or Kueue; by default the one called default")
     labels: dict[str, str] = Field({}, description="For the Job and its pods")
     pod: dict[str, Any] = Field({}, description="More fields of the pod's spec")
     container: dict[str, Any] = Field({}, description="More fields of its container")
 
     @model_validator(mode="after")
-    def _check_together(self) -> "KubernetesOptions":
+    def _check_together(self) -> KubernetesOptions:
         if self.queue and not self.gang:
             raise ValueError("`queue` needs `gang: volcano` or `gang: kueue`")
         return self

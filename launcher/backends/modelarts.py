@@ -1,5 +1,7 @@
 """ModelArts training jobs (v2), through Huawei's SDK. The job's code directory holds only the kit."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import json
@@ -7,7 +9,7 @@ import os
 import re
 import shlex
 import time
-from typing import Any
+from typing import Any, Optional
 
 from pydantic import Field, model_validator
 
@@ -29,19 +31,19 @@ _NO_SUCH_JOB = "ModelArts.2775"  # It comes with the status 400, not 404.
 
 class ModelArtsOptions(Section):
     project_id: Text = Field(pattern=r"^[\w-]+$", description="Of your account in that region")
-    region: Text | None = Field(None, pattern=r"^[a-z0-9-]+$", description="Such as cn-north-4")
-    endpoint: Text | None = Field(None, pattern=r"^https?://", description="Instead of `region`")
-    image: Text | None = Field(None, description="A custom image in SWR")
-    engine_id: Text | None = Field(None, description="A preset engine, instead of `image`")
-    flavor_id: Text | None = Field(None, description="The kind of node")
-    pool_id: Text | None = Field(None, description="A dedicated resource pool")
+    region: Optional[Text] = Field(None, pattern=r"^[a-z0-9-]+$", description="Such as cn-north-4")
+    endpoint: Optional[Text] = Field(None, pattern=r"^https?://", description="Instead of `region`")
+    image: Optional[Text] = Field(None, description="A custom image in SWR")
+    engine_id: Optional[Text] = Field(None, description="A preset engine, instead of `image`")
+    flavor_id: Optional[Text] = Field(None, description="The kind of node")
+    pool_id: Optional[Text] = Field(None, description="A dedicated resource pool")
     workspace_id: Text = Field("0", description="The workspace that holds the job")
     python: Text = Field("python3", description="In a custom image")
     volumes: list[dict[str, Any]] = Field([], description="As in the API; only in a dedicated pool")
     request_timeout: Duration = Field(60, gt=0, description="For each call to the API")
 
     @model_validator(mode="after")
-    def _check_together(self) -> "ModelArtsOptions":
+    def _check_together(self) -> ModelArtsOptions:
         for first, second in (("region", "endpoint"), ("image", "engine_id"), ("flavor_id", "pool_id")):
             if not getattr(self, first) and not getattr(self, second):
                 raise ValueError(f"give `{first}` or `{second}`")

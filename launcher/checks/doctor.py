@@ -1,5 +1,7 @@
 """Every check of this machine and of what it is set up to reach."""
 
+from __future__ import annotations
+
 import os
 import shutil
 import sys

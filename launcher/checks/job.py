@@ -1,5 +1,7 @@
 """Every check of one job. `submit` runs the quick form, and goes on with the plan and the listings that it leaves."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
@@ -96,7 +98,7 @@ class Inspection:
         try:
             yield
         except STORE_ERRORS as error:
-            self._store_is_out |= isinstance(error, errors.Unreachable | errors.NoEndpoint | errors.BadKeys)
+            self._store_is_out |= isinstance(error, (errors.Unreachable, errors.NoEndpoint, errors.BadKeys))
             self.findings.append(Finding("error", topic, f"{prefix}{error}"))
 
     def _worth_asking(self, url: str) -> bool:

@@ -1,7 +1,9 @@
 """The documents in a job's record. Readers ignore fields that they do not know, so fields may be added."""
 
+from __future__ import annotations
+
 import time
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Optional
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -41,9 +43,9 @@ class Stop(Document):
 
     cause: Cause
     reason: str
-    exit_code: int | None = None
-    rank: int | None = None
-    lost_node: int | None = None
+    exit_code: Optional[int] = None
+    rank: Optional[int] = None
+    lost_node: Optional[int] = None
     force: bool = False
     time: float = Field(default_factory=time.time)
 
@@ -60,14 +62,14 @@ class Wait(Document):
     """What a node, or one of its ranks, is held up by. Kinds may be added."""
 
     kind: str
-    rank: int | None = None
+    rank: Optional[int] = None
     subject: str = ""
     since: float
     done: int = Field(default=0, description="Bytes, as is `total`")
     total: int = 0
     missing: list[int] = Field(default=[], description="The first of `missing_count` ranks or nodes")
     missing_count: int = 0
-    share: float | None = None
+    share: Optional[float] = None
 
 
 class Heartbeat(Document):
@@ -78,7 +80,7 @@ class Heartbeat(Document):
     folder: str
     phase: Phase
     phases: dict[Phase, float] = Field(description="When each phase began")
-    ranks: dict[int, int | None] = Field(description="Exit codes; None while running")
+    ranks: dict[int, Optional[int]] = Field(description="Exit codes; None while running")
     warnings: list[str]
     waits: list[Wait] = []
     time: float = Field(default_factory=time.time)
@@ -98,11 +100,11 @@ class RankFigures(Document):
     """One rank's totals over all its processes. All are seconds, except `rows` and the timestamp `first_row`."""
 
     seconds: float = 0
-    first_row: float | None = None
+    first_row: Optional[float] = None
     iterating: float = 0
     rows: int = 0
     waited: float = 0
-    limit: PipelineStage | None = None
+    limit: Optional[PipelineStage] = None
     at_barriers: float = 0
     copying: float = 0
 
@@ -149,9 +151,9 @@ class StoredFile(Document):
     url: str
     size: int
     sha256: str
-    modified: float | None = Field(default=None, description="When the script last wrote it")
+    modified: Optional[float] = Field(default=None, description="When the script last wrote it")
     executable: bool = False
-    version: str | None = Field(default=None, description="What the store said of it once it was written")
+    version: Optional[str] = Field(default=None, description="What the store said of it once it was written")
 
     @property
     def folder(self) -> str:
@@ -169,7 +171,7 @@ class Receipt(Document):
 class Outcome(Document):
     """How one node ended, or the whole attempt. Without a `stop`, it succeeded."""
 
-    stop: Stop | None = None
+    stop: Optional[Stop] = None
     warnings: list[str] = []
     outputs: list[StoredFile] = []
     replaced: list[StoredFile] = []
@@ -182,7 +184,7 @@ class LogLine(NamedTuple):
 
     attempt: int
     node: int
-    rank: int | None
+    rank: Optional[int]
     time: float
     text: str
 
@@ -197,11 +199,11 @@ class Status(Document):
     attempt: int
     submitted: float
     record: str
-    ended: float | None = None
-    cause: Cause | None = None
+    ended: Optional[float] = None
+    cause: Optional[Cause] = None
     reason: str = ""
-    exit_code: int | None = None
-    rank: int | None = None
+    exit_code: Optional[int] = None
+    rank: Optional[int] = None
     nodes: list[Heartbeat] = []
     warnings: list[str] = []
     outputs: list[StoredFile] = []

@@ -1,5 +1,7 @@
 """Copying and moving. The tuning arguments are accepted and have nothing to act on."""
 
+from __future__ import annotations
+
 import logging
 import os
 import shutil

@@ -1,5 +1,7 @@
 """Tells a job's processes which paths are mounts, so that they use the job's snapshots and list nothing."""
 
+from __future__ import annotations
+
 import functools
 import json
 import os

@@ -26,9 +26,9 @@ SITE_FOLDER = "mslaunch/launcher/compat/site"
 
 
 def main() -> None:
-    if sys.version_info < (3, 10):
+    if sys.version_info < (3, 9):  # noqa: UP036
         sys.exit(
-            f"mslaunch needs Python 3.10 or later, and {sys.executable} is {sys.version.split()[0]}. "
+            f"mslaunch needs Python 3.9 or later, and {sys.executable} is {sys.version.split()[0]}. "
             "Name a newer one in the back end's `python` option, or use another image."
         )
     from importlib import metadata

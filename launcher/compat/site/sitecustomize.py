@@ -9,12 +9,15 @@ import os
 import sys
 
 _ROOT = os.path.abspath(os.path.join(__file__, "../../../../.."))  # The folder that holds the mslaunch package.
+_TOO_OLD = sys.version_info < (3, 9)
 
 
 class _ThisMslaunch:
     def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
         if name != "mslaunch":
             return None
+        if _TOO_OLD:
+            raise ImportError("mslaunch needs Python 3.9 or later, and " + sys.executable + " is older.")
         from importlib.machinery import PathFinder
 
         return PathFinder.find_spec(name, [_ROOT])
@@ -24,12 +27,25 @@ class _ActivateOnDemand:
     def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
         if name not in ("mindspore", "moxing") or _installed():
             return None
-        if sys.version_info < (3, 10):  # noqa: UP036
-            sys.stderr.write("mslaunch: " + sys.executable + " is older than 3.10, so " + name + " is left as it is.\n")
-            return None
+        if _TOO_OLD:
+            return _on_old_python(name)
         from mslaunch.launcher.compat import install
 
         return install().find_spec(name, path, target)
+
+
+def _on_old_python(name):  # type: ignore[no-untyped-def]
+    """MindSpore is left as it is, and the agent's interpreter does moxing's work."""
+    if os.environ.get("RANK_ID", "0") == "0" and "_MSLAUNCH_SAID_OLD" not in os.environ:
+        os.environ["_MSLAUNCH_SAID_OLD"] = "1"
+        sys.stderr.write(
+            "mslaunch: " + sys.executable + " is older than 3.9, so this script runs on MindSpore's own data engine.\n"
+        )
+    if name != "moxing" or sys.version_info < (3, 7):
+        return None
+    from _mslaunch_old_python import moxing_spec
+
+    return moxing_spec()
 
 
 def _installed():  # type: ignore[no-untyped-def]

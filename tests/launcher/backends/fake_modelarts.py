@@ -94,18 +94,19 @@ class Platform:
         job = self.jobs.get(path[1])
         if job is None:
             return 400, {"error_code": "ModelArts.2775", "error_msg": f"Training job (ID: {path[1]}) not found."}
-        match job and (method, *path[2:]):
-            case ("GET",):
-                return 200, job.described()
-            case ("GET", "events"):
-                return 200, {"events": job.events[::-1]}
-            case ("GET", "tasks", task, "logs", "preview") if task in job.logs:
-                return 200, {"content": job.logs[task]}
-            case ("POST", "actions"):
-                check(body, "JobActionType")
-                assert body["action_type"] == "terminate" and job.phase in ("Pending", "Running"), "cannot stop it"
-                self.stop(job)
-                return 202, job.described()
+        call = (method, *path[2:])
+        if call == ("GET",):
+            return 200, job.described()
+        if call == ("GET", "events"):
+            return 200, {"events": job.events[::-1]}
+        for task, content in job.logs.items():
+            if call == ("GET", "tasks", task, "logs", "preview"):
+                return 200, {"content": content}
+        if call == ("POST", "actions"):
+            check(body, "JobActionType")
+            assert body["action_type"] == "terminate" and job.phase in ("Pending", "Running"), "cannot stop it"
+            self.stop(job)
+            return 202, job.described()
         return 404, {"error_code": "ModelArts.404", "error_msg": "Not found"}
 
     @contextlib.contextmanager
