@@ -16,11 +16,18 @@ from pathlib import Path
 
 import psutil
 
+from mslaunch.launcher.agent.launch_scripts import LaunchScripts
 from mslaunch.launcher.agent.log import LogFiles
 from mslaunch.launcher.agent.process_roles import FILTERS, ProgramInfo, Role, classify, inspect
 from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
+from mslaunch.launcher.spec import JobSpec
 
 _NOTES_VARIABLE = "_MSLAUNCH_EXIT_NOTES"
+# Bash calls this function for a program that it cannot find. Such a program leaves no note of its own.
+_NOT_FOUND_HANDLER = {
+    "BASH_FUNC_command_not_found_handle%%": '() { echo "$0: $1: command not found" >&2; case "$*" in *.py*) '
+    f'[ -z "${_NOTES_VARIABLE}" ] || echo "$1" > "${_NOTES_VARIABLE}/not-found";; esac; return 127; }}'
+}
 _BUSY_SHARE = 0.05  # of one core
 _SHORT_LIVED_SECONDS = 5
 # A launch script ends its own helpers with one of these.
@@ -46,8 +53,11 @@ class _Tracked:
 
 
 class Background:
-    def __init__(self, ranks: Ranks, log_files: LogFiles, notes: Path, idle_timeout: float) -> None:
-        self._ranks, self._log_files, self._notes, self._idle_timeout = ranks, log_files, notes, idle_timeout
+    def __init__(self, ranks: Ranks, log_files: LogFiles, notes: Path, spec: JobSpec) -> None:
+        self._ranks, self._log_files, self._notes, self._idle_timeout = ranks, log_files, notes, spec.idle_timeout
+        self._scripts = LaunchScripts(spec.command if isinstance(spec.command, str) else "")
+        self._training_started = False
+        self._only_helpers_since: float | None = None
         self._processes: dict[int, _Tracked] = {}
         self._sleeps: defaultdict[int, set[int]] = defaultdict(set)  # of each shell: its first two `sleep` children
         self._unless_rerun: list[tuple[_Tracked, BackgroundFailure]] = []
@@ -60,7 +70,7 @@ class Background:
     def variables(self, rank: int) -> dict[str, str]:
         folder = self._notes / str(rank)
         folder.mkdir(parents=True)
-        return {_NOTES_VARIABLE: str(folder)}
+        return {_NOTES_VARIABLE: str(folder), **_NOT_FOUND_HANDLER}
 
     def watch(self, command_ended: bool) -> bool:
         """Look as often as a fiftieth of one core allows, and say whether it did."""
@@ -88,10 +98,17 @@ class Background:
             self._sleeps.pop(pid, None)
             self._judge_exit(pid, self._processes.pop(pid), adopted[pid][1] if pid in adopted else None)
         for ended, failure in self._unless_rerun:
-            if ended.how_started == "in a background shell" and ended.parent not in self._processes:
+            is_final = ended.how_started == "in a background shell" and ended.parent not in self._processes
+            if is_final and ended.program.role is Role.TRAINING:
                 self.failure = self.failure or failure
-        if self._busy_seconds > _BUSY_SHARE * self._idle_timeout:
+        # A shell may wait a long time for a free device or a file before it starts the training.
+        training_is_to_come = not self._training_started and self._scripts.start_training() and self._has_shell()
+        if training_is_to_come or self._busy_seconds > _BUSY_SHARE * self._idle_timeout:
             self._mark_busy()
+        if not self._only_helpers_run():
+            self._only_helpers_since = None
+        elif self._only_helpers_since is None:
+            self._only_helpers_since = self._looked_at
 
     def working(self) -> list[str]:
         """The names of what runs, helpers apart."""
@@ -101,9 +118,28 @@ class Background:
     def is_idle(self) -> bool:
         return self._looked_at > self._busy_at + self._idle_timeout
 
+    def waits_for_helpers(self) -> bool:
+        """Whether the training has ended, and the command is stuck on `tail -f`, or on `wait` for TensorBoard."""
+        return self._only_helpers_since is not None and self._looked_at > self._only_helpers_since + self._idle_timeout
+
     def final_failure(self) -> BackgroundFailure | None:
         """For when all the work has ended."""
-        return self.failure or next((failure for _, failure in self._unless_rerun), self._late_failure)
+        failures = [self.failure]
+        for process, failure in self._unless_rerun:
+            if process.program.role is Role.TRAINING or not self._training_started:
+                failures.append(failure)
+        for note in () if self._training_started else self._notes.glob("*/not-found"):
+            failures.append(BackgroundFailure(note.read_text(errors="replace").strip(), int(note.parent.name), 127))
+        return next(filter(None, failures), self._late_failure)
+
+    def _has_shell(self) -> bool:
+        return any(process.program.is_shell for process in self._processes.values())
+
+    def _only_helpers_run(self) -> bool:
+        programs = [process.program for process in self._processes.values()]
+        others = [program for program in programs if program.role is not Role.HELPER or program.name == "sleep"]
+        servers = [program for program in programs if program not in others and program.name not in FILTERS]
+        return self._training_started and bool(servers) and all(program.is_shell for program in others)
 
     def _mark_busy(self) -> None:
         self._busy_at, self._busy_seconds = time.monotonic(), 0.0
@@ -137,13 +173,16 @@ class Background:
         if program.name == "sleep" and in_shell and len(self._sleeps[parent_pid]) < 2:
             self._sleeps[parent_pid].add(found.pid)
             # A shell's first `sleep` is a delay before its work. Only a second one makes it a polling loop.
-            if len(self._sleeps[parent_pid]) == 1 and "infinity" not in found.cmdline():
+            if len(self._sleeps[parent_pid]) == 1 and not self._training_started and "infinity" not in found.cmdline():
                 self._mark_busy()
         if program.name == "tail":
             self._log_files.leave_to_tail(found.cmdline())
         if process.program.role is Role.HELPER:
             return
+        if program.is_shell:
+            self._scripts.add(program.name, found.pid)
         if program.role is Role.TRAINING:
+            self._training_started = True
             self._mark_busy()
         self._count_cpu(found, process)
         if command_ended or (parent_pid == os.getpid() and not self._ranks.is_leader(found.pid)):
@@ -169,18 +208,26 @@ class Background:
             code = adopted_code
         elif not process.how_started or self._ranks.is_leader(pid):
             return  # Its parent got the code.
-        role, failure = process.program.role, BackgroundFailure(process.program.name, process.rank, code)
-        nobody_checks = adopted_code is not None or process.how_started == "in the background"
-        if (code is None or code in _ASKED_TO_STOP) and not process.program.is_named_training:
-            return
-        if role is Role.TRAINING and code == 0:
-            self._unless_rerun = [pair for pair in self._unless_rerun if pair[0].ended > process.started]
-        elif role is Role.TRAINING and nobody_checks:
+        program = process.program
+        self._training_started |= program.role is Role.TRAINING
+        failure = BackgroundFailure(program.name, process.rank, code)
+        is_script = program.is_python and program.name.endswith(".py")
+        if code == 0:
+            self._unless_rerun = [pair for pair in self._unless_rerun if not _makes_up_for(process, pair[0])]
+        elif program.role in (Role.HELPER, Role.WORKER) or self._was_stopped_on_purpose(program, code):
+            pass
+        elif adopted_code is None and process.how_started != "in the background":
+            if (is_script or program.role is Role.TRAINING) and not self._scripts.check_exit_of(program.name):
+                self._unless_rerun.append((process, failure))
+        elif program.role is Role.TRAINING:
             self.failure = self.failure or failure
-        elif role is Role.TRAINING:
-            self._unless_rerun.append((process, failure))
-        elif role is Role.OTHER and nobody_checks and code:
+        else:
             self._late_failure = self._late_failure or failure
+
+    def _was_stopped_on_purpose(self, program: ProgramInfo, code: int | None) -> bool:
+        """Without a code, the signal may as well have been the kernel's, for lack of memory."""
+        by_the_script = self._scripts.use_kill() if code is None else code in _ASKED_TO_STOP
+        return by_the_script and not program.is_named_training
 
     def _noted_code(self, pid: int, process: _Tracked) -> int | None:
         note = self._notes / str(process.rank) / f"{pid}.end"
@@ -190,3 +237,12 @@ class Background:
             return None
         process.ended = written
         return codes[-1]  # Earlier bytes come from children that it forked.
+
+
+def _makes_up_for(success: _Tracked, failed: _Tracked) -> bool:
+    """Only the same script makes up for failed training. A failed step before it is excused by any later script."""
+    if failed.ended > success.started:
+        return False
+    if failed.program.role is Role.TRAINING:
+        return success.program.name == failed.program.name
+    return success.program.name.endswith(".py")

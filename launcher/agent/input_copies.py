@@ -5,6 +5,7 @@ import contextlib
 import filecmp
 import functools
 import os
+import struct
 import zipfile
 import zlib
 from array import array
@@ -64,7 +65,13 @@ class InputCopies:
         return False
 
     def add_archive(self, path: Path) -> None:
-        """Whatever is unpacked from `path` is no result either. Only a zip says cheaply what it holds."""
+        """Whatever is unpacked from `path` is no result either. Only zip and gzip say cheaply what they hold."""
+        if path.suffix.lower() == ".gz" and len(self._zips) < _MOST_ZIPS:
+            self._zips.add(path)
+            with contextlib.suppress(OSError, struct.error), path.open("rb") as file:
+                file.seek(-8, os.SEEK_END)  # It ends with the content's checksum and size.
+                checksum, size = struct.unpack("<II", file.read(8))
+                self._zip_members.update((size, hash((size, checksum))))
         if path.suffix.lower() != ".zip" or path in self._zips or len(self._zips) >= _MOST_ZIPS:
             return
         self._zips.add(path)
@@ -123,7 +130,7 @@ class InputCopies:
             for row, key in enumerate(mount.snapshot.keys):
                 with contextlib.suppress(OSError):
                     entries.append(_likeness(os.path.basename(key), mount.snapshot.size(row)) << 32 | row)
-                if is_archive(key):
+                if is_archive(key) or key.endswith(".gz"):
                     self.add_archive(mount.folder / key)
             indexes.append(array("Q", sorted(entries)))
         return indexes

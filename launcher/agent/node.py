@@ -23,7 +23,7 @@ from mslaunch.launcher.agent.outputs import Outputs
 from mslaunch.launcher.agent.peers import Peers
 from mslaunch.launcher.agent.ranks import Ranks
 from mslaunch.launcher.agent.receipt import Key
-from mslaunch.launcher.agent.secrets import Secrets
+from mslaunch.launcher.agent.secrets import Secrets, in_environment
 from mslaunch.launcher.agent.staging import Staging
 from mslaunch.launcher.agent.supervisor import Supervisor
 from mslaunch.launcher.agent.topology import TABLE_PATH, Topology
@@ -47,12 +47,12 @@ class NodeAgent:
         work_folder().mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{self._job.id}-{attempt.number}-{index}-", dir=work_folder()))
         (folder / "spool").mkdir()
-        self._secrets = Secrets(os.environ.get(name, "") for name in (*KEY_VARIABLES[1:], *self._spec.secrets))
+        self._secrets = Secrets(in_environment([*KEY_VARIABLES[1:], *self._spec.secrets]))
         self.log = NodeLog(attempt, index, folder / "log.jsonl", self._secrets)
         self._workspace = Workspace(self._spec, folder, view)
         self._ranks = Ranks(self.log)
         self._log_files = LogFiles(self.log, self._workspace)
-        self._background = Background(self._ranks, self._log_files, folder / "spool/exits", self._spec.idle_timeout)
+        self._background = Background(self._ranks, self._log_files, folder / "spool/exits", self._spec)
         own_ranks = range(index * self._spec.procs_per_node, (index + 1) * self._spec.procs_per_node)
         self.metrics = NodeMetrics(folder / "spool/activity", own_ranks, self._secrets.mask)
         self._peers = Peers(self._spec, attempt, index, self._heartbeat)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -30,6 +31,7 @@ from mslaunch.storage.status.journal import Stamp
 
 _WORKERS = 8
 _GROWING = (".log", ".txt", ".out", ".err", ".csv", ".tsv", ".jsonl")
+_TEXT_LOG = re.compile(r"\.(log(\.\d+)?|txt|out|err|jsonl?|ya?ml)$|(^|/)(log|env)[^./]*$")
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".lock")
 _GROWING_BYTES_PER_SECOND = 1 << 20  # a long log is sent again less often
 _NEWEST = 30  # So many restored files get change times that differ.
@@ -301,7 +303,13 @@ class Outputs:
                 self._withheld.add(key)
             return
         is_executable = bool(self._path(key).stat().st_mode & 0o100)
-        self.receipt.store((key[0], name), content, stamp, is_executable)
+        if not (_TEXT_LOG.search(key[1]) and self._secrets.are_in(content)):
+            self.receipt.store((key[0], name), content, stamp, is_executable)
+            return
+        self._warn(f"{key[1]} holds one of the job's secrets, which is stored as ***.")
+        with tempfile.NamedTemporaryFile(dir=self._workspace.folder / "spool") as masked:
+            self._secrets.copy_masked(content, masked)
+            self.receipt.store((key[0], name), Path(masked.name), stamp, is_executable)
 
     def _tidy_up(self) -> None:
         """A file that is gone here leaves the store only if its very content is there under another name."""

@@ -17,7 +17,7 @@ _HELPERS = re.compile(
     r"(tensorboard|mindinsight|jupyter|visdom|mlflow|wandb|gunicorn)\b.*|http\.server|tail|watch|top|htop|atop|vmstat"
     r"|iostat|dstat|sar|(nvidia|npu|rocm)-smi|gpustat|nvitop|sshd|(ssh|gpg)-agent|dbus-daemon|Xvfb|cron"
 )
-_TRAINING_NAME = re.compile(r"train|fine_?tune|^main\.py$", re.IGNORECASE)
+_TRAINING_NAME = re.compile(r"^(pre)?train|(?<![a-z])((pre)?train(er)?(?![a-z])|fine_?tun)|^main\.py$", re.IGNORECASE)
 _FRAMEWORKS = re.compile(rb"/(mindspore|torch|tensorflow|paddle|jaxlib)/")
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, in the flags of /proc/PID/stat
 
@@ -50,7 +50,11 @@ class ProgramInfo:
     @property
     def is_named_training(self) -> bool:
         """Other scripts that load a framework, such as an evaluation loop, may be stopped on purpose."""
-        return self.role is Role.TRAINING and bool(_TRAINING_NAME.search(self.name))
+        return self.role is Role.TRAINING and is_training_name(self.name)
+
+
+def is_training_name(name: str) -> bool:
+    return bool(_TRAINING_NAME.search(name))
 
 
 def classify(argv: Sequence[str], forked: bool = False, has_framework: bool = False) -> ProgramInfo:
@@ -65,7 +69,7 @@ def classify(argv: Sequence[str], forked: bool = False, has_framework: bool = Fa
         role = Role.OTHER
     elif forked or "multiprocessing." in inline or re.search("/(site|dist)-packages/", script):
         role = Role.WORKER
-    elif _TRAINING_NAME.search(name) or (has_framework and script):
+    elif is_training_name(name) or (has_framework and script):
         role = Role.TRAINING
     else:
         role = Role.HELPER if "monitor" in name else Role.OTHER

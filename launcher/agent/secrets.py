@@ -7,6 +7,7 @@ import re
 import threading
 from collections.abc import Iterable
 from pathlib import Path
+from typing import IO
 from urllib.parse import quote
 
 from mslaunch.launcher.spec import SHORTEST_SECRET
@@ -15,6 +16,8 @@ from mslaunch.storage.stores import signing
 
 _MASK = b"***"
 _BLOCK_BYTES = 4 << 20
+_SECRET_NAME = re.compile(r"(TOKEN|SECRET|PASSWORD|PASSWD|(API|SECRET|ACCESS)_?KEY)$", re.IGNORECASE)
+_SHORTEST_UNDECLARED = 12  # A shorter value may be an ordinary word.
 _MOST_KEYS = 128  # Keys that have been renewed this often since have long run out.
 
 
@@ -63,6 +66,17 @@ class Secrets:
             return end
         return next((match.start() for match in self._pattern.finditer(data) if match.start() < end < match.end()), end)
 
+    def copy_masked(self, source: Path, target: IO[bytes]) -> None:
+        undecided = b""
+        with source.open("rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                data = undecided + block
+                end = self.decided_length(data)
+                target.write(self.mask_bytes(data[:end]))
+                undecided = data[end:]
+        target.write(self.mask_bytes(undecided))
+        target.flush()
+
     def are_in(self, path: Path) -> bool:
         """A very short value, such as a test server's key, is not looked for: any large file holds it by chance."""
         self._learn_keys()
@@ -77,6 +91,13 @@ class Secrets:
                     return True
                 overlap = data[-self._longest :]
         return False
+
+
+def in_environment(declared: Iterable[str]) -> list[str]:
+    """A local job inherits its user's whole environment, which `env > env.log` would otherwise put in the store."""
+    likely = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    values = [os.environ.get(name, "") for name in declared]
+    return values + [value for value in likely if len(value) >= _SHORTEST_UNDECLARED]
 
 
 def _store_secrets() -> list[str]:

@@ -11,6 +11,7 @@ from mslaunch.launcher.agent.background import Background, BackgroundFailure
 from mslaunch.launcher.agent.interruption import Interruption, StopFacts, judge_stop
 from mslaunch.launcher.agent.log import LogFiles, NodeLog
 from mslaunch.launcher.agent.peers import Peers
+from mslaunch.launcher.agent.process_roles import SHELLS
 from mslaunch.launcher.agent.ranks import SCHEDULER, Ranks
 from mslaunch.launcher.agent.receipt import Key
 from mslaunch.launcher.records.documents import Stop, Submission
@@ -52,7 +53,7 @@ class Supervisor:
             command_ended = all(code == 0 for rank, code in codes.items() if rank != SCHEDULER)
             moment = time.monotonic()
             looked = self.background.watch(command_ended)
-            is_over = command_ended and self._work_is_over()
+            is_over = self._work_is_over() if command_ended else self._is_stuck_on_helpers()
             failure = self.background.final_failure() if is_over else self.background.failure
             if failure:
                 self.peers.report(_background_failure(failure, self.job.id))
@@ -83,6 +84,15 @@ class Supervisor:
             self.log.note(f"The command has ended. The job goes on while this runs: {working}")
         self.waits_for_background = bool(working)
         return not working
+
+    def _is_stuck_on_helpers(self) -> bool:
+        is_stuck = self.background.waits_for_helpers()
+        if is_stuck:
+            self.warn(
+                "After the training had ended, the command waited only for a helper such as `tail -f` or TensorBoard, "
+                "so it was stopped. If it has more to do, have it `wait` for the training's own process id."
+            )
+        return is_stuck
 
     def _stop_helpers(self) -> Interruption | None:
         """Some, such as multiprocessing's and MindSpore's scheduler, leave by themselves in a moment."""
@@ -136,9 +146,10 @@ def _how_it_ended(code: int | None) -> str:
 
 
 def _background_failure(failure: BackgroundFailure, job_id: str) -> Stop:
+    how = "could not be found" if failure.code == 127 and failure.name not in SHELLS else _how_it_ended(failure.code)
     reason = (
-        f"{failure.name} {_how_it_ended(failure.code)}, and the command that started it did not pass that on. "
-        f"See `mslaunch logs {job_id}`."
+        f"{failure.name} {how}, and the command that started it did not pass that on. See `mslaunch logs {job_id}`, "
+        "and the log files among the job's outputs. If that is expected, follow it with `|| true`."
     )
     return Stop(cause="script", reason=reason, exit_code=failure.code or 1, rank=failure.rank)
 

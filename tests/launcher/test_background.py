@@ -60,8 +60,12 @@ def test_training_is_waited_for_and_its_log_shown_once_however_it_was_started(pr
         ("(python train.py > log 2>&1; cd ..) &", "raise ValueError", 1),
         ("python train.py | tee log", "sys.exit(3)", 3),
         ("cp train.py work.py; python work.py > log 2>&1 &\nwait", "sys.exit(3)", 3),
+        ("python train.py; echo > finetune.py; python finetune.py", "sys.exit(3)", 3),
+        ("cp train.py lenet.py; python lenet.py 2>&1 | tee log", "import absent", 1),
+        ("cp train.py lenet.py; python lenet.py > log 2>&1 &\nwait", "os.kill(os.getpid(), signal.SIGKILL)", 1),
+        ("echo the cause; python0.9 train.py > log 2>&1 &\nwait", "", 127),
     ],
-    ids=["last line", "wait", "os._exit", "killed", "subshell", "tee", "another name"],
+    ids=["last line", "wait", "os._exit", "killed", "subshell", "tee", "other", "next", "early", "OOM", "not found"],
 )
 def test_training_that_fails_fails_the_job_though_the_launch_script_exits_0(project, lines, ending, code):
     job = launch(project, lines, f"print('the cause')\n{ending}")
@@ -84,8 +88,10 @@ def test_one_failed_rank_stops_the_others_that_wait_for_it(project):
         "python train.py fail || python train.py",
         "python -c 'import absent' || true\npython train.py &\nwait",
         "python -c 'import time; time.sleep(600)' &\npython train.py\nkill $!",
+        "sleep 0.5; python train.py fail || true",
+        "python train.py; cp train.py plot_training_curves.py; python plot_training_curves.py fail; cd .",
     ],
-    ids=["run again", "a probe", "a helper that it ends"],
+    ids=["run again", "a probe", "a helper that it ends", "checked", "a later step"],
 )
 def test_a_failure_that_the_launch_script_deals_with_is_none_of_the_jobs(project, lines):
     status = launch(project, lines, "os._exit(len(sys.argv) - 1)").wait(60)
@@ -110,6 +116,21 @@ def test_an_unknown_helper_is_stopped_once_it_is_idle_but_not_busy_work_nor_idle
     status = launch(project, lines, TRAINS.replace("0.5", "4"), idle_timeout=2.5).wait(100)
     assert status.state == "succeeded" and (project.out / "model").exists()
     assert "left run.sh behind, idle" in status.warnings[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "(for i in 1 2 3 4 5 6 7 8; do sleep 0.3; done; python train.py) &",
+        "python train.py > log 2>&1 &\ntail -F log",
+        "while true; do sleep 600; done &\npython train.py",
+    ],
+    ids=["waits before it trains", "tail in the foreground", "a slow loop"],
+)
+def test_a_shell_holds_the_job_until_it_has_trained_and_no_longer(project, lines):
+    assert launch(project, lines, idle_timeout=1).wait(60).state == "succeeded"
+    assert (project.out / "model").read_text() == "trained"
 
 
 def test_cancel_reaches_training_in_the_background(project):

@@ -1,5 +1,6 @@
 """Results that a script leaves outside the job's declared outputs."""
 
+import gzip
 import io
 import tarfile
 import textwrap
@@ -65,6 +66,7 @@ def test_copies_of_inputs_are_not_results_but_a_changed_copy_is(project, bucket)
         member = tarfile.TarInfo("tarred/batch_1.bin")
         member.size = 3
         archive.addfile(member, io.BytesIO(b"tar"))
+    (data / "digits.gz").write_bytes(gzip.compress(b"digits"))
     bucket.put("undeclared/c.h5", b"downloaded")
     text = script(f"""
         shutil.copytree(DATA / "train", "copied", copy_function=shutil.copyfile)
@@ -73,6 +75,7 @@ def test_copies_of_inputs_are_not_results_but_a_changed_copy_is(project, bucket)
         shutil.unpack_archive(DATA / "train/more.zip", ".")
         shutil.unpack_archive(DATA / "train/more.tar", CACHE)
         moxing.file.copy_parallel({bucket.url("undeclared")!r}, "fetched")
+        os.system("gunzip -c $MSLAUNCH_DATASET/train/digits.gz > digits")
         os.symlink(DATA / "train/a.jpg", "link.jpg")
         save("net.ckpt", "fine-tuned")
     """)

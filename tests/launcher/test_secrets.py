@@ -52,3 +52,10 @@ def test_where_the_reads_fall_does_not_change_the_log(pieces, step):
         stream.write(data[start : start + step])
     stream.close()
     assert "".join(lines) == data.decode().replace("abcabd密码", "***").replace("abcabd", "***")
+
+
+def test_a_dump_of_the_environment_leaks_no_secret_though_it_was_never_declared(project, monkeypatch):
+    monkeypatch.setenv("HUB_TOKEN", "an-undeclared-token")
+    status, _ = project.run(command="env > env.log; env > $MSLAUNCH_OUTPUT/env.log")
+    assert (status.state, [file.url for file in status.outputs]) == ("succeeded", [str(project.out / "env.log")])
+    assert "HUB_TOKEN=***\n" in (project.out / "env.log").read_text()

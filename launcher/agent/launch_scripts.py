@@ -1,0 +1,43 @@
+"""What the shell scripts that a job runs mean to do with their training, as far as their text tells."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from pathlib import Path
+
+from mslaunch.launcher.agent.process_roles import is_training_name
+
+_MOST_SCRIPTS, _MOST_BYTES = 100, 1 << 20
+_SCRIPT_DESCRIPTORS = (255, 10)  # Bash and dash keep their script open under these numbers.
+
+
+class LaunchScripts:
+    def __init__(self, command: str) -> None:
+        self._texts = {"": command}
+
+    def add(self, name: str, pid: int) -> None:
+        """Read the script that a living shell runs. Its path may be relative to a folder that the shell has left."""
+        if name in self._texts or len(self._texts) >= _MOST_SCRIPTS:
+            return
+        for number in _SCRIPT_DESCRIPTORS:
+            link = Path(f"/proc/{pid}/fd/{number}")
+            with contextlib.suppress(OSError):
+                if link.readlink().name == name and link.is_file():
+                    with link.open(errors="replace") as file:
+                        self._texts[name] = file.read(_MOST_BYTES)
+
+    def check_exit_of(self, script: str) -> bool:
+        """Whether a line runs `script` as a condition or before `||`, and so deals with its failure."""
+        name = rf"\b{re.escape(script)}\b"
+        return any(re.search(rf"^\s*(if|elif|while|until)\s.*{name}|{name}.*\|\|", line) for line in self._lines())
+
+    def use_kill(self) -> bool:
+        return any(re.search(r"\b(p?kill|killall)\b", line) for line in self._lines())
+
+    def start_training(self) -> bool:
+        return any(is_training_name(name) for line in self._lines() for name in re.findall(r"[\w.-]+\.py\b", line))
+
+    def _lines(self) -> list[str]:
+        lines = "\n".join(self._texts.values()).replace("\\\n", " ").splitlines()
+        return [line for line in lines if not line.lstrip().startswith("#")]
