@@ -203,7 +203,7 @@ def _statements(text: str) -> Iterator[tuple[list[str], str]]:
 def _ranks(program: str, words: list[str]) -> int | None:
     options, default = _LAUNCHERS[program]
     parts = [part for word in words for part in word.split("=", 1)]
-    for option, value in zip(parts, parts[1:]):  # noqa: B905, RUF007
+    for option, value in zip(parts, parts[1:]):
         if option in options:
             return _number(value)
     return default

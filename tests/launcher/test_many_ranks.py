@@ -55,6 +55,21 @@ def test_two_mindspore_ranks_reduce_with_its_scheduler(project, ms, keys):
     assert "sum 0 3.0" in log and "sum 1 3.0" in log
 
 
+def test_the_scheduler_ends_with_a_rank_that_is_killed_so_cancelling_does_not_wait(project, ms):
+    script = """
+        import mindspore as ms
+        from mindspore.communication import get_group_size, init
+        ms.set_device("CPU")
+        init()
+        (SIGNALS / f"group of {get_group_size()}").touch()
+        time.sleep(1000)
+    """
+    job = project.start(script, grace_period=1000)
+    project.await_signal("group of 1")
+    job.cancel()
+    assert job.wait(25).state == "cancelled"
+
+
 class InstantRanks:
     """In place of 256 scripts: each logs a line, writes a file and exits 0. The rest of the agent is the real one."""
 

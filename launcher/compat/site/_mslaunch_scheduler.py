@@ -9,6 +9,7 @@ import sys
 
 # The scheduler outlives rank 0 for the sake of slower ranks. If rank 0 is killed, it sends no line, and both end.
 _KEEPER = '"$0" -m _mslaunch_scheduler & read -r goodbye || kill -9 $!; wait'
+_START_SECONDS = 120
 
 
 def adapt(spec):  # type: ignore[no-untyped-def]
@@ -22,6 +23,7 @@ def adapt(spec):  # type: ignore[no-untyped-def]
         def host_distribute():  # type: ignore[no-untyped-def]
             if not has_launcher() and _needs_scheduler(module.context.get_context("device_target")):  # type: ignore[misc]
                 _become_worker()
+                _await_scheduler()
             return has_launcher()  # type: ignore[misc]
 
         if has_launcher:
@@ -49,6 +51,20 @@ def _become_worker():  # type: ignore[no-untyped-def]
         env = dict(os.environ, MS_ROLE="MS_SCHED", MS_NODE_ID="")
         keeper = subprocess.Popen(["/bin/sh", "-c", _KEEPER, sys.executable], env=env, stdin=subprocess.PIPE, bufsize=0)
         atexit.register(keeper.stdin.write, b"\n")  # type: ignore[union-attr]
+
+
+def _await_scheduler():  # type: ignore[no-untyped-def]
+    """MindSpore would retry by itself, as it does after this wait, but it logs several warnings a second meanwhile."""
+    import socket
+    import time
+
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            socket.create_connection((os.environ["MS_SCHED_HOST"], int(os.environ["MS_SCHED_PORT"])), 5).close()
+            return
+        except OSError:
+            time.sleep(0.2)
 
 
 if __name__ == "__main__":
