@@ -106,9 +106,7 @@ class Cases:
             print(f"{PEERS[name]} is left out: give its environment's Python with --{name}.")
         readings = self.compare("Training chain, other loaders", {"mslaunch": self.loader("mslaunch"), **present})
         for title in present:
-            ratios = [
-                ours.rate / theirs.rate for ours, theirs in zip(readings["mslaunch"], readings[title], strict=True)
-            ]
+            ratios = [ours.rate / theirs.rate for ours, theirs in zip(readings["mslaunch"], readings[title])]
             print(f"mslaunch against {title}: {statistics.median(ratios):.2f} ({min(ratios):.2f}-{max(ratios):.2f})")
 
     def later(self):
@@ -127,6 +125,10 @@ class Cases:
 
     def gil(self):
         self.beside_mindspore("Beside a step that holds the GIL", "gil")
+
+    def sinking(self):
+        both = {"mslaunch": self.loader("mslaunch"), "mslaunch, below device_que": self.loader("bridge")}
+        self.compare("Through the bridge to a device", both)
 
     def cold(self):
         from support.servers import fault_proxy, s3_server
@@ -185,7 +187,9 @@ class Cases:
 
 
 def main():
-    every = "prepare pixels training peers later evaluation color cifar gil cold growth cores serial imports chart"
+    every = (
+        "prepare pixels training peers later evaluation color cifar gil sinking cold growth cores serial imports chart"
+    )
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("work", type=Path)

@@ -51,14 +51,27 @@ def dataset(ds, folder, work, tail, **workers):
     operations = chain(ds, work, tail)
     for group in [[each] for each in operations] if work.endswith("maps") else [operations]:
         data = data.map(group, "image", **workers)
-    return data.batch(128 if work == "cifar" else BATCH).create_tuple_iterator(output_numpy=True)
+    return data.batch(128 if work == "cifar" else BATCH)
 
 
-def mslaunch(folder, work):
+def iterator(data):
+    return data.create_tuple_iterator(output_numpy=True)
+
+
+def our_dataset(folder, work):
     """With the defaults, and the order of transforms that scripts use."""
     import mslaunch.pipeline as ds
 
     return dataset(ds, folder, work, [ds.vision.Normalize(MEAN, STD), ds.vision.HWC2CHW()])
+
+
+def mslaunch(folder, work):
+    return iterator(our_dataset(folder, work))
+
+
+def bridge(folder, work):
+    """What MindSpore's device queue reads when a model sinks our dataset."""
+    return iterator(our_dataset(folder, work).device_que().children[0])
 
 
 def mindspore(folder, work):
@@ -66,7 +79,7 @@ def mindspore(folder, work):
     import mindspore.dataset as ds
 
     tail = [ds.vision.HWC2CHW(), ds.vision.Normalize(MEAN, STD, is_hwc=False)]
-    return dataset(ds, folder, work, tail, num_parallel_workers=CPUS)
+    return iterator(dataset(ds, folder, work, tail, num_parallel_workers=CPUS))
 
 
 def pytorch(folder, work):
@@ -101,7 +114,7 @@ def tensorflow(folder, work):
         return (tf.image.random_flip_left_right(tf.image.resize(image, (SIDE, SIDE))) - mean) / std, label
 
     mean, std = (tf.broadcast_to(values, (SIDE, SIDE, 3)) for values in (MEAN, STD))  # faster than three values
-    paths, labels = map(list, zip(*labelled_files(folder), strict=True))
+    paths, labels = map(list, zip(*labelled_files(folder)))
     data = tf.data.Dataset.from_tensor_slices((paths, labels)).shuffle(len(paths))
     return data.map(load, tf.data.AUTOTUNE, deterministic=False).batch(BATCH).prefetch(tf.data.AUTOTUNE)
 
