@@ -1,5 +1,7 @@
 """Where a node keeps the job's folders, and where the script sees them."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
