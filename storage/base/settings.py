@@ -81,7 +81,8 @@ def anonymous(url: urls.Location) -> Iterator[None]:
 
 def anonymous_urls() -> list[str]:
     """What is to be read without keys."""
-    return [*_anonymous, *_listed_urls(os.environ.get(ANONYMOUS_VARIABLE, ""))]
+    listed = os.environ.get(ANONYMOUS_VARIABLE)
+    return _anonymous + _listed_urls(listed) if listed else _anonymous.copy()
 
 
 def is_anonymous(url: str) -> bool:
@@ -105,15 +106,16 @@ def named_address() -> str | None:
 
 
 def _address_in_variables() -> str | None:
-    return next(filter(None, map(variable, _ENDPOINT_VARIABLES)), None)
+    for name in _ENDPOINT_VARIABLES:
+        address = variable(name)
+        if address:
+            return address
+    return None
 
 
-def _region(url: str | None) -> str | None:
+def _profiles_region(url: str | None) -> str | None:
     """The profile's region counts only for the profile's own server: AWS, or its `endpoint_url`."""
-    region = variable("AWS_REGION") or variable("AWS_DEFAULT_REGION") or variable("S3_REGION")
     may_be_aws = url is None or url in AWS
-    if region or (not may_be_aws and _address_in_variables()):
-        return region
     with contextlib.suppress(BadSetting):
         profile = aws_config.profile()
         if may_be_aws or (profile.endpoint_url and _endpoint_url(profile.endpoint_url, True) == url):
@@ -128,9 +130,12 @@ def is_aws(url: str) -> bool:
 def endpoint(address: str | None = None, scheme: str = "s3") -> Endpoint:
     """How to reach the server at `address`, or by default this process's own. If none is named, s3:// means AWS."""
     get = variable
-    address = address or named_address()
+    in_variables = _address_in_variables()
+    address = address or in_variables or aws_config.profile().endpoint_url
     url = _endpoint_url(address, (get("S3_USE_HTTPS") or "").lower() not in _OFF) if address else None
-    region = _region(url)
+    region = get("AWS_REGION") or get("AWS_DEFAULT_REGION") or get("S3_REGION")
+    if not region and (not in_variables or url in AWS):
+        region = _profiles_region(url)
     if not url and scheme == "s3" and (get("MSLAUNCH_AWS_BY_DEFAULT") or "").lower() not in _OFF:
         url = AWS[1] if region and region.startswith("cn-") else AWS[0]
     if not url or (scheme == "obs" and is_aws(url)):

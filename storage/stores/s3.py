@@ -80,8 +80,9 @@ def _page(body: bytes, marker: str) -> Page:
         root = parse(body, "ListBucketResult")
     except Transient:  # An XML parser refuses a control character such as "&#1;", so encode the names here.
         body = body if encoded else body.replace(b"%", b"%25").replace(b"+", b"%2B")
-        root, encoded = parse(_CONTROL_REFERENCE.sub(_percent_encoded, body), "ListBucketResult"), True
-    name: Callable[[str], str] = _decoded if encoded else str
+        body, encoded = _CONTROL_REFERENCE.sub(_percent_encoded, body), True
+        root = parse(body, "ListBucketResult")
+    name: Callable[[str], str] = _decoded if encoded and (b"%" in body or b"+" in body) else str
     entries = [
         Entry(
             name(item.findtext("Key", "")),
