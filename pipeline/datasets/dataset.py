@@ -427,7 +427,7 @@ class Dataset:
         return self._remembered("size", lambda: size_and_shapes.size(self._plan()))
 
     def __len__(self) -> int:
-        if size_and_shapes.is_endless(self._plan()):
+        if self._remembered("endless", lambda: size_and_shapes.is_endless(self._plan())):
             raise size_and_shapes.Endless(
                 "This dataset repeats for ever, so it has no length. Ask before `repeat()`, or give it a count."
             )

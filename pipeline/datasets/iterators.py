@@ -93,6 +93,7 @@ def _confirmed(rows: Iterator[tables.Row], series: Series) -> Iterator[tables.Ro
 
 class _RowIterator(Generic[RowT]):
     _as_row: Any  # makes a row of a list of values
+    _is_sunk = False  # whether MindSpore's device queue reads the rows, ahead of the script
 
     def __init__(
         self,
@@ -165,6 +166,7 @@ class _RowIterator(Generic[RowT]):
         records = cursor.series.records() if cursor.position else []
         run.series = cursor.series = Series(records)
         self._plan.begin_epoch(run, cursor.epoch)
+        self._began_at = cursor.position
         rows = rows_of(run, self._plan, self._pass_seeds(), cursor.position)
         self._rows = _confirmed(rows, run.series) if records else rows
         return self._rows
@@ -175,6 +177,8 @@ class _RowIterator(Generic[RowT]):
     def _end_epoch(self) -> None:
         assert self._run
         self._plan.end_epoch(self._run)
+        if self._is_sunk:
+            self._run.sunk_steps = self._cursor.position - self._began_at
         self._cursor.next_epoch()
         self._rows = None
         self._epochs_left -= 1

@@ -114,6 +114,7 @@ class _Link:
         training = self.training()
         first = self.dataset._first_step(training)
         rows = self.dataset._iterator(TupleIterator, -1, True, False, first)
+        rows._is_sunk = self.is_sunk
         if training and training.sink_size:
             size = self.dataset.get_dataset_size()
             source: _Epochs = _Steps(rows, first, training.sunk_steps(size), size)
@@ -184,11 +185,16 @@ def _bridge_class() -> Any:
             self._close_sources()
             super().send(num_epochs)
 
-        def _reset(self, step: int, size_or_epoch: int) -> None:
+        def _reset(self, step: int, dataset_size: int) -> None:
             """Go back to `step` after a fault. MindSpore only restarts; our iterator finds the place."""
+            if not hasattr(transfer_dataset, "get_init_step"):  # 2.0, which hangs here on a source with no length
+                raise NotImplementedError(
+                    "MindSpore 2.0 cannot rewind this dataset to recover within a run. Start the job again with "
+                    "initial_epoch, or set `engine: mindspore` in job.yaml."
+                )
             for source in self._bridge_link.sources:
                 source.first = self._bridge_link.dataset._place_of(step)
-            super()._reset(0, size_or_epoch)
+            super()._reset(0, dataset_size)
 
         def release(self) -> None:
             self._close_sources()  # first, since MindSpore waits for its reader, which may be held at a `sync_wait`

@@ -82,6 +82,8 @@ class RunState:
         self.seen: dict[tuple[int, int], np.ndarray] = {}
         self.pads_remainder = False  # whether what is left of such an epoch is padded to give every rank as many rows
         self.series = Series()
+        # When sinking, an epoch begins before the script has taken the last one's steps. This is how many those were.
+        self.sunk_steps = 0
         self.waited: Callable[[], float] = lambda: math.inf  # seconds since the script asked for the row it lacks
         self._scope = ""  # the ids of the nodes that this run is within
         self._kept: dict[Any, Any] = {}

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 import warnings
 from itertools import islice
 
@@ -87,18 +88,21 @@ def test_an_endless_dataset_crosses_the_bridge_from_any_step():
     assert firsts(islice(below_queue(data, 1), 15)) == expected[25:]
 
 
-def test_each_batch_sees_the_sync_update_before_it():
-    ds.config.set_callback_timeout(2)
-    updates = [0]
-    data = numbers(6).sync_wait("step", 1, updates.append).map(lambda n: updates[-1]).batch(2)
-    seen = []
+@pytest.mark.parametrize(("count", "drop_remainder"), [(6, False), (5, False), (7, True)])
+def test_each_batch_sees_the_sync_update_before_it_in_every_epoch(count, drop_remainder):
+    ds.config.set_callback_timeout(5)
+    updates, seen = [0], []
+    data = numbers(count).sync_wait("step", 1, updates.append).map(lambda n: updates[-1]).batch(2, drop_remainder)
+    rows = below_queue(data, 3)
     with warnings.catch_warnings():
         warnings.simplefilter("error", ds.PipelineWarning)
-        for (batch,) in below_queue(data, 1):
-            seen.append(batch.tolist())
-            data.sync_update("step", data=len(seen))
+        for _ in range(3):
+            for (batch,) in rows:
+                seen.append(set(batch.tolist()))
+                time.sleep(0.01)  # a step, during which the bridge reads as far ahead as it may
+                data.sync_update("step", data=len(seen))
 
-    assert seen == [[0, 0], [1, 1], [2, 2]]
+    assert seen == [{step} for step in range(9)]
 
 
 def test_workers_last_for_all_epochs():
@@ -138,6 +142,8 @@ class TestTheRealQueue:
         for sends in (1, 2):
             queue.send(2)
             wait_until(lambda: len(seen) == 8 * sends, "two epochs")  # noqa: B023
+            assert queue.get_offload_model().transform_list == []
+            assert not queue.get_send_info()  # only a device keeps these figures
             queue.continue_send()
             queue.stop_send()
             queue.release()

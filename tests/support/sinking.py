@@ -4,11 +4,12 @@ As a script, it checks that code against the installed MindSpore, so it needs no
 """
 
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from itertools import islice
 from types import SimpleNamespace
-from unittest import mock
+from unittest import TestCase, mock
 
 import numpy as np
 
@@ -21,8 +22,11 @@ class Starved(Exception):
 
 
 @contextmanager
-def stand_in_device():
-    """MindSpore's train code sees an Ascend, whose `GetNext` reads the real pipeline below the device queue."""
+def stand_in_device(real_queue=False):
+    """MindSpore's train code sees an Ascend, whose `GetNext` reads the real pipeline below the device queue.
+
+    With `real_queue`, MindSpore's own queue is kept. On a CPU it drops the rows, so no step can be taken.
+    """
     import mindspore as ms
 
     queues = {}
@@ -34,6 +38,7 @@ def stand_in_device():
             rows = (row for _ in range(num_epochs if num_epochs > 0 else 100) for row in epochs)
             self.rows = islice(rows, getattr(below, "__total_batch__", None))
             self.release = epochs.stop
+            self.get_data_info = lambda: (below.output_types(), below.output_shapes())
             queues[transfer.queue_name] = self
 
         def send(self):
@@ -68,12 +73,13 @@ def stand_in_device():
     )
     replacements = [
         *((module, "context", Context()) for module in (model, helper, data_sink)),
-        (import_module("mindspore.dataset.engine.datasets"), "_ToDevice", Queue),
         (utils._cell_graph_executor, "init_dataset", lambda *arguments, **named: None),
         (helper, "P", SimpleNamespace(GetNext=get_next)),
         (data_sink, "ops", SimpleNamespace(GetNext=get_next)),
         (data_sink, "_set_dataset_mode_config", lambda mode: None),
     ]
+    if not real_queue:
+        replacements.append((import_module("mindspore.dataset.engine.datasets"), "_ToDevice", Queue))
     with ExitStack() as stack:
         for owner, name, value in replacements:
             stack.enter_context(mock.patch.object(owner, name, value))
@@ -144,6 +150,37 @@ def check_resumes(whole, step, epochs, data, **options):
     assert resumed.weights[-1] == whole.weights[-1]
 
 
+def check_real_queue():
+    """`Model` starts MindSpore's own queue, which then goes back to a step as it does after a fault."""
+    seen = []
+    data = augmented().map(lambda x: seen.append(x.tolist()) or x)
+    rows = data.create_tuple_iterator(output_numpy=True)
+    expected = [row[0].tolist() for _ in range(5) for row in rows]
+
+    def wait_for(count):
+        deadline = time.monotonic() + 30
+        while len(seen) < count and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    data.output_shapes()
+    seen.clear()
+    with stand_in_device(real_queue=True):
+        Trainer().model._warmup_dataset(2, data)
+    wait_for(12)
+    assert seen == expected[:12]
+
+    if import_module("mindspore").__version__.startswith("2.0."):
+        with TestCase().assertRaisesRegex(NotImplementedError, "initial_epoch"):
+            data._dataset_helper._reset(6, 1)
+    else:
+        seen.clear()
+        data._dataset_helper._reset(6, 6)
+        wait_for(12)
+        assert seen == expected[6:18]
+    data._dataset_helper.stop_send()
+    data._dataset_helper.release()
+
+
 def main():
     import mslaunch
 
@@ -156,6 +193,7 @@ def main():
     with stand_in_device():
         check_resumes(whole, 12, 4, augmented(), initial_epoch=2, dataset_sink_mode=True)
         check_resumes(whole, 16, 6, augmented(), initial_epoch=4, dataset_sink_mode=True, sink_size=4)
+        check_resumes(whole, 21, 24, augmented(), initial_epoch=21, dataset_sink_mode=True, sink_size=1)
         evaluated = Trainer()
         evaluated.model.eval(augmented(), dataset_sink_mode=True)
         assert evaluated.rows == whole.rows[:6]
@@ -168,6 +206,7 @@ def main():
         with mock.patch.object(ms.nn.Cell, "compile"):
             built.model.build(data, epoch=4)
         assert [row[0].asnumpy().tolist() for row in data.__transfer_dataset__._to_device.rows] == whole.rows
+    check_real_queue()
     print("Sinking works with MindSpore", ms.__version__, file=sys.stderr)
 
 

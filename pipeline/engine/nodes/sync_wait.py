@@ -22,16 +22,22 @@ class Gate:
         self._batches: float = batches
         self._batch_rows = 1
         self._allowed: float = 0
+        self._granted: float = 0  # batches that this epoch may give in all
         self._changed = threading.Condition()
 
-    def begin_epoch(self, batch_rows: int) -> None:
+    def begin_epoch(self, batch_rows: int, sunk_steps: int) -> None:
+        """Start afresh, unless the updates of the `sunk_steps` of the epoch before may still be to come."""
         with self._changed:
-            self._batch_rows, self._allowed = batch_rows, self._batches * batch_rows
+            goes_on = sunk_steps and self._allowed != math.inf
+            self._granted = self._granted - sunk_steps if goes_on else self._batches
+            self._batch_rows, self._allowed = batch_rows, self._granted * batch_rows
 
     def release(self, batches: int | None, data: Any) -> None:
         if self._callback:
             self._callback(data)
-        self.allow((batches or self._batches) * self._batch_rows)
+        with self._changed:
+            self._granted += batches or self._batches
+            self.allow((batches or self._batches) * self._batch_rows)
 
     def disable(self) -> None:
         self._batches = math.inf
@@ -71,7 +77,7 @@ class SyncWait(RowForRow):
         run.on_close(lambda: self.gate.allow(0))
 
     def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
-        self.gate.begin_epoch(batch_rows)
+        self.gate.begin_epoch(batch_rows, run.sunk_steps)
         super().begin_epoch(run, epoch, batch_rows)
 
     def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
