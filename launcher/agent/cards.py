@@ -71,7 +71,7 @@ def own_server(platform: Json | None, env: Mapping[str, str], node: int, address
 def rank_table(servers: list[Json], platform: Json | None) -> Json:
     """Number the cards of all nodes in order. Nodes that share a machine share an entry."""
     merged: dict[str, Json] = {}
-    taken = set()
+    taken: set[tuple[str, str]] = set()
     for server in servers:
         entry = merged.setdefault(server["server_id"], server | {"device": []})
         for card in server["device"]:

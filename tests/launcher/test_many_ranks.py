@@ -70,6 +70,17 @@ def test_the_scheduler_ends_with_a_rank_that_is_killed_so_cancelling_does_not_wa
     assert job.wait(25).state == "cancelled"
 
 
+def test_a_script_that_goes_on_after_init_has_failed_does_not_wait_for_the_scheduler(project, ms):
+    script = """
+        from mindspore.communication import init
+        try:
+            init("no such back end")
+        except RuntimeError:
+            print("training alone")
+    """
+    assert "training alone" in project.succeed(script, timeout=100)
+
+
 class InstantRanks:
     """In place of 256 scripts: each logs a line, writes a file and exits 0. The rest of the agent is the real one."""
 

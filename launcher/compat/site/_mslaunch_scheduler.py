@@ -7,8 +7,9 @@ nothing. This runs in the script's interpreter, whatever its version, so it is i
 import os
 import sys
 
-# The scheduler outlives rank 0 for the sake of slower ranks. If rank 0 is killed, it sends no line, and both end.
-_KEEPER = '"$0" -m _mslaunch_scheduler & read -r goodbye || kill -9 $!; wait'
+# The scheduler outlives rank 0 for the sake of slower ranks. If rank 0 is killed or never joined it,
+# rank 0 sends no line, and the scheduler is ended too.
+_KEEPER = '"$0" -m _mslaunch_scheduler $PPID & read -r goodbye || kill -9 $! 2>&-; wait'
 _START_SECONDS = 120
 
 
@@ -22,7 +23,7 @@ def adapt(spec):  # type: ignore[no-untyped-def]
 
         def host_distribute():  # type: ignore[no-untyped-def]
             if not has_launcher() and _needs_scheduler(module.context.get_context("device_target")):  # type: ignore[misc]
-                _become_worker()
+                _become_worker(module.GlobalComm)
                 _await_scheduler()
             return has_launcher()  # type: ignore[misc]
 
@@ -41,7 +42,7 @@ def _needs_scheduler(device):  # type: ignore[no-untyped-def]
     return bool(get("RANK_ID") and get("RANK_SIZE"))
 
 
-def _become_worker():  # type: ignore[no-untyped-def]
+def _become_worker(state):  # type: ignore[no-untyped-def]
     import atexit
     import subprocess
 
@@ -50,7 +51,7 @@ def _become_worker():  # type: ignore[no-untyped-def]
     if os.environ["RANK_ID"] == "0":
         env = dict(os.environ, MS_ROLE="MS_SCHED", MS_NODE_ID="")
         keeper = subprocess.Popen(["/bin/sh", "-c", _KEEPER, sys.executable], env=env, stdin=subprocess.PIPE, bufsize=0)
-        atexit.register(keeper.stdin.write, b"\n")  # type: ignore[union-attr]
+        atexit.register(lambda: state.INITED and keeper.stdin.write(b"\n"))  # type: ignore[union-attr]
 
 
 def _await_scheduler():  # type: ignore[no-untyped-def]
@@ -68,6 +69,14 @@ def _await_scheduler():  # type: ignore[no-untyped-def]
 
 
 if __name__ == "__main__":
-    from mindspore.communication import init
+    try:
+        import mindspore.communication
 
-    init()
+        mindspore.set_context(mode=mindspore.GRAPH_MODE)  # MindSpore 2.0 has no scheduler in its default mode.
+        mindspore.communication.init()
+    except Exception:
+        import signal
+        import traceback
+
+        traceback.print_exc()
+        os.kill(int(sys.argv[1]), signal.SIGKILL)  # Rank 0 would wait for this process for half an hour.
