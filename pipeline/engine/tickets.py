@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.backports import strict_zip
+from mslaunch.pipeline.base.dtypes import object_array
 from mslaunch.pipeline.engine.steps import CompiledSteps, Step
 
 
@@ -51,7 +52,7 @@ class Tickets:
     @classmethod
     def of(cls, recipe: Recipe, indices: np.ndarray, keys: np.ndarray, payload: Iterable[Any] | None = None) -> Tickets:
         count = len(indices)
-        carried = np.empty(count, object) if payload is None else np.fromiter(payload, object, count)
+        carried = np.empty(count, object) if payload is None else object_array(payload, count)
         recipes = np.empty(count, object)
         recipes.fill(recipe)  # much quicker than `np.full` for objects
         return cls(recipes, indices, keys, carried)
@@ -91,7 +92,7 @@ class Tickets:
 
     def holding(self, rows: Sequence[Any]) -> Tickets:
         """The same tickets, carrying their finished rows."""
-        payload = np.fromiter(rows, object, len(self))
+        payload = object_array(rows, len(self))
         return Tickets(self._changed(lambda recipe: recipe.done), self.indices, self.keys, payload)
 
     def describe(self, position: int) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.backports import strict_zip
+from mslaunch.pipeline.base.dtypes import object_array
 
 MOST_STEPS = 1_000_000  # CIFAR-100's training file takes 200,000
 RECORDED = ("numpy", "pandas", "functools.partial", "builtins.slice")
@@ -101,7 +102,7 @@ def as_array(call: Any) -> np.ndarray:
         data, dtype, shape, order = call.arguments
         fortran = order == "F"
     if isinstance(data, list):
-        return np.fromiter(data, object, len(data)).reshape(shape)
+        return object_array(data, len(data)).reshape(shape)
     flat = np.frombuffer(data.encode("latin-1") if isinstance(data, str) else data, _dtype(dtype))
     return flat.reshape(shape, order="F" if fortran else "C")
 

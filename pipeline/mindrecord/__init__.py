@@ -27,6 +27,15 @@ from mslaunch.pipeline.formats.mindrecord.reader import MindPage as MindPage
 from mslaunch.pipeline.formats.mindrecord.writer import FileWriter as FileWriter
 
 
+def set_hash_mode(hash_mode: object) -> None:
+    """MindSpore 2.3's hash of each whole file. Only None, which turns it off, is accepted."""
+    if hash_mode is not None:
+        raise NotImplementedError(
+            "set_hash_mode: mslaunch does not write or check hashes of whole files. Remove the call, since each page "
+            "that it writes has a checksum, or set `engine: mindspore` in job.yaml."
+        )
+
+
 # mslaunch never raises the exceptions below. They exist because scripts name them in `except` clauses.
 class DbConnectionError(MindRecordException): ...
 

@@ -82,7 +82,9 @@ def test_a_job_trains_through_model_train_alike_under_both_engines(project, tmp_
     losses = {}
     for engine in ("mslaunch", "mindspore"):
         out = tmp_path / engine
-        file = project.write(TRAIN, engine=engine, datasets=[str(tmp_path / "images")], outputs=[{"url": str(out)}])
+        file = project.write(
+            TRAIN, engine=engine, datasets=[{"url": str(tmp_path / "images")}], outputs=[{"url": str(out)}]
+        )
         env = os.environ | {"PYTHONPATH": str(ROOT / "src"), "PATH": path_to(script)}
         done = mslaunch("submit", file, python=agent, env=env)
 

@@ -189,7 +189,8 @@ class Obs:
     def multipart(self, request):
         method, key, query = request.method, request.key, request.query
         if "uploads" in query and method == "POST":
-            self.uploads[upload := uuid.uuid4().hex] = key, notes_in(request.headers), {}
+            upload = uuid.uuid4().hex
+            self.uploads[upload] = key, notes_in(request.headers), {}
             return 200, {}, xml("InitiateMultipartUploadResult", UploadId=upload)
         if "uploads" in query:
             lines = [xml("Upload", Key=about[0], UploadId=upload) for upload, about in self.uploads.items()]

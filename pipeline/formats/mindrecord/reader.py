@@ -10,7 +10,7 @@ import numpy as np
 
 from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_int, check_type
-from mslaunch.pipeline.formats.mindrecord.errors import MRMDefineCategoryError, ParamValueError
+from mslaunch.pipeline.formats.mindrecord.errors import SUCCESS, MRMDefineCategoryError, MSRStatus, ParamValueError
 from mslaunch.pipeline.formats.mindrecord.records import Records
 from mslaunch.pipeline.formats.mindrecord.shard_reader import find_shards
 
@@ -91,6 +91,15 @@ class MindPage:
         for row, value in enumerate(scalar_column(self._records, name)):
             categories.setdefault(str(value), []).append(row)
         self._field, self._categories = name, dict(sorted(categories.items()))
+
+    def get_category_fields(self) -> list[str]:
+        """`candidate_fields`, as MindSpore 2.0 also spells it."""
+        return self.candidate_fields
+
+    def set_category_field(self, category_field: str) -> MSRStatus:
+        """Assign to `category_field`, as MindSpore 2.0 also spells it."""
+        self.category_field = category_field
+        return SUCCESS
 
     def _names(self) -> list[str]:
         if self._field is None:

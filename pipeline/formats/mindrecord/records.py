@@ -16,6 +16,7 @@ import numpy as np
 from google_crc32c import value as crc32c
 
 from mslaunch.backports import strict_zip
+from mslaunch.pipeline.base.dtypes import object_array
 from mslaunch.pipeline.formats.mindrecord.byte_ranges import LocalFile, RangeRequest, RemoteFile, fetch
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, ParamValueError, damaged
@@ -177,13 +178,13 @@ class Records:
                 lengths = self._lengths[kind, own]
                 writable = kind == BLOB and bool(lengths.mean() >= COSTLY_COPY)
                 parts = file.read_many(self._starts[kind, own].tolist(), lengths.tolist(), writable)
-                found[places] = np.fromiter(parts, object, len(parts))
+                found[places] = object_array(parts, len(parts))
             else:
                 remote.append(places)
         if remote:
             places = np.sort(np.concatenate(remote))
             parts = fetch(self._requests(kind, rows[places], groups[places], shares))
-            found[places] = np.fromiter(parts, object, len(parts))
+            found[places] = object_array(parts, len(parts))
         return found.tolist()
 
     def _requests(

@@ -168,6 +168,12 @@ class FileWriter:
                     f"of {self._header.page_size}. No row of this call was written. Call set_page_size with more."
                 )
 
+    def open_and_set_header(self) -> MSRStatus:
+        """Check that there is a schema. Scripts for MindSpore before 2.3 call this; the first write opens the files."""
+        if not self._header.fields:
+            raise errors.MRMInvalidSchemaError("FileWriter: call add_schema before open_and_set_header.")
+        return SUCCESS
+
     def commit(self) -> MSRStatus:
         """Finish the files and put them in place. After a failure, such as a store that is down, call it again."""
         if self._ended == _COMMITTED:

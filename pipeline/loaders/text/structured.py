@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
-from msgspec import Meta, Struct, json
+from msgspec import DecodeError, Meta, Struct, json
 
 from mslaunch.backports import strict_zip
 from mslaunch.pipeline.datasets.loader import BlockLoader
@@ -56,7 +56,10 @@ def _as_array(value: Any) -> np.ndarray:
 
 def _clue_rows(url: str, fields: Sequence[str]) -> Iterator[list[Any]]:
     def row(line: str) -> list[Any]:
-        record = json.decode(line)
+        try:
+            record = json.decode(line)
+        except DecodeError as error:  # It is no ValueError in the msgspec that Python 3.9 gets.
+            raise ValueError(str(error)) from None
         cells = [(record["target"] if name.startswith("span") else record)[name] for name in fields]
         if not all(type(cell) is str or _is_plain(cell) for cell in cells):
             raise ValueError

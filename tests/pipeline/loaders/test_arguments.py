@@ -35,7 +35,7 @@ def test_a_subclass_with_other_arguments_is_sampled_by_those_that_it_passes_on(p
 
 
 def test_a_misspelt_argument_names_the_loader(photos):
-    with pytest.raises(TypeError, match=r"ImageFolderDataset.*'shufle'"):
+    with pytest.raises(TypeError, match=r"ImageFolderDataset.*'shufle'" if sys.version_info >= (3, 10) else "'shufle'"):
         ds.ImageFolderDataset(photos, shufle=True)
 
 
