@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import mslaunch.pipeline as ds
-from support import sinking
+from support import ROOT, sinking
 from support.rows import firsts, iterator, numbers
 from support.servers import wait_until
 from support.sinking import Trainer, augmented, check_resumes
@@ -307,3 +307,12 @@ class TestModel:
 @pytest.mark.slow
 def test_the_sink_code_accepts_our_datasets_after_activate():
     subprocess.run([sys.executable, sinking.__file__], check=True, timeout=120)
+
+
+@pytest.mark.slow
+def test_the_sink_code_of_mindspore_2_7_accepts_them_too():
+    python = os.environ.get("MSLAUNCH_TEST_MINDSPORE27_PYTHON")
+    if not python:
+        pytest.skip("needs MSLAUNCH_TEST_MINDSPORE27_PYTHON, a Python with MindSpore 2.7 and our requirements")
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "src")}
+    subprocess.run([python, sinking.__file__], check=True, timeout=150, env=environment)
