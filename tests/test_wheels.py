@@ -2,7 +2,6 @@
 
 import functools
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -75,10 +74,13 @@ def installed(dist, tmp_path_factory):
         prefix, python = TOOLS / f"python3.9-{architecture}", folder / "python"
         sysroot = TOOLS / f"compilers/{architecture}-conda-linux-gnu/sysroot"
         libraries = f"{sysroot}/lib64:{sysroot}/usr/lib64:{prefix}/lib"
-        loader = [next(sysroot.glob("lib64/ld-linux-*")), "--inhibit-cache", "--library-path", libraries]
-        command = (["qemu-aarch64"] if architecture == "aarch64" else []) + [*loader, prefix / "bin/python3.9"]
-        path = f'PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{shlex.quote(str(folder / "site"))}'
-        python.write_text(f'#!/bin/sh\n{path} exec {shlex.join(map(str, command))} "$@"\n')
+        program = shutil.copy(prefix / "bin/python3.9", folder)
+        patchelf = TOOLS / "packaging/bin/patchelf"
+        run(patchelf, "--set-interpreter", next(sysroot.glob("lib64/ld-linux-*")), program)
+        run(patchelf, "--force-rpath", "--set-rpath", libraries, program)
+        emulator = "qemu-aarch64" if architecture == "aarch64" else ""
+        variables = f'PYTHONHOME="{prefix}" PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}{folder}/site"'
+        python.write_text(f'#!/bin/sh\n{variables} exec {emulator} "{program}" "$@"\n')
         python.chmod(0o755)
         return python
 
@@ -103,7 +105,7 @@ def test_everything_installs_from_wheels_for_glibc_2_17(installed, architecture,
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_a_wheel_holds_libjpeg_turbo_with_its_notice(dist, architecture):
     with zipfile.ZipFile(wheel_for(architecture, dist)) as wheel:
-        assert b"libjpeg-turbo version" in wheel.read("mslaunch/pipeline/native/_images.abi3.so")
+        assert b"The libjpeg-turbo Project" in wheel.read("mslaunch/pipeline/native/_images.abi3.so")
         notices = [wheel.read(name) for name in wheel.namelist() if name.endswith("LICENSE.libjpeg-turbo")]
     assert notices and all(b"Independent JPEG Group" in notice for notice in notices)
 
