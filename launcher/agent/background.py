@@ -180,7 +180,7 @@ class Background:
         if process.program.role is Role.HELPER:
             return
         if program.is_shell:
-            self._scripts.add(program.name, found.pid)
+            self._scripts.add(program.name, found)
         if program.role is Role.TRAINING:
             self._training_started = True
             self._mark_busy()

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from pathlib import Path
+
+import psutil
 
 from mslaunch.launcher.agent.process_roles import is_training_name
 
 _MOST_SCRIPTS, _MOST_BYTES = 100, 1 << 20
-_SCRIPT_DESCRIPTORS = (255, 10)  # Bash and dash keep their script open under these numbers.
 
 
 class LaunchScripts:
     def __init__(self, command: str) -> None:
         self._texts = {"": command}
 
-    def add(self, name: str, pid: int) -> None:
-        """Read the script that a living shell runs. Its path may be relative to a folder that the shell has left."""
+    def add(self, name: str, shell: psutil.Process) -> None:
+        """Read the script that a living shell runs, through that shell's own view of the file system."""
         if name in self._texts or len(self._texts) >= _MOST_SCRIPTS:
             return
-        for number in _SCRIPT_DESCRIPTORS:
-            link = Path(f"/proc/{pid}/fd/{number}")
-            with contextlib.suppress(OSError):
-                if link.readlink().name == name and link.is_file():
-                    with link.open(errors="replace") as file:
-                        self._texts[name] = file.read(_MOST_BYTES)
+        with contextlib.suppress(OSError, psutil.Error, StopIteration):
+            script = next(word for word in shell.cmdline()[1:] if os.path.basename(word) == name)
+            # The shell may have changed folder since. Its environment, as seen from outside, is the one it began with.
+            path = Path(f"/proc/{shell.pid}/root" + os.path.join(shell.environ().get("PWD", "/"), script))
+            if path.is_file():
+                with path.open(errors="replace") as file:
+                    self._texts[name] = file.read(_MOST_BYTES)
 
     def check_exit_of(self, script: str) -> bool:
         """Whether a line runs `script` as a condition or before `||`, and so deals with its failure."""

@@ -27,7 +27,8 @@ from mslaunch.storage.mounts.mount import Mount, environment_for
 from mslaunch.storage.status import activity, journal
 from mslaunch.storage.stores import client_environment
 
-_SCHEDULER_SCRIPT = "import mindspore.communication as c; c.init()"
+# MindSpore 2.0 has no scheduler in its default mode.
+_SCHEDULER_SCRIPT = "import mindspore as ms, mindspore.communication as c; ms.set_context(mode=ms.GRAPH_MODE); c.init()"
 
 
 class Staging:
