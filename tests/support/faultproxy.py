@@ -182,7 +182,14 @@ class Proxy:
                 stream.close()
 
     async def serve(self) -> None:
-        server = await asyncio.start_server(self.connection, *self.opt.listen)
+        tasks = set()  # Python 3.9's server does not hold on to these, so one that waits could be collected.
+
+        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            task = asyncio.ensure_future(self.connection(reader, writer))
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+
+        server = await asyncio.start_server(accept, *self.opt.listen)
         host, port = server.sockets[0].getsockname()
         print(f"http://{host}:{port}", flush=True)
         await asyncio.Event().wait()  # serve_forever() would wait for idle clients on Ctrl-C
