@@ -147,7 +147,7 @@ class WorkerTraceback(Exception):
 
 def _picklable(error: Exception) -> tuple[Exception, str]:
     """The error in a form that can be pickled for the parent, and its traceback as text."""
-    text = "".join(traceback.format_exception(error))
+    text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     try:
         return pickle.loads(pickle.dumps(error)), text
     except Exception:

@@ -107,7 +107,7 @@ def test_a_users_error_keeps_its_type_and_traceback_and_gains_the_row_and_file(f
     with pytest.raises(ZeroDivisionError, match=r"no dogs \[in row 4 \(.*/dogs/\w+\.jpg\)\]") as raised:
         list(data)
 
-    assert "in refuse_dogs" in "".join(traceback.format_exception(raised.value))
+    assert "in refuse_dogs" in "".join(traceback.format_exception(raised.type, raised.value, raised.tb))
 
 
 def test_a_generators_error_names_its_row():
