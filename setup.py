@@ -3,11 +3,13 @@
 import os
 import runpy
 import sysconfig
+from importlib.metadata import distributions
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 
 LAYERS = ("storage", "pipeline", "launcher")
+OPENCV_FLAVOURS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
 DEPENDENCIES = [
     "botocore>=1.31",
     "certifi",
@@ -29,6 +31,20 @@ DEPENDENCIES = [
     "pyyaml>=6",
     "rich>=13",
 ]
+
+
+def opencv() -> list[str]:
+    """All flavours unpack into one `cv2` folder, so asking for one would overwrite an image's own.
+
+    A wheel that is built to be kept therefore asks for none. Only `pip install` from source knows its environment,
+    and adds OpenCV if that has none.
+    """
+    builder = Path(f"/proc/{os.getppid()}/cmdline")
+    if builder.exists() and b"\0install\0" not in builder.read_bytes():
+        return []
+    site = [sysconfig.get_path("platlib"), sysconfig.get_path("platlib", f"{os.name}_user")]
+    is_present = any(any(distributions(name=name, path=site)) for name in OPENCV_FLAVOURS)
+    return [] if is_present else [f"{OPENCV_FLAVOURS[0]}>=4.6"]
 
 
 def layout() -> dict:
@@ -56,7 +72,7 @@ def extensions() -> dict:
 
 setup(
     # Every job has c2net, which travels to the nodes with mslaunch. It has no bound, so that an image keeps its own.
-    install_requires=[*DEPENDENCIES, "c2net"],
+    install_requires=[*DEPENDENCIES, *opencv(), "c2net"],
     # The C sources tell a node whether the extensions in its image fit the mslaunch that it was sent.
     package_data={"": ["py.typed", "*.pyi", "*.[ch]"], "mslaunch.pipeline.native": ["**/*.[ch]", "LICENSE.*"]},
     **layout(),

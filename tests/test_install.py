@@ -1,5 +1,6 @@
 """Clean installs from a package index. Unless a test says otherwise, they bring the newest NumPy and OpenCV."""
 
+import importlib.metadata
 import json
 import os
 import re
@@ -47,8 +48,10 @@ def assert_trained(job):
 def test_the_readmes_first_command_trains_and_leaves_the_checkout_clean(clone):
     assert_trained(clone / "jobs/imagenet")
     assert run("git", "status", "--porcelain", cwd=clone) == ""
-    found = "import importlib.util as u; print(*(bool(u.find_spec(n)) for n in ('c2net', 'mindspore', 'moxing')))"
-    assert run(clone / ".venv/bin/python", "-c", found) == "True False False\n"
+    found = (
+        "import importlib.util as u; print(*(bool(u.find_spec(n)) for n in ('c2net', 'cv2', 'mindspore', 'moxing')))"
+    )
+    assert run(clone / ".venv/bin/python", "-c", found) == "True True False False\n"
 
 
 @needs_namespaces
@@ -135,3 +138,11 @@ def test_installing_leaves_another_flavour_of_opencv_alone(clone, tmp_path):
     (mslaunch,) = json.loads(report)["install"]
     needs = [need for need in mslaunch["metadata"]["requires_dist"] if need.startswith("opencv")]
     assert needs == ['opencv-python-headless>=4.6; extra == "opencv"']
+
+
+def test_a_wheel_that_is_built_where_there_is_no_opencv_does_not_ask_for_it(clone, tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(tmp_path / "venv/bin/pip", "wheel", "--no-deps", "-w", tmp_path, clone, env=os.environ | {"CC": "false"})
+    (wheel,) = tmp_path.glob("*.whl")
+    (metadata,) = importlib.metadata.distributions(path=[str(wheel)])
+    assert [need for need in metadata.requires if "opencv-" in need and "extra" not in need] == []

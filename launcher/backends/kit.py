@@ -117,7 +117,7 @@ def _pack(path: Path, files: dict[str, str]) -> None:
 
     installed = distribution("mslaunch")
     metadata = ["Metadata-Version: 2.1", "Name: mslaunch", f"Version: {mslaunch.__version__}"]
-    required = [line for line in installed.requires or [] if ";" not in line] + [_OPENCV]
+    required = [line for line in installed.requires or [] if ";" not in line and line != _OPENCV] + [_OPENCV]
     metadata += [f"Requires-Dist: {line}" for line in required if not line.startswith(("c2net", "lazy-loader"))]
     info = f"mslaunch-{mslaunch.__version__}.dist-info"
     contents = {

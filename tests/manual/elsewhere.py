@@ -2,7 +2,7 @@
 
 # These run the block's own text.
 _VERBATIM = {
-    ("README.md", "python3 -m venv .venv && .venv/bin/pip install '.[opencv]' "): (
+    ("README.md", "python3 -m venv .venv && .venv/bin/pip install . "): (
         "tests/test_install.py::test_the_readmes_first_command_trains_and_leaves_the_checkout_clean"
     ),
     ("README.md", "python3 -m venv .venv && .venv/bin/pip install -e "): ".ci/run::grep -m1 '/pytest$' README.md",
