@@ -124,7 +124,7 @@ def test_a_row_keeps_its_augmentation_on_another_number_of_ranks(folder):
     rest = images(2, state_after(augmented(folder, batch=2, num_shards=4, shard_id=0), 1)[1])
 
     assert sum(rest.values()) == 8
-    assert rest <= images(4)
+    assert not rest - images(4)
 
 
 @pytest.mark.parametrize("chain", [*CHAINS, "whole batches", "two laps"])
