@@ -9,4 +9,5 @@ def test_all_has_every_extra_that_the_pipeline_asks_for():
     (listed,) = re.findall(
         r'^all = \["mslaunch\[(.*)\]"\]$', (ROOT / "pyproject.toml").read_text("utf-8"), re.MULTILINE
     )
-    assert set(asked) == set(listed.split(","))
+    # `all` must not bring a second flavour of OpenCV into an image that has one.
+    assert set(asked) - {"opencv"} == set(listed.split(","))
