@@ -12,7 +12,7 @@ MOXING = {
     "moxing.framework.file.file_io": f"{_MOX}.file",
 }
 
-# MindSpore's public data modules. Its inner ones stay its own, since the rest of MindSpore relies on them.
+# MindSpore's public data modules. Most inner ones stay its own, since the rest of MindSpore relies on them.
 DATA = {
     "mindspore.dataset": _PIPELINE,
     "mindspore.dataset.engine": _PIPELINE,
@@ -23,6 +23,15 @@ DATA = {
     "mindspore.dataset.debug": f"{_PIPELINE}.debug",
     "mindspore.dataset.utils": f"{_PIPELINE}.utils",
     "mindspore.mindrecord": f"{_PIPELINE}.mindrecord",
+    # These share the encryption key. If it were set on MindSpore's own `config`, our writer would write plain text.
+    **{
+        f"mindspore.mindrecord.{inner}": f"{_PIPELINE}.mindrecord"
+        for inner in ("config", "filewriter", "filereader", "mindpage", "tools")
+    },
+    **{
+        f"mindspore.mindrecord.tools.{source}_to_mr": f"{_PIPELINE}.mindrecord"
+        for source in ("cifar10", "cifar100", "csv", "imagenet", "mnist", "tfrecord")
+    },
     **{
         f"mindspore.dataset.{package}{inner}": f"{_PIPELINE}.{package}"
         for package in ("vision", "transforms", "text", "audio")

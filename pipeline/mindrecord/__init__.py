@@ -28,7 +28,7 @@ from mslaunch.pipeline.formats.mindrecord.writer import FileWriter as FileWriter
 
 
 def set_hash_mode(hash_mode: object) -> None:
-    """MindSpore 2.3's hash of each whole file. Only None, which turns it off, is accepted."""
+    """The hash of each whole file in MindSpore 2.3 and 2.4. Only None, which turns it off, is accepted."""
     if hash_mode is not None:
         raise NotImplementedError(
             "set_hash_mode: mslaunch does not write or check hashes of whole files. Remove the call, since each page "

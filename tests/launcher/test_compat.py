@@ -106,6 +106,34 @@ def test_only_the_platforms_own_moxing_is_preferred(run, tmp_path, inner, expect
     assert run("import moxing; print('ours' if moxing.file else 'theirs')") == expected
 
 
+@pytest.mark.parametrize("installed", [False, True], ids=["without MindSpore", "on a stand-in for 2.3"])
+def test_a_key_set_through_mindrecords_config_module_encrypts(run, python_without_mindspore, tmp_path, installed):
+    if installed:
+        package = tmp_path / "mindspore/mindrecord"
+        package.mkdir(parents=True)
+        (package.parent / "__init__.py").write_text("from . import mindrecord")
+        (package / "__init__.py").write_text("from . import config, filewriter")
+        (package / "config.py").write_text("set_enc_key = set_enc_mode = lambda value: None")
+        (package / "filewriter.py").write_text("FileWriter = None")
+    script = """
+        from mindspore import mindrecord
+        from mindspore.mindrecord.config import set_enc_key
+        from mindspore.mindrecord.filewriter import FileWriter
+        from mindspore.mindrecord.tools.csv_to_mr import CsvToMR
+
+        assert (FileWriter, CsvToMR) == (mindrecord.FileWriter, mindrecord.CsvToMR)
+        set_enc_key("0123456789abcdef")
+        mindrecord.config.set_enc_mode(lambda source, size, target, key: target.write(source.read()[::-1]))
+        writer = FileWriter("a.mindrecord")
+        writer.add_schema({"text": {"type": "string"}})
+        writer.write_raw_data([{"text": "confidential"}])
+        writer.commit()
+    """
+    run(script, python_without_mindspore)
+    stored = (tmp_path / "a.mindrecord").read_bytes()
+    assert (b"confidential" in stored, b"confidential"[::-1] in stored) == (False, True)
+
+
 def test_without_mindspore_its_data_api_works_in_both_spellings(run, python_without_mindspore):
     assert run(BOTH_SPELLINGS + MINDRECORD, python_without_mindspore) == "mslaunch mslaunch"
 
