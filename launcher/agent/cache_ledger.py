@@ -67,7 +67,7 @@ class Ledger:
         return found
 
     def owns(self, path: str) -> bool:
-        if is_under(path, self.plan["own"]) or is_under(os.path.dirname(path), self.plan["empty"]):
+        if is_under(path, self.plan["own"]) or is_under(path, self.plan["empty"]):
             return True
         while path != os.path.dirname(path):
             if os.path.islink(self._link(path)):
@@ -125,6 +125,9 @@ class Ledger:
         """Take the job's entries out of /cache. With `keep` they are moved to the job's own folder, not deleted."""
         for path in self.entries():
             self._take_out(path, keep)
+        for folder in self.plan["empty"]:
+            with contextlib.suppress(OSError):  # Scripts remove their output folder, and it was there before the job.
+                os.mkdir(folder)
         for folder in sorted(self.plan["parents"], reverse=True):
             with contextlib.suppress(OSError):  # Another program has put something there.
                 os.rmdir(folder)

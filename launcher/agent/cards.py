@@ -104,8 +104,12 @@ def _visible(cards: list[Json], env: Mapping[str, str]) -> list[Json]:
     """The variable holds positions among the node's cards. Ascend reads it up to the first entry that is not one."""
     if not env.get(VISIBLE_CARDS):
         return cards
+    by_id = {str(card["device_id"]): card for card in cards}
+    entries = env[VISIBLE_CARDS].split(",")
+    if set(entries) == set(by_id):  # The user's table lists just these cards, by the same numbers.
+        return [by_id[entry] for entry in entries]
     visible = []
-    for entry in env[VISIBLE_CARDS].split(","):
+    for entry in entries:
         if not entry.isdecimal() or int(entry) >= len(cards):
             break
         visible.append(cards[int(entry)])

@@ -50,14 +50,14 @@ def cache_needs(spec: JobSpec, workspace: Workspace, record: str = "") -> Needs 
     beside_code = posixpath.dirname(workspace.code)
     optional = [beside_code, f"{beside_code}/.code_cache_file", *PRESET]
     made = [*folders, *outputs, *optional]
-    # As in a private view, what a variable names stays the machine's: HF_HOME=/cache/models, for one.
-    in_variables = _CACHE_PATH.findall(" ".join([*os.environ.values(), *spec.env.values()]))
-    shared = [
-        posixpath.normpath(path)
-        for path in in_variables
-        if os.path.exists(path)
-        and not any(overlap(posixpath.normpath(path), own) for own in (*made, *CUSTOMARY_OUTPUTS))
-    ]
+    # As in a private view, what the command or a variable names stays the machine's: HF_HOME=/cache/models, for one.
+    # So does the entry of /cache that holds it, such as /cache/runs for a new /cache/runs/today.
+    shared = []
+    for mention in _CACHE_PATH.findall(" ".join([*os.environ.values(), texts[_SETTINGS]])):
+        path = posixpath.normpath(mention)
+        for place in ("/".join(path.split("/")[:3]), path):
+            if os.path.exists(place) and not any(overlap(place, own) for own in (*made, *CUSTOMARY_OUTPUTS)):
+                shared.append(place)
     shared += [*map(str, (home(), work_folder(), cache_folder())), sys.prefix, record]
     shared += [output.url for output in spec.outputs]
     only_read = [spec.code, *(item.url for item in spec.inputs)]

@@ -82,7 +82,8 @@ class NodeReceipt:
         """A job that runs beside this one may replace a file that it saw no sign of when it looked."""
         file = self.files[key]
         is_replaced = file.url in self._written and version_at(file.url) not in (file.version, None)
-        if is_replaced and not version_at(replaced_url(file)):
+        # The checksums differ for a log that was stored with its secrets masked.
+        if is_replaced and not version_at(replaced_url(file)) and file_sha256(path) == file.sha256:
             storage.copy(path, replaced_url(file))
 
     def remove(self, key: Key) -> None:

@@ -41,12 +41,20 @@ class Topology:
     @property
     def wants_table(self) -> bool:
         spec, launcher = self._spec, self.shell.launcher
-        if any(name in spec.env for name in TABLE_VARIABLES):
+        if any(name in spec.env for name in TABLE_VARIABLES) or (launcher and self._joins_other_jobs()):
             return False
         if self._reads_table:
             return True
         # msrun and mpirun connect their ranks themselves.
         return not spec.msrun and (launcher.name == LOOP if launcher else spec.world_size > 1)
+
+    def _joins_other_jobs(self) -> bool:
+        """Whether the user's own table has more servers than the job, as when each machine submits its share."""
+        try:
+            table = json.loads(Path(self._env["RANK_TABLE_FILE"]).read_bytes())
+            return len(table["server_list"]) > self._spec.nodes
+        except (OSError, ValueError, LookupError, TypeError):
+            return False
 
     @property
     def _reads_table(self) -> bool:
@@ -118,7 +126,9 @@ class Topology:
         if launcher is None or self._spec.procs_per_node > 1:
             return set()
         # If the launcher is in a branch, the other branch may start the script directly, which then needs these.
-        kept = set() if launcher.always_runs else _SET_BY_LAUNCHERS
+        # So does a second script, such as an evaluation after the training.
+        scripts = set(re.findall(r"[\w.-]+\.py\b", str(self._spec.command)))
+        kept = set() if launcher.always_runs and len(scripts) < 2 else _SET_BY_LAUNCHERS
         return _RANK_VARIABLES - kept - self.shell.needs
 
 

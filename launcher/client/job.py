@@ -26,8 +26,11 @@ class Job:
     """A submitted job, to follow, cancel or resume. `submit`, `get_job` and `list_jobs` return these."""
 
     def __init__(self, record: Record, submission: Submission | None = None) -> None:
-        self._record = record
         self._job = submission or record.submission()
+        if not record.in_bucket and self._job.spec.storage.endpoint:
+            # A record on disk can be found without knowing the job's server, which its datasets and outputs still need.
+            record = Record(record.url, self._job.spec.storage.endpoint)
+        self._record = record
         self._observer = Observer(self._job, record)
         self._attempt = 1
 

@@ -1,5 +1,7 @@
 """What a job file leaves open: the job's id, its record's place, its code and its request. Nothing is written."""
 
+from __future__ import annotations
+
 import os
 import re
 from pathlib import Path
@@ -14,7 +16,7 @@ from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.jobfile.load import absolute_url
 from mslaunch.launcher.records.record import Record
 from mslaunch.launcher.spec import JobSpec, Output
-from mslaunch.storage.base.settings import cache_folder
+from mslaunch.storage.base.settings import AWS, cache_folder
 from mslaunch.storage.base.urls import is_local
 
 
@@ -23,7 +25,18 @@ def plan_run(spec: JobSpec) -> Run:
     job_id = f"{slug or 'job'}-{os.urandom(4).hex()}"
     record = Record.of(_records(spec), job_id)
     endpoint = resolve_endpoint(spec.storage.endpoint, [record.url, *spec.urls])
+    _refuse_aws_by_mistake(spec, endpoint)
     return Run(job_id, 1, _completed(spec, job_id, record), record.url, endpoint)
+
+
+def _refuse_aws_by_mistake(spec: JobSpec, endpoint: str | None) -> None:
+    """Another service's keys must not go to AWS just because the job names its server in the wrong place."""
+    means_another = spec.backend == "modelarts" or any(name in spec.env for name in ("AWS_ENDPOINT_URL", "S3_ENDPOINT"))
+    if endpoint in AWS and means_another and not spec.storage.endpoint:
+        raise LaunchError(
+            "No endpoint is set, so the job's s3:// URLs would mean AWS. Name its server under `storage.endpoint`: "
+            "`env` reaches only the script."
+        )
 
 
 def request_for(run: Run) -> Any:

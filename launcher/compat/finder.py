@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from mslaunch.launcher.compat import aliases
-from mslaunch.launcher.compat.forwarding import AliasLoader, rebind
+from mslaunch.launcher.compat.forwarding import AliasLoader, forward_copies, rebind
 
 
 def needs_mindspore(name: str) -> str:
@@ -57,6 +57,9 @@ class CompatFinder:
         for name, target in aliases.DATA.items():
             if name in sys.modules:
                 rebind(sys.modules[name], aliases.DATA, target)
+        # Otherwise a key that is set through one `set_enc_key` would not reach the other `FileWriter`.
+        if "mindspore.mindrecord" in sys.modules:
+            forward_copies(sys.modules["mindspore"], sys.modules["mindspore.mindrecord"])
 
     def _installed(self, name: str) -> ModuleSpec | None:
         """Ask the other finders for a package. A bare folder of that name, which has no origin, does not count."""

@@ -66,6 +66,21 @@ def rebind(module: ModuleType, aliases: Mapping[str, str], target: str) -> None:
     module.__class__ = Rebound
 
 
+def forward_copies(package: ModuleType, inner: ModuleType) -> None:
+    """Have the names that `package` copied from `inner` with `import *` follow `inner`, which has been rebound."""
+    names = {name for name in vars(inner).get("__all__", ()) if vars(package).pop(name, None) is not None}
+    own_getattr = vars(package).get("__getattr__")
+
+    def forward(name: str) -> Any:
+        if name in names:
+            return getattr(inner, name)
+        if own_getattr:
+            return own_getattr(name)
+        raise AttributeError(f"module {package.__name__!r} has no attribute {name!r}")
+
+    vars(package)["__getattr__"] = forward
+
+
 @cache
 def _public_names(target: str) -> frozenset[str]:
     return frozenset(_load(target).__all__)

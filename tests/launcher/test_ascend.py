@@ -252,3 +252,37 @@ def test_docker_passes_the_visible_cards_and_the_driver_files_that_exist(project
         launcher.dry_run(file, {"nodes": 3})
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
     assert '--gpus="device=7"' in launcher.dry_run(file, {"resources": {"gpus": 1, "npus": 0}})["request"][1]
+
+
+def export_table(file, monkeypatch, *servers):
+    def cards(numbers):
+        return [{"device_id": str(card), "device_ip": f"10.0.0.{card}", "rank_id": "9"} for card in numbers]
+
+    listed = [{"server_id": f"127.0.0.{n + 1}", "device": cards(numbers)} for n, numbers in enumerate(servers)]
+    table = {"status": "completed", "server_count": str(len(listed)), "server_list": listed}
+    monkeypatch.setenv("RANK_TABLE_FILE", str(put(file, json.dumps(table))))
+    return table
+
+
+@pytest.mark.slow
+def test_a_users_table_for_several_jobs_reaches_their_launch_script_whole(project, monkeypatch):
+    table = export_table(project.root / "hccl.json", monkeypatch, range(2), range(2))
+    put(project.code / "run.sh", LAUNCH_SCRIPT.replace("sh record.sh", "python train.py"))
+    script = "(OUT / f'table{RANK}').write_text(Path(os.environ['RANK_TABLE_FILE']).read_text())"
+    project.succeed(script, command="bash run.sh $RANK_TABLE_FILE", env={"COUNT": "2"})
+    assert table_of(project, 1) == table
+
+
+@pytest.mark.slow
+def test_a_users_table_may_list_just_the_visible_cards(project, monkeypatch):
+    export_table(project.root / "hccl.json", monkeypatch, [4, 5])
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "4,5")
+    record(project, procs_per_node=2)
+    assert [card for _, card, _ in cards_in(table_of(project, 0))] == ["4", "5"]
+
+
+@pytest.mark.slow
+def test_a_script_that_runs_after_a_launcher_has_a_device(project):
+    put(project.code / "bin/mpirun", "#!/bin/sh\n").chmod(0o755)
+    command = "bin/mpirun -n 8 python other.py && python train.py"
+    assert project.succeed("print(os.environ['DEVICE_ID'])", command=command) == "0\n"

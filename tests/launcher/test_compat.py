@@ -106,6 +106,19 @@ def test_only_the_platforms_own_moxing_is_preferred(run, tmp_path, inner, expect
     assert run("import moxing; print('ours' if moxing.file else 'theirs')") == expected
 
 
+@pytest.mark.slow
+def test_the_copies_of_mindrecords_names_at_the_top_of_mindspore_are_ours(run):
+    pytest.importorskip("mindspore")
+    script = """
+        import mindspore
+        from mindspore import set_enc_key
+        from mslaunch.pipeline import mindrecord
+        assert (mindspore.FileWriter, set_enc_key) == (mindrecord.FileWriter, mindrecord.set_enc_key)
+        assert not hasattr(mindspore, "absent")
+    """
+    run(script, sys.executable)
+
+
 @pytest.mark.parametrize("installed", [False, True], ids=["without MindSpore", "on a stand-in for 2.3"])
 def test_a_key_set_through_mindrecords_config_module_encrypts(run, python_without_mindspore, tmp_path, installed):
     if installed:

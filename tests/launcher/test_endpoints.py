@@ -106,3 +106,13 @@ def test_a_job_gets_the_connection_that_set_auth_gave(project, monkeypatch):
         assert changes_to_the_environment(lambda: mox.file.set_auth(*given, ssl_verify=True, path_style=False)) == []
         project.succeed("(OUT / 'result').write_text('done')", outputs=[{"url": server.url("out")}])
         assert server.get("out/result") == b"done"
+
+
+@pytest.mark.slow
+def test_a_job_that_is_resumed_by_its_records_path_keeps_its_endpoint(project):
+    script = "print(os.environ['AWS_ENDPOINT_URL']); sys.exit(1)"
+    status, _ = project.run(script, storage={"endpoint": "http://127.0.0.1:1"})
+    job = launcher.get_job(status.record)
+    job.resume()
+    job.wait(60)
+    assert [line.text for line in job.logs(rank=0)] == ["http://127.0.0.1:1\n"] * 2

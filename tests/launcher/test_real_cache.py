@@ -175,3 +175,18 @@ def test_doctor_and_check_say_what_a_job_will_get(project, cache):
     done = mslaunch("check", project.write("os.makedirs('/cache/scratch')"), prefix=WITHOUT_NAMESPACES)
     assert "`sudo install -d -m 1777 /cache`" in done.stdout
     assert os.listdir(cache) == ["sfs"]
+
+
+def test_a_folder_of_the_machine_that_the_command_names_keeps_what_is_written_there(project, cache):
+    (cache / "output").mkdir()
+    script = """
+        import shutil
+        shutil.rmtree("/cache/output")
+        os.makedirs("/cache/output")
+        os.makedirs(sys.argv[1])
+        Path(sys.argv[1], "scores").write_text(Path(sys.argv[2]).read_text())
+    """
+    file = project.write(script, command="python train.py /cache/sfs/run1 /cache/sfs/theirs.ckpt")
+    done = mslaunch("submit", file, prefix=with_real_cache(cache))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (cache / "sfs/run1/scores").read_text() == "theirs" and (cache / "output").is_dir()

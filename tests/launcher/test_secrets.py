@@ -59,3 +59,9 @@ def test_a_dump_of_the_environment_leaks_no_secret_though_it_was_never_declared(
     status, _ = project.run(command="env > env.log; env > $MSLAUNCH_OUTPUT/env.log")
     assert (status.state, [file.url for file in status.outputs]) == ("succeeded", [str(project.out / "env.log")])
     assert "HUB_TOKEN=***\n" in (project.out / "env.log").read_text()
+
+
+def test_a_result_that_happens_to_hold_a_short_secret_is_stored_as_it_is(project, monkeypatch):
+    monkeypatch.setenv("PIN", "12345678")
+    project.succeed("(OUT / 'scores.json').write_text('[0.12345678]')", secrets=["PIN"])
+    assert (project.out / "scores.json").read_text() == "[0.12345678]"

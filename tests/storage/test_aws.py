@@ -152,3 +152,9 @@ def test_a_job_on_aws_stays_there_and_leaves_other_clients_their_default(aws, pr
 def test_a_job_without_buckets_is_not_tied_to_aws(aws, project):
     plan = launcher.dry_run(project.write(backend="docker", docker={"image": "training:1"}))
     assert "amazonaws" not in json.dumps(plan)
+
+
+def test_an_endpoint_under_env_is_not_taken_for_aws(aws, project):
+    file = project.write(outputs=[{"url": "s3://runs/a"}], env={"AWS_ENDPOINT_URL": "http://127.0.0.1:1"})
+    with pytest.raises(launcher.LaunchError, match=r"storage\.endpoint"):
+        launcher.dry_run(file)
