@@ -32,8 +32,6 @@ from mslaunch.storage.status.journal import Stamp
 _WORKERS = 8
 _GROWING = (".log", ".txt", ".out", ".err", ".csv", ".tsv", ".jsonl")
 _TEXT_LOG = re.compile(r"\.(log(\.\d+)?|out|err)$|(^|/)(log|env)[^./]*(\.txt)?$")
-_OTHER_TEXT = (".txt", ".json", ".jsonl", ".yaml", ".yml")
-_SHORTEST_IN_RESULTS = 16  # A shorter secret may be a word of a vocabulary, or the digits of a score.
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".lock")
 _GROWING_BYTES_PER_SECOND = 1 << 20  # a long log is sent again less often
 _NEWEST = 30  # So many restored files get change times that differ.
@@ -305,8 +303,8 @@ class Outputs:
                 self._withheld.add(key)
             return
         is_executable = bool(self._path(key).stat().st_mode & 0o100)
-        in_a_log = _TEXT_LOG.search(key[1]) and self._secrets.are_in(content)
-        if not (in_a_log or (key[1].endswith(_OTHER_TEXT) and self._secrets.are_in(content, _SHORTEST_IN_RESULTS))):
+        # Only logs are masked. Any other file in a declared output is a result, and is stored as the script wrote it.
+        if not (_TEXT_LOG.search(key[1]) and self._secrets.are_in(content)):
             self.receipt.store((key[0], name), content, stamp, is_executable)
             return
         self._warn(f"{key[1]} holds one of the job's secrets, which is stored as ***.")

@@ -77,10 +77,10 @@ class Secrets:
         target.write(self.mask_bytes(undecided))
         target.flush()
 
-    def are_in(self, path: Path, shortest: int = SHORTEST_SECRET) -> bool:
+    def are_in(self, path: Path) -> bool:
         """A very short value, such as a test server's key, is not looked for: any large file holds it by chance."""
         self._learn_keys()
-        wanted = [secret for secret in self._spellings if len(secret) >= shortest]
+        wanted = [secret for secret in self._spellings if len(secret) >= SHORTEST_SECRET]
         if not wanted:
             return False
         overlap = b""

@@ -61,7 +61,7 @@ def test_a_dump_of_the_environment_leaks_no_secret_though_it_was_never_declared(
     assert "HUB_TOKEN=***\n" in (project.out / "env.log").read_text()
 
 
-def test_a_result_that_happens_to_hold_a_short_secret_is_stored_as_it_is(project, monkeypatch):
+def test_a_result_that_happens_to_hold_a_secret_is_stored_as_it_is(project, monkeypatch):
     monkeypatch.setenv("PIN", "12345678")
     project.succeed("(OUT / 'scores.json').write_text('[0.12345678]')", secrets=["PIN"])
     assert (project.out / "scores.json").read_text() == "[0.12345678]"
