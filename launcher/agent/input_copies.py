@@ -45,7 +45,10 @@ class InputCopies:
         for copy in self._copies.new():
             if self._outlasts_the_attempt(copy.source):
                 self._downloaded.update(map(hash, copy.received))
-            if self._outlasts_the_attempt(copy.destination):
+            # A file that is sent under another name, such as `latest.ckpt`, is probably replaced there by the next.
+            keeps_names = os.path.basename(copy.source) == os.path.basename(copy.destination)
+            keeps_names = keeps_names or self._workspace.outside_view(Path(copy.source)).is_dir()
+            if keeps_names and self._outlasts_the_attempt(copy.destination):
                 self._uploaded.update(map(hash, copy.sent))
         return unfinished
 

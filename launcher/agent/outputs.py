@@ -223,6 +223,8 @@ class Outputs:
     def finish(self, interruption: Interruption | None) -> None:
         """After the last process has gone. Leaves `error` empty only if every file and the receipt are stored."""
         self._search(last=True)
+        if interruption is None and self._spec.nodes == 1:  # With more nodes, another may still fail and cause a retry.
+            self._leave_out_uploaded()
         changed = self._changed()
 
         def send(key: Key) -> None:
@@ -243,6 +245,16 @@ class Outputs:
         self._drop_stored_from_left_over()
         secret = [f"{name} holds one of the job's secrets" for _, name in sorted(self._withheld)]
         self.error = "; ".join(filter(None, [self.error, *self._unreadable[:3], *secret[:3], self._bound_error()]))
+
+    def _leave_out_uploaded(self) -> None:
+        """What a script that succeeded has put in a bucket itself needs no second copy, as no retry will want it."""
+        assert self._collector
+        for key, path in list(self._collected.items()):
+            with contextlib.suppress(*STORE_ERRORS):
+                if self._collector.copies.was_uploaded(_stamp(path)):
+                    if key in self.receipt.files:
+                        self.receipt.remove(key)
+                    del self._collected[key]
 
     def _evidence(self, key: Key, stamp: Stamp, interruption: Interruption) -> Evidence:
         opened = stamp.inode, self._path(key).name

@@ -93,6 +93,21 @@ def test_a_file_that_holds_a_secret_is_not_stored_and_a_checkpoint_is_then_kept(
     assert [Path(path).name for path in status.unsaved if Path(path).exists()] == [name] * (state == "failed")
 
 
+@pytest.mark.slow
+def test_what_the_script_has_uploaded_itself_is_not_kept_twice(project, bucket):
+    text = script(f"""
+        save(CACHE / "train/a.ckpt")
+        while not os.path.exists({str(project.out / "cache/train/a.ckpt")!r}):
+            time.sleep(0.02)
+        moxing.file.copy_parallel(str(CACHE / "train"), {bucket.url("run")!r})
+        save("b.ckpt")
+        moxing.file.copy("b.ckpt", {bucket.url("run/latest.ckpt")!r})
+    """)
+    status, _ = project.run(text, upload_interval=0.1)
+    assert stored(project, status) == {"workdir/b.ckpt": "b.ckpt"}
+    assert bucket.get("run/a.ckpt") == b"a.ckpt" and not (project.out / "cache/train/a.ckpt").exists()
+
+
 def test_past_the_bound_the_job_fails_and_names_only_what_is_not_stored(project):
     status, _ = project.run(script("save('net.ckpt'); open('huge', 'w').truncate(101 * 10**9)"))
     assert (status.state, status.cause) == ("failed", "outputs")

@@ -100,6 +100,9 @@ class InstantRanks:
     def look(self):
         return []
 
+    def take_adopted_exits(self):
+        return {}
+
     close = writing_now = look
 
 
