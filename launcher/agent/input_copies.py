@@ -69,18 +69,13 @@ class InputCopies:
 
     def add_archive(self, path: Path) -> None:
         """Whatever is unpacked from `path` is no result either. Only zip and gzip say cheaply what they hold."""
-        if path.suffix.lower() == ".gz" and len(self._zips) < _MOST_ZIPS:
-            self._zips.add(path)
-            with contextlib.suppress(OSError, struct.error), path.open("rb") as file:
-                file.seek(-8, os.SEEK_END)  # It ends with the content's checksum and size.
-                checksum, size = struct.unpack("<II", file.read(8))
-                self._zip_members.update((size, hash((size, checksum))))
-        if path.suffix.lower() != ".zip" or path in self._zips or len(self._zips) >= _MOST_ZIPS:
+        list_members = {".zip": _zip_members, ".gz": _gzip_member}.get(path.suffix.lower())
+        if not list_members or path in self._zips or len(self._zips) >= _MOST_ZIPS:
             return
         self._zips.add(path)
-        with contextlib.suppress(OSError, ValueError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
-            for member in archive.infolist():
-                self._zip_members.update((member.file_size, hash((member.file_size, member.CRC))))
+        with contextlib.suppress(OSError, ValueError, zipfile.BadZipFile, struct.error):
+            for size, checksum in list_members(path):
+                self._zip_members.update((size, hash((size, checksum))))
 
     def _is_from_a_zip(self, path: Path, size: int) -> bool:
         if not size or size not in self._zip_members:
@@ -137,6 +132,19 @@ class InputCopies:
                     self.add_archive(mount.folder / key)
             indexes.append(array("Q", sorted(entries)))
         return indexes
+
+
+def _zip_members(path: Path) -> Iterator[tuple[int, int]]:
+    """The size and CRC-32 of each member."""
+    with zipfile.ZipFile(path) as archive:
+        yield from ((member.file_size, member.CRC) for member in archive.infolist())
+
+
+def _gzip_member(path: Path) -> Iterator[tuple[int, int]]:
+    with path.open("rb") as file:
+        file.seek(-8, os.SEEK_END)  # It ends with the content's checksum and size.
+        checksum, size = struct.unpack("<II", file.read(8))
+    yield size, checksum
 
 
 def _likeness(name: str, size: int) -> int:

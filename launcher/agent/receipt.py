@@ -61,12 +61,14 @@ class NodeReceipt:
             executable=executable,
         )
         version = version_at(file.url)
-        ours = earlier if earlier and earlier.version == version else None
-        if version is None or not ours or ours.sha256 != file.sha256:
-            if version is not None and not ours:
-                self._keep_unless_equal(_describe(file), file)
-            elif version is not None and ours and file.url in self._inherited and not _starts_with(path, ours):
-                self._keep_unless_equal(ours, file)
+        ours = earlier if version and earlier and earlier.version == version else None
+        if not ours or ours.sha256 != file.sha256:
+            if ours and file.url in self._inherited and not _starts_with(path, ours):
+                self._keep(ours)
+            elif version and not ours:
+                theirs = _describe(file)
+                if theirs.sha256 != file.sha256:
+                    self._keep(theirs)
             storage.copy(path, file.url)
             self._written.add(file.url)
             version = version_at(file.url)
@@ -91,10 +93,6 @@ class NodeReceipt:
         if version_at(file.url) == file.version:
             storage.remove(file.url)
         del self.files[key]
-
-    def _keep_unless_equal(self, old: StoredFile, successor: StoredFile) -> None:
-        if old.sha256 != successor.sha256:
-            self._keep(old)
 
     def _keep(self, old: StoredFile) -> None:
         kept = old.model_copy(update={"url": replaced_url(old), "version": None})
