@@ -1,9 +1,13 @@
+import json
 import random
+import shutil
+import tarfile
 import time
+from pathlib import Path
 
 import pytest
 
-from mslaunch.launcher import LaunchError
+from mslaunch.launcher import LaunchError, get_job
 from support.jobs import agents_of, log_of, mslaunch_json
 from support.servers import wait_until
 
@@ -47,6 +51,24 @@ def test_retries_go_on_from_the_stored_outputs_until_they_are_used_up(project):
     assert (project.out / "attempts").read_text() == "123"
     with pytest.raises(LaunchError, match="nothing to resume"):
         job.resume()
+
+
+def test_a_job_with_a_record_of_version_1_resumes_from_its_stored_outputs(tmp_path):
+    record = shutil.copytree(Path(__file__).with_name("record-v1"), tmp_path / "records/jobs/sample-9d31b84b")
+    for file in record.rglob("*.json"):
+        file.write_text(file.read_text().replace("/state/", f"{tmp_path}/"))
+    # The sample holds only the record's documents, so its code and its output are put beside them here.
+    digest = json.loads((record / "job.json").read_text())["code_digest"]
+    (tmp_path / "records/code").mkdir()
+    tarfile.open(tmp_path / f"records/code/{digest}.tar.gz", "w:gz").close()
+    (record / "outputs").mkdir()
+    (record / "outputs/model").write_text("weights\n")
+    job = get_job(str(record))
+    job.resume()
+    status = job.wait(60)
+    assert (status.attempt, status.exit_code, status.replaced) == (2, 3, [])
+    assert [Path(file.url).read_text() for file in status.outputs] == ["weights\n"]
+    assert log_of(job).endswith("restored 1 output files\nhello\n")
 
 
 def test_the_newest_checkpoint_is_still_the_newest_when_restored(project):
