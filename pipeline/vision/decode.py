@@ -102,7 +102,7 @@ def _file_bytes(name: str, encoded: Any) -> bytes:
         return bytes(encoded)
     if not isinstance(encoded, np.ndarray):
         found = type(encoded).__name__
-    elif (encoded.dtype == np.uint8 and encoded.ndim == 1) or (encoded.dtype.kind == "S" and encoded.size == 1):
+    elif (encoded.dtype.char in "Bb" and encoded.ndim == 1) or (encoded.dtype.kind == "S" and encoded.size == 1):
         return encoded.tobytes()
     else:
         found = f"{encoded.dtype} {encoded.shape}"
