@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+from mslaunch.launcher.agent.exit_verdict import ExitFacts, ExitVerdict, judge
 from mslaunch.launcher.agent.launch_scripts import LaunchScripts
 from mslaunch.launcher.agent.log import LogFiles
 from mslaunch.launcher.agent.process_roles import FILTERS, ProgramInfo, Role, classify, inspect
@@ -146,7 +147,8 @@ class Background:
 
     def _read_notes(self) -> None:
         for note in self._notes.glob("*/*.start"):
-            how_started, parent, output, errors, *argv = os.fsdecode(note.read_bytes()).split("\0")[:-1]
+            how_started, parent, script, output, errors, *argv = os.fsdecode(note.read_bytes()).split("\0")[:-1]
+            self._scripts.add_text(script)
             rank, started = int(note.parent.name), note.stat().st_mtime
             note.unlink()
             process = _Tracked(classify(argv), rank, int(parent), started, started, how_started)
@@ -210,19 +212,23 @@ class Background:
             return  # Its parent got the code.
         program = process.program
         self._training_started |= program.role is Role.TRAINING
-        failure = BackgroundFailure(program.name, process.rank, code)
-        is_script = program.is_python and program.name.endswith(".py")
         if code == 0:
             self._unless_rerun = [pair for pair in self._unless_rerun if not _makes_up_for(process, pair[0])]
-        elif program.role in (Role.HELPER, Role.WORKER) or self._was_stopped_on_purpose(program, code):
-            pass
-        elif adopted_code is None and process.how_started != "in the background":
-            if (is_script or program.role is Role.TRAINING) and not self._scripts.check_exit_of(program.name):
-                self._unless_rerun.append((process, failure))
-        elif program.role is Role.TRAINING:
+            return
+        facts = ExitFacts(
+            role=program.role,
+            stopped_on_purpose=self._was_stopped_on_purpose(program, code),
+            shell_got_code=adopted_code is None and process.how_started != "in the background",
+            shell_checks_code=self._scripts.check_exit_of(program.name),
+            is_python_script=program.is_python and program.name.endswith(".py"),
+        )
+        verdict, failure = judge(facts), BackgroundFailure(program.name, process.rank, code)
+        if verdict is ExitVerdict.STOP_NOW:
             self.failure = self.failure or failure
-        else:
+        elif verdict is ExitVerdict.FAIL_AT_END:
             self._late_failure = self._late_failure or failure
+        elif verdict is ExitVerdict.FAIL_UNLESS_RERUN:
+            self._unless_rerun.append((process, failure))
 
     def _was_stopped_on_purpose(self, program: ProgramInfo, code: int | None) -> bool:
         """Without a code, the signal may as well have been the kernel's, for lack of memory."""

@@ -16,11 +16,16 @@ _MOST_SCRIPTS, _MOST_BYTES = 100, 1 << 20
 
 class LaunchScripts:
     def __init__(self, command: str) -> None:
-        self._texts = {"": command}
+        self._texts = {command}
+        self._names_read: set[str] = set()
+
+    def add_text(self, text: str) -> None:
+        if len(self._texts) < _MOST_SCRIPTS:
+            self._texts.add(text)
 
     def add(self, name: str, shell: psutil.Process) -> None:
         """Read the script that a living shell runs, through that shell's own view of the file system."""
-        if name in self._texts or len(self._texts) >= _MOST_SCRIPTS:
+        if name in self._names_read:
             return
         with contextlib.suppress(OSError, psutil.Error, StopIteration):
             script = next(word for word in shell.cmdline()[1:] if os.path.basename(word) == name)
@@ -28,7 +33,8 @@ class LaunchScripts:
             path = Path(f"/proc/{shell.pid}/root" + os.path.join(shell.environ().get("PWD", "/"), script))
             if path.is_file():
                 with path.open(errors="replace") as file:
-                    self._texts[name] = file.read(_MOST_BYTES)
+                    self.add_text(file.read(_MOST_BYTES))
+                self._names_read.add(name)
 
     def check_exit_of(self, script: str) -> bool:
         """Whether a line runs `script` as a condition or before `||`, and so deals with its failure."""
@@ -42,5 +48,5 @@ class LaunchScripts:
         return any(is_training_name(name) for line in self._lines() for name in re.findall(r"[\w.-]+\.py\b", line))
 
     def _lines(self) -> list[str]:
-        lines = "\n".join(self._texts.values()).replace("\\\n", " ").splitlines()
+        lines = "\n".join(self._texts).replace("\\\n", " ").splitlines()
         return [line for line in lines if not line.lstrip().startswith("#")]

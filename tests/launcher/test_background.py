@@ -88,7 +88,7 @@ def test_one_failed_rank_stops_the_others_that_wait_for_it(project):
         "python train.py fail || python train.py",
         "python -c 'import absent' || true\npython train.py &\nwait",
         "python -c 'import time; time.sleep(600)' &\npython train.py\nkill $!",
-        "sleep 0.5; python train.py fail || true",
+        "python train.py fail || true",
         "python train.py; cp train.py plot_training_curves.py; python plot_training_curves.py fail; cd .",
     ],
     ids=["run again", "a probe", "a helper that it ends", "checked", "a later step"],

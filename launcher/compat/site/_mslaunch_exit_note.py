@@ -3,14 +3,16 @@
 A launch script loses the code of `python train.py &` at a plain `wait`, and that of `python train.py | tee log` always.
 `sitecustomize` runs this file in whatever Python the job uses, so it imports little and keeps to old syntax.
 
-PID.start holds fields that end in a NUL byte: how the process was started, its parent's pid, where its standard output
-and standard error go, and its command line. PID.end gets the exit code as one byte, and stays empty after a signal.
+PID.start holds fields that end in a NUL byte: how the process was started, its parent's pid, the script that its parent
+runs if that is a shell, where its standard output and standard error go, and its command line. PID.end gets the exit
+code as one byte, and stays empty after a signal.
 """
 
 import _signal
 import os
 
 _SIGINT_BIT = 1 << (_signal.SIGINT - 1)
+_MOST_SCRIPT_BYTES = 1 << 20
 
 
 def _read(path):  # type: ignore[no-untyped-def]
@@ -28,6 +30,21 @@ def _how_started(parent):  # type: ignore[no-untyped-def]
     if os.getsid(0) == os.getpid() or b"\0-c\0" in _read(parent + "/cmdline"):
         return None
     return b"in the foreground"
+
+
+def _shell_script(parent):  # type: ignore[no-untyped-def]
+    """The agent needs the script's text to judge an exit code, and a short script can end before the agent looks."""
+    try:
+        words = _read(parent + "/cmdline").split(b"\0")
+        if not words[0].endswith(b"sh"):
+            return b""
+        # The shell may have changed folder since. Its environment, as seen from outside, is the one it began with.
+        folder = (b"\0" + _read(parent + "/environ")).partition(b"\0PWD=")[2].partition(b"\0")[0]
+        paths = [os.path.join(folder, word) for word in words[1:] if not word.startswith(b"-")]
+        with open(next(filter(os.path.isfile, paths)), "rb") as file:
+            return file.read(_MOST_SCRIPT_BYTES).replace(b"\0", b"")
+    except (OSError, StopIteration):
+        return b""
 
 
 def _write_code_at_exit(path):  # type: ignore[no-untyped-def]
@@ -58,14 +75,17 @@ def _write_code_at_exit(path):  # type: ignore[no-untyped-def]
 
 def write_note(folder):  # type: ignore[no-untyped-def]
     try:
-        started = _how_started("/proc/" + str(os.getppid()))
+        parent_pid = str(os.getppid())
+        parent = "/proc/" + parent_pid
+        started = _how_started(parent)
         if started is None:
             return
         note = os.path.join(folder, str(os.getpid()))
         _write_code_at_exit(note + ".end")
         streams = [os.readlink(b"/proc/self/fd/" + number) for number in (b"1", b"2")]
         with open(note + ".draft", "wb") as file:
-            file.write(b"\0".join([started, str(os.getppid()).encode(), *streams, _read("/proc/self/cmdline")]))
+            fields = [started, parent_pid.encode(), _shell_script(parent), *streams, _read("/proc/self/cmdline")]
+            file.write(b"\0".join(fields))
         os.rename(note + ".draft", note + ".start")
     except (OSError, AttributeError, ImportError):  # This system has no /proc, no `on_exit` or no ctypes.
         pass

@@ -99,6 +99,15 @@ def _keep_cache_ledger():  # type: ignore[no-untyped-def]
         runpy.run_path(watcher)["watch_this_process"]()
 
 
+def _start_probe():  # type: ignore[no-untyped-def]
+    # Only `mslaunch check --compare` sets this, to the module that stops the script at its first batches.
+    probe = os.environ.get("_MSLAUNCH_PROBE")
+    if probe and not _TOO_OLD:
+        from importlib import import_module
+
+        import_module(probe).install()
+
+
 def _run_hidden_sitecustomize():  # type: ignore[no-untyped-def]
     from importlib.machinery import PathFinder
 
@@ -118,4 +127,5 @@ if __name__ == "sitecustomize" and sys.version_info >= (3, 5):
     sys.meta_path.append(_Lender())
     _note_exit()
     _keep_cache_ledger()
+    _start_probe()
     _run_hidden_sitecustomize()
