@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from mslaunch.storage.base.checksums import md5
 from mslaunch.storage.base.urls import as_prefix
 from mslaunch.storage.errors import Unreachable
-from mslaunch.storage.files import operations
+from mslaunch.storage.files.removal import delete_keys
 from mslaunch.storage.objects import listing
 from mslaunch.storage.objects.retry import retried, run
 from mslaunch.storage.stores.registry import locate
@@ -44,12 +44,10 @@ class FlagFiles:
         return [entry.key[len(self._start) :] for entry in self._ask(listing.list_folder(self._store, self._start))]
 
     def remove(self, names: list[str]) -> None:
-        self._ask(operations.delete_keys(self._store, [self._start + name for name in names]))
+        self._ask(delete_keys(self._store, [self._start + name for name in names]))
 
     def _ask(self, request: Coroutine[Any, Any, T]) -> T:
-        if not self._store.on_disk:
-            request = asyncio.wait_for(request, max(0, self.deadline - time.monotonic()) + GRACE_SECONDS)
         try:
-            return run(self._store, request)
+            return run(self._store, request, max(0, self.deadline - time.monotonic()) + GRACE_SECONDS)
         except asyncio.TimeoutError:
             raise Unreachable(f"Barrier {self._url}: the store was still failing at the barrier's deadline.") from None

@@ -5,23 +5,19 @@ from __future__ import annotations
 import contextlib
 import io
 import os
-import shutil
-from collections.abc import Iterable
 from typing import IO, Any
 
-from mslaunch.backports import pairwise
-from mslaunch.storage.base import disk, event_loop
 from mslaunch.storage.base.urls import Location, as_prefix, normalise
-from mslaunch.storage.errors import Changed, IsFolder, NotFound, Refused
+from mslaunch.storage.errors import Changed, IsFolder, NotFound
 from mslaunch.storage.files import metadata, streams
+from mslaunch.storage.files.removal import removal_of
 from mslaunch.storage.objects import download, listing, upload
-from mslaunch.storage.objects.retry import retried, run
+from mslaunch.storage.objects.retry import run
 from mslaunch.storage.snapshots import file_format
 from mslaunch.storage.snapshots.snapshot import Snapshot
-from mslaunch.storage.stores.protocol import Entry, Store
+from mslaunch.storage.stores.protocol import Entry
 from mslaunch.storage.stores.registry import locate
 
-DELETE_BATCH = 1000
 VERSIONS_TRIED = 5
 
 
@@ -115,7 +111,7 @@ def ls(url: Location, recursive: bool = False, *, endpoint: str | None = None) -
     prefix = as_prefix(key)
     if recursive:
         found = {entry.key: entry for entry in run(store, listing.list_tree(store, prefix)).drain()}
-        entries = [found[name] for name in _leaves(list(found))]
+        entries = [found[name] for name in listing.leaves(list(found))]
     else:
         entries = [e._replace(key=e.key[len(prefix) :]) for e in run(store, listing.list_folder(store, prefix))]
         names = {entry.key for entry in entries}
@@ -129,12 +125,6 @@ def _no_folder(url: str) -> NotFound:
     return NotFound(f"{url} is not a folder." if os.path.exists(url) else f"{url} does not exist.")
 
 
-def _leaves(keys: list[str]) -> list[str]:
-    """Sorted keys, without the folders that have something in them."""
-    pairs = pairwise(keys)
-    return [key for key, after in pairs if not (as_prefix(key) == key and after.startswith(key))] + keys[-1:]
-
-
 def remove(url: Location, recursive: bool = False, dry_run: bool = False, *, endpoint: str | None = None) -> list[str]:
     """Remove a file or an empty folder, or with `recursive` a folder and all in it. Returns the URLs removed.
 
@@ -142,49 +132,16 @@ def remove(url: Location, recursive: bool = False, dry_run: bool = False, *, end
     default.
     """
     name = normalise(url)
-    store, key = locate(name, endpoint)
-    if (store.on_disk and os.path.islink(name)) or metadata.named_file(url, endpoint=endpoint):
+    removal = removal_of(name, endpoint)
+    if removal.is_link() or metadata.named_file(url, endpoint=endpoint):
         if not dry_run:
-            run(store, delete_keys(store, [key]))
+            removal.remove_file()
         return [name]
-    markers: list[str] = []
-    if store.on_disk:
-        if name in ("/", os.path.expanduser("~")):
-            raise Refused(f"{name} is the root or your home folder, which is never removed. Name what is in it.")
-        inside = _leaves(["", *disk.walk(name, follow_links=False)]) if os.path.isdir(name) else []
-    else:
-        listed = run(store, listing.list_tree(store, as_prefix(key)))
-        markers = bare_markers(store, key, listed)
-        inside = [entry.key for entry in listed.drain()]
-    if key and not inside:
+    inside = removal.survey()
+    if not inside and locate(name, endpoint)[1]:
         raise _no_folder(name)
     if not recursive and inside != [""]:
         raise IsFolder(f"{name} is a folder. To remove all that is in it, pass recursive=True or --recursive.")
     if not dry_run:
-        if store.on_disk:
-            shutil.rmtree(name)  # This also takes half-written files, which listings hide.
-        else:
-            run(store, delete_keys(store, [as_prefix(key) + inner for inner in inside], markers))
+        removal.remove_folder(inside)
     return [f"{name}/{inner}" for inner in inside]
-
-
-def bare_markers(store: Store, folder: str, listed: listing.Listing) -> list[str]:
-    """The whole keys of the empty objects that mark `folder` and the folders in it, with no trailing slash."""
-    markers = [as_prefix(folder) + key for key in listed.bare_markers]
-    with contextlib.suppress(NotFound), metadata.unless_denied():
-        if folder and listed and not run(store, retried(store, store.stat, folder)).version.size:
-            markers.append(folder)
-    return markers
-
-
-async def delete_keys(store: Store, keys: list[str], markers: Iterable[str] = ()) -> None:
-    """`markers` are deleted last, so that their folders are still folders after a failure."""
-
-    async def delete(batch: list[str]) -> None:
-        with contextlib.suppress(NotFound):
-            await retried(store, store.delete, batch)
-
-    for group in (keys, markers):
-        ordered = sorted(group, reverse=True)  # A real folder can go only after what is in it.
-        batches = (ordered[start : start + DELETE_BATCH] for start in range(0, len(ordered), DELETE_BATCH))
-        await event_loop.for_each(batches, delete, 1 if store.on_disk else 4)

@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from mslaunch.backports import strict_zip
-from mslaunch.extras import built_extension
-from mslaunch.storage.base.disk import read_exactly
 from mslaunch.storage.base.spans import Span, Version
 from mslaunch.storage.base.urls import Location, is_local, normalise
-from mslaunch.storage.errors import IsFolder, NotFound, StorageError
+from mslaunch.storage.files import local
 from mslaunch.storage.snapshots import local_versions, mount_table
 from mslaunch.storage.status import activity
 from mslaunch.storage.stores import protocol, registry
@@ -59,52 +55,10 @@ def locate_file(url: Location, endpoint: str | None = None) -> Span:
                 local_versions.check_unchanged([span])
             return span if span.version else span._replace(version=Version(listed.size(index), ""))
     if is_local(url):
-        try:
-            status = os.stat(url)
-        except (FileNotFoundError, NotADirectoryError):
-            raise NotFound(f"{url} does not exist.") from None
-        if stat.S_ISDIR(status.st_mode):
-            raise IsFolder(f"{url} is a folder, not a file.")
-        return Span(url, version=local_versions.version_from(status))
+        return local.locate_file(url)
     from mslaunch.storage.files import metadata  # It imports asyncio, which local reads do without.
 
     return Span(url, version=metadata.stat(url, endpoint=endpoint).version)
-
-
-def _part(span: Span, size: int) -> range:
-    stop = size if span.length is None else span.offset + span.length
-    if not 0 <= span.offset <= stop <= size:
-        wanted = "the rest" if span.length is None else f"{span.length} bytes"
-        raise StorageError(
-            f"{span.url} has {size} bytes, so {wanted} at offset {span.offset} cannot be read. Is it truncated?"
-        )
-    return range(span.offset, stop)
-
-
-def _read_whole(paths: list[str]) -> Iterator[bytes]:
-    """The extension reads many files in one call. Python reads any that it could not, and so raises the usual error."""
-    native = built_extension("mslaunch.storage.files._files") if paths else None
-    for path, blob in strict_zip(paths, native.read_whole(*paths) if native else [None] * len(paths)):
-        if blob is None:
-            with open(path, "rb", buffering=0) as file:
-                blob = file.readall()
-        yield blob
-
-
-def _read_part(span: Span) -> bytes:
-    with open(span.url, "rb", buffering=0) as file:
-        return read_exactly(file.fileno(), _part(span, os.fstat(file.fileno()).st_size), span.url)
-
-
-def _read_local(spans: list[Span]) -> list[bytes]:
-    whole = _read_whole([span.url for span in spans if not span.offset and span.length is None])
-    try:
-        blobs = [_read_part(span) if span.offset or span.length is not None else next(whole) for span in spans]
-    except OSError:
-        local_versions.check_unchanged(spans)  # a change explains the failure best
-        raise
-    local_versions.check_unchanged(spans, blobs)  # after the read, so that a change during it counts too
-    return blobs
 
 
 def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[bytes], list[tuple[int, Wanted]]]:
@@ -115,7 +69,7 @@ def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[b
     for index, span in enumerate(spans):
         (on_disk if span.url.startswith("/") or is_local(span.url) else remote).append(index)
     if on_disk:
-        for index, data in strict_zip(on_disk, _read_local([spans[index] for index in on_disk])):
+        for index, data in strict_zip(on_disk, local.read([spans[index] for index in on_disk])):
             blobs[index] = data
     if not remote:
         return blobs, []
@@ -132,7 +86,7 @@ def _read_from_disk(spans: Sequence[Span], endpoint: str | None) -> tuple[list[b
             located[span.url] = (*registry.locate(url, endpoint), whole.version)
         store, key, version = located[span.url]
         version = span.version or version
-        wanted = read_through.Wanted(store, key, version, _part(span, version.size))
+        wanted = read_through.Wanted(store, key, version, span.range_in(version.size))
         blob = read_through.look_up(cache, wanted)
         if blob is None:
             missing.append((index, wanted))

@@ -16,10 +16,9 @@ from mslaunch.storage.base.disk import Staged
 from mslaunch.storage.base.spans import Span, Version
 from mslaunch.storage.cache.read_through import BLOCK, FETCHED_WHOLE
 from mslaunch.storage.errors import StorageError
-from mslaunch.storage.files import metadata, span_reader
+from mslaunch.storage.files import local, metadata, span_reader
 from mslaunch.storage.objects import upload
 from mslaunch.storage.objects.retry import retried
-from mslaunch.storage.snapshots import local_versions, mount_table
 from mslaunch.storage.status import journal
 from mslaunch.storage.stores.protocol import MultipartStore, Store
 from mslaunch.storage.stores.registry import locate
@@ -95,32 +94,10 @@ class Reader(io.RawIOBase):
             self._ahead.pop(block).cancel()
 
 
-class _PinnedFile(io.FileIO):
-    """A local file that raises at the first read after it has changed."""
-
-    def __init__(self, span: Span) -> None:
-        local_versions.check_unchanged([span])
-        super().__init__(span.url)
-        self._span = span
-
-    def readinto(self, buffer: Any) -> int | None:  # type: ignore[override]
-        count = super().readinto(buffer)
-        local_versions.check_unchanged([self._span])
-        return count
-
-    def readall(self) -> bytes:
-        data = super().readall()
-        local_versions.check_unchanged([self._span], [data])
-        return data
-
-
 def open_reader(url: str, endpoint: str | None) -> io.RawIOBase:
     """An object is pinned to the version that it has now, and a file of a mounted dataset to the snapshot's."""
     version = metadata.stat(url, endpoint=endpoint).version
-    if not locate(url, endpoint)[0].on_disk:
-        return Reader(url, version, endpoint)
-    pinned = mount_table.version_of(url)
-    return _PinnedFile(Span(url, version=pinned)) if pinned else io.FileIO(url)
+    return local.open_reader(url) if locate(url, endpoint)[0].on_disk else Reader(url, version, endpoint)
 
 
 def open_writer(url: str, endpoint: str | None) -> Writer:

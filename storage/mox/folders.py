@@ -11,6 +11,7 @@ from typing import NamedTuple
 from mslaunch.storage.base.urls import Location, is_local, join, normalise, split
 from mslaunch.storage.errors import NotFound
 from mslaunch.storage.files import metadata, operations
+from mslaunch.storage.files.removal import removal_of
 from mslaunch.storage.mox.errors import as_moxing
 from mslaunch.storage.stores.protocol import Entry
 
@@ -118,7 +119,7 @@ def mk_dir(url: Location) -> None:
 @as_moxing()
 def remove(url: Location, recursive: bool = False) -> None:
     """Remove a file, or with `recursive` a folder. A name with a trailing slash never means a file."""
-    is_link = is_local(url) and not os.fspath(url).endswith("/") and os.path.islink(normalise(url))
+    is_link = not os.fspath(url).endswith("/") and removal_of(normalise(url)).is_link()
     if is_link or metadata.named_file(url):
         operations.remove(url)
     elif recursive and metadata.is_folder(url):

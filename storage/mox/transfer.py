@@ -7,17 +7,15 @@ import os
 import shutil
 from collections.abc import Iterable
 
-from mslaunch.storage.base import disk, event_loop
-from mslaunch.storage.base.urls import Location, as_prefix, below, is_local, join, normalise
+from mslaunch.storage.base.urls import Location, below, is_local, join, normalise
 from mslaunch.storage.errors import IsFolder, NotFound, Refused
 from mslaunch.storage.files import metadata, operations
+from mslaunch.storage.files.removal import removal_of
 from mslaunch.storage.mox.errors import as_moxing
-from mslaunch.storage.objects import listing
 from mslaunch.storage.snapshots import mount_table
 from mslaunch.storage.status import journal
-from mslaunch.storage.stores.registry import locate
 from mslaunch.storage.transfer import api
-from mslaunch.storage.transfer.file import Place
+from mslaunch.storage.transfer.disk_place import place_of
 
 log = logging.getLogger("mslaunch.storage")
 
@@ -69,7 +67,7 @@ def _key_in(folder: str, name: str) -> str:
 
 
 def _same(first: str, second: str) -> bool:
-    return Place.of(first).identity() == Place.of(second).identity()
+    return place_of(first).identity() == place_of(second).identity()
 
 
 @as_moxing()
@@ -93,24 +91,4 @@ def rename(src_url: Location, dst_url: Location) -> None:
         operations.remove(source)
         return
     report = api.copy(src_url, dst_url)
-    _remove_moved(source, [file.key for file in report.copied + report.unchanged])
-
-
-def _remove_moved(folder: str, keys: list[str]) -> None:
-    """Only what was copied: a file that has appeared since stays."""
-    if not is_local(folder):
-        store, root = locate(folder)
-        listed = event_loop.run(listing.list_tree(store, as_prefix(root)))
-        markers = [entry.key for entry in listed if as_prefix(entry.key) == entry.key]
-        names = [as_prefix(root) + key for key in keys + markers if root or key]
-        event_loop.run(operations.delete_keys(store, names, operations.bare_markers(store, root, listed)))
-    elif os.path.islink(folder):
-        os.unlink(folder)
-    else:
-        moved = set(keys)
-        for key in reversed(["", *disk.walk(folder, follow_links=False)]):
-            path = f"{folder}/{key}"
-            if key in moved or (os.path.islink(path) and os.path.isdir(path)):
-                os.unlink(path)
-            elif as_prefix(key) == key and not os.listdir(path):
-                os.rmdir(path)
+    removal_of(source).remove_files([file.key for file in report.copied + report.unchanged])

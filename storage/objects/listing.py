@@ -7,7 +7,9 @@ import marshal
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from itertools import groupby
 
+from mslaunch.backports import pairwise
 from mslaunch.storage.base.event_loop import for_each
+from mslaunch.storage.base.urls import as_prefix
 from mslaunch.storage.errors import StorageError
 from mslaunch.storage.objects.retry import retried
 from mslaunch.storage.stores.protocol import Entry, Page, Store
@@ -163,6 +165,12 @@ async def list_tree(store: Store, root: str, early: Callable[[Listing], object] 
     if early:
         early(Listing([packed(empty.values())], markers))
     return Listing(packs, markers)
+
+
+def leaves(keys: list[str]) -> list[str]:
+    """Sorted keys, without the folders that have something in them."""
+    pairs = pairwise(keys)
+    return [key for key, after in pairs if not (as_prefix(key) == key and after.startswith(key))] + keys[-1:]
 
 
 def _has_large_folders(prefix: str, first: Page) -> bool:

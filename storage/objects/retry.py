@@ -1,5 +1,7 @@
 """Tries a store's verb again until it works or the time allowed runs out."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 import random
@@ -21,10 +23,10 @@ _jitter = random.Random()  # Using the global generator would disturb the user's
 _last_warning = -QUIET_SECONDS
 
 
-def run(store: Store, work: Coroutine[Any, Any, T]) -> T:
+def run(store: Store, work: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
     """Wait for `work`, which makes requests to `store`. The disk's verbs never suspend, so they run on this thread."""
     if not store.on_disk:
-        return event_loop.run(work)
+        return event_loop.run(work if timeout is None else asyncio.wait_for(work, timeout))
     try:
         while True:
             work.send(None)

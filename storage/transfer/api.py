@@ -7,14 +7,14 @@ import os
 from collections.abc import Callable
 
 from mslaunch.storage.base import disk, event_loop
-from mslaunch.storage.base.urls import Location, as_prefix, is_local, join, normalise
+from mslaunch.storage.base.urls import Location, as_prefix, join, normalise
 from mslaunch.storage.errors import Refused
 from mslaunch.storage.files import metadata
 from mslaunch.storage.status import journal
 from mslaunch.storage.status.progress import progress_bar
 from mslaunch.storage.stores.protocol import Entry
 from mslaunch.storage.transfer import compare
-from mslaunch.storage.transfer.file import Place, is_download
+from mslaunch.storage.transfer.disk_place import place_of
 from mslaunch.storage.transfer.folder import Copier, FolderCopy
 from mslaunch.storage.transfer.report import CopyFailed, CopyReport
 
@@ -59,18 +59,16 @@ def _copy_file(
     entry: Entry, origin: str, destination: Location, copier: Copier, progress: bool | None, endpoint: str | None
 ) -> str:
     """Returns where it went."""
-    source = Place.of(origin, endpoint)
-    if source.on_disk and not os.path.isfile(origin):
-        raise Refused(f"{origin} is a pipe, a socket or a device. Only files and folders are copied.")
-    target, present = normalise(destination), None
-    if is_local(target) and os.path.islink(target):  # A link that the user names is written through.
-        target = os.path.realpath(target)
+    source = place_of(origin, endpoint)
+    source.check_is_file()
+    named = place_of(normalise(destination), endpoint)
+    target, present = str(named.behind_link()), None  # A link that the user names is written through.
     with metadata.unless_denied():
         if os.fspath(destination).endswith("/") or metadata.is_folder(target, endpoint=endpoint):
             target = join(target, entry.key)
     with metadata.unless_denied():
         present = metadata.file_entry(target, endpoint=endpoint)
-    copied = Place.of(target, endpoint)
+    copied = place_of(target, endpoint)
     if source.identity() != copied.identity():
         with progress_bar(origin, entry.size, progress) as advance:
             event_loop.run(copier.file(entry, source, copied, present and present.version, advance))
@@ -87,13 +85,13 @@ def _copy_folder(
     progress: bool | None,
     endpoint: str | None,
 ) -> CopyReport:
-    source, destination = Place.of(origin, endpoint), Place.of(target, endpoint)
+    source, destination = place_of(origin, endpoint), place_of(target, endpoint)
     # A download starts while its listing goes on. It cannot overlap its source, so there is nothing to check first.
-    downloading = is_download(source, destination)
+    downloading = destination.downloads_from(source)
     listed = None
     passed_over: list[str] = []
     if not downloading:
-        listed = compare.list_source(source, passed_over)
+        listed = source.list_as_source(passed_over)
         compare.check_source(source, listed, missing_ok)
         if source.identity() == destination.identity():
             return copier.report
@@ -102,7 +100,7 @@ def _copy_folder(
     markers: list[str] = []
     present, file_in_the_way = {}, None
     with contextlib.nullcontext() if delete else metadata.unless_denied():
-        present = compare.list_destination(destination, leftovers, markers)
+        present = destination.list_as_destination(leftovers, markers)
         file_in_the_way = None if present else metadata.file_entry(target, endpoint=endpoint)
     if file_in_the_way:
         raise Refused(f"{target} is a file, so the folder {origin} cannot be copied into it. Are the two swapped?")
@@ -119,7 +117,7 @@ def _copy_folder(
         candidates = compare.outside(present, passed_over)
         copier.report.deleted = compare.extra_keys(source, destination, listed or (), candidates, only)
     is_empty = not present and not any(entry.key for entry in listed or ())
-    if is_empty and destination.key and (listed or destination.on_disk):
+    if is_empty and destination.key and (listed or destination.must_exist()):
         event_loop.run(copier.folder(destination))
     if not copier.dry_run:
         for path in leftovers:

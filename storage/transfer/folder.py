@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import os
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 
 from mslaunch.storage.base import event_loop
 from mslaunch.storage.base.spans import Version
-from mslaunch.storage.base.urls import as_prefix, path_for
+from mslaunch.storage.base.urls import as_prefix
 from mslaunch.storage.errors import Changed, NoBucket, Refused, Unreachable
 from mslaunch.storage.objects import upload
 from mslaunch.storage.objects.download import Progress
 from mslaunch.storage.objects.retry import retried
 from mslaunch.storage.stores.protocol import Entry
 from mslaunch.storage.transfer import compare
-from mslaunch.storage.transfer.file import Place, copy_file, is_download, shared_checksum
+from mslaunch.storage.transfer.place import Place
 from mslaunch.storage.transfer.report import Copied, CopyReport
 
 WORKERS = 64  # Each may hold a socket and a file open, and some systems allow a process only 256 descriptors.
@@ -43,7 +43,10 @@ class Copier:
     ) -> None:
         version = entry.version
         async with self._budget.hold(entry.size):
-            checksum = await shared_checksum(source, version, target, present) if present else None
+            checksum = None
+            if present and present.size == entry.size:
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    checksum = await source.shared_checksum(version, target, present)
             if checksum:
                 self.report.unchanged.append(Copied(entry.key, entry.size, checksum, True))
                 advance(entry.size)
@@ -53,7 +56,7 @@ class Copier:
                 return
             for tries_left in reversed(range(TRIES_WHILE_CHANGING)):
                 try:
-                    moved = await copy_file(source, version, target, advance, is_new)
+                    moved = await target.receive(source, version, advance, is_new)
                     self.report.copied.append(Copied(entry.key, *moved))
                     return
                 except Changed:
@@ -85,7 +88,7 @@ class FolderCopy:
 
     async def run(self, listed: Iterable[Entry] | None, list_now: bool, advance: Progress) -> Iterable[Entry] | None:
         """Copy what is `listed`, or with `list_now` list the source meanwhile. Returns the source's listing."""
-        workers = DOWNLOAD_WORKERS if is_download(self._source, self._destination) else WORKERS
+        workers = DOWNLOAD_WORKERS if self._destination.downloads_from(self._source) else WORKERS
         pieces: asyncio.Queue[Iterable[Entry] | None] = asyncio.Queue()  # holds no more than the listing does
         waiting: asyncio.Queue[Entry | None] = asyncio.Queue(4 * workers)
 
@@ -96,7 +99,7 @@ class FolderCopy:
         async def list_source() -> None:
             nonlocal listed
             if list_now:
-                listed = await compare.list_objects(self._source, add)
+                listed = await self._source.list_objects(add)
             self._folders = compare.implied(entry.key for entry in self._chosen(listed))
             if not list_now:
                 add(listed or ())
@@ -139,15 +142,14 @@ class FolderCopy:
             elif key not in self._present and not self._folders[key]:
                 await self._copier.folder(destination.inside(key))
         except OSError as error:
-            if isinstance(error, FileNotFoundError) and source.on_disk and not os.path.lexists(f"{source}/{key}"):
+            if isinstance(error, FileNotFoundError) and source.inside(key).has_vanished():
                 return  # It was a temporary file, and has been renamed since it was listed.
             self.failures[key] = error
             if isinstance(error, (Unreachable, NoBucket)) or len(self.failures) >= MOST_FAILURES:
                 raise
 
     def _check(self, key: str) -> None:
-        if self._destination.on_disk:
-            path_for(str(self._destination), key)
+        self._destination.check_key(key)
         if key + "/" in self._folders:
             raise Refused(f"{self._source}/{key} is both a file and a folder. Remove or rename one of them.")
         if self._present and (key + "/" in self._present_folders or self._present.keys() & compare.parents(key)):

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from mslaunch.storage.base.spans import Span
-from mslaunch.storage.files import span_reader
+from mslaunch.storage.files import local, span_reader
 
 
 @pytest.fixture(autouse=True, params=["native", "plain"])
@@ -15,7 +15,7 @@ def reader(request, monkeypatch):
     if request.param == "native":
         pytest.importorskip("mslaunch.storage.files._files", reason="needs a C compiler at install time")
     else:
-        monkeypatch.setattr(span_reader, "built_extension", lambda module: None)
+        monkeypatch.setattr(local, "built_extension", lambda module: None)
 
 
 def test_whole_files_and_parts_come_back_in_the_order_asked(tmp_path):
