@@ -81,20 +81,8 @@ DEFINE_ABSORB(absorb_anywhere, 4, 4, load_by_words)
 
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2")))
-#define AVX512 __attribute__((target("avx512f")))
 
-/* Interleaving the upper half of the rows with the lower, four times over, transposes them. */
-AVX512 static inline void load_sixteens(Lanes message[16], const uint8_t *blocks, int count) {
-    const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
-    const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-    __m512i rows[5][LANES];
-    for (int lane = 0; lane < count; lane++) rows[0][lane] = _mm512_loadu_si512(blocks + lane * STRIDE);
-    EACH(pass, 4) EACH(row, LANES)
-        rows[pass + 1][row] = _mm512_permutex2var_epi32(rows[pass][row / 2], row % 2 ? high : low, rows[pass][row / 2 + 8]);
-    for (int word = 0; word < 16; word++) _mm512_storeu_si512(message[word], rows[4][word]);
-}
-
-/* The same with squares of four words, one in each half of a vector. */
+/* Transposes squares of four words, one in each half of a vector, by interleaving their rows twice. */
 AVX2 static inline void load_fours(Lanes message[16], const uint8_t *blocks, int count) {
     for (int word = 0; word < 16; word += 4)
         for (int lane = 0; lane < count; lane += 8) {
@@ -113,14 +101,12 @@ AVX2 static inline void load_fours(Lanes message[16], const uint8_t *blocks, int
         }
 }
 
-AVX512 DEFINE_ABSORB(absorb_avx512, 16, 1, load_sixteens)
 AVX2 DEFINE_ABSORB(absorb_avx2, 8, 2, load_fours)
 AVX2 DEFINE_ABSORB(absorb_first_eight, 8, 1, load_fours)
 #endif
 
 static void absorb_fastest(Lanes state[4], const uint8_t *lanes, size_t length, int busy, int widest) {
 #ifdef __x86_64__
-    if (widest >= 512 && __builtin_cpu_supports("avx512f")) return absorb_avx512(state, lanes, length);
     if (widest >= 256 && __builtin_cpu_supports("avx2"))
         return (busy > 8 ? absorb_avx2 : absorb_first_eight)(state, lanes, length);
 #endif
@@ -236,7 +222,7 @@ static PyObject *advance(PyObject *module, PyObject *arguments) {
     return states(parts, parse_part, file, widest);
 }
 
-static PyObject *digests_of(PyObject *module, PyObject *messages) { return states(messages, parse_message, -1, 512); }
+static PyObject *digests_of(PyObject *module, PyObject *messages) { return states(messages, parse_message, -1, 256); }
 
 static PyMethodDef methods[] = {
     {"advance", advance, METH_VARARGS,

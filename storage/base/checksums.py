@@ -24,7 +24,7 @@ HASH_STEP = 4 * MIB
 THREADS = min(8, os.cpu_count() or 1)
 SIMD_LANES = 16  # The extension computes this many MD5s at once, in about the time of a few.
 FEWEST_LANES = 4  # With fewer in use, hashlib is as fast.
-WIDEST_VECTOR = 512
+WIDEST_VECTOR = 256
 SETTLED_SECONDS = 2  # Some file systems round times to this, so a newer file may change unnoticed.
 REMEMBERED_FILES = 50_000
 

@@ -9,7 +9,7 @@ from mslaunch.storage.base import checksums, event_loop
 from support.trees import MIB, noise, write_tree
 
 
-@pytest.mark.parametrize("widest", [512, 256, 0])
+@pytest.mark.parametrize("widest", [256, 0])
 def test_each_lane_gives_the_md5_of_its_part(tmp_path, widest):
     native = pytest.importorskip("mslaunch.storage.base._md5", reason="needs a C compiler at install time")
     data = noise(2 * MIB)
