@@ -9,6 +9,7 @@ import os
 from mslaunch.storage.base.spans import Version
 from mslaunch.storage.base.urls import as_prefix, below, is_local
 from mslaunch.storage.snapshots.snapshot import Snapshot
+from mslaunch.storage.snapshots.writable import Layer, WritableMount
 
 VARIABLE = "MSLAUNCH_MOUNTS"
 
@@ -34,7 +35,10 @@ def find(url: str, endpoint: str | None = None) -> tuple[Snapshot, str] | None:
     listed = _load(mount["snapshot"])
     if not on_disk and listed.url != mount["url"]:  # an archive, or a single file
         return None
-    return listed if mount["on_demand"] or not on_disk else listed.moved_to(root), key
+    if on_disk and not mount["on_demand"]:
+        listed = listed.moved_to(root)
+    is_writable = mount.get("layer") and root == mount["path"]
+    return WritableMount(listed, Layer(*mount["layer"])) if is_writable else listed, key
 
 
 def archive_behind(folder: str) -> str | None:

@@ -90,8 +90,8 @@ def _note_exit():  # type: ignore[no-untyped-def]
         write_note(folder)
 
 
-def _keep_cache_ledger():  # type: ignore[no-untyped-def]
-    # Set only where the job shares the machine's real /cache with other programs.
+def _watch_writes():  # type: ignore[no-untyped-def]
+    # Set only where the job has the machine's real /cache, or a dataset that it may write to.
     watcher = os.environ.get("MSLAUNCH_CACHE_WATCHER")
     if watcher and sys.version_info >= (3, 7):
         import runpy
@@ -126,6 +126,6 @@ if __name__ == "sitecustomize" and sys.version_info >= (3, 5):
     sys.meta_path.insert(2, _SchedulerOnDemand())
     sys.meta_path.append(_Lender())
     _note_exit()
-    _keep_cache_ledger()
+    _watch_writes()
     _start_probe()
     _run_hidden_sitecustomize()
