@@ -29,6 +29,7 @@ DEPENDENCIES = [
     "pycurl>=7.45.3",
     "pydantic>=2.5",
     "pyyaml>=6",
+    "regex>=2023.6",
     "rich>=13",
 ]
 
