@@ -17,6 +17,7 @@ from typing import IO
 
 from mslaunch.launcher.agent.secrets import Secrets
 from mslaunch.launcher.agent.workspace import Workspace
+from mslaunch.launcher.metrics.watch import LogWatch
 from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
 
 _CHUNK_BYTES = 4 << 20
@@ -51,8 +52,11 @@ class LogStream:
 
 
 class NodeLog:
-    def __init__(self, attempt: Attempt, node: int, spool: Path, secrets: Secrets) -> None:
+    def __init__(
+        self, attempt: Attempt, node: int, spool: Path, secrets: Secrets, watch: LogWatch | None = None
+    ) -> None:
         self._attempt, self._node, self._path, self._secrets = attempt, node, spool, secrets
+        self._watch = watch
         self._spool = spool.open("wb", buffering=0)
         self._writing, self._shipping = threading.Lock(), threading.Lock()
         self._shipped_bytes = self._shipped_chunks = 0
@@ -73,8 +77,11 @@ class NodeLog:
         def emit(lines: list[str]) -> None:
             self.last_output[rank] = time.time()
             self._write(rank, [shown + line for line in lines])
+            if see:
+                see(lines)
 
         shown = self._secrets.mask(label)
+        see = self._watch.follow(rank) if self._watch else None
         return LogStream(self._secrets, emit)
 
     def read(self, rank: int, pipe: IO[bytes]) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mslaunch.backports import strict_zip
-from mslaunch.launcher.records.text import counted, node_words, rank_label, rank_states
+from mslaunch.launcher.records.text import counted, error_rows, node_words, printable, rank_label, rank_states
 from mslaunch.storage.base.settings import format_size
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def as_yaml(data: Any) -> str:
 
 def ending(status: Status) -> str:
     lines = [f"Warning: {warning}" for warning in status.warnings]
-    lines += _listed("Not stored:", status.unsaved)
+    lines += listed("Not stored:", status.unsaved)
     lines += _replaced(status)
     if status.outputs:
         folders = dict.fromkeys(file.folder for file in status.outputs)
@@ -49,14 +49,18 @@ def ending(status: Status) -> str:
             f"Stored {counted(len(status.outputs), 'output file')} ({total}) in {', '.join(list(folders)[:5])}"
         )
     reason = "" if status.reason == "Cancelled." else status.reason
-    return "\n".join([*lines, f"Job {status.id} {_state(status)}. {reason}".rstrip()])
+    lines += [f"{label}: {text}" for label, text in error_rows(status.error)]
+    return "\n".join([*lines, f"Job {status.id} {state_word(status)}. {reason}".rstrip()])
 
 
 def status_page(status: Status) -> str:
+    values = ", ".join(f"{key}={value}" for key, value in status.sweep_values.items())
     rows = [
         ("Job", f"{status.id} ({status.name})"),
-        ("State", f"{_state(status)}, attempt {status.attempt}, on {status.backend}"),
+        ("State", f"{state_word(status)}, attempt {status.attempt}, on {status.backend}"),
+        ("Sweep", f"{status.sweep} ({printable(values)})" if status.sweep else ""),
         ("Reason", status.reason),
+        *error_rows(status.error),
         ("Submitted", _clock(status.submitted)),
         ("Ended", _clock(status.ended) if status.ended else ""),
         ("Record", status.record),
@@ -67,31 +71,35 @@ def status_page(status: Status) -> str:
         rows.append((f"Node {node.node}", ", ".join(filter(None, [f"{node.phase} on {node.host}", *live]))))
     rows += rank_states(status.nodes, status.done)
     stored = [f"{format_size(file.size):>8}  {file.url}" for file in status.outputs]
-    lists = [*_listed("Stored:", stored), *_replaced(status), *_listed("Not stored:", status.unsaved)]
-    return "\n".join([_table([row for row in rows if row[1]]), *lists])
+    lists = [*listed("Stored:", stored), *_replaced(status), *listed("Not stored:", status.unsaved)]
+    return "\n".join([table([row for row in rows if row[1]]), *lists])
 
 
 def _replaced(status: Status) -> list[str]:
     kept = [f"{format_size(file.size):>8}  {file.url}" for file in status.replaced]
-    return _listed("Earlier files of the same names are kept at:", kept)
+    return listed("Earlier files of the same names are kept at:", kept)
 
 
 def job_table(statuses: Sequence[Status]) -> str:
-    rows = [(found.id, found.state, found.backend, _clock(found.submitted), found.name) for found in statuses]
-    return _table([("ID", "STATE", "BACKEND", "SUBMITTED", "NAME"), *rows])
+    rows = [["ID", "STATE", "BACKEND", "SUBMITTED", "SWEEP", "NAME"]]
+    rows += [[one.id, one.state, one.backend, _clock(one.submitted), one.sweep or "", one.name] for one in statuses]
+    return table(rows if any(one.sweep for one in statuses) else [[*row[:4], row[5]] for row in rows])
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in strict_zip(*rows)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def table(rows: Sequence[Sequence[str]]) -> str:
+    from rich.cells import cell_len  # A Chinese character is two columns wide.
+
+    widths = [max(map(cell_len, column)) for column in strict_zip(*rows)]
+    padded = ([cell + " " * (width - cell_len(cell)) for cell, width in strict_zip(row, widths)] for row in rows)
+    return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
-def _listed(title: str, items: Sequence[str]) -> list[str]:
+def listed(title: str, items: Sequence[str]) -> list[str]:
     more = [f"and {len(items) - _FILES_SHOWN:,} more; `status --json` lists all"] if len(items) > _FILES_SHOWN else []
     return [title, *(f"  {item}" for item in [*items[:_FILES_SHOWN], *more])] if items else []
 
 
-def _state(status: Status) -> str:
+def state_word(status: Status) -> str:
     return status.state if os.environ.get("NO_COLOR") else click.style(status.state, fg=_COLOURS.get(status.state))
 
 

@@ -26,6 +26,8 @@ class Submission(Document):
     time: float = Field(default_factory=time.time)
     spec: JobSpec
     code_digest: str
+    sweep: Optional[str] = Field(default=None, description="The id of the sweep that the job is part of")
+    sweep_values: dict[str, str] = {}
 
 
 class Launch(Document):
@@ -141,6 +143,8 @@ class MeasuredHeartbeat(Heartbeat):
     staged: CacheUse = Field(default_factory=CacheUse)
     read: CacheUse = Field(default_factory=CacheUse)
     history: list[NodeTotals] = []
+    steps: dict[str, float] = Field(default={}, description="Seconds of staging, by what was done")
+    mounted: dict[str, int] = Field(default={}, description="Bytes of the datasets in a bucket, by mount mode")
 
 
 class StoredFile(Document):
@@ -168,10 +172,22 @@ class Receipt(Document):
     replaced: list[StoredFile] = Field(default=[], description="Earlier files of the same names, and where they are")
 
 
+class ScriptError(Document):
+    """An exception that a rank printed. `cause` is the first of its chain, and `place` its innermost own code."""
+
+    rank: int
+    text: str
+    cause: str = ""
+    place: str = ""
+    went_on: bool = Field(default=False, description="Whether metrics were printed after it")
+    time: float = 0
+
+
 class Outcome(Document):
     """How one node ended, or the whole attempt. Without a `stop`, it succeeded."""
 
     stop: Optional[Stop] = None
+    errors: list[ScriptError] = []
     warnings: list[str] = []
     outputs: list[StoredFile] = []
     replaced: list[StoredFile] = []
@@ -199,11 +215,14 @@ class Status(Document):
     attempt: int
     submitted: float
     record: str
+    sweep: Optional[str] = Field(default=None, description="The id of the sweep that the job is part of")
+    sweep_values: dict[str, str] = {}
     ended: Optional[float] = None
     cause: Optional[Cause] = None
     reason: str = ""
     exit_code: Optional[int] = None
     rank: Optional[int] = None
+    error: Optional[ScriptError] = None
     nodes: list[Heartbeat] = []
     warnings: list[str] = []
     outputs: list[StoredFile] = []

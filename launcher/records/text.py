@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import groupby
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 from mslaunch.storage.base.settings import format_size
 
 if TYPE_CHECKING:  # The storage commands use this module too, and should not load pydantic.
-    from mslaunch.launcher.records.documents import Heartbeat, Wait
+    from mslaunch.launcher.records.documents import Heartbeat, ScriptError, Wait
 
 _RUNS_NAMED = 12
 
@@ -46,6 +47,25 @@ def numbered(noun: str, numbers: Iterable[int], unnamed: int = 0) -> str:
         words.append(f"{more:,} more")
     listed = " and ".join(filter(None, (", ".join(words[:-1]), words[-1])))
     return f"{noun}s {listed}" if len(ordered) + unnamed > 1 else f"{noun} {listed}"
+
+
+def printable(text: str) -> str:
+    """Keep a job's text on one line, and keep it from giving a terminal commands."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def cell_words(cell: str | float | None) -> str:
+    if isinstance(cell, float):
+        return "NaN" if math.isnan(cell) else f"{cell:.5g}"
+    return "-" if cell is None else printable(cell)
+
+
+def error_rows(error: ScriptError | None) -> list[tuple[str, str]]:
+    if error is None:
+        return []
+    place = f"{error.place} ({rank_label(error.rank).strip('[] ')})" if error.place else ""
+    rows = ("Error", error.text), ("Caused by", error.cause), ("Raised in", place)
+    return [(label, printable(text)) for label, text in rows if text]
 
 
 def wait_words(wait: Wait, now: float) -> str:

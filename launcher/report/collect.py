@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -11,10 +12,23 @@ import click
 import numpy as np
 
 from mslaunch.backports import pairwise, strict_zip
-from mslaunch.launcher.records.documents import CacheUse, LogLine, MeasuredHeartbeat, RankFigures, Status, Submission
+from mslaunch.launcher.metrics.collect import read_metrics
+from mslaunch.launcher.metrics.watch import LogWatch
+from mslaunch.launcher.records.documents import (
+    CacheUse,
+    LogLine,
+    MeasuredHeartbeat,
+    RankFigures,
+    ScriptError,
+    Status,
+    Stop,
+    Submission,
+)
+from mslaunch.launcher.records.failures import cause_of
 from mslaunch.launcher.records.pipeline_stages import load, summed, to_blame
 from mslaunch.launcher.records.record import Attempt, Record
 from mslaunch.launcher.report import figures, verdicts
+from mslaunch.launcher.report.advice import Facts
 
 MOST_ATTEMPTS = 20
 LOG_LINES = 100
@@ -33,24 +47,51 @@ def gather(job: Submission, record: Record, status: Status) -> figures.JobReport
         attempts = [_attempt(job, status, one, nodes) for one, nodes in strict_zip(stored, beats)]
         tails = (_log_tail(pool, one, status.rank, job.spec.procs_per_node) for one in reversed(stored))
         log = next(filter(None, tails), [])
-    staging = _total([beat.staged for nodes in beats for beat in nodes])
-    running = _total([beat.read for nodes in beats for beat in nodes])
-    seconds, data = _seconds(attempts), _data(beats)
-    verdict, *findings = verdicts.judge(job.spec, status, attempts, seconds, data, log)
+    cache = figures.CacheReport(
+        staging=_total([beat.staged for nodes in beats for beat in nodes]),
+        running=_total([beat.read for nodes in beats for beat in nodes]),
+    )
+    seconds, staging, data = _seconds(attempts), _staging(beats), _data(beats)
+    error = status.error or _error_in(log, status)
     # A status lists the outputs only once the job has ended.
     outputs = status.outputs or [file for receipt in record.receipts() for file in receipt.files]
+    facts = Facts(job.spec, status, attempts, seconds, staging, data, cache, outputs, error, log)
+    verdict, *findings = verdicts.judge(facts)
     return figures.JobReport(
-        **status.model_dump(include={"id", "name", "state", "backend", "submitted", "unsaved", "warnings"}),
+        **status.model_dump(include={"id", "name", "state", "backend", "submitted", "sweep", "unsaved", "warnings"}),
         ended=status.ended if status.done else None,
+        error=error,
         verdict=verdict,
         findings=findings,
         seconds=seconds,
+        staging=staging,
         data=data,
-        cache=figures.CacheReport(staging=staging, running=running),
+        cache=cache,
         attempts=attempts,
         outputs=outputs,
         log=log,
+        metrics=read_metrics(job, record, status),
     )
+
+
+def _error_in(log: Sequence[figures.Line], status: Status) -> ScriptError | None:
+    """Search the end of the log, for a record whose agent noted no exception: it is older, or the agent was lost."""
+    if status.cause != "script" or status.rank is None:
+        return None
+    watch = LogWatch({}, warn=lambda _: None)
+    watch.follow(status.rank)([line.text for line in log if line.rank == status.rank])
+    stop = Stop(cause="script", reason="", exit_code=status.exit_code, rank=status.rank)
+    return cause_of(stop, watch.errors())
+
+
+def _staging(attempts: list[list[MeasuredHeartbeat]]) -> figures.StagingReport:
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for beats in attempts:
+        for beat in beats:
+            for step, taken in beat.steps.items():
+                seconds[step] += taken / len(beats)
+    mounted = next((beat.mounted for beats in reversed(attempts) for beat in beats if beat.mounted), {})
+    return figures.StagingReport(seconds=seconds, mounted=mounted)
 
 
 def _attempt(job: Submission, status: Status, stored: Attempt, beats: list[MeasuredHeartbeat]) -> figures.AttemptReport:

@@ -2,7 +2,17 @@
 
 from typing import Literal, Optional
 
-from mslaunch.launcher.records.documents import CacheUse, Cause, Document, Phase, PipelineStage, State, StoredFile
+from mslaunch.launcher.metrics.figures import JobMetrics
+from mslaunch.launcher.records.documents import (
+    CacheUse,
+    Cause,
+    Document,
+    Phase,
+    PipelineStage,
+    ScriptError,
+    State,
+    StoredFile,
+)
 
 VerdictKind = Literal[
     "failed",
@@ -107,6 +117,13 @@ class CacheReport(Document):
     running: CacheUse
 
 
+class StagingReport(Document):
+    """For the average node: the `seconds` of each step, and the bytes `mounted` from a bucket in each mode."""
+
+    seconds: dict[str, float]
+    mounted: dict[str, int]
+
+
 class Line(Document):
     attempt: int
     rank: Optional[int]
@@ -123,9 +140,12 @@ class JobReport(Document):
     backend: str
     submitted: float
     ended: Optional[float]
+    sweep: Optional[str]
+    error: Optional[ScriptError]
     verdict: Verdict
     findings: list[Verdict]
     seconds: dict[str, float]
+    staging: StagingReport
     data: Optional[DataReport]
     cache: CacheReport
     attempts: list[AttemptReport]
@@ -133,3 +153,9 @@ class JobReport(Document):
     unsaved: list[str]
     warnings: list[str]
     log: list[Line]
+    metrics: JobMetrics
+
+    @property
+    def summary(self) -> str:
+        """The verdict in one line, with the exception if there is one."""
+        return f"The job failed: {self.error.text}" if self.error else self.verdict.text

@@ -1,11 +1,12 @@
 """A report as one HTML page, with no script and nothing to fetch."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from xml.etree.ElementTree import Element, tostring
 
-from mslaunch.launcher.records.text import counted, duration, rank_label
-from mslaunch.launcher.report import charts
+from mslaunch.launcher.metrics.settings import compared
+from mslaunch.launcher.records.text import counted, duration, error_rows, rank_label
+from mslaunch.launcher.report import charts, curves
 from mslaunch.launcher.report.figures import AttemptReport, JobReport, RankReport
 from mslaunch.launcher.report.markup import Child, prose, table, tag
 from mslaunch.launcher.report.style import STYLE
@@ -17,20 +18,36 @@ _FILES_SHOWN = 20
 
 
 def render(report: JobReport) -> str:
+    parts = _error, _metrics, _timeline, _data, _ranks, _cache, _outputs, _warnings, _log, _verdict
+    sections = {part.__name__.lstrip("_"): part(report) for part in parts}  # Each is named after its function.
+    return _page(f"{report.id}: {report.state}", _header(report), sections)
+
+
+def render_comparison(reports: Sequence[JobReport]) -> str:
+    found = compared([report.metrics for report in reports])
+    title = f"{', '.join(list(dict.fromkeys(report.name for report in reports))[:3])}: {counted(len(reports), 'job')}"
+    hint = tag("p.faint", *prose("`mslaunch report ID` shows where one job's time went."))
+    verdicts = [(tag("span.key", report.id), tag("span", *prose(report.summary))) for report in reports]
+    sections: dict[str, Iterable[Child]] = {
+        "metrics": curves.metrics_section(found),
+        "jobs": [curves.comparison_table(found)],
+        "verdicts": [table(("Job", "Verdict"), verdicts), hint],
+    }
+    return _page(title, tag("header", tag("h1", title)), sections)
+
+
+def _page(title: str, header: Element, sections: Mapping[str, Iterable[Child]]) -> str:
     head = tag(
         "head",
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content="default-src 'none'; style-src 'unsafe-inline'"),
         Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{report.id}: {report.state}"),
+        tag("title", title),
         tag("style", STYLE),
     )
-    sections = []
-    for part in (_timeline, _data, _ranks, _cache, _outputs, _warnings, _log, _verdict):
-        name, content = part.__name__.lstrip("_"), list(part(report))  # Each section is named after its function.
-        if content:
-            sections.append(tag("section", tag("h2", name.title()), *content, id=name))
-    page = tag("html", head, tag("body", tag("main", _header(report), *sections)), lang="en")
+    filled = {name: list(content) for name, content in sections.items()}
+    shown = [tag("section", tag("h2", name.title()), *content, id=name) for name, content in filled.items() if content]
+    page = tag("html", head, tag("body", tag("main", header, *shown)), lang="en")
     return f"<!doctype html>\n{tostring(page, encoding='unicode', method='html')}\n"
 
 
@@ -52,6 +69,16 @@ def _header(report: JobReport) -> Element:
         tag("p.lead", *prose(report.verdict.text), " ", tag("a.faint", "What to do", href="#verdict")),
         tag("dl", *(tag("div", tag("dt", name), tag("dd", value)) for name, value in figures.items())),
     )
+
+
+def _error(report: JobReport) -> Iterator[Child]:
+    rows = error_rows(report.error)
+    if rows:
+        yield tag("pre", "\n".join([rows[0][1], *(f"{label}: {text}" for label, text in rows[1:])]))
+
+
+def _metrics(report: JobReport) -> Iterator[Child]:
+    return curves.metrics_section(compared([report.metrics]))
 
 
 def _timeline(report: JobReport) -> Iterator[Child]:

@@ -6,12 +6,16 @@ STYLE = """
   --page: #fff; --panel: #f4f5f7; --line: #d9dde3; --text: #1b2028; --faint: #5b6472;
   --queued: #d3d8df; --staging: #8fd0c3; --waiting: #e6cf6e; --running: #2f6fc4; --stopping: #7b8492;
   --uploading: #b48ad9; --starved: #e0762a; --good: #19753c; --bad: #c22b2b;
+  --line0: #2f6fc4; --line1: #e0762a; --line2: #14957a; --line3: #c22b5e; --line4: #8757c9; --line5: #a38a00;
+  --line6: #36a9dc; --line7: #5b6472;
 }
 @media (prefers-color-scheme: dark) {
   :root {
     --page: #14171c; --panel: #1e232b; --line: #343b46; --text: #e5e8ed; --faint: #9aa4b2;
     --queued: #3d4552; --staging: #6fc2b1; --waiting: #d6bf5f; --running: #3f7fd6; --stopping: #8f98a6;
     --uploading: #bd97e0; --starved: #ee8b45; --good: #5cc882; --bad: #ff7b7b;
+    --line0: #5b9bf0; --line1: #ee8b45; --line2: #3cc4a5; --line3: #f26d9a; --line4: #b48ff0; --line5: #d6bf5f;
+    --line6: #8fd8f7; --line7: #9aa4b2;
   }
 }
 * { box-sizing: border-box; print-color-adjust: exact; }
@@ -82,6 +86,24 @@ i.starved { background: var(--starved); }
 .axis .track span { top: 5px; transform: translateX(-50%); }
 .axis .track span::before { content: ""; position: absolute; left: 50%; top: -5px; height: 5px;
   border-left: 1px solid var(--faint); }
+.plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(100%, 400px), 1fr)); gap: 12px 24px; }
+.plot { margin: 8px 0 0; }
+.area { position: relative; height: 190px; margin: 22px 22px 22px 58px; border-bottom: 1px solid var(--faint);
+  font-size: 12px; color: var(--faint); white-space: nowrap; }
+.area > * { position: absolute; }
+.area svg { width: 100%; height: 100%; overflow: visible; }
+svg path { fill: none; stroke-width: 1.75; stroke-linejoin: round; vector-effect: non-scaling-stroke; }
+svg g:hover .curve { stroke-width: 3.5; }
+svg .grid { stroke: var(--line); stroke-width: 1; }
+svg .dots { stroke-width: 5; stroke-linecap: round; stroke-dasharray: none; }
+svg .starts { stroke-width: 10; }
+.up { right: 100%; margin-right: 8px; transform: translateY(50%); }
+.across { top: 100%; margin-top: 3px; transform: translateX(-50%); }
+.broken { bottom: 100%; transform: translateX(-50%); }
+.unit { margin: 0 0 0 36px; font-size: 12px; text-align: center; }
+td .key { white-space: nowrap; }
+.key svg { width: 22px; height: 10px; margin-right: 6px; }
+.key path { stroke-width: 3; }
 .verdict { padding: 12px 18px; border-left: 4px solid var(--starved); background: var(--panel); }
 .verdict strong { font-size: 18px; }
 .verdict.fine { border-color: var(--good); }

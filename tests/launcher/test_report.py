@@ -202,7 +202,7 @@ def test_the_first_version_of_the_record_has_a_report(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = invoke("report", record)
     assert result.exit_code == 0 and "exited with code 3" in result.stdout
-    assert "Its last line was `hello`" in result.stdout
+    assert "No exception ended it. Its last line was `hello`" in result.stdout
     assert "hello" in (tmp_path / "sample-9d31b84b.html").read_text(encoding="utf-8")
     assert launcher.get_job(str(record)).report().seconds["running"] == pytest.approx(0.073, abs=0.001)
     refused = invoke("report", record, "-o", tmp_path / "absent/page.html")

@@ -1,0 +1,1 @@
+"""Loss, accuracy and other figures that a script prints, read from its log."""
