@@ -29,3 +29,5 @@ backend = click.option(
 settings = click.option(
     "--set", "settings", multiple=True, metavar="KEY=VALUE", help="Change a key of the file. Repeatable."
 )
+job_id = click.argument("job_id", metavar="ID", shell_complete=complete_job_id)
+records = click.option("--records", metavar="URL", help="Look in these records, such as s3://runs/.mslaunch.")

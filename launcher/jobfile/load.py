@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Union, get_args
@@ -14,6 +14,7 @@ from pydantic import ValidationError
 
 from mslaunch.launcher.backends import BACKENDS, backend_class
 from mslaunch.launcher.errors import JobFileError
+from mslaunch.launcher.jobfile.shell_text import append_words
 from mslaunch.launcher.jobfile.yaml_reader import Location, Quoted, YamlDocument, parse_document, read_document
 from mslaunch.launcher.spec import JobSpec, Resources, Section, Storage
 
@@ -38,15 +39,31 @@ _MOST_MISTAKES = 20
 JobSource = Union[str, os.PathLike[str], Mapping[str, Any]]
 
 
-def load_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> JobSpec:
-    """`job` is a job file, its folder, or its keys; `overrides` has dotted keys, as `--set` does."""
-    spec, mistakes = read_job(job, overrides)
+def load_job(
+    job: JobSource,
+    overrides: Mapping[str, Any] | None = None,
+    arguments: Sequence[str] = (),
+    sweep_keys: Collection[str] = (),
+) -> JobSpec:
+    """`job` is a job file, its folder, or its keys; `overrides` has dotted keys, as `--set` does.
+
+    `arguments` are appended to the command. The outputs' URLs may hold each of `sweep_keys` in braces.
+    """
+    spec, mistakes = read_job(job, overrides, sweep_keys)
     if mistakes or not spec:
         raise JobFileError("\n".join(mistakes))
-    return spec
+    if isinstance(arguments, str):
+        raise JobFileError(f"`arguments` is a list of words, such as ['--lr', '0.1']; got {arguments!r}.")
+    if not arguments:
+        return spec
+    words = list(map(str, arguments))
+    command = append_words(spec.command, words) if isinstance(spec.command, str) else [*spec.command, *words]
+    return spec.model_copy(update={"command": command})
 
 
-def read_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> tuple[JobSpec | None, list[str]]:
+def read_job(
+    job: JobSource, overrides: Mapping[str, Any] | None = None, sweep_keys: Collection[str] = ()
+) -> tuple[JobSpec | None, list[str]]:
     """Every mistake, and the job as it was probably meant, if that can be told. Broken YAML raises."""
     if isinstance(job, Mapping):
         document, folder = YamlDocument("the job", copy.deepcopy(dict(job))), Path.cwd()
@@ -61,7 +78,7 @@ def read_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> tupl
     mistakes: list[str] = []
     try:
         spec = _validated(document, mistakes)
-        spec = spec and _with_absolute_urls(spec, folder, document)
+        spec = spec and _with_absolute_urls(spec, folder, document, sweep_keys)
     except JobFileError as error:
         spec, mistakes = None, [*mistakes, str(error)]
     return spec, list(dict.fromkeys(mistakes))[:_MOST_MISTAKES]
@@ -212,17 +229,19 @@ def _advice(word: str, choices: list[str]) -> str:
     return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices) or 'nothing'}."
 
 
-def _with_absolute_urls(spec: JobSpec, folder: Path, document: YamlDocument) -> JobSpec:
+def _with_absolute_urls(spec: JobSpec, folder: Path, document: YamlDocument, sweep_keys: Collection[str]) -> JobSpec:
     _refuse_url_typos(spec, document)
     root = absolute_url(spec.storage.root or ".", str(folder))
     changed: dict[str, Any] = {
         key: [item.model_copy(update={"url": absolute_url(item.url, root)}) for item in getattr(spec, key)]
         for key in ("datasets", "models", "outputs")
     }
+    known = {f"{{{key}}}" for key in ("job_id", "name", *sweep_keys)}
     for index, output in enumerate(spec.outputs):
-        unknown = set(re.findall(r"\$?\{+[\w -]*\}+", output.url)) - {"{job_id}", "{name}"}
+        unknown = set(re.findall(r"\$?\{+[\w -]*\}+", output.url)) - known
         if unknown:
-            cause = f"{unknown.pop()} means nothing here. An output's URL may hold {{job_id}} and {{name}}."
+            cause = f"{unknown.pop()} means nothing here. An output's URL may hold {{job_id}} and {{name}}, "
+            cause += "and the keys of --sweep."
             raise JobFileError(f"{document.place(('outputs', index, 'url'))}: {cause}")
     records = spec.storage.records and absolute_url(spec.storage.records, root)
     changed["storage"] = spec.storage.model_copy(update={"root": root, "records": records})

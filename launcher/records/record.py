@@ -1,19 +1,30 @@
 """A job's record in the store. This module alone knows its layout:
 
     RECORDS/code/DIGEST.tar.gz
-    RECORDS/jobs/ID/job.json  cancelled  snapshots/N  receipts/NODE.json  claims/NAME/NODE
+    RECORDS/by-time/COUNTDOWN.ID.NAME  (see time_index.py)
+    RECORDS/sweeps/ID/sweep.json  snapshots/N  runner  runners/TOKEN.json
+    RECORDS/jobs/ID/job.json  cancelled  queued  snapshots/N  receipts/NODE.json  claims/NAME/NODE
     RECORDS/jobs/ID/attempts/N/launch.json  stop.json  meeting.json  outcome.json
-    RECORDS/jobs/ID/attempts/N/{ready,heartbeats,outcomes}/NODE.json  logs/NODE/CHUNK.jsonl
+    RECORDS/jobs/ID/attempts/N/{ready,heartbeats,outcomes}/NODE.json  logs/NODE/CHUNK.jsonl  marks/KIND/NODE
 
 No write depends on a condition, which OBS does not promise.
 """
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import io
+import itertools
 import json
+import os
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
+
+import msgspec
 
 from mslaunch.errors import MslaunchError
 from mslaunch.launcher.errors import JobNotFound, LaunchError
@@ -30,9 +41,13 @@ from mslaunch.launcher.records.documents import (
     Stop,
     Submission,
 )
-from mslaunch.storage.files import operations
+from mslaunch.launcher.records.sweep_documents import Runner, SweepSubmission
+from mslaunch.launcher.records.time_index import IndexEntry, TimeIndex
+from mslaunch.storage.base.urls import within
+from mslaunch.storage.files import metadata, operations
 
 STORE_ERRORS = (OSError, MslaunchError)
+_CHUNKS_AHEAD = 3
 _Document = TypeVar("_Document", bound=Document)
 
 
@@ -68,6 +83,14 @@ class _Folder:
     def _put(self, name: str, document: Document) -> None:
         self._write(name, document.model_dump_json().encode())
 
+    def _description(self, name: str, kind: type[_Document], what: str) -> _Document:
+        raw = self._read(name)
+        if raw is None:
+            raise JobNotFound(f"There is no {what} record at {self.url}.")
+        if json.loads(raw)["version"] > RECORD_VERSION:
+            raise LaunchError(f"The record at {self.url} was written by a newer mslaunch. Upgrade this one.")
+        return kind.model_validate_json(raw)
+
     def _numbered(self, folder: str) -> dict[int, str]:
         names = list_names(f"{self.url}/{folder}", self.endpoint)
         stems = {name.removesuffix(".json"): version for name, version in names.items()}
@@ -75,39 +98,106 @@ class _Folder:
 
 
 @dataclass(frozen=True)
-class Record(_Folder):
+class _TopFolder(_Folder):
+    """The record of a job or of a sweep."""
+
     endpoint: str | None = None
 
-    @classmethod
-    def of(cls, records: str, job_id: str, endpoint: str | None = None) -> Record:
-        return cls(f"{records}/jobs/{job_id}", endpoint)
+    @property
+    def records(self) -> str:
+        return self.url.rsplit("/", 2)[0]
 
     @property
     def in_bucket(self) -> bool:
         return "://" in self.url
 
-    def code_url(self, digest: str) -> str:
-        return f"{self.url.rsplit('/', 2)[0]}/code/{digest}.tar.gz"
-
     def snapshot_url(self, index: int) -> str:
         return f"{self.url}/snapshots/{index}"
 
+
+@dataclass(frozen=True)
+class SweepRecord(_TopFolder):
+    """What a sweep's jobs have in common. Each of them also has a whole record of its own."""
+
+    @classmethod
+    def of(cls, records: str, sweep_id: str, endpoint: str | None = None) -> SweepRecord:
+        return cls(f"{records}/sweeps/{sweep_id}", endpoint)
+
+    def submission(self) -> SweepSubmission:
+        return self._description("sweep.json", SweepSubmission, "sweep")
+
+    def put_submission(self, submission: SweepSubmission) -> None:
+        self._put("sweep.json", submission)
+
+    def runner_token(self) -> str:
+        """Names the one process that may start the sweep's jobs."""
+        return (self._read("runner") or b"").decode()
+
+    def put_runner_token(self, token: str) -> None:
+        self._write("runner", token.encode())
+
+    def runner(self) -> Runner | None:
+        token = self.runner_token()
+        return self._get(f"runners/{token}.json", Runner) if token else None
+
+    def put_runner(self, runner: Runner) -> None:
+        self._put(f"runners/{runner.token}.json", runner)
+
+    def remove(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            operations.remove(self.url, recursive=True, endpoint=self.endpoint)
+
+
+@dataclass(frozen=True)
+class Record(_TopFolder):
+    @classmethod
+    def of(cls, records: str, job_id: str, endpoint: str | None = None) -> Record:
+        return cls(f"{records}/jobs/{job_id}", endpoint)
+
+    def code_url(self, digest: str) -> str:
+        return f"{self.records}/code/{digest}.tar.gz"
+
+    def exists(self) -> bool:
+        return metadata.file_entry(f"{self.url}/job.json", endpoint=self.endpoint) is not None
+
     def submission(self) -> Submission:
-        raw = self._read("job.json")
-        if raw is None:
-            raise JobNotFound(f"There is no job record at {self.url}.")
-        if json.loads(raw)["version"] > RECORD_VERSION:
-            raise LaunchError(f"The record at {self.url} was written by a newer mslaunch. Upgrade this one.")
-        return Submission.model_validate_json(raw)
+        return self._description("job.json", Submission, "job")
 
     def put_submission(self, submission: Submission) -> None:
+        if self.in_bucket:
+            TimeIndex(self.records, self.endpoint).add(IndexEntry.of(submission))
         self._put("job.json", submission)
+
+    def remove(self, job: Submission) -> None:
+        """Remove the record's own files. Outputs that lie in its folder stay."""
+        names = [name for name in list_names(self.url, self.endpoint) if name != "job.json"]
+        names = [name for name in names if not any(within(item.url, f"{self.url}/{name}") for item in job.spec.outputs)]
+        # The description goes first, so that a removal that is cut short leaves no job that seems never to have run.
+        for name in ("job.json", *names):
+            with contextlib.suppress(FileNotFoundError):
+                operations.remove(f"{self.url}/{name}", recursive=True, endpoint=self.endpoint)
+        if self.in_bucket:
+            TimeIndex(self.records, self.endpoint).remove(IndexEntry.of(job))
+        else:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.url)
+
+    def attempts_made(self) -> int:
+        return max(self._numbered("attempts"), default=0)
+
+    def queued_attempt(self) -> int | None:
+        """For a job of a sweep, the attempt that waits for its turn, if one does."""
+        wanted = int(self._read("queued") or 1)
+        return wanted if self.attempts_made() < wanted else None
+
+    def queue_attempt(self, number: int) -> None:
+        self._write("queued", str(number).encode())
 
     def attempt(self, number: int) -> Attempt:
         return Attempt(f"{self.url}/attempts/{number}", self.endpoint, self, number)
 
     def latest_attempt(self) -> Attempt:
-        return self.attempt(max(self._numbered("attempts"), default=1))
+        return self.attempt(self.attempts_made() or 1)
 
     def is_cancelled(self) -> bool:
         return bool(self._read("cancelled"))
@@ -120,6 +210,11 @@ class Record(_Folder):
 
     def receipts(self) -> list[Receipt]:
         return [self.receipt(node) for node in sorted(self._numbered("receipts"))]
+
+    def receipt_time(self) -> float | None:
+        """When a receipt was last written, by the store's clock."""
+        urls = [f"{self.url}/receipts/{node}.json" for node in self._numbered("receipts")]
+        return max((metadata.stat(url, endpoint=self.endpoint).modified for url in urls), default=None)
 
     def put_receipt(self, node: int, receipt: Receipt) -> None:
         self._put(f"receipts/{node}.json", receipt)
@@ -169,6 +264,17 @@ class Attempt(_Folder):
     def put_ready(self, node: int, own: Meeting) -> None:
         self._put(f"ready/{node}.json", own)
 
+    def mark(self, kind: str, node: int) -> str | None:
+        """A short text by which a node tells the others how far it is, while it has no agent and so no heartbeat."""
+        raw = self._read(f"marks/{kind}/{node}")
+        return None if raw is None else raw.decode()
+
+    def marked_nodes(self, kind: str) -> set[int]:
+        return set(self._numbered(f"marks/{kind}"))
+
+    def put_mark(self, kind: str, node: int, text: str = "") -> None:
+        self._write(f"marks/{kind}/{node}", text.encode())
+
     def heartbeat(self, node: int) -> Heartbeat | None:
         return self._get(f"heartbeats/{node}.json", Heartbeat)
 
@@ -195,6 +301,16 @@ class Attempt(_Folder):
         """Read one chunk of a node's log. Returns None if it is not there yet."""
         raw = self._read(f"logs/{node}/{chunk}.jsonl")
         return None if raw is None else [LogLine(self.number, node, *json.loads(row)) for row in raw.splitlines()]
+
+    def log_lines(self, node: int) -> Iterator[LogLine]:
+        """Yield a node's whole log so far. Only a few chunks are in memory at a time."""
+        with ThreadPoolExecutor(_CHUNKS_AHEAD) as pool:
+            reads = (pool.submit(self._read, f"logs/{node}/{chunk}.jsonl") for chunk in itertools.count())
+            ahead = deque(itertools.islice(reads, _CHUNKS_AHEAD))
+            while (raw := ahead.popleft().result()) is not None:
+                ahead.append(next(reads))
+                for row in io.BytesIO(raw):
+                    yield LogLine(self.number, node, *msgspec.json.decode(row))
 
     def log_chunks(self, node: int) -> int:
         return sum(name.endswith(".jsonl") for name in list_names(f"{self.url}/logs/{node}", self.endpoint))

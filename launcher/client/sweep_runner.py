@@ -1,0 +1,113 @@
+"""Starts a sweep's waiting jobs in turn. It runs in the background on the submitting machine, until none is left."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from collections import deque
+
+import psutil
+
+from mslaunch.launcher.base.home import agent_log
+from mslaunch.launcher.client.job import Job
+from mslaunch.launcher.client.sweep import Sweep, statuses_of
+from mslaunch.launcher.client.sweep_queue import ON_THIS_MACHINE, cores, describe_runner
+from mslaunch.launcher.records.documents import Status
+from mslaunch.launcher.records.record import STORE_ERRORS, SweepRecord
+from mslaunch.storage.base.locks import locks_in
+
+_OUTAGE_SECONDS = 3600
+_HEARTBEAT_SECONDS = 60
+_SPARE_MEMORY = 500_000_000
+
+
+class _Queue:
+    def __init__(self, record: SweepRecord, token: str) -> None:
+        self._record, self._token = record, token
+        sweep = Sweep(record)
+        self._parallel = sweep.parallel
+        self._waiting: deque[Job] = deque()
+        self._started: list[Job] = []
+        for job in sweep.jobs:
+            (self._waiting if job._queued_attempt() else self._started).append(job)
+
+    def has_work(self) -> bool:
+        return bool(self._waiting) and self._record.runner_token() == self._token
+
+    def advance(self) -> bool:
+        """Start as many jobs as there is room for, and return whether there was any."""
+        live = {job: status for job, status in statuses_of(self._started).items() if not status.done}
+        self._started = list(live)
+        room = self._room(list(live.values()))
+        has_started = False
+        while room > 0 and self.has_work():
+            job = self._waiting[0]
+            try:
+                number = job._queued_attempt()
+                if number and job._record.exists() and not job._record.is_cancelled():
+                    room, has_started = room - 1, True
+                    self._started.append(job)
+                    job._launch(number)
+            except STORE_ERRORS as error:
+                if job._queued_attempt():  # It keeps its place. Otherwise its record tells why the engine refused it.
+                    self._started = [other for other in self._started if other is not job]
+                    raise
+                print(f"{job.id}: {error}", flush=True)
+            self._waiting.popleft()
+        return has_started
+
+    def _room(self, live: list[Status]) -> int:
+        room = len(self._waiting) if self._parallel is None else self._parallel - len(live)
+        if self._waiting[0]._job.spec.backend not in ON_THIS_MACHINE:
+            return room
+        if live and psutil.virtual_memory().available < _SPARE_MEMORY:
+            return 0
+        # An agent keeps a core busy until its first heartbeat.
+        return min(room, cores() - sum(not status.nodes for status in live))
+
+
+def run_queue(record: SweepRecord, token: str) -> None:
+    queue = None
+    last_start = reachable = time.monotonic()
+    while time.monotonic() < reachable + _OUTAGE_SECONDS:
+        try:
+            if record.runner_token() != token:  # Another runner has taken over, or the sweep was deleted.
+                return
+            queue = queue or _Queue(record, token)
+            if queue.has_work() and queue.advance():
+                last_start = time.monotonic()
+            if not queue.has_work():
+                return
+            reachable = time.monotonic()
+        except STORE_ERRORS as error:
+            print(error, flush=True)
+        time.sleep(min(5, (0.3 if record.in_bucket else 0.1) + (time.monotonic() - last_start) / 30))
+
+
+def _report(record: SweepRecord, token: str, ended: bool) -> None:
+    """Other machines cannot see this process, so they go by what it writes."""
+    with contextlib.suppress(*STORE_ERRORS):
+        if record.runner_token() == token:
+            record.put_runner(describe_runner(token, psutil.Process(), ended))
+
+
+def _keep_reporting(record: SweepRecord, token: str) -> None:
+    while True:
+        time.sleep(_HEARTBEAT_SECONDS)
+        _report(record, token, ended=False)
+
+
+def main(record: SweepRecord, token: str) -> None:
+    threading.Thread(target=_keep_reporting, args=(record, token), daemon=True).start()
+    folder = agent_log(os.path.basename(record.url), "runner").parent
+    # An earlier runner may be in the middle of starting a job.
+    with locks_in(str(folder)).hold("runner", "the sweep's queue"):
+        run_queue(record, token)
+    _report(record, token, ended=True)
+
+
+if __name__ == "__main__":
+    main(SweepRecord(sys.argv[1]), sys.argv[2])
