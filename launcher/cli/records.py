@@ -22,7 +22,7 @@ def _source_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--compression", type=click.Choice(["GZIP", "ZLIB"], case_sensitive=False), help="Of TFRecord."),
         encoding_option("Of a CSV file or --labels."),
-        click.option("--delimiter", callback=_one_character, help="A CSV file's separator."),
+        click.option("--delimiter", callback=_one_character, help="A CSV file's separator. By default it is found."),
         click.option(
             "--labels",
             metavar="FILE",

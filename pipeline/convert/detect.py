@@ -56,7 +56,6 @@ def open_format(
         numbers = images.read_label_map(labels, encoding) if labels else None
         return [images.from_images(who, source, numbers)]
     if kind == "csv":
-        delimiter = delimiter or ("\t" if source.lower().endswith(".tsv") else ",")
         return [tables.from_csv(urls.normalise(source), None, delimiter, encoding)]
     if kind == "tfrecord":
         return [tables.from_tfrecord(TFRecords(find_files(who, source), compression or ""))]

@@ -101,7 +101,7 @@ class CsvToMR(_Converter):
         columns_list: list[str] | None = None,
         partition_number: int = 1,
         *,
-        field_delim: str = ",",
+        field_delim: str | None = None,
         encoding: str = "utf-8",
     ) -> None:
         super().__init__(source, destination, partition_number)

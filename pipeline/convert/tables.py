@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from mslaunch.backports import strict_zip
+from mslaunch.pipeline.convert.csv_layout import open_table
 from mslaunch.pipeline.convert.images import Conversion
 from mslaunch.pipeline.errors import DataError, warn
 from mslaunch.pipeline.formats.lines import Record, bad_line
@@ -32,6 +33,9 @@ _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
 _INFINITE = re.compile(r"-?inf(inity)?", re.IGNORECASE)
 _DECIMAL = re.compile(r"-?(?P<whole>0|[1-9][0-9]*)?(\.(?P<fraction>[0-9]*))?(?P<exponent>[eE][+-]?[0-9]+)?")
 _CODE = re.compile(r"[0-9]+[eE][0-9]+")  # such as 12E3; a real float would have a point or a sign
+_WITH_COMMA = re.compile(r"-?[0-9]+(,[0-9]+([eE][+-]?[0-9]+)?)?")
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_FORMATTED = re.compile(r"[-+(\u2212]?[$€£¥￥]?[0-9][0-9,.' \xa0\u202f]*[%€)]?")  # as a spreadsheet shows a number
 _EXACT_IN_A_FLOAT = 2**53
 
 Cell = tuple[int, str]  # its line and its text
@@ -76,7 +80,7 @@ class CsvColumn:
                 return "whole"
             return "long" if -(2**63) <= int(cell) < 2**63 else "code"
         if not NUMBER.fullmatch(cell):
-            return "truth" if cell.lower() in TRUTHS else "text"
+            return "truth" if cell.lower() in TRUTHS else "code" if _FORMATTED.fullmatch(cell) else "text"
         if _INFINITE.fullmatch(cell):
             return "infinite"
         parts = _DECIMAL.fullmatch(cell)
@@ -141,8 +145,30 @@ def _is_a_scale(names: Sequence[str]) -> bool:
     return len(numbers) > 1 and numbers == sorted(set(numbers))
 
 
-def from_csv(url: str, columns: Sequence[str] | None, delimiter: str, encoding: str) -> Conversion:
-    file = CsvFile(url, delimiter, encoding)
+def _decimal_comma_places(file: CsvFile) -> list[int]:
+    """The columns whose commas can only be decimal ones, which 1,234 alone would not show."""
+    possible, shown = set(range(len(file.names))), set()
+    for _, cells in file:
+        for place in list(possible):
+            cell = cells[place].strip()
+            if not _WITH_COMMA.fullmatch(cell) and cell.lower() not in MISSING:
+                possible.remove(place)
+            elif "," in cell and not _THOUSANDS.fullmatch(cell):
+                shown.add(place)
+    return sorted(possible & shown)
+
+
+def _with_points(file: CsvFile, places: Sequence[int]) -> Iterator[Record]:
+    for number, cells in file:
+        for place in places:
+            cells[place] = cells[place].replace(",", ".")
+        yield number, cells
+
+
+def from_csv(url: str, columns: Sequence[str] | None, delimiter: str | None, encoding: str) -> Conversion:
+    file = open_table(url, delimiter, encoding)
+    # A spreadsheet separates with semicolons where the comma is the decimal mark.
+    commas = _decimal_comma_places(file) if delimiter is None and file.delimiter == ";" else []
     known = [name.strip() for name in file.names]
     unknown = [name for name in columns or () if name not in known]
     if unknown:
@@ -150,7 +176,7 @@ def from_csv(url: str, columns: Sequence[str] | None, delimiter: str, encoding: 
     names, places = field_names(url, columns or known), list(map(known.index, columns or known))
     found = [CsvColumn() for _ in places]
     count = size = largest = first_line = 0
-    for number, cells in file:
+    for number, cells in _with_points(file, commas):
         first_line = first_line or number
         for place, column in strict_zip(places, found):
             column.add(number, cells[place])
@@ -163,8 +189,12 @@ def from_csv(url: str, columns: Sequence[str] | None, delimiter: str, encoding: 
         if column.obstacle():
             warn(f"{url}, {column.obstacle()}, so the whole column {name!r} is stored as text.")
     types = [column.type() for column in found]
+    commas = [place for place, kind in strict_zip(places, types) if place in commas and kind != "string"]
+    if commas:
+        advice = "To keep them as text, name the separator with --delimiter or field_delim."
+        warn(f"{url}: the commas in {[known[place] for place in commas]} are read as decimal marks. {advice}")
     fields = list(strict_zip(names, places, map(PARSERS.__getitem__, types)))
-    rows = ({name: parse(cells[place]) for name, place, parse in fields} for _, cells in file)
+    rows = ({name: parse(cells[place]) for name, place, parse in fields} for _, cells in _with_points(file, commas))
     schema = {name: {"type": kind} for name, kind in strict_zip(names, types)}
     return Conversion("csv_schema", schema, rows, count, size, lambda: largest + 2 * len(repr(schema)), names[:500])
 

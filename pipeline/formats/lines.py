@@ -31,7 +31,9 @@ def _opened(url: str, encoding: str, newline: str, binary: IO[bytes] | None) -> 
         except UnicodeError as error:
             # Text is decoded in blocks, so add the lines of the failed block that come before the bad byte.
             number += error.object[: error.start].count(b"\n") if isinstance(error, UnicodeDecodeError) else 0
-            advice = "Save it as UTF-8, or name its encoding, such as encoding='gbk' or 'utf-16'."
+            advice = (
+                "Save it as UTF-8 or, where the call takes one, name its encoding, such as encoding='gbk' or 'utf-16'."
+            )
             raise bad_line(url, number + 1, f"this is not {encoding} text. {advice}") from None
 
     with binary or operations.open(url, "rb") as file, io.TextIOWrapper(file, encoding, newline=newline) as text:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from mslaunch.pipeline.datasets.loader import BlockLoader
 from mslaunch.pipeline.datasets.samplers import Shuffle
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.formats.folders import find_files
-from mslaunch.pipeline.formats.lines import bad_line, fit_cells, read_csv, separator_advice
+from mslaunch.pipeline.formats.lines import Record, bad_line, fit_cells, read_csv, separator_advice
 from mslaunch.pipeline.loaders.text_file import TextRows
 
 # "7.0" is how pandas writes an integer beside an empty cell; "7.000" may be seven thousand.
@@ -24,24 +24,35 @@ MOST_TITLE_LINES = 20
 FLOAT32_MAX = 3.4028235e38
 
 
-class CsvFile:
-    """A table in a file. Without `names`, its first record names the columns."""
+def check_delimiter(delimiter: str) -> None:
+    checks.check_type("field_delim", delimiter, str)
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ValueError(f"field_delim must be one character, and no quote or line end, got {delimiter!r}")
 
-    def __init__(self, url: str, delimiter: str, encoding: str, names: Sequence[str] | None = None) -> None:
-        checks.check_type("field_delim", delimiter, str)
-        if len(delimiter) != 1 or delimiter in '"\r\n':
-            raise ValueError(f"field_delim must be one character, and no quote or line end, got {delimiter!r}")
-        self.url, self._delimiter, self._encoding, self._has_header = url, delimiter, encoding, not names
+
+class CsvFile:
+    """A table in a file. Without `names`, its first record from `header_line` on names the columns."""
+
+    def __init__(
+        self, url: str, delimiter: str, encoding: str, names: Sequence[str] | None = None, header_line: int = 1
+    ) -> None:
+        check_delimiter(delimiter)
+        self.url, self.delimiter, self._encoding, self._has_header = url, delimiter, encoding, not names
+        self._header_line = header_line
         self.names = tuple(names) if names else self._header()
 
+    def _records(self, one_column: bool = False) -> Iterator[Record]:
+        records = read_csv(self.url, self.delimiter, self._encoding, one_column)
+        return dropwhile(lambda record: record[0] < self._header_line, records)
+
     def _header(self) -> tuple[str, ...]:
-        records = read_csv(self.url, self._delimiter, self._encoding)
+        records = self._records()
         number, names = next(records, (0, []))
         if not names:
             raise DataError(f"{self.url} is empty. Expected a header line, and then rows.")
         while not names[-1].strip():
             names.pop()
-        advice = separator_advice(names, self._delimiter)
+        advice = separator_advice(names, self.delimiter)
         if advice:
             raise bad_line(self.url, number, f"the header is one cell, {names[0]!r:.80}. {advice} Remove any title.")
         if len(names) == 1 and any("".join(cells[1:]).strip() for _, cells in islice(records, MOST_TITLE_LINES)):
@@ -53,12 +64,12 @@ class CsvFile:
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         width = len(self.names)
-        records = read_csv(self.url, self._delimiter, self._encoding, one_column=width == 1)
+        records = self._records(one_column=width == 1)
         header = next(cells for _, cells in records if any(cells)) if self._has_header else None
         for number, cells in records:
             if cells == header and width > 1:
                 raise bad_line(self.url, number, "the header is repeated, as in files that were joined. Remove it.")
-            yield number, fit_cells(self.url, (number, cells), width, self._delimiter)
+            yield number, fit_cells(self.url, (number, cells), width, self.delimiter)
 
 
 def _rows(file: CsvFile, names: tuple[str, ...], defaults: Sequence[Any]) -> Iterator[list[str]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -15,11 +14,10 @@ from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.formats.annotations import parse_lines, parsing
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
+from mslaunch.pipeline.formats.wav import read_wav
 from mslaunch.pipeline.loaders.base_classes import Parts, Whole
 from mslaunch.pipeline.loaders.column_source import Files, gather, texts
 
-WAV_PCM = (1, 0xFFFE)  # plain and extensible
-_LOUDEST = np.float32(32767)
 ARCTIC_SPEAKERS = "aew ahw aup awb axb bdl clb eey fem gka jmk ksp ljm lnh rms rxr slp slt"
 ARCTIC_PROMPT = re.compile(r'\s*\(\s*(\S+)\s+"(.*)"\s*\)\s*')
 COMMAND_LISTS = {"test": "testing_list.txt", "valid": "validation_list.txt"}
@@ -34,30 +32,13 @@ LIBRI_TTS_PARTS = (
 )
 
 
-def as_waveform(data: bytes | memoryview, dtype: str, channels: int) -> np.ndarray:
-    """A float32 array of (channels, samples), from interleaved 16-bit samples."""
-    waveform = np.frombuffer(data, dtype).reshape(-1, channels).T.astype(np.float32, order="C")
-    waveform /= _LOUDEST
-    return waveform
-
-
-def _read_wav(rate_type: type, data: bytes) -> tuple[np.ndarray, Any]:
-    """Parse a WAV file by hand, because the `wave` module's header parsing is most of the cost of a short clip."""
-    if data[:4] + data[8:12] != b"RIFFWAVE":
-        raise ValueError(data[:12])
-    chunks, at = {}, 12
-    while b"data" not in chunks:
-        name, size = struct.unpack_from("<4sI", data, at)
-        chunks[name], at = at + 8, at + 8 + size + size % 2
-    coding, channels, rate, _, _, bits = struct.unpack_from("<HHIIHH", data, chunks[b"fmt "])
-    frames = memoryview(data)[chunks[b"data"] :][:size]
-    if coding not in WAV_PCM or bits != 16 or len(frames) != size:
-        raise ValueError(f"{len(frames) // 2} of its {size // 2} samples, with {bits} bits in coding {coding}")
-    return as_waveform(frames, "<i2", channels), rate_type(rate)
+def _clip(rate_type: type, data: bytes) -> tuple[np.ndarray, Any]:
+    waveform, rate = read_wav(data)
+    return waveform, rate_type(rate)
 
 
 def clips(folder: Folder, below: str, names: Iterable[str], rate_type: type, **columns: Any) -> Source:
-    files = Files(folder, below, names, partial(_read_wav, rate_type), "a whole WAV file of 16-bit PCM")
+    files = Files(folder, below, names, partial(_clip, rate_type), "a whole WAV file")
     return gather({("waveform", "sample_rate"): files, **columns})
 
 

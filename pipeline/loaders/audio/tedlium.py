@@ -13,7 +13,7 @@ from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.formats.annotations import damaged, parse_lines, parsing
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
-from mslaunch.pipeline.loaders.audio.clips import as_waveform
+from mslaunch.pipeline.formats.wav import as_waveform
 from mslaunch.pipeline.loaders.column_source import Files, texts
 from mslaunch.storage.base.spans import Span
 from mslaunch.storage.files import span_reader

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from operator import attrgetter
-from typing import Annotated, Any, Generic, TypeVar, Union
+from typing import Annotated, Any, Generic, Optional, TypeVar, Union
 
 import numpy as np
 from msgspec import Meta, Raw, Struct
@@ -15,39 +16,41 @@ from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.engine.source import Source
-from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.formats.annotations import MALFORMED, JsonFile, damaged
+from mslaunch.pipeline.errors import DataError, warn
+from mslaunch.pipeline.formats.annotations import MALFORMED, JsonFile, damaged, parsing
 from mslaunch.pipeline.formats.dataset_folder import Folder, choose
 from mslaunch.pipeline.loaders.column_source import Files, Groups, gather, texts
 from mslaunch.pipeline.loaders.image_folder import decrypted
 
 Count = Annotated[int, Meta(ge=0, lt=2**32)]
-Flag = Union[Count, bool]
+Flag = Union[Count, bool, None]
+Id = Union[int, str]  # Converters from VOC keep a file's stem as its id.
 Kind = TypeVar("Kind")
 
 
 class Image(Struct, gc=False):
-    id: int
-    file_name: str
+    id: Id
+    file_name: Optional[str] = None
+    coco_url: Optional[str] = None  # LVIS gives only this.
 
 
 class Category(Struct):
     id: int
-    name: str
+    name: Id
     isthing: Flag = 0
 
 
 class CocoBox(Struct, gc=False):
-    image_id: int
-    bbox: tuple[float, ...]
+    image_id: Id
     category_id: Count
-    iscrowd: Flag
+    bbox: Optional[tuple[float, ...]] = None
+    iscrowd: Flag = 0
 
 
 class Outline(Struct, gc=False):
-    image_id: int
-    segmentation: Raw
-    iscrowd: Flag
+    image_id: Id
+    segmentation: Raw = Raw(b"null")
+    iscrowd: Flag = 0
 
 
 class RunLengths(Struct):
@@ -56,36 +59,37 @@ class RunLengths(Struct):
 
 
 class Pose(Struct, gc=False):
-    image_id: int
-    keypoints: Raw
-    num_keypoints: Count
+    image_id: Id
+    keypoints: Raw = Raw(b"null")
+    num_keypoints: Optional[Count] = None
 
 
 class Caption(Struct, gc=False):
-    image_id: int
+    image_id: Id
     caption: str
 
 
 class PanopticSegment(Struct, gc=False):
     bbox: tuple[float, ...]
     category_id: Count
-    iscrowd: Flag
     area: Annotated[float, Meta(ge=0, lt=2**32)]
+    iscrowd: Flag = 0
 
 
 class PanopticImage(Struct):
-    image_id: int
+    image_id: Id
     segments_info: list[PanopticSegment]
 
 
 class Annotations(Struct, Generic[Kind]):
     images: list[Image]
-    annotations: list[Kind]
-    categories: list[Category] = []
+    annotations: Optional[list[Kind]] = None  # A test set has none.
+    categories: Optional[list[Category]] = None
 
 
 _NUMBERS = list[float]
-_SEGMENTATION = Union[list[_NUMBERS], RunLengths]
+_SEGMENTATION = Union[list[_NUMBERS], RunLengths, None]
+_BARE_POLYGON = re.compile(rb"\[\s*-?[0-9]")  # Some tools leave out the list around a single polygon.
 TASKS: dict[str, tuple[Any, tuple[str, ...]]] = {
     "Detection": (Annotations[CocoBox], ("bbox", "category_id", "iscrowd")),
     "Stuff": (Annotations[Outline], ("segmentation", "iscrowd")),
@@ -121,26 +125,68 @@ def _run_lengths(text: str) -> list[int]:
     return counts
 
 
+def _segmentation(file: JsonFile, outline: Outline) -> Any:
+    """A list of polygons, or `RunLengths` whose counts are numbers."""
+    expected = f"polygons or a mask for image_id {outline.image_id}"
+    if _BARE_POLYGON.match(outline.segmentation):  # type: ignore[call-overload]
+        return [file.load(expected, _NUMBERS, outline.segmentation)]
+    found = file.load(expected, _SEGMENTATION, outline.segmentation)
+    if isinstance(found, RunLengths) and isinstance(found.counts, str):
+        try:
+            return RunLengths(list(_run_lengths(found.counts)), found.size)
+        except MALFORMED as error:
+            raise damaged(file.place(".counts", outline.segmentation), expected, error) from None
+    return found or []
+
+
 def _outlines(file: JsonFile, outlines: Sequence[Outline]) -> np.ndarray:
     """A row for each polygon. A mask gives its run lengths and, unless it is a crowd, its size."""
     rows: list[Any] = []
     for outline in outlines:
-        expected = f"polygons or a mask for image_id {outline.image_id}"
-        found = file.load(expected, _SEGMENTATION, outline.segmentation)
+        found = _segmentation(file, outline)
         if isinstance(found, RunLengths):
-            try:
-                counts = _run_lengths(found.counts) if isinstance(found.counts, str) else found.counts
-            except MALFORMED as error:
-                raise damaged(file.place(".counts", outline.segmentation), expected, error) from None
-            found = [counts] if outline.iscrowd else [counts, found.size]
+            found = [found.counts] if outline.iscrowd else [found.counts, found.size]
         rows += found
     return _padded(rows)
 
 
+def _box_around(segmentation: Any) -> tuple[float, ...]:
+    """The smallest box that holds polygons or a mask. It is empty if they are."""
+    if isinstance(segmentation, RunLengths):
+        # The runs go down the columns, and every second one is inside the mask.
+        ends, height = np.cumsum(segmentation.counts), segmentation.size[0]
+        runs = [(divmod(a, height), divmod(b - 1, height)) for a, b in zip(ends[::2], ends[1::2]) if b > a]
+        xs = [x for (first, _), (last, _) in runs for x in (first, last + 1)]
+        ys = [y for first, last in runs for y in ((first[1], last[1] + 1) if first[0] == last[0] else (0, height))]
+    else:
+        xs, ys = ([value for polygon in segmentation for value in polygon[start::2]] for start in (0, 1))
+    return (min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)) if ys else ()
+
+
+def _fill_in_boxes(file: JsonFile, boxes: list[CocoBox]) -> None:
+    """Tools that draw outlines may write no `bbox`."""
+    if not all(box.bbox for box in boxes):
+        outlines = file.load("COCO annotations", Annotations[Outline]).annotations
+        for box, outline in strict_zip(boxes, outlines):
+            with parsing(file.url, f"a mask with a size for image_id {box.image_id}"):
+                box.bbox = box.bbox or _box_around(_segmentation(file, outline))
+
+
+def _points(file: JsonFile, pose: Pose) -> list[float]:
+    return file.load(f"keypoints for image_id {pose.image_id}", Optional[_NUMBERS], pose.keypoints) or []
+
+
 def _keypoints(file: JsonFile, width: int, poses: Sequence[Pose]) -> np.ndarray:
+    """An object without keypoints gets zeros, which is how COCO writes those that are not labelled."""
     if not poses:
         return np.empty((0, width), np.float32)
-    return _padded([file.load(f"keypoints for image_id {pose.image_id}", _NUMBERS, pose.keypoints) for pose in poses])
+    return _padded([_points(file, pose) or [0] * width for pose in poses])
+
+
+def _labelled_points(file: JsonFile, pose: Pose) -> int:
+    if pose.num_keypoints is not None:
+        return pose.num_keypoints
+    return sum(visibility > 0 for visibility in _points(file, pose)[2::3])
 
 
 def _column(file: JsonFile, name: str, items: list[Any], counts: np.ndarray) -> Groups:
@@ -148,14 +194,18 @@ def _column(file: JsonFile, name: str, items: list[Any], counts: np.ndarray) -> 
     if name == "segmentation":
         return Groups(items, counts, partial(_outlines, file))
     if name == "keypoints":
-        width = _keypoints(file, 0, items[:1]).shape[1]  # for images without people
+        width = next(filter(None, (len(_points(file, pose)) for pose in items)), 0)
+        if items and not width:
+            raise DataError(f"No annotation in {file.url} has keypoints. Choose another task, or another file.")
         return Groups(items, counts, partial(_keypoints, file, width))
     if name == "captions":
         return Groups([item.caption for item in items], counts, lambda captions: np.array(captions, str)[:, None])
-    values = map(attrgetter(name), items)
+    values = map(partial(_labelled_points, file) if name == "num_keypoints" else attrgetter(name), items)
     if name != "bbox":
-        return Groups(np.fromiter(values, np.float64, len(items)).astype(np.uint32)[:, None], counts)
-    return Groups(np.fromiter(chain.from_iterable(values), np.float32).reshape(len(items), -1), counts)
+        numbers = np.fromiter((value or 0 for value in values), np.float64, len(items))
+        return Groups(numbers.astype(np.uint32)[:, None], counts)
+    width = len(items[0].bbox) if items else 4
+    return Groups(np.fromiter(chain.from_iterable(values), np.float32).reshape(len(items), width), counts)
 
 
 def _refuse(file: JsonFile, annotations: list[Any], wrong: Any, field: str, expected: str, found: Any) -> DataError:
@@ -169,49 +219,81 @@ def _refuse(file: JsonFile, annotations: list[Any], wrong: Any, field: str, expe
     return damaged(file.place(path), expected, f"{found} at `${path}`")
 
 
-def _places(file: JsonFile, images: list[Image]) -> dict[int, int]:
+def _places(file: JsonFile, images: list[Image]) -> dict[str, int]:
     """Each id's place among the images. Merged files may list an image twice, but two images cannot share an id."""
-    places: dict[int, int] = {}
+    places: dict[str, int] = {}
     for place, image in enumerate(images):
-        other = images[places.get(image.id, place)]
+        if not (image.file_name or image.coco_url):
+            raise damaged(file.place(f".images[{place}]"), "a file_name for each image", f"none for {image.id}")
+        other = images[places.get(str(image.id), place)]
         if other.file_name != image.file_name:
             found = f"{image.id} for {other.file_name} and {image.file_name}"
             raise damaged(file.place(f".images[{place}].id"), "an id of its own for each image", found)
-        places[image.id] = place
+        places[str(image.id)] = place
     return places
+
+
+def _file_names(folder: Folder, images: list[Image]) -> list[str]:
+    """Each image's name inside `folder`."""
+    names = [image.file_name or "/".join(str(image.coco_url).split("/")[-2:]) for image in images]
+    if images and not images[0].file_name and not folder.find(names[0]):  # `folder` is one such as val2017 itself.
+        names = [name.rpartition("/")[2] for name in names]
+    from_windows = next((name for name in names if "\\" in name), None)
+    if from_windows and not folder.find(from_windows):
+        names = [name.replace("\\", "/") for name in names]
+    return [name.removeprefix(f"{folder.url}/") for name in names]
+
+
+def _of_listed_images(file: JsonFile, items: list[Any], places: dict[str, int]) -> tuple[list[Any], np.ndarray]:
+    """The annotations of the images that the file lists, and each one's image. Subsets often keep all annotations."""
+    owners = np.array([places.get(str(item.image_id), -1) for item in items], np.int64)
+    is_listed = owners >= 0
+    if is_listed.all():
+        return items, owners
+    first = int(owners.argmin())
+    if not is_listed.any():
+        expected = "each annotation's image_id among the images"
+        raise _refuse(file, items, items[first], "image_id", expected, f"no {items[first].image_id}")
+    warn(
+        f"{file.place(f'.annotations[{first}].image_id')}: no image has the id {items[first].image_id!r}. "
+        f"Annotations without an image are left out: {(~is_listed).sum():,} of {len(items):,}."
+    )
+    return list(compress(items, is_listed)), owners[is_listed]
 
 
 def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bool, keep_empty: bool) -> Source:
     file, (shape, names) = JsonFile(home.path(name), home.read(name)), TASKS[task]
     whole = file.load(f"COCO annotations for the task {task!r}", shape)
-    items, refuse = whole.annotations, partial(_refuse, file, whole.annotations)
+    annotations, categories = whole.annotations or [], whole.categories or []
+    refuse = partial(_refuse, file, annotations)
+    if task == "Detection":
+        _fill_in_boxes(file, annotations)
     places = _places(file, whole.images)
-    owners = np.array([places.get(item.image_id, -1) for item in items], np.int64)
-    if owners.min(initial=0) < 0:
-        wrong = items[owners.argmin()]
-        raise refuse(wrong, "image_id", "each annotation's image_id among the images", f"no {wrong.image_id}")
+    items, owners = _of_listed_images(file, annotations, places)
     if task == "Panoptic":
         owners = owners.repeat([len(scene.segments_info) for scene in items])
         items = [segment for scene in items for segment in scene.segments_info]
     if not items:
-        raise damaged(home.path(name), "at least one annotation", "none")
+        warn(f"{file.url} has no annotations, so its images are rows without objects.")
     classes = {}
     if "category_id" in names:
-        classes = {each.name: [each.id, each.isthing] if task == "Panoptic" else [each.id] for each in whole.categories}
-        known = {each.id for each in whole.categories}
-        wrong = next((item for item in items if item.category_id not in known), None)
+        classes = {str(each.name): [each.id] for each in categories}
+        if task == "Panoptic":
+            classes = {str(each.name): [each.id, int(each.isthing or 0)] for each in categories}
+        known = {each.id for each in categories}
+        wrong = next((item for item in items if known and item.category_id not in known), None)
         if wrong:
             expected = "each annotation's category_id among the categories"
             raise refuse(wrong, "category_id", expected, f"no {wrong.category_id}")
         widths = {len(item.bbox) for item in items}
-        if len(widths) > 1 or min(widths) < 4:  # more than four numbers are allowed if every box has them
+        if len(widths) > 1 or min(widths, default=4) < 4:  # more than four numbers are allowed if every box has them
             wrong = next(item for item in items if len(item.bbox) != 4)
             raise refuse(wrong, "bbox", "four numbers in each bbox", len(wrong.bbox))
     items = [items[at] for at in np.argsort(owners, kind="stable").tolist()]
     counts = np.bincount(owners, minlength=len(whole.images))
     kept = sorted(place for place in places.values() if keep_empty or counts[place])
     counts = counts[kept]
-    files = [whole.images[place].file_name for place in kept]
+    files = _file_names(folder, [whole.images[place] for place in kept])
     columns: dict[str, Any] = {"image": Files(folder, "", files)}
     columns |= {column: _column(file, column, items, counts) for column in names}
     if extra_metadata:

@@ -33,7 +33,7 @@ def _flag(element: Element, name: str) -> int:
 
 def _objects(url: str, data: bytes) -> Iterator[Object]:
     """Each object's class, and its corners and flags."""
-    root = load_xml(url, data)
+    root = load_xml(url, data, "name")
     if root.tag != "annotation":
         raise damaged(f"{url}, line 1", "<annotation>", f"<{root.tag}>")
     for number, element in enumerate(root.findall("object"), 1):

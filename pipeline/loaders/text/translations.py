@@ -34,7 +34,8 @@ def _languages(who: str, pair: Any, default: tuple[str, str], choices: Collectio
 
 def _sentences(folder: Folder, name: str) -> Iterable[str]:
     if name.endswith(".xml"):
-        return ((segment.text or "").strip() for segment in load_xml(folder.path(name), folder.read(name)).iter("seg"))
+        root = load_xml(folder.path(name), folder.read(name), "seg")
+        return ((segment.text or "").strip() for segment in root.iter("seg"))
     lines = (line for _, line in folder.lines(name, keep_empty=True))
     if "train.tags." not in name:
         return lines

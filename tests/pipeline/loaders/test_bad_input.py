@@ -114,12 +114,11 @@ def test_a_truncated_file_says_what_was_expected_and_found(refusal, loader, name
         (b'"annotations": [{', b'\n\n"annotations": [{,', "line 3 is damaged"),
         (b'"bbox": [', b'"bbox": [null, ', "$.annotations[0].bbox[0]"),
         (b'"bbox": [', b'"bbox": [1, ', "four numbers in each bbox"),
-        (b'"iscrowd": 0, ', b"", "missing required field `iscrowd` - at `$.annotations[0]`"),
-        (b'"image_id": 12', b'"image_id": 13', "image_id among the images; found: no 13"),
+        (b'"category_id": ', b'"kind": ', "missing required field `category_id` - at `$.annotations[0]`"),
         (b'"category_id": 18', b'"category_id": 19', "category_id among the categories; found: no 19"),
         (b'"info": ', b'"deep": ' + b"[" * 2_000_000, "recursion"),
     ],
-    ids=range(7),
+    ids=range(6),
 )
 def test_a_wrong_coco_annotation_is_located(refusal, old, new, said):
     assert said in refusal("Coco", COCO_FILE, lambda data: data.replace(old, new, 1))
@@ -129,10 +128,9 @@ def test_a_wrong_coco_annotation_is_located(refusal, old, new, said):
     ("task", "name", "path", "value"),
     [
         ("Detection", "instances", ("annotations", 2, "iscrowd"), "WRONG"),
-        ("Detection", "instances", ("images", 1, "id"), "WRONG"),
-        ("Detection", "instances", ("annotations", 3, "image_id"), 70707),
+        ("Detection", "instances", ("images", 1, "id"), None),
         ("Detection", "instances", ("annotations", 3, "category_id"), 70707),
-        ("Detection", "instances", ("annotations", 4, "bbox"), []),
+        ("Detection", "instances", ("annotations", 4, "bbox"), [1, 2]),
         ("Stuff", "instances", ("annotations", 1, "segmentation", 0, 2), "WRONG"),
         ("Stuff", "instances", ("annotations", 1, "segmentation"), {"counts": "o" * 9, "size": [1, 1]}),
         ("Keypoint", "person_keypoints", ("annotations", 2, "keypoints", 7), None),
@@ -140,7 +138,7 @@ def test_a_wrong_coco_annotation_is_located(refusal, old, new, said):
         ("Captioning", "captions", ("annotations", 2, "caption"), 70707),
         ("Captioning", "captions", ("annotations", 2, "caption"), "caf\udce9"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_a_wrong_value_in_json_is_named_with_its_line(miniature, tmp_path, task, name, path, value):
     folder = miniature(CASES["Coco"].miniature)

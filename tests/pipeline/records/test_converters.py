@@ -220,7 +220,7 @@ def test_a_wrong_label_map_names_its_line(tmp_path, text, said):
 
 def test_csv_types_follow_the_cells_and_a_doubtful_column_is_warned_of(tmp_path):
     (tmp_path / "a.csv").write_text('a,b,c d\n1,2,x\n,"2,5",\n')
-    with pytest.warns(ds.PipelineWarning, match="line 3: '2,5' is no number"):
+    with pytest.warns(ds.PipelineWarning, match="line 3: '2,5' would not be the same as a number"):
         mindrecord.CsvToMR("a.csv", "a").transform()
     expected = [{"a": 1.0, "b": "2", "c_d": "x"}, {"a": np.nan, "b": "2,5", "c_d": ""}]
     np.testing.assert_equal(list(mindrecord.FileReader("a").get_next()), expected)
