@@ -1,8 +1,10 @@
 """What a job is: the keys of job.yaml, checked when built."""
 
+import math
 import os
 import posixpath
 import re
+import shlex
 from itertools import combinations
 from typing import Annotated, Any, ClassVar, Literal, Optional, Union, get_args
 
@@ -16,6 +18,7 @@ from mslaunch.storage.errors import BadSetting
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 CUSTOMARY_OUTPUTS = ("/cache/output", "/cache/outputs", "/cache/train", "/cache/train_output")
+CHECKPOINT_PLACEHOLDER = re.compile(r"\{checkpoint(?P<folder>_dir)?(:(?P<pattern>[^{}]+))?\}")
 SHORTEST_SECRET = 6  # Masking a shorter value would garble ordinary output, and so give the value away.
 
 
@@ -59,6 +62,33 @@ def _endpoint(url: str) -> str:
     if separator and scheme.lower() not in ("http", "https"):
         raise ValueError("an endpoint starts with https:// or http://")
     return f"{scheme.lower()}://{rest}" if separator else f"https://{scheme}"
+
+
+def _resume_args(written: Any) -> Any:
+    try:
+        words = shlex.split(written) if isinstance(written, str) else written or []
+    except ValueError:
+        raise ValueError("a quote is not closed; close it, or write the arguments as a list") from None
+    for word in words:
+        unknown = re.search(r"\{\w+(:[^{}]*)?\}", CHECKPOINT_PLACEHOLDER.sub("", word))
+        if unknown:
+            raise ValueError(f"{unknown[0]} would not be filled in; write {{checkpoint}} or {{checkpoint_dir}}")
+    return written
+
+
+def _metric_pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"this is no regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError(
+            r"a pattern needs exactly one group, around the number, as in 'mAP is (\S+)'; write others as (?:...)"
+        )
+    # The `regex` package, which runs the pattern, writes counted repeats out when it compiles.
+    if math.prod(int(count) or 1 for count in re.findall(r"\{(\d+)", pattern)) > 10_000:
+        raise ValueError("its counted repeats, such as {100}, multiply to over 10,000; use + or *")
+    return pattern
 
 
 def _in_bytes(size: Any) -> Any:
@@ -105,7 +135,7 @@ class Section(BaseModel):
 
 class Input(Section):
     url: Text = Field(description="s3://, obs://, a local folder or an archive")
-    path: JobPath = Field(description="Where the script sees it, read-only; by default a folder under /cache")
+    path: JobPath = Field(description="Where the script sees it; by default a folder under /cache")
     name: Optional[Annotated[str, Field(pattern=r"^[^/.][^/]*$")]] = Field(
         default=None, description="Its name in variables and for c2net"
     )
@@ -113,6 +143,7 @@ class Input(Section):
         default="auto", description="copy fetches everything first, fuse on demand; auto takes FUSE where it works"
     )
     anonymous: bool = Field(default=False, description="Read it from a public bucket, without keys")
+    writable: bool = Field(default=True, description="Let the script change it, for this job alone")
 
     _default_folder: ClassVar[str] = "/cache/dataset"
     _kind: ClassVar[str] = "DATASET"
@@ -120,6 +151,10 @@ class Input(Section):
     @property
     def label(self) -> str:
         return self.name or posixpath.basename(self.path)
+
+    @property
+    def kind(self) -> str:
+        return self._kind.lower()
 
     @property
     def variables(self) -> tuple[str, str]:
@@ -207,6 +242,9 @@ class JobSpec(Section):
     msrun: bool = Field(default=False, description="Start MindSpore's scheduler beside the ranks, as msrun does")
     resources: Resources = Field(default=Resources(), description="What each node needs")
     retries: int = Field(default=0, ge=0, le=1000, description="Further attempts after a failure")
+    resume_args: Annotated[Union[Text, list[str], None], AfterValidator(_resume_args)] = Field(
+        default=None, description="Appended to the command on later attempts; {checkpoint} is the newest checkpoint"
+    )
     timeout: Optional[Annotated[Duration, Field(gt=0)]] = Field(
         default=None, description="For the script, in each attempt"
     )
@@ -222,6 +260,11 @@ class JobSpec(Section):
     )
     upload_interval: Annotated[Duration, Field(gt=0)] = Field(
         default=10, description="Between uploads of changed outputs"
+    )
+    metrics: dict[Text, Annotated[str, Field(max_length=500), AfterValidator(_metric_pattern)]] = Field(
+        default={},
+        max_length=32,
+        description="Further metrics to read from the log: a name, and a pattern with one group",
     )
     max_code_size: Size = Field(default=ByteSize(500_000_000), description="A larger code folder is refused")
     # Written in job.yaml under each back end's own name, and checked by that back end's model.

@@ -168,7 +168,7 @@ class Ledger:
 
 
 def watch_this_process() -> None:
-    """Called by the job's `sitecustomize`."""
+    """Called by `write_hooks`, in each of the job's Python processes."""
     ledger = Ledger(os.environ[VARIABLE])
 
     def absolute(path: Any, folder_descriptor: int | None = None) -> str:

@@ -21,6 +21,7 @@ from mslaunch.storage.mounts.mount import Mount
 from mslaunch.storage.status.journal import Stamp, stamp_of
 
 MOST_FILES, MOST_BYTES = 10_000, 100 * 10**9  # on each node
+_TMP = 2  # its position among the places
 _SKIPPED_FOLDERS = re.compile(
     r"__pycache__|(site|dist)-packages|.*\.(egg|dist)-info|node_modules|\.(git|cache|ssh|aws|triton|nv|\w+_cache)"
     r"|\w*(kernel|cuda|somas)_meta\w*|graph_cache|torch(inductor_.*|_extensions|_compile_debug)|(models|datasets)--.*"
@@ -43,6 +44,7 @@ def places(workspace: Workspace) -> list[CollectedFolder]:
         CollectedFolder(workspace.code, "workdir"),
         CollectedFolder("/cache", "cache"),
         CollectedFolder("/tmp", "tmp"),
+        *(CollectedFolder(item.path, f"{item.kind}s/{item.label}") for item in workspace.inputs),
     ]
 
 
@@ -121,6 +123,9 @@ class Collector:
         own = set(map(Path, ledger.entries())) if ledger else set()
         on_the_way = {parent for path in own for parent in path.parents}
         for place, top in enumerate(self._tops):
+            is_dataset = place > _TMP
+            if is_dataset and self._workspace.is_source(top.resolve()):  # It is not writable, or is used in place.
+                continue
             for folder, inner, names in os.walk(top):
                 here = Path(folder)
                 if "pyvenv.cfg" in names or "conda-meta" in inner:
@@ -130,8 +135,8 @@ class Collector:
                     inner[:] = [name for name in inner if here / name in own or here / name in on_the_way]
                     names = [name for name in names if here / name in own]
                 inner[:] = [name for name in inner if self._is_searched(here / name)]
-                if not any(map(here.is_relative_to, self._result_folders)):
-                    names = list(filter(is_checkpoint if top == self._tops[-1] else is_model, names))
+                if is_dataset or not any(map(here.is_relative_to, self._result_folders)):
+                    names = list(filter(is_checkpoint if place == _TMP else is_model, names))
                 prefix = "" if here == top else f"{here.relative_to(top)}/"
                 for name in names:
                     file = None if _SKIPPED_FILES.fullmatch(name) else self._regular_file(here / name)

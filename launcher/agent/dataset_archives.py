@@ -36,7 +36,7 @@ def provide_archives(spec: JobSpec, workspace: Workspace) -> tuple[list[Input], 
             listed.append(item)
             continue
         file, path = workspace.folder / f"spool/archives/{index}/{name}", f"{C2NET}/archives/{index}/{name}"
-        with activity.waiting("step", f"copying {item.url}"):
+        with activity.waiting("datasets", f"copying {item.url}"):
             storage.copy(item.url, file)
         workspace.add(path, source=file)
         listed.append(item.model_copy(update={"path": path, "name": item.name or name}))

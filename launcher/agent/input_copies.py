@@ -43,7 +43,7 @@ class InputCopies:
         """Learn of the script's own transfers. Returns the places that a download is still filling."""
         unfinished = [self._workspace.outside_view(Path(target)) for target in self._copies.unfinished()]
         for copy in self._copies.new():
-            if self._outlasts_the_attempt(copy.source):
+            if self._outlasts_the_attempt(copy.source) or self._workspace.is_dataset(self._real(copy.source)):
                 self._downloaded.update(map(hash, copy.received))
             # A file that is sent under another name, such as `latest.ckpt`, is probably replaced there by the next.
             keeps_names = os.path.basename(copy.source) == os.path.basename(copy.destination)
@@ -89,8 +89,11 @@ class InputCopies:
     def _outlasts_the_attempt(self, url: str) -> bool:
         if not is_local(url):
             return True
-        real = self._workspace.follow(self._workspace.outside_view(Path(url)))
-        return self._workspace.is_input(real) or not self._workspace.owns(real)
+        real = self._real(url)
+        return self._workspace.is_source(real) or not self._workspace.owns(real)
+
+    def _real(self, path: str) -> Path:
+        return self._workspace.follow(self._workspace.outside_view(Path(path)))
 
     def _at_same_key(self, path: Path, size: int) -> Iterator[Path]:
         """Datasets' files whose key is the end of `path`. This finds one among thousands of the same size."""

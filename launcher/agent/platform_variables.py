@@ -104,8 +104,8 @@ def rank_variables(spec: JobSpec, node: int, local_rank: int, meeting: Meeting) 
     return variables | ({"MS_ROLE": "MS_WORKER"} if spec.msrun else {})
 
 
-def command_line(spec: JobSpec, workspace: Workspace, listed_datasets: Sequence[Any]) -> list[str]:
-    """The job's command with the arguments that it asked for, and no others."""
+def command_line(spec: JobSpec, workspace: Workspace, listed_datasets: Sequence[Any], extra: list[str]) -> list[str]:
+    """The job's command with the arguments that it asked for, and then `extra`."""
     arguments = []
     for name, form in spec.arguments.items():
         items = listed_datasets if name == "multi_data_url" else getattr(spec, argument_source(name))
@@ -115,6 +115,7 @@ def command_line(spec: JobSpec, workspace: Workspace, listed_datasets: Sequence[
             values[0] += f"/{file}"
         kind = {"multi_data_url": "dataset", "pretrain_url": "model"}.get(name)
         arguments.append(f"--{name}={_listing(kind, items, values) if kind else values[0]}")
+    arguments += extra
     if isinstance(spec.command, list):
         return ["/bin/sh", "-c", 'exec "$@"', "mslaunch", *spec.command, *arguments]
     line = f"{spec.command.rstrip()} {shlex.join(arguments)}" if arguments else spec.command

@@ -1,9 +1,14 @@
 """Runs a command in a view of the file system that has extra folders, without changing the host's.
 
 Usage: python -I -S private_view.py PLAN COMMAND...
+       python -I -S private_view.py --overlays OVERLAYS
 
-PLAN is JSON: `root`, an empty folder on disk; `binds`, a list of [source, target, read only], parents first; and
-`cwd`. The view maps paths and is no security boundary. This file runs before each rank, so it imports little.
+PLAN is JSON: `root`, an empty folder on disk; `binds`, a list of [source, target, read only], parents first;
+`cwd`; and `namespaces`, to be joined first. The view maps paths and is no security boundary. This file runs before each
+rank, so it imports little.
+
+OVERLAYS is a JSON list of [lower, upper, work, merged]. They are mounted in new namespaces, the positions of those that
+worked are printed, and the process waits for its standard input to close.
 """
 
 from __future__ import annotations
@@ -18,6 +23,7 @@ CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_UNBINDABLE, MS_SLAVE = 0x1, 0x20, 0x1000, 0x4000, 0x20000, 0x80000
 MNT_DETACH = 2
 LOCKED_FLAGS = 0x2 | 0x4 | 0x8  # nosuid, nodev, noexec: a user namespace may not clear them
+CAP_DAC_OVERRIDE, CAPABILITY_VERSION, PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE = 1, 0x20080522, 47, 2
 FAILED = 125
 
 
@@ -42,6 +48,38 @@ def unshare() -> None:
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
     mount(None, "/", MS_REC | MS_SLAVE)
+
+
+def mount_overlays(overlays: list[list[str]]) -> None:
+    unshare()
+    taken = []
+    for index, (*layers, merged) in enumerate(overlays):
+        try:
+            os.setxattr(layers[2], "user.mslaunch", b"")  # Without such attributes, no folder could be removed.
+            # Commas and colons in a path would be read as separators, so descriptors stand for the folders.
+            lower, upper, work = (f"/proc/self/fd/{os.open(layer, os.O_PATH)}" for layer in layers)
+            # Without `volatile`, unmounting would wait for the whole disk to be flushed.
+            options = f"lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile"
+            call("mount", "overlay", merged, "overlay", ctypes.c_ulong(0), options)
+            taken.append(index)
+        except OSError:  # The kernel is older than 5.11, or the job's folder is on a file system that cannot do it.
+            pass
+    print(json.dumps(taken), flush=True)
+    sys.stdin.read()
+
+
+def join(namespaces: list[str]) -> None:
+    for descriptor in [os.open(path, os.O_RDONLY) for path in namespaces]:
+        call("setns", descriptor, 0)
+
+
+def ignore_own_permission_bits() -> None:
+    """Cached files are read-only, also through an overlay. In a user namespace this reaches only the user's own."""
+    header, sets = (ctypes.c_uint32 * 2)(CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    call("capget", header, sets)
+    sets[2] |= 1 << CAP_DAC_OVERRIDE  # the inheritable set
+    call("capset", header, sets)
+    call("prctl", *map(ctypes.c_ulong, (PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0)))
 
 
 def make_mount_point(path: str, folder: bool) -> None:
@@ -71,7 +109,8 @@ def mirror(folder: str, root: str, targets: list[str]) -> None:
                 pass
 
 
-def enter(root: str, binds: list[tuple[str, str, bool]], cwd: str) -> None:
+def enter(root: str, binds: list[tuple[str, str, bool]], cwd: str, namespaces: list[str] | None = None) -> None:
+    join(namespaces or [])
     unshare()
     mount(root, root, MS_BIND)
     mount(None, root, MS_UNBINDABLE)  # or the view would contain itself
@@ -88,10 +127,15 @@ def enter(root: str, binds: list[tuple[str, str, bool]], cwd: str) -> None:
     except (OSError, AttributeError):  # a root that cannot be moved, as on diskless nodes
         os.chroot(".")
     os.chdir(cwd)
+    if namespaces and os.geteuid():
+        ignore_own_permission_bits()
 
 
 def main() -> None:
     try:
+        if sys.argv[1] == "--overlays":
+            mount_overlays(json.loads(sys.argv[2]))
+            return
         enter(**json.loads(sys.argv[1]))
     except OSError as error:
         print(error, file=sys.stderr)

@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mslaunch.launcher.agent import cache_ledger
+from mslaunch.launcher.agent import cache_ledger, write_hooks
 from mslaunch.launcher.agent.cache_ledger import CACHE, MARKER, ZOO_LOCKS, Ledger, is_under
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.storage.status import activity
@@ -96,7 +96,7 @@ class RealCache:
         holder = current_ledger()
         who = f"job {holder.plan['job']}" if holder else "another job"
         note(f"Waiting for /cache, which {who} is using. Without user namespaces, one job has it at a time.")
-        with activity.waiting("step", f"waiting for /cache, which {who} is using"):
+        with activity.waiting("real_cache", f"waiting for /cache, which {who} is using"):
             while not self._try_to_take(job, needs, note):
                 if time.monotonic() > deadline:
                     raise LaunchError(
@@ -123,7 +123,7 @@ class RealCache:
         return {
             "PATH": f"{wrappers}{os.pathsep}{path}",
             cache_ledger.VARIABLE: self.ledger.folder,
-            "MSLAUNCH_CACHE_WATCHER": cache_ledger.__file__,
+            write_hooks.VARIABLE: write_hooks.__file__,
         }
 
     def give_back(self, keep: bool) -> list[str]:

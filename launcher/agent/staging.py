@@ -3,21 +3,24 @@
 import contextlib
 import os
 import re
+import shlex
 
 from mslaunch import storage
+from mslaunch.backports import strict_zip
 from mslaunch.launcher.agent import platform_variables
-from mslaunch.launcher.agent.collector import Collector
+from mslaunch.launcher.agent.collector import Collector, places
 from mslaunch.launcher.agent.dataset_archives import provide_archives
-from mslaunch.launcher.agent.dataset_copy import can_be_changed, copy_of
 from mslaunch.launcher.agent.fixed_paths import cache_needs, refuse_fixed_paths
 from mslaunch.launcher.agent.interpreter import choose_python, python_variables, with_requirements
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.agent.ranks import SCHEDULER, Command
+from mslaunch.launcher.agent.resume_arguments import resume_arguments
 from mslaunch.launcher.agent.workspace import Workspace
+from mslaunch.launcher.agent.writable_datasets import WritableDatasets
 from mslaunch.launcher.base.code_archive import unpack_code
 from mslaunch.launcher.base.home import home
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.records.documents import Meeting, Submission
+from mslaunch.launcher.records.documents import Meeting, StoredFile, Submission
 from mslaunch.launcher.records.record import Attempt
 from mslaunch.launcher.spec import require_secrets
 from mslaunch.storage.base.settings import cache_folder, format_size
@@ -39,6 +42,8 @@ class Staging:
         self._pythons: list[str] = []
         self._local_mounts: list[Mount] = []
         self._listed_datasets = job.spec.datasets
+        self._writable = WritableDatasets(workspace, log.note)
+        self._stored_by_node_0: list[StoredFile] = []
         self.journal = workspace.folder / "journal"
 
     def prepare(self, announce: bool) -> Collector:
@@ -75,15 +80,19 @@ class Staging:
         changes = self.local_changes()
         if changes:
             raise LaunchError(f"{changes} since the job was submitted. Submit a new job to use the data as it is now.")
+        self._show(list(mounts.values()))
+        if spec.resume_args and self._attempt.number > 1:  # Read now, before node 0's ranks can add to it.
+            self._stored_by_node_0 = self._attempt.record.receipt(0).files
         self._listed_datasets, archives = provide_archives(spec, workspace)
         user_env = self._env | spec.env
-        with activity.waiting("step", "preparing Python and its requirements"):
+        with activity.waiting("requirements", "preparing Python and its requirements"):
             self._pythons = with_requirements(choose_python(user_env), self._job, code, user_env, self._log)
         self.journal.mkdir()
         self._env |= {
             **platform_variables.job_variables(self._job, self._attempt.number, workspace),
             **platform_variables.prepare_c2net(spec, workspace),
-            **environment_for(mounts),
+            **environment_for(mounts, self._writable.layers),
+            **self._writable.variables(),
             **client_environment.variables(),
             "MSLAUNCH_CACHE_DIR": str(cache_folder()),
             journal.VARIABLE: str(self.journal),
@@ -94,25 +103,54 @@ class Staging:
         item, listed = self._spec.inputs[index], self._attempt.record.snapshot_url(index)
         # A folder that only the nodes can see was not listed when the job was submitted.
         snapshot = None if is_local(item.url) and not metadata.file_entry(listed) else operations.load_snapshot(listed)
-        with activity.waiting("step", f"mounting {item.url}"):
+        with activity.waiting("datasets", f"mounting {item.url}"):
             mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
-        real = self._workspace.real(item.path)
-        is_in_place = real.resolve() == mount.folder.resolve()
-        if self._workspace.view == "borrowed" and mount.mode == "local" and not is_in_place and can_be_changed(mount):
-            self._log.note(f"Copying {item.url}, so that the script cannot change it. A read-only one is not copied.")
-            with activity.waiting("step", f"copying {item.url}"):
-                mount = copy_of(mount, self._workspace.folder / f"spool/inputs/{index}")
-        self._workspace.add(item.path, source=mount.folder)
+        if not is_local(item.url):
+            activity.count(mount.mode, mount.snapshot.total_size)  # The report's advice depends on the mode taken.
         if announce:
             count = f"{len(mount.snapshot):,} files"
             size = "" if is_local(item.url) else f", {format_size(mount.snapshot.total_size)}"
             self._log.note(f"{item.url} is at {self._workspace.seen(item.path)} ({count}{size}, {mount.mode})")
         return mount
 
+    def _show(self, mounts: list[Mount]) -> None:
+        """Put each mount at its path."""
+        workspace, writable = self._workspace, {}
+        for item, mount in strict_zip(self._spec.inputs, mounts):
+            is_in_place = workspace.real(item.path).resolve() == mount.folder.resolve()
+            # Without a private view nothing can be made read-only, so the job gets a folder of its own all the same.
+            if not is_in_place and (item.writable or workspace.view == "borrowed"):
+                writable[item.path] = mount
+            else:
+                workspace.add(item.path, source=mount.folder)
+        self._mounts.callback(self._writable.close)
+        self._writable.add(writable)
+
+    def _resume_arguments(self, announce: bool) -> list[str]:
+        """Every node restores node 0's files, so all choose the same checkpoint among them."""
+        spec, workspace = self._spec, self._workspace
+        if not spec.resume_args or self._attempt.number == 1:
+            return []
+        folders = [item.path for item in spec.outputs] + [place.path for place in places(workspace)]
+        times = {f"{folders[file.output]}/{file.name}": file.modified or 0 for file in self._stored_by_node_0}
+        restored = {
+            workspace.seen(path): time
+            for path, time in times.items()
+            if not path.endswith(".partial") and workspace.real(path).is_file() and workspace.real(path).stat().st_size
+        }
+        arguments = resume_arguments(spec.resume_args, restored)
+        if announce and arguments:
+            self._log.note(f"Resuming with {shlex.join(arguments)}")
+        elif announce:
+            self._log.note("No checkpoint for `resume_args` was restored, so the command runs as it did at first.")
+        return arguments
+
     def commands(self, node: int, meeting: Meeting) -> dict[int, Command]:
         spec, workspace = self._spec, self._workspace
         own = spec.env | python_variables(self._pythons, workspace.folder / "shims", self._env | spec.env)
-        argv = platform_variables.command_line(spec, workspace, self._listed_datasets)
+        argv = platform_variables.command_line(
+            spec, workspace, self._listed_datasets, self._resume_arguments(node == 0)
+        )
         texts = [*self._env.values(), *own.values(), *argv]
         mentioned = [path for text in texts for path in re.findall(r"(?<![\w.])/[^\s:=\"';]+", text)]
         mentioned += [

@@ -34,18 +34,23 @@ class Workspace:
     def __init__(self, spec: JobSpec, folder: Path, view: View) -> None:
         self.folder, self.view = folder, view
         self.why_no_view = "`private_view` is off" if view == "none" else ""
+        self.inputs = spec.inputs
         self.code = f"/cache/user-job-dir/{os.path.basename(spec.code) or 'code'}"
         self.may_borrow = False  # whether the real /cache can stand in for a private one
         self.remedy = ""  # the command that would let it
         self._shares_machine = spec.backend == "local" and spec.nodes > 1
         self._real_cache = real_cache.RealCache(folder)
+        self._created = 0  # by the file system's clock
         self._displaced: set[str] = set()
         self._binds: dict[str, tuple[Path, bool]] = {}
         self._view: dict[str, tuple[Path, bool]] = {}
+        self._sources: dict[str, Path] = {}  # of the writable datasets, by their paths
+        self.namespaces: list[str] = []  # where their overlays are mounted
 
     def create(self) -> None:
         for name in ("root", "cache", "tmp"):
             (self.folder / name).mkdir()
+        self._created = self.folder.stat().st_mtime_ns
         obstacle = self._try_private_view() if self.view == "private" else ""
         if obstacle:
             self.view, self.why_no_view = "none", obstacle
@@ -83,6 +88,8 @@ class Workspace:
     def before_restoring(self, real: Path) -> None:
         if self.ledger:
             self.ledger.before_making(str(real))
+        if self.is_dataset(real):  # It may be a link, through which the source would be written.
+            real.unlink(missing_ok=True)
 
     def give_back(self, keep: bool) -> list[str]:
         """Leave a borrowed /cache. With `keep`, the job's files move to `kept_at`. Returns new entries that stay."""
@@ -132,19 +139,39 @@ class Workspace:
         if source is None:
             real.mkdir(exist_ok=True)
         elif self.view != "private" and not (real.exists() and real.samefile(source)):
-            if real.parent.resolve().is_relative_to(self.real(self.code).resolve()) and os.path.lexists(real):
-                # The dataset takes the place of this part of the code's copy, as a mount would.
-                shutil.rmtree(real) if real.is_dir() and not real.is_symlink() else real.unlink()
-            elif real.is_dir():
-                real.rmdir()
-            real.symlink_to(source)
+            self.clear(path).symlink_to(source)
         # An output under /cache stays a plain folder, which the script may remove and make again.
         if source or not _is_private(path):
             self._binds[path] = (source.resolve() if source else real, source is not None)
 
+    def clear(self, path: str) -> Path:
+        """Make room for a dataset at `path`, and return where that really is."""
+        real = self.real(path)
+        real.parent.mkdir(parents=True, exist_ok=True)
+        if real.parent.resolve().is_relative_to(self.real(self.code).resolve()) and os.path.lexists(real):
+            # The dataset takes the place of this part of the code's copy, as a mount would.
+            shutil.rmtree(real) if real.is_dir() and not real.is_symlink() else real.unlink()
+        elif real.is_dir():
+            real.rmdir()
+        return real
+
+    def add_writable(self, path: str, source: Path, shown: Path) -> None:
+        """Show at `path` a folder that has the files of `source`. What the job writes there lands in `real(path)`."""
+        self._sources[self.absolute(path)] = source.resolve()
+        self._binds[self.absolute(path)] = (shown, False)
+
+    def guarded(self, source: Path, name: str) -> Path:
+        """Where the script reaches `source`. In a private view that is read-only, at `name` in the job's folder."""
+        if self.view != "private":
+            return source
+        (self.folder / name).mkdir(parents=True)
+        self._binds[str(self.folder / name)] = (source.resolve(), True)
+        return self.folder / name
+
     def holds(self, path: str, name: str) -> bool:
         """Whether the dataset at `path` has a file of this name."""
-        return (self._binds[self.absolute(path)][0] / name).is_file()
+        path = self.absolute(path)
+        return (self._sources.get(path, self._binds[path][0]) / name).is_file()
 
     def follow(self, path: Path) -> Path:
         """Resolve the links in `path` as the script would. A link in a loop is left as it is."""
@@ -159,12 +186,21 @@ class Workspace:
     def outside_view(self, path: Path) -> Path:
         for target, (source, _) in sorted(self._view.items(), reverse=True):
             if path.is_relative_to(target):
-                return source / path.relative_to(target)
+                return (self.real(target) if target in self._sources else source) / path.relative_to(target)
         return path
 
     def is_input(self, real: Path) -> bool:
-        sources = (source for source, read_only in self._binds.values() if read_only)
+        """Whether it is in a dataset, and is no file that the job may have written there."""
+        if any(real.is_relative_to(self.real(path)) for path in self._sources):
+            return not real.is_file() or real.stat().st_mtime_ns < self._created
+        return self.is_source(real)
+
+    def is_source(self, real: Path) -> bool:
+        sources = [*self._sources.values(), *(source for source, read_only in self._binds.values() if read_only)]
         return any(real.is_relative_to(source) and not self.folder.is_relative_to(source) for source in sources)
+
+    def is_dataset(self, real: Path) -> bool:
+        return self.is_source(real) or any(real.is_relative_to(self.real(path)) for path in self._sources)
 
     def owns(self, real: Path) -> bool:
         """Whether it is deleted when the attempt ends."""
@@ -178,8 +214,9 @@ class Workspace:
             return argv
         own = [str(self.folder), sys.executable, sys.prefix, sys.base_prefix, *mslaunch.__path__, __file__, *sys.path]
         binds = {top: (self.real(top), False) for top in PRIVATE}
+        declared = [path for path in self._binds if not within(path, str(self.folder))]
         for path in _hidden([*own, *mentioned]):
-            if not any(overlap(path, taken) for taken in (*self._binds, self.code, *CUSTOMARY_OUTPUTS)):
+            if not any(overlap(path, taken) for taken in (*declared, self.code, *CUSTOMARY_OUTPUTS)):
                 binds[path] = (Path(path), False)
         binds |= {path if _is_private(path) else os.path.realpath(path): bind for path, bind in self._binds.items()}
         self._view = binds
@@ -192,7 +229,8 @@ class Workspace:
 
     def _enter(self, binds: dict[str, tuple[Path, bool]], cwd: str) -> list[str]:
         ordered = [(str(source), target, read_only) for target, (source, read_only) in sorted(binds.items())]
-        return [*_ENTER, json.dumps({"root": str(self.folder / "root"), "binds": ordered, "cwd": cwd})]
+        plan = {"root": str(self.folder / "root"), "binds": ordered, "cwd": cwd, "namespaces": self.namespaces}
+        return [*_ENTER, json.dumps(plan)]
 
     def _try_private_view(self) -> str:
         if sys.platform != "linux":

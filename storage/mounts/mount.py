@@ -20,6 +20,7 @@ from mslaunch.storage.mounts.fuse import mount_points
 from mslaunch.storage.mounts.fuse.session import NoFuse, Session
 from mslaunch.storage.snapshots import local_versions, mount_table, take
 from mslaunch.storage.snapshots.snapshot import Snapshot
+from mslaunch.storage.snapshots.writable import Layer
 from mslaunch.storage.transfer.api import copy
 
 MODES = ("auto", "copy", "fuse")
@@ -61,8 +62,8 @@ class Mount:
         return local_versions.differences(self.snapshot.moved_to(str(self.folder)), whole_folder=True)
 
 
-def environment_for(mounts: Mapping[str, Mount]) -> dict[str, str]:
-    """The environment for processes that see each mount at the path that is its key."""
+def environment_for(mounts: Mapping[str, Mount], layers: Mapping[str, Layer] | None = None) -> dict[str, str]:
+    """The environment for processes that see each mount at the path that is its key, with any layer of their own."""
     table = [
         {
             "path": normalise(path),
@@ -71,6 +72,7 @@ def environment_for(mounts: Mapping[str, Mount]) -> dict[str, str]:
             "on_demand": mount.mode == "fuse",
             "unpacked": mount.mode == "unpacked",
             "snapshot": str(mount.snapshot_file),
+            "layer": (layers or {}).get(path),
         }
         for path, mount in mounts.items()
     ]

@@ -1,0 +1,68 @@
+"""`resume_args`: what is appended on later attempts, and which file `{checkpoint}` is."""
+
+import json
+
+import pytest
+
+from mslaunch import launcher
+from mslaunch.launcher.agent.resume_arguments import resume_arguments
+
+
+@pytest.mark.parametrize(
+    ("oldest_first", "written", "expected"),
+    [
+        ("net-1_4.ckpt net-2_4.ckpt optim_net.ckpt net_best.ckpt log.txt", "{checkpoint}", "/o/net-2_4.ckpt"),
+        ("w/tiny-1_4.ckpt w/EMA_tiny-1_4.ckpt w/best_tiny-1_4_acc0.1.ckpt", "{checkpoint}", "/o/w/tiny-1_4.ckpt"),
+        ("w/tiny-1_4.ckpt w/EMA_tiny-1_4.ckpt", "{checkpoint:EMA_*}", "/o/w/EMA_tiny-1_4.ckpt"),
+        ("e1.ckpt train_resume.ckpt best.ckpt e2.ckpt", "resume={checkpoint}", "resume=/o/train_resume.ckpt"),
+        (
+            "c/rank_0/m_rank_0-1_4.ckpt c/rank_1/m_rank_1-1_4.ckpt checkpoint_network/rank_0/m-network-1_4.ckpt",
+            "{checkpoint} {checkpoint_dir}",
+            "/o/c/rank_0/m_rank_0-1_4.ckpt /o/c",
+        ),
+        ("ckpt_0/a.ckpt ckpt_1/a.ckpt ckpt_strategy.ckpt a.mindir", "{checkpoint}", "/o/ckpt_0/a.ckpt"),
+        ("best.ckpt", "{checkpoint}", "/o/best.ckpt"),
+        ("net-1.ckpt cinema-2.ckpt", "{checkpoint}", "/o/cinema-2.ckpt"),
+        ("last.pt", "--resume", "--resume"),
+        ("log.txt", "--resume", ""),
+        ("optim_net.ckpt net.onnx", "--ckpt {checkpoint}", ""),
+        ("net.ckpt", "{checkpoint} {checkpoint:optim_*}", ""),
+    ],
+)
+def test_the_model_is_chosen_among_the_files_of_one_save(oldest_first, written, expected):
+    restored = {f"/o/{name}": time for time, name in enumerate(oldest_first.split())}
+    assert resume_arguments(written, restored) == expected.split()
+
+
+def test_of_two_with_one_time_the_higher_number_is_newer():
+    assert resume_arguments("{checkpoint}", {"/o/e10.ckpt": 1, "/o/e9.ckpt": 1}) == ["/o/e10.ckpt"]
+
+
+@pytest.mark.parametrize(("written", "message"), [("--ckpt {ckpt}", "{ckpt} would not be"), ("--ckpt '", "quote")])
+def test_a_mistake_is_refused_before_the_first_attempt(written, message, project):
+    with pytest.raises(launcher.JobFileError, match=message):
+        launcher.dry_run(project.write(resume_args=written))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("command", "nodes"), [("python train.py", 2), (["python", "train.py"], 1)])
+def test_later_attempts_get_the_newest_whole_checkpoint_as_one_word(command, nodes, project):
+    name = "模型 'a' \"b\" $HOME `c` {checkpoint}.ckpt"
+    script = f"""
+        attempt = int(os.environ["MSLAUNCH_ATTEMPT"])
+        (SIGNALS / f"{{attempt}}-{{RANK}}").write_text(json.dumps([str(OUT), sys.argv[1:]]))
+        if attempt == 2:
+            (OUT / ({name!r} if RANK == 0 else "own.ckpt")).write_text("weights")
+            (OUT / "newer.safetensors").write_bytes(b"\\xff\\0\\0\\0\\0\\0\\0\\0{{")
+        (SIGNALS / f"saved-{{attempt}}-{{RANK}}").touch()
+        while len(list(SIGNALS.glob(f"saved-{{attempt}}-*"))) < {nodes}:
+            time.sleep(0.05)
+        sys.exit(attempt < 3)
+    """
+    job = project.start(script, command=command, nodes=nodes, retries=1, resume_args="--note 'a b' --ckpt={checkpoint}")
+    assert job.wait(120).state == "failed"
+    job.resume()
+    assert job.wait(120).state == "succeeded"
+    for rank in range(nodes):
+        first, second, third = (json.loads((project.signals / f"{n}-{rank}").read_text()) for n in (1, 2, 3))
+        assert first[1] == second[1] == [] and third[1] == ["--note", "a b", f"--ckpt={third[0]}/{name}"]
