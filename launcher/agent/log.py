@@ -77,11 +77,11 @@ class NodeLog:
         def emit(lines: list[str]) -> None:
             self.last_output[rank] = time.time()
             self._write(rank, [shown + line for line in lines])
-            if see:
+            with contextlib.suppress(Exception):  # A fault here must not stop the reading, or the rank would block.
                 see(lines)
 
         shown = self._secrets.mask(label)
-        see = self._watch.follow(rank) if self._watch else None
+        see = self._watch.follow(rank) if self._watch else lambda _: None
         return LogStream(self._secrets, emit)
 
     def read(self, rank: int, pipe: IO[bytes]) -> None:

@@ -22,7 +22,7 @@ _MOST_SECONDS, _SECONDS_A_LINE = 1.0, 0.0005
 _PAIR = re.compile(
     r"""
     (?<![\w./@-])
-    ((?:(?:best|train|training|val|valid|validation|eval|test|avg|average|mean|total|top-?\d)[ ]){0,3}
+    ((?:(?:best|train|training|val|valid|validation|eval|test|avg|average|mean|total|top-?\d|fps[ ]per)[ ]){0,3}
      [^\W\d][\w/@.-]{0,47})
     (['"]?)
     (?:[ ]{0,2}[:=\uff1a]|([ ]is:?))[ \t]{0,8}

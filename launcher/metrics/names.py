@@ -25,7 +25,8 @@ _NO_METRIC = _any_word(
     "best time times eta cost elapsed ms seconds epochs? steps? iters? iteration batch rank pid id port line code "
     "size num scale weight thres thresh threshold interval overflow cond seed version device info warning"
 )
-_EXCEPTION = re.compile("[A-Za-z](Error|Exception|Exit)$|^(Error|ERROR)$")
+# An exception, or a bare stage as in "time: 9.5(train: 6.0, val: 3.5)".
+_NOT_A_NAME = re.compile("[A-Za-z](Error|Exception|Exit)$|^(Error|ERROR|train|val|eval|test)$")
 
 
 def is_loss(name: str) -> bool:
@@ -41,4 +42,4 @@ def goal_of(name: str) -> Goal:
 
 
 def may_be_metric(name: str) -> bool:
-    return not (_NO_METRIC.search(name.lower()) or _EXCEPTION.search(name))
+    return not (_NO_METRIC.search(name.lower()) or _NOT_A_NAME.search(name))

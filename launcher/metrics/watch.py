@@ -7,6 +7,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 
 from mslaunch.launcher.metrics.lines import LONGEST_LINE, LineReader, Patterns, Reading, not_finite_words
 from mslaunch.launcher.metrics.names import goal_of, is_loss
@@ -20,7 +21,8 @@ class LogWatch:
     """`warn` is called once, for the first loss on this node that is not finite."""
 
     def __init__(self, patterns: Mapping[str, str], warn: Callable[[str], None]) -> None:
-        self._patterns = {name: pattern for name, pattern in patterns.items() if is_loss(name)}
+        # Where a node's image lacks `regex`, the job still runs, and only the usual formats are watched.
+        self._patterns = {name: pattern for name, pattern in patterns.items() if is_loss(name) and find_spec("regex")}
         self._warn, self._warned = warn, False
         self._finders: list[ErrorFinder] = []
         self._lock = threading.Lock()

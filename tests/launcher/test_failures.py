@@ -86,13 +86,13 @@ def test_mindspores_own_errors(tmp_path):
     import traceback, mindspore as ms, mindspore.dataset as ds, numpy as np
     def bad(x):
         raise ValueError("bad label 7")
-    data = ds.NumpySlicesDataset({"x": np.ones((2, 3, 3), "f4")})
+    data = lambda: ds.NumpySlicesDataset({"x": np.ones((2, 3, 3), "f4")})
     for fail in (
         lambda: ms.nn.Dense(4, 3)(ms.Tensor(np.ones((2, 5), "f4"))).asnumpy(),
-        lambda: list(data.map(bad)),
-        lambda: list(data.map(bad, num_parallel_workers=2, python_multiprocessing=True)),
+        lambda: list(data().map(bad)),
+        lambda: list(data().map(bad, num_parallel_workers=2, python_multiprocessing=True)),
         lambda: list(ds.GeneratorDataset(lambda: map(bad, [1]), ["x"])),
-        lambda: list(data.map(ds.vision.Decode())),
+        lambda: list(data().map(ds.vision.Decode())),
     ):
         try:
             fail()

@@ -84,7 +84,7 @@ def steps(epochs, value, each=2):
                 "Performance: {'recall': 0.8, 'f-score': 0.82}, eval time: 1.5",
                 "=> Best f-score: 0.82, checkpoint saved.",
             ],
-            {"loss": 0.9, "lr": 0.001, "recall": 0.8, "f-score": 0.82},
+            {"loss": 0.9, "lr": 0.001, "fps_per_card": 9, "recall": 0.8, "f-score": 0.82},
         ),
         (
             [
@@ -191,7 +191,7 @@ def test_a_slow_pattern_and_huge_lines_hang_nothing(tmp_path):
     assert found.metrics["loss"].last == 1 and "'slow' is too slow" in found.warnings[0]
 
 
-AWKWARD = "=HYPERLINK(\"x\", '$HOME 损失') <script>"
+AWKWARD = "=HYPERLINK(\"x\", '$HOME 备注') <script>"
 
 
 @pytest.fixture
