@@ -12,11 +12,20 @@ MOXING = {
     "moxing.framework.file.file_io": f"{_MOX}.file",
 }
 
-# MindSpore's public data modules. Most inner ones stay its own, since the rest of MindSpore relies on them.
+# MindSpore's public data modules, and the inner ones that define their classes. MindSpore's own code keeps its own.
 DATA = {
     "mindspore.dataset": _PIPELINE,
     "mindspore.dataset.engine": _PIPELINE,
     "mindspore.dataset.engine.graphdata": _PIPELINE,
+    **{
+        f"mindspore.dataset.engine.{inner}": _PIPELINE
+        for inner in (
+            *("datasets", "datasets_audio", "datasets_standard_format", "datasets_text", "datasets_user_defined"),
+            *("datasets_vision", "cache_client", "iterators", "serializer_deserializer"),
+        )
+    },
+    "mindspore.dataset.engine.samplers": f"{_PIPELINE}.datasets.samplers",
+    "mindspore.dataset.samplers": f"{_PIPELINE}.datasets.samplers",
     "mindspore.dataset.callback": _PIPELINE,
     "mindspore.dataset.config": f"{_PIPELINE}.config",
     "mindspore.dataset.core.config": f"{_PIPELINE}.config",
@@ -52,8 +61,6 @@ WITHOUT_MINDSPORE = {
     "mindspore.dtype": f"{_COMPAT}.minimal_mindspore",
     "mindspore.dataset.core": _PIPELINE,
     "mindspore.dataset.dataloader": f"{_PIPELINE}.dataloader",
-    "mindspore.dataset.engine.datasets": _PIPELINE,
-    "mindspore.dataset.engine.samplers": _PIPELINE,
 }
 
 # These are for MindSpore's own engine. What follows a colon is the function that builds the module's names.

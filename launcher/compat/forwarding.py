@@ -54,8 +54,9 @@ def rebind(module: ModuleType, aliases: Mapping[str, str], target: str) -> None:
             if name == "__all__":
                 return sorted({*vars(self).get("__all__", ()), *_public_names(target)})
             # MindSpore's own engine reaches its transforms through these modules too.
-            asker = sys._getframe(1).f_globals.get("__name__", "")
-            if not name.startswith("_") and not asker.startswith("mindspore.dataset."):
+            caller = sys._getframe().f_back  # None when its C++ asks, as it does at exit
+            is_own = caller is None or caller.f_globals.get("__name__", "").startswith("mindspore.dataset.")
+            if not name.startswith("_") and not is_own:
                 child = f"{self.__name__}.{name}"
                 if child in aliases:
                     return vars(self).get(name) or sys.modules.get(child) or import_module(child)

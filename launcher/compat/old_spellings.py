@@ -9,6 +9,11 @@ import mindspore.dataset as ds
 from mindspore.dataset import transforms, vision
 from mindspore.dataset.engine.iterators import Iterator
 
+_PILLOW_NAMES = (
+    "AdjustGamma AutoContrast CenterCrop Equalize Invert Pad RandomAffine RandomColor RandomColorAdjust RandomCrop "
+    "RandomHorizontalFlip RandomLighting RandomResizedCrop RandomRotation RandomSharpness RandomVerticalFlip Resize"
+)
+
 
 def restore_keywords() -> None:
     if not hasattr(Iterator, "get_next"):
@@ -70,10 +75,22 @@ def vision_c_transforms() -> SimpleNamespace:
     return _extended(vision, Decode=lambda rgb=True: vision.Decode(rgb=rgb))
 
 
+def _in_python(kind: Any) -> type:
+    """A subclass that takes PIL images even after a user's function, where MindSpore would now choose C++."""
+
+    @wraps(kind.__init__)
+    def init(self: Any, *args: Any, **options: Any) -> None:
+        kind.__init__(self, *args, **options)
+        self.implementation = ds.Implementation.PY
+
+    return type(kind.__name__, (kind,), {"__init__": init, "__module__": "mindspore.dataset.vision.py_transforms"})
+
+
 def vision_py_transforms() -> SimpleNamespace:
     """These worked on PIL images, and on CHW arrays after ToTensor."""
     return _extended(
         vision,
+        **{name: _in_python(getattr(vision, name)) for name in _PILLOW_NAMES.split()},
         Decode=lambda: vision.Decode(to_pil=True),
         Normalize=lambda mean, std: vision.Normalize(mean, std, is_hwc=False),
         NormalizePad=lambda mean, std, dtype="float32": vision.NormalizePad(mean, std, dtype, is_hwc=False),

@@ -24,7 +24,7 @@ def sweep(period: int, phase: float, low: float, high: float, sinusoidal: bool) 
     return low + (high - low) * height
 
 
-@dataclass(frozen=True)
+@dataclass
 class Overdrive(AudioTransform):
     """Soft clipping after `gain` decibels, mixed with the original. `color` adds even harmonics."""
 
@@ -38,7 +38,7 @@ class Overdrive(AudioTransform):
         return clip(centred.astype(waveform.dtype) + waveform / 2)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Phaser(AudioTransform):
     """Feed the sound back, times `decay`, through a delay that sweeps up to `delay_ms`, `mod_speed` times a second."""
 
@@ -71,7 +71,7 @@ class Phaser(AudioTransform):
         return clip(total[..., 1:] * total.dtype.type(self.gain_out))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Flanger(AudioTransform):
     """Mix in a copy that is from `delay` to `delay + depth` ms late, sweeping `speed` times a second.
 
@@ -127,7 +127,7 @@ class Flanger(AudioTransform):
         return scipy("sparse").csr_matrix(entries, shape=(length, length))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Dither(AudioTransform):
     """Round to 16 bits after adding a small offset. `noise_shaping` adds each sample's error to the next.
 

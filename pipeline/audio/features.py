@@ -16,7 +16,7 @@ from mslaunch.pipeline.native import extension
 _OPENCV_BORDERS = {"constant": 0, "edge": 1, "symmetric": 2, "reflect": 4}
 
 
-@dataclass(frozen=True)
+@dataclass
 class ComputeDeltas(AudioTransform):
     """The slope over time of a line fitted to each `win_length` frames."""
 
@@ -33,7 +33,7 @@ class ComputeDeltas(AudioTransform):
         return cv2.sepFilter2D(rows, -1, weights, np.ones(1), borderType=border).reshape(spectrogram.shape)
 
 
-@dataclass(frozen=True)
+@dataclass
 class SlidingWindowCmn(AudioTransform):
     """Kaldi's cepstral mean normalisation of (..., time, feature): subtract each frame's local mean.
 
@@ -84,7 +84,7 @@ def _window_means(values: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> n
     return (sums.take(ends, -2) - sums.take(starts, -2)) * (1 / (ends - starts)[:, None])
 
 
-@dataclass(frozen=True)
+@dataclass
 class DetectPitchFrequency(AudioTransform):
     """Estimate the pitch in Hz, from `freq_low` to `freq_high`, in frames of `frame_time` seconds.
 

@@ -45,7 +45,7 @@ class _Filter(AudioTransform):
         return clip(filtered) if getattr(self, "clamp", True) else filtered
 
 
-@dataclass(frozen=True)
+@dataclass
 class LFilter(_Filter):
     """Any recursive filter: `a_coeffs` weigh past outputs and `b_coeffs` inputs. `clamp` clips the result to ±1."""
 
@@ -67,7 +67,7 @@ class LFilter(_Filter):
         return self.b_coeffs, self.a_coeffs
 
 
-@dataclass(frozen=True)
+@dataclass
 class Filtfilt(LFilter):
     """`LFilter` forwards and then backwards, which cancels its delay."""
 
@@ -76,7 +76,7 @@ class Filtfilt(LFilter):
         return super().apply(forwards[..., ::-1])[..., ::-1].astype(waveform.dtype)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Biquad(_Filter):
     """A two-pole filter: `b0` to `b2` weigh the last inputs, and `a0` to `a2` the outputs. It clips to ±1."""
 
@@ -117,7 +117,7 @@ def _shelf(cos: float, alpha: float, gain: float, side: int) -> Design:
     return quadratic(-side * cos, side, level), quadratic(side * cos, -side, 1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class AllpassBiquad(_Filter):
     """Turn the phase around `central_freq` and leave every level as it is."""
 
@@ -130,7 +130,7 @@ class AllpassBiquad(_Filter):
         return poles[::-1], poles
 
 
-@dataclass(frozen=True)
+@dataclass
 class BandBiquad(_Filter):
     """A resonator, as SoX's `band`. It keeps the level of a tone at `central_freq`, or with `noise` that of noise."""
 
@@ -147,7 +147,7 @@ class BandBiquad(_Filter):
         return (math.sqrt(power), 0, 0), (1, a1, a2)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BandpassBiquad(_Filter):
     """Keep a band around `central_freq` Hz, with a gain of 1, or of `Q` with `const_skirt_gain`."""
 
@@ -162,7 +162,7 @@ class BandpassBiquad(_Filter):
         return (gain, 0, -gain), _poles(cos, alpha)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BandrejectBiquad(_Filter):
     """Remove a band around `central_freq` Hz, which is narrower for a larger `Q`."""
 
@@ -175,7 +175,7 @@ class BandrejectBiquad(_Filter):
         return (1, -2 * cos, 1), _poles(cos, alpha)
 
 
-@dataclass(frozen=True)
+@dataclass
 class LowpassBiquad(_Filter):
     """Keep what is below `cutoff_freq` Hz. A larger `Q` gives a sharper corner."""
 
@@ -188,7 +188,7 @@ class LowpassBiquad(_Filter):
         return ((1 - cos) / 2, 1 - cos, (1 - cos) / 2), _poles(cos, alpha)
 
 
-@dataclass(frozen=True)
+@dataclass
 class HighpassBiquad(_Filter):
     """Keep what is above `cutoff_freq` Hz. A larger `Q` gives a sharper corner."""
 
@@ -201,7 +201,7 @@ class HighpassBiquad(_Filter):
         return ((1 + cos) / 2, -1 - cos, (1 + cos) / 2), _poles(cos, alpha)
 
 
-@dataclass(frozen=True)
+@dataclass
 class EqualizerBiquad(_Filter):
     """Raise a band around `center_freq` Hz by `gain` decibels. The band is narrower for a larger `Q`."""
 
@@ -216,7 +216,7 @@ class EqualizerBiquad(_Filter):
         return _poles(cos, alpha * level), _poles(cos, alpha / level)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BassBiquad(_Filter):
     """Raise what is below `central_freq` by `gain` decibels."""
 
@@ -229,7 +229,7 @@ class BassBiquad(_Filter):
         return _shelf(*_resonance(self.sample_rate, self.central_freq, self.Q), self.gain, side=1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrebleBiquad(_Filter):
     """Raise what is above `central_freq` by `gain` decibels."""
 
@@ -242,7 +242,7 @@ class TrebleBiquad(_Filter):
         return _shelf(*_resonance(self.sample_rate, self.central_freq, self.Q), self.gain, side=-1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class DeemphBiquad(_Filter):
     """Undo the treble emphasis of a CD or DAT. `sample_rate` must be 44100 or 48000."""
 
@@ -258,7 +258,7 @@ class DeemphBiquad(_Filter):
         return _shelf(*_resonance(self.sample_rate, frequency, quality), gain, side=-1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RiaaBiquad(_Filter):
     """Apply the playback curve of vinyl records. `sample_rate` must be 44100, 48000, 88200 or 96000."""
 

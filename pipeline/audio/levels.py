@@ -30,7 +30,7 @@ FADES: dict[FadeShape, Any] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Gain(AudioTransform):
     """Amplify by `gain_db` decibels, without clipping."""
 
@@ -40,7 +40,7 @@ class Gain(AudioTransform):
         return waveform * waveform.dtype.type(10 ** (self.gain_db / 20))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Vol(AudioTransform):
     """Amplify by a ratio of amplitudes, a ratio of powers or decibels, and clip to ±1."""
 
@@ -61,7 +61,7 @@ class Vol(AudioTransform):
         return clip(waveform * waveform.dtype.type(factor))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Fade(AudioTransform):
     """Fade in over the first `fade_in_len` samples and out over the last `fade_out_len`."""
 
@@ -85,7 +85,7 @@ class Fade(AudioTransform):
         return faded
 
 
-@dataclass(frozen=True)
+@dataclass
 class DCShift(AudioTransform):
     """Add `shift`. With `limiter_gain`, peaks are squeezed where they would be clipped."""
 
@@ -105,7 +105,7 @@ class DCShift(AudioTransform):
         return shifted
 
 
-@dataclass(frozen=True)
+@dataclass
 class Contrast(AudioTransform):
     """Make a sound seem louder, as SoX's `contrast` does."""
 
@@ -116,7 +116,7 @@ class Contrast(AudioTransform):
         return np.sin(angle + float(self.enhancement_amount / 750) * np.sin(4 * angle))
 
 
-@dataclass(frozen=True)
+@dataclass
 class AmplitudeToDB(AudioTransform):
     """Decibels above `ref_value`, no more than `top_db` below the loudest of all channels."""
 
@@ -136,7 +136,7 @@ class AmplitudeToDB(AudioTransform):
         return np.maximum(levels, loudest - float(self.top_db), out=levels)
 
 
-@dataclass(frozen=True)
+@dataclass
 class DBToAmplitude(AudioTransform):
     """From decibels above `ref` to power (`power=1`) or amplitude (`power=0.5`)."""
 
@@ -147,7 +147,7 @@ class DBToAmplitude(AudioTransform):
         return np.exp(levels * float(self.power * math.log(10) / 10)) * levels.dtype.type(self.ref)
 
 
-@dataclass(frozen=True)
+@dataclass
 class _MuLaw(AudioTransform):
     quantization_channels: Annotated[int, IntRange(2)] = 256
 

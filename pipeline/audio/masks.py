@@ -47,7 +47,7 @@ class _Masking(AudioTransform):
             raise self.refuse(f"a mask of {width} from {start} does not fit in an axis of {length}. Make it narrower.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class MaskAlongAxis(_Masking):
     """Cover frequencies (`axis=1`) or frames (`axis=2`)."""
 
@@ -60,7 +60,7 @@ class MaskAlongAxis(_Masking):
         return self.axis, self.mask_start, self.mask_width, self.mask_value
 
 
-@dataclass(frozen=True)
+@dataclass
 class MaskAlongAxisIID(_Masking):
     """Cover up to `mask_param` frequencies (`axis=1`) or frames (`axis=2`), at a random place."""
 
@@ -74,7 +74,7 @@ class MaskAlongAxisIID(_Masking):
         return self.axis, 0, self.mask_param, self.mask_value
 
 
-@dataclass(frozen=True)
+@dataclass
 class FrequencyMasking(_Masking):
     """Cover `freq_mask_param` frequencies from `mask_start`; with `iid_masks`, up to so many at a random place."""
 
@@ -87,7 +87,7 @@ class FrequencyMasking(_Masking):
         return FREQUENCY, self.mask_start, self.freq_mask_param, self.mask_value
 
 
-@dataclass(frozen=True)
+@dataclass
 class TimeMasking(_Masking):
     """Cover `time_mask_param` frames from `mask_start`; with `iid_masks`, up to so many at a random place."""
 

@@ -42,7 +42,7 @@ def _mel_bank(transform: Any, bins: int, scale: MelType) -> np.ndarray:
     return melscale_fbanks(bins, *_band(transform), transform.n_mels, transform.sample_rate, transform.norm, scale)
 
 
-@dataclass(frozen=True)
+@dataclass
 class MelScale(AudioTransform):
     """Sum a spectrogram's `n_stft` frequencies into `n_mels` mel bands, which span `f_min` to `f_max` Hz."""
 
@@ -69,7 +69,7 @@ class MelScale(AudioTransform):
         return _apply_bank(self._bank, spectrogram)
 
 
-@dataclass(frozen=True)
+@dataclass
 class InverseMelScale(AudioTransform):
     """Estimate a spectrogram of `n_stft` frequencies from its mel bands, by gradient descent from a random one.
 
@@ -128,7 +128,7 @@ class InverseMelScale(AudioTransform):
             last_loss = loss
 
 
-@dataclass(frozen=True)
+@dataclass
 class MelSpectrogram(AudioTransform):
     """`Spectrogram`, then `MelScale`, with the arguments of both: from (..., time) to (..., n_mels, time)."""
 
@@ -176,7 +176,7 @@ def _options(name: str, given: dict | None, keys: list[str]) -> dict:
     return given or {}
 
 
-@dataclass(frozen=True)
+@dataclass
 class MFCC(AudioTransform):
     """Mel-frequency cepstral coefficients, as (..., n_mfcc, time). `melkwargs` go to `MelSpectrogram`."""
 
@@ -201,7 +201,7 @@ class MFCC(AudioTransform):
         return _cepstrum(self._mels.apply(waveform), self.n_mfcc, self.norm, self.log_mels)
 
 
-@dataclass(frozen=True)
+@dataclass
 class LFCC(AudioTransform):
     """Linear-frequency cepstral coefficients, as (..., n_lfcc, time). `speckwargs` go to `Spectrogram`."""
 

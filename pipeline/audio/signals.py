@@ -23,7 +23,7 @@ def scipy(module: str) -> Any:
     return require(f"scipy.{module}", "audio")
 
 
-@dataclass(frozen=True)
+@dataclass
 class AudioTransform(CheckedFields, Transform):
     """A transform of one array whose last axes are `axes`.
 

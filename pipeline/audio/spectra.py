@@ -24,7 +24,7 @@ from mslaunch.pipeline.base.argument_types import Count, NonNegative, Positive, 
 from mslaunch.pipeline.engine.randomness import Draws
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spectrogram(Framed):
     """The short-time Fourier transform's magnitudes to the `power`, as (..., freq, time). Power 0 keeps it complex.
 
@@ -57,7 +57,7 @@ class Spectrogram(Framed):
         )
 
 
-@dataclass(frozen=True)
+@dataclass
 class InverseSpectrogram(Framed):
     """The waveform of a complex spectrogram that was made with these arguments. `pad_mode` has nothing to act on."""
 
@@ -85,7 +85,7 @@ class InverseSpectrogram(Framed):
         return fit_length(padded[..., self.pad :], self.length or max(padded.shape[-1] - 2 * self.pad, 0))
 
 
-@dataclass(frozen=True)
+@dataclass
 class GriffinLim(Framed):
     """Estimate a waveform from a spectrogram without phases, by fast Griffin-Lim (Perraudin et al., 2013).
 
@@ -134,7 +134,7 @@ class GriffinLim(Framed):
         return fit_length(waveform, self.length) if self.length else waveform
 
 
-@dataclass(frozen=True)
+@dataclass
 class SpectralCentroid(Framed):
     """Each frame's mean frequency in Hz, weighted by magnitude, as (..., 1, time)."""
 
@@ -152,7 +152,7 @@ class SpectralCentroid(Framed):
             return ((magnitudes * hertz).sum(-1) / magnitudes.sum(-1))[..., None, :]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Angle(AudioTransform):
     """The phase of each complex number."""
 
@@ -162,7 +162,7 @@ class Angle(AudioTransform):
         return np.asarray(np.arctan2(pairs[..., 1], pairs[..., 0]))
 
 
-@dataclass(frozen=True)
+@dataclass
 class ComplexNorm(AudioTransform):
     """The magnitude of each complex number, to the `power`."""
 
@@ -174,7 +174,7 @@ class ComplexNorm(AudioTransform):
         return np.asarray(to_power(np.abs(as_complex(pairs)), self.power))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Magphase(AudioTransform):
     """`ComplexNorm` and `Angle`, as two columns."""
 

@@ -30,7 +30,7 @@ Speed = Annotated[float, Range(1 / 256)]
 Steps = Annotated[int, IntRange(-LARGEST, LARGEST)]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resample(AudioTransform):
     """Resample from `orig_freq` to `new_freq` Hz, by windowed-sinc interpolation.
 
@@ -105,7 +105,7 @@ def _stretch(spectra: np.ndarray, rate: float) -> np.ndarray:
     return as_complex(np.stack([magnitudes * np.cos(turns), magnitudes * np.sin(turns)], -1))
 
 
-@dataclass(frozen=True)
+@dataclass
 class PhaseVocoder(AudioTransform):
     """Play a complex spectrogram `rate` times as fast, at the same pitch.
 
@@ -127,7 +127,7 @@ class PhaseVocoder(AudioTransform):
         return spectrogram if self.rate == 1 else as_pairs(_stretch(as_complex(spectrogram), self.rate))
 
 
-@dataclass(frozen=True)
+@dataclass
 class TimeStretch(AudioTransform):
     """`PhaseVocoder` at `fixed_rate`. `hop_length` and `n_freq` set its `phase_advance`, so no result shows them."""
 
@@ -143,7 +143,7 @@ class TimeStretch(AudioTransform):
         return as_pairs(_stretch(as_complex(spectrogram), self.fixed_rate))
 
 
-@dataclass(frozen=True)
+@dataclass
 class PitchShift(Framed):
     """Raise the pitch by `n_steps`, of which an octave has `bins_per_octave`, and keep the length."""
 

@@ -19,7 +19,7 @@ def _taper(length: int) -> np.ndarray:
     return np.hanning(length + 1)[:-1] * 2 / math.sqrt(length)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Vad(AudioTransform):
     """Cut the silence and noise from the front of a recording. Times are in seconds, and frequencies in Hz.
 

@@ -20,6 +20,7 @@ from mslaunch.pipeline.base.checks import (
     check_number,
     check_positive,
     check_type,
+    check_unchanged,
 )
 from mslaunch.pipeline.base.dtypes import numpy_dtype
 
@@ -102,11 +103,21 @@ def check_arguments(function: Any, **values: Any) -> None:
 
 
 class CheckedFields:
-    """A base for frozen dataclasses that checks each field against its annotation, and then calls `check`.
+    """A base for dataclasses that checks each field against its annotation, and then calls `check`.
 
     A field keeps the value as it was given. Where its check returns a normal form, such as (224, 224) for `size=224`,
     that form is stored under the field's name with a leading underscore: `_size`.
+
+    From then on the fields cannot change, since plans share the object. The dataclasses are not declared frozen,
+    because a script's subclass may set a field before it calls `__init__`, and scripts add attributes of their own.
     """
+
+    _is_checked = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_checked and name in getattr(self, "__dataclass_fields__", ()):
+            check_unchanged(self, name, value)
+        super().__setattr__(name, value)
 
     def __post_init__(self) -> None:
         annotations = _annotations(type(self))  # type: ignore[arg-type]
@@ -116,6 +127,7 @@ class CheckedFields:
             if normal is not None:
                 vars(self)[f"_{field.name}"] = normal
         self.check()
+        vars(self)["_is_checked"] = True
 
     def check(self) -> None:
         """Check what involves several fields, or what an annotation cannot say."""

@@ -6,6 +6,7 @@ name these checks in the annotations of their fields: see `argument_types`.
 
 import math
 from collections.abc import Collection
+from dataclasses import FrozenInstanceError
 from numbers import Integral, Real
 from typing import Any
 
@@ -69,3 +70,21 @@ def column_names(name: str, value: Any) -> tuple[str, ...]:
     if len(set(names)) < len(names):
         raise ValueError(f"{name} must not repeat a name, got {value!r}")
     return names
+
+
+def check_unchanged(owner: Any, name: str, value: Any) -> None:
+    """Refuse another value for an argument that has been acted on already."""
+    present = getattr(owner, name, None)
+    if value is not present and not _equal(value, present):
+        kind = type(owner).__name__
+        raise FrozenInstanceError(
+            f"{kind}.{name} cannot be changed after the {kind} is built. Build a new one with that argument, "
+            "or set `engine: mindspore` in job.yaml."
+        )
+
+
+def _equal(first: Any, second: Any) -> bool:
+    try:
+        return bool(first == second)
+    except ValueError:  # arrays compare value by value
+        return False

@@ -11,6 +11,8 @@ from mslaunch.pipeline import config
 from mslaunch.pipeline.base.checks import check_callable, check_int, check_type, column_names
 from mslaunch.pipeline.base.settings import settings
 from mslaunch.pipeline.datasets import size_and_shapes, split
+from mslaunch.pipeline.datasets.attributes import Operation, showing_arguments
+from mslaunch.pipeline.datasets.handle import Handle
 from mslaunch.pipeline.datasets.iterators import DictIterator, TupleIterator
 from mslaunch.pipeline.datasets.model_training import Training, calling_training
 from mslaunch.pipeline.datasets.operations import (
@@ -24,9 +26,8 @@ from mslaunch.pipeline.datasets.operations import (
 from mslaunch.pipeline.datasets.samplers import INT64_MAX, DistributedSampler, RandomSampler
 from mslaunch.pipeline.engine.nodes import flat_map, order, sync_wait, zip_concat
 from mslaunch.pipeline.engine.nodes.batch import Batch, BatchInfo
-from mslaunch.pipeline.engine.nodes.handoff import kept_shallow
 from mslaunch.pipeline.engine.nodes.map import Filter, Project, Rename
-from mslaunch.pipeline.engine.plan import NamedColumns, Node, bottom_up, fold
+from mslaunch.pipeline.engine.plan import NamedColumns, Node, bottom_up
 from mslaunch.pipeline.engine.timings import Timings
 from mslaunch.pipeline.errors import DataError, warn_once
 
@@ -41,7 +42,7 @@ IteratorT = TypeVar("IteratorT", TupleIterator, DictIterator)
 SPLIT_BUFFER = 10_000  # the shuffle buffer of a `split` whose rows must be loaded before they can be shuffled
 
 
-class Dataset:
+class Dataset(Handle):
     """The base class of all datasets. Each operation returns a new dataset and leaves this one usable.
 
     Nothing is read until you iterate:
@@ -52,56 +53,10 @@ class Dataset:
 
     children: Sequence[Dataset] = ()
     _gates: Mapping[str, sync_wait.Gate] = {}  # of every `sync_wait` so far, by name
-    _edits = 0  # how often this handle's sampler has been replaced, which outdates remembered sizes
     _init_step: int | None = None
 
-    def _compile(self, ids: Ids) -> Node:
-        """The plan of a dataset that has no children."""
-        raise NotImplementedError(f"{type(self).__name__} has no rows. Wrap your own data in GeneratorDataset.")
-
-    def _compile_on(self, ids: Ids, children: Sequence[Node]) -> Node:
-        return self._compile(ids)
-
-    def _plan(self, ids: Ids | None = None) -> Node:
-        """Compile the whole pipeline. An operation must not call this, or building a chain becomes quadratic."""
-        numbers = ids or counter()
-        return fold(self, lambda dataset, children: kept_shallow(dataset._compile_on(numbers, children)))
-
-    def _placeholder(self) -> NamedColumns:
-        return NamedColumns(0, (), self._plan().columns)
-
-    def _visible_plan(self) -> Node:
-        """A loader's `_meta-` columns are not given out unless they have been renamed."""
-        ids = counter()
-        plan = self._plan(ids)
-        shown = tuple(name for name in plan.columns if not name.startswith("_meta-"))
-        return plan if shown == plan.columns else Project(next(ids), (plan,), shown)
-
-    def _known_answers(self) -> dict[str, Any]:
-        """What has been found out since a dataset of this pipeline was last changed."""
-        edits = sum(dataset._edits for dataset in bottom_up(self))
-        return vars(self).setdefault("_answers", {}).setdefault(edits, {})
-
-    def _known_size(self) -> int | None:
-        return self._known_answers().get("size")
-
-    def _remembered(self, question: str, answer: Callable[[], Any]) -> Any:
-        answers = self._known_answers()
-        if question not in answers:
-            answers[question] = answer()
-        return answers[question]
-
-    def _then(self, kind: Callable[..., Node], *arguments: Any) -> Dataset:
-        return Derived([self], lambda ids, child: kind(next(ids), (child,), *arguments))
-
-    def __deepcopy__(self, memo: dict) -> Dataset:
-        """Handles are copied, and the data behind them is shared."""
-        for dataset in bottom_up(self):
-            if id(dataset) not in memo:
-                twin = memo[id(dataset)] = copy.copy(dataset)
-                twin.children = [memo[id(child)] for child in dataset.children]
-                vars(twin).pop("_answers", None)
-        return memo[id(self)]
+    def _then(self, kind: type[Derived], node: Callable[..., Node], *arguments: Any) -> Any:
+        return kind([self], lambda ids, child: node(next(ids), (child,), *arguments))
 
     def __repr__(self) -> str:
         from mslaunch.pipeline.datasets import describe
@@ -122,6 +77,7 @@ class Dataset:
 
     # Operations
 
+    @showing_arguments
     def map(
         self,
         operations: Callable[..., Any] | Sequence[Any],
@@ -158,6 +114,7 @@ class Dataset:
             mapped._plan()  # raises now if an earlier step cannot be cached
         return mapped
 
+    @showing_arguments
     def batch(
         self,
         batch_size: BatchSize,
@@ -181,20 +138,21 @@ class Dataset:
         asked = workers("batch", num_parallel_workers, python_multiprocessing, max_rowsize)
         columns = ColumnArguments(input_columns, output_columns, column_order)
         build = batch_builder(self._placeholder(), batch_size, drop_remainder, asked, per_batch_map, columns, pad_info)
-        batched = BatchDataset([self], build)
-        batched.batch_size, batched.drop_remainder = batch_size, drop_remainder
-        return batched
+        return BatchDataset([self], build)
 
+    @showing_arguments
     def padded_batch(
         self,
         batch_size: BatchSize,
         drop_remainder: bool = False,
         num_parallel_workers: int | None = None,
         pad_info: dict[str, Any] | None = None,
-    ) -> BatchDataset:
+    ) -> Dataset:
         """`batch` for rows that differ in shape. `pad_info` maps a column to (shape, fill value); `{}` pads all."""
-        return self.batch(batch_size, drop_remainder, num_parallel_workers, pad_info=pad_info)
+        batched = self.batch(batch_size, drop_remainder, num_parallel_workers, pad_info=pad_info)
+        return PaddedBatchDataset([self], batched._build)
 
+    @showing_arguments
     def bucket_batch_by_length(
         self,
         column_names: Columns,
@@ -213,8 +171,9 @@ class Dataset:
         """
         buckets = column_names, element_length_function, bucket_boundaries, bucket_batch_sizes
         build = bucket_builder(self._placeholder(), *buckets, pad_info, pad_to_bucket_boundary, drop_remainder)
-        return Derived([self], build)
+        return BucketBatchByLengthDataset([self], build)
 
+    @showing_arguments
     def filter(
         self,
         predicate: Callable[..., Any],
@@ -225,7 +184,7 @@ class Dataset:
         check_callable("filter: predicate", predicate)
         given = self.get_col_names() if input_columns is None else input_columns
         inputs = column_names("filter: input_columns", given)
-        return self._then(Filter, workers("filter", num_parallel_workers), predicate, inputs)
+        return self._then(FilterDataset, Filter, workers("filter", num_parallel_workers), predicate, inputs)
 
     def flat_map(self, func: Callable[..., Dataset]) -> Dataset:
         """Replace each row by the rows of the dataset that `func` makes of it. The first row is tried at once."""
@@ -237,7 +196,8 @@ class Dataset:
             return dataset._plan()
 
         first = size_and_shapes.first_rows(self._plan())
-        return self._then(flat_map.FlatMap, (expand(first[0]) if first else self._placeholder()).columns, expand)
+        columns = (expand(first[0]) if first else self._placeholder()).columns
+        return self._then(Derived, flat_map.FlatMap, columns, expand)
 
     def apply(self, apply_func: Callable[[Dataset], Dataset]) -> Dataset:
         """`apply_func(self)`, so that a function from dataset to dataset fits into a chain of calls."""
@@ -246,6 +206,7 @@ class Dataset:
         check_type("apply: what apply_func returns", dataset, Dataset)
         return dataset
 
+    @showing_arguments
     def shuffle(self, buffer_size: int) -> Dataset:
         """Draw from a sliding buffer of rows. Only one as large as the dataset allows every order."""
         check_int("shuffle: buffer_size", buffer_size, 2)
@@ -253,33 +214,38 @@ class Dataset:
             raise DataError(
                 "shuffle cannot follow sync_wait: it would wait for rows that are held back. Shuffle first."
             )
-        return self._then(order.ShuffleBuffer, int(buffer_size))
+        return self._then(ShuffleDataset, order.ShuffleBuffer, int(buffer_size))
 
+    @showing_arguments
     def repeat(self, count: int | None = None) -> RepeatDataset:
         """Go through the rows `count` times in each epoch; for ever if `count` is None or -1."""
         times = _count_or_all("repeat", -1 if count is None else count)
-        return RepeatDataset([self], lambda ids, child: order.Repeat(next(ids), (child,), times))
+        return self._then(RepeatDataset, order.Repeat, times)
 
+    @showing_arguments
     def skip(self, count: int) -> Dataset:
         """Leave out the first `count` rows of each epoch."""
         check_int("skip: count", count, 0, INT64_MAX)
-        return self._then(order.Skip, int(count))
+        return self._then(SkipDataset, order.Skip, int(count))
 
+    @showing_arguments
     def take(self, count: int = -1) -> Dataset:
         """End each epoch after `count` rows; -1 keeps all."""
-        return self._then(order.Take, _count_or_all("take", count))
+        return self._then(TakeDataset, order.Take, _count_or_all("take", count))
 
+    @showing_arguments
     def project(self, columns: Columns) -> Dataset:
         """Keep only these columns, in this order."""
-        return self._then(Project, column_names("project: columns", columns))
+        return self._then(ProjectDataset, Project, column_names("project: columns", columns))
 
+    @showing_arguments
     def rename(self, input_columns: Columns, output_columns: Columns) -> Dataset:
         """Give each of `input_columns` the name at the same position of `output_columns`."""
         old = column_names("rename: input_columns", input_columns)
         new = column_names("rename: output_columns", output_columns)
         if len(old) != len(new):
             raise ValueError(f"rename: {len(old)} input_columns need as many output_columns, got {len(new)}")
-        return self._then(Rename, old, new)
+        return self._then(RenameDataset, Rename, old, new)
 
     def zip(self, datasets: Dataset | tuple[Dataset, ...]) -> Dataset:
         """Add the others' columns to each row, until the shortest dataset ends."""
@@ -309,9 +275,9 @@ class Dataset:
 
     def _part(self, seed: int, randomize: bool, start: int, rows: int) -> Dataset:
         is_lazy = all(node.is_lazy for node in self._plan().walk())
-        buffer = self.get_dataset_size() if is_lazy else SPLIT_BUFFER
-        whole = self._then(order.ShuffleBuffer, max(buffer, 2)) if randomize else self
-        return whole._then(order.FixedOrder, seed).skip(start).take(rows)
+        buffer = self._counted_size() if is_lazy else SPLIT_BUFFER
+        whole = self._then(ShuffleDataset, order.ShuffleBuffer, max(buffer, 2)) if randomize else self
+        return whole._then(Derived, order.FixedOrder, seed).skip(start).take(rows)
 
     def sync_wait(
         self, condition_name: str, num_batch: int = 1, callback: Callable[[Any], Any] | None = None
@@ -324,7 +290,7 @@ class Dataset:
         if condition_name in self._gates:
             raise DataError(f"sync_wait: this pipeline waits for {condition_name!r} already. Use another name.")
         gate = sync_wait.Gate(condition_name, num_batch, callback)
-        gated = self._then(sync_wait.SyncWait, gate)
+        gated = self._then(SyncWaitDataset, sync_wait.SyncWait, gate)
         gated._gates = {condition_name: gate, **self._gates}
         return gated
 
@@ -367,7 +333,9 @@ class Dataset:
     def _iterator(
         self, kind: type[IteratorT], num_epochs: int, output_numpy: bool, do_copy: bool, first: tuple[int, int]
     ) -> IteratorT:
-        return kind(self._visible_plan(), num_epochs, output_numpy, do_copy, first, _save_tuned)
+        rows = kind(self._visible_plan(), num_epochs, output_numpy, do_copy, first, _save_tuned)
+        rows.dataset = self
+        return rows
 
     def __iter__(self) -> Iterator[list[Any]]:
         return self.create_tuple_iterator(num_epochs=1)
@@ -398,7 +366,7 @@ class Dataset:
         if not step:
             return 0, 0
         question = f"step {step} with seed {config.get_seed()}"
-        size = self.get_dataset_size()
+        size = self._counted_size()
         return self._remembered(question, lambda: size_and_shapes.place_of_step(self._plan(), step, size))
 
     def _warn_if_sent_too_early(self) -> None:
@@ -424,10 +392,10 @@ class Dataset:
         """
         if "_warmup_epoch" in vars(self):  # `Model.build` leaves it, and `train` then asks for nothing but the size
             self._warn_if_sent_too_early()
-        return self._remembered("size", lambda: size_and_shapes.size(self._plan()))
+        return self._counted_size() if self._stated_size is None else self._stated_size
 
     def __len__(self) -> int:
-        if self._remembered("endless", lambda: size_and_shapes.is_endless(self._plan())):
+        if self._stated_size is None and self._remembered("endless", lambda: size_and_shapes.is_endless(self._plan())):
             raise size_and_shapes.Endless(
                 "This dataset repeats for ever, so it has no length. Ask before `repeat()`, or give it a count."
             )
@@ -566,7 +534,7 @@ def _count_or_all(who: str, count: int) -> int:
     return int(count)
 
 
-class Derived(Dataset):
+class Derived(Dataset, Operation):
     """The result of an operation. `build` takes the ids and each child's plan."""
 
     def __init__(self, children: Sequence[Dataset], build: Callable[..., Node]) -> None:
@@ -587,6 +555,8 @@ class Derived(Dataset):
 class MapDataset(Derived):
     """What `map` returns."""
 
+    operations: list[Any]
+
 
 class BatchDataset(Derived):
     """What `batch` returns."""
@@ -598,6 +568,48 @@ class BatchDataset(Derived):
 class RepeatDataset(Derived):
     """What `repeat` returns."""
 
+    count: int
+
+
+class PaddedBatchDataset(Derived):
+    """What `padded_batch` returns."""
+
+
+class BucketBatchByLengthDataset(Derived):
+    """What `bucket_batch_by_length` returns."""
+
+
+class FilterDataset(Derived):
+    """What `filter` returns."""
+
+
+class ShuffleDataset(Derived):
+    """What `shuffle` returns."""
+
+
+class SkipDataset(Derived):
+    """What `skip` returns."""
+
+
+class TakeDataset(Derived):
+    """What `take` returns."""
+
+
+class ProjectDataset(Derived):
+    """What `project` returns."""
+
+
+class RenameDataset(Derived):
+    """What `rename` returns."""
+
+
+class SyncWaitDataset(Derived):
+    """What `sync_wait` returns."""
+
+
+class ZipDataset(Derived):
+    """What `zip` returns."""
+
 
 class ConcatDataset(Derived):
     """What `concat` and `+` return: the rows of each dataset in turn."""
@@ -606,6 +618,11 @@ class ConcatDataset(Derived):
         self._sampler: Any = None
         super().__init__(children, lambda ids, *plans: zip_concat.Concat(next(ids), plans))
 
+    @property
+    def datasets(self) -> list[Dataset]:
+        """The datasets that are joined."""
+        return list(self.children)
+
     def use_sampler(self, sampler: DistributedSampler | RandomSampler) -> None:
         """A DistributedSampler deals out the joined rows with no padding; a RandomSampler mixes the datasets."""
         check_type("concat: sampler", sampler, DistributedSampler, RandomSampler)
@@ -613,7 +630,7 @@ class ConcatDataset(Derived):
             raise ValueError("concat: its sampler takes neither num_samples nor replacement. Use `take` afterwards.")
         if isinstance(sampler, DistributedSampler) and sampler.is_shuffled():
             raise ValueError("concat: its DistributedSampler needs shuffle=False. Shuffle each dataset instead.")
-        self._sampler = sampler
+        self._sampler, self._stated_size = sampler, None
         self._edits += 1
 
     def _compile_on(self, ids: Ids, children: Sequence[Node]) -> Node:
@@ -628,4 +645,4 @@ def zip_datasets(datasets: tuple[Dataset, ...]) -> Dataset:
     check_type("zip: datasets", datasets, tuple)
     if len(datasets) < 2:
         raise ValueError(f"zip needs at least two datasets, got {len(datasets)}")
-    return Derived(datasets, lambda ids, *plans: zip_concat.Zip(next(ids), plans))
+    return ZipDataset(datasets, lambda ids, *plans: zip_concat.Zip(next(ids), plans))

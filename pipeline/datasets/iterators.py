@@ -42,13 +42,21 @@ def _converter(output_numpy: bool, do_copy: bool) -> Callable[[Any], Any]:
 
     def convert(value: Any) -> Any:
         if type(value) is not np.ndarray:
-            if isinstance(value, dict):
-                return {key: convert(np.asarray(v) if np.isscalar(v) else v) for key, v in value.items()}
-            return value
+            return convert_entry(value)
         value = value.copy() if do_copy else tables.owned(value)
-        if output_numpy or (mindspore and value.dtype.kind in "SU"):
+        if output_numpy or (mindspore and value.dtype.kind in "SUO"):
             return value
         return mindspore.Tensor.from_numpy(value) if mindspore else value.view(Array)
+
+    def convert_entry(value: Any) -> Any:
+        """A dict column or anything inside it. As in MindSpore, numbers and text become arrays at any depth."""
+        if isinstance(value, dict):
+            return {key: convert(entry) for key, entry in value.items()}
+        if isinstance(value, (list, tuple)):
+            return list(map(convert, value)) if isinstance(value, list) else tuple(map(convert, value))
+        if not isinstance(value, (int, float, str, np.generic)):
+            return value
+        return convert(np.asarray(value))
 
     return convert
 
@@ -92,6 +100,7 @@ def _confirmed(rows: Iterator[tables.Row], series: Series) -> Iterator[tables.Ro
 
 
 class _RowIterator(Generic[RowT]):
+    dataset: Any  # the one that made this iterator
     _as_row: Any  # makes a row of a list of values
     _is_sunk = False  # whether MindSpore's device queue reads the rows, ahead of the script
 
@@ -107,8 +116,8 @@ class _RowIterator(Generic[RowT]):
         check_int("num_epochs", num_epochs, -1)
         if num_epochs == 0:
             raise ValueError("num_epochs must be -1 or at least 1, got 0")
-        check_type("output_numpy", output_numpy, bool)
-        check_type("do_copy", do_copy, bool)
+        for name, flag in ("output_numpy", output_numpy), ("do_copy", do_copy):
+            check_type(name, False if flag is None else flag, bool)
         self._unaligned_plan, self._columns = plan, plan.columns
         self._epochs_left = num_epochs
         self._convert = _converter(output_numpy, do_copy or settings.do_copy)
@@ -236,7 +245,7 @@ class _RowIterator(Generic[RowT]):
         """The 1.x spelling: the next row, or an empty one at the end of an epoch."""
         return next(self, self._as_row([]))
 
-    stop = release = close
+    stop = release = terminate = close
 
 
 class TupleIterator(_RowIterator[list[Any]]):

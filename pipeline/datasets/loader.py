@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.pipeline.base.checks import check_int, check_type
+from mslaunch.pipeline.base.checks import check_int, check_type, check_unchanged
 from mslaunch.pipeline.datasets import operations
 from mslaunch.pipeline.datasets.dataset import Dataset
 from mslaunch.pipeline.datasets.operations import Ids
@@ -71,7 +71,12 @@ def _recording_arguments(init: Callable[..., None]) -> Callable[..., None]:
                 kwargs[new] = kwargs.pop(old)
         given = defaults | dict(zip(defaults, args)) | kwargs
         self._arguments = {name: value for name, value in given.items() if name not in SECRET_ARGUMENTS}
+        is_outermost = init.__module__.startswith("mslaunch.") and "_is_built" not in vars(self)
+        if is_outermost:
+            self._is_built = False
         init(self, *args, **kwargs)
+        if is_outermost:
+            self._is_built = True
 
     shared_help = "\n".join(f"{name}: {ARGUMENT_HELP[name]}" for name in defaults if name in ARGUMENT_HELP)
     record_and_init.__doc__ = init.__doc__ or shared_help
@@ -93,6 +98,7 @@ class Loader(Dataset):
     num_shards: int
     shard_id: int
     _arguments: dict[str, Any]
+    _is_built = False  # whether our own constructors have returned, so that further assignments are the script's
     _renamed_arguments: Mapping[str, str] = {}  # names from older MindSpore releases, each with its present name
     _version_1_arguments = ""  # what a script must add to get the rows that a version 1 iterator state was saved from
     _image_columns: tuple[str, ...] = ("image",)  # the columns that `decode=True` decodes
@@ -104,6 +110,7 @@ class Loader(Dataset):
 
     def __init__(self, source: Source, overrides: Mapping[str, Any] | None = None) -> None:
         self._source = source
+        self.children, self._stated_size = [], None
         self._part_of: Sampler | None = None
         self._arguments.update(overrides or {})
         who, arguments = type(self).__name__, self._arguments
@@ -118,6 +125,34 @@ class Loader(Dataset):
                 vars(self).setdefault(name, UNSHARDED.get(name) if value is None else value)
         self.sampler = self._sampler_from(who, arguments)
         self._plan()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._is_built and not name.startswith("_"):
+            self._assign(name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _assign(self, name: str, value: Any) -> None:
+        """Honour or refuse a script's assignment, if MindSpore would act on it."""
+        if name == "sampler":
+            self.use_sampler(value)
+            return
+        if name == "num_parallel_workers":
+            operations.workers(type(self).__name__, value)
+            self._arguments = {**self._arguments, name: value}
+        elif self._is_acted_on(name):
+            check_unchanged(self, name, value)
+        super().__setattr__(name, value)
+
+    def _is_acted_on(self, name: str) -> bool:
+        if name in ("num_samples", "num_shards", "shard_id", "shuffle_flag"):
+            # Once MindSpore has made a sampler of these, it reads them no more.
+            return not self._uses_sampler()
+        return name in self._arguments and name not in ("shuffle", "max_rowsize")
+
+    def _uses_sampler(self) -> bool:
+        """Whether MindSpore picks this loader's rows with a sampler."""
+        return True
 
     def _sampler_from(self, who: str, arguments: Mapping[str, Any]) -> Sampler:
         if arguments.get("sampler") is None:
@@ -168,7 +203,8 @@ class Loader(Dataset):
 
     def use_sampler(self, new_sampler: Any) -> None:
         """Replace the sampler. On a part of a `split`, it picks among that part's rows."""
-        self.sampler = as_sampler(new_sampler)
+        vars(self)["sampler"] = as_sampler(new_sampler)
+        self._stated_size = None
         self._edits += 1
 
     def add_sampler(self, new_sampler: Any) -> None:
@@ -187,7 +223,7 @@ class Loader(Dataset):
         part = copy.deepcopy(self)
         assert isinstance(part, Loader)
         part._part_of = SubsetSampler(own)
-        part.sampler = SequentialSampler()
+        part.use_sampler(SequentialSampler())
         return part
 
     def is_shuffled(self) -> bool:
@@ -228,6 +264,9 @@ def block_shards(num_shards: int | None, shard_id: int | None, num_samples: int 
 
 class BlockLoader(Loader):
     """A loader of files that MindSpore reads from end to end. Each rank takes a block, and no row comes twice."""
+
+    def _uses_sampler(self) -> bool:
+        return False
 
     def _default_sampler(self, shuffle: Shuffle, num_samples: Any, num_shards: Any, shard_id: Any) -> Sampler:
         shuffles_files = shuffle not in (Shuffle.FALSE, Shuffle.INFILE)

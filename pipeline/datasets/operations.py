@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator
+from numbers import Integral
 from typing import Any, NamedTuple
 
 from mslaunch.backports import pairwise, strict_zip
@@ -29,7 +30,7 @@ def workers(who: str, count: int | None, processes: bool | None = False, max_row
     processes = False if processes is None else processes
     check_type(f"{who}: python_multiprocessing", processes, bool)
     if max_rowsize is not None:
-        check_type(f"{who}: max_rowsize", max_rowsize, int, list)
+        check_type(f"{who}: max_rowsize", max_rowsize, Integral, list)
     if count is None:
         default = min(settings.num_parallel_workers or DEFAULT_PROCESSES, usable_cpus()) if processes else 1
         return Workers(default, processes)

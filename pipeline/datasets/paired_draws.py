@@ -28,8 +28,8 @@ from mslaunch.pipeline.engine.nodes.read import Read
 from mslaunch.pipeline.engine.nodes.zip_concat import Concat, Zip
 from mslaunch.pipeline.engine.plan import Node, fold
 from mslaunch.pipeline.engine.randomness import Draws, derive
-from mslaunch.pipeline.engine.transform import SeededOp, Transform, call, is_builtin
-from mslaunch.pipeline.transforms.containers import Container, is_python_only
+from mslaunch.pipeline.engine.transform import SeededOp, Transform, is_builtin, is_python_only
+from mslaunch.pipeline.transforms.containers import Container
 
 # MindSpore also seeds the worker processes of every node alike, so a function's own draws are a kind there.
 WORKERS = -1  # the operation number under which those draws are listed
@@ -222,13 +222,15 @@ class _ByKind(Transform):
         return self.container.calls_user_code
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        return self.container.run_steps(values, self._steps(draws))
+
+    def _steps(self, draws: Draws) -> Iterator[tuple[Any, Draws]]:
         key = draws.bits()
         met: Counter = Counter()
         for operation in _opened(self.container.choose(draws)):
             kind = _kind(operation)
-            values = call(_by_kind(operation), values, Draws(key, derive(zlib.crc32(kind.encode()), met[kind])))
+            yield _by_kind(operation), Draws(key, derive(zlib.crc32(kind.encode()), met[kind]))
             met[kind] += 1
-        return values
 
 
 def aligned_v1(plan: Node) -> Node:

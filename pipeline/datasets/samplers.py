@@ -15,10 +15,16 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline.base.checks import check_int, check_type
+from mslaunch.pipeline.base.dtypes import object_array
 from mslaunch.pipeline.engine import row_order
 from mslaunch.pipeline.engine.row_order import Order, Sampling, Shards
 from mslaunch.pipeline.engine.source import Source
 from mslaunch.pipeline.errors import DataError
+
+__all__ = [
+    *("BuiltinSampler", "DistributedSampler", "PKSampler", "RandomSampler", "Sampler", "SequentialSampler"),
+    *("Shuffle", "SubsetRandomSampler", "SubsetSampler", "WeightedRandomSampler"),
+]
 
 MOST_INDICES = 100_000_000  # from a user's sampler in one epoch: 800 MB
 INT64_MAX = 2**63 - 1
@@ -86,6 +92,7 @@ class Sampler:
     """The base class of samplers, which choose a dataset's rows and their order. `num_samples` caps an epoch's rows.
 
     To write your own, define an `__iter__` that yields row indices. `self.dataset_size` is set before each call.
+    For a `GeneratorDataset` it may yield anything that the source's `__getitem__` takes, such as a list of indices.
     """
 
     # For subclasses that never call `super().__init__()`.
@@ -135,10 +142,15 @@ class Sampler:
         return bool(self.child_sampler and self.child_sampler.is_sharded())
 
     def get_indices(self) -> np.ndarray:
-        """One epoch of `__iter__` as an int64 array, cut to `num_samples` and to any `__len__`."""
+        """One epoch of `__iter__` as an array, cut to `num_samples` and to any `__len__`."""
         series = iter(self)
         first = list(islice(series, 1))  # starting an epoch may set its length
-        indices = np.fromiter(map(_index, islice(chain(first, series), self._limit())), np.int64)
+        items = islice(chain(first, series), self._limit())
+        if all(map(_is_index, first)):
+            indices = np.fromiter(map(_index, items), np.int64)
+        else:
+            keys = list(map(copy.copy, items))  # the sampler may fill one list again and again
+            indices = object_array(keys, len(keys))
         if len(indices) > MOST_INDICES:
             raise DataError(f"{type(self).__name__} gave over {MOST_INDICES:,} indices. End it, or set num_samples.")
         return indices
@@ -168,13 +180,22 @@ class Sampler:
         return self
 
 
+BuiltinSampler = Sampler  # MindSpore derives all its samplers from a class of this name
+
+
+def _is_index(value: Any) -> bool:
+    return isinstance(value, Integral) or getattr(value, "size", None) == 1
+
+
 def _index(value: Any) -> int:
-    if isinstance(value, Integral) or getattr(value, "size", None) == 1:
+    if _is_index(value):
         return value if isinstance(value, int) else int(np.asarray(value).item())
     raise DataError(f"A sampler must yield integers, got {value!r:.60}. Lists of them are for `batch_sampler`.")
 
 
 def _within(indices: np.ndarray, source: Source, sampler: Sampler) -> np.ndarray:
+    if indices.dtype.hasobject:  # only a `GeneratorDataset` can hand such keys on to its source
+        return indices if source.takes_any_index else np.array(list(map(_index, indices)))
     outside = indices[(indices < 0) | (indices >= len(source))]
     if len(outside) and not source.takes_any_index:
         name = type(sampler._indices if isinstance(sampler, _Iterable) else sampler).__name__
@@ -187,6 +208,13 @@ def _digest(values: Any) -> str:
 
 
 class _BuiltIn(Sampler):
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, self._take(name, value))
+
+    def _take(self, name: str, value: Any) -> Any:
+        """Work out what follows from an attribute, which a script may assign too. Returns the value to keep."""
+        return value
+
     def _name(self) -> str:
         """Stored in saved states, by its hash."""
         raise NotImplementedError
@@ -227,10 +255,15 @@ class RandomSampler(_BuiltIn):
     def __init__(self, replacement: bool = False, num_samples: int | None = None, shuffle: Shuffle = Shuffle.GLOBAL):
         super().__init__(num_samples)
         check_type("RandomSampler: replacement", replacement, bool)
-        self.replacement, self.shuffle = replacement, shuffle_mode("RandomSampler: shuffle", shuffle)
+        self.replacement, self.shuffle = replacement, shuffle
         self._shuffles = True
-        if self.shuffle is Shuffle.FALSE:
-            raise ValueError("RandomSampler always shuffles. Use SequentialSampler to keep the order.")
+
+    def _take(self, name: str, value: Any) -> Any:
+        if name == "shuffle":
+            value = shuffle_mode("RandomSampler: shuffle", value)
+            if value is Shuffle.FALSE:
+                raise ValueError("RandomSampler always shuffles. Use SequentialSampler to keep the order.")
+        return value
 
     def get_shuffle_mode(self) -> Shuffle:
         return self.shuffle
@@ -267,9 +300,13 @@ class DistributedSampler(_BuiltIn):
         check_type("DistributedSampler: pad", pad, bool)
         self.num_shards, self.shard_id, self.pad = int(num_shards), int(shard_id), pad
         self.shuffle = shuffle
-        self._mode = shuffle_mode("DistributedSampler: shuffle", shuffle)
-        self._shuffles = self._mode is not Shuffle.FALSE
         self.set_offset(offset)
+
+    def _take(self, name: str, value: Any) -> Any:
+        if name == "shuffle":
+            self._mode = shuffle_mode("DistributedSampler: shuffle", value)
+            self._shuffles = self._mode is not Shuffle.FALSE
+        return value
 
     def set_offset(self, offset: int) -> DistributedSampler:
         """Deal the first row to rank `offset`, and pad nothing; -1 undoes that. Returns the sampler."""
@@ -287,6 +324,7 @@ class DistributedSampler(_BuiltIn):
         return min(filter(None, [self.num_samples, -(-self._most_from_child() // self.num_shards)]), default=None)
 
     def _own(self) -> Sampling:
+        check_int("shard_id", self.shard_id, 0, self.num_shards - 1)  # scripts may have assigned either
         shards = Shards(self.num_shards, self.shard_id, self.pad, limit=self.num_samples or None)
         if self.offset >= 0:
             shards = replace(shards, id=(self.shard_id - self.offset) % self.num_shards, pad=False)
@@ -298,13 +336,20 @@ class SubsetSampler(_BuiltIn):
 
     def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
         super().__init__(num_samples)
-        self.indices: Any = [indices] if isinstance(indices, Integral) else indices
-        if not isinstance(self.indices, np.ndarray):
-            self.indices = list(islice(self.indices, num_samples or None))
-        self._rows = np.array(self.indices)
-        if self._rows.size and (self._rows.dtype.kind not in "iu" or self._rows.ndim != 1):
-            raise TypeError(f"{type(self).__name__}: indices must be integers, got {self.indices!r:.60}")
-        self._rows = self._rows.astype(np.int64)
+        self.indices: Any = indices
+
+    def _take(self, name: str, value: Any) -> Any:
+        if name == "indices":
+            if not isinstance(value, np.ndarray):
+                value = list(islice([value] if isinstance(value, Integral) else value, self._most_indices(value)))
+            rows = np.array(value)
+            if rows.size and (rows.dtype.kind not in "iu" or rows.ndim != 1):
+                raise TypeError(f"{type(self).__name__}: indices must be integers, got {value!r:.60}")
+            self._rows = rows.astype(np.int64)
+        return value
+
+    def _most_indices(self, indices: Any) -> int | None:
+        return self.num_samples or None
 
     def get_num_samples(self) -> int | None:
         return min(len(self.indices), super().get_num_samples() or INT64_MAX)
@@ -319,10 +364,10 @@ class SubsetSampler(_BuiltIn):
 class SubsetRandomSampler(SubsetSampler):
     """The rows at `indices`, in a new order in each epoch."""
 
-    def __init__(self, indices: Iterable[int], num_samples: int | None = None) -> None:
-        super().__init__(indices, None if isinstance(indices, Sized) else num_samples)
-        Sampler.__init__(self, num_samples)
-        self._shuffles = True
+    _shuffles = True
+
+    def _most_indices(self, indices: Any) -> int | None:
+        return None if isinstance(indices, Sized) else super()._most_indices(indices)
 
     def _name(self) -> str:
         return f"shuffled {super()._name()}"
@@ -339,11 +384,16 @@ class WeightedRandomSampler(_BuiltIn):
         check_type("WeightedRandomSampler: replacement", replacement, bool)
         self.weights, self.replacement = weights, replacement
         self._shuffles = True
-        self._weights = np.atleast_1d(np.asarray(weights))
-        if self._weights.dtype.kind not in "iuf" or self._weights.ndim != 1:
-            raise TypeError(f"WeightedRandomSampler: weights must be a list of numbers, got {weights!r:.60}")
-        if not (np.isfinite(self._weights).all() and (self._weights >= 0).all() and self._weights.any()):
-            raise DataError("WeightedRandomSampler: weights must be finite, not negative and not all zero")
+
+    def _take(self, name: str, value: Any) -> Any:
+        if name == "weights":
+            weights = np.atleast_1d(np.asarray(value))
+            if weights.dtype.kind not in "iuf" or weights.ndim != 1:
+                raise TypeError(f"WeightedRandomSampler: weights must be a list of numbers, got {value!r:.60}")
+            if not (np.isfinite(weights).all() and (weights >= 0).all() and weights.any()):
+                raise DataError("WeightedRandomSampler: weights must be finite, not negative and not all zero")
+            self._weights = weights
+        return value
 
     def _name(self) -> str:
         return f"weighted {_digest(self._weights)} {self.replacement}"
@@ -380,7 +430,11 @@ class PKSampler(_BuiltIn):
         if num_class is not None:
             raise NotImplementedError("PKSampler takes every class, as MindSpore's does. Leave num_class out.")
         self.num_val, self.shuffle, self.class_column = num_val, shuffle, class_column
-        self._shuffles = shuffle
+
+    def _take(self, name: str, value: Any) -> Any:
+        if name == "shuffle":
+            self._shuffles = value
+        return value
 
     def _name(self) -> str:
         return f"{self.num_val} of each {self.class_column} {self.shuffle}"

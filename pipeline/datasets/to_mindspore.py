@@ -135,9 +135,9 @@ def _copy_prefetch_size() -> None:
 
 @cache
 def _bridge_class() -> Any:
-    """Made on first use, as it needs MindSpore. The inner modules are used since `activate()` rebinds the others."""
-    generator_dataset: Any = import_module("mindspore.dataset.engine.datasets_user_defined").GeneratorDataset
-    transfer_dataset: Any = import_module("mindspore.dataset.engine.datasets").TransferDataset
+    """Made on first use, as it needs MindSpore. `vars` gives MindSpore's own classes even after `activate()`."""
+    generator_dataset: Any = vars(import_module("mindspore.dataset.engine.datasets_user_defined"))["GeneratorDataset"]
+    transfer_dataset: Any = vars(import_module("mindspore.dataset.engine.datasets"))["TransferDataset"]
 
     class GeneratorDataset(generator_dataset):
         def __init__(self, dataset: Any) -> None:

@@ -55,9 +55,18 @@ def stack(
 
 
 def _stack_entries(name: str, entries: list[Any], describe: Callable[[int], str]) -> Any:
-    if all(isinstance(entry, (np.ndarray, np.generic, int, float, str, bytes)) for entry in entries):
-        return stack(name, [np.asarray(entry) for entry in entries], describe)
-    return stack(name, entries, describe) if isinstance(entries[0], dict) else entries
+    """One array of a key's values, in a type that holds them all. What no array can hold stays a list."""
+    if isinstance(entries[0], dict):
+        return stack(name, entries, describe)
+    arrays = [tables.as_value_if_possible(entry) for entry in entries]
+    if not all(isinstance(array, np.ndarray) for array in arrays):
+        return entries
+    if len({array.shape for array in arrays}) > 1 and isinstance(entries[0], (list, tuple)):
+        return entries
+    types = {array.dtype for array in arrays}
+    if len(types) > 1 and all(dtype.kind in "biufc" for dtype in types):
+        arrays = [array.astype(np.result_type(*types)) for array in arrays]
+    return stack(name, arrays, describe)
 
 
 def _shown(value: Any) -> str:

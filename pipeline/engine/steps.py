@@ -36,7 +36,8 @@ class Step:
     results: int = 0
     in_place: bool = False  # one column in, and its result in its place
     fuse: Fuser | None = None  # None runs every transform by itself, row by row
-    map_ends: frozenset[int] = frozenset()  # in a merged step, the seeds of the operations that ended a `map`
+    # The seeds of the operations whose results become arrays, such as those that ended a `map` in a merged step.
+    arrays_after: frozenset[int] = frozenset()
 
     @cached_property
     def name(self) -> str:
@@ -73,7 +74,7 @@ class Step:
                 values = call(operation, values, Draws(key, op_seed))
             else:
                 values = as_tuple(operation(*map(tables.owned, values)))
-            if op_seed in self.map_ends:
+            if op_seed in self.arrays_after:
                 values = tuple(map(tables.as_value, values))
         return self._counted(tuple([tables.as_value(value, copy) for value in values]))
 
@@ -173,8 +174,8 @@ def _merged(steps: Sequence[Step]) -> list[Step]:
         elif step.inputs in open_steps:
             at = open_steps[step.inputs]
             earlier = merged[at]
-            ends = earlier.map_ends | {earlier.operations[-1].op_seed}
-            merged[at] = replace(earlier, operations=earlier.operations + step.operations, map_ends=ends)
+            ends = earlier.arrays_after | step.arrays_after | {earlier.operations[-1].op_seed}
+            merged[at] = replace(earlier, operations=earlier.operations + step.operations, arrays_after=ends)
         else:
             open_steps[step.inputs] = len(merged)
             merged.append(step)

@@ -18,13 +18,30 @@ def as_value(value: Any, copy: bool = False) -> Any:
     if type(value) is np.ndarray and value.dtype.kind != "O":
         return value.copy() if copy else value
     if isinstance(value, dict):
-        return {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in value.items()} if copy else value
+        return _copied(dict(value)) if copy else value
     array = np.array(value.asnumpy() if hasattr(value, "asnumpy") else value)
     if array.dtype.kind == "O":
         if array.size and all(isinstance(item, str) for item in array.flat):  # as pandas holds text
             return array.astype(str)
         raise DataError(f"A column holds arrays, numbers, text or a dict, not {value!r:.80}")
     return array
+
+
+def as_value_if_possible(value: Any) -> Any:
+    """`as_value`, but what no column can hold, such as None or a ragged list, stays as it is."""
+    try:
+        return as_value(value)
+    except ValueError:
+        return value
+
+
+def _copied(entry: Any) -> Any:
+    """A copy of the arrays and plain containers in a dict column. Other objects are shared."""
+    if type(entry) is dict:
+        return {key: _copied(inner) for key, inner in entry.items()}
+    if type(entry) in (list, tuple):
+        return type(entry)(map(_copied, entry))
+    return entry.copy() if isinstance(entry, np.ndarray) else entry
 
 
 def owned(value: Any) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Sequence
+from enum import Enum
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,9 +14,26 @@ from mslaunch.pipeline.engine.randomness import Draws, eager_draws
 NO_DRAWS = Draws(0)  # for transforms that draw nothing
 _T = TypeVar("_T", bound="Transform")
 
+# MindSpore implements these in Python only, which changes how it seeds them and what `Compose` returns.
+_PYTHON_ONLY = {
+    *("FiveCrop", "Grayscale", "HsvToRgb", "LinearTransformation", "MixUp", "RandomErasing", "RandomGrayscale"),
+    *("RandomOrder", "RandomPerspective", "RgbToHsv", "TenCrop", "ToNumpy", "ToPIL"),
+}
+
+
+class Implementation(Enum):
+    """What scripts assign to a transform's `implementation`: in a `map`, C gets an array and PY a PIL image."""
+
+    C = 0
+    PY = 1
+
+
+def _hash_of_class(transform: Transform) -> int:
+    return hash(type(transform))
+
 
 class Transform:
-    """A pure function of one row's values. Subclasses are frozen dataclasses with MindSpore's signatures.
+    """A pure function of one row's values. Subclasses are dataclasses with MindSpore's signatures.
 
     `apply` takes one argument per input column and returns a value, or a tuple for several columns. It must not
     change its arguments, which may be read-only views of a source or a cache.
@@ -24,6 +42,13 @@ class Transform:
     # Set this for a transform of many short calls that release the GIL. Several threads would spend more time on
     # passing the GIL than on the work, so only one at a time runs such a transform.
     _takes_turns: ClassVar[bool] = False
+
+    implementation: Implementation | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "__hash__" not in vars(cls):  # or `dataclass` would make the class unhashable
+            cls.__hash__ = _hash_of_class  # type: ignore[method-assign, assignment]
 
     def apply(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
@@ -129,3 +154,30 @@ def is_builtin(operation: Any) -> bool:
 
 def is_pure(operation: Any) -> bool:
     return is_builtin(operation) and not operation.calls_user_code
+
+
+def is_python_only(operation: Any) -> bool:
+    if not is_builtin(operation):
+        return False
+    inner = getattr(operation, "transforms", ())
+    return (
+        type(operation).__name__ in _PYTHON_ONLY
+        or getattr(operation, "to_pil", False)
+        or any(map(is_python_only, inner))
+    )
+
+
+def keeps_pil(operation: Any) -> bool:
+    """Whether MindSpore runs this built-in transform in Python whatever comes before it, so that PIL images pass."""
+    name = type(operation).__name__
+    if name == "Compose" and operation.implementation is None:
+        return any(is_builtin(each) and keeps_pil(each) for each in operation.transforms)
+    is_only_python = (name in _PYTHON_ONLY and name != "ToNumpy") or getattr(operation, "to_pil", False)
+    return is_only_python or _asks_for_python(operation)
+
+
+def _asks_for_python(operation: Any) -> bool:
+    """True for 1.x's `py_transforms`, and for a container that holds one."""
+    if operation.implementation is not None:
+        return operation.implementation.name == "PY"  # by name, since it may be MindSpore's own enum
+    return any(is_builtin(each) and _asks_for_python(each) for each in getattr(operation, "transforms", ()))

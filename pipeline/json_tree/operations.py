@@ -11,10 +11,9 @@ import numpy as np
 from mslaunch.pipeline import audio, text, transforms, vision
 from mslaunch.pipeline.base.dtypes import numpy_dtype
 from mslaunch.pipeline.engine.steps import operation_name
-from mslaunch.pipeline.engine.transform import is_builtin
+from mslaunch.pipeline.engine.transform import is_builtin, is_python_only
 from mslaunch.pipeline.errors import DataError
 from mslaunch.pipeline.transforms import Relational
-from mslaunch.pipeline.transforms.containers import is_python_only
 from mslaunch.pipeline.vision import arguments
 
 Json = dict[str, Any]

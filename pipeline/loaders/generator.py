@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from abc import ABCMeta
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
@@ -12,13 +13,14 @@ from typing import Any
 import numpy as np
 
 from mslaunch.backports import strict_zip
-from mslaunch.pipeline.base.checks import check_callable, check_type
+from mslaunch.pipeline.base.checks import check_callable, check_int, check_type, check_unchanged
 from mslaunch.pipeline.base.checks import column_names as checked_names
 from mslaunch.pipeline.base.dtypes import numpy_dtype
 from mslaunch.pipeline.datasets import operations
 from mslaunch.pipeline.datasets.dataset import Dataset
 from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.datasets.operations import Ids
+from mslaunch.pipeline.datasets.samplers import INT64_MAX
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.collate import stack
 from mslaunch.pipeline.engine.nodes.generator import Iterate
@@ -27,7 +29,7 @@ from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.engine.user_functions import Call
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.loaders.arrays import sampler_first
+from mslaunch.pipeline.loaders.arrays import NumpySlicesDataset, PaddedDataset, sampler_first
 from mslaunch.pipeline.loaders.schema import Schema
 
 REPLAY_BYTES = 256 << 20
@@ -86,7 +88,8 @@ class _GetItem:
     columns: _Columns
 
     def __call__(self, call: Call) -> tables.Row:
-        return self.columns.row(self.source[call.number])
+        picked = call.row[0]
+        return self.columns.row(self.source[picked["key"] if type(picked) is dict else call.number])
 
 
 @dataclass(frozen=True)
@@ -136,7 +139,15 @@ class _Replayed:
         return row
 
 
-class GeneratorDataset(Loader):
+class _IncludesArrays(ABCMeta):
+    """In MindSpore the datasets of rows in memory derive from `GeneratorDataset`, and toolkits test for that class."""
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        in_memory = cls is GeneratorDataset and isinstance(instance, (NumpySlicesDataset, PaddedDataset))
+        return in_memory or super().__instancecheck__(instance)
+
+
+class GeneratorDataset(Loader, metaclass=_IncludesArrays):
     """Rows from your own Python code.
 
     `source` is an object with `__getitem__` and `__len__`, an iterable, or a function that returns an iterable.
@@ -147,6 +158,9 @@ class GeneratorDataset(Loader):
 
     >>> data = GeneratorDataset(lambda: ((n, n * n) for n in range(4)), ["n", "square"])
     """
+
+    source: Any
+    _stated_length: int | None = None
 
     def __init__(
         self,
@@ -166,23 +180,11 @@ class GeneratorDataset(Loader):
         collate_fn: Callable[..., Any] | None = None,
     ) -> None:
         arguments = sampler_first(self._arguments)
-        source = list(source) if isinstance(source, zip) else source  # as MindSpore does
-        self.source: Any = source
         self._columns = _declared(column_names, column_types, schema)
         self.column_names = list(self._columns.names)
         count = 1 if num_parallel_workers is None else num_parallel_workers
         self._workers = operations.workers("GeneratorDataset", count, python_multiprocessing, max_rowsize)
-        self._indexable = (
-            hasattr(type(source), "__getitem__") and isinstance(source, Sized) and not isinstance(source, Dataset)
-        )
-        runs_once = isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools")
-        self._replayed = _Replayed(map(self._columns.row, source)) if runs_once else None
-        if not self._indexable:
-            if not (callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")):
-                raise TypeError(f"GeneratorDataset: source must be indexable, iterable or callable, got {source!r:.60}")
-            for name in ("sampler", "num_shards", "batch_sampler"):
-                if arguments[name] is not None:
-                    raise ValueError(f"GeneratorDataset: {name} needs a source with `__getitem__` and `__len__`")
+        self._take_source(source, arguments)
         if batch_sampler is not None:
             check_type("GeneratorDataset: batch_sampler", batch_sampler, Iterable)
             if any(value is not None for value in (num_samples, shuffle, sampler, num_shards)):
@@ -193,7 +195,36 @@ class GeneratorDataset(Loader):
             check_callable("GeneratorDataset: collate_fn", collate_fn)
             if batch_sampler is None:
                 raise ValueError("GeneratorDataset: collate_fn needs a batch_sampler")
-        super().__init__(_Numbers(source), arguments)
+        super().__init__(_Numbers(self.source), arguments)
+
+    def _take_source(self, source: Any, arguments: Mapping[str, Any]) -> None:
+        source = list(source) if isinstance(source, zip) else source  # as MindSpore does
+        indexable = (
+            hasattr(type(source), "__getitem__") and isinstance(source, Sized) and not isinstance(source, Dataset)
+        )
+        if not indexable:
+            if not (callable(source) or isinstance(source, Iterable) or hasattr(source, "__getitem__")):
+                raise TypeError(f"GeneratorDataset: source must be indexable, iterable or callable, got {source!r:.60}")
+            for name in ("sampler", "num_shards", "batch_sampler"):
+                if arguments[name] is not None:
+                    raise ValueError(f"GeneratorDataset: {name} needs a source with `__getitem__` and `__len__`")
+        runs_once = isinstance(source, Iterator) and type(source).__module__ in ("builtins", "itertools")
+        self._replayed = _Replayed(map(self._columns.row, source)) if runs_once else None
+        self._indexable, self._source = indexable, _Numbers(source)
+        vars(self)["source"] = source
+
+    def _assign(self, name: str, value: Any) -> None:
+        if name == "source":
+            self._take_source(value, self._arguments)
+            self._edits += 1
+            return
+        if name in ("num_parallel_workers", "python_multiprocessing"):
+            asked = {**self._arguments, name: value}
+            count, processes = asked["num_parallel_workers"] or 1, asked["python_multiprocessing"]
+            self._workers, self._arguments = operations.workers("GeneratorDataset", count, processes), asked
+            vars(self)[name] = value
+            return
+        super()._assign(name, value)
 
     def __getitem__(self, index: int) -> Any:
         return self.source[index]
@@ -201,7 +232,16 @@ class GeneratorDataset(Loader):
     @property
     def source_len(self) -> int:
         """The source's length before any sampling, or -1 if it has none."""
-        return len(self.source) if isinstance(self.source, Sized) else -1
+        return len(self.source) if isinstance(self.source, Sized) else self._stated_length or -1
+
+    @source_len.setter
+    def source_len(self, length: int) -> None:
+        """Scripts state a generator's length, to spare the pass that would count it."""
+        if isinstance(self.source, Sized):
+            check_unchanged(self, "source_len", length)
+        check_int("GeneratorDataset: source_len", length, -1, INT64_MAX)
+        self._stated_length = int(length) if length > 0 else None
+        self._edits += 1
 
     def _uses_sampler(self) -> bool:
         return self._indexable and self._arguments["batch_sampler"] is None
@@ -209,7 +249,6 @@ class GeneratorDataset(Loader):
     def _compile(self, ids: Ids) -> Node:
         name, names = "GeneratorDataset", self._columns.names
         if self._uses_sampler():
-            self._source = _Numbers(self.source)  # scripts replace `source`
             indices = super()._compile(ids)
             return Fetch(next(ids), (indices,), self._workers, name, names, _GetItem(self.source, self._columns))
         batches = self._arguments["batch_sampler"]
@@ -219,6 +258,7 @@ class GeneratorDataset(Loader):
             collect = _GetBatch(self.source, self._columns, self._arguments["collate_fn"])
             return Fetch(next(ids), (lists,), self._workers, name, names, collect)
         limit, length = self._arguments["num_samples"] or None, _length(self.source)
+        length = self._stated_length if length is None else length
         if limit and length:
             length = min(length, limit)
         rows = self._replayed.rows if self._replayed else partial(_rows_of, self.source, self._columns)

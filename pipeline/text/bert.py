@@ -23,7 +23,7 @@ _ALONE = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class BasicTokenizer(TextTransform):
     """Split at white space, punctuation and Chinese characters, as BERT does before WordPiece.
 
@@ -59,7 +59,7 @@ class BasicTokenizer(TextTransform):
         return self._splitter.apply(np.array(controls.sub(" ", text)))
 
 
-@dataclass(frozen=True)
+@dataclass
 class WordpieceTokenizer(TextTransform):
     """Split each word into the longest pieces that `vocab` has: "playing" becomes "play" and "##ing".
 
@@ -109,7 +109,7 @@ class WordpieceTokenizer(TextTransform):
         return with_spans(tokens, spans) if self.with_offsets else np.array(tokens or [""], str)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BertTokenizer(TextTransform):
     """`BasicTokenizer`, then `WordpieceTokenizer`, with the arguments of both."""
 

@@ -168,7 +168,7 @@ class MarkovModel:
         return [text[start:end] for start, end in pairwise([0, *reversed(ends)])]
 
 
-@dataclass(frozen=True)
+@dataclass
 class JiebaTokenizer(Tokenizer):
     """Cut Chinese text into words, with cppjieba's model file `hmm_path` and dictionary file `mp_path`.
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mslaunch.extras import require
+import regex
 
 _PATTERN_PART = re.compile(
     r"\\Q(?P<quoted>.*?)(?:\\E|\Z)|\\x\{(?P<code>[0-9a-fA-F]{1,6})\}|\\k<(?P<group>\w+)>|\[:(?P<kind>\w+):\]|\\?.",
@@ -41,7 +41,6 @@ def _translate(pattern: str) -> str:
 
 
 def compile_pattern(pattern: str) -> Any:
-    regex = require("regex", "text")
     try:
         return regex.compile(_translate(pattern), regex.VERSION1)
     except regex.error as error:

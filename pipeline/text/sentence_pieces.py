@@ -114,7 +114,7 @@ class SentencePieceVocab:
         return vocab
 
 
-@dataclass(frozen=True)
+@dataclass
 class SentencePieceTokenizer(TextTransform):
     """Split a string into pieces, or their ids, by `mode`: a `SentencePieceVocab`, or a model's path or URL."""
 

@@ -11,7 +11,7 @@ from mslaunch.pipeline.base.checks import check_int, check_type
 from mslaunch.pipeline.text.strings import TextTransform, strings
 
 
-@dataclass(frozen=True)
+@dataclass
 class AddToken(TextTransform):
     """Add `token` at the start of each sequence, or at its end with `begin=False`."""
 
@@ -26,7 +26,7 @@ class AddToken(TextTransform):
         return np.concatenate((added, tokens) if self.begin else (tokens, added), -1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Truncate(TextTransform):
     """Keep the first `max_seq_len` tokens of each sequence."""
 
@@ -37,7 +37,7 @@ class Truncate(TextTransform):
         return tokens[..., : self.max_seq_len]
 
 
-@dataclass(frozen=True)
+@dataclass
 class TruncateSequencePair(TextTransform):
     """Shorten two columns, the longer one first, until they hold at most `max_length` tokens together."""
 
@@ -50,7 +50,7 @@ class TruncateSequencePair(TextTransform):
         return first, second[: self.max_length - len(first)]
 
 
-@dataclass(frozen=True)
+@dataclass
 class SlidingWindow(TextTransform):
     """Make a row of every `width` consecutive tokens: a width of 2 turns [a, b, c] into [[a, b], [b, c]]."""
 
@@ -63,7 +63,7 @@ class SlidingWindow(TextTransform):
         return tokens[np.arange(count)[:, None] + np.arange(self.width)] if count > 0 else tokens[:0]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Ngram(TextTransform):
     """Join every `n` consecutive tokens with `separator`. `n` may be a list. Each pad is (token, count)."""
 

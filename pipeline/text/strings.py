@@ -97,7 +97,7 @@ class Rewriter(TextTransform):
         return np.array([self.rewrite(text) for text in strings(array)], str).reshape(array.shape)
 
 
-@dataclass(frozen=True)
+@dataclass
 class CaseFold(Rewriter):
     """Fold case for matching, by Unicode's NFKC_Casefold: "Straße" becomes "strasse"."""
 
@@ -105,7 +105,7 @@ class CaseFold(Rewriter):
         return fold(text)
 
 
-@dataclass(frozen=True)
+@dataclass
 class NormalizeUTF8(Rewriter):
     """Put each string in the Unicode normal form `normalize_form`."""
 
@@ -115,7 +115,7 @@ class NormalizeUTF8(Rewriter):
         return self.normalize_form.normalize(text)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RegexReplace(Rewriter):
     """Replace every match of `pattern`, or only the first unless `replace_all`. `$1` and `${name}` name groups."""
 
@@ -136,7 +136,7 @@ class RegexReplace(Rewriter):
         return pattern.sub(template, text, count=0 if self.replace_all else 1)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToNumber(TextTransform):
     """Parse strings as numbers of `data_type`. The whole string must be one: "1.9" is no integer, "1,5" no number."""
 
@@ -175,7 +175,7 @@ class ToNumber(TextTransform):
         return np.array(list(map(self._number, texts)), self._data_type).reshape(array.shape)
 
 
-@dataclass(frozen=True)
+@dataclass
 class FilterWikipediaXML(Rewriter):
     """Reduce a line of a Wikipedia dump to lower-case words, without redirects, tags and entities.
 

@@ -66,7 +66,7 @@ def with_spans(tokens: list[str], spans: list[tuple[int, int]]) -> tuple[np.ndar
     return np.array(tokens or [""], str), bounds[::2].copy(), bounds[1::2].copy()
 
 
-@dataclass(frozen=True)
+@dataclass
 class WhitespaceTokenizer(Tokenizer):
     """Split at white space. `with_offsets` adds each token's start and end, in bytes, as two more columns."""
 
@@ -76,7 +76,7 @@ class WhitespaceTokenizer(Tokenizer):
         return _WORD.findall(text)
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnicodeCharTokenizer(Tokenizer):
     """Split into characters. `with_offsets` adds each token's start and end, in bytes, as two more columns."""
 
@@ -86,7 +86,7 @@ class UnicodeCharTokenizer(Tokenizer):
         return list(text)
 
 
-@dataclass(frozen=True)
+@dataclass
 class UnicodeScriptTokenizer(Tokenizer):
     """Split where the script changes, as from Latin to Han, and at white space, which `keep_whitespace` keeps."""
 
@@ -98,7 +98,7 @@ class UnicodeScriptTokenizer(Tokenizer):
         return ["".join(run) for script, run in runs if script or self.keep_whitespace]
 
 
-@dataclass(frozen=True)
+@dataclass
 class RegexTokenizer(Tokenizer):
     """Split at matches of `delim_pattern`. A delimiter that matches `keep_delim_pattern` stays as a token."""
 
@@ -132,7 +132,7 @@ class RegexTokenizer(Tokenizer):
             yield end, len(text)
 
 
-@dataclass(frozen=True)
+@dataclass
 class PythonTokenizer(CheckedFields, Transform):
     """Split with the function `tokenizer`, from a string to its tokens: `PythonTokenizer(str.split)`."""
 

@@ -104,7 +104,7 @@ class CharNGram(Vectors):
         return [self._rows[key] for key in keys if key in self._rows]
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToVectors(TextTransform):
     """Replace each token by its vector in `vectors`. An unknown token gets `unk_init`, or else zeros.
 

@@ -177,7 +177,7 @@ def texts_of(dataset: Any, columns: Any) -> Iterable[str]:
             yield from strings(value)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Lookup(TextTransform):
     """Replace each token by its id in `vocab`. An unknown token gets the id of `unknown_token`, or is an error."""
 

@@ -1,7 +1,14 @@
 """General transforms, with the names and signatures of `mindspore.dataset.transforms`."""
 
 from mslaunch.pipeline.transforms.arrays import Duplicate, Fill, Mask, OneHot, Plugin, Relational, TypeCast, Unique
-from mslaunch.pipeline.transforms.containers import Compose, RandomApply, RandomChoice, RandomOrder, not_random
+from mslaunch.pipeline.transforms.containers import (
+    Compose,
+    PyTensorOperation,
+    RandomApply,
+    RandomChoice,
+    RandomOrder,
+    not_random,
+)
 from mslaunch.pipeline.transforms.shapes import Concatenate, PadEnd, Slice
 
 __all__ = [
@@ -13,6 +20,7 @@ __all__ = [
     "OneHot",
     "PadEnd",
     "Plugin",
+    "PyTensorOperation",
     "RandomApply",
     "RandomChoice",
     "RandomOrder",

@@ -15,7 +15,7 @@ from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.engine.transform import Transform
 
 
-@dataclass(frozen=True)
+@dataclass
 class TypeCast(CheckedFields, Transform):
     """Cast to `data_type`, MindSpore's or NumPy's: `TypeCast(mindspore.int32)`. Fractions are cut off towards zero."""
 
@@ -61,7 +61,7 @@ def cast_like(name: str, scalar: Scalar, array: np.ndarray) -> np.ndarray:
     return value.astype(array.dtype)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Fill(CheckedFields, Transform):
     """Replace every value by `fill_value`, in the column's type."""
 
@@ -74,7 +74,7 @@ class Fill(CheckedFields, Transform):
         return self.apply(stack)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Mask(CheckedFields, Transform):
     """Compare each value with `constant`, which is first cast to the column's type. The result has the type `dtype`.
 
@@ -94,7 +94,7 @@ class Mask(CheckedFields, Transform):
         return self.apply(stack)
 
 
-@dataclass(frozen=True)
+@dataclass
 class OneHot(CheckedFields, Transform):
     """Turn each label into `num_classes` values: `OneHot(3)` turns 1 into [0, 1, 0].
 
@@ -129,7 +129,7 @@ class OneHot(CheckedFields, Transform):
         return rows
 
 
-@dataclass(frozen=True)
+@dataclass
 class Duplicate(Transform):
     """Make two columns of one."""
 
@@ -137,7 +137,7 @@ class Duplicate(Transform):
         return value, value.copy()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Unique(Transform):
     """Three columns: the distinct values in order of appearance, each value's index among them, and their counts."""
 
@@ -154,7 +154,7 @@ class Unique(Transform):
         return flat[firsts[order]], ranks[groups], counts[order].astype(np.int32)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plugin(Transform):
     """Refused: a plugin is a shared library built against MindSpore's own C++ engine."""
 

@@ -1,13 +1,14 @@
 """Transforms that run other transforms, or the user's functions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from mslaunch.pipeline.base.argument_types import CheckedFields, Probability
 from mslaunch.pipeline.base.checks import check_callable, check_type
+from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.engine.transform import Transform, call, is_builtin, is_pure
+from mslaunch.pipeline.engine.transform import Transform, call, is_builtin, is_pure, is_python_only, keeps_pil
 
 
 def check_operations(name: str, operations: Any) -> None:
@@ -22,22 +23,9 @@ def check_operations(name: str, operations: Any) -> None:
 
 Operations = Annotated[Sequence[Any], check_operations]
 
-# MindSpore implements these in Python only, which changes how it seeds them and what `Compose` returns.
-_PYTHON_ONLY = {
-    *("FiveCrop", "Grayscale", "HsvToRgb", "LinearTransformation", "MixUp", "RandomErasing", "RandomGrayscale"),
-    *("RandomOrder", "RandomPerspective", "RgbToHsv", "TenCrop", "ToNumpy", "ToPIL"),
-}
 
-
-def is_python_only(operation: Any) -> bool:
-    if not is_builtin(operation):
-        return False
-    inner = getattr(operation, "transforms", ())
-    return (
-        type(operation).__name__ in _PYTHON_ONLY
-        or getattr(operation, "to_pil", False)
-        or any(map(is_python_only, inner))
-    )
+class PyTensorOperation:
+    """What some scripts derive their own transforms from. A subclass writes `__call__`."""
 
 
 def not_random(function: Any) -> Any:
@@ -55,8 +43,17 @@ class Container(CheckedFields, Transform):
         raise NotImplementedError
 
     def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
-        for operation in self.choose(draws):
-            values = call(operation, values, draws)
+        return self.run_steps(values, ((operation, draws) for operation in self.choose(draws)))
+
+    def run_steps(self, values: tuple[Any, ...], steps: Iterable[tuple[Any, Draws]]) -> tuple[Any, ...]:
+        """Given arrays, MindSpore runs a container in C++ if it can, and so makes arrays of each step's results."""
+        in_python = super().uses_pillow(values) or keeps_pil(self)
+        for operation, draws in steps:
+            if in_python:
+                values = call(operation, values, draws)
+                continue
+            for part in operation.parts() if is_builtin(operation) else [operation]:
+                values = tuple(map(tables.as_value_if_possible, call(part, values, draws)))
         return values
 
     def uses_pillow(self, values: tuple[Any, ...]) -> bool:
@@ -71,7 +68,7 @@ class Container(CheckedFields, Transform):
         return True
 
 
-@dataclass(frozen=True)
+@dataclass
 class Compose(Container):
     """Run `transforms`, which may include Python functions, in turn: `Compose([Decode(), Resize(256)])`."""
 
@@ -88,14 +85,15 @@ class Compose(Container):
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:
         """As in MindSpore, a direct call that involves Pillow gives a tuple even of one, and scripts index it."""
-        return self.uses_pillow(values)
+        others = [each for each in self.transforms if type(each).__name__ != "ToNumpy"]
+        return Transform.uses_pillow(self, values) or any(map(is_python_only, others))
 
     @property
     def is_random(self) -> bool:
         return any(is_builtin(each) and each.is_random for each in self.transforms)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomApply(Container):
     """Run all of `transforms` with probability `prob`, and otherwise none."""
 
@@ -106,7 +104,7 @@ class RandomApply(Container):
         return self.transforms if draws.random() < self.prob else ()
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomChoice(Container):
     """Run one of `transforms`, chosen at random."""
 
@@ -116,7 +114,7 @@ class RandomChoice(Container):
         return [self.transforms[draws.integer(0, len(self.transforms) - 1)]]
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomOrder(Container):
     """Run all of `transforms` in a random order."""
 

@@ -6,24 +6,35 @@ from typing import Any
 import numpy as np
 
 from mslaunch.pipeline import transforms
+from mslaunch.pipeline.engine.transform import Implementation
 from mslaunch.pipeline.transforms import *  # noqa: F403
 
-__all__ = [*transforms.__all__, "OneHotOp", "PyTensorOperation"]
+__all__ = [*transforms.__all__, "OneHotOp"]
 
 
-class PyTensorOperation:
-    """What 1.x scripts derive their own transforms from. A subclass writes `__call__`."""
-
-
-@dataclass(frozen=True)
+@dataclass
 class Compose(transforms.Compose):  # type: ignore[no-redef]
     """Called directly, it always returns a tuple."""
+
+    implementation = Implementation.PY
 
     def returns_tuple(self, values: tuple[Any, ...]) -> bool:
         return True
 
 
-@dataclass(frozen=True)
+class RandomApply(transforms.RandomApply):  # type: ignore[no-redef]
+    """It hands on what a function returns as it is."""
+
+    implementation = Implementation.PY
+
+
+class RandomChoice(transforms.RandomChoice):  # type: ignore[no-redef]
+    """It hands on what a function returns as it is."""
+
+    implementation = Implementation.PY
+
+
+@dataclass
 class OneHotOp(transforms.OneHot):
     """Always float64, and one more axis than the labels."""
 

@@ -14,7 +14,7 @@ from mslaunch.pipeline.engine.transform import Transform
 from mslaunch.pipeline.transforms.arrays import Scalar, cast_like
 
 
-@dataclass(frozen=True)
+@dataclass
 class PadEnd(CheckedFields, Transform):
     """Pad with `pad_value`, or cut, the end of each axis to its length in `pad_shape`. None leaves an axis as it is."""
 
@@ -43,7 +43,7 @@ class PadEnd(CheckedFields, Transform):
         return padded
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Concatenate(CheckedFields, Transform):
     """Join `prepend`, the input columns and `append`, all of one axis and one type."""
 
@@ -67,8 +67,8 @@ class Concatenate(CheckedFields, Transform):
         return np.concatenate(parts)
 
 
-@dataclass(frozen=True, init=False)
-class Slice(Transform):
+@dataclass(init=False)
+class Slice(CheckedFields, Transform):
     """Select along each axis in turn, by an index (the axis stays), a list of them or a slice. None or `...` is all."""
 
     slices: tuple[Any, ...]
@@ -78,7 +78,8 @@ class Slice(Transform):
             check_type("Slice: each argument", each, Integral, bool, list, slice, type(None), type(...))
             for index in each if isinstance(each, list) else ():
                 check_type("Slice: each index", index, Integral)
-        object.__setattr__(self, "slices", slices)
+        self.slices = slices
+        self.__post_init__()
 
     def apply(self, value: np.ndarray) -> np.ndarray:
         if len(self.slices) > value.ndim:

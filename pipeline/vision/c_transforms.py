@@ -22,7 +22,7 @@ def Decode(rgb: bool = True) -> vision.Decode:  # type: ignore[no-redef]
     return vision.Decode(rgb=rgb)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RgbToBgr(ImageTransform):
     """Reverse the channels of an (H, W, 3) image."""
 

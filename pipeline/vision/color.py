@@ -13,12 +13,14 @@ from mslaunch.pipeline.vision.arguments import Factors, Interval, spread
 from mslaunch.pipeline.vision.color_spaces import convert_color
 from mslaunch.pipeline.vision.enums import ConvertMode
 from mslaunch.pipeline.vision.images import (
+    OPENCV_STAND_INS,
     ImageTransform,
     Picture,
     RandomImageTransform,
     Takes,
     channels_of,
     check_channels,
+    for_opencv,
     is_pil,
     like,
 )
@@ -42,6 +44,8 @@ def _grey(image: np.ndarray) -> np.ndarray:
 def adjust_brightness(image: Picture, factor: float) -> Picture:
     if is_pil(image):
         return ImageEnhance.Brightness(image).enhance(factor)
+    if image.dtype.char in OPENCV_STAND_INS:
+        return adjust_brightness(for_opencv(image), factor).astype(image.dtype)
     if image.dtype == np.uint8:
         return like(image, cv2.convertScaleAbs(image, alpha=factor))
     return like(image, cv2.addWeighted(image, float(np.float32(factor)), image, 0, 0))
@@ -83,7 +87,7 @@ _ADJUSTMENTS = (adjust_brightness, adjust_contrast, adjust_saturation, adjust_hu
 _NO_CHANGE = (1, 1, 1, 0)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomColorAdjust(RandomImageTransform):
     """Adjust brightness, contrast, saturation and hue by random amounts, in a random order.
 
@@ -123,7 +127,7 @@ class RandomColorAdjust(RandomImageTransform):
         return image
 
 
-@dataclass(frozen=True)
+@dataclass
 class AdjustBrightness(ImageTransform):
     """Multiply every value by `brightness_factor`: 0 gives black, and 1 the image itself."""
 
@@ -135,7 +139,7 @@ class AdjustBrightness(ImageTransform):
         return adjust_brightness(image, self.brightness_factor)
 
 
-@dataclass(frozen=True)
+@dataclass
 class AdjustContrast(ImageTransform):
     """Scale the contrast by `contrast_factor`: 0 gives the image's mean grey, and 1 the image itself."""
 
@@ -147,7 +151,7 @@ class AdjustContrast(ImageTransform):
         return adjust_contrast(image, self.contrast_factor)
 
 
-@dataclass(frozen=True)
+@dataclass
 class AdjustSaturation(ImageTransform):
     """Scale the saturation by `saturation_factor`: 0 gives the image in grey, and 1 the image itself."""
 
@@ -159,7 +163,7 @@ class AdjustSaturation(ImageTransform):
         return adjust_saturation(image, self.saturation_factor)
 
 
-@dataclass(frozen=True)
+@dataclass
 class AdjustHue(ImageTransform):
     """Turn the hue by `hue_factor`, a fraction of the colour circle from -0.5 to 0.5."""
 
@@ -171,7 +175,7 @@ class AdjustHue(ImageTransform):
         return adjust_hue(image, self.hue_factor)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomColor(RandomImageTransform):
     """`AdjustSaturation` by a random factor from `degrees`, (smallest, largest)."""
 
@@ -192,7 +196,7 @@ _LIGHTS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.8140], [-0.
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomLighting(RandomImageTransform):
     """Add AlexNet's colour noise, of strength `alpha`, to an RGB image with values from 0 to 255."""
 
@@ -204,9 +208,9 @@ class RandomLighting(RandomImageTransform):
         return (_LIGHTS @ draws.generator().normal(0, self.alpha, 3)).tolist()
 
     def apply(self, image: Picture, shifts: list[float]) -> Picture:
-        check_channels("RandomLighting", image, 3)
         if is_pil(image):
-            return Image.fromarray(self.apply(np.asarray(image), shifts))
+            return Image.fromarray(self.apply(np.asarray(image.convert("RGB")), shifts))
+        check_channels("RandomLighting", image, 3)
         if image.dtype != np.uint8:
             return (image + shifts).astype(image.dtype)
         return cv2.add(image, (*map(round, shifts), 0))

@@ -25,7 +25,7 @@ def convert_color(image: np.ndarray, mode: ConvertMode) -> np.ndarray:
     return without_ipp(cv2.cvtColor, image, mode)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ConvertColor(ImageTransform):
     """Convert between RGB, BGR, their forms with alpha, and grey, as `convert_mode` says. Grey comes out as (H, W)."""
 
@@ -43,7 +43,7 @@ def _grey(image: Picture, channels: int) -> Picture:
     return image.convert("L").convert("RGB") if channels > 1 else image.convert("L")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Grayscale(ImageTransform):
     """Convert to grey, in one channel or, with `num_output_channels=3`, repeated in three."""
 
@@ -58,7 +58,7 @@ class Grayscale(ImageTransform):
         return _grey(image, self.num_output_channels)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomGrayscale(Sometimes):
     """Convert to grey with probability `prob`. A colour image keeps three channels."""
 
@@ -70,7 +70,7 @@ class RandomGrayscale(Sometimes):
         return _grey(image, channels_of(image))
 
 
-@dataclass(frozen=True)
+@dataclass
 class _PlaneConversion(ImageTransform):
     is_hwc: bool = False
 
@@ -83,7 +83,7 @@ class _PlaneConversion(ImageTransform):
         return np.stack(self.convert(np.moveaxis(image, axis, 0).astype(np.float64, order="C")), axis)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RgbToHsv(_PlaneConversion):
     """RGB to hue, saturation and value, all from 0 to 1, in float64. The image is (3, H, W) unless `is_hwc`."""
 
@@ -98,7 +98,7 @@ class RgbToHsv(_PlaneConversion):
         return [hue, np.divide(chroma, value, out=np.zeros_like(value), where=chroma > 0), value]
 
 
-@dataclass(frozen=True)
+@dataclass
 class HsvToRgb(_PlaneConversion):
     """Hue, saturation and value, from 0 to 1, to RGB in float64. The image is (3, H, W) unless `is_hwc`."""
 

@@ -37,7 +37,7 @@ def _channels_first(stack: np.ndarray) -> np.ndarray:
     return result
 
 
-@dataclass(frozen=True)
+@dataclass
 class HWC2CHW(ImageTransform):
     """Move the channels to the front. An (H, W) image stays as it is."""
 
@@ -50,7 +50,7 @@ class HWC2CHW(ImageTransform):
         return stack if stack.ndim == 3 else _channels_first(stack)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToTensor(ImageTransform):
     """Scale 0-255 to 0-1, move the channels to the front, and cast to `output_type`."""
 
@@ -71,12 +71,12 @@ class ToTensor(ImageTransform):
         return scaled.astype(self._output_type, copy=False)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToType(TypeCast):
     """Cast to `data_type`. This is `transforms.TypeCast` under its name in `vision`."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToPIL(Transform):
     """Make a PIL image of an array, so that the transforms after it use Pillow."""
 
@@ -88,7 +88,7 @@ class ToPIL(Transform):
         return to_pil(image)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ToNumpy(Transform):
     """Make an array of a PIL image."""
 

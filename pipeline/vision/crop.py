@@ -47,7 +47,7 @@ def crop(image: Picture, box: Box) -> Picture:
     return cut(image, box) if is_pil(image) else cut(image, box).copy()
 
 
-@dataclass(frozen=True)
+@dataclass
 class CenterCrop(ImageTransform):
     """Cut `size`, (height, width) or one side of a square, from the middle. A smaller image is padded with zeros."""
 
@@ -68,7 +68,7 @@ class CenterCrop(ImageTransform):
         return crop(image, (max(spare_rows, 0) // 2, max(spare_columns, 0) // 2, height, width))
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomCrop(RandomImageTransform):
     """Cut `size`, (height, width) or one side of a square, from a random place: `RandomCrop(32, padding=4)`.
 
@@ -111,7 +111,7 @@ class RandomCrop(RandomImageTransform):
         return crop(image, corner + self._size)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Crop(ImageTransform):
     """Cut `size`, (height, width) or one side of a square, from `coordinates`, (top, left)."""
 
@@ -128,7 +128,7 @@ class Crop(ImageTransform):
         return crop(image, box)
 
 
-@dataclass(frozen=True)
+@dataclass
 class FiveCrop(ImageTransform):
     """Five images of `size`: top left, top right, bottom left, bottom right, centre."""
 
@@ -143,7 +143,7 @@ class FiveCrop(ImageTransform):
         return tuple(crop(image, (*corner, *self._size)) for corner in corners)
 
 
-@dataclass(frozen=True)
+@dataclass
 class TenCrop(FiveCrop):
     """`FiveCrop` of the image, then of its mirror image: left to right, or upside down with `use_vertical_flip`."""
 
@@ -154,7 +154,7 @@ class TenCrop(FiveCrop):
         return super().apply(image) + super().apply(flip(image))
 
 
-@dataclass(frozen=True)
+@dataclass
 class SlicePatches(ImageTransform):
     """Cut an image into `num_height` by `num_width` equal patches, row by row. Each becomes a column.
 

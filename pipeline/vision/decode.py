@@ -34,7 +34,7 @@ _KEEP_DEPTH = (
 )
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(init=False)
 class Decode(CheckedFields, Transform):
     """Decode the bytes of a JPEG, PNG, BMP, TIFF, WebP or GIF file to an (H, W, 3) uint8 array in RGB.
 
@@ -64,7 +64,7 @@ class Decode(CheckedFields, Transform):
         return Image.fromarray(image) if self.to_pil else image
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomCropDecodeResize(CheckedFields, RandomTransform):
     """`Decode`, then `RandomResizedCrop` with these arguments, but faster: of a JPEG it decodes only the box."""
 

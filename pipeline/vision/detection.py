@@ -68,17 +68,17 @@ class _WithBoxes(Transform):
         return result, self.move(boxes, image.shape, result.shape, *drawn)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ResizeWithBBox(_WithBoxes, Resize):
     """`Resize` for two columns: an image and its boxes, which are rows of (x, y, width, height, ...)."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomResizeWithBBox(_WithBoxes, RandomResize):
     """`RandomResize` for two columns: an image and its boxes, which are rows of (x, y, width, height, ...)."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomHorizontalFlipWithBBox(_WithBoxes, RandomHorizontalFlip):
     """`RandomHorizontalFlip` for two columns: an image and its boxes, which are rows of (x, y, width, height, ...)."""
 
@@ -86,7 +86,7 @@ class RandomHorizontalFlipWithBBox(_WithBoxes, RandomHorizontalFlip):
         return _mirrored(boxes, 0, before[1]) if drawn[0] else boxes
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomVerticalFlipWithBBox(_WithBoxes, RandomVerticalFlip):
     """`RandomVerticalFlip` for two columns: an image and its boxes, which are rows of (x, y, width, height, ...)."""
 
@@ -99,7 +99,7 @@ def _mirrored(boxes: np.ndarray, axis: int, side: int) -> np.ndarray:
     return boxes
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomCropWithBBox(_WithBoxes, RandomCrop):
     """`RandomCrop`, with boxes. They are clipped to the crop, and dropped if they are outside it."""
 
@@ -109,7 +109,7 @@ class RandomCropWithBBox(_WithBoxes, RandomCrop):
         return _cropped(boxes, drawn[0] + after[:2])
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomResizedCropWithBBox(_WithBoxes, RandomResizedCrop):
     """`RandomResizedCrop`, with boxes. They are clipped to the crop, and dropped if they are outside it."""
 
@@ -117,7 +117,7 @@ class RandomResizedCropWithBBox(_WithBoxes, RandomResizedCrop):
         return _scaled(_cropped(boxes, drawn[0]), drawn[0][2:], after)
 
 
-@dataclass(frozen=True)
+@dataclass
 class BoundingBoxAugment(CheckedFields, Transform):
     """Run `transform` on the pixels inside each box, with probability `ratio`, and fit the result back in."""
 

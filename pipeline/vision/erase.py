@@ -27,7 +27,7 @@ def _fill_values(name: str, value: Any) -> np.ndarray:
     return np.array(values, np.float64)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Erase(ImageTransform):
     """Fill a box of an (H, W, C) image with `value`, one number or three. `inplace` changes nothing."""
 
@@ -50,7 +50,7 @@ class Erase(ImageTransform):
         return erased
 
 
-@dataclass(frozen=True)
+@dataclass
 class CutOut(RandomImageTransform):
     """Zero `num_patches` random squares of side `length`, which may cross the edge. `is_hwc=False` takes (C, H, W)."""
 
@@ -79,7 +79,7 @@ class CutOut(RandomImageTransform):
         return erased
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomErasing(RandomImageTransform):
     """With probability `prob`, fill a random box of a (C, H, W) image with `value`, or with noise if it is "random".
 

@@ -18,6 +18,7 @@ from mslaunch.pipeline.vision.images import (
     RandomImageTransform,
     Sometimes,
     Takes,
+    for_opencv,
     is_pil,
     like,
 )
@@ -28,13 +29,14 @@ _SMOOTH = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / np.float32(1
 def adjust_sharpness(image: Picture, factor: float) -> Picture:
     if is_pil(image):
         return ImageEnhance.Sharpness(image).enhance(factor)
+    image = for_opencv(image)
     smooth = like(image, without_ipp(cv2.filter2D, image, -1, _SMOOTH))
     for edge in np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]:
         smooth[edge] = image[edge]
     return blend(smooth, image, factor, image_first=True)
 
 
-@dataclass(frozen=True)
+@dataclass
 class AdjustSharpness(ImageTransform):
     """Scale the sharpness by `sharpness_factor`: 0 blurs, 1 changes nothing and 2 sharpens."""
 
@@ -44,7 +46,7 @@ class AdjustSharpness(ImageTransform):
         return adjust_sharpness(image, self.sharpness_factor)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomAdjustSharpness(Sometimes):
     """`AdjustSharpness(degree)` with probability `prob`."""
 
@@ -55,7 +57,7 @@ class RandomAdjustSharpness(Sometimes):
         return adjust_sharpness(image, self.degree)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomSharpness(RandomImageTransform):
     """`AdjustSharpness` by a random factor from `degrees`, (smallest, largest)."""
 
@@ -78,7 +80,7 @@ def _sigmas(name: str, value: Any) -> list[float]:
     return sigmas
 
 
-@dataclass(frozen=True)
+@dataclass
 class GaussianBlur(ImageTransform):
     """Blur with a Gaussian kernel of odd `kernel_size` and standard deviation `sigma`.
 
@@ -98,4 +100,5 @@ class GaussianBlur(ImageTransform):
     def apply(self, image: np.ndarray) -> np.ndarray:
         defaults = np.array(self._kernel_size, np.float32) * np.float32(0.15) + np.float32(0.35)
         sigmas = [float(np.float32(sigma or default)) for sigma, default in zip(self._sigma, defaults)]
+        image = for_opencv(image)
         return like(image, without_ipp(cv2.GaussianBlur, image, self._kernel_size, sigmas[0], sigmaY=sigmas[-1]))

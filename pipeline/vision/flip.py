@@ -17,7 +17,7 @@ def flip_vertically(image: Picture) -> Picture:
     return image.transpose(Image.Transpose.FLIP_TOP_BOTTOM) if is_pil(image) else image[::-1].copy()
 
 
-@dataclass(frozen=True)
+@dataclass
 class HorizontalFlip(ImageTransform):
     """Mirror left to right."""
 
@@ -25,7 +25,7 @@ class HorizontalFlip(ImageTransform):
         return flip_horizontally(image)
 
 
-@dataclass(frozen=True)
+@dataclass
 class VerticalFlip(ImageTransform):
     """Mirror top to bottom."""
 
@@ -33,7 +33,7 @@ class VerticalFlip(ImageTransform):
         return flip_vertically(image)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomHorizontalFlip(Sometimes):
     """Mirror left to right with probability `prob`."""
 
@@ -46,7 +46,7 @@ class RandomHorizontalFlip(Sometimes):
         return flip_horizontally(image)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomVerticalFlip(Sometimes):
     """Mirror top to bottom with probability `prob`."""
 

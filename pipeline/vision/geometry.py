@@ -45,7 +45,7 @@ def _two_intervals(name: str, ends: Interval, limit: float) -> tuple[Interval, I
     return interval(name, ends[:2], -limit, limit), interval(name, ends[2:] or (0, 0), -limit, limit)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rotate(ImageTransform):
     """Turn by `degrees` counter-clockwise about `center`, (x, y), which defaults to the middle.
 
@@ -63,7 +63,7 @@ class Rotate(ImageTransform):
         return rotate(image, self.degrees, self.resample, self.expand, self.center, self._fill_value[::-1])
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomRotation(RandomImageTransform):
     """`Rotate` by a random angle from `degrees`: (smallest, largest), or one bound for both directions."""
 
@@ -85,7 +85,7 @@ class RandomRotation(RandomImageTransform):
         return rotate(image, degrees, self.resample, self.expand, self.center, fill)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Affine(ImageTransform):
     """Shear, scale, turn clockwise by `degrees`, and move. `fill_value` colours what is uncovered.
 
@@ -111,7 +111,7 @@ class Affine(ImageTransform):
         return affine(image, self.degrees, shift, self.scale, self._shear, self.resample, self._fill_value)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomAffine(RandomImageTransform):
     """`Affine` with each argument drawn from an interval. Four values are an interval for x and one for y.
 
@@ -163,7 +163,7 @@ class RandomAffine(RandomImageTransform):
         return affine(image, *drawn, self.resample, self._fill_value)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Perspective(ImageTransform):
     """Warp so that four `start_points`, (x, y), land on `end_points`."""
 
@@ -183,7 +183,7 @@ class Perspective(ImageTransform):
         return perspective(image, self.start_points, self.end_points, self.interpolation)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomPerspective(RandomImageTransform):
     """With probability `prob`, pull each corner up to `distortion_scale` of the way to the middle."""
 

@@ -12,6 +12,7 @@ from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import RandomTransform, Transform, as_tuple
 
 Picture = Any  # an array or a PIL image
+OPENCV_STAND_INS = {"?": np.uint8, "e": np.float32}  # by the code of a type that OpenCV lacks
 
 
 class Takes(Enum):
@@ -46,6 +47,11 @@ def to_pil(image: Picture) -> Picture:
 def suits_opencv(image: np.ndarray) -> bool:
     """False for what OpenCV refuses or silently narrows, such as an int64 mask."""
     return image.dtype.char in "BbHhifd" and channels_of(image) <= 4
+
+
+def for_opencv(image: np.ndarray) -> np.ndarray:
+    """The image in a type that OpenCV computes with, if it is a bool mask or in half precision."""
+    return image.astype(OPENCV_STAND_INS.get(image.dtype.char, image.dtype), copy=False)
 
 
 def is_image_stack(stack: np.ndarray) -> bool:

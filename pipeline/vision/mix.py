@@ -31,7 +31,7 @@ def _weigh(own: np.ndarray, other: np.ndarray, shares: np.ndarray) -> np.ndarray
     return shares * own + (1 - shares) * other
 
 
-@dataclass(frozen=True)
+@dataclass
 class MixUpBatch(_BatchMix):
     """Blend each image, and its one-hot label, with a random one of its batch, by one Beta(alpha, alpha) share."""
 
@@ -53,7 +53,7 @@ class MixUpBatch(_BatchMix):
         return mixed.reshape(images.shape), _weigh(labels, labels[partners], np.array(share)).astype(np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass
 class CutMixBatch(_BatchMix):
     """With probability `prob` for each image, paste in a box from a random image of its batch, and mix the labels.
 
@@ -89,7 +89,7 @@ class CutMixBatch(_BatchMix):
         return mixed, _weigh(labels, labels[partners], kept).astype(np.float32)
 
 
-@dataclass(frozen=True)
+@dataclass
 class MixUp(_BatchMix):
     """Blend each image, by a Beta(alpha, alpha) share of its own, with the next one of its batch.
 

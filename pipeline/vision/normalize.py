@@ -37,7 +37,7 @@ def _by_planes(pixels: np.ndarray, plane_size: int, terms: np.ndarray, dividing:
     return out if loops.map_planes(_packed(pixels), plane_size, terms, dividing, out) else None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Normalize(ImageTransform):
     """Compute `(x - mean) / std` for each channel, in float32. Nothing is divided by 255.
 
@@ -106,7 +106,7 @@ class Normalize(ImageTransform):
         return rows.reshape(pixels.shape)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rescale(CheckedFields, Transform):
     """`x * rescale + shift`, rounded once to float32."""
 
@@ -132,7 +132,7 @@ class Rescale(CheckedFields, Transform):
         return self.apply(stack)
 
 
-@dataclass(frozen=True)
+@dataclass
 class NormalizePad(ImageTransform):
     """`Normalize`, then add a channel of zeros, and cast to `dtype`: "float32" or "float16"."""
 
@@ -158,7 +158,7 @@ class NormalizePad(ImageTransform):
         return padded.astype(self.dtype, copy=False)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class LinearTransformation(CheckedFields, Transform):
     """Flatten, subtract `mean_vector`, multiply by the square matrix, and restore the shape, as in whitening."""
 

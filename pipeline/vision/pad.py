@@ -49,7 +49,7 @@ def pad(image: Picture, sides: tuple[int, int, int, int], fill: tuple[int, int, 
     return padded
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pad(ImageTransform):
     """Add `padding`: (left, top, right, bottom), or (left and right, top and bottom), or one width all round.
 
@@ -71,7 +71,7 @@ def _top_left(name: str, value: Any) -> tuple[int, int] | None:
     return None if value in ((), []) else int_pair(name, value, 0)
 
 
-@dataclass(frozen=True)
+@dataclass
 class PadToSize(ImageTransform):
     """Pad to `size` as `Pad` does, with the image at `offset`, (top, left), or else in the middle."""
 

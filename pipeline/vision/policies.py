@@ -98,7 +98,7 @@ class _Policy(RandomImageTransform):
         return affine(image, 0, (int(x), int(y)), 1, (0, 0), self.interpolation, self._fill_value)
 
 
-@dataclass(frozen=True)
+@dataclass
 class AutoAugment(_Policy):
     """Apply one of the 25 sub-policies learned on the dataset `policy` to RGB bytes (Cubuk et al., 2019)."""
 
@@ -116,7 +116,7 @@ class AutoAugment(_Policy):
         ]
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandAugment(_Policy):
     """`num_ops` random operations, all at one `magnitude` out of `num_magnitude_bins` (Cubuk et al., 2020)."""
 
@@ -137,7 +137,7 @@ class RandAugment(_Policy):
 _WIDE_RANGES = _ranges(0.99, 32, 32, 135, 0.99, 2)
 
 
-@dataclass(frozen=True)
+@dataclass
 class TrivialAugmentWide(_Policy):
     """Apply one random operation at a random magnitude out of `num_magnitude_bins` (Müller and Hutter, 2021)."""
 
@@ -150,7 +150,7 @@ class TrivialAugmentWide(_Policy):
         return [_any_augmentation(draws, _WIDE_RANGES, level, self.num_magnitude_bins)]
 
 
-@dataclass(frozen=True)
+@dataclass
 class UniformAugment(Container):
     """Pick `num_ops` different ones of `transforms`, and run each with probability 0.5."""
 
@@ -165,7 +165,7 @@ class UniformAugment(Container):
         return [self.transforms[index] for index in picked if draws.random() < 0.5]
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomSelectSubpolicy(Container):
     """Pick one list of (transform, probability) from `policy`, and run each with its probability."""
 

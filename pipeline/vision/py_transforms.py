@@ -11,6 +11,7 @@ import numpy as np
 
 from mslaunch.pipeline import vision
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.engine.transform import Implementation
 from mslaunch.pipeline.vision import *  # noqa: F403
 from mslaunch.pipeline.vision.images import ImageTransform, check_three_channels
 
@@ -39,7 +40,7 @@ def ToType(output_type: Any) -> vision.ToType:  # type: ignore[no-redef]
     return vision.ToType(output_type)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cutout(vision.CutOut):
     """Unlike `CutOut`'s, each square has its centre inside the image, and an even side."""
 
@@ -50,7 +51,7 @@ class Cutout(vision.CutOut):
         return slice(max(centre - self.length // 2, 0), centre + self.length // 2)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RgbToBgr(ImageTransform):
     """Reverse the channels of a (3, H, W) image, or of an (H, W, 3) one with `is_hwc`."""
 
@@ -60,3 +61,14 @@ class RgbToBgr(ImageTransform):
         axis = 2 if self.is_hwc else 0
         check_three_channels("RgbToBgr", image, self.is_hwc)
         return np.flip(image, axis).copy()
+
+
+# In 1.x these always ran in Pillow. Under today's names, they get an array when they follow a user's function.
+for _name in (
+    *("AdjustGamma", "AutoContrast", "CenterCrop", "Equalize", "Invert", "Pad", "RandomAffine", "RandomColor"),
+    *("RandomColorAdjust", "RandomCrop", "RandomHorizontalFlip", "RandomLighting", "RandomResizedCrop"),
+    *("RandomRotation", "RandomSharpness", "RandomVerticalFlip", "Resize", "UniformAugment"),
+):
+    _today = getattr(vision, _name)
+    _members = {"implementation": Implementation.PY, "__module__": __name__, "__doc__": _today.__doc__}
+    globals()[_name] = type(_name, (_today,), _members)

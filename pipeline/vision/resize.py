@@ -14,12 +14,14 @@ from mslaunch.pipeline.vision.crop import check_inside, cut
 from mslaunch.pipeline.vision.cubic import resize_cubic
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.images import (
+    OPENCV_STAND_INS,
     ImageTransform,
     Picture,
     RandomImageTransform,
     Takes,
     check_uint8,
     common_size,
+    for_opencv,
     is_pil,
     like,
     size_of,
@@ -41,6 +43,8 @@ def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Pictu
     """To (height, width)."""
     if is_pil(image):
         return image.resize(size[::-1], PILLOW_FILTERS[interpolation])
+    if image.dtype.char in OPENCV_STAND_INS:
+        return resize(for_opencv(image), size, interpolation).astype(image.dtype)
     if interpolation not in OPENCV_FILTERS:
         check_uint8(f"Resizing with Inter.{interpolation.name}", image)
         resized = resize_cubic(image, *size) if interpolation == Inter.PILCUBIC else None
@@ -69,7 +73,7 @@ def resized_size(image: Picture, size: Size) -> tuple[int, int]:
     return height * size // short, width * size // short
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resize(ImageTransform):
     """Resize to `size`: (height, width), or one integer for the short side, which keeps the aspect ratio."""
 
@@ -82,7 +86,7 @@ class Resize(ImageTransform):
         return resize(image, resized_size(image, self.size), self.interpolation)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomResizedCrop(RandomImageTransform):
     """Cut a random box and resize it to `size`, (height, width) or one side of a square.
 
@@ -107,7 +111,7 @@ class RandomResizedCrop(RandomImageTransform):
         return resize(cut(image, box), self._size, self.interpolation)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomResize(RandomImageTransform):
     """`Resize` with an interpolation chosen at random: nearest, linear, cubic or area."""
 
@@ -120,7 +124,7 @@ class RandomResize(RandomImageTransform):
         return resize(image, resized_size(image, self.size), interpolation)
 
 
-@dataclass(frozen=True)
+@dataclass
 class ResizedCrop(ImageTransform):
     """Cut the box of `height` and `width` at (`top`, `left`), and resize it to `size`. One integer means a square."""
 

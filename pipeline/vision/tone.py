@@ -107,7 +107,7 @@ Cutoff = Annotated[float, _check_cutoff]
 Levels = Annotated[Union[int, Sequence[int]], _level_list]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Invert(ImageTransform):
     """Make a negative: `255 - x` for every value."""
 
@@ -117,7 +117,7 @@ class Invert(ImageTransform):
         return invert(image)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomInvert(Sometimes):
     """`Invert` with probability `prob`."""
 
@@ -127,7 +127,7 @@ class RandomInvert(Sometimes):
         return invert(image)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Equalize(ImageTransform):
     """Spread each channel's uint8 levels so that its histogram is about flat."""
 
@@ -137,7 +137,7 @@ class Equalize(ImageTransform):
         return equalize(image)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomEqualize(Sometimes):
     """`Equalize` with probability `prob`."""
 
@@ -147,7 +147,7 @@ class RandomEqualize(Sometimes):
         return equalize(image)
 
 
-@dataclass(frozen=True)
+@dataclass
 class AutoContrast(ImageTransform):
     """Stretch each channel to 0-255, leaving out the levels in `ignore` and `cutoff` percent at each end."""
 
@@ -161,7 +161,7 @@ class AutoContrast(ImageTransform):
         return auto_contrast(image, self.cutoff, self._ignore)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomAutoContrast(Sometimes):
     """`AutoContrast(cutoff, ignore)` with probability `prob`."""
 
@@ -175,7 +175,7 @@ class RandomAutoContrast(Sometimes):
         return auto_contrast(image, self.cutoff, self._ignore)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Posterize(ImageTransform):
     """Keep the highest `bits`, from 0 to 8, of each uint8 value."""
 
@@ -185,7 +185,7 @@ class Posterize(ImageTransform):
         return posterize(image, self.bits)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomPosterize(RandomImageTransform):
     """`Posterize` with a random number of `bits`: (fewest, most), both included."""
 
@@ -200,7 +200,7 @@ class RandomPosterize(RandomImageTransform):
         return posterize(image, bits)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Solarize(ImageTransform):
     """Invert the values from `threshold` up, or those within it if it is an interval."""
 
@@ -212,7 +212,7 @@ class Solarize(ImageTransform):
         return solarize(image, *self._threshold)
 
 
-@dataclass(frozen=True)
+@dataclass
 class RandomSolarize(RandomImageTransform):
     """`Solarize` between two levels drawn from `threshold`."""
 
@@ -225,7 +225,7 @@ class RandomSolarize(RandomImageTransform):
         return solarize(image, *ends)
 
 
-@dataclass(frozen=True)
+@dataclass
 class AdjustGamma(ImageTransform):
     """`255 * gain * (x / 255) ** gamma` for integers, and `(gain * x) ** gamma` within 0-1 for floats."""
 

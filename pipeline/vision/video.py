@@ -128,7 +128,7 @@ def read_video_timestamps(filename: FileName, pts_unit: str = "pts") -> tuple[li
         return times, _frame_rate(stream)
 
 
-@dataclass(frozen=True)
+@dataclass
 class DecodeVideo(Transform):
     """A video file's bytes to two columns: frames (T, H, W, 3) and sound (C, L)."""
 

@@ -13,7 +13,7 @@ from mslaunch.pipeline.base.image_libraries import Image, cv2, without_ipp
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision.arguments import Pair
 from mslaunch.pipeline.vision.enums import Inter
-from mslaunch.pipeline.vision.images import Picture, is_pil, like
+from mslaunch.pipeline.vision.images import OPENCV_STAND_INS, Picture, for_opencv, is_pil, like
 from mslaunch.pipeline.vision.pad import pillow_fill
 from mslaunch.pipeline.vision.resize import OPENCV_FILTERS
 
@@ -53,6 +53,8 @@ def _warp(
     image: np.ndarray, matrix: np.ndarray, size: WidthHeight, interpolation: Inter, fill: FillColor
 ) -> np.ndarray:
     """`matrix` takes the image's (x, y) to the result's."""
+    if image.dtype.char in OPENCV_STAND_INS:
+        return _warp(for_opencv(image), matrix, size, interpolation, fill).astype(image.dtype)
     function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
     image = np.ascontiguousarray(image)
     if len(matrix) == 2 and interpolation == Inter.LINEAR and extension.loops() and _loop_rounds_as_opencv():

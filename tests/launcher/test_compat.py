@@ -196,3 +196,43 @@ def test_an_alias_does_not_show_our_private_packages(run, python_without_mindspo
         assert not hasattr(ds.engine, "loaders") and ds.engine.config.get_seed is ds.config.get_seed
     """
     assert run(script, python_without_mindspore) == "[]"
+
+
+INNER_MODULES = """
+    import mindspore.dataset as ds
+    from mindspore.dataset import samplers
+    from mindspore.dataset.engine.datasets import BatchDataset, Dataset, RepeatDataset
+    from mindspore.dataset.engine.iterators import DictIterator
+    from mindspore.dataset.engine.samplers import SequentialSampler
+
+    data = ds.NumpySlicesDataset([1, 2, 3], sampler=SequentialSampler(1))
+    assert isinstance(data, Dataset) and isinstance(data.batch(2), BatchDataset)
+    assert isinstance(data.repeat(2), RepeatDataset) and isinstance(data.create_dict_iterator(), DictIterator)
+    assert ds.engine.datasets_vision.ImageFolderDataset is ds.ImageFolderDataset
+    assert "RandomSampler" in dir(samplers) and samplers.RandomSampler is ds.RandomSampler
+    print(len(data), BatchDataset.__module__.split(".")[0])
+"""
+
+
+def test_inner_modules_give_our_classes_without_mindspore(run, python_without_mindspore):
+    assert run(INNER_MODULES, python_without_mindspore) == "2 mslaunch"
+
+
+@pytest.mark.slow
+def test_inner_modules_give_our_classes_and_mindspores_engine_keeps_its_own(run, ms):
+    bridged = "    print(len(list(data.to_mindspore().batch(1))))"
+    assert run(INNER_MODULES + bridged).split() == ["2", "mslaunch", "2"]
+
+
+@pytest.mark.slow
+def test_the_old_python_transforms_keep_a_pil_image_on_mindspores_own_engine(run, ms):
+    script = """
+        import numpy as np
+        import mindspore.dataset as ds
+        import mindspore.dataset.vision.py_transforms as PV
+        from PIL import Image
+
+        data = ds.GeneratorDataset([(np.zeros((8, 8, 3), np.uint8),)], ["image"])
+        print(data.map([Image.fromarray, PV.Resize(4), lambda image: image.convert("L")]).output_shapes())
+    """
+    assert run(script, MSLAUNCH_ENGINE="mindspore") == "[[4, 4]]"

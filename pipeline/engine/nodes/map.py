@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mslaunch.backports import strict_zip
+from mslaunch.backports import pairwise, strict_zip
 from mslaunch.pipeline.base.settings import ErrorSamplesMode
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.collate import stack
@@ -23,7 +23,7 @@ from mslaunch.pipeline.engine.randomness import derive
 from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.steps import Step, operation_name
 from mslaunch.pipeline.engine.tickets import Stream, Tickets
-from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, is_pure
+from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, is_builtin, is_pure, keeps_pil
 from mslaunch.pipeline.engine.user_functions import Call, Caller, Failed, Workers, raise_failure
 from mslaunch.pipeline.errors import DataError
 
@@ -169,11 +169,14 @@ class Map(_Rewiring):
 
     @cached_property
     def step(self) -> Step:
+        own = [self.shared.get(n, SeededOp(each, derive(self.id, n))) for n, each in enumerate(self.operations)]
         seeded_ops = [SeededOp(hook._placed(self.operations[0], before=True), 0) for hook in self.hooks]
-        for number, operation in enumerate(self.operations):
-            seeded_ops.append(self.shared.get(number, SeededOp(operation, derive(self.id, number))))
+        for seeded, operation in strict_zip(own, self.operations):
+            seeded_ops.append(seeded)
             seeded_ops += [SeededOp(hook._placed(operation, before=False), 0) for hook in self.hooks]
-        return replace(self.wiring, operations=tuple(seeded_ops))
+        pairs = strict_zip(own[:-1], pairwise(self.operations))
+        arrays_after = frozenset(seeded.op_seed for seeded, pair in pairs if _needs_arrays(*pair))
+        return replace(self.wiring, operations=tuple(seeded_ops), arrays_after=arrays_after)
 
     @cached_property
     def is_pure(self) -> bool:
@@ -195,6 +198,13 @@ class Map(_Rewiring):
             return super().stream(run, seeds, start)
         step = run.keep((self.id, Step), lambda: replace(self.step, fuse=run.fuse))
         return (block.then(step) for block in self.child.stream(run, seeds, start))
+
+
+def _needs_arrays(previous: Any, operation: Any) -> bool:
+    """After a user's function, or when told to, MindSpore runs a transform in C++, which knows no PIL images."""
+    if not is_builtin(operation) or keeps_pil(operation):
+        return False
+    return not is_builtin(previous) or operation.implementation is not None
 
 
 def _copies(ticket: Tickets, count: int) -> Tickets:
@@ -275,13 +285,16 @@ def _map_batch(function: Callable[..., Any], wiring: Step, names: Sequence[str],
     results = as_tuple(function(*lists, BatchInfo(call.number, call.epoch)))
     if len(results) != len(names):
         raise DataError(f"{operation_name(function)} gave {len(results)} values for the columns {list(names)}")
-    stacked = [
-        stack(name, list(map(tables.as_value, result)))
-        if isinstance(result, list) and result
-        else tables.as_value(result, copy=True)
-        for name, result in strict_zip(names, results)
-    ]
-    return tuple(wiring.arrange(call.row, stacked))
+    return tuple(wiring.arrange(call.row, list(map(_batch_value, names, results))))
+
+
+def _batch_value(name: str, result: Any) -> Any:
+    if not isinstance(result, list) or not result:
+        return tables.as_value(result, copy=True)
+    if all(isinstance(row, dict) and row.keys() == result[0].keys() for row in result):
+        # Unlike `batch` itself, MindSpore leaves each key's values as a list here.
+        return tables.as_value({key: [row[key] for row in result] for key in result[0]}, copy=True)
+    return stack(name, list(map(tables.as_value, result)))
 
 
 @dataclass(frozen=True, eq=False)

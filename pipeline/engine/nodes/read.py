@@ -78,7 +78,7 @@ class Read(Node):
             return self.order(run, seeds)
         with run.new_pass(self.id, f"The sampler of {self.name}", self.sampling.owner) as this_pass:
             order = self.order(run, seeds)
-            this_pass.add([zlib.crc32(order.tobytes())])
+            this_pass.add(map(np.asarray, order) if order.dtype.hasobject else [zlib.crc32(order.tobytes())])
         return order
 
     def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
@@ -89,6 +89,9 @@ class Read(Node):
             block = positions[at : at + BLOCK]
             indices = order[block % len(order)]
             keys = keys_at(derive(seeds.draws, self.id), block)
+            if order.dtype.hasobject:  # a user's sampler gave its own keys, such as lists, which the tickets carry
+                yield Tickets.of(recipe, block, keys).holding([({"key": key},) for key in indices])
+                continue
             if self.sampling.sharded_within:  # all ranks then count from 0, so mix in the rows' indices
                 keys = keys_at(derive(self.id), keys ^ indices.astype(np.uint64))
             yield Tickets.of(recipe, indices, keys)
