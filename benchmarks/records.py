@@ -2,6 +2,7 @@
 
     python benchmarks/records.py prepare FOLDER    # 0.6 GB of synthetic rows, which MindSpore writes
     python benchmarks/records.py disk FOLDER
+    python benchmarks/records.py cold FOLDER --url s3://bucket/prefix      # an empty cache, against MindSpore on disk
     python benchmarks/records.py upload FOLDER --url s3://bucket/prefix    # 2 GB for each row size
     python benchmarks/records.py bucket FOLDER --url s3://bucket/prefix
 
@@ -34,6 +35,7 @@ APIS = {
     "mslaunch": ("mslaunch.pipeline", "mslaunch.pipeline.mindrecord"),
 }
 BUCKET_BYTES, BUCKET_FILES, RANKS = 2_000_000_000, 8, 4
+RELAY = Path(__file__).with_name("relay.py")
 PROXY = Path(__file__).parents[1] / "tests/support/faultproxy.py"
 
 
@@ -64,6 +66,14 @@ def run_read(api: str, path: str) -> None:
     began = time.perf_counter()
     rows = open_dataset(path, num_parallel_workers=2).create_tuple_iterator(num_epochs=2, output_numpy=True)
     report(sum(1 for _ in range(2) for _ in rows), time.perf_counter() - began)
+
+
+def run_epoch(api: str, path: str, ranks: str) -> None:
+    """Opening and one shuffled epoch of the first rank, row by row."""
+    open_dataset = import_module(APIS[api][0]).MindDataset
+    began = time.perf_counter()
+    dataset = open_dataset(path, num_parallel_workers=2, num_shards=int(ranks), shard_id=0)
+    report(sum(1 for _ in dataset.create_tuple_iterator(num_epochs=1, output_numpy=True)), time.perf_counter() - began)
 
 
 def bucket_dataset(url: str, file_count: int, shuffle: str, ranks: int, rank: int = 0) -> Any:
@@ -131,6 +141,29 @@ def disk(folder: Path, options: Any) -> None:
     clear()
 
 
+def cold(folder: Path, options: Any) -> None:
+    """MindSpore's file of 3 KB rows, from a bucket that is 20 ms away."""
+    from mslaunch import storage
+
+    path, url, cache = folder / "MindSpore-3000", f"{options.url}/cold", folder / "cache"
+    for suffix in ("", ".db"):
+        storage.copy(f"{path}{suffix}", url + suffix)
+    port = os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2]
+    with subprocess.Popen([sys.executable, RELAY, port, "20"], stdout=subprocess.PIPE, text=True) as relay:
+        try:
+            assert relay.stdout
+            os.environ.update(AWS_ENDPOINT_URL=relay.stdout.readline().strip(), MSLAUNCH_CACHE_DIR=str(cache))
+            for ranks in (RANKS, 1):
+                readers = {
+                    "MindSpore, on disk": command("epoch", "MindSpore", path, ranks),
+                    "mslaunch, cold": command("epoch", "mslaunch", url, ranks),
+                }
+                clear = partial(shutil.rmtree, cache, ignore_errors=True)
+                compare(f"One rank of {ranks}, rows/s", readers, options.rounds, before_each=clear)
+        finally:
+            relay.kill()
+
+
 def upload(folder: Path, options: Any) -> None:
     """Each set is one file of MindSpore's, with its index, under eight names."""
     from mslaunch import storage
@@ -147,14 +180,14 @@ def bucket(folder: Path, options: Any) -> None:
     cache = folder / "cache"
     os.environ["MSLAUNCH_CACHE_DIR"] = str(cache)
 
-    def cold(*words: Any) -> list[str]:
+    def uncached(*words: Any) -> list[str]:
         shutil.rmtree(cache, ignore_errors=True)
         return command("bucket", *words)
 
     print("| First row from a cold 2 GB set | Ranks | Seconds (range) | Peak MB |\n|---|---|---|---|")
     for size in options.sizes:
         for ranks in (1, RANKS):
-            runs = [measure(cold(f"{options.url}/{size}", ranks, "global", "first")) for _ in range(options.rounds)]
+            runs = [measure(uncached(f"{options.url}/{size}", ranks, "global", "first")) for _ in range(options.rounds)]
             times = [1 / run.rate for run in runs]
             spread, peak = f"{min(times):.2f}-{max(times):.2f}", max(run.peak_mb for run in runs)
             print(f"| {size // 1000} KB rows | {ranks} | {statistics.median(times):.2f} ({spread}) | {peak:.0f} |")
@@ -174,7 +207,7 @@ def bucket(folder: Path, options: Any) -> None:
                 try:
                     assert proxy.stdout
                     url = proxy.stdout.readline().decode().strip()
-                    reader = cold(f"{options.url}/{size}", RANKS, shuffle, "epoch")
+                    reader = uncached(f"{options.url}/{size}", RANKS, shuffle, "epoch")
                     output = subprocess.check_output(reader, env=os.environ | {"AWS_ENDPOINT_URL": url})
                     stats = json.load(urllib.request.urlopen(f"{url}/_faultproxy/stats"))
                 finally:
@@ -187,7 +220,7 @@ def main() -> None:
     if sys.argv[1:2] == ["run"]:
         return globals()[f"run_{sys.argv[2]}"](*sys.argv[3:])
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["prepare", "disk", "upload", "bucket"])
+    parser.add_argument("step", choices=["prepare", "disk", "cold", "upload", "bucket"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--url")
     parser.add_argument("--sizes", type=int, nargs="+", default=list(ROWS), help="bytes in a row, for the bucket")

@@ -18,7 +18,7 @@ import struct
 import time
 import uuid
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -76,20 +76,28 @@ class Cache:
 
     def read(self, name: str, size: int, part: range) -> bytes | None:
         """`part` of an entry of `size` bytes, if it is here and undamaged."""
+        found = self.read_many(name, size, [part])
+        return found[0] if found else None
+
+    def read_many(self, name: str, size: int, parts: Sequence[range]) -> list[bytes] | None:
         try:
             descriptor = os.open(self.path(name), os.O_RDONLY)
         except FileNotFoundError:
             return None
         try:
             status = os.fstat(descriptor)
-            data = self._read_checked(name, descriptor, status, part) if status.st_size == size else None
+            found = []
+            for part in parts:
+                data = self._read_checked(name, descriptor, status, part) if status.st_size == size else None
+                if data is None:
+                    self._discard(name, status)
+                    return None
+                found.append(data)
             now = time.time_ns()
-            if data is None:
-                self._discard(name, status)
-            elif now - status.st_atime_ns > RECENT_NS:
+            if now - status.st_atime_ns > RECENT_NS:
                 with contextlib.suppress(PermissionError):  # another user's entry
                     os.utime(descriptor, ns=(now, status.st_mtime_ns))
-            return data
+            return found
         except FileNotFoundError:  # evicted while its running checksums were worked out
             return None
         finally:
@@ -106,7 +114,8 @@ class Cache:
         if len(chunks) == size:
             intact = entry_checksums.matches(data, mtime)
         else:
-            before, after = (self._running_checksum(name, size, mtime, count) for count in (first, stop))
+            before = self._running_checksum(name, size, mtime, first)
+            after = self._running_checksum(name, size, mtime, stop)
             intact = before is not None and entry_checksums.extend(before, data) == after
         return data[part.start - chunks.start : part.stop - chunks.start] if intact else None
 

@@ -75,6 +75,13 @@ class RemoteFile:
     def cached(self, cache: Any, extent: range, part: range) -> bytes | None:
         return cache.read(self.entry(extent), len(extent), range(part.start - extent.start, part.stop - extent.start))
 
+    def cached_parts(self, extent: range, parts: Sequence[range]) -> list[bytes] | None:
+        """Ranges that are relative to `extent`, if the cache has that."""
+        from mslaunch.storage.cache import read_through
+
+        cache = read_through.usable_cache()
+        return cache.read_many(self.entry(extent), len(extent), parts) if cache else None
+
 
 File = Union[LocalFile, RemoteFile]
 
@@ -99,6 +106,14 @@ class RangeRequest(NamedTuple):
     extent: range
     check: Callable[[bytes], bool] | None = None
     page: range | None = None  # a larger extent that the cache may hold already
+
+
+def cache_holds(size: int) -> bool:
+    """Whether `size` bytes can stay in the cache, and leave as much room for others."""
+    from mslaunch.storage.cache import read_through
+
+    cache = read_through.usable_cache()
+    return cache is not None and 2 * size <= cache.limit
 
 
 def fetch(requests: Sequence[RangeRequest]) -> list[bytes]:

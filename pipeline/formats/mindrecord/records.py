@@ -1,7 +1,8 @@
 """The rows of some MindRecord files, numbered from first to last and read in any order.
 
 A row is a raw record (its scalars) and a blob record (its bytes and arrays). A group is the rows whose blobs share a
-page. A run is a few consecutive rows of a group, which one request can fetch from a bucket.
+page. A run is a few consecutive rows of a group, which one request can fetch from a bucket, and a block is
+several runs.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from google_crc32c import value as crc32c
 
 from mslaunch.backports import strict_zip
 from mslaunch.pipeline.base.dtypes import object_array
-from mslaunch.pipeline.formats.mindrecord.byte_ranges import LocalFile, RangeRequest, RemoteFile, fetch
+from mslaunch.pipeline.formats.mindrecord.byte_ranges import LocalFile, RangeRequest, RemoteFile, cache_holds, fetch
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import MindRecordException, ParamValueError, damaged
 from mslaunch.pipeline.formats.mindrecord.shard_reader import Shard, map_concurrently
@@ -25,6 +26,9 @@ from mslaunch.pipeline.formats.mindrecord.shard_reader import Shard, map_concurr
 RAW, BLOB = 0, 1
 RUN_BYTES = 256 << 10  # consecutive rows that are fetched in one request, where nearly all of them are wanted
 NEARLY_ALL = 0.95
+BLOCK_BYTES = 4 << 20
+SMALL_ROW = 8 << 10  # Up to this size, a request for a row costs far more than its bytes.
+BLOCKS_AT_ONCE, LONE_ROWS_AT_ONCE = 8, 24
 SMALL_RAW = 128  # bytes a row, up to which a group's raw records are kept in memory
 RAW_ALLOWANCE = 0.08  # the most that fetching them all may add to a rank's download
 COSTLY_COPY = 16 << 10  # blobs from this size on are read straight into the arrays that the script gets
@@ -67,7 +71,14 @@ class Records:
     @functools.cached_property
     def runs(self) -> np.ndarray:
         """The first row of each run, followed by the number of rows. It depends only on the headers."""
-        steps = np.maximum(1, self._rows * RUN_BYTES // self._sizes.sum(axis=1))
+        return self._cut(RUN_BYTES)
+
+    @functools.cached_property
+    def _blocks(self) -> np.ndarray:
+        return self._cut(BLOCK_BYTES)
+
+    def _cut(self, size: int) -> np.ndarray:
+        steps = np.maximum(1, self._rows * size // self._sizes.sum(axis=1))
         return np.concatenate([*map(np.arange, self._firsts[:-1], self._firsts[1:], steps), [len(self)]])
 
     def wanted_runs(self, rows: np.ndarray) -> np.ndarray:
@@ -154,7 +165,7 @@ class Records:
         raw_size = self._sizes[:, RAW].sum()
         if raw_size > SMALL_RAW * len(self):
             return False
-        if self.is_remote and shares is not None:
+        if self.is_remote and shares is not None and not self._wants_blocks(shares):
             share = shares.mean()
             reads = 1 if self.shards[0].header.checksums else 2
             if share < NEARLY_ALL and reads * raw_size > RAW_ALLOWANCE * share * self.size:
@@ -183,17 +194,68 @@ class Records:
                 remote.append(places)
         if remote:
             places = np.sort(np.concatenate(remote))
-            parts = fetch(self._requests(kind, rows[places], groups[places], shares))
-            found[places] = object_array(parts, len(parts))
+            if shares is not None and self._wants_blocks(shares):
+                found[places] = self._read_through_blocks(kind, rows[places], groups[places])
+            else:
+                parts = fetch(self._run_requests(kind, rows[places], groups[places], shares))
+                found[places] = object_array(parts, len(parts))
         return found.tolist()
 
-    def _requests(
+    def _wants_blocks(self, shares: np.ndarray) -> bool:
+        """Whether fetching the whole set beats asking for this rank's rows: they are small, and in nearly every run."""
+        return self.size <= SMALL_ROW * len(self) and (shares > 0).mean() >= NEARLY_ALL and cache_holds(self.size)
+
+    def _read_through_blocks(self, kind: int, rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """Take rows from the cached blocks, and fetch the blocks that hold most of the rest.
+
+        Each round of blocks takes some lone rows along, so that the first batch need not wait for a block for each row.
+        """
+        found = np.empty(len(rows), object)
+        blocks = np.searchsorted(self._blocks, rows, "right") - 1
+        order = np.argsort(blocks, kind="stable")
+        waiting = sorted(np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1), key=len)
+        starts, lengths = self._starts[kind], self._lengths[kind]
+        ranges = list(map(range, starts[rows].tolist(), (starts[rows] + lengths[rows]).tolist()))
+
+        def is_missing(places: np.ndarray) -> bool:
+            file = self._groups[groups[places[0]]][0].file
+            assert isinstance(file, RemoteFile)
+            first, stop = self._blocks[blocks[places[0]] :][:2].tolist()
+            base = int(starts[first])
+            extent = range(base, int(starts[stop - 1] + lengths[stop - 1]))
+            wanted = [range(ranges[at].start - base, ranges[at].stop - base) for at in places.tolist()]
+            parts = file.cached_parts(extent, wanted)
+            if parts:
+                found[places] = object_array(parts, len(parts))
+            return not parts
+
+        waiting = list(filter(is_missing, waiting))
+        while waiting:
+            whole, waiting = waiting[-BLOCKS_AT_ONCE:], waiting[:-BLOCKS_AT_ONCE]
+            lone_count = np.searchsorted(np.cumsum(list(map(len, waiting))), LONE_ROWS_AT_ONCE, "right")
+            lone, waiting = waiting[:lone_count], waiting[lone_count:]
+            # Another thread or rank may have fetched some of these meanwhile.
+            whole, lone = list(filter(is_missing, whole)), list(filter(is_missing, lone))
+            if whole or lone:
+                places = np.concatenate(whole + lone)
+                is_whole = np.arange(len(places)) < sum(map(len, whole))
+                parts = fetch(self._requests(kind, rows[places], groups[places], self._blocks, is_whole))
+                found[places] = object_array(parts, len(parts))
+        return found
+
+    def _run_requests(
         self, kind: int, rows: np.ndarray, groups: np.ndarray, shares: np.ndarray | None
     ) -> list[RangeRequest]:
         """Request a row's whole run if this rank wants nearly all of that run, and otherwise only the row."""
-        runs = np.searchsorted(self.runs, rows, "right") - 1
-        whole = True if shares is None else shares[runs] >= NEARLY_ALL
-        firsts, stops = np.where(whole, self.runs[runs], rows), np.where(whole, self.runs[runs + 1], rows + 1)
+        is_whole = True if shares is None else shares[np.searchsorted(self.runs, rows, "right") - 1] >= NEARLY_ALL
+        return self._requests(kind, rows, groups, self.runs, is_whole)
+
+    def _requests(
+        self, kind: int, rows: np.ndarray, groups: np.ndarray, cuts: np.ndarray, is_whole: np.ndarray | bool
+    ) -> list[RangeRequest]:
+        """`cuts` are the runs or the blocks. A row that `is_whole` is fetched with all of its own."""
+        at = np.searchsorted(cuts, rows, "right") - 1
+        firsts, stops = np.where(is_whole, cuts[at], rows), np.where(is_whole, cuts[at + 1], rows + 1)
         starts, lengths = self._starts[kind], self._lengths[kind]
         bounds = starts[rows], starts[rows] + lengths[rows], starts[firsts], starts[stops - 1] + lengths[stops - 1]
         requests = []

@@ -95,6 +95,25 @@ class ShardWriter:
                 "bytes. Call set_header_size or set_page_size with more, or write more shards."
             )
 
+    def longest_record(self) -> int:
+        return max(max(self._table[0::4], default=0), max(self._table[1::4], default=0))
+
+    def with_sizes(self, header_size: int, page_size: int) -> ShardWriter:
+        """A writer of the same rows in other pages. They pass through memory, a page at a time."""
+        other = ShardWriter(self.url, replace(self.header, header_size=header_size, page_size=page_size), self._codec)
+        try:
+            for group, table in strict_zip(self.header.groups, self._tables()):
+                raws, blobs = self.header.extents(group)
+                other.add(self._payloads(raws, table[0::4]), self._payloads(blobs, table[1::4]))
+        except BaseException:
+            other.close()
+            raise
+        return other
+
+    def _payloads(self, extent: range, lengths: Sequence[int]) -> list[bytes]:
+        self._file.seek(extent.start)
+        return [self._file.read(length)[PREFIX:] for length in lengths]
+
     def _tables(self) -> Iterator[array]:
         bounds = accumulate((4 * group.rows for group in self.header.groups), initial=0)
         return (self._table[start:stop] for start, stop in pairwise(bounds))

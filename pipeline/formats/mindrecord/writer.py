@@ -13,7 +13,7 @@ from typing import Any
 from google_crc32c import value as crc32c
 
 from mslaunch.backports import strict_zip
-from mslaunch.pipeline.formats.mindrecord import errors
+from mslaunch.pipeline.formats.mindrecord import errors, small_layout
 from mslaunch.pipeline.formats.mindrecord.codec import PREFIX, Codec
 from mslaunch.pipeline.formats.mindrecord.errors import SUCCESS, MindRecordException, MSRStatus
 from mslaunch.pipeline.formats.mindrecord.fields import parse_fields
@@ -53,6 +53,7 @@ class FileWriter:
         self._shards: list[ShardWriter] = []
         self._rows = self._turn = 0
         self._separate: bool | None = None
+        self._may_shrink = True  # until the script chooses a size itself
         self._ended = ""
         weakref.finalize(self, _abandon, self._shards, os.getpid())
 
@@ -62,6 +63,9 @@ class FileWriter:
         records = Records(find_shards("open_for_append", os.fspath(file_name)))
         writer = cls(file_name, overwrite=True)
         writer._urls, writer._header = [shard.url for shard in records.shards], records.shards[0].header
+        writer._may_shrink = small_layout.is_small(writer._header)
+        if writer._may_shrink:  # The set may now outgrow its small pages.
+            writer._header = replace(writer._header, header_size=Header.header_size, page_size=Header.page_size)
         writer._open(separate=False)
         for target, shard in strict_zip(writer._shards, records.shards):
             for rows in records.batches(writer._rows, writer._rows + shard.header.rows):
@@ -98,11 +102,13 @@ class FileWriter:
     def set_header_size(self, header_size: int) -> MSRStatus:
         """Set the bytes, from 16 KiB to 128 MiB, that each file reserves for its header."""
         size = _size("header_size", header_size, LEAST_HEADER_SIZE, MOST_HEADER_SIZE, errors.MRMInvalidHeaderSizeError)
+        self._may_shrink = False
         return self._change("set_header_size", header_size=size)
 
     def set_page_size(self, page_size: int) -> MSRStatus:
         """Set the size of a page in bytes, from 32 KiB to 256 MiB. Every row has to fit into one page."""
         size = _size("page_size", page_size, LEAST_PAGE_SIZE, MOST_PAGE_SIZE, errors.MRMInvalidPageSizeError)
+        self._may_shrink = False
         return self._change("set_page_size", page_size=size)
 
     def _open(self, separate: bool) -> None:
@@ -179,6 +185,8 @@ class FileWriter:
         if self._ended == _COMMITTED:
             return SUCCESS
         self._open(separate=False)
+        if self._may_shrink:
+            self._shrink()
         pending = [shard for shard in self._shards if not shard.is_stored]
         commit_id = crc32c(repr([shard.page_checksums() for shard in self._shards]).encode())
         for shard in pending:
@@ -188,6 +196,14 @@ class FileWriter:
             shard.store()
         self._end(_COMMITTED)
         return SUCCESS
+
+    def _shrink(self) -> None:
+        page_size = small_layout.page_size_for(self._shards)
+        for number, shard in enumerate(self._shards):
+            if page_size and not small_layout.is_small(shard.header):
+                self._shards[number] = shard.with_sizes(small_layout.HEADER_SIZE, page_size)
+                shard.close()
+        self._may_shrink = False
 
     def _end(self, reason: str) -> None:
         self._ended = self._ended or reason
