@@ -14,6 +14,7 @@ from mslaunch.launcher.errors import LaunchError
 from mslaunch.storage.base.settings import parse_size
 from mslaunch.storage.base.urls import within
 from mslaunch.storage.errors import BadSetting
+from mslaunch.storage.mounts.archives import check_encoding
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
@@ -144,6 +145,7 @@ class Input(Section):
     )
     anonymous: bool = Field(default=False, description="Read it from a public bucket, without keys")
     writable: bool = Field(default=True, description="Let the script change it, for this job alone")
+    encoding: Optional[Text] = Field(default=None, description="Of the names in an archive, such as gbk")
 
     _default_folder: ClassVar[str] = "/cache/dataset"
     _kind: ClassVar[str] = "DATASET"
@@ -159,6 +161,14 @@ class Input(Section):
     @property
     def variables(self) -> tuple[str, str]:
         return _variables(self._kind, self.label)
+
+    @model_validator(mode="after")
+    def _check_encoding(self) -> "Input":
+        try:
+            check_encoding(self.url, self.encoding)
+        except BadSetting as error:
+            raise ValueError(str(error)) from None
+        return self
 
     @model_validator(mode="before")
     @classmethod

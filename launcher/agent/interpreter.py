@@ -14,6 +14,7 @@ from pathlib import Path
 
 import mslaunch
 from mslaunch.launcher.agent.log import NodeLog
+from mslaunch.launcher.agent.requirement_conflicts import refuse_conflicts
 from mslaunch.launcher.base.code_archive import file_sha256
 from mslaunch.launcher.base.home import home
 from mslaunch.launcher.compat import SITE_FOLDER, SPARE_FOLDER, with_site_folder
@@ -116,7 +117,9 @@ def with_requirements(python: str, job: Submission, code: Path, env: Mapping[str
         else:
             log.note(f"Installing requirements into {folder}")
             _install(python, folders, folder, arguments, code, env, log)
-    return [str(folder / "bin/python"), python]
+    pythons = [str(folder / "bin/python"), python]
+    refuse_conflicts(pythons, folders, job.spec.command, code, env, log.note)
+    return pythons
 
 
 def _referred_to(lines: list[str], code: Path, code_digest: str) -> list[str]:

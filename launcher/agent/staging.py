@@ -104,7 +104,9 @@ class Staging:
         # A folder that only the nodes can see was not listed when the job was submitted.
         snapshot = None if is_local(item.url) and not metadata.file_entry(listed) else operations.load_snapshot(listed)
         with activity.waiting("datasets", f"mounting {item.url}"):
-            mount = self._mounts.enter_context(storage.mount(item.url, mode=item.mode, snapshot=snapshot))
+            mount = self._mounts.enter_context(
+                storage.mount(item.url, mode=item.mode, snapshot=snapshot, encoding=item.encoding)
+            )
         if not is_local(item.url):
             activity.count(mount.mode, mount.snapshot.total_size)  # The report's advice depends on the mode taken.
         if announce:

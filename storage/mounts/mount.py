@@ -10,18 +10,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mslaunch.storage.base.urls import Location, is_local, normalise, within
+from mslaunch.storage.base.urls import Location, normalise
 from mslaunch.storage.cache import directory
 from mslaunch.storage.errors import BadSetting, Denied, NotFound, Refused
 from mslaunch.storage.files import metadata, operations
-from mslaunch.storage.mounts.archives import is_archive
-from mslaunch.storage.mounts.copy_mode import check_names, fill
+from mslaunch.storage.mounts.archives import check_encoding, is_archive
 from mslaunch.storage.mounts.fuse import mount_points
 from mslaunch.storage.mounts.fuse.session import NoFuse, Session
+from mslaunch.storage.mounts.sources import source_of
 from mslaunch.storage.snapshots import local_versions, mount_table, take
 from mslaunch.storage.snapshots.snapshot import Snapshot
 from mslaunch.storage.snapshots.writable import Layer
-from mslaunch.storage.transfer.api import copy
 
 MODES = ("auto", "copy", "fuse")
 
@@ -53,13 +52,9 @@ class Mount:
         A local folder costs a `stat` for each file. A copy or an unpacked archive is read whole, to check its
         checksums. A FUSE mount of a bucket checks each read, and never differs.
         """
-        if is_local(self.snapshot.url):
-            return local_versions.differences(
-                self.snapshot, whole_folder=self.mode != "fuse" or os.path.isdir(self.url)
-            )
-        if self.mode == "fuse":
-            return local_versions.Differences([], [], [])
-        return local_versions.differences(self.snapshot.moved_to(str(self.folder)), whole_folder=True)
+        copied_to = None if self.mode == "fuse" else self.folder
+        whole_folder = self.mode != "fuse" or os.path.isdir(self.url)
+        return source_of(self.snapshot.url).differences(self.snapshot, copied_to, whole_folder)
 
 
 def environment_for(mounts: Mapping[str, Mount], layers: Mapping[str, Layer] | None = None) -> dict[str, str]:
@@ -92,21 +87,28 @@ def snapshot_of_dataset(url: Location, endpoint: str | None = None) -> Snapshot:
         if isinstance(no_folder, Denied) and not file.size:  # It may be the marker of a folder.
             raise
         listed = Snapshot.of(url.rpartition("/")[0] or "/", [file])
-    return local_versions.with_versions(listed) if is_local(listed.url) else listed
+    return source_of(url).with_versions(listed)
 
 
 @contextlib.contextmanager
 def mount(
-    url: Location, folder: Location | None = None, *, mode: str = "auto", snapshot: Snapshot | None = None
+    url: Location,
+    folder: Location | None = None,
+    *,
+    mode: str = "auto",
+    snapshot: Snapshot | None = None,
+    encoding: str | None = None,
 ) -> Iterator[Mount]:
     """Show the dataset at `url` as a folder for the length of a `with` block; as `snapshot` saw it, if one is given.
 
     `folder` must be empty or missing; without one, the mount chooses. `mode` is "copy" to download everything first,
-    "fuse" to download on demand, or "auto" for FUSE where it works.
+    "fuse" to download on demand, or "auto" for FUSE where it works. `encoding`, such as "gbk", is that of the names in
+    an archive.
     """
     if mode not in MODES:
         raise BadSetting(f"A mount's mode must be auto, copy or fuse, not {mode!r}.")
     url, cache = normalise(url), directory.current()
+    check_encoding(url, encoding)
     with cache.mount_folder() as private, contextlib.ExitStack() as undo:
         chosen = None if folder is None else undo.enter_context(_vacant(normalise(folder), url))
         listed = snapshot_of_dataset(url) if snapshot is None else snapshot
@@ -114,39 +116,27 @@ def mount(
         if listed.url != url and is_archive(url):
             from mslaunch.storage.mounts.archives.unpack import unpack
 
-            with _unchanged(listed):
-                listed, taken = unpack(cache, listed.spans([0])[0], private, place), "unpacked"
+            listed, taken = unpack(cache, listed.spans([0])[0], private, place, encoding), "unpacked"
         elif os.path.isdir(url):
             place, taken = Path(url), "local"
         operations.save_snapshot(listed, saved)
         listed, session = Snapshot.map_file(saved), None
-        if not is_local(listed.url):
-            check_names(listed)
+        source = source_of(url if taken == "copy" else str(place))
+        source.check_names(listed)
         # What is on disk already needs FUSE only to appear, read-only, in a chosen folder.
-        if mode != "copy" and (chosen or not is_local(listed.url)):
+        if mode != "copy" and (chosen or source.is_fetched):
             session = _try_fuse(url, saved, chosen, mode)
         if session:
             undo.callback(session.close)
             place, taken = Path(session.folder), "fuse"
-        elif taken == "copy" and is_local(url):
-            with _unchanged(listed):
-                copy(url, f"{place}/")
-            listed = snapshot_of_dataset(place)  # the copy has a time of its own
-            operations.save_snapshot(listed, saved)
         elif taken == "copy":
-            fill(cache, listed, str(place))
+            copied = source.copy_into(place, listed, cache)
+            if copied is not listed:
+                operations.save_snapshot(copied, saved)
+            listed = copied
         if chosen and not session:
             place = undo.enter_context(_linked(chosen, place))
         yield Mount(url, place, taken, listed, saved, session)
-
-
-@contextlib.contextmanager
-def _unchanged(listed: Snapshot) -> Iterator[None]:
-    """Check, before and after a single local file is read, that it is still the snapshot's version."""
-    spans = listed.spans([0]) if is_local(listed.url) else []
-    local_versions.check_unchanged(spans)
-    yield
-    local_versions.check_unchanged(spans)
 
 
 def _try_fuse(url: str, snapshot_file: Path, folder: str | None, mode: str) -> Session | None:
@@ -159,7 +149,8 @@ def _try_fuse(url: str, snapshot_file: Path, folder: str | None, mode: str) -> S
                 f"{url} cannot be mounted with FUSE: {reason}. Install fuse3 and give this user or container "
                 "/dev/fuse, or use `mode: auto` to copy instead."
             ) from None
-        log.info(f"FUSE is not available ({reason}), so {url} is {'linked' if is_local(url) else 'copied'} instead.")
+        instead = "copied" if source_of(url).is_fetched else "linked"
+        log.info(f"FUSE is not available ({reason}), so {url} is {instead} instead.")
         return None
 
 
@@ -170,7 +161,7 @@ def _vacant(folder: str, url: str) -> Iterator[str]:
         os.unlink(folder)
     folder = os.path.realpath(folder)
     mount_points.detach_dead(folder)
-    if is_local(url) and within(folder, os.path.realpath(url)):
+    if source_of(url).contains(folder):
         raise Refused(f"{url} cannot be shown inside itself, at {folder}. Choose another folder.")
     is_new = not os.path.exists(folder)
     if not is_new and (not os.path.isdir(folder) or os.listdir(folder)):

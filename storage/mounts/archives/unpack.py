@@ -14,18 +14,15 @@ import shutil
 from pathlib import Path
 from typing import IO, Optional
 
-from mslaunch.storage.base import event_loop
 from mslaunch.storage.base.settings import format_size
 from mslaunch.storage.base.spans import IN_CACHE, Span
-from mslaunch.storage.base.urls import is_local
-from mslaunch.storage.cache import read_through
 from mslaunch.storage.cache.directory import DISK_BLOCK, Cache, entry_name, on_disk
-from mslaunch.storage.errors import Corrupt, Refused, StorageError, WontFit
-from mslaunch.storage.mounts.archives.members import DAMAGE, Member, members
+from mslaunch.storage.errors import BadSetting, Corrupt, Refused, StorageError, WontFit
+from mslaunch.storage.mounts.archives import odd_names
+from mslaunch.storage.mounts.archives.members import DAMAGE, Member, WrongEncoding, members
+from mslaunch.storage.mounts.sources import source_of
 from mslaunch.storage.snapshots.file_format import encode
 from mslaunch.storage.snapshots.snapshot import Snapshot
-from mslaunch.storage.status.progress import progress_bar
-from mslaunch.storage.stores import registry
 
 MOST_MEMBERS = 20_000_000
 MOST_GROWTH, GROWTH_ALLOWANCE = 200, 256 * 10**6  # the unpacked size may be this many times the packed, plus this
@@ -36,19 +33,22 @@ log = logging.getLogger("mslaunch.storage")
 Manifest = dict[str, Optional[tuple[int, int]]]  # a file's member number and size; None for a folder
 
 
-def unpack(cache: Cache, archive: Span, private: Path, folder: Path) -> Snapshot:
+def unpack(cache: Cache, archive: Span, private: Path, folder: Path, encoding: str | None) -> Snapshot:
     """Fill `folder` and return its snapshot. `private` is for files that are needed on the way."""
-    identity = _identity(archive)
-    name = entry_name(identity, "manifest-v1", "")
+    source = source_of(archive.url)
+    identity = source.identity(archive)
+    name = entry_name(identity, "manifest-v1", encoding or "")
     with cache.locks.hold(name, f"the unpacking of {archive.url}"):
         manifest = _recall(cache, name)
         if manifest is None or not _link_all(cache, identity, manifest, folder):
             shutil.rmtree(folder, ignore_errors=True)
             pins = private / "members"  # a link keeps each from eviction until all are there
             pins.mkdir()
-            with open(_fetch(cache, archive, private / "archive"), "rb") as file:
-                manifest = _Unpacker(cache, archive.url, identity, pins, os.fstat(file.fileno()).st_size).run(file)
-            (private / "archive").unlink(missing_ok=True)
+            try:
+                with source.as_file(archive, private / "archive", cache) as path, open(path, "rb") as file:
+                    manifest = _Unpacker(cache, archive.url, identity, pins, os.path.getsize(path)).run(file, encoding)
+            except WontFit:
+                raise _wont_fit(cache, archive.url) from None
             if not _link_all(cache, identity, manifest, folder):
                 raise StorageError(f"The cache at {cache.folder} was changed while {archive.url} was unpacked.")
             shutil.rmtree(pins)
@@ -57,16 +57,11 @@ def unpack(cache: Cache, archive: Span, private: Path, folder: Path) -> Snapshot
                 entry.write(text)
     for key in (key for key, member in manifest.items() if not member):
         os.chmod(folder / key, 0o555)
+    odd = odd_names(archive.url, manifest)
+    if odd:
+        log.warning(odd)
     rows = [(key, member[1], IN_CACHE) if member else (f"{key}/", 0, "") for key, member in manifest.items() if key]
     return Snapshot.of(str(folder), sorted(rows, key=lambda row: encode(row[0])))
-
-
-def _identity(archive: Span) -> str:
-    if archive.version and not is_local(archive.url):
-        store, key = registry.locate(archive.url)
-        return entry_name(store.identity, key, archive.version.etag)
-    status = os.stat(archive.url)
-    return repr((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 def _recall(cache: Cache, name: str) -> Manifest | None:
@@ -85,16 +80,6 @@ def _link_all(cache: Cache, identity: str, manifest: Manifest, folder: Path) -> 
     return True
 
 
-def _fetch(cache: Cache, archive: Span, link: Path) -> str:
-    if not archive.version or is_local(archive.url):
-        return archive.url
-    if archive.version.size > cache.limit:
-        raise _wont_fit(cache, archive.url)
-    with progress_bar(archive.url, archive.version.size) as progress:
-        event_loop.run(read_through.place(cache, *registry.locate(archive.url), archive.version, str(link), progress))
-    return str(link)
-
-
 def _wont_fit(cache: Cache, url: str) -> WontFit:
     return WontFit(
         f"{url} and its unpacked files do not fit the cache at {cache.folder}, whose limit is "
@@ -110,13 +95,13 @@ class _Unpacker:
         self._links: dict[str, str] = {}
         self._size = self._room = 0
 
-    def run(self, file: IO[bytes]) -> Manifest:
+    def run(self, file: IO[bytes], encoding: str | None) -> Manifest:
         log.info(f"Unpacking {self._url}")
         try:
-            for number, member in enumerate(members(file)):
+            for number, member in enumerate(members(file, encoding)):
                 self._add(number, member)
-        except WontFit:
-            raise _wont_fit(self._cache, self._url) from None
+        except WrongEncoding as error:
+            raise BadSetting(f"In {self._url}, {error}") from None
         except (*DAMAGE, OSError) as error:
             if isinstance(error, StorageError) or getattr(error, "errno", None):  # not a decompressor's complaint
                 raise

@@ -16,10 +16,10 @@ from typing import Any
 
 from mslaunch.backports import strict_zip
 from mslaunch.storage.base.spans import Span
-from mslaunch.storage.base.urls import is_local
 from mslaunch.storage.cache import read_through
 from mslaunch.storage.cache.read_through import BLOCK, FETCHED_WHOLE
 from mslaunch.storage.files import span_reader
+from mslaunch.storage.mounts.sources import source_of
 from mslaunch.storage.snapshots.snapshot import Snapshot
 from mslaunch.storage.stores import registry
 
@@ -83,7 +83,7 @@ class Contents:
     """
 
     def __init__(self, listed: Snapshot) -> None:
-        self._listed = listed
+        self._listed, self._is_fetched = listed, source_of(listed.url).is_fetched
         self._held: OrderedDict[Span, Future[list[bytes]]] = OrderedDict()
         self._bytes_held = 0
         self._begun: deque[int] = deque(maxlen=64)
@@ -92,7 +92,7 @@ class Contents:
     def read(self, index: int, offset: int, size: int) -> bytes:
         whole, total = self._listed.spans([index])[0], self._listed.size(index)
         stop, pieces = min(offset + size, total), []
-        if is_local(whole.url):
+        if not self._is_fetched:
             return span_reader.read([whole._replace(offset=offset, length=stop - offset)])[0] if offset < stop else b""
         while offset < stop:
             block = _block_at(whole, offset)
