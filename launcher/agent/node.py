@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,6 @@ from typing import TypeVar
 from mslaunch.launcher.agent.background import Background
 from mslaunch.launcher.agent.interruption import Interruption
 from mslaunch.launcher.agent.log import LogFiles, NodeLog
-from mslaunch.launcher.agent.metrics import NodeMetrics
 from mslaunch.launcher.agent.outputs import Outputs
 from mslaunch.launcher.agent.peers import Peers
 from mslaunch.launcher.agent.ranks import Ranks
@@ -27,12 +26,15 @@ from mslaunch.launcher.agent.secrets import Secrets, in_environment
 from mslaunch.launcher.agent.staging import Staging
 from mslaunch.launcher.agent.supervisor import Supervisor
 from mslaunch.launcher.agent.topology import TABLE_PATH, Topology
+from mslaunch.launcher.agent.usage import NodeUsage
 from mslaunch.launcher.agent.workspace import View, Workspace
+from mslaunch.launcher.base.accelerators import VISIBLE, has_cards
 from mslaunch.launcher.base.home import work_folder
-from mslaunch.launcher.records.documents import Heartbeat, MeasuredHeartbeat, Outcome, Phase, Stop
+from mslaunch.launcher.metrics.watch import LogWatch
+from mslaunch.launcher.records.documents import Heartbeat, MeasuredHeartbeat, Outcome, Phase, Stop, Submission
 from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
 from mslaunch.launcher.spec import KEY_VARIABLES
-from mslaunch.storage.status import journal
+from mslaunch.storage.status import activity, journal
 from mslaunch.storage.status.journal import Stamp
 
 _T = TypeVar("_T")
@@ -40,21 +42,24 @@ _MAX_WARNINGS = 50
 
 
 class NodeAgent:
-    def __init__(self, attempt: Attempt, index: int, view: View, address: str) -> None:
+    def __init__(self, attempt: Attempt, index: int, view: View, address: str, card_locks: Sequence[int] = ()) -> None:
         self._attempt, self._index, self._address = attempt, index, address
         self._job = attempt.record.submission()
+        if card_locks:
+            self._job = _on_its_cards(self._job)
         self._spec = self._job.spec
         work_folder().mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix=f"{self._job.id}-{attempt.number}-{index}-", dir=work_folder()))
         (folder / "spool").mkdir()
         self._secrets = Secrets(in_environment([*KEY_VARIABLES[1:], *self._spec.secrets]))
-        self.log = NodeLog(attempt, index, folder / "log.jsonl", self._secrets)
+        self._watch = LogWatch(self._spec.metrics, self._warn_at_once)
+        self.log = NodeLog(attempt, index, folder / "log.jsonl", self._secrets, self._watch)
         self._workspace = Workspace(self._spec, folder, view)
-        self._ranks = Ranks(self.log)
+        self._ranks = Ranks(self.log, card_locks)
         self._log_files = LogFiles(self.log, self._workspace)
         self._background = Background(self._ranks, self._log_files, folder / "spool/exits", self._spec)
         own_ranks = range(index * self._spec.procs_per_node, (index + 1) * self._spec.procs_per_node)
-        self.metrics = NodeMetrics(folder / "spool/activity", own_ranks, self._secrets.mask)
+        self.usage = NodeUsage(folder / "spool/activity", own_ranks, self._secrets.mask)
         self._peers = Peers(self._spec, attempt, index, self._heartbeat)
         self._outputs = Outputs(self._spec, attempt, index, self._workspace, self._secrets, self._warn)
         self._staging = Staging(self._job, attempt, self._workspace, self.log)
@@ -74,6 +79,9 @@ class NodeAgent:
         self._uploader: Future[None] | None = None
         self._started = False
         self.recorded = True
+        for kind in VISIBLE:
+            if self._spec.backend == "local" and getattr(self._spec.resources, kind) and not has_cards(kind):
+                self._warn(f"The job asks for {kind} and this machine has none, so it runs without.")
 
     def preempt(self) -> None:
         if "uploading" not in self._phases:
@@ -118,18 +126,20 @@ class NodeAgent:
         self._started = True
         commands = self._staging.commands(self._index, meeting)
         for rank, command in commands.items():
-            env = topology.variables(command.env) | self.metrics.variables(rank) | self._background.variables(rank)
+            env = topology.variables(command.env) | self.usage.variables(rank) | self._background.variables(rank)
             commands[rank] = replace(command, env=env)
         self._ranks.start(commands)
         self._enter("running")
-        _in_background(lambda: self.metrics.keep_sampling(self._script_ended))
+        _in_background(lambda: self.usage.keep_sampling(self._script_ended))
         self._uploader = _in_background(self._keep_uploading)
         return self._supervisor.run()
 
     def _prepare(self) -> None:
         self._outputs.start(self._staging.prepare(announce=self._index == 0))
         if self._attempt.number > 1:
-            self.log.note(f"Attempt {self._attempt.number}: restored {self._outputs.restore()} output files")
+            with activity.waiting("restore", "restoring the outputs"):
+                restored = self._outputs.restore()
+            self.log.note(f"Attempt {self._attempt.number}: restored {restored} output files")
 
     def _begin_stopping(self) -> dict[Key, Stamp]:
         self._script_ended.set()
@@ -198,7 +208,8 @@ class NodeAgent:
         return uploads
 
     def _conclude(self, outcome: Outcome, keep: bool) -> Outcome:
-        outcome = outcome.model_copy(update={"warnings": self._warnings})
+        errors = self._watch.errors() if outcome.stop else []
+        outcome = outcome.model_copy(update={"warnings": self._warnings, "errors": errors})
         self._phases = {**self._phases, "done": time.time()}
         if not self.log.ship():
             keep = True
@@ -232,13 +243,17 @@ class NodeAgent:
         if len(self._warnings) < _MAX_WARNINGS and text not in self._warnings:
             self._warnings.append(text)
 
+    def _warn_at_once(self, text: str) -> None:
+        self._warn(text)
+        self._peers.phase_changed()  # This sends a heartbeat, which carries the warning.
+
     def _heartbeat(self) -> Heartbeat:
         phases, codes, measured = self._phases, self._ranks.exit_codes(), {}
         ended = self._ranks.ended
         if self._supervisor.waits_for_background:
             codes, ended = dict.fromkeys(codes), {}
         with contextlib.suppress(Exception):  # Figures must not stop the heartbeat, or the node counts as lost.
-            measured = self.metrics.fields(phases.get("running"), ended, self.log.last_output)
+            measured = self.usage.fields(phases.get("running"), ended, self.log.last_output)
         return MeasuredHeartbeat(
             node=self._index,
             host=socket.gethostname(),
@@ -249,6 +264,13 @@ class NodeAgent:
             warnings=list(self._warnings),
             **measured,
         )
+
+
+def _on_its_cards(job: Submission) -> Submission:
+    """A list of devices under `env` only says which cards the job may take. The agent's own says which it took."""
+    names = [name for kind, name in VISIBLE.items() if getattr(job.spec.resources, kind) and name in os.environ]
+    env = job.spec.env | {name: os.environ[name] for name in names}
+    return job.model_copy(update={"spec": job.spec.model_copy(update={"env": env})})
 
 
 def _in_background(work: Callable[[], _T]) -> Future[_T]:

@@ -123,6 +123,7 @@ class Peers:
             ],
             replaced=[file for each in outcomes for file in each.replaced]
             + [file for receipt in receipts for file in receipt.replaced],
+            errors=[error for outcome in outcomes for error in outcome.errors],
             unsaved=[path for outcome in outcomes for path in outcome.unsaved],
         )
 

@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import psutil
@@ -38,8 +38,9 @@ class Command:
 
 
 class Ranks:
-    def __init__(self, log: NodeLog) -> None:
-        self._log = log
+    def __init__(self, log: NodeLog, card_locks: Sequence[int] = ()) -> None:
+        """The ranks inherit `card_locks`, so that the cards stay locked for as long as one outlives the agent."""
+        self._log, self._card_locks = log, card_locks
         self._ranks: dict[int, subprocess.Popen[bytes]] = {}
         self._readers: list[threading.Thread] = []
         self._members: list[psutil.Process] = []
@@ -60,6 +61,7 @@ class Ranks:
             stdout=quiet,
             stderr=quiet,
             bufsize=0,
+            pass_fds=self._card_locks,
             start_new_session=True,
         )
         self._agents_own = {process.pid for process in psutil.Process().children()}
@@ -73,6 +75,7 @@ class Ranks:
                 stdin=quiet,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
+                pass_fds=self._card_locks,
                 start_new_session=True,
             )
             self._tell_watchdog(process.pid for process in self._ranks.values())

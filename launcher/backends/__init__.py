@@ -13,6 +13,7 @@ ENTRY_POINTS = "mslaunch.backends"
 BUILT_IN = {
     "local": "mslaunch.launcher.backends.local:LocalBackend",
     "docker": "mslaunch.launcher.backends.docker:DockerBackend",
+    "ssh": "mslaunch.launcher.backends.ssh:SshBackend",
     "kubernetes": "mslaunch.launcher.backends.kubernetes:KubernetesBackend",
     "slurm": "mslaunch.launcher.backends.slurm:SlurmBackend",
     "ray": "mslaunch.launcher.backends.ray:RayBackend",

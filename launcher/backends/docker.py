@@ -18,19 +18,22 @@ from urllib.parse import urlsplit
 
 from pydantic import ByteSize, Field
 
-from mslaunch.launcher.backends.common import BaseBackend, judge_agents, run_tool, secret_names, secret_values
-from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit
+from mslaunch.launcher.backends.common import BaseBackend, judge_agents, log_tail, run_tool, secret_names, secret_values
+from mslaunch.launcher.backends.kit import BOOT, kit_folder, make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
-from mslaunch.launcher.base.ascend import HCCN_CONF, VISIBLE_CARDS, host_path, installed_cards
-from mslaunch.launcher.base.home import home, work_folder
+from mslaunch.launcher.base import card_locks, processes
+from mslaunch.launcher.base.accelerators import VISIBLE, has_cards
+from mslaunch.launcher.base.ascend import HCCN_CONF, host_path
+from mslaunch.launcher.base.home import agent_log, home, work_folder
 from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.spec import Section, Size, Text
 from mslaunch.storage.base.settings import cache_folder
 
+_CARD_HOLDER = "mslaunch.launcher.agent.container_cards"
 _INSIDE = "/.mslaunch"
 _AGENT_FOLDER = ".mslaunch-agent"  # in /cache; the agent empties it unless there is something to rescue
-_PULL_SECONDS = 3000
+PULL_SECONDS = 3000
 _ASCEND_DEVICES = ("davinci_manager", "devmm_svm", "hisi_hdc")
 _ASCEND_DRIVER = "/usr/local/Ascend/driver"
 # Which of these a machine has depends on its driver's release, and an engine refuses to bind what is missing.
@@ -81,51 +84,83 @@ class DockerBackend(BaseBackend[DockerOptions]):
         shared += [_bind(url, url, url not in _written(run)) for url in sorted(set(run.local_urls))]
         agent = [f"{_INSIDE}/kit/{BOOT}", *run.agent_arguments(), "--view", "container"]
         agent += ["--address", "127.0.0.1"] if network == "host" else []
+        if _waits_for_cards(run):
+            shared += [_bind(card_locks.lock_folder(), f"{_INSIDE}/cards", True)]
+            shared += [f"--env={card_locks.FOLDER_VARIABLE}={_INSIDE}/cards"]
+            agent += ["--cards", "held"]
         commands = []
         for node, name in enumerate(_names(run)):
             own = [f"--name={name}", f"--hostname={name}", _bind(work_folder() / name, "/cache")]
             own += [f"--add-host={name}:127.0.0.1"] if network == "host" else []
-            flags = [*own, *shared, *self._devices(run, node), *options.arguments, f"--entrypoint={options.python}"]
-            commands.append([options.program, "run", *flags, options.image, *agent, "--node", str(node)])
+            holder = [*python_with_kit(), "-m", _CARD_HOLDER, run.record_url, str(run.attempt), str(node)]
+            if not _waits_for_cards(run):
+                holder = []
+                own += card_flags(options.program, *(_unseen_cards(run, node, kind) for kind in ("gpus", "npus")))
+            flags = [*own, *shared, *options.arguments, f"--entrypoint={options.python}"]
+            commands.append([*holder, options.program, "run", *flags, options.image, *agent, "--node", str(node)])
         return commands
 
-    def start(self, run: Run, request: list[list[str]]) -> dict[str, str]:
+    def start(self, run: Run, request: list[list[str]]) -> dict[str, Any]:
         make_kit()
         folders = {name: str(work_folder() / name) for name in _names(run)}
         for folder in (str(self._home()), str(cache_folder()), *_written(run), *folders.values()):
             os.makedirs(folder, exist_ok=True)
+        holders = []
         try:
-            for command in request:
-                run_tool(command, env=secret_values(run), seconds=_PULL_SECONDS)
+            for node, command in enumerate(request):
+                if _waits_for_cards(run):
+                    log, env = agent_log(run.job_id, f"{run.attempt}-{node}"), run.env | secret_values(run)
+                    holders.append(
+                        processes.process_handle(processes.start_with_endpoint(command, log, run.endpoint, env), log)
+                    )
+                else:
+                    run_tool(command, env=secret_values(run), seconds=PULL_SECONDS)
         except BaseException:
+            for holder in holders:
+                processes.terminate(holder)
             for name, folder in folders.items():
                 with contextlib.suppress(LaunchError):
                     run_tool([self._options.program, "rm", "--force", name])
                 shutil.rmtree(folder, ignore_errors=True)
             raise
-        return folders
+        return {"containers": folders, "holders": holders}
 
-    def poll(self, handle: dict[str, str]) -> Poll:
-        running = self._running(handle)
-        ended = {node: self._final_output(name, running) for node, name in enumerate(handle) if not running.get(name)}
-        return judge_agents(ended, len(handle))
+    def poll(self, handle: dict[str, Any]) -> Poll:
+        folders, holders = _parts(handle)
+        # The holders are asked first. One that has ended starts no container that the listing could miss.
+        waiting = {node for node, holder in enumerate(holders) if processes.running_process(holder)}
+        running, ended = self._running(folders), {}
+        for node, name in enumerate(folders):
+            if node in waiting or running.get(name):
+                continue
+            said = log_tail(holders[node]["log"]) if holders else ""
+            ended[node] = said if EXIT_MARKER in said else f"{self._final_output(name, running)}{said}"
+        return judge_agents(ended, len(folders))
 
-    def cancel(self, handle: dict[str, str]) -> None:
-        for name, is_running in self._running(handle).items():
-            if is_running:
+    def cancel(self, handle: dict[str, Any]) -> None:
+        folders, holders = _parts(handle)
+        for holder in holders:
+            processes.terminate(holder)
+        is_starting = any(map(processes.running_process, holders))
+        running = self._running(folders)
+        for name, folder in folders.items():
+            if running.get(name):
                 with contextlib.suppress(LaunchError):  # it has ended by itself since
                     run_tool([self._options.program, "kill", "--signal=TERM", name])
                 continue
-            run_tool([self._options.program, "rm", "--force", "--volumes", name])
-            if not any(Path(handle[name], _AGENT_FOLDER).glob("*")):
-                shutil.rmtree(handle[name], ignore_errors=True)
+            if is_starting:
+                continue
+            if name in running:
+                run_tool([self._options.program, "rm", "--force", "--volumes", name])
+            if not any(Path(folder, _AGENT_FOLDER).glob("*")):
+                shutil.rmtree(folder, ignore_errors=True)
 
-    def _running(self, handle: dict[str, str]) -> dict[str, bool]:
+    def _running(self, folders: dict[str, str]) -> dict[str, bool]:
         """Tell for each of the job's containers that still exists whether it is running."""
         listing = [self._options.program, "ps", "--all", "--format={{.Names}} {{.Status}}"]
-        prefix = next(iter(handle)).rpartition("-")[0]
+        prefix = next(iter(folders)).rpartition("-")[0]
         rows = (line.lower().split() for line in run_tool([*listing, f"--filter=name={prefix}"]).splitlines())
-        return {name: status in ("up", "paused", "stopping") for name, status, *_ in rows if name in handle}
+        return {name: status in ("up", "paused", "stopping") for name, status, *_ in rows if name in folders}
 
     def _final_output(self, name: str, existing: dict[str, bool]) -> str:
         if name not in existing:
@@ -163,46 +198,40 @@ class DockerBackend(BaseBackend[DockerOptions]):
         groups = [f"--group-add={group}" for group in os.getgroups() if self._options.program == "docker"]
         return [*flags, f"--user={os.getuid()}:{os.getgid()}", *groups]
 
-    def _devices(self, run: Run, node: int) -> list[str]:
-        """The nodes share this machine, so each gets the next cards."""
-        asked = run.spec.resources
-        gpus = _share(run, node, asked.gpus, _listed("CUDA_VISIBLE_DEVICES"))
-        npus = _share(run, node, asked.npus, _usable_cards()) if asked.npus else []
-        if self._options.program == "podman":
-            flags = [f"--device=nvidia.com/gpu={index}" for index in gpus]
-        else:
-            flags = [f'--gpus="device={",".join(gpus)}"'] if gpus else []
-        if npus:
-            flags += [f"--device=/dev/{name}" for name in (*(f"davinci{index}" for index in npus), *_ASCEND_DEVICES)]
-            paths = [_ASCEND_DRIVER, *(path for path in _ASCEND_EXTRAS if host_path(path).exists())]
-            flags += [_bind(host_path(path), path, True) for path in paths]
-        return flags
+
+def card_flags(program: str, gpus: list[str], npus: list[str]) -> list[str]:
+    """The options of `docker run` that hand over GPUs by their index, and Ascend cards by their physical number."""
+    if program == "podman":
+        flags = [f"--device=nvidia.com/gpu={index}" for index in gpus]
+    else:
+        flags = [f'--gpus="device={",".join(gpus)}"'] if gpus else []
+    if npus:
+        flags += [f"--device=/dev/{name}" for name in (*(f"davinci{index}" for index in npus), *_ASCEND_DEVICES)]
+        paths = [_ASCEND_DRIVER, *(path for path in _ASCEND_EXTRAS if host_path(path).exists())]
+        flags += [_bind(host_path(path), path, True) for path in paths]
+    return flags
 
 
-def _listed(variable: str) -> list[str]:
-    return [entry.strip() for entry in os.environ.get(variable, "").split(",") if entry.strip()]
+def _waits_for_cards(run: Run) -> bool:
+    """Then a process on this machine starts each container, once it has that node's cards."""
+    return run.needs_cards and all(has_cards(kind) for kind in VISIBLE if getattr(run.spec.resources, kind))
 
 
-def _usable_cards() -> list[str]:
-    """The physical numbers of this machine's Ascend cards, without those that the submitter has hidden."""
-    cards, visible = installed_cards(), _listed(VISIBLE_CARDS)
-    if not cards:
-        return visible
-    usable = [str(card) for position, card in enumerate(cards) if not visible or str(position) in visible]
-    if not usable:
-        raise LaunchError(f"{VISIBLE_CARDS} names none of this machine's {len(cards)} cards. Correct or unset it.")
-    return usable
-
-
-def _share(run: Run, node: int, count: int, usable: list[str]) -> list[str]:
-    """One node's `count` devices. If nothing is known of the machine's, they are taken to be numbered from 0."""
-    total = count * run.spec.nodes
-    if usable and len(usable) < total:
+def _unseen_cards(run: Run, node: int, kind: str) -> list[str]:
+    """A node's share of cards that only the engine knows of, as in its virtual machine. They cannot be locked."""
+    count, total = getattr(run.spec.resources, kind), getattr(run.spec.resources, kind) * run.spec.nodes
+    listed = [entry.strip() for entry in os.environ.get(VISIBLE[kind], "").split(",") if entry.strip()]
+    if listed and len(listed) < total:
         raise LaunchError(
-            f"The job asks for {total} devices in all, and only {', '.join(usable)} can be used here. "
-            f"Lower `resources` or `nodes`, or list more in {VISIBLE_CARDS} or CUDA_VISIBLE_DEVICES."
+            f"The job asks for {total} devices in all, and only {', '.join(listed)} can be used here. "
+            f"Lower `resources` or `nodes`, or list more in {VISIBLE[kind]}."
         )
-    return (usable or [str(index) for index in range(total)])[node * count : (node + 1) * count]
+    return (listed or [str(index) for index in range(total)])[node * count : (node + 1) * count]
+
+
+def _parts(handle: dict[str, Any]) -> tuple[dict[str, str], list[dict[str, Any]]]:
+    """Each container's folder by its name, and the processes that hold cards. Older records have only the first."""
+    return handle.get("containers", handle), handle.get("holders", [])
 
 
 def _is_loopback(host: str) -> bool:

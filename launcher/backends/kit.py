@@ -141,5 +141,5 @@ def _version() -> str:
     return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
 
-# Taken on import. The process that retries a job starts with the job, so after an upgrade it still sends the same kit.
+# Taken on import. A job's retrier starts with the job, so after an upgrade it still sends the same kit.
 _VERSION = _version()

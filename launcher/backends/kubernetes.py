@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import calendar
 import contextlib
 import copy
 import json
@@ -66,7 +67,8 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
             "completionMode": "Indexed",
             "completions": run.spec.nodes,
             "parallelism": run.spec.nodes,
-            "backoffLimit": 0,  # a retry is a new attempt of all the nodes
+            # The agents count the retries. This only has to let each of them lose all its pods.
+            "backoffLimit": run.retries * run.spec.nodes,
             "ttlSecondsAfterFinished": _KEPT_SECONDS,
             "template": {"metadata": {"labels": labels}, "spec": self._pod(run)},
         }
@@ -111,12 +113,13 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
             with contextlib.suppress(LaunchError):
                 self.cancel(handle)
             raise
-        return handle | {"nodes": run.spec.nodes, "start_timeout": run.spec.start_timeout}
+        return handle | {"nodes": run.spec.nodes, "start_timeout": run.spec.start_timeout, "retries": run.retries}
 
     def poll(self, handle: dict[str, Any]) -> Poll:
         found = _get(handle, "jobs.batch,pods", f"--selector={_LABEL}={handle['name']}")
         job = next((item for item in found if item["kind"] == "Job"), None)
-        pods = {int(item["metadata"]["annotations"][_INDEX]): item for item in found if item["kind"] == "Pod"}
+        every_pod = sorted((item for item in found if item["kind"] == "Pod"), key=_created)
+        pods = {int(pod["metadata"]["annotations"][_INDEX]): pod for pod in every_pod}  # each node's newest
         ended = {node: _final_output(pod) for node, pod in pods.items() if _phase(pod) in ("Succeeded", "Failed")}
         agents = judge_agents(ended, handle["nodes"])
         if job and self._options.gang == "kueue" and job["spec"].get("suspend"):
@@ -131,8 +134,12 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
             if len(ended) == len(pods):
                 return Poll("ended", agents.reason or said, agents.node)
             return agents  # Kubernetes has told the rest to stop, and they report that themselves
+        if handle.get("retries") and (job["status"].get("failed") or any(map(_is_lost, every_pod))):
+            return self._replacing(handle, pods)
         if agents.state != "running":
             return agents
+        if self._options.gang == "kueue" and job["metadata"]["generation"] > 3:  # It was admitted a second time.
+            return self._replacing(handle, pods)
         waiting = [self._waiting(handle, node, pod) for node, pod in pods.items() if _phase(pod) == "Pending"]
         if len(pods) < handle["nodes"]:
             waiting.append(_not_created(handle))
@@ -143,9 +150,21 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
         if self._options.gang == "volcano":  # Apart, so that the rest goes even if the cluster has no such kind.
             _kubectl(handle, "delete", _POD_GROUP, handle["name"], "--ignore-not-found", "--wait=false")
 
+    def _replacing(self, handle: dict[str, Any], pods: dict[int, dict[str, Any]]) -> Poll:
+        """A Job that has lost a pod, and makes another."""
+        present = {node: pod for node, pod in pods.items() if not _is_lost(pod)}
+        if len(present) < handle["nodes"]:
+            return Poll("pending", "Kubernetes is replacing a lost pod.")
+        for node, pod in present.items():
+            if _phase(pod) == "Pending":
+                return self._waiting(handle | {"since": _created(pod)}, node, pod)
+        return Poll("running")
+
     def _suspended(self, handle: dict[str, Any], job: dict[str, Any], ended: dict[int, str], pods: int) -> Poll:
         """A Job that waits for Kueue, or that Kueue has stopped again."""
-        # Each change of the spec counts: it was created, admitted and suspended. Its pods cannot repeat the attempt.
+        # Each change of the spec counts: it was created, admitted and suspended. Without retries, that is its end.
+        if job["metadata"]["generation"] >= 3 and handle.get("retries"):
+            return Poll("pending", "Kueue evicted the job, and has not admitted it again.")
         if job["metadata"]["generation"] >= 3:
             return Poll("ended", "Kueue evicted the job.") if len(ended) == pods else Poll("running")
         said = f"Kueue has not admitted the job to the queue {self._options.queue or 'default'!r}."
@@ -182,6 +201,7 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
         limits = {name: str(int(amount)) for name, amount in {"memory": asked.memory, **devices}.items() if amount}
         env = {**run.env, "MSLAUNCH_HOME": "/cache/.mslaunch/home"}
         agent = [_literal(word) for word in (options.python, f"/.mslaunch/{BOOT}", *run.agent_arguments())]
+        agent += ["--restarts", "node"] if run.retries else []
         agent += ["--view", "container", "--node", "$(_MSLAUNCH_NODE)", "--address", "$(_MSLAUNCH_ADDRESS)"]
         from_pod = {"_MSLAUNCH_NODE": f"metadata.annotations['{_INDEX}']", "_MSLAUNCH_ADDRESS": "status.podIP"}
         mounts = {"mslaunch": "/.mslaunch", "cache": "/cache", "shm": "/dev/shm"}
@@ -245,6 +265,14 @@ def _is(condition: dict[str, str], *kinds: str) -> bool:
 
 def _phase(pod: dict[str, Any]) -> str:
     return pod["status"]["phase"]
+
+
+def _created(pod: dict[str, Any]) -> float:
+    return calendar.timegm(time.strptime(pod["metadata"]["creationTimestamp"], "%Y-%m-%dT%H:%M:%SZ"))
+
+
+def _is_lost(pod: dict[str, Any]) -> bool:
+    return _phase(pod) == "Failed" or "deletionTimestamp" in pod["metadata"]
 
 
 def _final_output(pod: dict[str, Any]) -> str:

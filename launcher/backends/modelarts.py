@@ -40,6 +40,7 @@ class ModelArtsOptions(Section):
     workspace_id: Text = Field("0", description="The workspace that holds the job")
     python: Text = Field("python3", description="In a custom image")
     volumes: list[dict[str, Any]] = Field([], description="As in the API; only in a dedicated pool")
+    max_restarts: int = Field(3, ge=0, le=128, description="How many of `retries` may be restarts by the platform")
     request_timeout: Duration = Field(60, gt=0, description="For each call to the API")
 
     @model_validator(mode="after")
@@ -77,9 +78,11 @@ class ModelArtsBackend(BaseBackend[ModelArtsOptions]):
         else:
             start = {"engine": {"engine_id": options.engine_id}, "boot_file": code_dir + _BOOT_FILE}
         resource = options.model_dump(include={"flavor_id", "pool_id"}, exclude_none=True)
+        count = str(min(run.retries, options.max_restarts))
+        restarts = {"annotations": {"fault-tolerance/job-retry-num": count}} if count != "0" else {}
         return {
             "kind": "job",
-            "metadata": {"name": run.name, "workspace_id": options.workspace_id},
+            "metadata": {"name": run.name, "workspace_id": options.workspace_id, **restarts},
             "algorithm": {"code_dir": code_dir, **start, "environments": env},
             "spec": {
                 "resource": {**resource, "node_count": run.spec.nodes},
@@ -129,7 +132,8 @@ class ModelArtsBackend(BaseBackend[ModelArtsOptions]):
         The API has no idempotency token, so a request that got no answer is looked for by its name. Before it is sent
         again, the plan is encrypted with a new key. If the first job turns up after all, it then cannot start an agent.
         """
-        plan = json.dumps({"arguments": run.agent_arguments(), "secrets": secret_values(run)}).encode()
+        restarts = ["--restarts", "job"] if "annotations" in request["metadata"] else []
+        plan = json.dumps({"arguments": [*run.agent_arguments(), *restarts], "secrets": secret_values(run)}).encode()
         unanswered: list[str] = []
         while True:
             request["algorithm"]["environments"][KEY_VARIABLE] = key = os.urandom(32).hex()

@@ -26,13 +26,14 @@ _STORE_VARIABLES = (
 
 @dataclass(frozen=True)
 class Run:
-    """One attempt at a job: `spec.nodes` agents, each to be started once."""
+    """One attempt at a job, and its retries: `spec.nodes` agents, each to be started once."""
 
     job_id: str
     attempt: int
     spec: JobSpec
     record_url: str
     endpoint: str | None = None  # of the job's buckets: pass it to every storage call
+    retries: int = 0  # the further attempts that these agents may start by themselves
 
     @property
     def name(self) -> str:
@@ -41,7 +42,12 @@ class Run:
 
     def agent_arguments(self) -> list[str]:
         """What follows the interpreter. Add `--node INDEX`; the agent's `--help` lists the rest."""
-        return ["-m", AGENT_MODULE, self.record_url, "--attempt", str(self.attempt)]
+        retries = ["--retries", str(self.retries)] if self.retries else []
+        return ["-m", AGENT_MODULE, self.record_url, "--attempt", str(self.attempt), *retries]
+
+    @property
+    def needs_cards(self) -> bool:
+        return bool(self.spec.resources.npus or self.spec.resources.gpus)
 
     @property
     def env(self) -> dict[str, str]:

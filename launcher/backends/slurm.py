@@ -74,7 +74,7 @@ class SlurmBackend(BaseBackend[SlurmOptions]):
         command += [f"--{name}={value}" for name, value in flags.items() if value]
         python = python_with_kit(options.python)  # mslaunch may be upgraded while the job is queued
         agent = [*python, *run.agent_arguments(), *([] if options.private_view else ["--view", "none"])]
-        # A requeued job is the next attempt; the last --attempt counts.
+        # A requeue raises the first attempt and so the last one too, and uses no retry. The last --attempt counts.
         task = f'exec "$@" --node "$SLURM_NODEID" --attempt $(({run.attempt} + ${{SLURM_RESTART_COUNT:-0}}))'
         step = ["srun", *shape, "--export=ALL", "--label", "--kill-on-bad-exit=0", "--wait=0", "sh", "-c", task, "sh"]
         exports = [f"export {name}={shlex.quote(value)}" for name, value in run.env.items()]

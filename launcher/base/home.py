@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -30,11 +31,20 @@ def remember(job_id: str, url: str, endpoint: str | None) -> None:
     draft.replace(draft.with_suffix(".json"))
 
 
-def remembered() -> dict[str, tuple[str, str | None]]:
-    """Each job's record and endpoint, the newest first."""
-    files = sorted((home() / "index").glob("*.json"), key=os.path.getmtime, reverse=True)
-    entries = {file.stem: json.loads(file.read_text()) for file in files}
-    return {job_id: (entry["url"], entry["endpoint"]) for job_id, entry in entries.items()}
+def forget(job_id: str) -> None:
+    (home() / "index" / f"{job_id}.json").unlink(missing_ok=True)
+
+
+def remembered(since: float = 0) -> dict[str, tuple[str, str | None]]:
+    """The record and endpoint of each job that was noted from the time `since` on, the newest first."""
+    found = []
+    for file in (home() / "index").glob("*.json"):
+        with contextlib.suppress(FileNotFoundError):  # The job is being deleted.
+            noted = file.stat().st_mtime
+            if noted >= since:
+                found.append((noted, file.stem, json.loads(file.read_text())))
+    found.sort(key=lambda each: each[0], reverse=True)
+    return {job_id: (entry["url"], entry["endpoint"]) for _, job_id, entry in found}
 
 
 def nearest_existing(path: Path) -> Path:

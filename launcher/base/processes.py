@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import signal
 import subprocess
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -22,6 +25,32 @@ def is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def process_handle(process: psutil.Process, log: Path) -> dict[str, Any]:
+    """What a later process needs to find this one and its output."""
+    return {"pid": process.pid, "created": process.create_time(), "log": str(log)}
+
+
+def running_process(handle: Mapping[str, Any]) -> psutil.Process | None:
+    try:
+        process = psutil.Process(handle["pid"])
+        # Process ids are reused. The start time tells them apart, though it shifts a little when the clock is set.
+        return process if abs(process.create_time() - handle["created"]) < 60 and is_alive(process) else None
+    except psutil.NoSuchProcess:
+        return None
+
+
+def terminate(handle: Mapping[str, Any]) -> None:
+    process = running_process(handle)
+    if process:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
+
+
+def on_stop_signals(handler: Callable[[], None]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: handler())
 
 
 def resolve_endpoint(named: str | None, urls: Iterable[str]) -> str | None:

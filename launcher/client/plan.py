@@ -11,7 +11,7 @@ from mslaunch.launcher.backends.protocol import Run
 from mslaunch.launcher.base.code_archive import Code, collect_code
 from mslaunch.launcher.base.home import home, work_folder
 from mslaunch.launcher.base.processes import resolve_endpoint
-from mslaunch.launcher.client.attempts import backend_for
+from mslaunch.launcher.client.attempts import backend_for, is_mirrored
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.jobfile.load import absolute_url
 from mslaunch.launcher.records.record import Record
@@ -26,7 +26,7 @@ def plan_run(spec: JobSpec) -> Run:
     record = Record.of(_records(spec), job_id)
     endpoint = resolve_endpoint(spec.storage.endpoint, [record.url, *spec.urls])
     _refuse_aws_by_mistake(spec, endpoint)
-    return Run(job_id, 1, _completed(spec, job_id, record), record.url, endpoint)
+    return Run(job_id, 1, _completed(spec, job_id, record), record.url, endpoint, spec.retries)
 
 
 def _refuse_aws_by_mistake(spec: JobSpec, endpoint: str | None) -> None:
@@ -41,7 +41,7 @@ def _refuse_aws_by_mistake(spec: JobSpec, endpoint: str | None) -> None:
 
 def request_for(run: Run) -> Any:
     backend = backend_for(run.spec)
-    if not backend.shares_files and not Record(run.record_url).in_bucket:
+    if not backend.shares_files and not Record(run.record_url).in_bucket and not is_mirrored(run.spec, run.record_url):
         raise LaunchError(
             f"The nodes of the {run.spec.backend} back end cannot see this machine's files. "
             "Give the job an output in a bucket, or set `storage.records` to one."
@@ -62,8 +62,16 @@ def _records(spec: JobSpec) -> str:
     chosen = spec.storage.records or os.environ.get("MSLAUNCH_RECORDS")
     if chosen:
         return absolute_url(chosen, os.getcwd())
+    if _sends_files(spec):
+        return str(home() / "records")
     buckets = (re.match(r"(s3|obs)://[^/{]+(?=/|$)", output.url) for output in spec.outputs)
     return next((f"{bucket[0]}/.mslaunch" for bucket in buckets if bucket), str(home() / "records"))
+
+
+def _sends_files(spec: JobSpec) -> bool:
+    """Local datasets reach a single ssh host, and local outputs come back, along with a record that is kept here."""
+    has_inputs = any(is_local(item.url) and os.path.exists(item.url) for item in spec.inputs)
+    return spec.backend == "ssh" and spec.nodes == 1 and (has_inputs or any(is_local(o.url) for o in spec.outputs))
 
 
 def _completed(spec: JobSpec, job_id: str, record: Record) -> JobSpec:

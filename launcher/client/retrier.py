@@ -1,12 +1,16 @@
-"""Starts a job's next attempt when one fails. It runs in the background on the submitting machine, for one job."""
+"""Sends a job with retries left to its engine again, if a node was lost that the engine cannot restart.
+
+The nodes start all other retries themselves. This runs in the background on the submitting machine, for one job.
+"""
 
 import sys
 import time
 
-from mslaunch.launcher.client.attempts import RETRIED, Observer, start_attempt
+from mslaunch.launcher.client.attempts import Observer, start_attempt
 from mslaunch.launcher.records.record import STORE_ERRORS, Record
+from mslaunch.launcher.records.retries import RETRIED
 
-_ENGINE_EXIT_SECONDS = 60
+_NODES_SECONDS = 150  # Nodes that have not begun the next attempt after this long are taken to hang.
 _OUTAGE_SECONDS = 3600
 
 
@@ -21,12 +25,13 @@ def retry_until_done(record: Record) -> None:
             launch, engine = observer.launch, observer.engine
             if status.done or launch is None or not launch.retries_left:
                 return
-            if status.cause in RETRIED and status.ended:
-                requeued = engine is not None and engine.state == "pending"
-                gone = engine is None or engine.state == "ended" or time.time() > status.ended + _ENGINE_EXIT_SECONDS
-                if gone and not requeued:
+            if status.cause in RETRIED and status.ended and observer.retries_left:
+                state = engine.state if engine else "ended" if launch.released else "unknown"
+                hangs = state == "running" and time.time() > status.ended + _NODES_SECONDS
+                if state in ("ended", "failing") or hangs:
                     observer.cancel_on_engine()
-                    start_attempt(job, record.attempt(status.attempt + 1), launch.retries_left - 1)
+                    if record.latest_attempt().number == status.attempt:
+                        start_attempt(job, record.attempt(status.attempt + 1), observer.retries_left - 1)
                     began = time.monotonic()
         except STORE_ERRORS as error:
             print(error, flush=True)

@@ -36,7 +36,8 @@ def main() -> int:
 
     node = os.environ.get("VC_TASK_INDEX", "0")
     name = hashlib.sha256(os.environ[KEY_VARIABLE].encode()).hexdigest()[:16]
-    with open(Path(tempfile.gettempdir(), f"mslaunch-{name}-{node}"), "a+") as result:
+    start = os.environ.get("MA_PROC_START_CNT", "")  # It rises when the platform starts over in the same container.
+    with open(Path(tempfile.gettempdir(), f"mslaunch-{name}-{node}-{start}"), "a+") as result:
         # The platform ends the container when a card's process ends, so the others stay until the agent is done.
         signal.signal(signal.SIGTERM, lambda *_: None)
         fcntl.flock(result, fcntl.LOCK_EX)

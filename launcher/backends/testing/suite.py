@@ -93,6 +93,31 @@ class BackendSuite:
         assert user.bucket.keys("out/") == ["out/partial-0", "out/partial-1"]
         self.assert_cleaned_up(user)
 
+    def test_the_nodes_retry_a_failed_rank_afresh_with_nothing_left_of_the_submitter(self, user: User) -> None:
+        script = """
+            from mslaunch import storage
+
+            if os.environ["MSLAUNCH_ATTEMPT"] == "1":
+                Path("/tmp/left-behind").touch()
+                if RANK == 0:
+                    (OUT / "model.ckpt").write_text("weights")
+                    while not storage.exists(os.environ["GO"]):
+                        time.sleep(0.1)
+                    sys.exit(3)
+                time.sleep(200)
+            (OUT / f"second-{RANK}").write_text(f"{Path(sys.argv[2]).read_text()} {Path('/tmp/left-behind').exists()}")
+        """
+        keys = {"resume_args": "--from {checkpoint}", "env": {"GO": user.bucket.url("go")}}
+        job_id = user.submit(script, "--detach", nodes=2, retries=1, **keys)["id"]
+        user.kill_submitter(job_id)
+        user.bucket.put("go", b"")
+        for rank in (0, 1):
+            user.await_output(f"second-{rank}")
+            assert user.bucket.get(f"out/second-{rank}") == b"weights False"
+        status = user.follow(job_id)[1]
+        assert (status["state"], status["attempt"]) == ("succeeded", 2), status
+        self.assert_cleaned_up(user)
+
     def test_a_detached_job_shows_no_secret_and_saves_when_cancelled(self, user: User) -> None:
         job_id = start_training(user, secrets=["TOKEN"])
         assert user.ask("status", job_id)["state"] == "running"

@@ -159,5 +159,16 @@ class User:
         """The log and the status, once the job has ended."""
         return self.mslaunch("logs", job_id, "-f").stdout, self.ask("status", job_id)
 
+    def kill_submitter(self, job_id: str) -> None:
+        """Kill the one process that a detached job with `retries` leaves on the submitting machine."""
+
+        def retriers() -> list[psutil.Process]:
+            commands = ((each, " ".join(each.info["cmdline"] or [])) for each in psutil.process_iter(["cmdline"]))
+            return [each for each, line in commands if "launcher.client.retrier" in line and line.endswith(job_id)]
+
+        (retrier,) = retriers()
+        retrier.kill()
+        wait_until(lambda: not retriers(), "the retrier to end")
+
     def await_output(self, name: str) -> None:
         wait_until(lambda: self.bucket.keys(f"out/{name}"), f"the output {name}", 150)

@@ -20,6 +20,7 @@ IMAGE = "localhost/training:1"  # has Python and the libraries, and no mslaunch
 ABSENT_IMAGE = "127.0.0.1:19000/absent:1"  # the registry is the enclosure's MinIO, which has no images
 real_engine = [pytest.mark.slow, pytest.mark.timeout(400)]
 _PROGRAMS = {"docker": "dockerd", "podman": "podman", "kubernetes": "kubelet", "slurm": "slurmctld", "ray": "ray"}
+_PROGRAMS["ssh"] = "sshd"
 
 
 class EnclosedEngine(Engine):
