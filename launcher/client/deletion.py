@@ -15,6 +15,7 @@ from mslaunch import storage
 from mslaunch.launcher.base.home import agent_log, forget, remembered, work_folder
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.client.lookup import get_job_or_sweep, is_sweep, shared_records
+from mslaunch.launcher.client.mirror import remove_from_host
 from mslaunch.launcher.client.sweep import Sweep, for_existing, statuses_of
 from mslaunch.launcher.errors import JobNotFound, LaunchError
 from mslaunch.launcher.records.documents import Document, Heartbeat, StoredFile
@@ -62,6 +63,7 @@ def delete_job(job_id: str, records: str | None = None, *, outputs: bool = False
         folders += here
         kept += elsewhere
     sweep = _emptied_sweep(found)
+    on_hosts = [folder for job in jobs for folder in remove_from_host(job._record, dry_run)]
     if not dry_run:
         # The records go last, so that a deletion that is cut short can be run again.
         for_existing(lambda pair: _remove_output(*pair), files)
@@ -77,7 +79,7 @@ def delete_job(job_id: str, records: str | None = None, *, outputs: bool = False
         id=found.id,
         dry_run=dry_run,
         records=[job.record_url for job in jobs] + ([sweep.url] if sweep else []),
-        folders=list(map(str, folders)),
+        folders=[*map(str, folders), *on_hosts],
         outputs=[file.url for _, file in files],
         kept=kept,
     )
@@ -205,8 +207,9 @@ def _kept_folders(job: Job) -> tuple[list[Path], list[KeptFile]]:
 
 
 def _is_out_of_reach(job: Job, node: Heartbeat) -> bool:
-    """A container's folder ends with it, or else is in this machine's work folder."""
-    return node.host != socket.gethostname() and job._job.spec.backend not in ("docker", "kubernetes", "modelarts")
+    """A container's folder ends with it, or is in this machine's work folder. An ssh host is asked for its own."""
+    is_cleared = job._job.spec.backend in ("docker", "kubernetes", "modelarts", "ssh")
+    return node.host != socket.gethostname() and not is_cleared
 
 
 def _emptied_sweep(found: Job | Sweep) -> SweepRecord | None:

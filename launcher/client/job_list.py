@@ -68,7 +68,7 @@ def list_jobs(
     shared = shared_records(records)
     jobs = _first(_in_records(*shared, wanted), wanted, limit) if shared else []
     if not records:
-        own = (Record(url, endpoint) for url, endpoint in remembered().values() if not is_sweep(url))
+        own = (Record(url, endpoint) for url, endpoint in remembered(earliest).values() if not is_sweep(url))
         jobs += _first(own, wanted, limit)
     return sorted({job.id: job for job in jobs}.values(), key=lambda job: job.submitted, reverse=True)[:limit]
 

@@ -16,7 +16,7 @@ from mslaunch.launcher.jobfile.shell_text import fill_command, keys_in, placehol
 from mslaunch.launcher.spec import JobSpec
 
 MOST_JOBS = 1000
-_RESERVED = ("job_id", "name", "checkpoint")
+_RESERVED = ("job_id", "name")
 Grid = dict[str, list[str]]
 Values = dict[str, str]
 
@@ -98,12 +98,9 @@ def sweep_jobs(spec: JobSpec, jobs: Mapping[str, Values]) -> dict[str, JobSpec]:
 
 
 def _job(spec: JobSpec, values: Values, urls: list[str]) -> JobSpec:
-    def command(given: str | list[str]) -> str | list[str]:
-        return fill_command(given, values) if isinstance(given, str) else [_fill(word, values) for word in given]
-
+    given = spec.command
     changed = {
-        "command": command(spec.command),
-        "resume_args": spec.resume_args and command(spec.resume_args),
+        "command": fill_command(given, values) if isinstance(given, str) else [_fill(word, values) for word in given],
         "env": {name: _fill(text, values) for name, text in spec.env.items()},
         "outputs": [output.model_copy(update={"url": url}) for output, url in strict_zip(spec.outputs, urls)],
     }

@@ -148,4 +148,4 @@ def test_a_sweep_in_a_bucket_has_one_archive_one_listing_and_one_download(projec
     launcher.delete_job(sweep.jobs[0].id, records)
     assert [job.id for job in launcher.get_sweep(sweep.id, records).jobs] == [sweep.jobs[1].id]
     launcher.delete_job(sweep.id, records, outputs=True)
-    assert {key.rpartition("/")[0] for key in bucket.keys()} == {".mslaunch/code", "data", "out/1"}
+    assert {key.rpartition("/")[0] for key in bucket.keys("")} == {".mslaunch/code", "data", "out/1"}
