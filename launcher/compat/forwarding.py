@@ -48,8 +48,15 @@ class AliasLoader:
 
 def rebind(module: ModuleType, aliases: Mapping[str, str], target: str) -> None:
     """Make `module` show the public names of `target` to its importers. Its own code still sees its own globals."""
+    originals = dict(vars(module))
+    assigned: set[str] = set()
 
     class Rebound(ModuleType):
+        def __setattr__(self, name: str, value: Any) -> None:
+            super().__setattr__(name, value)
+            if not isinstance(value, ModuleType):  # importing a submodule assigns it to its package
+                assigned.add(name)
+
         def __getattribute__(self, name: str) -> Any:
             if name == "__all__":
                 return sorted({*vars(self).get("__all__", ()), *_public_names(target)})
@@ -60,7 +67,10 @@ def rebind(module: ModuleType, aliases: Mapping[str, str], target: str) -> None:
                 child = f"{self.__name__}.{name}"
                 if child in aliases:
                     return vars(self).get(name) or sys.modules.get(child) or import_module(child)
-                if name in _public_names(target):
+                # A script's own value wins. `mock.patch` ends by putting back MindSpore's, which it found in `vars`.
+                original = originals.get(name)
+                is_replaced = name in assigned and vars(self).get(name, original) is not original
+                if name in _public_names(target) and not is_replaced:
                     return getattr(_load(target), name)
             return super().__getattribute__(name)
 

@@ -16,6 +16,7 @@ _PILLOW_NAMES = (
 
 
 def restore_keywords() -> None:
+    vars(transforms).setdefault("PyTensorOperation", transforms.transforms.PyTensorOperation)
     if not hasattr(Iterator, "get_next"):
         Iterator.get_next = lambda rows: next(rows)
     for owner, method, keyword, wrap in (

@@ -13,6 +13,7 @@ import numpy as np
 
 from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine.bytes_field import as_argument
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.source import Column, Table
 from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, call, is_builtin
@@ -73,7 +74,7 @@ class Step:
             if is_builtin(operation):
                 values = call(operation, values, Draws(key, op_seed))
             else:
-                values = as_tuple(operation(*map(tables.owned, values)))
+                values = as_tuple(operation(*map(as_argument, values)))
             if op_seed in self.arrays_after:
                 values = tuple(map(tables.as_value, values))
         return self._counted(tuple([tables.as_value(value, copy) for value in values]))

@@ -230,9 +230,26 @@ def test_the_old_python_transforms_keep_a_pil_image_on_mindspores_own_engine(run
         import numpy as np
         import mindspore.dataset as ds
         import mindspore.dataset.vision.py_transforms as PV
+        from mindspore.dataset.transforms.py_transforms import PyTensorOperation
         from PIL import Image
 
         data = ds.GeneratorDataset([(np.zeros((8, 8, 3), np.uint8),)], ["image"])
         print(data.map([Image.fromarray, PV.Resize(4), lambda image: image.convert("L")]).output_shapes())
     """
     assert run(script, MSLAUNCH_ENGINE="mindspore") == "[[4, 4]]"
+
+
+@pytest.mark.slow
+def test_a_script_can_replace_a_name_of_a_data_module(run, ms):
+    script = """
+        from unittest import mock
+        import mindspore.dataset as ds
+
+        for module, name in (ds.config, "set_seed"), (ds.vision, "Resize"), (ds, "Timings"):
+            ours = getattr(module, name)
+            with mock.patch.object(module, name, len):
+                assert getattr(module, name) is len
+            assert getattr(module, name) is ours
+        print(ds.vision.Resize.__module__.split(".")[0])
+    """
+    assert run(script) == "mslaunch"
