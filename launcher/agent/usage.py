@@ -26,7 +26,7 @@ _LONGEST_TEXT = 200
 # A wait that is shorter or rarer than this is normal, and `status` does not show it.
 _NOTABLE_SECONDS = {"download": 10, "silence": 10, "slow_data": 5}
 _NOTABLE_SHARE = 0.2
-_STAGING_STEPS = ("requirements", "datasets", "restore", "real_cache", "cards")
+_STAGING_STEPS = ("requirements", "datasets", "restore", "real_cache")
 _TIMED = ("barrier", "copy", *_STAGING_STEPS)
 
 

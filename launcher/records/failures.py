@@ -16,7 +16,9 @@ _HANDLED_SECONDS = 30  # A script that trains on for this long after an exceptio
 
 _HEADER = "Traceback (most recent call last):"
 _FRAME = re.compile(r'(?:^|  )File "([^"]+)", line (\d+)')
-_EXCEPTION = re.compile(r"[A-Za-z_][\w.<>]*(?::|$)")
+# Some exceptions have lower-case names, such as `cv2.error`. Other processes on the pipe may print "Epoch: 3".
+_EXCEPTION = re.compile(r"(?!(?i:epoch|step|loss|info|warning)\b)(?:(?:[\w<>]+\.)*_?[A-Z]\w*(?::|$)|\w+(?:\.\w+)+: )")
+_SYNTAX_ERRORS = ("SyntaxError", "IndentationError", "TabError")
 _CHAINED = ("The above exception was the direct cause", "During handling of the above exception")
 _WORKER = re.compile(r"Process \S+:$|Exception in thread ")
 _IGNORED = ("Exception ignored", "Error in atexit", "--- Logging error")
@@ -48,6 +50,8 @@ class ErrorFinder:
         self._margin: int | None = None  # Inside a traceback: the width of a logger's or a group's prefix.
         self._place = ""
         self._is_own_place = False
+        self._has_header = False
+        self._reached_the_top = False  # Whether the latest traceback starts at the top level of a script.
         self._message_lines = 0
         self._in_dataset_section = False
 
@@ -56,6 +60,7 @@ class ErrorFinder:
         frame = _FRAME.search(line) if 'File "' in line else None
         if line.endswith(_HEADER):
             self._begin(0)
+            self._has_header = True
         elif frame:
             self._add_frame(frame)
         elif self._margin is not None:
@@ -65,7 +70,9 @@ class ErrorFinder:
 
     def training_went_on(self) -> None:
         self._message_lines = 0
-        if self.error and not self.error.went_on:
+        if not self._reached_the_top and self._margin is None and not self._is_workers:
+            self.error = None  # A function caught it.
+        elif self.error and not self.error.went_on:
             self._change(went_on=True)
 
     def _begin(self, margin: int) -> None:
@@ -74,10 +81,12 @@ class ErrorFinder:
             continues_other = self._heading == "chained" and self._kind in ("ignored", "passed over")
             self._kind = self._kind if continues_other else "wrapped" if is_wrapped else self._heading
             self._heading, self._place, self._is_own_place = "", "", False
+            self._has_header = self._reached_the_top = False
         self._margin, self._message_lines, self._in_dataset_section = margin, 0, False
 
     def _add_frame(self, frame: re.Match[str]) -> None:
         self._begin(frame.start())  # A SyntaxError has a frame and no header.
+        self._reached_the_top |= frame.string.endswith("in <module>") or self._kind == "wrapped"
         is_own = not _LIBRARY.search(frame[1])
         if is_own or not self._is_own_place:
             self._place, self._is_own_place = f"{'/'.join(frame[1].split('/')[-2:])}, line {frame[2]}", is_own
@@ -85,10 +94,10 @@ class ErrorFinder:
     def _read_in_traceback(self, line: str, now: float) -> None:
         if not self._place or line.startswith(" ") or _LOG_LINE.match(line):
             return
-        name = line.partition(":")[0].rpartition(".")[2]
-        if not (_EXCEPTION.match(line) and name.lstrip("_")[:1].isupper()) and not _is_qualified(line):
-            # Another process may write into the middle of a traceback, but a blank line ends a mere list of frames.
-            self._margin = self._margin if line else None
+        if not self._has_header and not line.startswith(_SYNTAX_ERRORS):  # It was a mere list of frames.
+            self._margin = None
+            return
+        if not _EXCEPTION.match(line):
             return
         self._margin = None
         earlier = self.error if self.error and not self.error.went_on else None
@@ -133,11 +142,6 @@ class ErrorFinder:
 
     def _change(self, **fields: object) -> None:
         self.error = self.error and self.error.model_copy(update=fields)
-
-
-def _is_qualified(line: str) -> bool:
-    """Some exceptions have lower-case names, such as `cv2.error` and `socket.timeout`."""
-    return bool(re.match(r"\w+(\.\w+)+: ", line))
 
 
 def likeliest_first(errors: Sequence[ScriptError]) -> list[ScriptError]:

@@ -161,8 +161,6 @@ def on_staging(facts: Facts) -> str:
         return (
             f"{taken} waiting for /cache, which another job was using. `mslaunch doctor` shows how each gets its own."
         )
-    if step == "cards":
-        return f"{taken} waiting for free cards."
     return _sentences(f"{taken} the datasets.", *_on_datasets(facts))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -80,7 +81,7 @@ def _error_in(log: Sequence[figures.Line], status: Status) -> ScriptError | None
         return None
     watch = LogWatch({}, warn=lambda _: None)
     watch.follow(status.rank)([line.text for line in log if line.rank == status.rank])
-    stop = Stop(cause="script", reason="", exit_code=status.exit_code, rank=status.rank)
+    stop = Stop(cause="script", reason="", exit_code=status.exit_code, rank=status.rank, time=math.inf)
     return cause_of(stop, watch.errors())
 
 

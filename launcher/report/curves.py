@@ -33,7 +33,7 @@ class _Scale:
         return 50 if self.low == self.high else 100 * (place - self.low) / (self.high - self.low)
 
     def ticks(self, whole: bool = False) -> list[float]:
-        least = (self.high - self.low) / 5
+        least = (self.high - self.low) / 7
         if least <= max(1e-300, abs(self.high) * 1e-9):
             return [self.low]
         unit = 10.0 ** math.floor(math.log10(least))
@@ -59,7 +59,7 @@ def metrics_section(found: MetricsTable) -> Iterator[Child]:
 
 def comparison_table(found: MetricsTable) -> Element:
     headings, *rows = ([cell_words(cell) for cell in row] for row in found.rows())
-    cells = [[_key(number, row[0]), *row[1:]] for number, row in enumerate(rows)]
+    cells: list[list[Child]] = [[_key(number, row[0]), *row[1:]] for number, row in enumerate(rows)]
     return table(headings, cells, numbers=range(2 + len(found.settings), len(headings)))
 
 
@@ -113,7 +113,7 @@ def _plot(found: MetricsTable, name: str) -> Element:
 def _short(count: float) -> str:
     if count >= 1e6:
         return f"{count / 1e6:g}M"
-    return f"{count / 1e3:g}k" if count >= 1e4 else f"{count:g}"
+    return f"{count / 1e3:g}k" if count >= 1e3 else f"{count:g}"
 
 
 def _line(number: int, job_id: str, curve: Curve, across: _Scale, up: _Scale) -> Element:

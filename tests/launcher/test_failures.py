@@ -34,6 +34,8 @@ WORKER = "import multiprocessing as m\nmp = m.get_context('fork')\ndef work(_=0)
     ("script", "text", "cause"),
     [
         ("raise ValueError('two\\nlines')", "ValueError: two lines", ""),
+        ("import traceback; traceback.print_stack(); print('Result: none'); exit(1)", None, ""),
+        ("def f():\n " + HANDLED.replace("\n", "\n ") + "print('loss=1')\nf(); exit(1)", None, ""),
         ("assert False", "AssertionError", ""),
         ("def f(:", "SyntaxError: invalid syntax", ""),
         ("import struct; struct.pack('b', 1, 2)", "struct.error: pack expected 1 items for packing (got 2)", ""),
