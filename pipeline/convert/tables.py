@@ -35,6 +35,7 @@ _DECIMAL = re.compile(r"-?(?P<whole>0|[1-9][0-9]*)?(\.(?P<fraction>[0-9]*))?(?P<
 _CODE = re.compile(r"[0-9]+[eE][0-9]+")  # such as 12E3; a real float would have a point or a sign
 _WITH_COMMA = re.compile(r"-?[0-9]+(,[0-9]+([eE][+-]?[0-9]+)?)?")
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")
+_WITH_POINT = re.compile(r"-?[0-9]+|-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _FORMATTED = re.compile(r"[-+(\u2212]?[$€£¥￥]?[0-9][0-9,.' \xa0\u202f]*[%€)]?")  # as a spreadsheet shows a number
 _EXACT_IN_A_FLOAT = 2**53
 
@@ -158,6 +159,25 @@ def _decimal_comma_places(file: CsvFile) -> list[int]:
     return sorted(possible & shown)
 
 
+def _refuse_points_of_thousands(file: CsvFile) -> None:
+    """Where 1,5 is one and a half, 1.200 is twelve hundred. Refuse a column whose points may all be of that kind."""
+    possible, firsts = set(range(len(file.names))), dict[int, Cell]()
+    for number, cells in file:
+        for place in list(possible):
+            cell = cells[place].strip()
+            if not _WITH_POINT.fullmatch(cell) and cell.lower() not in MISSING:
+                possible.remove(place)
+            elif "." in cell:
+                firsts.setdefault(place, (number, cell))
+    doubtful = [first for place, first in firsts.items() if place in possible]
+    if doubtful:
+        line, cell = doubtful[0]
+        advice = (
+            "If it does, save the numbers without it. If it is a decimal point, pass --delimiter ';' or field_delim."
+        )
+        raise bad_line(file.url, line, f"in a file with semicolons, the point in {cell} may mark thousands. {advice}")
+
+
 def _with_points(file: CsvFile, places: Sequence[int]) -> Iterator[Record]:
     for number, cells in file:
         for place in places:
@@ -168,7 +188,10 @@ def _with_points(file: CsvFile, places: Sequence[int]) -> Iterator[Record]:
 def from_csv(url: str, columns: Sequence[str] | None, delimiter: str | None, encoding: str) -> Conversion:
     file = open_table(url, delimiter, encoding)
     # A spreadsheet separates with semicolons where the comma is the decimal mark.
-    commas = _decimal_comma_places(file) if delimiter is None and file.delimiter == ";" else []
+    commas = []
+    if delimiter is None and file.delimiter == ";":
+        _refuse_points_of_thousands(file)
+        commas = _decimal_comma_places(file)
     known = [name.strip() for name in file.names]
     unknown = [name for name in columns or () if name not in known]
     if unknown:

@@ -27,6 +27,9 @@ def _opened(url: str, encoding: str, newline: str, binary: IO[bytes] | None) -> 
         number = 0
         try:
             for number, line in enumerate(text, 1):
+                if number == 1 and "\0" in line[:2]:  # UTF-16 without a byte order mark would pass for UTF-8.
+                    number = 0
+                    raise UnicodeError
                 yield number, line if number > 1 else line.removeprefix("\ufeff")
         except UnicodeError as error:
             # Text is decoded in blocks, so add the lines of the failed block that come before the bad byte.

@@ -99,7 +99,7 @@ class Vocab:
         separator = re.compile(f"[{re.escape(delimiter)}]") if delimiter else None
         lines: dict[str, int] = {}
         undivided: list[int] = []
-        for number, line in islice(read_lines(url, keep_empty=True), vocab_size):
+        for number, line in _without_blank_end(list(islice(read_lines(url, keep_empty=True), vocab_size))):
             word = separator.split(line, 1)[0] if separator else line
             if word == line:
                 undivided.append(number)
@@ -138,6 +138,14 @@ class Vocab:
         counts = Counter(texts_of(dataset, columns))
         words = {word for word, count in counts.items() if low <= count <= high}.difference(special)
         return cls.from_list(sorted(words, key=lambda word: (-counts[word], word))[:top_k], special, special_first)
+
+
+def _without_blank_end(lines: list[tuple[int, str]]) -> list[tuple[int, str]]:
+    """Drop several empty lines at the end. A single one takes an id, as in MindSpore."""
+    end = len(lines)
+    while end and not lines[end - 1][1]:
+        end -= 1
+    return lines[:end] if len(lines) - end > 1 else lines
 
 
 def _flat(who: str, values: Any, kinds: str, expected: str) -> np.ndarray:

@@ -36,8 +36,12 @@ class Image(Struct, gc=False):
 
 class Category(Struct):
     id: int
-    name: Id
+    name: Union[str, int, None] = None
     isthing: Flag = 0
+
+    @property
+    def title(self) -> str:
+        return str(self.id if self.name is None else self.name)
 
 
 class CocoBox(Struct, gc=False):
@@ -277,9 +281,9 @@ def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bo
         warn(f"{file.url} has no annotations, so its images are rows without objects.")
     classes = {}
     if "category_id" in names:
-        classes = {str(each.name): [each.id] for each in categories}
+        classes = {each.title: [each.id] for each in categories}
         if task == "Panoptic":
-            classes = {str(each.name): [each.id, int(each.isthing or 0)] for each in categories}
+            classes = {each.title: [each.id, int(each.isthing or 0)] for each in categories}
         known = {each.id for each in categories}
         wrong = next((item for item in items if known and item.category_id not in known), None)
         if wrong:

@@ -1,4 +1,4 @@
-"""VOC, COCO and WAV files as labelling tools, converters and recorders write them."""
+"""Files as labelling tools, converters, recorders and editors write them."""
 
 import json
 import struct
@@ -8,6 +8,7 @@ import pytest
 
 import mslaunch.pipeline as ds
 from loaders.miniatures import write
+from mslaunch.pipeline import text
 from mslaunch.pipeline.errors import PipelineWarning
 
 pytestmark = pytest.mark.filterwarnings("error::mslaunch.pipeline.errors.PipelineWarning")
@@ -73,8 +74,8 @@ def coco(folder, task="Detection", image=(), annotation=(), encoding="utf-8", **
         "annotations": [changed({"image_id": 1, "category_id": 3, "bbox": [1, 2, 3, 4], "iscrowd": 0}, annotation)],
         "categories": [{"id": 3, "name": "汽车"}],
     }
-    text = json.dumps(changed(whole, top), ensure_ascii=False)
-    write(folder, [("val/a.jpg", b"x"), ("a.json", text.encode(encoding))])
+    content = json.dumps(changed(whole, top), ensure_ascii=False)
+    write(folder, [("val/a.jpg", b"x"), ("a.json", content.encode(encoding))])
     return ds.CocoDataset(folder, folder / "a.json", task)
 
 
@@ -94,6 +95,7 @@ def coco(folder, task="Detection", image=(), annotation=(), encoding="utf-8", **
         {"image": {"file_name": ".\\val\\a.jpg"}},
         {"image": {"file_name": ..., "coco_url": "http://example.com/val/a.jpg"}},
         {"categories": ...},
+        {"categories": [{"id": 3}]},
         {"categories": [{"id": "3", "name": 3}]},
     ],
     ids=str,
@@ -138,6 +140,17 @@ def test_keypoints_and_outlines_may_be_missing(tmp_path):
 def test_coco_in_another_encoding_is_not_called_damaged(tmp_path, encoding):
     with pytest.raises(ds.DataError, match=r"a\.json(, line 1)? is not UTF-8 text"):
         coco(tmp_path, encoding=encoding)
+
+
+def test_blank_lines_after_a_vocabulary_take_no_ids(tmp_path):
+    file = write(tmp_path, [("words.txt", b"a\r\nb\r\n\r\n\r\n")]) / "words.txt"
+    assert text.Vocab.from_file(file).vocab() == {"a": 0, "b": 1}
+
+
+def test_utf16_without_a_mark_is_not_taken_for_utf8(tmp_path):
+    file = write(tmp_path, [("words.txt", "cat\ndog\n".encode("utf-16-le"))]) / "words.txt"
+    with pytest.raises(ds.DataError, match="line 1: this is not utf-8 text"):
+        text.Vocab.from_file(file)
 
 
 SAMPLES = np.array([[0, 256], [-32768, 32512], [-512, 1024]], "<i2")  # three frames of two channels

@@ -50,6 +50,12 @@ def test_a_file_with_two_readings_is_refused(converted, text):
         converted(text)
 
 
+def test_a_point_that_may_separate_thousands_is_not_guessed(converted):
+    with pytest.raises(DataError, match=r"line 2: .*the point in 1\.200 may mark thousands"):
+        converted("a;b\n1.200;x\n7;y\n")
+    assert [row["a"] for row in converted("a;b\n1.200;x\n0.125;y\n")] == [1.2, 0.125]
+
+
 def test_a_named_separator_decides(converted):
     assert converted("tags\nred;big\nblue;small\n", field_delim=",") == [{"tags": "red;big"}, {"tags": "blue;small"}]
 

@@ -58,7 +58,7 @@ def test_a_sentencepiece_model_is_saved_to_a_bucket_and_read_from_it(saved, buck
     ("kind", "data", "said"),
     [
         ("vocabulary", "a\nb,1\nb,2\n", "line 3: 'b' is already on line 2"),
-        ("vocabulary", "a\n\n\n", "line 3: an empty word is already on line 2"),
+        ("vocabulary", "a\n\n\nb\n", "line 3: an empty word is already on line 2"),
         ("vocabulary", "a\nx\n", "line 2: 'x' is also in special_tokens"),
         ("vocabulary", "a\n北\n".encode("gbk"), "line 2: this is not utf-8"),
         ("vectors", "a 1 2\nb 3 x\n", "line 2: expected a word and 2 numbers"),
