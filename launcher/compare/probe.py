@@ -5,6 +5,7 @@ Rows leave either engine through three methods of `Dataset`. `Model.train` and d
 
 from __future__ import annotations
 
+import json
 import os
 import random
 import sys
@@ -21,6 +22,7 @@ from typing import Any
 MODULE_VARIABLE = "_MSLAUNCH_PROBE"  # Our `sitecustomize` imports the module that this names, and calls `install`.
 FOLDER_VARIABLE = "_MSLAUNCH_PROBE_FOLDER"
 SEED_VARIABLE = "_MSLAUNCH_PROBE_SEED"
+OUTPUTS_VARIABLE = "_MSLAUNCH_PROBE_OUTPUTS"  # In JSON, the scratch folder for each real output's URL.
 FINAL_FILE = "final.json"
 BUSY_FILE = "busy"  # It exists while a sample is being taken.
 _MOST_EARLY_SAMPLES = 4
@@ -37,7 +39,22 @@ def install() -> None:
     probe = _Probe(Path(os.environ[FOLDER_VARIABLE]), seed)
     actions: dict[str, Callable[[ModuleType], None]] = {"numpy.random": lambda module: module.seed(seed)}
     actions |= {name: partial(probe.watch, engine) for engine, name in _DATASET_MODULES.items()}
+    actions["mslaunch.storage.base.urls"] = _redirect_outputs
     sys.meta_path.insert(0, _AfterImport(actions))
+
+
+def _redirect_outputs(urls: Any) -> None:
+    """A script may upload to an output's URL by itself. `moxing` and `storage` pass every URL through `normalise`."""
+    normalise, scratch = urls.normalise, json.loads(os.environ[OUTPUTS_VARIABLE])
+
+    def redirected(location: Any) -> str:
+        url = normalise(location)
+        for real, folder in scratch.items():
+            if urls.within(url, real):
+                return folder + url.removeprefix(real)
+        return url
+
+    urls.normalise = redirected
 
 
 class _AfterImport:

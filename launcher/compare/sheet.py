@@ -44,8 +44,11 @@ def draw_sheet(samples: dict[str, Sample]) -> Image.Image | None:
 def _pictures(sample: Sample) -> dict[str, dict[int, np.ndarray]]:
     found: dict[str, dict[int, np.ndarray]] = {}
     for name, column in sample.columns.items():
-        for row, example in enumerate(column.examples):
-            picture = as_picture(name, np.array(example), None, may_be_mask=bool(found))
+        low, high = min(row[MINIMUM] for row in column.statistics), max(row[MAXIMUM] for row in column.statistics)
+        for row, example in enumerate(map(np.array, column.examples)):
+            # One scale for the whole column keeps a dark picture dark and a bright one bright.
+            pixels = (example - low) / ((high - low) or 1) if example.dtype.kind == "f" else example
+            picture = as_picture(name, pixels, None, may_be_mask=bool(found))
             if picture is not None:
                 found.setdefault(name, {})[row] = picture
     return found

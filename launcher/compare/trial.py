@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import re
 import tempfile
 import time
@@ -58,17 +59,25 @@ def run_trial(spec: JobSpec, code: Code, engine: str, seed: int, seconds: float)
 def _trial_spec(spec: JobSpec, folder: Path, engine: str, seed: int, seconds: float) -> JobSpec:
     outputs = [each.model_copy(update={"url": f"{folder}/outputs/{at}"}) for at, each in enumerate(spec.outputs)]
 
+    # An output that holds a dataset is left out, since the script must still find that dataset.
+    scratch = {
+        re.sub("^(s3|obs)://", scheme, real.url): output.url
+        for real, output in zip(spec.outputs, outputs)
+        if not any(within(item.url, real.url) for item in spec.inputs)
+        for scheme in ("s3://", "obs://")
+    }
+
     def redirected(text: str) -> str:
-        """A command or variable may give the script an output's URL, for it to upload to by itself."""
-        for real, scratch in zip(spec.outputs, outputs):
-            if not any(within(item.url, real.url) for item in spec.inputs):
-                text = re.sub(rf"(?<![\w./-]){re.escape(real.url)}(?![\w.-])", scratch.url, text)
+        """A command or variable may give the script an output's URL, for it to write to by itself."""
+        for real, stand_in in scratch.items():
+            text = re.sub(rf"(?<![\w./-]){re.escape(real)}(?![\w.-])", stand_in, text)
         return text
 
     env = {name: redirected(value) for name, value in spec.env.items()} | {
         "PYTHONHASHSEED": str(seed),  # Scripts number their classes in the order of a set.
         probe.MODULE_VARIABLE: probe.__name__,
         probe.FOLDER_VARIABLE: str(folder / "samples"),
+        probe.OUTPUTS_VARIABLE: json.dumps(scratch),
         probe.SEED_VARIABLE: str(seed),
     }
     command = redirected(spec.command) if isinstance(spec.command, str) else list(map(redirected, spec.command))

@@ -88,6 +88,14 @@ def test_a_script_that_fails_under_one_engine_is_quoted(project):
     assert "KeyError: 'no such thing'" in ours.message
 
 
+def test_a_scripts_own_upload_does_not_reach_the_real_output(project):
+    script = f"import moxing\nmoxing.file.write('{project.out}/note.txt', 'a')\nprint('wrote it')"
+    (finding,) = compare_engines(project.write(script)).findings
+    assert "Under both engines alike, the script ended without asking" in finding.message
+    assert "wrote it" in finding.message
+    assert not project.out.exists()
+
+
 def test_a_script_that_never_reads_is_stopped_at_the_deadline(project):
     findings = compare_engines(project.write("time.sleep(600)"), seconds=0.5).findings
     assert findings
