@@ -9,6 +9,12 @@ _VERBATIM = {
 }
 # These take the same steps in folders of their own, or check the same wording.
 _ALIKE = {
+    **{
+        ("docs/compare.md", start): (
+            "tests/launcher/test_compare.py::test_training_with_augmentation_agrees_and_leaves_only_a_contact_sheet"
+        )
+        for start in ("mslaunch check job.yaml --compare", "                   MindSpore")
+    },
     ("docs/backends/README.md", 'eval "$(.ci/services '): ".ci/run::$(.ci/services ",
     ("docs/backends/docker.md", "(cd docker && docker compose up)"): (
         "tests/launcher/backends/test_docker.py::"

@@ -123,6 +123,17 @@ def test_the_reports_are_written(reader, page):
     assert json.loads(reader.printed["mslaunch report ID --json"])["verdict"]["kind"]
 
 
+@follows("docs/metrics.md")
+def test_the_metrics_are_shown(reader, page, monkeypatch):
+    for name in ("WANDB_API_KEY", "MLFLOW_TRACKING_TOKEN"):
+        monkeypatch.setenv(name, "not-a-real-key")
+    write_job(command="echo loss=0.25")
+    launcher.submit("job.yaml").wait(120)
+    reader.follow(page)
+
+    assert reader.printed["mslaunch metrics ID --csv"].split()[-1].endswith("succeeded,0.25,0.25")
+
+
 @follows("docs/storage.md")
 def test_a_file_is_stored_and_a_dataset_fetched(reader, page, store):
     reader.follow(page)
