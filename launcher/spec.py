@@ -155,10 +155,6 @@ class Input(Section):
         return self.name or posixpath.basename(self.path)
 
     @property
-    def kind(self) -> str:
-        return self._kind.lower()
-
-    @property
     def variables(self) -> tuple[str, str]:
         return _variables(self._kind, self.label)
 

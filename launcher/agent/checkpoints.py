@@ -16,6 +16,7 @@ _MAYBE_MODEL = re.compile(
     r"|\.data-\d+-of-\d+$|(model|weight|param|best|ckpt|checkpoint)[^/]*\.npy$",
     re.IGNORECASE,
 )
+_NAMED_AS_MODEL = re.compile(r"model|weight|param|best|ckpt|checkpoint", re.IGNORECASE)
 _ZIP_START = b"PK\x03\x04"
 _PART_OF_A_ZIP = re.compile(r"\.zip[^/]+$")  # `split` and 7-Zip name the parts of an archive so.
 _FIRST_FIELD = b"\x0a"  # In protobuf: field 1, followed by its length.
@@ -29,6 +30,11 @@ def is_checkpoint(name: str) -> bool:
 
 def is_model(name: str) -> bool:
     return is_checkpoint(name) or bool(_MAYBE_MODEL.search(name))
+
+
+def is_model_among_data(name: str) -> bool:
+    """Beside a dataset, a `.npz` or `.pkl` is mostly prepared data, unless its name says otherwise."""
+    return is_checkpoint(name) or (is_model(name) and bool(_NAMED_AS_MODEL.search(name)))
 
 
 class FileStructure(enum.Enum):

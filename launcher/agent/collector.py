@@ -7,21 +7,20 @@ import posixpath
 import re
 import stat
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mslaunch.launcher.agent.checkpoints import is_checkpoint, is_model
+from mslaunch.launcher.agent.checkpoints import is_checkpoint, is_model, is_model_among_data
 from mslaunch.launcher.agent.input_copies import InputCopies
 from mslaunch.launcher.agent.workspace import Workspace
 from mslaunch.launcher.base.home import home
-from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS
+from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS, Input, Model
 from mslaunch.storage.base.settings import cache_folder
 from mslaunch.storage.mounts.mount import Mount
 from mslaunch.storage.status.journal import Stamp, stamp_of
 
 MOST_FILES, MOST_BYTES = 10_000, 100 * 10**9  # on each node
-_TMP = 2  # its position among the places
 _SKIPPED_FOLDERS = re.compile(
     r"__pycache__|(site|dist)-packages|.*\.(egg|dist)-info|node_modules|\.(git|cache|ssh|aws|triton|nv|\w+_cache)"
     r"|\w*(kernel|cuda|somas)_meta\w*|graph_cache|torch(inductor_.*|_extensions|_compile_debug)|(models|datasets)--.*"
@@ -36,6 +35,8 @@ class CollectedFolder(NamedTuple):
 
     path: str
     stored_as: str
+    is_result: Callable[[str], bool] = is_model  # by its name; in a folder for results, every file is one
+    is_input: bool = False
 
 
 def places(workspace: Workspace) -> list[CollectedFolder]:
@@ -43,9 +44,15 @@ def places(workspace: Workspace) -> list[CollectedFolder]:
     return [
         CollectedFolder(workspace.code, "workdir"),
         CollectedFolder("/cache", "cache"),
-        CollectedFolder("/tmp", "tmp"),
-        *(CollectedFolder(item.path, f"{item.kind}s/{item.label}") for item in workspace.inputs),
+        CollectedFolder("/tmp", "tmp", is_checkpoint),
+        *map(input_place, workspace.inputs),
     ]
+
+
+def input_place(item: Input) -> CollectedFolder:
+    if isinstance(item, Model):
+        return CollectedFolder(item.path, f"models/{item.label}", is_model, is_input=True)
+    return CollectedFolder(item.path, f"datasets/{item.label}", is_model_among_data, is_input=True)
 
 
 class Found(NamedTuple):
@@ -67,7 +74,8 @@ class Collector:
         archives: Sequence[Path],
     ) -> None:
         self._workspace = workspace
-        self._tops = [workspace.real(place.path) for place in places(workspace)]
+        self._places = places(workspace)
+        self._tops = [workspace.real(place.path) for place in self._places]
         self._passed_over = {*map(workspace.real, declared), workspace.folder, cache_folder(), home(), self._tops[0]}
         self._result_folders = [
             workspace.real(path) for path in (posixpath.dirname(workspace.code), *CUSTOMARY_OUTPUTS)
@@ -123,8 +131,8 @@ class Collector:
         own = set(map(Path, ledger.entries())) if ledger else set()
         on_the_way = {parent for path in own for parent in path.parents}
         for place, top in enumerate(self._tops):
-            is_dataset = place > _TMP
-            if is_dataset and self._workspace.is_source(top.resolve()):  # It is not writable, or is used in place.
+            is_input = self._places[place].is_input
+            if is_input and self._workspace.is_source(top.resolve()):  # It is not writable, or is used in place.
                 continue
             for folder, inner, names in os.walk(top):
                 here = Path(folder)
@@ -135,8 +143,8 @@ class Collector:
                     inner[:] = [name for name in inner if here / name in own or here / name in on_the_way]
                     names = [name for name in names if here / name in own]
                 inner[:] = [name for name in inner if self._is_searched(here / name)]
-                if is_dataset or not any(map(here.is_relative_to, self._result_folders)):
-                    names = list(filter(is_checkpoint if place == _TMP else is_model, names))
+                if is_input or not any(map(here.is_relative_to, self._result_folders)):
+                    names = list(filter(self._places[place].is_result, names))
                 prefix = "" if here == top else f"{here.relative_to(top)}/"
                 for name in names:
                     file = None if _SKIPPED_FILES.fullmatch(name) else self._regular_file(here / name)
@@ -151,6 +159,8 @@ class Collector:
         """A link such as `last.ckpt` counts as the file that it leads to, if that is one of the attempt's own."""
         try:
             if path.is_symlink():
+                if self._workspace.is_source(path.readlink()):  # A dataset may be a million of these.
+                    return None
                 path = self._workspace.follow(path)
                 if self._workspace.is_input(path) or not self._workspace.owns(path):
                     return None

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import mslaunch
 from mslaunch.launcher.agent.log import NodeLog
+from mslaunch.launcher.agent.pinning import wrap_taskset
 from mslaunch.launcher.agent.requirement_conflicts import refuse_conflicts
 from mslaunch.launcher.base.code_archive import file_sha256
 from mslaunch.launcher.base.home import home
@@ -61,6 +62,7 @@ def python_variables(pythons: list[str], shims: Path, env: Mapping[str, str]) ->
     for name in ("python", "python3"):
         (shims / name).write_text(script)
         (shims / name).chmod(0o755)
+    wrap_taskset(shims, env.get("PATH"))
     path = env.get("PATH", os.defpath).split(os.pathsep)
     beside = [folder for folder in map(os.path.dirname, pythons) if folder not in path]
     return {

@@ -207,7 +207,7 @@ class Outputs:
                 contextlib.suppress(FileNotFoundError),
                 tempfile.NamedTemporaryFile(dir=self._workspace.folder / "spool") as copy,
             ):
-                if not growing and ((stamp.inode, path.name) in writing or _stamp(path) != stamp):
+                if not growing and (self._is_among(key, stamp, writing) or _stamp(path) != stamp):
                     return
                 if structure_of(path, key[1]) is FileStructure.CUT_SHORT:
                     return
@@ -257,19 +257,25 @@ class Outputs:
                     del self._collected[key]
 
     def _evidence(self, key: Key, stamp: Stamp, interruption: Interruption) -> Evidence:
-        opened = stamp.inode, self._path(key).name
+        was_open = self._is_among(key, stamp, interruption.open_when_stopped)
         is_unchanged = interruption.files_before_stop.get(key) == stamp
         in_place = key in self._in_store and self._in_store[key].inode == stamp.inode
         return Evidence(
             structure=structure_of(self._path(key), key[1]),
-            untouched_by_stop=is_unchanged and opened not in interruption.open_when_stopped,
-            open_when_killed=opened in interruption.open_when_killed,
+            untouched_by_stop=is_unchanged and not was_open,
+            open_when_killed=self._is_among(key, stamp, interruption.open_when_killed),
             is_log=_is_growing(key),
             is_empty_model=not stamp.size and is_model(key[1]),
             shrank_in_place=in_place and self._shrank(key, stamp),
-            open_when_stopped=opened in interruption.open_when_stopped,
+            open_when_stopped=was_open,
             script_crashed=interruption.crashed,
         )
+
+    def _is_among(self, key: Key, stamp: Stamp, open_files: set[OpenFile]) -> bool:
+        path = self._path(key)
+        if self._workspace.is_dataset(path):  # An overlay shows a changed file with the inode of the source's.
+            return any(name == path.name for _, name in open_files)
+        return (stamp.inode, path.name) in open_files
 
     def _shrank(self, key: Key, stamp: Stamp) -> bool:
         return key in self.receipt.files and stamp.size < self.receipt.files[key].size

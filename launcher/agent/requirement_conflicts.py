@@ -18,6 +18,7 @@ from typing import NamedTuple
 from mslaunch.launcher.errors import LaunchError
 
 _SECONDS = 600
+_EXCEPTION = re.compile(r"(?m)^[\w.]+(?:Error|Exception): .*")  # The last line may be a footer from C++.
 _PIP_COMPLAINT = re.compile(r"(?m)^(\S+) (\S+) has requirement ([^;\n]+?)(?:;.*)?, but you have (\S+) (\S+)\.$")
 
 Packages = dict[str, importlib.metadata.Distribution]
@@ -80,7 +81,7 @@ def refuse_conflicts(
         worked = {module for _, module in suspects if not run(pythons[1], "-c", f"import {module}").returncode}
         causes = list(dict.fromkeys(conflict for conflict, module in suspects if module in worked))
         if causes:
-            error = (trial.stderr.strip().splitlines() or [f"exit code {trial.returncode}"])[-1]
+            error = (_EXCEPTION.findall(trial.stderr) or [f"exit code {trial.returncode}"])[-1]
             raise LaunchError(
                 f"requirements: {'; '.join(map(str, causes))}. With that, `import {name}` fails ({error}). "
                 f"Drop the pin, ask for {' and '.join(dict.fromkeys(cause.needs for cause in causes))}, or add a "

@@ -120,7 +120,7 @@ class Staging:
         workspace, writable = self._workspace, {}
         for item, mount in strict_zip(self._spec.inputs, mounts):
             is_in_place = workspace.real(item.path).resolve() == mount.folder.resolve()
-            # Without a private view nothing can be made read-only, so the job gets a folder of its own all the same.
+            # A borrowed /cache has no read-only mounts, so there the job's own folder is what guards the source.
             if not is_in_place and (item.writable or workspace.view == "borrowed"):
                 writable[item.path] = mount
             else:

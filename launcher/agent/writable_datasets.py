@@ -12,14 +12,16 @@ import json
 import mimetypes
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from mslaunch.launcher.agent import write_hooks
+from mslaunch.launcher.agent.collector import input_place
 from mslaunch.launcher.agent.overlays import Overlay, Overlays, suits_overlay
 from mslaunch.launcher.agent.workspace import Workspace
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.storage.base.settings import format_size
+from mslaunch.storage.base.urls import as_prefix
 from mslaunch.storage.mounts.mount import Mount
 from mslaunch.storage.snapshots.writable import Layer, untouched_time
 from mslaunch.storage.status import activity
@@ -33,6 +35,8 @@ class WritableDatasets:
     def __init__(self, workspace: Workspace, note: Callable[[str], None]) -> None:
         self._workspace, self._note = workspace, note
         self._overlays = Overlays()
+        self._folders: dict[str, Sequence[str]] = {}  # those of each dataset's snapshot, by the job's path
+        self._filled = 0  # when all links and copies were there, by the file system's clock
         self.layers: dict[str, Layer] = {}  # by the path at which the script sees each
 
     def add(self, mounts: Mapping[str, Mount]) -> None:
@@ -53,12 +57,20 @@ class WritableDatasets:
                 workspace.add_writable(path, mount.folder, shown=Path(wanted[path].merged))
             else:
                 linked_to = str(workspace.guarded(mount.folder, f"spool/datasets/{index}/source"))
-                with activity.waiting("datasets", f"linking {mount.url}"):
-                    self._fill(upper, mount, linked_to)
+                try:
+                    with activity.waiting("datasets", f"linking {mount.url}"):
+                        self._fill(upper, mount, linked_to)
+                except OSError as error:
+                    raise LaunchError(
+                        f"{mount.url} could not be made writable, which here takes a link for each of its files: "
+                        f"{error}. Move MSLAUNCH_WORK_DIR, or give the dataset `writable: false`."
+                    ) from None
                 workspace.add_writable(path, mount.folder, shown=upper)
             for name in ("", *mount.snapshot.folders):
                 os.utime(f"{upper}/{name}", ns=(untouched_time(name),) * 2)
             self.layers[workspace.seen(path)] = Layer(workspace.seen(path), str(upper), linked_to)
+            self._folders[path] = mount.snapshot.folders
+            self._filled = upper.stat().st_ctime_ns
 
     def variables(self) -> dict[str, str]:
         if not self.layers:
@@ -68,6 +80,27 @@ class WritableDatasets:
 
     def close(self) -> None:
         self._overlays.close()
+        for item in self._workspace.inputs:
+            added = self._added(item.path) if item.path in self._folders else ()
+            lost = [key for key in added if not input_place(item).is_result(os.path.basename(key))]
+            if lost:
+                more = f" and {len(lost) - 1:,} more files" if len(lost) > 1 else ""
+                self._note(
+                    f"The script added {min(lost)}{more} to {item.path}. Only model files are kept from there: "
+                    "write other results to an output."
+                )
+
+    def _added(self, path: str) -> Iterator[str]:
+        layer, known = self.layers[self._workspace.seen(path)], {"", *self._folders[path]}
+        pending = [folder for folder in known if not layer.is_untouched(folder)]
+        for folder in pending:
+            with contextlib.suppress(OSError), os.scandir(f"{layer.upper}/{folder}") as entries:
+                for entry in entries:
+                    key = as_prefix(folder) + entry.name
+                    if entry.is_dir(follow_symlinks=False) and key not in known:
+                        pending.append(key)
+                    elif entry.is_file(follow_symlinks=False) and entry.stat().st_mtime_ns > self._filled:
+                        yield key
 
     def _fill(self, folder: Path, mount: Mount, linked_to: str) -> None:
         listed, view = mount.snapshot, self._workspace.view

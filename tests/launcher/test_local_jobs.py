@@ -27,13 +27,10 @@ def test_a_job_has_its_own_folders_and_leaves_nothing_on_the_host(project, data,
     paths = [Path("/cache"), Path("/usr/mslaunch-test"), Path("/tmp/copy_sync.lock-test")]
     before = [path.exists() for path in paths]
     script = """
-        import errno, shutil
+        import shutil
         for folder in ("/cache/sfs/data/imagenet", "/usr/mslaunch-test/data", "beside"):
             assert Path(folder, "train/a.txt").read_text() == "a"
-            try:
-                Path(folder, "train/a.txt").write_text("changed")
-            except OSError as error:
-                assert error.errno == errno.EROFS
+            Path(folder, "train/a.txt").write_text("changed")
         shutil.rmtree("/cache/output")
         os.makedirs("/cache/output")
         os.mknod("/tmp/copy_sync.lock-test")
@@ -44,7 +41,7 @@ def test_a_job_has_its_own_folders_and_leaves_nothing_on_the_host(project, data,
     file = project.write(script, datasets=[{"url": data, "path": path} for path in places], outputs=outputs)
     done = mslaunch("submit", file, prefix=prefix)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert [(project.out / name).read_text() for name in ("a.txt", "more/b.txt")] == ["a", "b\n"]
+    assert [(project.out / name).read_text() for name in ("a.txt", "more/b.txt")] == ["changed", "b\n"]
     assert [path.exists() for path in paths] == before
     assert not os.listdir(Path(os.environ["MSLAUNCH_HOME"], "work"))
 

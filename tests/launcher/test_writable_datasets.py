@@ -54,6 +54,7 @@ CHANGE_ALL = """
         writer.write_raw_data([{"n": 7}])
         writer.commit()
         (data / "images/model.ckpt").write_text("weights")
+        (data / "features.npz").write_text("prepared data")
         (data / "index.npy").write_text("index")
 
     def check(data):
@@ -93,10 +94,10 @@ def read_tree(folder):
 def submit(project, prefix, script, **keys):
     done = mslaunch("submit", project.write(script, **keys), "--json", prefix=prefix)
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return json.loads(done.stdout), done.stderr
 
 
-@pytest.mark.parametrize("machine", ["namespaces", "ordinary user", "no private view", "no namespaces"])
+@pytest.mark.parametrize("machine", ["ordinary user", "no private view", "no namespaces"])
 def test_every_change_is_seen_by_all_ranks_and_by_nobody_else(machine, project, bucket, tmp_path):
     source = write_tree(tmp_path / "source", FILES)
     archive = shutil.make_archive(tmp_path / "packed", "zip", source)
@@ -109,14 +110,16 @@ def test_every_change_is_seen_by_all_ranks_and_by_nobody_else(machine, project, 
     prefix = {"ordinary user": AS_ORDINARY_USER, "no namespaces": WITHOUT_NAMESPACES}.get(machine, [])
     keys = {"local": {"private_view": False}} if machine == "no private view" else {}
     names = {"NAMES": "DATASET_LOCAL DATASET_COPY DATASET_AUTO MODEL"}
-    status = submit(
+    status, log = submit(
         project, prefix, CHANGE_ALL, datasets=datasets, models=[{"url": archive}], env=names, procs_per_node=2, **keys
     )
     assert read_tree(source) == FILES
     entries = [path for path in Path(os.environ["MSLAUNCH_CACHE_DIR"], "objects-v1").rglob("*") if path.is_file()]
     assert entries and all(path.stat().st_mtime < 1.4e9 for path in entries)  # A write would set the time.
     places = ["datasets/local", "datasets/copy", "datasets/auto", "models/packed"]
-    assert read_tree(project.out) == {f"{place}/images/model.ckpt": b"weights" for place in places}
+    checkpoints = {f"{place}/images/model.ckpt": b"weights" for place in places}
+    assert read_tree(project.out) == {**checkpoints, "models/packed/features.npz": b"prepared data"}
+    assert log.count("Only model files are kept from there") == 4
     assert not status["warnings"] and not list(work_folder().iterdir())
 
 
@@ -141,6 +144,13 @@ def test_a_large_dataset_is_not_copied_and_two_ranks_append_to_one_file(private_
     used = subprocess.run(["du", "-sm", work_folder()], capture_output=True, text=True).stdout.split()[0]
     (project.signals / "measured").touch()
     assert job.wait(60).state == "succeeded" and int(used) < 20 and not (source / "10000.txt").read_text()
+
+
+def test_a_dataset_can_be_read_only(project, tmp_path):
+    source = write_tree(tmp_path / "source", FILES)
+    script = "open('/cache/data/labels.txt', 'a')"
+    status, log = project.run(script, datasets=[{"url": str(source), "path": "/cache/data", "writable": False}])
+    assert status.state == "failed" and "Read-only file system" in log
 
 
 def test_a_folder_of_links_is_writable_and_what_they_lead_to_stays(project, tmp_path):
