@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from mslaunch.launcher.checks.findings import Finding, some_of
 from mslaunch.launcher.spec import Input, JobSpec
 from mslaunch.pipeline.formats.folders import is_junk
-from mslaunch.storage.errors import Corrupt
+from mslaunch.storage.errors import BadSetting, Corrupt
 from mslaunch.storage.files import operations
+from mslaunch.storage.mounts.archives import is_archive, odd_names
 from mslaunch.storage.snapshots.file_format import encode
 from mslaunch.storage.snapshots.snapshot import Snapshot
 
@@ -20,16 +21,18 @@ _NO_CLASSES = {"images", "image", "imgs", "img", "labels", "label", "annotations
 _PICTURES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
 
 
-def inside_zip(url: str, endpoint: str | None) -> Snapshot | None:
+def inside_zip(url: str, endpoint: str | None, encoding: str | None) -> Snapshot | None:
     """List a zip file from its index. Returns None for a tar file, which would have to be read whole."""
-    from mslaunch.storage.mounts.archives.members import DAMAGE, members  # `submit` never needs this.
+    from mslaunch.storage.mounts.archives.members import DAMAGE, WrongEncoding, members  # `submit` never needs this.
 
     with operations.open(url, "rb", endpoint=endpoint) as file:
         if file.read(2) != b"PK":
             return None
         file.seek(0)
         try:
-            rows = [(member.name.removeprefix("./"), member.size, "") for member in members(file)]
+            rows = [(member.name.removeprefix("./"), member.size, "") for member in members(file, encoding)]
+        except WrongEncoding as error:
+            raise BadSetting(f"In {url}, {error}") from None
         except DAMAGE as error:
             raise Corrupt(f"{url} is not a whole zip file that can be read ({error}). Upload it again.") from None
     return Snapshot.of(url, sorted(rows, key=lambda row: encode(row[0])))
@@ -44,6 +47,9 @@ def check_contents(spec: JobSpec, contents: Mapping[str, Snapshot], most_keys: i
     listings = [(item, contents[item.path]) for item in spec.datasets if len(contents.get(item.path, ()))]
     for item, listed in listings:
         yield from _junk(spec, item, listed, most_keys)
+        undecoded = odd_names(item.url, listed.keys) if is_archive(item.url) and not most_keys else ""
+        if undecoded:
+            yield Finding("warning", "datasets", undecoded)
     yield from _classes(listings)
 
 

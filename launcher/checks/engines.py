@@ -11,6 +11,7 @@ from mslaunch.launcher.backends import BACKENDS, BUILT_IN
 from mslaunch.launcher.backends.common import run_tool
 from mslaunch.launcher.backends.modelarts import ModelArtsBackend, ModelArtsOptions
 from mslaunch.launcher.backends.ray import dashboard_url
+from mslaunch.launcher.backends.ssh import SshBackend, SshOptions
 from mslaunch.launcher.checks.endpoint import SECONDS, ask, named_keys
 from mslaunch.launcher.checks.findings import Finding
 from mslaunch.launcher.errors import LaunchError
@@ -18,10 +19,16 @@ from mslaunch.storage.base import settings
 from mslaunch.storage.stores import http
 
 Options = dict[str, Any]
-_PROGRAMS = {"docker": ["docker"], "kubernetes": ["kubectl"], "slurm": ["sbatch", "squeue", "sinfo", "scancel"]}
+_PROGRAMS = {
+    "docker": ["docker"],
+    "ssh": ["ssh"],
+    "kubernetes": ["kubectl"],
+    "slurm": ["sbatch", "squeue", "sinfo", "scancel"],
+}
 _PACKAGES = {"ray": "ray", "modelarts": "huaweicloudsdkmodelarts"}
 _INSTALL = {
     "docker": "Install Docker, or Podman with `docker: {program: podman}` in the job file.",
+    "ssh": "Install OpenSSH's client.",
     "kubernetes": "Install kubectl.",
     "slurm": "Submit from a login node of the cluster.",
     **{name: f"Install the {name} extra: `pip install '.[{name}]'` in mslaunch's checkout." for name in _PACKAGES},
@@ -39,7 +46,7 @@ def check_engines(chosen: str, options: Options) -> Iterator[Finding]:
         elif lacking:
             yield Finding("error" if name == chosen else "absent", name, lacking, _INSTALL[name])
         elif name != chosen:
-            how = "job.yaml --backend" if name in _PACKAGES else "--backend"
+            how = "job.yaml --backend" if name in (*_PACKAGES, "ssh") else "--backend"
             yield Finding("absent", name, f"Installed, and not asked. Add `{how} {name}`.")
         else:
             question, fix = _QUESTIONS[name]
@@ -60,6 +67,17 @@ def _docker(options: Options) -> str:
     program = options.get("program", "docker")
     run_tool([program, "ps", "--quiet"], seconds=SECONDS)
     return f"{program} answers."
+
+
+def _ssh(options: Options) -> str:
+    if not options.get("hosts"):
+        raise LaunchError("No job file gives `ssh.hosts`, so nothing was contacted.")
+    checked = SshOptions.model_validate(options)
+    try:
+        names = [SshBackend(checked).connect(host).about["name"] for host in checked.hosts]
+    except LaunchError as error:  # Its first line has ssh's own words.
+        raise LaunchError(str(error).strip().partition("\n")[0]) from None
+    return f"Python runs on {', '.join(names)}."
 
 
 def _kubernetes(options: Options) -> str:
@@ -112,6 +130,7 @@ def _modelarts(options: Options) -> str:
 
 _QUESTIONS: dict[str, tuple[Callable[[Options], str], str]] = {
     "docker": (_docker, "Start the daemon, and let this user reach it, as by joining the group `docker`."),
+    "ssh": (_ssh, "Check that `ssh HOST` logs in, for each of `ssh.hosts` in the job file."),
     "kubernetes": (_kubernetes, "Check `kubernetes.context` and `namespace` against `kubectl config get-contexts`."),
     "slurm": (_slurm, "Submit from a login node, and choose a `slurm.partition` that `sinfo` lists."),
     "ray": (_ray, "Set `ray.address` to the URL of the cluster's dashboard, such as http://head:8265."),

@@ -24,7 +24,6 @@ from mslaunch.launcher.client.plan import code_of, plan_run, request_for
 from mslaunch.launcher.errors import JobFileError
 from mslaunch.launcher.jobfile.load import JobSource, read_job
 from mslaunch.launcher.records.record import STORE_ERRORS
-from mslaunch.launcher.script.sources import MOST_BYTES
 from mslaunch.launcher.spec import JobSpec, require_secrets
 from mslaunch.storage import errors
 from mslaunch.storage.base import settings
@@ -35,7 +34,7 @@ from mslaunch.storage.mounts.mount import snapshot_of_dataset
 from mslaunch.storage.snapshots.snapshot import Snapshot
 
 JOB_FILE = "job file"
-QUICK_KEYS, QUICK_BYTES = 20_000, 200_000
+QUICK_KEYS = 20_000
 
 
 def check_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> list[Finding]:
@@ -83,7 +82,7 @@ class Inspection:
             self.findings += check_disk(spec, listed | contents)
         if self.code:
             with self._noting("script"):
-                self.findings += check_script(spec, self.code, contents, QUICK_BYTES if quick else MOST_BYTES)
+                self.findings += check_script(spec, self.code, contents, quick)
             with self._noting("ranks"):
                 self.findings += check_ranks(spec, self.code.folder)
         if self.code and not quick:
@@ -116,7 +115,7 @@ class Inspection:
                 if listed.url == item.url or not is_archive(item.url):
                     contents[item.path] = listed
                 elif not self._quick:
-                    inside = inside_zip(item.url, self.run.endpoint)
+                    inside = inside_zip(item.url, self.run.endpoint, item.encoding)
                     if inside is not None:
                         contents[item.path] = inside
         return contents

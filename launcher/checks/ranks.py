@@ -54,7 +54,7 @@ def _table_obstacle(spec: JobSpec, topology: Topology) -> str:
         return "the containers get no cards without `resources.npus`"
     try:
         server = topology.own_server(0, "this machine", patience=0)
-        if spec.backend == "local":  # Its nodes all see the same cards.
+        if spec.backend == "local" and not spec.resources.npus:  # Its nodes then all see the same cards.
             rank_table([server] * spec.nodes, None)
     except NoRankTable as reason:
         return str(reason)

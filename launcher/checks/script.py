@@ -10,32 +10,51 @@ from difflib import get_close_matches
 from mslaunch.launcher.agent.checkpoints import is_model
 from mslaunch.launcher.base.code_archive import Code
 from mslaunch.launcher.checks.findings import Finding, some_of
-from mslaunch.launcher.script.analysis import analyse_script, needed, results
+from mslaunch.launcher.checks.needs import check_config_data, check_config_file, check_device, check_imports
+from mslaunch.launcher.checks.retries import check_resume_args, check_retries
+from mslaunch.launcher.script.analysis import ScriptAnalysis, analyse_script, needed, results
+from mslaunch.launcher.script.certainties import find_certainties
 from mslaunch.launcher.script.command import UNKNOWN, ShellStep, steps_of
 from mslaunch.launcher.script.paths import C2NET, Use, paths_in, uses_by_child
-from mslaunch.launcher.script.sources import Sources
+from mslaunch.launcher.script.sources import MOST_BYTES, Sources
 from mslaunch.launcher.spec import ARGUMENTS, CUSTOMARY_OUTPUTS, JobSpec, argument_source
 from mslaunch.storage.base.urls import overlap, within
 from mslaunch.storage.snapshots.snapshot import Snapshot
 
+QUICK_BYTES = 200_000
+_CHANGES_SETTINGS = {"set_defaults", "setattr", "vars", "__dict__"}
 
-def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], budget: int) -> Iterator[Finding]:
-    """`contents` has the listing of each input's path, where there is one. `budget` is in bytes of source."""
+
+def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], quick: bool) -> Iterator[Finding]:
+    """`contents` has the listing of each input's path, where there is one. `quick` reads less, and asks less."""
     env, packed = _variables(spec), set(code.names)
     steps = steps_of(spec.command, env)
     uses: list[Use] = []
+    scripts: list[tuple[Sources, ScriptAnalysis]] = []
     yield from _broken_lines(spec.command, steps)
     for step in steps:
         words = [*step.words, *(_appended(spec) if step is steps[-1] else ())]
         if step.script in packed and (code.folder / step.script).is_file():
             sources = Sources(code.folder, step, lambda name: name in packed and (code.folder / name).is_file())
-            analysis = analyse_script(sources.read(budget), words, env)
+            analysis = analyse_script(sources.read(QUICK_BYTES if quick else MOST_BYTES), words, env)
+            scripts.append((sources, analysis))
             uses += analysis.uses
             cause = sources.unreadable.get(step.script)
             if cause:
                 yield Finding("warning", "script", f"{cause}.", "Mend it, unless the job runs on a newer Python.")
             for rejection in analysis.rejections:
                 yield _rejected(spec, step, rejection)
+            if spec.resume_args and step is steps[-1]:
+                yield from check_resume_args(spec, step.script, analysis, words)
+            # An earlier step could write the config or the data, or install a package.
+            is_first = step is steps[0]
+            if is_first:
+                yield from check_config_file(
+                    spec, code, sources, contents, is_sure=not quick and not _has_fallback(spec)
+                )
+                yield from check_config_data(spec, code, sources, analysis)
+            if not quick:
+                yield from _imports_and_device(spec, code, sources, analysis, is_first)
         else:
             yield from _missing(spec, code, step, is_first=step is steps[0])
             named = [path for word in words for path in paths_in(word)]
@@ -46,6 +65,27 @@ def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], bu
     yield from _unprovided(spec, uses)
     yield from _not_in_inputs(spec, uses, contents)
     yield from _uncollected(spec, uses)
+    if not quick:
+        yield from check_retries(spec, scripts, env)
+
+
+def _imports_and_device(
+    spec: JobSpec, code: Code, sources: Sources, analysis: ScriptAnalysis, is_first: bool
+) -> Iterator[Finding]:
+    settings = {setting.key: setting.value for setting in analysis.settings}
+    sure = find_certainties(sources, settings)
+    # Code or a config file that was not read could change any setting.
+    has_unread_config = not analysis.config.file and bool(analysis.mentions & _CHANGES_SETTINGS)
+    proven = find_certainties(sources, {}) if has_unread_config or not sources.whole else sure
+    has_fallback = _has_fallback(spec)
+    if is_first and not has_fallback:
+        yield from check_imports(spec, code, sources, proven.imports)
+    yield from check_device(spec, analysis, sure.ascend_place, bool(proven.ascend_place) and not has_fallback)
+
+
+def _has_fallback(spec: JobSpec) -> bool:
+    """Whether the command may go on, and succeed, after a step has failed."""
+    return "||" in str(spec.command)
 
 
 def _broken_lines(command: str | list[str], steps: list[ShellStep]) -> Iterator[Finding]:
@@ -139,9 +179,9 @@ def _unprovided(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
 def _not_in_inputs(spec: JobSpec, uses: list[Use], contents: Mapping[str, Snapshot]) -> Iterator[Finding]:
     for item in spec.inputs:
         saves = [use for use in uses if use.verb == "saves" and within(use.path, item.path)]
-        for use in saves[:1]:
-            message = f"{use.place} writes to {use.path}, but {item.path} is read-only."
-            yield Finding("warning", "paths", message, "Write below an output, or give the dataset another `path`.")
+        if saves and not item.writable:
+            message = f"{saves[0].place} writes to {saves[0].path}, but {item.path} is read-only."
+            yield Finding("warning", "paths", message, "Write below an output, or take `writable: false` out.")
         listed = contents.get(item.path)
         if listed is None:
             continue
@@ -149,7 +189,9 @@ def _not_in_inputs(spec: JobSpec, uses: list[Use], contents: Mapping[str, Snapsh
         keys = {use: use.path[len(item.path) + 1 :] for use in inside}
         absent = [use for use, key in keys.items() if listed.find(key) is None and key not in listed.folders]
         # A script often has a branch for each of several layouts, so one that fits is enough.
-        if absent and len(absent) == len(inside):
+        # A branch that searches the whole dataset fits any.
+        searches = any(use.verb == "reads" and use.path == item.path and not use.only_printed for use in uses)
+        if absent and len(absent) == len(inside) and not searches:
             top = sorted({*(name for name in listed.folders if "/" not in name)}) or listed.keys[:4]
             message = f"{absent[0].place} reads {absent[0].path}, but {item.url} has no {keys[absent[0]]!r}."
             fix = f"It holds {some_of(top)}: is its `url` or `path` one level off?"

@@ -23,17 +23,21 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 @click.command()
 @click.argument("script", required=False, type=click.Path(path_type=Path))
-@click.option("--force", is_flag=True, help="Replace a job.yaml that is there.")
+@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
+@click.option("-o", "--output", metavar="NAME", default="job.yaml", help="The job file's name, if not job.yaml.")
+@click.option("--force", is_flag=True, help="Replace a job file that is there.")
 @click.option("--schema-only", is_flag=True, help="Write only job.schema.json, for a job file that you have.")
-def init(script: Path | None, force: bool, schema_only: bool) -> None:
+def init(script: Path | None, arguments: tuple[str, ...], output: str, force: bool, schema_only: bool) -> None:
     """Write a commented job.yaml from what SCRIPT uses, and job.schema.json for your editor.
 
     The script is read, never run. By default it is train.py, main.py, or the only one here.
+    ARGUMENTS go into its command, and the YAML config that they choose is read too.
 
     \b
     Examples:
       mslaunch init
-      mslaunch init tools/train.py
+      mslaunch init tools/train.py -- --config configs/small.yaml
+      mslaunch init eval.py -o eval.yaml
     """
     from mslaunch.launcher.jobfile.template import write_schema, write_template
 
@@ -43,7 +47,9 @@ def init(script: Path | None, force: bool, schema_only: bool) -> None:
         name = write_schema(Path.cwd(), force).name
         click.echo(f"Wrote {name}. Start a job file with this line:\n# yaml-language-server: $schema=./{name}")
         return
-    file = write_template(script, force)
+    if script and str(script).startswith("-") and not script.is_file():  # as in `mslaunch init -- --epochs 2`
+        script, arguments = None, (str(script), *arguments)
+    file = write_template(script, list(arguments), output, force)
     shown = file.name if file.parent == Path.cwd() else str(file)
     click.echo(f"Wrote {shown}, and job.schema.json for your editor.")
     click.echo(f"Next: fill in each `url` there, and run `mslaunch check {shown}`.")
@@ -53,23 +59,43 @@ def init(script: Path | None, force: bool, schema_only: bool) -> None:
 @options.job_file
 @options.backend
 @options.settings
+@click.option("--compare", is_flag=True, help="Also run the script to its first batches under both engines.")
+@click.option(
+    "--compare-timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=600,
+    metavar="SECONDS",
+    help="The longest that each run of --compare may take.",
+)
 @options.as_json
-def check(job_file: str, backend: str | None, settings: tuple[str, ...], as_json: bool) -> None:
+def check(
+    job_file: str, backend: str | None, settings: tuple[str, ...], compare: bool, compare_timeout: float, as_json: bool
+) -> None:
     """Find what would fail later: in the job file, its datasets, its outputs and its script.
 
-    Nothing is started. An error is certain, and exits 1, or 2 if it is in the job file.
+    Nothing is started without --compare. An error is certain, and exits 1, or 2 if it is in the job file.
     A warning is a guess, and exits 0.
 
     \b
     Examples:
       mslaunch check job.yaml
+      mslaunch check job.yaml --compare
       mslaunch check --backend slurm --set datasets.0.url=s3://data/imagenet
     """
     from mslaunch.launcher.checks.job import JOB_FILE, check_job
     from mslaunch.launcher.jobfile.load import parse_settings
 
-    findings = check_job(job_file, parse_settings(settings, backend))
-    is_fine = _report(findings, as_json, with_topics=False)
+    overrides = parse_settings(settings, backend)
+    findings, extra = check_job(job_file, overrides), {}
+    if compare and not any(finding.level == "error" for finding in findings):
+        from mslaunch.launcher.compare.comparison import compare_engines
+
+        comparison = compare_engines(job_file, overrides, compare_timeout)
+        findings += comparison.findings
+        extra["comparison"] = comparison.as_json()
+        if comparison.rows and not as_json:
+            click.echo(comparison.table() + "\n")
+    is_fine = _report(findings, as_json, with_topics=False, **extra)
     if not is_fine:
         sys.exit(2 if any(finding.topic == JOB_FILE for finding in findings) else 1)
 
@@ -95,7 +121,7 @@ def doctor(job_file: str | None, backend: str | None, as_json: bool) -> None:
     sys.exit(0 if _report(examine(job_file, backend), as_json, with_topics=True) else 1)
 
 
-def _report(findings: Iterable[Finding], as_json: bool, with_topics: bool) -> bool:
+def _report(findings: Iterable[Finding], as_json: bool, with_topics: bool, **extra: object) -> bool:
     """Print each finding as it comes, and then a summary. Returns whether there was no error."""
     from mslaunch.launcher.records.text import counted
 
@@ -106,7 +132,7 @@ def _report(findings: Iterable[Finding], as_json: bool, with_topics: bool) -> bo
             click.echo(_shown(finding, with_topics))
     errors, warnings = (sum(finding.level == level for finding in seen) for level in ("error", "warning"))
     if as_json:
-        click.echo(json.dumps({"ok": not errors, "findings": [finding._asdict() for finding in seen]}))
+        click.echo(json.dumps({"ok": not errors, "findings": [finding._asdict() for finding in seen], **extra}))
     else:
         counts = [counted(count, word) for count, word in ((errors, "error"), (warnings, "warning")) if count]
         summary = f"{' and '.join(counts)}." if counts else "No problems found."

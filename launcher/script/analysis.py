@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from mslaunch.launcher.script.config_files import Config, Setting, result_folders, training_data
 from mslaunch.launcher.script.options import Parser, find_parser, try_words
-from mslaunch.launcher.script.paths import LocalFolder, Use, path_uses
-from mslaunch.launcher.script.scopes import live_scopes
+from mslaunch.launcher.script.paths import LocalFolder, Use, path_uses, setting_uses
+from mslaunch.launcher.script.scopes import Scope, live_scopes
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.storage.base.urls import overlap, within
 
@@ -21,6 +22,12 @@ class ScriptAnalysis(NamedTuple):
     uses: list[Use]
     mentions: set[str]  # The names in the code that may run.
     local_folders: list[LocalFolder]
+    settings: list[Setting]  # Those that the code may read, and never changes.
+    scopes: list[Scope]
+
+    @property
+    def config(self) -> Config:
+        return self.parser.config
 
 
 def analyse_script(sources: Sources, words: list[str], env: Mapping[str, str]) -> ScriptAnalysis:
@@ -30,15 +37,27 @@ def analyse_script(sources: Sources, words: list[str], env: Mapping[str, str]) -
         parser = find_parser(sources, scopes)
         settings, rejections = try_words(parser, words)
         # Settings that the script never reassigns decide its `if`s, so a second pass can leave out dead branches.
-        reassigned = {name for scope in scopes for name in scope.attributes}
-        constant = {name: value for name, value in settings.items() if name not in reassigned}
+        constant = _unchanged(settings, scopes)
         if constant:
             scopes = live_scopes(sources, constant)
-        uses, local_folders = path_uses(scopes, settings, env, c2net="c2net" in sources.packages)
+        mentions = {name for scope in scopes for name in scope.mentions}
+        in_use = [Setting(name, value) for name, value in settings.items() if name in mentions] + parser.config.nested
+        uses, local_folders = path_uses(scopes, settings, in_use, env, c2net="c2net" in sources.packages)
     except RecursionError:  # An expression is hundreds of levels deep, and half an analysis would mislead.
-        return ScriptAnalysis(Parser(), [], [], set(), [])
-    mentions = {name for scope in scopes for name in scope.mentions}
-    return ScriptAnalysis(parser, rejections, uses, mentions, local_folders)
+        return ScriptAnalysis(Parser(), [], [], set(), [], [], [])
+    unchanged = _unchanged(settings, scopes)
+    as_given = [setting for setting in in_use if setting.is_nested or setting.key in unchanged]
+    if parser.config.file:
+        data = setting_uses(training_data(as_given), "reads")
+        traced = [use.path for use in uses if _is_input(use)]
+        untraced = [use for use in data if not any(within(path, use.path) for path in traced)]
+        uses += untraced + setting_uses(result_folders(in_use), "saves")
+    return ScriptAnalysis(parser, rejections, uses, mentions, local_folders, as_given, scopes)
+
+
+def _unchanged(settings: Mapping[str, Any], scopes: list[Scope]) -> dict[str, Any]:
+    changed = {name for scope in scopes for name in scope.changed_settings}
+    return {name: value for name, value in settings.items() if name not in changed}
 
 
 def needed(uses: list[Use]) -> list[Use]:

@@ -21,6 +21,7 @@ class ShellStep(NamedTuple):
     words: list[str]  # The script's arguments, or the whole command if there is no script.
     folder: str = "."
     may_be_elsewhere: bool = False  # `script` may be an installed module, or an argument of another program.
+    program: str = ""  # The command's first word.
 
 
 def steps_of(command: str | list[str], env: Mapping[str, str]) -> list[ShellStep]:
@@ -88,4 +89,4 @@ def _step(words: list[str], folder: str) -> ShellStep:
     path = posixpath.normpath(posixpath.join(folder, script))
     if not script or UNKNOWN in path or path.startswith(("/", "..")):
         return ShellStep("", words, folder)
-    return ShellStep(path, rest, folder, elsewhere)
+    return ShellStep(path, rest, folder, elsewhere, words[0])

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import argparse
 import ast
-import re
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any, NoReturn
 
 from mslaunch.launcher.script.command import UNKNOWN
+from mslaunch.launcher.script.config_files import Config, load_config
 from mslaunch.launcher.script.scopes import NOT_KNOWN, Scope, last_name, literal
 from mslaunch.launcher.script.sources import Sources
 
@@ -46,6 +46,7 @@ class Parser:
     """The options of all of a script's parsers, and how far they can be trusted."""
 
     options: dict[str, Option] = field(default_factory=dict)  # By first flag.
+    config: Config = field(default_factory=Config)
     presets: dict[str, Any] = field(default_factory=dict)  # Defaults from the script's YAML file.
     complete: bool = True  # Every option was found, so any other flag is unknown to the script too.
     strict: bool = False  # The script calls `parse_args`, which refuses unknown flags.
@@ -69,12 +70,13 @@ def find_parser(sources: Sources, scopes: list[Scope]) -> Parser:
     constructors = _calls_to("ArgumentParser", scopes)
     own_functions = {scope.function.name for scope in scopes if scope.function}
     parser = Parser(complete=sources.whole and bool(constructors), alone=len(constructors) == 1)
-    parser.presets = _yaml_settings(sources, scopes)
+    parser.config = load_config(sources, _default_texts(scopes))
+    parser.presets = dict(parser.config.top)
     for scope in scopes:
         for call in _calls_to("add_argument", [scope]):
             _add_option(parser, call, is_conditional=any(call.lineno in lines for lines in scope.conditional))
     for call in _calls_to("set_defaults", scopes):
-        parser.presets |= {keyword.arg or "": NOT_KNOWN for keyword in call.keywords}
+        parser.presets |= {keyword.arg: NOT_KNOWN for keyword in call.keywords if keyword.arg}
     if any(_may_add_options(call, own_functions, scopes) for scope in scopes for call in scope.calls):
         parser.complete = False
     parses = [call for call in _calls_to("parse_args", scopes) if isinstance(call.func, ast.Attribute)]
@@ -93,16 +95,11 @@ def _calls_to(name: str, scopes: list[Scope]) -> list[ast.Call]:
     return [call for scope in scopes for call in scope.calls if last_name(call.func) == name]
 
 
-def _yaml_settings(sources: Sources, scopes: list[Scope]) -> dict[str, Any]:
-    """Load the YAML file that the command names, or else the one that an option's default names."""
-    words = sources.step.words
-    if re.search(rf"-(config|cfg|yaml)\w*[= ]\S*{UNKNOWN}", " ".join(words)):
-        return {}
-    in_command = [("", word.rpartition("=")[2]) for word in words if word.endswith((".yaml", ".yml"))]
+def _default_texts(scopes: list[Scope]) -> list[tuple[str, str]]:
+    """Each string in an `add_argument` call, with its module. One of them may be the default config file."""
     calls = [(scope.file, call) for scope in scopes for call in _calls_to("add_argument", [scope])]
-    nodes: list[tuple[Any, Any]] = [(file, node) for file, call in calls for node in ast.walk(call)]
-    in_code = [(file, node.value) for file, node in nodes if _is_text(node)]
-    return sources.settings_file(in_command or in_code) or {}
+    nodes: list[tuple[str, Any]] = [(file, node) for file, call in calls for node in ast.walk(call)]
+    return [(file, node.value) for file, node in nodes if _is_text(node)]
 
 
 def _add_option(parser: Parser, call: ast.Call, is_conditional: bool) -> None:
@@ -206,6 +203,8 @@ def _converted(option: Option, given: Any) -> tuple[Any, str]:
     """Return the option's value, or NOT_KNOWN, and the reason why the script would refuse it, if any."""
     if option.is_switch:
         return {"store_true": True, "store_false": False}.get(option.action, NOT_KNOWN), ""
+    if "bool" in option.type and option.type != "bool" and given in ("True", "False"):  # as with `str2bool`
+        return given == "True", ""
     if option.type not in _TYPES:
         return (given if str(given).startswith("/") else NOT_KNOWN), ""
     value = NOT_KNOWN

@@ -12,6 +12,7 @@ from itertools import islice, product
 from typing import Any, Literal, NamedTuple
 
 from mslaunch.launcher.script.command import UNKNOWN
+from mslaunch.launcher.script.config_files import Setting
 from mslaunch.launcher.script.scopes import Scope, last_name, setting_name
 
 # Placeholders for c2net's folders, which hold each input under its name.
@@ -45,6 +46,7 @@ class Use(NamedTuple):
     verb: Verb
     place: str  # Such as "train.py, line 7".
     other: Values = frozenset()  # The other end of a copy.
+    only_printed: bool = False  # as in `print(os.listdir(path))`
 
 
 class LocalFolder(NamedTuple):
@@ -61,15 +63,16 @@ class _Frame(NamedTuple):
 
 
 def path_uses(
-    scopes: list[Scope], settings: Mapping[str, Any], env: Mapping[str, str], c2net: bool
+    scopes: list[Scope], settings: Mapping[str, Any], in_use: list[Setting], env: Mapping[str, str], c2net: bool
 ) -> tuple[list[Use], list[LocalFolder]]:
     """Find what the code does with paths under /cache or from c2net, and which relative folders it saves to."""
     tracer = _Tracer(scopes, settings, env, c2net)
     for scope in scopes:
         tracer.visit(tracer.frames[scope])
-    for name, value in settings.items():
-        if isinstance(value, str) and _SAVE_SETTING.fullmatch(name):
-            tracer.note_local(frozenset({value}), f"The setting {name}", is_folder=not posixpath.splitext(value)[1])
+    for setting in in_use:
+        if isinstance(setting.value, str) and _SAVE_SETTING.fullmatch(setting.name):
+            is_folder = not posixpath.splitext(setting.value)[1]
+            tracer.note_local(frozenset({setting.value}), f"The setting {setting.key}", is_folder)
     return list(dict.fromkeys(tracer.uses)), tracer.local_folders
 
 
@@ -77,6 +80,12 @@ def uses_by_child(uses: list[Use], folder: str) -> dict[str, Use]:
     """Map each name directly inside `folder` to the first use of a path at or below it."""
     inside = [use for use in reversed(uses) if use.path.startswith(f"{folder}/")]
     return {use.path.removeprefix(f"{folder}/").partition("/")[0]: use for use in inside}
+
+
+def setting_uses(settings: list[Setting], verb: Verb) -> list[Use]:
+    """Take settings at their word, for toolkits that hand whole sections of a config to code that is chosen by name."""
+    paths = {setting.key: _known_part(setting.value) for setting in settings}
+    return [Use(path, verb, f"The setting {key}") for key, path in paths.items() if path]
 
 
 def paths_in(text: str) -> list[str]:
@@ -106,15 +115,16 @@ class _Tracer:
                 self._functions.setdefault(scope.function.name, []).append(scope)
 
     def visit(self, frame: _Frame) -> None:
+        printed = {value for call in frame.scope.calls if last_name(call.func) == "print" for value in call.args}
         for call in frame.scope.calls:
-            self._call(call, frame, f"{frame.scope.file}, line {call.lineno}")
+            self._call(call, frame, f"{frame.scope.file}, line {call.lineno}", call in printed)
         # Building a path below one of c2net's folders already shows which input the script expects.
         assigned = [node for nodes in frame.scope.names.values() for node in nodes] if self._c2net else []
         for node in assigned:
             named = (path for path in map(_known_part, self._values(node, frame)) if path.startswith("/c2net/"))
             self.uses += [Use(path, "passes", f"{frame.scope.file}, line {node.lineno}") for path in sorted(named)]
 
-    def _call(self, call: ast.Call, frame: _Frame, place: str) -> None:
+    def _call(self, call: ast.Call, frame: _Frame, place: str, is_printed: bool) -> None:
         name = last_name(call.func)
         if name in _SAME_PATH or _HARMLESS.fullmatch(name):
             return
@@ -128,7 +138,8 @@ class _Tracer:
             return
 
         def note(texts: Values, verb: Verb, other: Values = frozenset()) -> None:
-            self.uses += [Use(path, verb, place, other) for path in map(_known_part, sorted(texts)) if path]
+            paths = filter(None, map(_known_part, sorted(texts)))
+            self.uses += [Use(path, verb, place, other, is_printed) for path in paths]
 
         if _COPIES.fullmatch(name) and len(values) > 1:
             source, target = values[:2]

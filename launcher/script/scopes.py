@@ -25,6 +25,7 @@ class Scope:
     calls: list[ast.Call] = field(default_factory=list)
     names: dict[str, list[ast.expr]] = field(default_factory=dict)  # The values assigned to each variable.
     attributes: dict[str, list[ast.expr]] = field(default_factory=dict)  # The values assigned to `anything.name`.
+    changed_settings: set[str] = field(default_factory=set)  # Those of `attributes` that are not on `self`.
     mentions: set[str] = field(default_factory=set)  # Every name and attribute that appears.
     conditional: list[range] = field(default_factory=list)  # The lines of each `if` that could go either way.
 
@@ -56,8 +57,7 @@ def live_scopes(sources: Sources, settings: Mapping[str, Any]) -> list[Scope]:
 
     def enter(scope: Scope, body: list[ast.stmt]) -> None:
         scopes.append(scope)
-        name = "__main__" if scope.file == sources.step.script else scope.file
-        for definition in _fill(scope, body, {**settings, "__name__": name}):
+        for definition in _fill(scope, body, settings, module_variables(sources, scope.file)):
             waiting.setdefault(definition.name, []).append((scope, definition))
         mentioned.update(scope.mentions)
 
@@ -73,7 +73,13 @@ def live_scopes(sources: Sources, settings: Mapping[str, Any]) -> list[Scope]:
     return scopes
 
 
-def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> list[Function | ast.ClassDef]:
+def module_variables(sources: Sources, file: str) -> dict[str, Any]:
+    return {"__name__": "__main__" if file == sources.step.script else file}
+
+
+def _fill(
+    scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any], variables: Mapping[str, Any]
+) -> list[Function | ast.ClassDef]:
     """Record in `scope` what `body` does, and return the functions and classes that it defines."""
     definitions: list[Function | ast.ClassDef] = []
     pending: list[ast.AST] = [*reversed(body)]
@@ -84,9 +90,9 @@ def _fill(scope: Scope, body: list[ast.stmt], settings: Mapping[str, Any]) -> li
             pending += [*node.decorator_list, *getattr(node, "bases", ())]
             continue
         if isinstance(node, ast.If):
-            test = _condition(node.test, settings)
+            test = evaluate(node.test, settings, variables)
             if test is not NOT_KNOWN:
-                pending += reversed(node.body if test else node.orelse)
+                pending += reversed([node.test, *(node.body if test else node.orelse)])
                 continue
             scope.conditional.append(range(node.lineno, (node.end_lineno or node.lineno) + 1))
         elif isinstance(node, ast.Call):
@@ -108,29 +114,40 @@ def _assign(scope: Scope, target: ast.expr, value: ast.expr) -> None:
         scope.names.setdefault(target.id, []).append(value)
     elif setting_name(target):
         scope.attributes.setdefault(setting_name(target), []).append(value)
+        if last_name(getattr(target, "value", None)) != "self":
+            scope.changed_settings.add(setting_name(target))
     elif isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
         for one, its_value in zip(target.elts, value.elts):
             _assign(scope, one, its_value)
 
 
-def _condition(node: ast.expr, settings: Mapping[str, Any]) -> Any:
+def evaluate(node: ast.expr, settings: Mapping[str, Any], variables: Mapping[str, Any]) -> Any:
     """Evaluate a condition as simple as `not args.cloud` or `config.device == "CPU"`. Others give NOT_KNOWN."""
     if isinstance(node, ast.Constant):
         return node.value
-    if isinstance(node, ast.Name) and node.id == "__name__":
-        return settings["__name__"]
+    if isinstance(node, ast.Name):
+        return variables.get(node.id, NOT_KNOWN)
+    if isinstance(node, ast.Call) and last_name(node.func) == "hasattr" and len(node.args) == 2:
+        return True if str(literal(node.args[1])) in settings else NOT_KNOWN
+    if isinstance(node, ast.Compare) and len(node.ops) == 1 and isinstance(node.ops[0], (ast.In, ast.NotIn)):
+        item, among = evaluate(node.left, settings, variables), literal(node.comparators[0])
+        if item is NOT_KNOWN or not isinstance(among, (list, tuple)):
+            return NOT_KNOWN
+        return (item in among) == isinstance(node.ops[0], ast.In)
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
-        operand = _condition(node.operand, settings)
+        operand = evaluate(node.operand, settings, variables)
         return NOT_KNOWN if operand is NOT_KNOWN else not operand
     if isinstance(node, ast.Compare) and len(node.ops) == 1 and isinstance(node.ops[0], _EQUAL + _UNEQUAL):
-        left, right = _condition(node.left, settings), _condition(node.comparators[0], settings)
+        left, right = (evaluate(side, settings, variables) for side in (node.left, node.comparators[0]))
         if left is NOT_KNOWN or right is NOT_KNOWN:
             return NOT_KNOWN
         return left == right if isinstance(node.ops[0], _EQUAL) else left != right
     if isinstance(node, ast.BoolOp):
-        values = [_condition(operand, settings) for operand in node.values]
+        values = [evaluate(operand, settings, variables) for operand in node.values]
         decisive = isinstance(node.op, ast.Or)  # One true operand decides an `or`, and one false operand an `and`.
         if any(value is not NOT_KNOWN and bool(value) == decisive for value in values):
             return decisive
         return NOT_KNOWN if NOT_KNOWN in values else not decisive
+    if last_name(getattr(node, "value", None)) == "self":  # An object's own attribute may only share a setting's name.
+        return NOT_KNOWN
     return settings.get(setting_name(node), NOT_KNOWN)

@@ -1,4 +1,4 @@
-"""A script, the modules that it imports from the job's code, and the YAML file that holds its settings."""
+"""A script, and the modules that it imports from the job's code."""
 
 from __future__ import annotations
 
@@ -7,15 +7,13 @@ import posixpath
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-
-import yaml
+from pathlib import Path, PurePosixPath
+from typing import Union
 
 from mslaunch.launcher.script.command import ShellStep
 
 MOST_BYTES = 2_000_000
-_MOST_YAML_BYTES = 50_000
+Import = Union[ast.Import, ast.ImportFrom]
 
 
 @dataclass
@@ -43,22 +41,24 @@ class Sources:
                 queue += [file for file in dict.fromkeys(self._imported(name, tree)) if file not in queue]
         return self
 
-    def settings_file(self, named: list[tuple[str, str]]) -> dict[str, Any] | None:
-        """Load the script's YAML settings, if the (module, string) pairs in `named` point to exactly one such file."""
-        candidates = {
-            posixpath.normpath(posixpath.join(base, text))
-            for module, text in named
-            if text.endswith((".yaml", ".yml"))
-            for base in (self.step.folder, posixpath.dirname(module))
-        }
-        files = [self.folder / path for path in candidates if self.has(path)]
-        if len(files) != 1 or files[0].stat().st_size > _MOST_YAML_BYTES:
-            return None
-        try:
-            first = next(yaml.safe_load_all(files[0].read_bytes()), None)
-        except (yaml.YAMLError, ValueError, RecursionError):
-            return None
-        return {str(key): value for key, value in first.items()} if isinstance(first, dict) else None
+    def files_of(self, module: str, node: Import) -> list[str]:
+        """The files of the job's code that an import in `module` loads."""
+        return [file for name in imported_names(node) for file in self.find(module, node, name, self.has)]
+
+    def find(self, module: str, node: Import, name: str, exists: Callable[[str], bool]) -> list[str]:
+        """The files along the dotted `name`, in the first folder that has any."""
+        level = getattr(node, "level", 0)
+        # A script in a subfolder, such as tools/train.py, often puts a folder above it on `sys.path`.
+        own, *above = PurePosixPath(self.step.script).parents
+        bases = [posixpath.join(module, *[".."] * level)] if level else [own, self.step.folder, *above]
+        parts = name.split(".")
+        for base in bases:
+            stems = [posixpath.join(base, *parts[: end + 1]) for end in range(len(parts))]
+            files = (posixpath.normpath(stem + suffix) for stem in stems for suffix in (".py", "/__init__.py"))
+            found = list(filter(exists, files))
+            if found:
+                return found
+        return []
 
     def _parse(self, name: str) -> ast.Module | None:
         try:
@@ -73,19 +73,15 @@ class Sources:
 
     def _imported(self, name: str, tree: ast.Module) -> Iterator[str]:
         for node in _statements(tree):
-            bases = [posixpath.dirname(self.step.script), self.step.folder]
-            if isinstance(node, ast.Import):
-                dotted = [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                dotted = [f"{node.module or ''}.{alias.name}".strip(".") for alias in node.names]
-                bases = [posixpath.join(name, *[".."] * node.level)] if node.level else bases
-            else:
-                continue
-            for parts in (text.split(".") for text in dotted):
-                self.packages.add(parts[0])
-                stems = [posixpath.join(base, *parts[: end + 1]) for base in bases for end in range(len(parts))]
-                files = (posixpath.normpath(stem + suffix) for stem in stems for suffix in (".py", "/__init__.py"))
-                yield from filter(self.has, files)
+            if isinstance(node, (ast.Import, ast.ImportFrom)):
+                self.packages.update(dotted.partition(".")[0] for dotted in imported_names(node))
+                yield from self.files_of(name, node)
+
+
+def imported_names(node: Import) -> list[str]:
+    """`a.b` for both `import a.b` and `from a import b`."""
+    package = getattr(node, "module", None) or ""
+    return [f"{package}.{alias.name}".strip(".") for alias in node.names]
 
 
 def _statements(tree: ast.Module) -> list[ast.AST]:

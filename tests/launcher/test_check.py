@@ -165,7 +165,7 @@ def test_the_parser_is_found_behind_a_starter_and_an_import(job, command):
         (PARSER, "$EXTRA"),
         (PARSER, "--net a --epochs $EPOCHS"),
         (PARSER, "$(cat arguments)"),
-        ("import fire\nfire.Fire(main)", "--more"),
+        ("import click\nclick.command(main)()", "--more"),
     ],
 )
 def test_what_cannot_be_known_raises_no_alarm(job, script, words):
@@ -199,7 +199,7 @@ def test_paths_count_only_in_the_branches_that_the_arguments_choose(job):
     ("script", "warning"),
     [
         ("ImageFolderDataset('/cache/data/' + 'val')", "has no 'val'. It holds 'train'"),
-        ("(Path('/cache/data') / 'index.txt').write_text('')", "/cache/data is read-only"),
+        ("(Path('/cache/data') / 'index.txt').write_text('')", None),
         ("import c2net\nhere = c2net_context.dataset_path + '/' + 'MNIST'", "'MNIST' among c2net's datasets"),
         ("np.savetxt('/cache/scores/{}.txt'.format(rank))", "/cache/scores, where only model files are collected"),
         ("ModelCheckpoint(directory='/cache/outputs/{}'.format(rank)); save('/cache/a/b.ckpt')", None),
