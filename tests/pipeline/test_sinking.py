@@ -189,6 +189,12 @@ class TestModel:
         assert (sunk.rows, sunk.weights) == (plain.rows, plain.weights)
         assert plain.rows[:6] != plain.rows[6:12]
 
+    def test_an_assigned_size_is_the_steps_of_a_sunk_epoch(self):
+        data = augmented()
+        data.dataset_size = 4
+
+        assert Trainer().train(2, data, **SUNK).rows == Trainer().train(2, augmented()).rows[:8]
+
     def test_a_real_optimizer_ends_on_the_same_weights(self):
         whole = Trainer(with_optimizer=True).train(2, augmented())
 

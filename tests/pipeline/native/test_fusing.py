@@ -125,7 +125,7 @@ def test_arrays_that_the_kernel_cannot_take_are_left(photo):
     assert fused([vision.CenterCrop(32), CHW], np.zeros((2, 40, 40, 1), np.uint8))[1] == [0, 1]
 
 
-@dataclass(frozen=True)
+@dataclass
 class DarkFlip(vision.RandomHorizontalFlip):
     def change(self, image):
         return image // 2

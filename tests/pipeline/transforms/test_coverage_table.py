@@ -12,6 +12,7 @@ FILES = {
     "read_image read_video_timestamps LineReader VideoDecoder",
     "Frames within 3: the two FFmpeg builds convert YUV differently": "DecodeVideo read_video",
     "Signature only; tested without MindSpore": "not_random Plugin write_file write_jpeg write_png",
+    "A base class for your own transforms; tested without MindSpore": "PyTensorOperation",
 }
 
 

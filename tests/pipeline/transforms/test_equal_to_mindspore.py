@@ -91,8 +91,8 @@ def test_mindspores_types_are_understood(ms):
 def test_every_name_has_mindspores_signature(ms, ours):
     module = pytest.importorskip(ours.__name__.replace("mslaunch.pipeline", "mindspore.dataset"))
     public = {name: value for name, value in vars(module).items() if callable(value) and not name.startswith("_")}
-    assert sorted(public) == sorted(ours.__all__)
-    for name in ours.__all__:
+    assert set(public) == set(ours.__all__) - {"PyTensorOperation"}  # which 2.10 has only in an inner module
+    for name in public:
         mine, other = getattr(ours, name), public[name]
         if inspect.isclass(other) and issubclass(other, Enum):
             assert {key: each.value for key, each in mine.__members__.items()} == {
