@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Sequence
 from enum import Enum
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, Optional, TypeVar
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class Transform:
     # passing the GIL than on the work, so only one at a time runs such a transform.
     _takes_turns: ClassVar[bool] = False
 
-    implementation: Implementation | None = None
+    implementation: Optional[Implementation] = None  # the argument checks evaluate this, on Python 3.9 too
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
