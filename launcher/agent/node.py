@@ -190,7 +190,7 @@ class NodeAgent:
         changes = self._staging.local_changes()
         if not changes:
             return outcome
-        if self._workspace.view == "none":  # Here the script can write to its datasets, and some keep an index there.
+        if self._workspace.view == "none":  # Here a program can write through a link to the source.
             self._warn(f"{changes} while the script ran. Unless the script did that, it may have read both versions.")
             return outcome
         reason = f"{changes} while the script ran, so it may have read both versions. Its outputs are stored."

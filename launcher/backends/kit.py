@@ -53,6 +53,14 @@ def node_wheel() -> str:
     return os.environ.get(NODE_WHEEL, "")
 
 
+def node_requirements() -> list[str]:
+    """The libraries that a node needs, beyond those that the kit carries."""
+    from importlib.metadata import requires
+
+    required = [line for line in requires("mslaunch") or [] if ";" not in line and line != _OPENCV] + [_OPENCV]
+    return [line for line in required if not line.startswith(("c2net", "lazy-loader"))]
+
+
 def decoder_architecture() -> str | None:
     """The architecture that the kit's image extension was compiled for, or None if it has none for Linux."""
     with _own_files() as files:
@@ -117,8 +125,7 @@ def _pack(path: Path, files: dict[str, str]) -> None:
 
     installed = distribution("mslaunch")
     metadata = ["Metadata-Version: 2.1", "Name: mslaunch", f"Version: {mslaunch.__version__}"]
-    required = [line for line in installed.requires or [] if ";" not in line and line != _OPENCV] + [_OPENCV]
-    metadata += [f"Requires-Dist: {line}" for line in required if not line.startswith(("c2net", "lazy-loader"))]
+    metadata += [f"Requires-Dist: {line}" for line in node_requirements()]
     info = f"mslaunch-{mslaunch.__version__}.dist-info"
     contents = {
         boot.C_DIGEST: boot.c_digest(files).encode(),  # It comes first, since a node reads it at every start.

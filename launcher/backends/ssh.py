@@ -16,6 +16,7 @@ from mslaunch.launcher.backends.common import BaseBackend, judge_agents, secret_
 from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, kit_folder, make_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.backends.ssh_connection import Connection, connection, ssh_command
+from mslaunch.launcher.backends.ssh_libraries import python_with_libraries
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.spec import Section, Text, as_list
 
@@ -82,7 +83,8 @@ class SshBackend(BaseBackend[SshOptions]):
             host = self.connect(nodes[index]["host"])
             host.upload({path: kit[path] for path in host.call("missing", list(kit))})
             arguments = [f"{host.about['folder']}/{request['kit']}/{BOOT}", *request["arguments"], "--node", str(index)]
-            host.call("start", nodes[index]["agent"], arguments, env, self._options.setup)
+            python = python_with_libraries(host, arguments[0])
+            host.call("start", nodes[index]["agent"], python, arguments, env, self._options.setup)
 
         with self.placing(run.spec.nodes) as hosts:
             agents = f"agents/{run.job_id}/{run.attempt}"

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import logging
 import os
 import threading
 from collections.abc import Iterator
@@ -91,7 +92,18 @@ class Mirror:
             self._pull([name for name in changed if not name.endswith("/outcome.json")] + outcomes)
             outcome = self._record.latest_attempt().outcome()
             if outcome and outcome.stop is None:  # Any other job may be resumed, and then needs them there.
-                self._host.call("remove", [f"outputs/{self._job.id}"])
+                self._remove_outputs_there(outcome)
+
+    def _remove_outputs_there(self, outcome: Outcome) -> None:
+        there = f"outputs/{self._job.id}"
+        differing = [file.url for file in outcome.outputs if is_local(file.url) and not file.version]
+        if differing:
+            logging.getLogger("mslaunch.launcher").warning(
+                f"Warning: {differing[0]} did not come back as the job stored it. "
+                f"See {self._state.host}:{self._host.about['folder']}/{there}, which is kept."
+            )
+        else:
+            self._host.call("remove", [there])
 
     @property
     def _host(self) -> Connection:

@@ -6,7 +6,9 @@ import pytest
 
 from mslaunch import launcher
 from mslaunch.errors import MslaunchError
+from mslaunch.launcher.backends.docker import card_flags
 from mslaunch.launcher.backends.local import LocalBackend
+from mslaunch.launcher.base.accelerators import usable_cards
 from mslaunch.launcher.checks.job import check_job
 from support.servers import wait_until
 
@@ -240,18 +242,23 @@ def test_docker_passes_the_visible_cards_and_the_driver_files_that_exist(project
     make_machine(machine, cards=[2, 3, 6, 7])
     put(machine / "usr/local/dcmi/libdcmi.so", "")
     put(machine / "usr/local/bin/npu-smi", "")
-    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", "1,2")
-    file = project.write(backend="docker", nodes=2, resources={"npus": 1})
-    command = launcher.dry_run(file)["request"][1]
-    devices = [word.removeprefix("--device=/dev/") for word in command if word.startswith("--device=")]
+    cards = usable_cards("npus", {"ASCEND_RT_VISIBLE_DEVICES": "1,2"})
+    assert [card.device for card in cards] == ["3", "6"]
+    flags = card_flags("docker", [], ["6"])
+    devices = [word.removeprefix("--device=/dev/") for word in flags if word.startswith("--device=")]
     assert devices == ["davinci6", "davinci_manager", "devmm_svm", "hisi_hdc"]
     paths = ("/usr/local/Ascend/driver", "/usr/local/dcmi", "/usr/local/bin/npu-smi", "/etc/hccn.conf")
-    bound = [word for word in command if str(machine) in word]
+    bound = [word for word in flags if str(machine) in word]
     assert bound == [f"--mount=type=bind,source={machine}{path},target={path},readonly" for path in paths]
-    with pytest.raises(MslaunchError, match="3 devices in all, and only 3, 6"):
-        launcher.dry_run(file, {"nodes": 3})
+
+
+def test_docker_shares_out_the_cards_that_only_its_engine_can_see(project, monkeypatch):
+    monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,7")
-    assert '--gpus="device=7"' in launcher.dry_run(file, {"resources": {"gpus": 1, "npus": 0}})["request"][1]
+    file = project.write(backend="docker", nodes=2, resources={"gpus": 1})
+    assert '--gpus="device=7"' in launcher.dry_run(file)["request"][1]
+    with pytest.raises(MslaunchError, match="3 devices in all, and only 5, 7"):
+        launcher.dry_run(file, {"nodes": 3})
 
 
 def export_table(file, monkeypatch, *servers):

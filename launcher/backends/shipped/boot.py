@@ -141,14 +141,20 @@ def is_met(requirement: str) -> bool:
     return bool(found) and found >= needed
 
 
-def install(missing: "list[str]", folder: Path) -> None:
-    """Into an environment that is laid over this interpreter's."""
+def overlay(folder: Path) -> Path:
+    """Make an environment that is laid over this interpreter's, and return its own folder for packages."""
     import venv
 
-    print("Installing what mslaunch needs:", *missing, flush=True)
     venv.create(folder, system_site_packages=sys.prefix == sys.base_prefix, symlinks=True)
     inherited = "".join(f"import site; site.addsitedir({path!a})\n" for path in site.getsitepackages())
-    (next(folder.glob("lib/*/site-packages")) / "inherited.pth").write_text(inherited)
+    packages = next(folder.glob("lib/*/site-packages"))
+    (packages / "inherited.pth").write_text(inherited)
+    return packages
+
+
+def install(missing: "list[str]", folder: Path) -> None:
+    print("Installing what mslaunch needs:", *missing, flush=True)
+    overlay(folder)
     # MindSpore breaks when NumPy changes under it, and the newest OpenCV would bring NumPy 2.
     numpy = next((f"{line},<2" for line in missing if line.startswith("numpy")), f"numpy=={version_of('numpy')}")
     wanted = [line for line in missing if not line.startswith("numpy")] + [numpy if version_of("numpy") else "numpy"]

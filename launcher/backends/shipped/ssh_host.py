@@ -1,4 +1,4 @@
-"""What the ssh back end runs on a host, for as long as its connection lasts. It needs only Python 3.6.
+"""What the ssh back end runs on a host, for as long as its connection lasts. Its syntax is that of Python 3.6.
 
 Each request is a line of JSON on standard input: the name of a method of `Host`, and its arguments. Each reply is a
 line that starts with REPLY, which tells it from whatever the login prints. Files follow their line as raw bytes.
@@ -7,12 +7,15 @@ line that starts with REPLY, which tells it from whatever the login prints. File
 import contextlib
 import json
 import os
+import platform
+import runpy
 import shlex
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +23,7 @@ from typing import IO, Any
 REPLY = b"mslaunch reply: "
 BLOCK_BYTES = 1 << 20
 _TAIL_BYTES = 4000
+_TRIAL = "import numpy, pycurl, PIL.Image, mslaunch.launcher.agent.node"
 
 
 class Host:
@@ -77,7 +81,42 @@ class Host:
         """How many nodes of this user's jobs run or wait here."""
         return sum(_pid(note) is not None for note in Path("agents").glob("*/*.pid"))
 
-    def start(self, agent: str, arguments: "list[str]", env: "dict[str, str]", setup: str) -> None:
+    def python_facts(self, boot: str, requirements: "list[str]") -> "dict[str, Any]":
+        """Which of `requirements` are `missing`, and what libraries for this interpreter must be built for."""
+        if sys.version_info < (3, 9):  # noqa: UP036
+            return {"missing": []}  # The kit's boot script tells the user.
+        tools = runpy.run_path(boot)
+        return {
+            "missing": [line for line in requirements if not tools["is_met"](line)],
+            "python": sys.executable,
+            "version": sys.version_info[:2],
+            "machine": platform.machine(),
+            "glibc": int((platform.libc_ver()[1] or "2.0").split(".")[1]),
+            "numpy": tools["version_of"]("numpy"),
+        }
+
+    def make_environment(self, boot: str, libraries: str, folder: str) -> None:
+        """Lay the archive `libraries` over this interpreter's. If they do not load here, leave FOLDER.unfit instead."""
+        tools = runpy.run_path(boot)
+
+        def make(draft: Path) -> None:
+            with tarfile.open(libraries) as archive:
+                archive.extraction_filter = getattr(tarfile, "data_filter", None)
+                archive.extractall(tools["overlay"](draft))
+            trial = [str(draft / "bin/python"), os.path.abspath(boot), tools["NO_INSTALL"], "-c", _TRIAL]
+            env = {**os.environ, "MSLAUNCH_HOME": os.getcwd()}
+            subprocess.run(trial, env=env, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+
+        try:
+            tools["made_once"](Path(folder).absolute(), make)
+        except subprocess.CalledProcessError as error:
+            Path(f"{folder}.unfit").write_bytes(error.stderr)
+        finally:
+            Path(libraries).unlink(missing_ok=True)
+
+    def start(
+        self, agent: str, python: "str | None", arguments: "list[str]", env: "dict[str, str]", setup: str
+    ) -> None:
         """Start an agent that outlives the connection. Asking twice starts one."""
         note = Path(f"{agent}.pid")
         if note.exists():
@@ -86,7 +125,7 @@ class Host:
         reached_at = os.environ.get("SSH_CONNECTION", "").split()[2:3]
         if reached_at and "." in reached_at[0] and not reached_at[0].startswith("127."):
             arguments = [*arguments, "--address", reached_at[0]]
-        script = f'set -e\n{setup}\nexec {shlex.quote(sys.executable)} "$@"'
+        script = f'set -e\n{setup}\nexec {shlex.quote(python or sys.executable)} "$@"'
         with open(f"{agent}.log", "ab") as log:
             process = subprocess.Popen(
                 [shutil.which("bash") or "/bin/sh", "-c", script, "mslaunch", *arguments],

@@ -97,6 +97,7 @@ class BackendSuite:
         script = """
             from mslaunch import storage
 
+            assert os.listdir("/cache/sfs/data") == ["sample"]
             if os.environ["MSLAUNCH_ATTEMPT"] == "1":
                 Path("/tmp/left-behind").touch()
                 if RANK == 0:
@@ -108,7 +109,9 @@ class BackendSuite:
             (OUT / f"second-{RANK}").write_text(f"{Path(sys.argv[2]).read_text()} {Path('/tmp/left-behind').exists()}")
         """
         keys = {"resume_args": "--from {checkpoint}", "env": {"GO": user.bucket.url("go")}}
-        job_id = user.submit(script, "--detach", nodes=2, retries=1, **keys)["id"]
+        user.bucket.put("data/sample", b"")
+        datasets = [{"url": user.bucket.url("data"), "path": "/cache/sfs/data"}]
+        job_id = user.submit(script, "--detach", nodes=2, retries=1, datasets=datasets, **keys)["id"]
         user.kill_submitter(job_id)
         user.bucket.put("go", b"")
         for rank in (0, 1):

@@ -5,12 +5,14 @@ import sys
 import tarfile
 from pathlib import Path
 
+import psutil
 import pytest
 from backends.default_container import FIXED_PATHS, default_container, submit_inside
 from backends.enclosure import ABSENT_IMAGE, IMAGE, EnclosedSuite, enclosed, real_engine
 
 from mslaunch.launcher.backends.testing import start_training
 from support import ROOT
+from support.cards import install_tools
 from support.openi import REFERENCE, needs_reference
 from support.servers import wait_until
 
@@ -69,10 +71,8 @@ def test_local_folders_are_shared_read_only_and_outputs_belong_to_the_user_who_s
     (folder / "data, 数据/sample").write_text("kept")
     script = """
         import getpass
-        try:
-            Path("/cache/data/sample").write_text("changed")
-        except OSError as error:
-            (OUT / "result").write_text(f"{error.strerror} {getpass.getuser()}")
+        Path("/cache/data/sample").write_text("changed")
+        (OUT / "result").write_text(f"{Path('/cache/data/sample').read_text()} {getpass.getuser()}")
     """
     datasets = [{"url": str(folder / "data, 数据"), "path": "/cache/data"}]
     file = user.write(script, datasets=datasets, outputs=[{"url": str(folder / "out")}])
@@ -91,7 +91,8 @@ def test_local_folders_are_shared_read_only_and_outputs_belong_to_the_user_who_s
         *reading,
     ]
     user.engine.run(*ordinary, sys.executable, "-m", "mslaunch", "submit", file, env=user.env)
-    assert (folder / "out/result").read_text() == "Read-only file system someone"
+    assert (folder / "out/result").read_text() == "changed someone"
+    assert (folder / "data, 数据/sample").read_text() == "kept"
     assert {(path.lstat().st_uid, path.lstat().st_gid) for path in folder.rglob("*")} == {(1234, 1234)}
 
 
@@ -135,6 +136,29 @@ def test_a_killed_container_fails_the_job_at_once_and_the_other_node_saves(user)
     assert user.bucket.get("out/saved-0") == b"checkpoint"
     wait_until(lambda: not user.engine.run("docker", "ps", "--all", "--quiet").stdout, "the containers to go")
     assert Path(user.home, f"work/{job_id}-1-1/output/started-1").exists()
+
+
+def test_containers_wait_for_cards_and_keep_them_when_their_holder_on_the_host_is_killed(user, tmp_path):
+    (install_tools(tmp_path / "bin", 2) / "0").touch()
+    # The engine has no GPUs, so the flag that asks for them becomes a variable.
+    rename = r'for word; do shift; set -- "$@" "${word/#--gpus=/--env=GIVEN=}"; done'
+    (tmp_path / "bin/docker").write_text(f'#!/bin/bash\n{rename}\nexec {shutil.which("docker")} "$@"')
+    (tmp_path / "bin/docker").chmod(0o755)
+    user.env |= {"PATH": f"{tmp_path}/bin:{user.engine.env['PATH']}", "MSLAUNCH_CARD_LOCKS": str(tmp_path / "locks")}
+    first = start_training(user, resources={"gpus": 1})
+    for process in psutil.Process(user.engine.pid).children(recursive=True):
+        words = process.as_dict(["cmdline"])["cmdline"] or []
+        if "mslaunch.launcher.agent.container_cards" in words:
+            process.kill()
+    script = "(OUT / 'cards').write_text(os.environ['GIVEN'] + os.environ['CUDA_VISIBLE_DEVICES'])"
+    second = user.submit(script, "--detach", resources={"gpus": 1})["id"]
+    in_use = f"In use: card 0 by process 4242; card 1 by {first}-1."
+    wait_until(lambda: in_use in user.ask("status", second)["reason"], "the second job to wait")
+    assert user.ask("cancel", first)["state"] == "cancelled"
+    assert user.follow(second)[1]["state"] == "succeeded"
+    assert user.bucket.get("out/cards") == b'"device=1"0'
+    user.follow(first)
+    TestDocker().assert_cleaned_up(user)
 
 
 @pytest.mark.parametrize("uid", [0, 1234])

@@ -12,6 +12,7 @@ from mslaunch.launcher.backends.kit import make_kit
 
 SECTIONS = {
     "docker": {"image": "training:1"},
+    "ssh": {"hosts": ["a", "b"]},
     "kubernetes": {"image": "training:1"},
     "slurm": {"partition": "gpu"},
     "ray": {"address": "http://127.0.0.1:8265"},
@@ -68,11 +69,27 @@ def test_a_store_elsewhere_needs_no_share_in_the_hosts_network(job):
     assert "--env=AWS_ENDPOINT_URL=https://store.invalid" in command and "--network=host" not in command
 
 
-@pytest.mark.parametrize(("backend", "program"), [("docker", "docker"), ("kubernetes", "kubectl"), ("slurm", "sbatch")])
+@pytest.mark.parametrize(
+    ("backend", "program"), [("docker", "docker"), ("ssh", "ssh"), ("kubernetes", "kubectl"), ("slurm", "sbatch")]
+)
 def test_a_missing_program_is_named(s3, job, bucket, backend, program, monkeypatch):
     monkeypatch.delenv("AWS_SESSION_TOKEN")
     with pytest.raises(MslaunchError, match=f"needs `{program}`, which is not on PATH"):
         launcher.submit(job, {"backend": backend, "outputs": {"url": bucket.url("out")}, "secrets": []})
+
+
+@pytest.mark.parametrize(
+    ("hosts", "said"),
+    [
+        (["a"], "has 2 nodes"),
+        (["a", "a"], "listed twice"),
+        ("a, b", "is no host"),
+        (["-oProxyCommand=x"], "is no host"),
+    ],
+)
+def test_a_wrong_list_of_hosts_is_refused(job, hosts, said):
+    with pytest.raises(MslaunchError, match=said):
+        request(job, "ssh", ssh={"hosts": hosts})
 
 
 def test_the_kit_fits_in_a_config_map():

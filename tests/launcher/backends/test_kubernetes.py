@@ -47,9 +47,13 @@ def test_what_cannot_run_is_reported_in_the_clusters_words_and_removed(user, key
     TestKubernetes().assert_cleaned_up(user)
 
 
-def test_an_evicted_pod_saves_first_and_the_retry_goes_on_from_there(user):
-    job_id = start_training(user, retries=1)
-    kubectl(user, "delete", "pods", f"--selector=mslaunch/run={job_id}-1", "--wait=false")
+def test_an_evicted_pod_saves_first_and_its_replacement_goes_on_without_the_submitter(user):
+    job_id = start_training(user, nodes=2, retries=1)
+    user.kill_submitter(job_id)
+    selector = f"--selector=mslaunch/run={job_id}-1,batch.kubernetes.io/job-completion-index=0"
+    kubectl(user, "delete", "pods", selector, "--wait=false")
+    kubectl(user, "wait", "--for=condition=Complete", f"job/{job_id}-1", "--timeout=200s")
+    assert user.bucket.keys("out/saved") == ["out/saved-0", "out/saved-1"]
     log, status = user.follow(job_id)
     assert status["state"] == "succeeded" and "restored in attempt 2" in log, status
     TestKubernetes().assert_cleaned_up(user)
@@ -109,9 +113,9 @@ def test_with_volcano_the_pods_wait_for_it_as_one_group(user):
     assert not read(user, "podgroups")["items"]
 
 
-def test_with_kueue_a_job_waits_to_be_admitted_and_after_an_eviction_its_retry_does(user):
-    def suspend(attempt, suspended):
-        kubectl(user, "patch", "job", f"{job_id}-{attempt}", f"--patch={json.dumps({'spec': {'suspend': suspended}})}")
+def test_with_kueue_a_job_waits_to_be_admitted_and_again_after_an_eviction(user):
+    def suspend(suspended):
+        kubectl(user, "patch", "job", f"{job_id}-1", f"--patch={json.dumps({'spec': {'suspend': suspended}})}")
 
     script = """
         if os.environ["MSLAUNCH_ATTEMPT"] == "1":
@@ -122,11 +126,13 @@ def test_with_kueue_a_job_waits_to_be_admitted_and_after_an_eviction_its_retry_d
     job_id = user.submit(script, "--detach", retries=1, upload_interval=0.2, options=options)["id"]
     assert read(user, "job", f"{job_id}-1")["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
     assert "Kueue has not admitted" in user.ask("status", job_id)["reason"] and not read(user, "pods")["items"]
-    suspend(1, False)
+    suspend(False)
     user.await_output("started")
-    suspend(1, True)
-    wait_until(lambda: f"{job_id}-2" in kubectl(user, "get", "jobs"), "the retry")
-    suspend(2, False)
+    user.kill_submitter(job_id)
+    suspend(True)
+    wait_until(lambda: not read(user, "pods")["items"], "the pod to go")
+    assert user.ask("status", job_id)["state"] == "pending"
+    suspend(False)
     _, status = user.follow(job_id)
     assert (status["state"], status["attempt"]) == ("succeeded", 2), status
     TestKubernetes().assert_cleaned_up(user)

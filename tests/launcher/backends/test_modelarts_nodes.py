@@ -8,6 +8,7 @@ import pytest
 from backends.enclosure import IMAGE, EnclosedSuite, enclosed, real_engine
 from backends.fake_modelarts import Platform
 
+from mslaunch.launcher.backends.testing import start_training
 from support.servers import Bucket, wait_until
 
 pytestmark = real_engine
@@ -46,7 +47,11 @@ class ContainerPlatform(Platform):
             if "command" in algorithm
             else [PER_CARD, f"{code}/{Path(algorithm['boot_file']).name}"]
         )
-        done = self.engine.run("docker", "run", *options, IMAGE, "bash", "-c", *words, check=False)
+        restarts = int(job.request["metadata"].get("annotations", {}).get("fault-tolerance/job-retry-num", 0))
+        for _ in range(1 + restarts):
+            done = self.engine.run("docker", "run", *options, IMAGE, "bash", "-c", *words, check=False)
+            if done.returncode != 137:  # Only a killed container stands for a fault of the platform's.
+                break
         job.logs[task], job.exit_codes[task] = done.stdout + done.stderr, done.returncode
         if len(job.exit_codes) == job.request["spec"]["resource"]["node_count"]:
             job.phase = "Failed" if any(job.exit_codes.values()) else "Completed"
@@ -71,6 +76,16 @@ class TestTheBootFileOncePerCard(EnclosedSuite):
     def held(self, user):
         running = [job for job in user.engine.platform.jobs.values() if job.phase in ("Running", "Terminating")]
         return running or [key for key in user.bucket.keys("") if "/boot-" in key]
+
+
+def test_a_node_that_the_platform_restarts_goes_on_without_the_submitter(user):
+    job_id = start_training(user, retries=1, heartbeat_timeout=6)
+    user.kill_submitter(job_id)
+    job = list(user.engine.platform.jobs.values())[-1]
+    user.engine.run("docker", "kill", f"{job.id}-0")
+    wait_until(lambda: job.phase == "Completed", "the restarted node to finish", 150)
+    log, status = user.follow(job_id)
+    assert (status["state"], status["attempt"]) == ("succeeded", 2) and "restored 1 output files" in log
 
 
 def test_of_two_requests_that_both_arrive_in_the_end_only_one_runs_the_script(user):

@@ -32,6 +32,26 @@ def test_a_requeued_job_saves_first_and_goes_on_as_the_next_attempt(user):
     assert "restored in attempt 2" in log and user.bucket.get("out/saved-1") == b"checkpoint"
 
 
+def test_a_node_that_goes_down_during_the_last_retry_is_requeued_without_the_submitter(user):
+    script = """
+        attempt = os.environ["MSLAUNCH_ATTEMPT"]
+        if attempt == "1":
+            sys.exit(1)
+        (OUT / f"attempt-{attempt}").write_text("yes")
+        time.sleep(200 * (attempt == "2"))
+    """
+    job_id = user.submit(script, "--detach", retries=1, upload_interval=0.2)["id"]
+    user.kill_submitter(job_id)
+    user.await_output("attempt-2")
+    node = user.engine.run("squeue", "--noheader", "--format=%N", f"--name={job_id}-1").stdout.strip()
+    user.engine.run("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
+    try:
+        user.await_output("attempt-3")
+    finally:
+        user.engine.run("scontrol", "update", f"nodename={node}", "state=resume", check=False)
+    assert user.follow(job_id)[1]["state"] == "succeeded"
+
+
 def test_a_job_waits_for_a_closed_partition_says_why_and_can_be_cancelled(user):
     job_id = user.submit("", "--detach", options={"partition": "closed"})["id"]
     status = user.ask("status", job_id)

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import zipfile
 
 import psutil
 import pytest
@@ -8,7 +9,7 @@ from backends.enclosure import EnclosedSuite, enclosed, real_engine
 
 from mslaunch.launcher.backends.testing.suite import AWKWARD
 from support.cards import install_tools
-from support.jobs import environment_without
+from support.jobs import bare_environment, environment_without
 from support.servers import wait_until
 
 pytestmark = real_engine
@@ -18,7 +19,7 @@ FOLDER = "~/my 'jobs' $HOME 任务"
 @pytest.fixture(scope="module")
 def engine(tmp_path_factory):
     with enclosed("ssh", tmp_path_factory.mktemp("ssh"), store_host="10.193.0.1") as engine:
-        python = environment_without(("mslaunch", "__editable__"), engine.folder / "venv")
+        python = bare_environment(engine.folder / "venv")  # It has no library and no pip, and there is no index.
         install_tools(engine.folder / "bin", 1)
         engine.run("cp", "-a", engine.folder / "venv", engine.folder / "bin", "/run")
         assert engine.run("ssh", "a", "test", "-e", python, check=False).returncode, "hosts must not see our files"
@@ -112,6 +113,26 @@ def test_a_host_with_an_unknown_key_or_no_python_is_refused_in_sshs_words(user):
     assert "python9: command not found" in user.refusal(options={"hosts": ["a"], "python": "python9"})
 
 
+def test_a_library_that_neither_side_has_is_fetched_by_the_submitters_pip(user, tmp_path):
+    with zipfile.ZipFile(tmp_path / "mfusepy-3.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("mfusepy.py", "ORIGIN = 'the index'")
+        info = {
+            "METADATA": "Metadata-Version: 2.1\nName: mfusepy\nVersion: 3.0",
+            "WHEEL": "Wheel-Version: 1.0",
+            "RECORD": "",
+        }
+        for name, text in info.items():
+            wheel.writestr(f"mfusepy-3.0.dist-info/{name}", text)
+    environment_without(("mfusepy", "mslaunch", "__editable__", "pip"), tmp_path / "lacking")
+    user.engine.run("cp", "-a", tmp_path / "lacking", "/run")
+    job = user.write(
+        "import mfusepy; print(mfusepy.ORIGIN)", options={"hosts": "a", "python": "/run/lacking/bin/python"}
+    )
+    python = environment_without("mfusepy", tmp_path / "submitter")
+    env = user.env | {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
+    assert "the index" in user.engine.run(python, "-m", "mslaunch", "submit", job, env=env).stdout
+
+
 def test_jobs_go_to_the_idlest_host_and_one_that_needs_both_waits_for_their_cards(user):
     script = """
         import socket
@@ -129,3 +150,16 @@ def test_jobs_go_to_the_idlest_host_and_one_that_needs_both_waits_for_their_card
         user.mslaunch("cancel", holder)
     assert user.follow(both)[1]["state"] == "succeeded"
     assert user.bucket.get("out/host-a-2") == user.bucket.get("out/host-b-2") == b"0"
+
+
+def test_a_detached_sweep_without_a_bucket_runs_in_turn_and_is_deleted_from_its_host(user, tmp_path):
+    keys, out = without_a_bucket(user, tmp_path)
+    flags = "--sweep", "v=it's $HOME,训练 数据", "--parallel", "1", "--detach"
+    script = "(OUT / 'seen').write_text(sys.argv[1])"
+    sweep_id = user.submit(script, *flags, command='python train.py "{v}"', **keys)["id"]
+    wait_until(lambda: user.ask("status", sweep_id)["state"] not in ("pending", "running"), "the sweep", 200)
+    ids = [job["id"] for job in user.ask("status", sweep_id)["jobs"]]
+    assert [(out / job_id / "seen").read_text() for job_id in ids] == ["it's $HOME", "训练 数据"]
+    assert ids[0] in on_host(user, "b", "find records agents")
+    assert len(user.ask("delete", sweep_id, "--outputs")["outputs"]) == 2
+    assert ids[0] not in on_host(user, "b", "find records agents") and not list(out.rglob("seen"))
