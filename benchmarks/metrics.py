@@ -13,7 +13,7 @@ from harness import measure
 from mslaunch.launcher.records.documents import Outcome, Submission
 from mslaunch.launcher.records.record import Record
 
-CHUNK_BYTES = 4 << 20  # The largest that an agent writes.
+CHUNK_BYTES = 4 << 20  # The largest that a record can hold.
 WARNING = "[WARNING] DEVICE(4242,7f00,python):2026-01-01-00:00:00.000.000 [kernel_select.cc:100] " + "words " * 25
 STEPS_AN_EPOCH = 5000
 

@@ -20,7 +20,7 @@ from mslaunch.launcher.agent.workspace import Workspace
 from mslaunch.launcher.metrics.watch import LogWatch
 from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
 
-_CHUNK_BYTES = 4 << 20
+_CHUNK_BYTES = 1 << 20  # Readers hold several chunks in memory.
 _LINE_BYTES = 1 << 16
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")  # A progress bar's carriage return ends a line too.
 _MOST_FILES = 256
@@ -107,7 +107,9 @@ class NodeLog:
             while True:
                 spool.seek(self._shipped_bytes)
                 # A chunk whose reply was lost may have been read already, so it is sent again unchanged.
-                self._unconfirmed = self._unconfirmed or b"".join(spool.read(_CHUNK_BYTES).rpartition(b"\n")[:2])
+                if not self._unconfirmed:
+                    rows = spool.read(_CHUNK_BYTES) + spool.readline()  # One row may be longer than a chunk.
+                    self._unconfirmed = rows[: rows.rfind(b"\n") + 1]
                 if not self._unconfirmed:
                     return True
                 try:

@@ -25,8 +25,11 @@ _NO_METRIC = _any_word(
     "best time times eta cost elapsed ms seconds epochs? steps? iters? iteration batch rank pid id port line code "
     "size num scale weight thres thresh threshold interval overflow cond seed version device info warning"
 )
-# An exception, or a bare stage as in "time: 9.5(train: 6.0, val: 3.5)".
-_NOT_A_NAME = re.compile("[A-Za-z](Error|Exception|Exit)$|^(Error|ERROR|train|val|eval|test)$")
+# An exception, a logger's "train.py:12", an address, or a bare stage as in "time: 9.5(train: 6.0, val: 3.5)".
+_NOT_A_NAME = re.compile(
+    r"[A-Za-z](Error|Exception|Exit)$|\.(py|cc|cpp|h|sh|log|com|cn|org)$"
+    r"|^(Error|ERROR|localhost|cuda|[cgn]pu|train|val|eval|test)$"
+)
 
 
 def is_loss(name: str) -> bool:

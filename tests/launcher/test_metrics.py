@@ -88,6 +88,7 @@ def steps(epochs, value, each=2):
         ),
         (
             [
+                "03:04:05,678 - mindformers/log[core/callback/callback.py:490] - INFO - "
                 "{ Epoch:[  1/  2], step:[    4/   50], loss:[2.512/2.700], per_step_time: 90ms, lr: 1e-05, "
                 "overflow cond: False, loss_scale: 1024.0, global_norm: [1.5]"
             ],
@@ -325,3 +326,10 @@ def test_the_keys_of_trackers_reach_the_script_and_no_record(project, monkeypatc
     assert (project.signals / "seen").read_text().split() == list(keys.values())
     stored = "".join(path.read_text(errors="replace") for path in Path(job.record_url).rglob("*") if path.is_file())
     assert not [value for value in keys.values() if value in stored + job.report().model_dump_json()]
+
+
+@pytest.mark.slow
+def test_the_log_goes_on_after_a_line_that_is_longer_than_a_chunk(project):
+    script = "print('\\0' * 3_000_000)\nprint('loss=1')"
+    job = project.start(script, command="python train.py > train.log 2>&1 &")
+    assert job.wait(120).state == "succeeded" and last_values(job) == {"loss": 1}
