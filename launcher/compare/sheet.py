@@ -61,7 +61,7 @@ def _fitted(picture: np.ndarray) -> Image.Image:
 
 def _labels(sample: Sample, row: int) -> str:
     """The row's single numbers, with the class's name where the dataset has a table of them."""
-    names = {number: name for name, number in sample.classes.items() if isinstance(number, int)}
+    names: dict[float, str] = {number: name for name, number in sample.classes.items() if isinstance(number, int)}
     words = []
     for name, column in sample.columns.items():
         value = column.statistics[row][MEAN]

@@ -204,7 +204,7 @@ def _column(file: JsonFile, name: str, items: list[Any], counts: np.ndarray) -> 
         return Groups(items, counts, partial(_keypoints, file, width))
     if name == "captions":
         return Groups([item.caption for item in items], counts, lambda captions: np.array(captions, str)[:, None])
-    values = map(partial(_labelled_points, file) if name == "num_keypoints" else attrgetter(name), items)
+    values: Any = map(partial(_labelled_points, file) if name == "num_keypoints" else attrgetter(name), items)
     if name != "bbox":
         numbers = np.fromiter((value or 0 for value in values), np.float64, len(items))
         return Groups(numbers.astype(np.uint32)[:, None], counts)
