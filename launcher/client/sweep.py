@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -48,6 +48,7 @@ class Sweep:
             records = [Record.of(record.records, job_id, record.endpoint) for job_id in self._sweep.jobs]
             jobs = list(for_existing(Job, records).values())
         self._record, self._jobs = record, jobs
+        self._succeeded_earlier: set[Job] = set()  # After `resume`, their logs are not shown again.
 
     def __repr__(self) -> str:
         return f"Sweep({self.id!r})"
@@ -81,29 +82,12 @@ class Sweep:
 
         After `timeout` seconds this raises TimeoutError. `on_log` gets each job and its new lines as they come.
         """
-        cursors: dict[Job, Cursors] = defaultdict(Cursors)
-        unfinished = self.jobs
-        began = reachable = time.monotonic()
-        while True:
-            lines: list[tuple[Job, LogLine]] = []
-            try:
-                self._poll(unfinished, cursors, lines if on_log else None)
-                final = None if unfinished else self.status()
-                reachable = time.monotonic()
-            except STORE_ERRORS:
-                final = None
-                if time.monotonic() > reachable + _OUTAGE_SECONDS:
-                    raise
-            for job, line in lines:
-                if on_log:
-                    on_log(job, line)
-            if final and final.done:
-                return final
-            unfinished = unfinished or self.jobs  # One may have been resumed meanwhile.
-            age = time.monotonic() - began
-            if timeout is not None and age > timeout:
-                raise TimeoutError(f"Sweep {self.id} has not ended within {timeout:g}s. It goes on until `cancel()`.")
-            time.sleep(min(5, 0.2 + age / 30) if self._record.in_bucket else min(1, 0.05 + age / 50))
+        for event in self._follow(on_log is not None, timeout):
+            if isinstance(event, SweepStatus):
+                return event
+            if on_log:
+                on_log(*event)
+        raise TimeoutError(f"Sweep {self.id} has not ended within {timeout:g}s. It goes on; `cancel()` stops it.")
 
     def cancel(self, force: bool = False) -> None:
         """Cancel every job, as `Job.cancel` does. Those that wait for their turn never start. Does not wait."""
@@ -121,17 +105,40 @@ class Sweep:
         require_secrets(stopped[0]._job.spec.secrets)
         with adding_jobs(stopped[0]._sweep_record()):
             for_existing(lambda job: job._queue_again(statuses[job]), stopped)
+        self._succeeded_earlier = {job for job, status in statuses.items() if status.state == "succeeded"}
+
+    def _follow(self, with_logs: bool, timeout: float | None) -> Iterator[tuple[Job, LogLine] | SweepStatus]:
+        """Log lines as they come, then the final status, unless `timeout` passes first."""
+        cursors: dict[Job, Cursors] = defaultdict(Cursors)
+        unfinished = [job for job in self._jobs if job not in self._succeeded_earlier]
+        began = reachable = time.monotonic()
+        while True:
+            try:
+                yield from self._poll(unfinished, cursors, with_logs)
+                if not unfinished:
+                    statuses = statuses_of(self._jobs)
+                    unfinished = [job for job, status in statuses.items() if not status.done]  # Resumed meanwhile.
+                    if not unfinished:
+                        yield self._summary(list(statuses.values()))
+                        return
+                reachable = time.monotonic()
+            except STORE_ERRORS:
+                if time.monotonic() > reachable + _OUTAGE_SECONDS:
+                    raise
+            age = time.monotonic() - began
+            if timeout is not None and age > timeout:
+                return
+            time.sleep(min(5, 0.2 + age / 30) if self._record.in_bucket else min(1, 0.05 + age / 50))
 
     def _poll(
-        self, unfinished: list[Job], cursors: dict[Job, Cursors], lines: list[tuple[Job, LogLine]] | None
-    ) -> None:
-        """Drop the jobs that have ended from `unfinished`, and add the new lines of their logs to `lines`."""
+        self, unfinished: list[Job], cursors: dict[Job, Cursors], with_logs: bool
+    ) -> Iterator[tuple[Job, LogLine]]:
+        """Yield the new lines of the logs, and drop the jobs that have ended from `unfinished`."""
         for job in list(unfinished):
-            first = job._attempt
+            first, nodes = job._attempt, job._nodes(None, follow=True) if with_logs else []
             status = statuses_of([job]).get(job)
-            if status and lines is not None:
-                for line in job._new_lines(cursors[job], job._nodes(None, follow=True), first, status.attempt):
-                    lines.append((job, line))
+            if status:
+                yield from ((job, line) for line in job._new_lines(cursors[job], nodes, first, status.attempt))
             if status is None or job._has_ended(status):
                 unfinished.remove(job)
             elif status.state == "pending" and job._queued_attempt():

@@ -128,7 +128,7 @@ def _shared_outputs(urls: Mapping[str, list[str]]) -> set[int]:
         for index, url in enumerate(own):
             # Some disks ignore case, and s3:// and obs:// name the same server.
             owners[url.split("://")[-1].casefold()].append((job_id, index))
-    shared = set()
+    shared: set[int] = set()
     for place, inner in owners.items():
         around = list(inner)
         while place != posixpath.dirname(place):

@@ -47,7 +47,8 @@ from mslaunch.storage.base.urls import within
 from mslaunch.storage.files import metadata, operations
 
 STORE_ERRORS = (OSError, MslaunchError)
-_CHUNKS_AHEAD = 3
+_CHUNKS_AHEAD = 8
+_SMALL_CHUNK_BYTES = 1 << 18
 _Document = TypeVar("_Document", bound=Document)
 
 
@@ -306,9 +307,11 @@ class Attempt(_Folder):
         """Yield a node's whole log so far. Only a few chunks are in memory at a time."""
         with ThreadPoolExecutor(_CHUNKS_AHEAD) as pool:
             reads = (pool.submit(self._read, f"logs/{node}/{chunk}.jsonl") for chunk in itertools.count())
-            ahead = deque(itertools.islice(reads, _CHUNKS_AHEAD))
+            ahead = deque([next(reads)])
             while (raw := ahead.popleft().result()) is not None:
-                ahead.append(next(reads))
+                # Small chunks are slow to fetch one by one, and large ones would fill the memory.
+                wanted = _CHUNKS_AHEAD if len(raw) < _SMALL_CHUNK_BYTES else 1
+                ahead.extend(itertools.islice(reads, max(0, wanted - len(ahead))))
                 for row in io.BytesIO(raw):
                     yield LogLine(self.number, node, *msgspec.json.decode(row))
 

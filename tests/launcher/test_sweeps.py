@@ -72,7 +72,10 @@ def test_a_followed_grid_fills_in_its_values_and_fails_if_one_job_does(project):
 
     sweep = launcher.get_sweep(status["id"])
     sweep.resume()
-    assert [job.attempt for job in sweep.wait(120).jobs] == [1, 1, 1, 2]
+    shown = set()
+    final = sweep.wait(120, on_log=lambda job, line: shown.add((job.id, line.attempt)))
+    assert [job.attempt for job in final.jobs] == [1, 1, 1, 2] and shown == {(ids[3], 2)}
+    assert mslaunch("metrics", sweep.id).stdout.count("succeeded") == 3
 
 
 def test_parallel_holds_after_detach_and_through_cancel_and_resume(project):
