@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import json
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from mslaunch import launcher
 from mslaunch.launcher.cli import display, options
 from mslaunch.launcher.records.text import cell_words, counted, error_rows, printable
 
+_M_MMAP_THRESHOLD = -3
 _ids = click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=options.complete_job_id)
 
 
@@ -32,6 +35,7 @@ def metrics(ids: tuple[str, ...], names: tuple[str, ...], records: str | None, a
     """
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
+    _give_back_large_buffers()
     found = launcher.get_metrics(*ids, records=records)
     found = _only(found, names) if names else found
     for job in found.jobs:
@@ -45,6 +49,12 @@ def metrics(ids: tuple[str, ...], names: tuple[str, ...], records: str | None, a
         click.echo(found.to_csv().encode(errors="backslashreplace"), nl=False)
     else:
         click.echo(display.table([list(map(cell_words, row)) for row in found.rows()]))
+
+
+def _give_back_large_buffers() -> None:
+    """glibc would otherwise keep freed chunks of the log for each thread, which nearly doubles the peak memory."""
+    with contextlib.suppress(AttributeError):  # Other C libraries have no such call.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 17)
 
 
 def _only(found: launcher.MetricsTable, names: tuple[str, ...]) -> launcher.MetricsTable:
