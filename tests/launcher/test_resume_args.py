@@ -5,6 +5,7 @@ import json
 import pytest
 
 from mslaunch import launcher
+from mslaunch.launcher.agent.platform_variables import with_arguments
 from mslaunch.launcher.agent.resume_arguments import resume_arguments
 
 
@@ -32,6 +33,21 @@ from mslaunch.launcher.agent.resume_arguments import resume_arguments
 def test_the_model_is_chosen_among_the_files_of_one_save(oldest_first, written, expected):
     restored = {f"/o/{name}": time for time, name in enumerate(oldest_first.split())}
     assert resume_arguments(written, restored) == expected.split()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "python t.py@ | tee 'my log'",
+        "cd a && python t.py 2>&1@ | tee -a log &",
+        "python t.py > log 2>&1@ &",
+        "python t.py@  # two epochs",
+        "python t.py --note 'a | tee # b'@",
+        "cat list | python t.py@",
+    ],
+)
+def test_the_words_reach_the_script_and_not_what_follows_it(line):
+    assert with_arguments(line.replace("@", ""), ["a b"]) == line.replace("@", " 'a b'")
 
 
 def test_of_two_with_one_time_the_higher_number_is_newer():
