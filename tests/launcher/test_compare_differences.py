@@ -57,6 +57,7 @@ def test_chance_raises_no_alarm(kind):
     assert differences(CHANCE[kind](), CHANCE[kind]()) == set()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("augment", [False, True])
 @pytest.mark.parametrize(
     ("change", "expected"),
