@@ -60,13 +60,16 @@ def _from_an_index(facts: dict[str, Any]) -> Iterator[list[str]]:
     options = [f"--platform={tag}_{facts['machine']}" for tag in tags]
     options += ["--only-binary=:all:", "--python-version={}.{}".format(*facts["version"]), "--no-compile"]
     options += ["--disable-pip-version-check", "--no-input", "--retries=1"]
-    wanted = [*facts["missing"], *([f"numpy=={facts['numpy']}"] if facts["numpy"] else [])]
     with tempfile.TemporaryDirectory() as folder:
-        pip = [sys.executable, "-m", "pip", "install", f"--target={folder}", *options, *wanted]
+        constraints = Path(folder, "constraints.txt")
+        constraints.write_text(f"numpy=={facts['numpy']}" if facts["numpy"] else "")
+        options += [f"--target={folder}", f"--constraint={constraints}"]
+        pip = [sys.executable, "-m", "pip", "install", *options, *facts["missing"]]
         try:
             run_tool(pip, seconds=_PIP_SECONDS)
         except LaunchError as error:
-            raise LookupError(error) from None
+            log.warning(f"Warning: pip cannot fetch the host's libraries here, so the host's own will try. {error}")
+            raise LookupError from None
         yield [folder]
 
 

@@ -86,7 +86,7 @@ def test_a_dropped_connection_ends_nothing_and_the_job_can_be_cancelled_and_resu
             print("training")
             time.sleep(200)
     """
-    job_id = user.submit(script, "--detach", heartbeat_timeout=1, **keys)["id"]
+    job_id = user.submit(script, "--detach", **keys)["id"]
     command = user.engine.command(sys.executable, "-m", "mslaunch", "logs", "-f", job_id)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, env=user.engine.env | user.env, **pipes) as follower:
