@@ -19,6 +19,7 @@ from mslaunch.pipeline.engine.nodes.map import Map, MapBatches, Project, Tolerat
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.transform import is_builtin, is_pure
 from mslaunch.pipeline.engine.user_functions import Workers
+from mslaunch.pipeline.errors import warn_once
 
 DEFAULT_PROCESSES = 8
 Ids = Iterator[int]
@@ -144,8 +145,10 @@ def batch_builder(
         _check_arity("batch: per_batch_map", per_batch_map, len(inputs) + 1, f"{list(inputs)} and then a BatchInfo")
         if pad_info is not None:
             raise ValueError("batch: pad_info and per_batch_map cannot be combined. Pad inside per_batch_map.")
-    elif inputs or outputs:
-        raise ValueError("batch: input_columns and output_columns belong to per_batch_map, which is missing")
+    elif inputs:
+        raise ValueError("batch: input_columns belong to per_batch_map, which is missing")
+    elif not set(outputs) <= set(plan.columns):  # toolkits name the present columns, which needs no warning
+        warn_once("batch: output_columns renames nothing without a per_batch_map, as in MindSpore. Use `rename`.")
     collate = Collate(
         plan.columns, _padding("padded_batch", plan, pad_info), frozenset(plan.column_numbers("batch", inputs))
     )

@@ -215,3 +215,17 @@ def test_a_transform_can_be_told_to_run_on_arrays(ms):
     mapped, direct = shrunk(ds)
     assert (mapped, direct) == shrunk(ms.dataset)
     assert mapped != direct
+
+
+@pytest.mark.parametrize("names", [["a"], ["a", "b"], ["b", "a"]])
+def test_batch_may_name_its_present_columns_as_outputs(ms, names):
+    def batches(api):
+        data = api.NumpySlicesDataset({"a": [1, 2], "b": [3, 4]}, shuffle=False).batch(2, output_columns=names)
+        return [(name, value.tolist()) for name, value in next(data.create_dict_iterator(1, True)).items()]
+
+    assert batches(ds) == batches(ms.dataset)
+
+
+def test_other_output_columns_of_a_plain_batch_rename_nothing_and_warn():
+    with pytest.warns(ds.PipelineWarning, match="renames nothing"):
+        assert numbers().batch(2, output_columns=["m"]).get_col_names() == ["n"]
