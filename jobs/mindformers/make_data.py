@@ -7,7 +7,7 @@ import numpy as np
 
 from mslaunch.pipeline.mindrecord import FileWriter
 
-ROWS, LENGTH, FIRST_TOKEN, VOCABULARY = 256, 17, 3, 32
+ROWS, LENGTH, FIRST_TOKEN, VOCABULARY = 512, 17, 3, 32
 
 root = Path(sys.argv[1])
 root.mkdir(parents=True, exist_ok=True)

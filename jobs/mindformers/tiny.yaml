@@ -17,7 +17,7 @@ optimizer: {type: AdamW, learning_rate: 0.001}
 lr_schedule: {type: CosineWithWarmUpLR, learning_rate: 0.001, warmup_ratio: 0, total_steps: -1}
 callbacks:
   - {type: MFLossMonitor}
-  - {type: CheckpointMonitor, prefix: tiny, save_checkpoint_steps: 64, integrated_save: False}
+  - {type: CheckpointMonitor, prefix: tiny, save_checkpoint_steps: 128, integrated_save: False}
 
 model:
   arch: {type: LlamaForCausalLM}

@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from mslaunch.launcher.base.ascend import installed_cards
 from mslaunch.launcher.base.code_archive import Code
 from mslaunch.launcher.checks.findings import Finding
-from mslaunch.launcher.script.analysis import ScriptAnalysis
+from mslaunch.launcher.script.analysis import ScriptAnalysis, needed
 from mslaunch.launcher.script.certainties import SureImport, device_of
 from mslaunch.launcher.script.command import UNKNOWN
 from mslaunch.launcher.script.config_files import SUFFIXES, config_places, named_configs, training_data
@@ -55,11 +55,14 @@ def check_config_file(
 
 
 def check_config_data(spec: JobSpec, code: Code, sources: Sources, analysis: ScriptAnalysis) -> Iterator[Finding]:
-    """Report training data that the config places outside /cache, where the job has none."""
+    """Report training data that the config places where the job has none."""
     settings = [each for each in training_data(analysis.settings) if each.value] if analysis.config.file else []
     places = {each: config_places(sources, each.value, sources.step.script) for each in settings}
     # A config may have several such keys, of which the script reads one.
-    if not places or any(_may_exist(spec, code, place, {}) for each in settings for place in places[each]):
+    found = [place for each in settings for place in places[each] if _may_exist(spec, code, place, {})]
+    # The check of paths reports the rest of /cache, but not a folder that the script could download to.
+    is_unseen = not spec.inputs and not needed(analysis.uses) and all(within(place, "/cache") for place in found)
+    if not settings or (found and not is_unseen):
         return
     key, value = settings[0]
     have = f" The job has {', '.join(item.path for item in spec.inputs)}." if spec.inputs else ""
@@ -86,7 +89,8 @@ def check_imports(spec: JobSpec, code: Code, sources: Sources, imports: list[Sur
     reported = set()
     for each in imports:
         package = each.name.partition(".")[0]
-        is_own = package in own or getattr(each.node, "level", 0)
+        is_relative = getattr(each.node, "level", 0) > 0
+        is_own = package in own or is_relative
         for file in _left_out(spec, sources, each)[:1] if is_own else ():
             if file not in reported:
                 reported.add(file)

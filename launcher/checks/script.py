@@ -59,9 +59,6 @@ def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], qu
             yield from _missing(spec, code, step, is_first=step is steps[0])
             named = [path for word in words for path in paths_in(word)]
             uses += [Use(path, verb, "the command") for path in named for verb in ("fills", "sends")]
-    if spec.arguments and any(step.script for step in steps) and steps[-1].words[:1] == ["tee"]:
-        message = "`arguments` are appended to the end of the command, so `tee` gets them and the script does not."
-        yield Finding("warning", "arguments", message, "Drop the `| tee`: the log is stored anyway.")
     yield from _unprovided(spec, uses)
     yield from _not_in_inputs(spec, uses, contents)
     yield from _uncollected(spec, uses)

@@ -23,7 +23,7 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 
 @click.command()
 @click.argument("script", required=False, type=click.Path(path_type=Path))
-@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
+@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]", shell_complete=options.complete_path)
 @click.option("-o", "--output", metavar="NAME", default="job.yaml", help="The job file's name, if not job.yaml.")
 @click.option("--force", is_flag=True, help="Replace a job file that is there.")
 @click.option("--schema-only", is_flag=True, help="Write only job.schema.json, for a job file that you have.")

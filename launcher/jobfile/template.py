@@ -91,7 +91,8 @@ def _job_text(file: Path, script: str, words: list[str]) -> str:
     data_words, config_data = _config_data(plain, folder)
     # A script whose config says where the data is needs no platform mode, which in the toolkits also prevents resuming.
     has_data = parser.config.file and training_data(plain.settings)
-    switch = [] if has_data or _lacks_config(parser, words) else _cloud_switch(parser, words)
+    awaits_config = "yaml" in sources.packages and _lacks_config(parser, words)
+    switch = [] if has_data or awaits_config else _cloud_switch(parser, words)
     words = [*words, *data_words, *switch]
     sources.step = ShellStep(script, words)
     options = {name: parser.option(f"--{name}") for name in ARGUMENTS}
@@ -142,12 +143,15 @@ def _lacks_config(parser: Parser, words: list[str]) -> str:
 
 
 def _config_data(analysis: ScriptAnalysis, folder: Path) -> tuple[list[str], list[_Entry]]:
-    """Provide the training data that the config places outside /cache. Returns further arguments, and datasets."""
+    """Provide the training data where the config expects it. Returns further arguments, and datasets."""
     settings = training_data(analysis.settings) if analysis.config.file else []
-    if not settings or any(setting.value.startswith("/cache/") for setting in settings):
+    if not settings:
         return [], []
-    setting = max(settings, key=lambda setting: bool(setting.value))
+    setting = max(settings, key=lambda setting: (setting.value.startswith("/cache/"), bool(setting.value)))
     path = posixpath.normpath(setting.value)
+    if within(path, "/cache"):
+        mount = _folder_of(path)
+        return [], [_Entry(f"The setting {setting.key} is {path}.", mount)] if mount.count("/") > 1 else []
     if os.path.isabs(path) and os.path.exists(path):
         return [], [_Entry(f"The setting {setting.key} is {path}.", _folder_of(path), url=_folder_of(path))]
     is_placeholder = path == "." or os.path.isabs(path)

@@ -49,7 +49,7 @@ class Sources:
         """The files along the dotted `name`, in the first folder that has any."""
         level = getattr(node, "level", 0)
         # A script in a subfolder, such as tools/train.py, often puts a folder above it on `sys.path`.
-        own, *above = PurePosixPath(self.step.script).parents
+        own, *above = map(str, PurePosixPath(self.step.script).parents)
         bases = [posixpath.join(module, *[".."] * level)] if level else [own, self.step.folder, *above]
         parts = name.split(".")
         for base in bases:

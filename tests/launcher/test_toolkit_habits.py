@@ -137,6 +137,13 @@ def test_init_mounts_data_where_a_config_expects_it_beside_the_code():
     assert [item.path for item in init(files, "--", "--config=a.yaml").datasets] == ["coco"]
 
 
+def test_data_that_a_script_could_also_download_is_still_expected():
+    script = DEFAULTS + "if wanted(): download(args.data_dir)\nImageFolderDataset(args.data_dir)"
+    files = {"train.py": script, "a.yaml": "data_dir: /cache/data"}
+    assert [item.path for item in init(files, "--", "-c", "a.yaml").datasets] == ["/cache/data"]
+    assert_finds(check(files, "-c a.yaml", datasets=[]), "data_dir is /cache/data, which nothing provides")
+
+
 def test_init_says_how_to_name_a_config_and_leaves_the_platform_switch_off():
     assert init({"train.py": DEFAULTS}).command == "python train.py"
     assert "-- --config FILE" in Path("job.yaml").read_text()
