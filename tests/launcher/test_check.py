@@ -83,9 +83,9 @@ def assert_warns(file, *expected):
         assert finding.startswith("warning") and words in finding
 
 
-@pytest.mark.parametrize("name", ["imagenet", "pytorch"])
-def test_the_examples_are_clean(name):
-    assert_warns(ROOT / "jobs" / name)
+@pytest.mark.parametrize(("name", "options"), [("imagenet", []), ("pytorch", ["--set", "requirements=[torch]"])])
+def test_the_examples_are_clean(name, options):
+    assert check(ROOT / "jobs" / name, *options) == (0, [])
 
 
 def test_every_finding_is_reported_at_once_and_nothing_starts(job):
