@@ -53,7 +53,7 @@ def run_one(folder: Path, cards: int, seed: str) -> tuple[str, str]:
     file = folder / f"{seed}.yaml"
     file.write_text(json.dumps({"name": "race", "code": "code", "command": command, "resources": {"gpus": count}}))
     submit = [sys.executable, "-m", "mslaunch", "submit", str(file), "--detach", "--json"]
-    job = launcher.get_job(json.loads(subprocess.run(submit, stdout=subprocess.PIPE).stdout)["id"])
+    job = launcher.get_job(json.loads(subprocess.run(submit, capture_output=True).stdout)["id"])
     deadline = time.monotonic() + PATIENCE_SECONDS
     while fate == "killed while running" and not (folder / f"notes/started-{job.id}").exists():
         if time.monotonic() > deadline:
