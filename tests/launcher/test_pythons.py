@@ -54,6 +54,9 @@ data = data.map(steps, "image").map(transforms.TypeCast(ms.int32), "label").batc
 net = ms.nn.SequentialCell(ms.nn.Flatten(), ms.nn.Dense(48, 2, weight_init="zeros", bias_init="zeros"))
 loss = ms.nn.SoftmaxCrossEntropyWithLogits(sparse=True, reduction="mean")
 losses = []
+if ms.__version__ == "2.0.0":  # There, making this operator asks what `init` asks, and must start no scheduler.
+    ms.ops.AllReduce()
+    assert "MS_ROLE" not in os.environ
 
 class Record(ms.train.Callback):
     def on_train_step_end(self, context):

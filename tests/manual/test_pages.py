@@ -86,7 +86,7 @@ def test_commands_named_in_sentences_have_their_options():
         options = {name for parameter in command.params for name in parameter.opts}
         for inner in getattr(command, "commands", {}).values():
             options |= {name for parameter in inner.params for name in parameter.opts}
-        assert set(re.findall(r"(?<=[ \[])--?[a-z][a-z-]*", code)) <= options | {"--help"}, code
+        assert set(re.findall(r"(?<=[ \[])--?[a-z][a-z-]*", code.partition(" -- ")[0])) <= options | {"--help"}, code
 
 
 @pytest.mark.parametrize("layer", ["storage", "pipeline", "launcher"])

@@ -22,7 +22,9 @@ def adapt(spec):  # type: ignore[no-untyped-def]
         has_launcher = getattr(module, "_host_distribute", None)
 
         def host_distribute():  # type: ignore[no-untyped-def]
-            if not has_launcher() and _needs_scheduler(module.context.get_context("device_target")):  # type: ignore[misc]
+            # MindSpore 2.0 also asks when an operator such as AllReduce is made, which must start nothing.
+            is_alone = sys._getframe(1).f_code.co_name == "init" and not has_launcher()  # type: ignore[misc]
+            if is_alone and _needs_scheduler(module.context.get_context("device_target")):
                 _become_worker(module.GlobalComm)
                 _await_scheduler()
             return has_launcher()  # type: ignore[misc]
