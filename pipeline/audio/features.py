@@ -113,7 +113,7 @@ class DetectPitchFrequency(AudioTransform):
         best = np.where(short.max(-1) > 0.99 * scores.max(-1), short.argmax(-1), scores.argmax(-1))
         lags = pad_time(best + shortest + 1, (self.win_length - 1) // 2, 0, "edge")
         if lags.shape[-1] < self.win_length:
-            raise self.refuse(f"{best.shape[-1]} frames are too few for a win_length of {self.win_length}")
+            raise self.refuse(f"{best.shape[-1]} frames are too few for a win_length of {self.win_length}. Lower it.")
         medians = np.sort(sliding_window_view(lags, self.win_length, -1))[..., (self.win_length - 1) // 2]
         return (self.sample_rate / medians).astype(np.float32)
 

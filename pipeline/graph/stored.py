@@ -47,7 +47,10 @@ def _read(records: Records) -> Structure:
     ends = np.stack([columns["second_id"][is_edge], columns["third_id"][is_edge]])
     loose = np.flatnonzero((nodes.find(ends) == NONE).any(axis=0))
     if len(loose):
-        raise DataError(f"Edge {edges.ids[loose[0]]} joins {ends[:, loose[0]].tolist()}, which are not both nodes.")
+        raise DataError(
+            f"Edge {edges.ids[loose[0]]} joins {ends[:, loose[0]].tolist()}, which are not both nodes. "
+            "Add the node, or remove the edge."
+        )
     return Structure(nodes, edges, ends, columns["weight"][is_edge] if "weight" in columns else None)
 
 

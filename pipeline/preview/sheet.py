@@ -41,7 +41,10 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
     """The first rows, and what their reader should be told."""
     part, stop = harmless_part(dataset._plan())
     if part is None:
-        raise DataError("This pipeline's rows come from your own code, which a preview does not run.")
+        raise DataError(
+            "This pipeline's rows come from your own code, which a preview does not run. "
+            "Try `mslaunch check --compare`."
+        )
     notes = [f"The pipeline is shown up to {describe.call(stop)}, which keeps a state from row to row."] if stop else []
     changes = any(isinstance(node, Map) and not node.implied for node in part.walk())
     cards = []
@@ -54,7 +57,7 @@ def cards_of(dataset: Dataset, count: int, seed: int, names: Mapping[int, str] |
                 shown["before"] = shown["before"]._replace(problem=views.explain(sample.error))
             cards.append(Card(describe.printable(describe.without_password(sample.before[0].place)), shown))
     if not cards:
-        raise DataError("This dataset has no rows.")
+        raise DataError("This dataset has no rows. Check its path and its filters.")
     if not any(_pictures(view) or view.problem for card in cards for view in card.views.values()):
         raise DataError(f"None of the columns ({describe.listed(part.columns)}) holds images. Try `mslaunch inspect`.")
     return cards[:count], notes

@@ -50,4 +50,7 @@ class FlagFiles:
         try:
             return run(self._store, request, max(0, self.deadline - time.monotonic()) + GRACE_SECONDS)
         except asyncio.TimeoutError:
-            raise Unreachable(f"Barrier {self._url}: the store was still failing at the barrier's deadline.") from None
+            raise Unreachable(
+                f"Barrier {self._url}: the store was still failing at the barrier's deadline. "
+                "Check the network and the endpoint."
+            ) from None

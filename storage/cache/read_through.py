@@ -101,7 +101,9 @@ async def fetch(cache: Cache | None, wanted: Wanted) -> bytes:
         )
         return b"".join(pieces)
     except NotFound:
-        raise NotFound(f"{store.name}/{key} was removed after it was listed or opened.") from None
+        raise NotFound(
+            f"{store.name}/{key} was removed after it was listed or opened. Put it back, or start again."
+        ) from None
 
 
 async def fetch_once(

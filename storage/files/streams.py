@@ -235,7 +235,9 @@ class ObjectWriter(Writer):
 
     def _send_part(self) -> None:
         if len(self._digests) == checksums.MOST_PARTS:
-            raise StorageError(f"{self.name} is larger than a stream can be. Write a local file, and copy that.")
+            raise StorageError(
+                f"{self.name} is too large to upload while it is written. Write a local file, and copy that."
+            )
         if not self._digests:
             event_loop.run(self._upload.begin("", checksums.PART_SIZE))
         while len(self._sending) >= max(1, PARTS_IN_FLIGHT >> len(self._digests) // PARTS_PER_SIZE):

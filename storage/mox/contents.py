@@ -163,7 +163,7 @@ class File(io.IOBase):
 
     def _source(self) -> Any:
         if not self._reads:
-            raise io.UnsupportedOperation(f"{self.name} is not open for reading.")
+            raise io.UnsupportedOperation(f"{self.name} is not open for reading. Open it with the mode r.")
         return self._file
 
     @as_moxing()

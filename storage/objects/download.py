@@ -216,7 +216,7 @@ async def _read_until_two_agree(store: Store, key: str, version: Version, part: 
         seen.append(data)
     raise Corrupt(
         f"{store.name}/{key}: {MOST_READS} reads at offset {part.start} all gave different bytes. "
-        "Something between here and the store damages them."
+        "Something between here and the store damages them. Use https, or check the proxy."
     )
 
 

@@ -73,13 +73,17 @@ async def pages(store: Store, prefix: str, shallow: bool = False, first: Page | 
     while True:
         for key in [entry.key for entry in page.entries] + page.folders:
             if not key.startswith(prefix):
-                raise StorageError(f"{store.name}/{prefix}: the store listed {key!r}, which is not in that folder.")
+                raise StorageError(
+                    f"{store.name}/{prefix}: the store listed {key!r}, which is not in that folder. "
+                    "Check the endpoint, and any proxy before it."
+                )
         yield page
         if page.next_marker is None:
             return
         if page.next_marker in markers:
             raise StorageError(
-                f"{store.name}/{prefix}: the store's listing does not advance past {page.next_marker!r}."
+                f"{store.name}/{prefix}: the store's listing does not advance past {page.next_marker!r}. "
+                "Check the endpoint, and any proxy before it."
             )
         markers.add(page.next_marker)
         page = await retried(store, store.list_page, prefix, page.next_marker, shallow)

@@ -112,7 +112,10 @@ class ParallelDownload:
                     raise Transient(f"the reply lacks its last {len(missing())} bytes")
             except OverflowError:
                 asked = f"{len(wanted)} bytes at {wanted.start}"
-                raise StorageError(f"{self._store.name}/{key}: asked for {asked}, and got more.") from None
+                raise StorageError(
+                    f"{self._store.name}/{key}: asked for {asked}, and got more. "
+                    "The store or a proxy ignores byte ranges: check the endpoint."
+                ) from None
             except Transient:
                 if missing() and len(wanted) - len(missing()) < MIB:  # After real progress, the retry timer restarts.
                     raise

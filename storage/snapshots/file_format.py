@@ -72,4 +72,4 @@ def read(data: bytes | mmap.mmap, name: str) -> Table:
             raise ValueError
         return Table(data, footer["url"], numbers[: count + 1], numbers[count + 1 :], footer["folders"])
     except (ValueError, KeyError, TypeError):
-        raise StorageError(f"{name} is not a snapshot, or is cut short.") from None
+        raise StorageError(f"{name} is not a snapshot, or is cut short. Submit the job again.") from None

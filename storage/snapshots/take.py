@@ -22,7 +22,7 @@ def snapshot(url: Location, endpoint: str | None = None) -> Snapshot:
             return listed.below(folder)
     if is_local(url):
         if os.path.isfile(url):
-            raise NotFound(f"{url} is a file, and a folder was expected.")
+            raise NotFound(f"{url} is a file, and a folder was expected. Give the folder that holds it.")
         listed = Snapshot.of(url, ((key, UNKNOWN_SIZE, "") for key in disk.walk(url)))
     else:
         from mslaunch.storage.snapshots.shared_listing import list_once  # asyncio is slow to import.

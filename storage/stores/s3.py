@@ -147,7 +147,10 @@ class S3Store(S3Client):
             raise Changed(f"{self.name}/{key} was replaced while it was read. Start again to read the new one.")
         if part and (length != len(part) or (span and not span.startswith(f"bytes {part.start}-"))):
             asked = _asking_for("", part)["range"]
-            raise StorageError(f"{self.name}/{key}: asked for {asked}, and got {span or 'the whole object'}.")
+            raise StorageError(
+                f"{self.name}/{key}: asked for {asked}, and got {span or 'the whole object'}. "
+                "The store or a proxy ignores byte ranges: check the endpoint."
+            )
         return details
 
     async def part_size(self, key: str, number: int) -> int | None:

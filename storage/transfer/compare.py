@@ -35,7 +35,9 @@ def implied(keys: Iterable[str]) -> dict[str, bool]:
 
 def check_overlap(source: Place, destination: Place, entries: Iterable[Entry], delete: bool) -> None:
     if within(destination.identity(), source.identity()):
-        raise Refused(f"{destination} is inside {source}, which cannot be copied into itself.")
+        raise Refused(
+            f"{destination} is inside {source}, which cannot be copied into itself. Choose another destination."
+        )
     inner = below(source.identity(), destination.identity())
     if inner is not None and (delete or any(below(entry.key, inner) is not None for entry in entries)):
         raise Refused(f"{source} is inside {destination}, and would be overwritten or deleted. Copy it elsewhere.")

@@ -121,7 +121,7 @@ class DiskPlace(Place):
         root, real_paths = self.identity(), {source.inside(key).identity() for key in keys}
         for key in extra:
             if f"{root}/{key}" in real_paths:
-                raise Refused(f"{source} links to {self}/{key}, which mirroring would delete.")
+                raise Refused(f"{source} links to {self}/{key}, which mirroring would delete. Leave out --delete.")
 
     def has_vanished(self) -> bool:
         return not os.path.lexists(str(self))
