@@ -38,6 +38,7 @@ class Recipe:
     path: str = ""  # within the data, for each parameter that names a path
     arguments: dict[str, Any] = field(default_factory=dict)  # a callable is called for the value
     settings: dict[str, Any] = field(default_factory=dict)  # changes to the model's configuration
+    variables: dict[str, Any] = field(default_factory=dict)  # globals that the model sets only when run as a script
     command_line: str = ""
 
 
@@ -167,12 +168,13 @@ RECIPES = {
     "cv/googlenet": Recipe(
         lambda: (
             (f"cifar-10-{part}-bin/{name}", rows) for name, rows in mini.cifar10() for part in ("batches", "verify")
-        )
+        ),
+        arguments={"cifar_cfg": SimpleNamespace(image_height=224, image_width=224, batch_size=BATCH)},
     ),
     "cv/simclr": Recipe(mini.cifar10, arguments={"args": SIMCLR, "dataset_mode": "train_endcoder"}),
     "cv/vit_base": Recipe(mini.cifar10, arguments={"device": "Ascend"}),
-    "cv/DepthNet": Recipe(mini.depth_maps, arguments={"is_distributed": 0}),
-    "cv/MaskedFaceRecognition": Recipe(partial(mini.pictures, "{}/a_1.jpg", "{}/b_2.jpg"), arguments={"p": 2, "k": 2}),
+    "cv/DepthNet": Recipe(mini.depth_maps, arguments={"is_distributed": 0}, variables={"num_parallel_workers": 8}),
+    "cv/MaskedFaceRecognition": Recipe(partial(mini.pictures, "{}/1_1.jpg", "{}/2_2.jpg"), arguments={"p": 2, "k": 2}),
     "cv/SwinTransformer": Recipe(
         mini.image_folder, "train", command_line="--swin_config src/configs/swin_tiny_patch4_window7_224.yaml"
     ),
@@ -205,7 +207,8 @@ RECIPES = {
     "cv/WGAN": Recipe(mini.image_folder, "train", {"dataset": "lsun", "imageSize": 64}),
     "cv/WGAN_GP": Recipe(mini.cifar10, arguments={"imageSize": 32}),
     "cv/crnn_seq2seq_ocr": records(
-        {"image": jpeg((150, 600)), "decoder_input": integers(12), "decoder_target": integers(12)}
+        {"image": jpeg((150, 600)), "decoder_input": integers(12), "decoder_target": integers(12)},
+        count=16,  # so that its random flag hardly comes out alike twice
     ),
     "cv/delf": records({"data": jpeg(), "label": int}, arguments={"repeat": False}),
     "cv/ghostnet_quant": records({"image": jpeg(), "label_list": int}, arguments={"platform": "Ascend"}),
@@ -251,9 +254,16 @@ RECIPES = {
     "audio/DeepSpeech2": Recipe(
         mini.transcribed_speech,
         "manifest.csv",
-        {"audio_conf": own("src.config:train_config.DataConfig.SpectConfig"), "labels": "'AB _", "normalize": True},
+        {
+            "audio_conf": own("src.config:train_config.DataConfig.SpectConfig"),
+            "labels": "'AB _",
+            "normalize": True,
+            "batch_size": 1,  # Three batches are too few to tell a shuffle from a fixed order.
+        },
     ),
-    "nlp/speech_transformer": Recipe(mini.kaldi_features, arguments=SPEECH),
+    "nlp/speech_transformer": Recipe(
+        mini.kaldi_features, arguments=SPEECH, command_line="--config_path default_config.yaml"
+    ),
     "audio/EcapaTDNN": Recipe(mini.speakers, settings={"run_distribute": False}),
     "audio/Tacotron2": Recipe(mini.spoken_sentences, "sentences.hdf5"),
     "audio/LPCNet": Recipe(mini.vocoder_frames, "speech.u8", {"feature_file": f"{DATA}/features.f32"}),

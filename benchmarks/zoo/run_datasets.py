@@ -131,9 +131,9 @@ def main() -> int:
             row = result_of(function, options.zoo, options.work.resolve() / function.folder, options.reuse)
             print(function.folder, row[OLD_SPELLINGS], row[OURS], row.get("differences", ""), sep=" | ", flush=True)
             rows.append(row)
+            if options.csv:
+                update_table(options.csv, [row])
     print(summary(rows))
-    if options.csv:
-        update_table(options.csv, rows)
     return int(any(row.get("differences") for row in rows))
 
 

@@ -72,14 +72,16 @@ def chosen(zoo: Path) -> list[Path]:
 def prepare(script: Path, code: Path) -> str:
     """Copy the model with the stand-in in it, and return the command that launches it."""
     model = script.parents[1]
-    shutil.copytree(model, code, ignore=shutil.ignore_patterns("*.png", "*.jpg", "*.gif", "infer"))
+    # A job would install the requirements, which the stand-in does not need.
+    unused = shutil.ignore_patterns("*.png", "*.jpg", "*.gif", "infer", "pip-requirements.txt")
+    shutil.copytree(model, code, ignore=unused)
     for name in TRAINING_PROGRAM.findall(script.read_text()):
         shutil.copy(STAND_IN, code / name)
-    (code / "given").mkdir()
-    (code / "given/file.json").write_text("{}")
+    (code / "data").mkdir(exist_ok=True)
+    (code / "data/file.json").write_text("{}")
     start, arguments = CALLS[model.name]
     arguments = arguments.replace("FILE", "$GIVEN/file.json").replace("DIR", "$GIVEN")
-    return f"GIVEN=$PWD/given; cd {start}; bash {os.path.relpath(script, model / start)} {arguments}"
+    return f"GIVEN=$PWD/data; cd {start}; bash {os.path.relpath(script, model / start)} {arguments}"
 
 
 def ranks_in_plain_shell(script: Path, variables: dict[str, str]) -> int:
@@ -146,8 +148,8 @@ def main() -> int:
             if re.search(options.only, name):
                 rows.append({"script": name, **result_of(script, {"PATH": f"{tools}:{os.environ['PATH']}"})})
                 print(*rows[-1].values(), sep=" | ", flush=True)
-    if options.csv:
-        update_table(options.csv, rows)
+                if options.csv:
+                    update_table(options.csv, rows[-1:])
     return int(any(value.startswith("exit") for row in rows for value in row.values()))
 
 

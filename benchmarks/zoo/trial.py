@@ -86,6 +86,7 @@ def load(function: Function, recipe: Recipe, model: Path) -> Callable:
     sys.path.insert(0, str(model))
     sys.argv = [str(model / "train.py"), *recipe.command_line.split()]
     module = import_module(function.module)
+    vars(module).update(recipe.variables)
     for name, value in vars(module).items():
         if re.search("config|cfg|^hps$", name) and not inspect.ismodule(value):
             configured(value, recipe)
@@ -138,10 +139,12 @@ def reading(create: Callable, filled: dict[str, Any], seed: int) -> Reading:
         config.set_seed = set_seed
     dataset = next(part for part in made if isinstance(part, ds.Dataset)) if isinstance(made, tuple) else made
     size = dataset.get_dataset_size()
-    if seed == SEEDS[1] and "sampler=" in inspect.getsource(create) and size <= MOST_BATCHES:
-        # A model's own sampler shuffles by how often it was started, whatever the seed. A second epoch shows that.
-        list(dataset.create_dict_iterator(num_epochs=1, output_numpy=True))
-    result = read(size, dataset.create_dict_iterator(num_epochs=1, output_numpy=True))
+    # A model's own sampler shuffles by how often it was started, whatever the seed. A second epoch shows that.
+    skips_an_epoch = seed == SEEDS[1] and "sampler=" in inspect.getsource(create) and size <= MOST_BATCHES
+    batches = dataset.create_dict_iterator(num_epochs=2 if skips_an_epoch else 1, output_numpy=True)
+    if skips_an_epoch:
+        list(batches)
+    result = read(size, batches)
     if not result.batches:
         raise ValueError("the dataset has no rows")
     return result
