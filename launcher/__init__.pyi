@@ -1,13 +1,17 @@
 """The public names, which `__init__.py` imports on first use. Editors and type checkers read them here."""
 
 from .client.comparison import get_metrics as get_metrics
+from .client.debugger import attach_debugger as attach_debugger
 from .client.deletion import Deletion as Deletion
 from .client.deletion import delete_job as delete_job
 from .client.job import Job as Job
 from .client.job_list import list_jobs as list_jobs
+from .client.job_urls import copy_stored as copy_stored
+from .client.job_urls import list_stored as list_stored
 from .client.lookup import get_job as get_job
 from .client.lookup import get_jobs as get_jobs
 from .client.lookup import get_sweep as get_sweep
+from .client.stacks import get_stacks as get_stacks
 from .client.sweep import Sweep as Sweep
 from .errors import JobFileError as JobFileError
 from .errors import JobNotFound as JobNotFound
@@ -20,9 +24,11 @@ from .records.documents import LogLine as LogLine
 from .records.documents import ScriptError as ScriptError
 from .records.documents import Status as Status
 from .records.documents import StoredFile as StoredFile
+from .records.stacks import JobStacks as JobStacks
 from .records.sweep_documents import SweepStatus as SweepStatus
 from .report.figures import JobReport as JobReport
 from .report.figures import Verdict as Verdict
+from .shell import open_shell as open_shell
 from .submission import dry_run as dry_run
 from .submission import submit as submit
 from .submission import submit_sweep as submit_sweep

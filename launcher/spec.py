@@ -5,6 +5,7 @@ import os
 import posixpath
 import re
 import shlex
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Annotated, Any, ClassVar, Literal, Optional, Union, get_args
 
@@ -20,6 +21,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 KEY_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 CUSTOMARY_OUTPUTS = ("/cache/output", "/cache/outputs", "/cache/train", "/cache/train_output")
 CHECKPOINT_PLACEHOLDER = re.compile(r"\{checkpoint(?P<folder>_dir)?(:(?P<pattern>[^{}]+))?\}")
+JOB_SCHEME = "job://"
 SHORTEST_SECRET = 6  # Masking a shorter value would garble ordinary output, and so give the value away.
 
 
@@ -32,6 +34,24 @@ def as_seconds(value: Any) -> Any:
     if not re.fullmatch(r"\d+(\.\d+)?", value):
         raise ValueError("write seconds, or a time such as 90s, 15m or 1h30m")
     return value
+
+
+def is_job_url(url: str) -> bool:
+    return url.lower().startswith(JOB_SCHEME)
+
+
+def split_job_url(url: str) -> tuple[str, str]:
+    """The job's id, and the path among its stored files, which is empty for all of them."""
+    job_id, _, path = url[len(JOB_SCHEME) :].partition("/")
+    if not is_job_url(url) or not re.fullmatch(r"[\w-]+", job_id):
+        raise ValueError("write job://ID/ or job://ID/PATH, with an id that `mslaunch jobs` lists")
+    return job_id, path.strip("/")
+
+
+def _input_url(url: str) -> str:
+    if is_job_url(url):
+        split_job_url(url)
+    return url
 
 
 def _variable_name(name: str) -> str:
@@ -135,7 +155,9 @@ class Section(BaseModel):
 
 
 class Input(Section):
-    url: Text = Field(description="s3://, obs://, a local folder or an archive")
+    url: Annotated[Text, AfterValidator(_input_url)] = Field(
+        description="s3://, obs://, job://ID/, a local folder or an archive"
+    )
     path: JobPath = Field(description="Where the script sees it; by default a folder under /cache")
     name: Optional[Annotated[str, Field(pattern=r"^[^/.][^/]*$")]] = Field(
         default=None, description="Its name in variables and for c2net"
@@ -261,6 +283,9 @@ class JobSpec(Section):
     start_timeout: Annotated[Duration, Field(gt=0)] = Field(
         default=3600, description="How long ready nodes wait for the rest"
     )
+    wait_timeout: Annotated[Duration, Field(gt=0)] = Field(
+        default=30 * _SECONDS["d"], description="How long the job waits for those that its job:// inputs name"
+    )
     heartbeat_timeout: Annotated[Duration, Field(ge=1)] = Field(
         default=120, description="Silence after which a node is lost"
     )
@@ -292,6 +317,11 @@ class JobSpec(Section):
     def public_urls(self) -> list[str]:
         """The inputs that are read without keys. A local one needs none anyway."""
         return [item.url for item in self.inputs if item.anonymous and item.url.startswith(("s3://", "obs://"))]
+
+    def with_input_urls(self, urls: Mapping[int, str]) -> "JobSpec":
+        """The same job with other URLs, each by its input's position in `inputs`."""
+        items = [item.model_copy(update={"url": urls.get(index, item.url)}) for index, item in enumerate(self.inputs)]
+        return self.model_copy(update={"datasets": items[: len(self.datasets)], "models": items[len(self.datasets) :]})
 
     @property
     def world_size(self) -> int:

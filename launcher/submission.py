@@ -18,6 +18,7 @@ from mslaunch.backports import strict_zip
 from mslaunch.launcher.base.code_archive import Code
 from mslaunch.launcher.base.home import remember
 from mslaunch.launcher.checks.job import Inspection
+from mslaunch.launcher.client.chain import announce
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.client.plan import code_of, plan_run, request_for
 from mslaunch.launcher.client.sweep import Sweep
@@ -28,7 +29,7 @@ from mslaunch.launcher.jobfile.load import JobSource, load_job
 from mslaunch.launcher.records.documents import Submission
 from mslaunch.launcher.records.record import STORE_ERRORS, Record, SweepRecord
 from mslaunch.launcher.records.sweep_documents import SweepSubmission
-from mslaunch.launcher.spec import JobSpec, Output
+from mslaunch.launcher.spec import JobSpec, Output, is_job_url, split_job_url
 from mslaunch.storage.files import metadata, operations
 
 log = logging.getLogger("mslaunch.launcher")
@@ -38,7 +39,7 @@ def submit(job: JobSource, overrides: Mapping[str, Any] | None = None, arguments
     """Check a job, start it, and return without waiting: `submit("job.yaml", {"env.EPOCHS": 90}).wait()`.
 
     `job` is a job file, its folder, or a mapping of its keys. `overrides` has dotted keys, as `--set` does.
-    `arguments` are appended to the command.
+    `arguments` are appended to the command. A job with `job://` inputs is `pending` until those jobs have succeeded.
     Raises JobFileError for a mistake in the job, and LaunchError if it cannot be started.
     """
     return start(Inspection(load_job(job, overrides, arguments), quick=True))
@@ -48,11 +49,18 @@ def start(checked: Inspection) -> Job:
     run, record = checked.run, Record(checked.run.record_url, checked.run.endpoint)
     code = _accepted_code(checked)
     with _storing():
-        submission = Submission(id=run.job_id, spec=run.spec, code_digest=_store_code(code, record))
-        _store_snapshots(checked, record)
-        record.put_submission(submission)
+        digest = _store_code(code, record)
+        _store_inputs(checked, record)
+    submission = Submission(id=run.job_id, spec=run.spec, code_digest=digest, sources=checked.sources)
     started = Job(record, submission)
-    started._launch(1)
+    if checked.sources:
+        with _storing(), adding_jobs(record):
+            record.put_submission(submission)
+            remember(run.job_id, record.url, record.endpoint)
+    else:
+        with _storing():
+            record.put_submission(submission)
+        started._launch(1)
     return started
 
 
@@ -81,22 +89,28 @@ def submit_sweep(
 
     with _storing():
         digest = _store_code(code, Record(checked.run.record_url, endpoint))
-        _store_snapshots(checked, record)
+        _store_inputs(checked, record)
         record.put_submission(
             SweepSubmission(id=plan.id, name=plan.sample.name, jobs=[*plan.jobs], parallel=plan.parallel)
         )
-    submissions = [
-        Submission(id=job_id, spec=plan.spec_of(job_id, root), code_digest=digest, sweep=plan.id, sweep_values=values)
-        for job_id, values in plan.values.items()
-    ]
+
+    def submission_of(job_id: str) -> Submission:
+        # The checks have completed the job:// URLs, and may have taken the endpoint from the jobs that they name.
+        shared = {key: getattr(checked.run.spec, key) for key in ("datasets", "models", "storage")}
+        spec, values = plan.spec_of(job_id, root).model_copy(update=shared), plan.values[job_id]
+        return Submission(
+            id=job_id, spec=spec, code_digest=digest, sweep=plan.id, sweep_values=values, sources=checked.sources
+        )
+
+    submissions = list(map(submission_of, plan.values))
     with adding_jobs(record):
         remember(plan.id, record.url, endpoint)
         with _storing(), ThreadPoolExecutor(16) as pool:
             jobs = list((pool.map if record.in_bucket else map)(store_job, submissions))
         for each in jobs:
             remember(each.id, each.record_url, endpoint)
-        # The first job starts here, so that an engine that refuses it says so at once.
-        jobs[0]._launch(1)
+        if not checked.sources:  # The first job starts here, so that an engine that refuses it says so at once.
+            jobs[0]._launch(1)
     return Sweep(record, jobs)
 
 
@@ -128,6 +142,9 @@ def dry_run(
         run = replace(run, job_id=first, spec=plan.spec_of(first, root), record_url=Record.of(root, first).url)
     else:
         planned["job"] = _as_written(run.spec)
+    needs = sorted({split_job_url(item.url)[0] for item in spec.inputs if is_job_url(item.url)})
+    if needs:
+        planned["needs"] = needs
     packed = {"files": len(code.names), "bytes": code.size, "sha256": code.digest}
     return planned | {"code": packed, "request": request_for(run)}
 
@@ -191,7 +208,9 @@ def _storing() -> Iterator[None]:
         raise LaunchError(f"Cannot store the job's code and record (`storage.records` moves them): {error}") from error
 
 
-def _store_snapshots(checked: Inspection, record: Record | SweepRecord) -> None:
+def _store_inputs(checked: Inspection, record: Record | SweepRecord) -> None:
+    if checked.sources:
+        announce(checked.sources, record)
     for index, snapshot in checked.snapshots.items():
         operations.save_snapshot(snapshot, record.snapshot_url(index), record.endpoint)
 

@@ -13,6 +13,7 @@ import psutil
 from mslaunch.launcher.base.code_archive import Code
 from mslaunch.launcher.base.home import nearest_existing
 from mslaunch.launcher.checks.architecture import check_architecture
+from mslaunch.launcher.checks.chain import check_chain
 from mslaunch.launcher.checks.contents import check_contents, inside_zip
 from mslaunch.launcher.checks.disk import check_disk
 from mslaunch.launcher.checks.findings import Finding
@@ -24,7 +25,7 @@ from mslaunch.launcher.client.plan import code_of, plan_run, request_for
 from mslaunch.launcher.errors import JobFileError
 from mslaunch.launcher.jobfile.load import JobSource, read_job
 from mslaunch.launcher.records.record import STORE_ERRORS
-from mslaunch.launcher.spec import JobSpec, require_secrets
+from mslaunch.launcher.spec import JobSpec, is_job_url, require_secrets
 from mslaunch.storage import errors
 from mslaunch.storage.base import settings
 from mslaunch.storage.base.urls import is_local
@@ -53,8 +54,9 @@ class Inspection:
     """Runs the checks when it is made. `quick` samples large listings, and leaves out zip contents and the node."""
 
     def __init__(self, given: JobSpec, quick: bool) -> None:
-        self.run = plan_run(given)
-        self.findings: list[Finding] = []
+        chained = check_chain(given, quick)
+        self.run = plan_run(chained.spec)
+        self.findings, self.sources = chained.findings, chained.sources
         self.snapshots: dict[int, Snapshot] = {}
         self.code: Code | None = None
         spec, self._quick, self._store_is_out = self.run.spec, quick, False
@@ -68,7 +70,7 @@ class Inspection:
         with contextlib.ExitStack() as public:
             for url in spec.public_urls:
                 public.enter_context(settings.anonymous(url))
-            contents = self._list_inputs()
+            contents = self._list_inputs() | chained.contents
         self._check_outputs()
         if not self._store_is_out:
             with self._noting("keys"):
@@ -108,7 +110,7 @@ class Inspection:
         """What the script will find at each path, where that is known."""
         contents = {}
         for index, item in enumerate(self.run.spec.inputs):
-            if not self._worth_asking(item.url):
+            if is_job_url(item.url) or not self._worth_asking(item.url):
                 continue
             with self._noting("datasets", f"Cannot use {item.label!r}: "):
                 self.snapshots[index] = listed = snapshot_of_dataset(item.url, self.run.endpoint)

@@ -25,6 +25,7 @@ COMMANDS = {
     ],
     "Jobs": [
         ("submit", "running", "Run a job or a sweep, and follow it to its end."),
+        ("shell", "debugging", "Open a shell with a job's mounts and variables."),
         ("jobs", "jobs", "List jobs, the newest first."),
         ("status", "jobs", "Show where a job stands and what it has stored."),
         ("logs", "jobs", "Print a job's log."),

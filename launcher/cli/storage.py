@@ -13,8 +13,8 @@ from typing import Any
 
 import click
 
-from mslaunch import storage
-from mslaunch.launcher.cli.options import as_json, complete_path
+from mslaunch import launcher, storage
+from mslaunch.launcher.cli.options import as_json, complete_path, records
 from mslaunch.launcher.records.text import counted
 from mslaunch.storage.base.settings import format_size, parse_size
 
@@ -31,6 +31,16 @@ def _read_without_keys(url: str) -> None:
     click.get_current_context().with_resource(storage.anonymous(url))
 
 
+def _names_a_job(url: str) -> bool:
+    """As `spec.is_job_url`, whose module takes longer to load than a short copy takes."""
+    return url.lower().startswith("job://")
+
+
+def _refuse_job(url: str, instead: str) -> None:
+    if _names_a_job(url):
+        raise click.UsageError(f"{url} names what a job stored. {instead}")
+
+
 def _shown(key: str) -> str:
     """A key is somebody else's text, and must not steer the terminal."""
     return key if key.isprintable() else ascii(key)
@@ -40,18 +50,20 @@ def _shown(key: str) -> str:
 @click.argument("url", shell_complete=complete_path)
 @click.option("-r", "--recursive", is_flag=True, help="List every file below the folder.")
 @anonymous
+@records
 @as_json
-def ls(url: str, recursive: bool, anonymous: bool, as_json: bool) -> None:
-    """List a folder, on disk or in a bucket.
+def ls(url: str, recursive: bool, anonymous: bool, records: str | None, as_json: bool) -> None:
+    """List a folder, on disk or in a bucket, or what a job stored.
 
     \b
     Examples:
       mslaunch ls s3://data/imagenet
       mslaunch ls -r obs://runs/imagenet --json
+      mslaunch ls job://imagenet-3fa9c1d2/
     """
     if anonymous:
         _read_without_keys(url)
-    entries = storage.ls(url, recursive=recursive)
+    entries = launcher.list_stored(url, recursive, records=records) if _names_a_job(url) else storage.ls(url, recursive)
     if as_json:
         click.echo(json.dumps([entry._asdict() for entry in entries]))
         return
@@ -61,12 +73,26 @@ def ls(url: str, recursive: bool, anonymous: bool, as_json: bool) -> None:
         click.echo(f"{details:26}  {_shown(key)}")
 
 
-def _copy(source: str, destination: str, as_json: bool, dry_run: bool, anonymous: bool, delete: bool = False) -> None:
+def _copy(
+    source: str,
+    destination: str,
+    as_json: bool,
+    dry_run: bool,
+    anonymous: bool,
+    delete: bool = False,
+    records: str | None = None,
+) -> None:
+    _refuse_job(destination, "Copy to a folder or a bucket.")
+    if delete:
+        _refuse_job(source, "Leave out --delete, and copy it into an empty folder.")
     if anonymous:
         _read_without_keys(source)
     gc.set_threshold(YOUNG_OBJECTS)
     atexit.register(gc.freeze)  # or Python's last collections take a sixth of a short copy's time
-    report = storage.copy(source, destination, delete=delete, dry_run=dry_run, progress=True)
+    if _names_a_job(source):
+        report = launcher.copy_stored(source, destination, dry_run=dry_run, progress=True, records=records)
+    else:
+        report = storage.copy(source, destination, delete=delete, dry_run=dry_run, progress=True)
     size = sum(file.size for file in report.copied)
     unverified = [] if dry_run else [file.key for file in report.copied if not file.verified]
     if as_json:
@@ -94,6 +120,7 @@ def _copy(source: str, destination: str, as_json: bool, dry_run: bool, anonymous
 @click.option("-r", "-R", "--recursive", is_flag=True, hidden=True, expose_value=False)  # typed from habit
 @anonymous
 @dry_run
+@records
 @as_json
 def cp(**options: Any) -> None:
     """Copy a file, or put a folder's contents under DESTINATION.
@@ -104,6 +131,7 @@ def cp(**options: Any) -> None:
     Examples:
       mslaunch cp ./imagenet s3://data/imagenet
       mslaunch cp s3://runs/imagenet/best.ckpt .
+      mslaunch cp job://imagenet-3fa9c1d2/best.ckpt .
     """
     _copy(**options)
 
@@ -139,6 +167,7 @@ def rm(url: str, recursive: bool, dry_run: bool, as_json: bool) -> None:
       mslaunch rm s3://runs/imagenet/old.ckpt
       mslaunch rm -r s3://runs/imagenet --dry-run
     """
+    _refuse_job(url, "`mslaunch delete ID --outputs` removes it.")
     removed = storage.remove(url, recursive=recursive, dry_run=dry_run)
     if as_json:
         click.echo(json.dumps({"removed": removed, "dry_run": dry_run}))
@@ -203,6 +232,7 @@ def mount(url: str, folder: str, mode: str, anonymous: bool) -> None:
     """
     from mslaunch.storage.status import progress
 
+    _refuse_job(url, "Fetch it with `mslaunch cp`, or name it under a job's `datasets`.")
     if anonymous:
         _read_without_keys(url)
     logging.basicConfig(format="%(message)s")

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from mslaunch import storage
 from mslaunch.launcher.base.home import agent_log, forget, remembered, work_folder
+from mslaunch.launcher.client.chain import unfinished_followers
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.client.lookup import get_job_or_sweep, is_sweep, shared_records
 from mslaunch.launcher.client.mirror import remove_from_host
@@ -47,11 +48,12 @@ def delete_job(job_id: str, records: str | None = None, *, outputs: bool = False
     """Remove a finished job's record and kept folders, or those of a whole sweep. `dry_run` only lists them.
 
     With `outputs`, the files of its receipt go too, except those that another job has replaced or stored as well.
-    Raises LaunchError, and removes nothing, if the job has not ended or an unfinished job uses those files.
+    Raises LaunchError, and removes nothing, if the job has not ended or an unfinished job needs it or those files.
     """
     found = get_job_or_sweep(job_id, records)
     jobs = found.jobs if isinstance(found, Sweep) else [found]
     _require_ended(found.id, jobs)
+    for_existing(_require_not_needed, jobs)
     stored = for_existing(_stored_files, jobs)
     if outputs:
         files, kept = _sort_outputs(stored)
@@ -93,6 +95,14 @@ def _require_ended(named: str, jobs: list[Job]) -> None:
             raise LaunchError(f"Job {job.id} is still {status.state}. Wait for it, or `mslaunch cancel {named}`.")
         if not job._has_ended(status):  # Its agents may still be writing to the record.
             job.wait()
+
+
+def _require_not_needed(job: Job) -> None:
+    for follower in unfinished_followers(job):
+        raise LaunchError(
+            f"{follower.id} has not ended, and needs what job {job.id} stored. "
+            f"Wait for it, or `mslaunch cancel {follower.id}`."
+        )
 
 
 def _stored_files(job: Job) -> list[StoredFile]:

@@ -71,6 +71,8 @@ class Job:
         status = self._queued_status() or self._observer.status()
         if self._job.sweep:
             status = status.model_copy(update={"sweep": self._job.sweep, "sweep_values": self.sweep_values})
+        if self._job.sources:
+            status = status.model_copy(update={"needs": self._needs})
         self._attempt = status.attempt
         return status
 
@@ -135,16 +137,16 @@ class Job:
     def resume(self) -> None:
         """Start another attempt, with the same code and dataset snapshots, and the stored outputs put back.
 
-        A job of a sweep waits for its turn again.
+        A job of a sweep waits for its turn again, and a chained one for the jobs that it needs.
         """
         status = self.status()
         if not status.done:
             raise LaunchError(f"Job {self.id} is still {status.state}. Wait for it, or `mslaunch cancel {self.id}`.")
         if status.state == "succeeded":
             raise LaunchError(f"Job {self.id} has succeeded, so there is nothing to resume. Submit it again instead.")
-        if self._job.sweep:
+        if self._job.sweep or self._job.sources:
             require_secrets(self._job.spec.secrets)
-            with adding_jobs(self._sweep_record()):
+            with adding_jobs(self._queue_record()):
                 self._queue_again(status)
         else:
             self._close_attempt(status)
@@ -159,8 +161,16 @@ class Job:
         assert self._job.sweep
         return SweepRecord.of(self._record.records, self._job.sweep, self._record.endpoint)
 
+    def _queue_record(self) -> Record | SweepRecord:
+        """The record with the runner that starts this job, and with its inputs."""
+        return self._sweep_record() if self._job.sweep else self._record
+
+    @property
+    def _needs(self) -> list[str]:
+        return sorted({source.job for source in self._job.sources.values()})
+
     def _queued_attempt(self) -> int | None:
-        return self._record.queued_attempt() if self._job.sweep else None
+        return self._record.queued_attempt() if self._job.sweep or self._job.sources else None
 
     def _queue_again(self, status: Status) -> None:
         number = self._queued_attempt()
@@ -169,18 +179,24 @@ class Job:
             self._close_attempt(status)
             self._record.queue_attempt(number)
         self._record.set_cancelled(False)
+        remember(self.id, self._record.url, self._record.endpoint)
         self._attempt = number
 
     def _queued_status(self) -> Status | None:
-        """The status of a sweep's job whose next attempt has not been handed to the engine. None for any other."""
+        """The status of a job whose next attempt waits for a runner to hand it to the engine. None for any other."""
         number = self._queued_attempt()
         if number is None:
             return None
-        fields: dict[str, object] = {"state": "pending", "reason": f"it waits for its turn in {self._job.sweep}"}
-        if not has_runner(self._sweep_record()):
+        queue, sweep = self._queue_record(), self._job.sweep
+        reason = queue.waits_for() if self._job.sources else ""
+        if sweep and not reason:
+            reason = f"it waits for its turn in {sweep}"
+        fields: dict[str, object] = {"state": "pending", "reason": reason}
+        if not has_runner(queue):
             if not self._queued_attempt():  # The runner has started it meanwhile, and then ended.
                 return None
-            reason = f"The process that starts the sweep's jobs is gone. `mslaunch resume {self._job.sweep}` goes on."
+            work = "starts the sweep's jobs" if sweep else "waits to start this job"
+            reason = f"The process that {work} is gone. `mslaunch resume {sweep or self.id}` goes on."
             fields = {"state": "failed", "cause": "engine", "reason": reason}
         if self._record.is_cancelled():
             fields = {"state": "cancelled", "cause": "cancelled", "reason": CANCELLED.reason}
@@ -199,9 +215,13 @@ class Job:
     def _launch(self, number: int) -> None:
         spec = self._job.spec
         require_secrets(spec.secrets)
-        if self._job.sweep is None or number > 1:  # A sweep notes its jobs when it is submitted.
+        if not (self._job.sweep or self._job.sources):  # The others were noted when they were queued.
             remember(self.id, self._record.url, self._record.endpoint)
-        if self._job.sweep and number == 1:
+        if self._job.sources:
+            spec = spec.with_input_urls(self._queue_record().input_urls())
+            self._job = self._job.model_copy(update={"spec": spec})
+            self._record.put_submission(self._job)
+        if self._job.sweep and (number == 1 or self._job.sources):
             snapshots, endpoint = self._sweep_record(), self._record.endpoint
             for index in range(len(spec.inputs)):
                 # A folder that only the nodes can see has no snapshot.

@@ -23,7 +23,7 @@ from mslaunch.storage.base.urls import is_local
 def plan_run(spec: JobSpec) -> Run:
     slug = re.sub(r"[^a-z0-9]+", "-", spec.name.lower()).lstrip("0123456789-")[:24].strip("-")
     job_id = f"{slug or 'job'}-{os.urandom(4).hex()}"
-    record = Record.of(_records(spec), job_id)
+    record = Record.of(records_of(spec), job_id)
     endpoint = resolve_endpoint(spec.storage.endpoint, [record.url, *spec.urls])
     _refuse_aws_by_mistake(spec, endpoint)
     return Run(job_id, 1, _completed(spec, job_id, record), record.url, endpoint, spec.retries)
@@ -53,11 +53,11 @@ def code_of(spec: JobSpec) -> Code:
     """`spec` is the job as it was written, with {job_id} still in its outputs."""
     # Earlier jobs' outputs lie beside this one's, in the part of the URL before {job_id}.
     outputs = [re.sub(r"/[^/]*\{job_id\}.*", "", output.url.replace("{name}", spec.name)) for output in spec.outputs]
-    data = [url for url in (*outputs, *(item.url for item in spec.inputs), _records(spec)) if is_local(url)]
+    data = [url for url in (*outputs, *(item.url for item in spec.inputs), records_of(spec)) if is_local(url)]
     return collect_code(Path(spec.code), spec.max_code_size, [*map(Path, data), home(), work_folder(), cache_folder()])
 
 
-def _records(spec: JobSpec) -> str:
+def records_of(spec: JobSpec) -> str:
     """Choose where records go: by default in the outputs' bucket, so that whoever can read those can follow the job."""
     chosen = spec.storage.records or os.environ.get("MSLAUNCH_RECORDS")
     if chosen:

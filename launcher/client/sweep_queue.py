@@ -1,4 +1,4 @@
-"""Handing a sweep's waiting jobs to a background process, and telling whether that process is still there."""
+"""Handing a sweep's jobs, or a chained job, to a background process, and telling whether that is still there."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import psutil
 from mslaunch.launcher.base.home import agent_log, home
 from mslaunch.launcher.base.processes import is_alive, start_with_endpoint
 from mslaunch.launcher.errors import LaunchError
-from mslaunch.launcher.records.record import STORE_ERRORS, SweepRecord
+from mslaunch.launcher.records.record import STORE_ERRORS, Record, SweepRecord
 from mslaunch.launcher.records.sweep_documents import Runner
 from mslaunch.launcher.spec import JobSpec
 
@@ -43,11 +43,11 @@ def describe_runner(token: str, process: psutil.Process, ended: bool = False) ->
 
 
 @contextlib.contextmanager
-def adding_jobs(record: SweepRecord) -> Iterator[None]:
+def adding_jobs(record: Record | SweepRecord) -> Iterator[None]:
     """Queue jobs within this block. At its end a new runner starts, which takes over from any earlier one."""
     sweep_id = os.path.basename(record.url)
     earlier = record.runner()
-    if earlier and earlier.host != socket.gethostname() and _is_running(earlier):
+    if earlier and earlier.host != socket.gethostname() and _is_running(earlier) and isinstance(record, SweepRecord):
         raise LaunchError(
             f"{earlier.host} is still starting the jobs of {sweep_id}. Resume there, or once they have all started."
         )
@@ -67,7 +67,7 @@ def adding_jobs(record: SweepRecord) -> Iterator[None]:
     record.put_runner(describe_runner(token, process))
 
 
-def has_runner(record: SweepRecord) -> bool:
+def has_runner(record: Record | SweepRecord) -> bool:
     runner = record.runner()
     # The second reading shows whether another process took over while the first was being looked for.
     return runner is not None and (_is_running(runner) or record.runner() != runner)

@@ -16,7 +16,7 @@ from mslaunch.launcher.backends import BACKENDS, backend_class
 from mslaunch.launcher.errors import JobFileError
 from mslaunch.launcher.jobfile.shell_text import append_words
 from mslaunch.launcher.jobfile.yaml_reader import Location, Quoted, YamlDocument, parse_document, read_document
-from mslaunch.launcher.spec import JobSpec, Resources, Section, Storage
+from mslaunch.launcher.spec import JobSpec, Resources, Section, Storage, is_job_url
 
 _EXPECTED = {
     "model_type": "this must be keys with values, each on its own line as `key: value`",
@@ -33,6 +33,7 @@ _BELONGS_UNDER = {
 _URL_TYPOS = {
     r"^[“”‘’]": "it has curly quotes. Remove them",
     r"(?i)^(s3|obs)(：|:(?!//[^/])|//)": "a bucket's URL starts with s3://BUCKET or obs://BUCKET, in ASCII",
+    r"(?i)^job(：|:(?!//[^/]))": "a job's files are named job://ID/ or job://ID/PATH, in ASCII",
     r"(^|/)\$[A-Z_]+(/|$)": "variables are not expanded here. Write the value, or pass it with --set",
 }
 _MOST_MISTAKES = 20
@@ -244,6 +245,10 @@ def _with_absolute_urls(spec: JobSpec, folder: Path, document: YamlDocument, swe
             cause += "and the keys of --sweep."
             raise JobFileError(f"{document.place(('outputs', index, 'url'))}: {cause}")
     records = spec.storage.records and absolute_url(spec.storage.records, root)
+    written: dict[Location, str] = {("outputs", at, "url"): item.url for at, item in enumerate(changed["outputs"])}
+    for location, url in (written | {("storage", "records"): records or ""}).items():
+        if is_job_url(url):
+            raise JobFileError(f"{document.place(location)}: {url} can only be read. Name a folder or a bucket.")
     changed["storage"] = spec.storage.model_copy(update={"root": root, "records": records})
     changed["code"] = absolute_url(spec.code, str(folder))
     if not os.path.isdir(changed["code"]):

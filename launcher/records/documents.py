@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Optional
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from mslaunch.launcher.spec import JobSpec
+from mslaunch.launcher.spec import JOB_SCHEME, JobSpec
 
 RECORD_VERSION = 1
 State = Literal["pending", "running", "succeeded", "failed", "cancelled"]
@@ -20,6 +20,23 @@ class Document(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
+class RecordPlace(Document):
+    url: str
+    endpoint: Optional[str] = None
+
+
+class Source(Document):
+    """What a `job://` input names."""
+
+    job: str
+    path: str
+    record: RecordPlace
+
+    @property
+    def url(self) -> str:
+        return f"{JOB_SCHEME}{self.job}/{self.path}"
+
+
 class Submission(Document):
     version: int = RECORD_VERSION
     id: str
@@ -28,6 +45,8 @@ class Submission(Document):
     code_digest: str
     sweep: Optional[str] = Field(default=None, description="The id of the sweep that the job is part of")
     sweep_values: dict[str, str] = {}
+    # By each input's position. In `spec`, a plain URL takes the place of the job:// one when the job starts.
+    sources: dict[int, Source] = {}
 
 
 class Launch(Document):
@@ -217,6 +236,7 @@ class Status(Document):
     record: str
     sweep: Optional[str] = Field(default=None, description="The id of the sweep that the job is part of")
     sweep_values: dict[str, str] = {}
+    needs: list[str] = Field(default=[], description="The ids of the jobs whose outputs it reads")
     ended: Optional[float] = None
     cause: Optional[Cause] = None
     reason: str = ""

@@ -2,8 +2,9 @@
 
     RECORDS/code/DIGEST.tar.gz
     RECORDS/by-time/COUNTDOWN.ID.NAME  (see time_index.py)
-    RECORDS/sweeps/ID/sweep.json  snapshots/N  runner  runners/TOKEN.json
-    RECORDS/jobs/ID/job.json  cancelled  queued  snapshots/N  receipts/NODE.json  claims/NAME/NODE
+    RECORDS/sweeps/ID/sweep.json
+    RECORDS/{sweeps,jobs}/ID/snapshots/N  snapshots/N-files/  inputs.json  waits-for  runner  runners/TOKEN.json
+    RECORDS/jobs/ID/job.json  cancelled  queued  receipts/NODE.json  claims/NAME/NODE  followers/ID.json
     RECORDS/jobs/ID/attempts/N/launch.json  stop.json  meeting.json  outcome.json
     RECORDS/jobs/ID/attempts/N/{ready,heartbeats,outcomes}/NODE.json  logs/NODE/CHUNK.jsonl  marks/KIND/NODE
 
@@ -38,6 +39,7 @@ from mslaunch.launcher.records.documents import (
     Meeting,
     Outcome,
     Receipt,
+    RecordPlace,
     Stop,
     Submission,
 )
@@ -115,6 +117,38 @@ class _TopFolder(_Folder):
     def snapshot_url(self, index: int) -> str:
         return f"{self.url}/snapshots/{index}"
 
+    def gathered_url(self, index: int) -> str:
+        """The folder for the files of a `job://` input that cannot be mounted from where they lie."""
+        return f"{self.snapshot_url(index)}-files"
+
+    def input_urls(self) -> dict[int, str]:
+        """The plain URL of each `job://` input, once its files have been checked."""
+        return {int(index): url for index, url in json.loads(self._read("inputs.json") or "{}").items()}
+
+    def put_input_urls(self, urls: dict[int, str]) -> None:
+        self._write("inputs.json", json.dumps(urls).encode())
+
+    def waits_for(self) -> str:
+        """What the runner last said of the `job://` inputs. Empty if they hold nothing up."""
+        return (self._read("waits-for") or b"").decode()
+
+    def put_waits_for(self, text: str) -> None:
+        self._write("waits-for", text.encode())
+
+    def runner_token(self) -> str:
+        """Names the one process that may start the queued jobs."""
+        return (self._read("runner") or b"").decode()
+
+    def put_runner_token(self, token: str) -> None:
+        self._write("runner", token.encode())
+
+    def runner(self) -> Runner | None:
+        token = self.runner_token()
+        return self._get(f"runners/{token}.json", Runner) if token else None
+
+    def put_runner(self, runner: Runner) -> None:
+        self._put(f"runners/{runner.token}.json", runner)
+
 
 @dataclass(frozen=True)
 class SweepRecord(_TopFolder):
@@ -129,20 +163,6 @@ class SweepRecord(_TopFolder):
 
     def put_submission(self, submission: SweepSubmission) -> None:
         self._put("sweep.json", submission)
-
-    def runner_token(self) -> str:
-        """Names the one process that may start the sweep's jobs."""
-        return (self._read("runner") or b"").decode()
-
-    def put_runner_token(self, token: str) -> None:
-        self._write("runner", token.encode())
-
-    def runner(self) -> Runner | None:
-        token = self.runner_token()
-        return self._get(f"runners/{token}.json", Runner) if token else None
-
-    def put_runner(self, runner: Runner) -> None:
-        self._put(f"runners/{runner.token}.json", runner)
 
     def remove(self) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -187,12 +207,20 @@ class Record(_TopFolder):
         return max(self._numbered("attempts"), default=0)
 
     def queued_attempt(self) -> int | None:
-        """For a job of a sweep, the attempt that waits for its turn, if one does."""
+        """For a job of a sweep or a chain, the attempt that waits to be started, if one does."""
         wanted = int(self._read("queued") or 1)
         return wanted if self.attempts_made() < wanted else None
 
     def queue_attempt(self, number: int) -> None:
         self._write("queued", str(number).encode())
+
+    def followers(self) -> list[RecordPlace]:
+        """The records of the jobs and sweeps that name this job in a `job://` URL."""
+        names = [name for name in list_names(f"{self.url}/followers", self.endpoint) if name.endswith(".json")]
+        return list(filter(None, (self._get(f"followers/{name}", RecordPlace) for name in names)))
+
+    def add_follower(self, place: RecordPlace) -> None:
+        self._put(f"followers/{os.path.basename(place.url)}.json", place)
 
     def attempt(self, number: int) -> Attempt:
         return Attempt(f"{self.url}/attempts/{number}", self.endpoint, self, number)

@@ -11,6 +11,7 @@ import contextlib
 from mslaunch.launcher.records.documents import StoredFile
 from mslaunch.launcher.records.record import list_names
 from mslaunch.storage.files import metadata
+from mslaunch.storage.stores.protocol import Entry
 
 FOLDER = ".replaced"
 
@@ -25,7 +26,11 @@ def version_at(url: str, endpoint: str | None = None) -> str | None:
         entry = metadata.file_entry(url, endpoint=endpoint)
     except PermissionError:
         return None
-    return f"{entry.size} {entry.etag or entry.modified}" if entry else None
+    return version_of(entry) if entry else None
+
+
+def version_of(entry: Entry) -> str:
+    return f"{entry.size} {entry.etag or entry.modified}"
 
 
 def relocated(stored: list[StoredFile], endpoint: str | None = None) -> list[StoredFile]:

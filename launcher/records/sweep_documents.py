@@ -20,7 +20,7 @@ class SweepSubmission(Document):
 
 
 class Runner(Document):
-    """The process that starts a sweep's jobs, as it last reported."""
+    """The process that starts a sweep's jobs or a chained job, as it last reported."""
 
     token: str
     host: str
