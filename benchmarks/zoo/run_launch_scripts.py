@@ -16,6 +16,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parent))  # for a caller that runs this file through runpy
+
 from table import update_table
 
 SAMPLE = 30
