@@ -1,6 +1,8 @@
-"""The dependencies, the package folders and the optional C extensions."""
+"""The dependencies, the package folders, the optional C extensions and the description for a package index."""
 
+import contextlib
 import os
+import re
 import runpy
 import sysconfig
 from importlib.metadata import distributions
@@ -9,6 +11,9 @@ from pathlib import Path
 from setuptools import Extension, find_packages, setup
 
 LAYERS = ("storage", "pipeline", "launcher")
+EXAMPLE = "jobs/imagenet"
+# Each part of the package, and its folder. src/mslaunch has a symbolic link to each. The job image has no example.
+PARTS = {**{layer: layer for layer in LAYERS}, **({"example": EXAMPLE} if Path(EXAMPLE).is_dir() else {})}
 OPENCV_FLAVOURS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
 DEPENDENCIES = [
     "botocore>=1.31",
@@ -49,12 +54,15 @@ def opencv() -> list[str]:
 
 
 def layout() -> dict:
-    if Path("src/mslaunch/storage").is_dir():
-        return {"package_dir": {"": "src"}, "packages": find_packages("src")}
-    # A checkout without symbolic links, as on Windows.
-    layers = {f"mslaunch.{layer}": layer for layer in LAYERS}
+    links = {Path("src/mslaunch", name): folder for name, folder in PARTS.items()}
+    for link, folder in links.items():
+        with contextlib.suppress(OSError):  # An sdist holds no links, and an editable install of it needs them.
+            link.symlink_to(f"../../{folder}", target_is_directory=True)
+    parts = {f"mslaunch.{name}": folder for name, folder in PARTS.items()}
     inner = [f"mslaunch.{layer}.{name}" for layer in LAYERS for name in find_packages(layer)]
-    return {"package_dir": {"mslaunch": "src/mslaunch", **layers}, "packages": ["mslaunch", *layers, *inner]}
+    # Where git makes no symbolic links, as on Windows, it leaves small files in their place.
+    folders = {"": "src"} if all(link.is_dir() for link in links) else {"mslaunch": "src/mslaunch", **parts}
+    return {"package_dir": folders, "packages": ["mslaunch", *parts, *inner]}
 
 
 def extensions() -> dict:
@@ -71,11 +79,42 @@ def extensions() -> dict:
     return {**images, "ext_modules": modules}
 
 
+def description() -> str:
+    """The README for a package index, where a relative link would lead nowhere.
+
+    Such links point into MSLAUNCH_SOURCE_URL, where this version's files can be browsed. Without it they become text.
+    """
+    address = os.environ.get("MSLAUNCH_SOURCE_URL", "").rstrip("/")
+    if address and not address.startswith(("https://", "http://")):
+        raise SystemExit(f"MSLAUNCH_SOURCE_URL is {address!r}. Set it to an address that starts with https://.")
+
+    def rewritten(found: re.Match) -> str:
+        if not found["path"]:
+            return found[0]
+        if address:  # A picture becomes a link too, since that address serves pages.
+            return f"[{found['text']}]({address}/{found['path']})"
+        return f"{found['text']} (`{found['path'].partition('#')[0]}`)"
+
+    code = r"```.*?```|`[^`]*`"
+    relative_link = r"!?\[(?P<text>[^\[\]]*)\]\((?!#|\w+:)(?P<path>[^)\s]+)\)"
+    text = re.sub(f"{code}|{relative_link}", rewritten, Path("README.md").read_text("utf-8"), flags=re.DOTALL)
+    return text if address else f"{text}\nThe files that this page names are in the source distribution.\n"
+
+
+# Git lists no files in another user's checkout, as under sudo. That need not stop a build: MANIFEST.in lists them too.
+os.environ.setdefault("SETUPTOOLS_SCM_IGNORE_DUBIOUS_OWNER", "1")
+
 setup(
+    long_description=description(),
+    long_description_content_type="text/markdown",
     # Every job has c2net, which travels to the nodes with mslaunch. It has no bound, so that an image keeps its own.
     install_requires=[*DEPENDENCIES, *opencv(), "c2net"],
-    # The C sources tell a node whether the extensions in its image fit the mslaunch that it was sent.
-    package_data={"": ["py.typed", "*.pyi", "*.[ch]"], "mslaunch.pipeline.native": ["**/*.[ch]", "LICENSE.*"]},
+    package_data={
+        # The C sources tell a node whether the extensions in its image fit the mslaunch that it was sent.
+        "": ["py.typed", "*.pyi", "*.[ch]"],
+        "mslaunch.pipeline.native": ["**/*.[ch]", "LICENSE.*"],
+        "mslaunch.example": ["job.yaml", ".gitignore", "photos/CREDITS.md", "photos/**/*.jpg"],
+    },
     **layout(),
     **extensions(),
 )

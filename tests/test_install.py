@@ -7,6 +7,8 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
+import zipfile
 
 import pytest
 import yaml
@@ -28,15 +30,22 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def clone(tmp_path_factory):
-    """A new clone in which the README's first command has run."""
+    """A new shallow clone in which the README's first command has run."""
     if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
     folder = tmp_path_factory.mktemp("install") / "mslaunch"
-    run("git", "clone", "-q", ROOT, folder)
+    run("git", "clone", "-q", "--depth=1", ROOT.as_uri(), folder)
     command = re.search(r"```sh\n(.*?)\n", (folder / "README.md").read_text())[1]
     state = {"MSLAUNCH_HOME": str(folder.parent / "home"), "MSLAUNCH_CACHE_DIR": str(folder.parent / "cache")}
     run("bash", "-c", command, cwd=folder, env=os.environ | state)
     return folder
+
+
+@pytest.fixture(scope="module")
+def sdist(clone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sdist")
+    run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", folder, clone)
+    return next(folder.glob("*.tar.gz"))
 
 
 def assert_trained(job):
@@ -45,9 +54,32 @@ def assert_trained(job):
     assert losses[-1] < losses[0]
 
 
+def assert_trains_the_example(environment, folder):
+    """As a user who has no checkout."""
+    mslaunch = [*AS_ORDINARY_USER, environment / "bin/mslaunch"]
+    run(*mslaunch, "init", "--example", "job", cwd=folder)
+    run(*mslaunch, "submit", "job/job.yaml", cwd=folder)
+    assert_trained(folder / "job")
+
+
+def installed_version(environment):
+    (site,) = environment.glob("lib/*/site-packages")
+    (installed,) = importlib.metadata.distributions(name="mslaunch", path=[str(site)])
+    assert run(environment / "bin/mslaunch", "--version") == f"mslaunch {installed.version}\n"
+    return installed.version
+
+
+def assert_is_the_version_of(checkout, version):
+    """It names the commit, unless a tag does."""
+    tags = run("git", "tag", "--points-at=HEAD", cwd=checkout).split()
+    commit = run("git", "rev-parse", "HEAD", cwd=checkout)
+    assert f"v{version}" in tags or f"+g{commit[:7]}" in version
+
+
 def test_the_readmes_first_command_trains_and_leaves_the_checkout_clean(clone):
     assert_trained(clone / "jobs/imagenet")
     assert run("git", "status", "--porcelain", cwd=clone) == ""
+    assert_is_the_version_of(clone, installed_version(clone / ".venv"))
     found = (
         "import importlib.util as u; print(*(bool(u.find_spec(n)) for n in ('c2net', 'cv2', 'mindspore', 'moxing')))"
     )
@@ -89,10 +121,9 @@ def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewher
     no_links = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.symlinks", "GIT_CONFIG_VALUE_0": "false"}
     run(pip, "wheel", "--no-deps", "-w", tmp_path, f"git+file://{ROOT}", env=os.environ | no_links)
     run(pip, "install", "--no-deps", "--force-reinstall", *tmp_path.glob("mslaunch-*.whl"))
-    job = shutil.copytree(clone / "jobs/imagenet", tmp_path / "job", ignore=shutil.ignore_patterns("runs"))
-    run(*AS_ORDINARY_USER, clone / ".venv/bin/mslaunch", "submit", "job.yaml", cwd=job)
 
-    assert_trained(job)
+    assert_trains_the_example(clone / ".venv", tmp_path)
+    assert_is_the_version_of(ROOT, installed_version(clone / ".venv"))
     (site,) = clone.glob(".venv/lib/*/site-packages")
     assert c_digest(package_files(site / "mslaunch")) == c_digest(package_files(clone / "src/mslaunch"))
     installed = {path.name for path in site.iterdir()}
@@ -107,19 +138,15 @@ def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewher
         ("NEWEST", "git", ["numpy>=2", "opencv-python-headless>=5"], {}),
     ],
 )
-def test_an_ordinary_user_installs_and_trains_on_other_pythons(clone, tmp_path, python, archive, needs, variables):
+def test_an_ordinary_user_trains_on_other_pythons(clone, sdist, tmp_path, python, archive, needs, variables):
     if not (program := os.environ.get(f"MSLAUNCH_TEST_{python}_PYTHON")):
         pytest.skip(f"needs another Python, named in MSLAUNCH_TEST_{python}_PYTHON")
-    source = f"git+file://{clone}"
-    if archive == "sdist":
-        run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", tmp_path, clone)
-        (source,) = tmp_path.glob("*.tar.gz")
+    source = sdist if archive == "sdist" else f"git+file://{clone}"
     run(*AS_ORDINARY_USER, program, "-m", "venv", tmp_path / "venv")
     run(*AS_ORDINARY_USER, tmp_path / "venv/bin/pip", "install", source, *needs, env=os.environ | variables)
-    job = shutil.copytree(clone / "jobs/imagenet", tmp_path / "job", ignore=shutil.ignore_patterns("runs"))
-    run(*AS_ORDINARY_USER, tmp_path / "venv/bin/mslaunch", "submit", "job.yaml", cwd=job)
 
-    assert_trained(job)
+    assert_trains_the_example(tmp_path / "venv", tmp_path)
+    assert_is_the_version_of(clone, installed_version(tmp_path / "venv"))
     assert any(tmp_path.glob("venv/lib/*/site-packages/mslaunch/pipeline/native/*.so")) == ("CC" not in variables)
 
 
@@ -140,9 +167,66 @@ def test_installing_leaves_another_flavour_of_opencv_alone(clone, tmp_path):
     assert needs == ['opencv-python-headless>=4.6; extra == "opencv"']
 
 
-def test_a_wheel_that_is_built_where_there_is_no_opencv_does_not_ask_for_it(clone, tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "wheel", "--no-deps", "-w", tmp_path, clone, env=os.environ | {"CC": "false"})
-    (wheel,) = tmp_path.glob("*.whl")
-    (metadata,) = importlib.metadata.distributions(path=[str(wheel)])
+def links_in(description):
+    return re.findall(r"\]\(([^)]*)\)", re.sub(r"```.*?```|`[^`]*`", "", description, flags=re.DOTALL))
+
+
+def test_the_sdist_holds_every_tracked_file_once_and_none_of_the_examples_results(clone, sdist):
+    tracked = run("git", "ls-files", "-z", cwd=clone).split("\0")[:-1]
+    with tarfile.open(sdist) as archive:
+        held = {member.name.partition("/")[2] for member in archive if not member.isdir()}
+    generated = {"PKG-INFO", "setup.cfg", "src/mslaunch/_version.py", *(name for name in held if ".egg-info/" in name)}
+
+    assert held - generated == {name for name in tracked if not (clone / name).is_symlink()}
+
+
+def test_an_index_shows_no_dead_link_where_the_files_have_no_address(clone, sdist):
+    paths = [link for link in links_in((clone / "README.md").read_text("utf-8")) if not re.match(r"#|\w+:", link)]
+    with tarfile.open(sdist) as archive:
+        description = archive.extractfile(sdist.name.replace(".tar.gz", "/PKG-INFO")).read().decode()
+
+    assert paths
+    assert [link for link in links_in(description) if not re.match(r"#|\w+:", link)] == []
+    assert [path for path in paths if f"(`{path.partition('#')[0]}`)" not in description] == []
+
+
+@pytest.fixture(scope="module")
+def built_from_sdist(sdist, tmp_path_factory):
+    """The unpacked sdist, and a wheel that was built in it where there is no OpenCV."""
+    folder = tmp_path_factory.mktemp("built")
+    run("tar", "-xf", sdist, cwd=folder)
+    (source,) = folder.iterdir()
+    run(sys.executable, "-m", "venv", "--without-pip", folder / "venv")
+    pip = [sys.executable, "-m", "pip", "--python", folder / "venv"]
+    variables = {"CC": "false", "MSLAUNCH_SOURCE_URL": "https://example.org/tag/"}
+    run(*pip, "wheel", "--no-deps", "-w", folder, source, env=os.environ | variables)
+    return source, next(folder.glob("*.whl"))
+
+
+def test_a_wheel_that_is_built_where_there_is_no_opencv_does_not_ask_for_it(built_from_sdist):
+    (metadata,) = importlib.metadata.distributions(path=[str(built_from_sdist[1])])
     assert [need for need in metadata.requires if "opencv-" in need and "extra" not in need] == []
+
+
+def test_an_index_shows_links_to_the_address_of_the_files(clone, built_from_sdist):
+    (metadata,) = importlib.metadata.distributions(path=[str(built_from_sdist[1])])
+    links = links_in((clone / "README.md").read_text("utf-8"))
+    expected = [link if re.match(r"#|\w+:", link) else f"https://example.org/tag/{link}" for link in links]
+
+    assert links_in(metadata.read_text("METADATA")) == expected
+
+
+def test_building_gives_an_sdist_the_links_that_an_editable_install_and_the_tests_need(clone, built_from_sdist):
+    found, expected = (
+        {path.name: os.readlink(path) for path in (top / "src/mslaunch").iterdir() if path.is_symlink()}
+        for top in (built_from_sdist[0], clone)
+    )
+    assert found == expected != {}
+
+
+def test_a_wheel_holds_every_file_of_the_packages_and_of_the_example(clone, built_from_sdist):
+    tracked = run("git", "ls-files", "storage", "pipeline", "launcher", "jobs/imagenet", cwd=clone).split()
+    with zipfile.ZipFile(built_from_sdist[1]) as wheel:
+        held = set(wheel.namelist())
+
+    assert {f"mslaunch/{name.replace('jobs/imagenet', 'example')}" for name in tracked} - held == set()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mslaunch.launcher.backends.kit import NODE_WHEEL, make_kit
+from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, NODE_WHEEL, make_kit
 from mslaunch.launcher.checks.job import check_job
 from support import ROOT
 
@@ -110,25 +110,36 @@ def test_a_wheel_holds_libjpeg_turbo_with_its_notice(dist, architecture):
     assert notices and all(b"Independent JPEG Group" in notice for notice in notices)
 
 
-def train(python, output, **variables):
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_wheel_has_the_checkouts_version(dist, architecture):
+    wheel = wheel_for(architecture, dist)
+    version = wheel.name.split("-")[1]
+    in_checkout = run(sys.executable, "-m", "setuptools_scm", "--config", ROOT / "pyproject.toml")
+
+    assert version == in_checkout.strip()
+    assert version in zipfile.Path(wheel, "mslaunch/_version.py").read_text()
+
+
+def train(python, job, output, **variables):
     output.mkdir()
-    lines = run(python, "-c", TRAIN, JOB, MSLAUNCH_DATASET=JOB / "photos", MSLAUNCH_OUTPUT=output, **variables)
+    lines = run(python, "-c", TRAIN, job, MSLAUNCH_DATASET=job / "photos", MSLAUNCH_OUTPUT=output, **variables)
     assert (output / "checkpoint.npz").exists()
     return [line for line in lines.splitlines() if not line.startswith("epoch")]
 
 
 def test_the_example_gets_the_same_pixels_from_both_wheels(installed, tmp_path):
-    *expected, _, _ = train(sys.executable, tmp_path / "here", MSLAUNCH_ENGINE="mslaunch")
+    *expected, _, _ = train(sys.executable, JOB, tmp_path / "here", MSLAUNCH_ENGINE="mslaunch")
     assert len(set(expected)) == 16
+    run(installed("x86_64"), "-m", "mslaunch", "init", "--example", tmp_path / "job")
     for architecture in ARCHITECTURES:
-        found = train(installed(architecture), tmp_path / architecture)
+        found = train(installed(architecture), tmp_path / "job", tmp_path / architecture)
         assert found == [*expected, f"machine {architecture} glibc 2.17", "decoder True"]
 
 
 def test_a_kit_made_here_brings_the_fast_decoder_to_an_aarch64_node(dist, installed, tmp_path, monkeypatch):
     monkeypatch.setenv(NODE_WHEEL, str(wheel_for("aarch64", dist)))
     kit = make_kit()
-    assert sum(file.stat().st_size for file in kit.iterdir()) < 2**20
+    assert sum((kit / name).stat().st_size for name in (ARCHIVE, BOOT)) < 2**20  # Kubernetes' ConfigMap holds these.
     job = {"name": "arm", "command": "true", "code": str(JOB), "backend": "docker"}
     job["docker"] = {"arguments": ["--platform=linux/arm64"]}
     assert not [finding for finding in check_job(job) if finding.topic == "architecture"]

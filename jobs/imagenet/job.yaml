@@ -1,5 +1,5 @@
 # Runs as it is, on the photos beside this file. With the photos in a bucket, at s3://data/photos:
-#   mslaunch submit jobs/imagenet/job.yaml --set storage.root=s3://data
+#   mslaunch submit job.yaml --set storage.root=s3://data
 name: imagenet
 command: python train.py --epochs 5
 datasets:

@@ -25,7 +25,7 @@ BOOT = "boot.py"
 NODE_WHEEL = "MSLAUNCH_NODE_WHEEL"
 _DECODER = "mslaunch/pipeline/native/_images."
 _ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
-_OPENCV = "opencv-python-headless>=4.6"  # A node installs it only if it has no flavour of OpenCV.
+OPENCV = "opencv-python-headless>=4.6"  # A node installs it only if it has no flavour of OpenCV.
 _PACKAGE = Path(mslaunch.__path__[0])
 _SCRIPTS = Path(__file__).with_name("shipped")
 
@@ -57,7 +57,7 @@ def node_requirements() -> list[str]:
     """The libraries that a node needs, beyond those that the kit carries."""
     from importlib.metadata import requires
 
-    required = [line for line in requires("mslaunch") or [] if ";" not in line and line != _OPENCV] + [_OPENCV]
+    required = [line for line in requires("mslaunch") or [] if ";" not in line and line != OPENCV] + [OPENCV]
     return [line for line in required if not line.startswith(("c2net", "lazy-loader"))]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 import sys
 import textwrap
@@ -27,7 +28,10 @@ _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
 @click.option("-o", "--output", metavar="NAME", default="job.yaml", help="The job file's name, if not job.yaml.")
 @click.option("--force", is_flag=True, help="Replace a job file that is there.")
 @click.option("--schema-only", is_flag=True, help="Write only job.schema.json, for a job file that you have.")
-def init(script: Path | None, arguments: tuple[str, ...], output: str, force: bool, schema_only: bool) -> None:
+@click.option("--example", is_flag=True, help="Write a job that is ready to run, here or in a folder that you name.")
+def init(
+    script: Path | None, arguments: tuple[str, ...], output: str, force: bool, schema_only: bool, example: bool
+) -> None:
     """Write a commented job.yaml from what SCRIPT uses, and job.schema.json for your editor.
 
     The script is read, never run. By default it is train.py, main.py, or the only one here.
@@ -38,9 +42,15 @@ def init(script: Path | None, arguments: tuple[str, ...], output: str, force: bo
       mslaunch init
       mslaunch init tools/train.py -- --config configs/small.yaml
       mslaunch init eval.py -o eval.yaml
+      mslaunch init --example first-job
     """
     from mslaunch.launcher.jobfile.template import write_schema, write_template
 
+    if example:
+        if arguments or force or schema_only or output != "job.yaml":
+            raise click.UsageError("--example takes only a folder, and never replaces a file.")
+        _init_example(script or Path())
+        return
     if schema_only and script:
         raise click.UsageError("--schema-only takes no script.")
     if schema_only:
@@ -53,6 +63,17 @@ def init(script: Path | None, arguments: tuple[str, ...], output: str, force: bo
     shown = file.name if file.parent == Path.cwd() else str(file)
     click.echo(f"Wrote {shown}, and job.schema.json for your editor.")
     click.echo(f"Next: fill in each `url` there, and run `mslaunch check {shown}`.")
+
+
+def _init_example(folder: Path) -> None:
+    from mslaunch.launcher.jobfile.example import command_for_opencv, write_example
+
+    file = write_example(folder)
+    click.echo(f"Wrote {file}, train.py and photos/. The photographs' credits are in photos/CREDITS.md.")
+    install = command_for_opencv()
+    if install:
+        click.echo(f"The example needs OpenCV, which is not installed. First run:\n  {install}")
+    click.echo(f"Next: run `mslaunch submit {shlex.quote(str(file))}`.")
 
 
 @click.command()

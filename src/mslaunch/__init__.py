@@ -3,8 +3,8 @@
 Public names are those in the `__all__` of this package and of the modules that the manual names. The rest is private.
 """
 
-__version__ = "0.1.0"
 __all__ = ["activate"]
+__version__: str
 
 
 def activate() -> None:
@@ -12,3 +12,16 @@ def activate() -> None:
     from mslaunch.launcher import compat
 
     compat.activate()
+
+
+TYPE_CHECKING = False  # Importing it from `typing` would slow the start of every interpreter in a job.
+if not TYPE_CHECKING:  # Type checkers would take any misspelt name for one that this provides.
+
+    def __getattr__(name: str) -> str:
+        if name != "__version__":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        try:
+            from mslaunch._version import __version__  # Installing writes this file, from git.
+        except ImportError:
+            return "0+unknown"
+        return __version__

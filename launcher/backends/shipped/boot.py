@@ -20,6 +20,7 @@ from typing import Callable
 ARCHIVE = Path(__file__).with_name("mslaunch.tar.gz")
 INSTALL_SECONDS = 1800
 C_DIGEST = "c-sources.sha256"  # in the archive
+EXAMPLE_FOLDER = "mslaunch/example"  # No node needs it, and its photographs would not fit a ConfigMap.
 LAZY_LOADER_FOLDER = "spare/lazy"  # In the archive, so that an image without that small library needs no pip.
 NO_INSTALL = "--no-install"
 SITE_FOLDER = "mslaunch/launcher/compat/site"
@@ -110,11 +111,11 @@ def fitting_extensions() -> "dict[str, str]":
 
 
 def package_files(package: Path) -> "dict[str, str]":
-    """The path of each file in a package, by its name from the package's parent."""
+    """The path of each file in a package, by its name from the package's parent. The example job is left out."""
     found = {}
     for folder, inner, names in os.walk(package, followlinks=True):
-        inner[:] = sorted(name for name in inner if name != "__pycache__")
         relative = os.path.relpath(folder, package.parent)
+        inner[:] = sorted(name for name in inner if name != "__pycache__" and f"{relative}/{name}" != EXAMPLE_FOLDER)
         found.update({f"{relative}/{name}": f"{folder}/{name}" for name in sorted(names)})
     return found
 
