@@ -14,7 +14,8 @@ def require(module: str, extra: str) -> Any:
     except ModuleNotFoundError as error:
         raise MissingExtra(
             f"This needs the package {error.name!r}, which is not installed. "
-            f"Install mslaunch with its {extra!r} extra: `pip install '.[{extra}]'` in its checkout."
+            f"Install mslaunch with its {extra!r} extra: `pip install '.[{extra}]'` in its checkout, "
+            "or the same with its wheel in place of the dot."
         ) from error
 
 
