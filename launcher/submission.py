@@ -18,7 +18,7 @@ from mslaunch.backports import strict_zip
 from mslaunch.launcher.base.code_archive import Code
 from mslaunch.launcher.base.home import remember
 from mslaunch.launcher.checks.job import Inspection
-from mslaunch.launcher.client.chain import announce
+from mslaunch.launcher.client.chain import announce, can_wait_on_host
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.client.plan import code_of, plan_run, request_for
 from mslaunch.launcher.client.sweep import Sweep
@@ -51,9 +51,12 @@ def start(checked: Inspection) -> Job:
     with _storing():
         digest = _store_code(code, record)
         _store_inputs(checked, record)
-    submission = Submission(id=run.job_id, spec=run.spec, code_digest=digest, sources=checked.sources)
+    on_host = can_wait_on_host(checked.sources, run)
+    submission = Submission(
+        id=run.job_id, spec=run.spec, code_digest=digest, sources=checked.sources, waits_on_host=on_host
+    )
     started = Job(record, submission)
-    if checked.sources:
+    if started._needs_runner:
         with _storing(), adding_jobs(record):
             record.put_submission(submission)
             remember(run.job_id, record.url, record.endpoint)

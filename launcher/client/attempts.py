@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from mslaunch.launcher.backends import backend_class
-from mslaunch.launcher.backends.protocol import Backend, Poll, Run
+from mslaunch.launcher.backends.protocol import AGENT_MODULE, Backend, Poll, Run
 from mslaunch.launcher.base.processes import resolve_endpoint
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.records import card_marks, documents, retries
@@ -28,6 +28,12 @@ _HANDOVER_SECONDS = 3600  # An engine may pull an image before it answers.
 _CLOCK_SKEW_SECONDS = 300
 _BACK_IN_TOUCH_SECONDS = 30
 _NODES_SHOWN = 64
+
+
+class _RunThatWaits(Run):
+    def agent_arguments(self) -> list[str]:
+        waiter = "mslaunch.launcher.client.host_wait"
+        return [waiter if word == AGENT_MODULE else word for word in super().agent_arguments()]
 
 
 def backend_for(spec: JobSpec) -> Backend:
@@ -51,7 +57,8 @@ def _mirror_of(job: Submission, record: Record) -> Mirror | None:
 def start_attempt(job: Submission, attempt: Attempt, retries_left: int) -> Launch:
     backend = backend_for(job.spec)
     endpoint = resolve_endpoint(attempt.endpoint, [attempt.record.url, *job.spec.urls])
-    run = Run(job.id, attempt.number, job.spec, attempt.record.url, endpoint, retries_left)
+    kind = _RunThatWaits if job.waits_on_host else Run
+    run = kind(job.id, attempt.number, job.spec, attempt.record.url, endpoint, retries_left)
     mirror = _mirror_of(job, attempt.record)
     launch = Launch(host=socket.gethostname(), retries_left=retries_left)
     attempt.put_launch(launch)
@@ -98,7 +105,7 @@ class Observer:
             started = any("running" in node.phases for node in nodes)
             warnings = [warning for node in nodes for warning in node.warnings]
             reason = engine.reason if engine and engine.state in ("pending", "failing") else ""
-            reason = self._out_of_touch or reason or ("" if nodes else self._card_wait(attempt))
+            reason = self._out_of_touch or reason or ("" if nodes else self._input_wait() or self._card_wait(attempt))
             state = "running" if started else "pending"
             return self.describe(attempt, state=state, nodes=nodes, warnings=warnings, reason=reason)
         stop = outcome.stop
@@ -131,6 +138,9 @@ class Observer:
             asked_about, attempt = attempt, self._record.latest_attempt()
             if attempt == asked_about:
                 return attempt, launched
+
+    def _input_wait(self) -> str:
+        return self._record.waits_for() if self._job.waits_on_host else ""
 
     def _card_wait(self, attempt: Attempt) -> str:
         spec = self._job.spec

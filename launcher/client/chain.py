@@ -1,7 +1,7 @@
-"""Jobs whose inputs are other jobs' outputs. Such a job goes to its engine only once those have succeeded.
+"""Jobs whose inputs are other jobs' outputs. Such a job's agents start only once those have succeeded.
 
 By then each `job://` URL has become a plain one, with a snapshot of exactly the receipt's files. So neither the back
-ends nor the agents know of chains, and a job that waits holds nothing on any node.
+ends nor the agents know of chains, and a job that waits holds no card. `sweep_runner` or `host_wait` does the waiting.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from mslaunch.launcher.backends.protocol import Run
 from mslaunch.launcher.base.home import agent_log
 from mslaunch.launcher.base.processes import resolve_endpoint
 from mslaunch.launcher.client.attempts import backend_for, is_mirrored
@@ -85,6 +86,17 @@ def preview(source: Source) -> Selection | None:
     selection = _select(job, source)
     selection.locate(read_disk=False)
     return selection
+
+
+def can_wait_on_host(sources: Mapping[int, Source], run: Run) -> bool:
+    """Whether an ssh host can read all that the wait depends on."""
+
+    def is_in_reach(source: Source) -> bool:
+        urls = [source.record.url, *(output.url for output in job_of(source)._job.spec.outputs)]
+        return source.record.endpoint == run.endpoint and all(map(_in_bucket, urls))
+
+    is_shared = run.spec.backend == "ssh" and _in_bucket(run.record_url)
+    return bool(sources) and is_shared and all(map(is_in_reach, sources.values()))
 
 
 def announce(sources: Mapping[int, Source], record: Record | SweepRecord) -> None:
@@ -161,7 +173,8 @@ class Chain:
                 raise LaunchError(f"In {self._job.sources[index].url}, {name} has changed since it was checked.")
 
     def _say(self, text: str) -> None:
-        if text != self._said and self._record.runner_token():  # Without a token, the record has been deleted.
+        # A job that was cancelled may have been deleted since, and its record must not come back.
+        if text != self._said and (isinstance(self._record, SweepRecord) or self._record.exists()):
             self._record.put_waits_for(text)
             self._said = text
 

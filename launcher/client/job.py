@@ -144,7 +144,7 @@ class Job:
             raise LaunchError(f"Job {self.id} is still {status.state}. Wait for it, or `mslaunch cancel {self.id}`.")
         if status.state == "succeeded":
             raise LaunchError(f"Job {self.id} has succeeded, so there is nothing to resume. Submit it again instead.")
-        if self._job.sweep or self._job.sources:
+        if self._needs_runner:
             require_secrets(self._job.spec.secrets)
             with adding_jobs(self._queue_record()):
                 self._queue_again(status)
@@ -161,6 +161,10 @@ class Job:
         assert self._job.sweep
         return SweepRecord.of(self._record.records, self._job.sweep, self._record.endpoint)
 
+    @property
+    def _needs_runner(self) -> bool:
+        return bool(self._job.sweep or (self._job.sources and not self._job.waits_on_host))
+
     def _queue_record(self) -> Record | SweepRecord:
         """The record with the runner that starts this job, and with its inputs."""
         return self._sweep_record() if self._job.sweep else self._record
@@ -170,7 +174,7 @@ class Job:
         return sorted({source.job for source in self._job.sources.values()})
 
     def _queued_attempt(self) -> int | None:
-        return self._record.queued_attempt() if self._job.sweep or self._job.sources else None
+        return self._record.queued_attempt() if self._needs_runner else None
 
     def _queue_again(self, status: Status) -> None:
         number = self._queued_attempt()
@@ -215,9 +219,9 @@ class Job:
     def _launch(self, number: int) -> None:
         spec = self._job.spec
         require_secrets(spec.secrets)
-        if not (self._job.sweep or self._job.sources):  # The others were noted when they were queued.
+        if not self._needs_runner:  # The others were noted when they were queued.
             remember(self.id, self._record.url, self._record.endpoint)
-        if self._job.sources:
+        if self._job.sources and self._needs_runner:
             spec = spec.with_input_urls(self._queue_record().input_urls())
             self._job = self._job.model_copy(update={"spec": spec})
             self._record.put_submission(self._job)

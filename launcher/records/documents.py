@@ -47,6 +47,7 @@ class Submission(Document):
     sweep_values: dict[str, str] = {}
     # By each input's position. In `spec`, a plain URL takes the place of the job:// one when the job starts.
     sources: dict[int, Source] = {}
+    waits_on_host: bool = Field(default=False, description="Whether its ssh host waits for them, and not a runner")
 
 
 class Launch(Document):

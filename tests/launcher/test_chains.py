@@ -284,6 +284,7 @@ def test_a_sweep_waits_as_one_and_a_job_of_it_resumes_after_its_source_is_delete
     assert [seen_by(job) for job in sweep.jobs] == [{"a": "a"}] * 2
 
 
+@pytest.mark.slow
 def test_check_and_a_dry_run_know_of_chains(project, tmp_path):
     first = Earlier(str(tmp_path), {"train/a": "a"})
     file = project.write("open('/cache/data/val/a')", datasets=[{"url": first.url(), "path": "/cache/data"}])
