@@ -15,14 +15,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from mslaunch.launcher.agent import numa
 from mslaunch.launcher.agent.background import Background
+from mslaunch.launcher.agent.debug_notes import DebugNotes
 from mslaunch.launcher.agent.interruption import Interruption
 from mslaunch.launcher.agent.log import LogFiles, NodeLog
 from mslaunch.launcher.agent.outputs import Outputs
 from mslaunch.launcher.agent.peers import Peers
-from mslaunch.launcher.agent.ranks import Ranks
+from mslaunch.launcher.agent.ranks import SCHEDULER, Command, Ranks
 from mslaunch.launcher.agent.receipt import Key
 from mslaunch.launcher.agent.secrets import Secrets, in_environment
+from mslaunch.launcher.agent.shell import ShellSupervisor, await_session
+from mslaunch.launcher.agent.stacks import StackService
 from mslaunch.launcher.agent.staging import Staging
 from mslaunch.launcher.agent.supervisor import Supervisor
 from mslaunch.launcher.agent.topology import TABLE_PATH, Topology
@@ -30,6 +34,7 @@ from mslaunch.launcher.agent.usage import NodeUsage
 from mslaunch.launcher.agent.workspace import View, Workspace
 from mslaunch.launcher.base.accelerators import VISIBLE, has_cards
 from mslaunch.launcher.base.home import work_folder
+from mslaunch.launcher.base.processes import SHELL_VARIABLE
 from mslaunch.launcher.metrics.watch import LogWatch
 from mslaunch.launcher.records.documents import Heartbeat, MeasuredHeartbeat, Outcome, Phase, Stop, Submission
 from mslaunch.launcher.records.record import STORE_ERRORS, Attempt
@@ -63,7 +68,9 @@ class NodeAgent:
         self._peers = Peers(self._spec, attempt, index, self._heartbeat)
         self._outputs = Outputs(self._spec, attempt, index, self._workspace, self._secrets, self._warn)
         self._staging = Staging(self._job, attempt, self._workspace, self.log)
-        self._supervisor = Supervisor(
+        self._debug_notes = DebugNotes(self._job, folder / "spool/debugging")
+        self._stacks = StackService(attempt, index, self._ranks, self._debug_notes, self._workspace, self._secrets.mask)
+        self._supervisor = (ShellSupervisor if SHELL_VARIABLE in self._spec.env else Supervisor)(
             self._job,
             self._ranks,
             self._background,
@@ -72,6 +79,7 @@ class NodeAgent:
             self._peers,
             self._warn,
             self._begin_stopping,
+            self._debug_notes,
         )
         self._phases: dict[Phase, float] = {"staging": time.time()}
         self._warnings: list[str] = []
@@ -126,13 +134,31 @@ class NodeAgent:
         self._started = True
         commands = self._staging.commands(self._index, meeting)
         for rank, command in commands.items():
-            env = topology.variables(command.env) | self.usage.variables(rank) | self._background.variables(rank)
-            commands[rank] = replace(command, env=env)
+            env = topology.variables(command.env) | self.usage.variables(rank) | self._debug_notes.variables(rank)
+            commands[rank] = replace(command, env=env | self._background.variables(rank))
+        if isinstance(self._supervisor, ShellSupervisor):
+            return self._run_shell(self._supervisor, commands[0])
+        own = sorted(rank for rank in commands if rank != SCHEDULER)
+        places = numa.cpus_by_rank(len(own), {**os.environ, **self._spec.env})
+        for rank, cpus in zip(own, places):
+            env = {**commands[rank].env, numa.SHARING_RANKS: str(places.count(cpus))}
+            commands[rank] = replace(commands[rank], env=env, cpus=cpus)
         self._ranks.start(commands)
         self._enter("running")
-        _in_background(lambda: self.usage.keep_sampling(self._script_ended))
-        self._uploader = _in_background(self._keep_uploading)
+        self._start_services()
         return self._supervisor.run()
+
+    def _run_shell(self, supervisor: ShellSupervisor, rank: Command) -> Interruption | None:
+        self.log.ship()  # The notes on staging come before the prompt.
+        with await_session(self._workspace, lambda: self._enter("running"), lambda: bool(self._peers.stop)) as session:
+            self._ranks.start({0: session.shell(rank, self._workspace, self._job.id)})
+            self._start_services()
+            return supervisor.watch(session)
+
+    def _start_services(self) -> None:
+        _in_background(lambda: self.usage.keep_sampling(self._script_ended))
+        _in_background(lambda: self._stacks.serve(self._spec.nodes, self._script_ended.wait))
+        self._uploader = _in_background(self._keep_uploading)
 
     def _prepare(self) -> None:
         self._outputs.start(self._staging.prepare(announce=self._index == 0))
@@ -230,7 +256,10 @@ class NodeAgent:
         """Each chunk is an object, so they come less often as the job ages."""
         began, shortest = time.monotonic(), 0.5 if self._attempt.record.in_bucket else 0.1
         while "done" not in self._phases:
-            time.sleep(min(10, shortest + (time.monotonic() - began) / 120))
+            due = time.monotonic() + min(10, shortest + (time.monotonic() - began) / 120)
+            time.sleep(shortest)
+            while time.monotonic() < due and not self._debug_notes.prompts():  # At a prompt, someone awaits the log.
+                time.sleep(max(0, min(0.2, due - time.monotonic())))
             with contextlib.suppress(FileNotFoundError):
                 self.log.ship()
 
@@ -254,6 +283,7 @@ class NodeAgent:
             codes, ended = dict.fromkeys(codes), {}
         with contextlib.suppress(Exception):  # Figures must not stop the heartbeat, or the node counts as lost.
             measured = self.usage.fields(phases.get("running"), ended, self.log.last_output)
+            measured["waits"] = self._debug_notes.prompts()[:1] or measured["waits"]
         return MeasuredHeartbeat(
             node=self._index,
             host=socket.gethostname(),

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from mslaunch.launcher.agent import numa
 from mslaunch.launcher.agent.log import NodeLog
 from mslaunch.launcher.agent.process_roles import FILTERS, SHELLS
 from mslaunch.launcher.base.processes import is_alive
@@ -35,6 +36,8 @@ class Command:
     argv: list[str]
     env: Mapping[str, str]
     cwd: str
+    streams: Sequence[int] = ()  # standard input, output and error; by default no input, and output to the log
+    cpus: frozenset[int] = frozenset()  # empty leaves the agent's own
 
 
 class Ranks:
@@ -68,19 +71,22 @@ class Ranks:
         if psutil.LINUX:  # A process whose parent ends becomes the agent's child, so that it is never lost.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         for rank, command in commands.items():
-            self._ranks[rank] = process = subprocess.Popen(
-                command.argv,
-                env=command.env,
-                cwd=command.cwd,
-                stdin=quiet,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=self._card_locks,
-                start_new_session=True,
-            )
+            stdin, stdout, stderr = command.streams or (quiet, subprocess.PIPE, subprocess.STDOUT)
+            with numa.inherited(command.cpus):
+                self._ranks[rank] = process = subprocess.Popen(
+                    command.argv,
+                    env=command.env,
+                    cwd=command.cwd,
+                    stdin=stdin,
+                    stdout=stdout,
+                    stderr=stderr,
+                    pass_fds=self._card_locks,
+                    start_new_session=True,
+                )
             self._tell_watchdog(process.pid for process in self._ranks.values())
-            self._readers.append(threading.Thread(target=self._log.read, args=(rank, process.stdout), daemon=True))
-            self._readers[-1].start()
+            if process.stdout:
+                self._readers.append(threading.Thread(target=self._log.read, args=(rank, process.stdout), daemon=True))
+                self._readers[-1].start()
 
     def exit_codes(self) -> dict[int, int | None]:
         """As a shell reports them: 128 plus the signal's number for a rank that was killed."""

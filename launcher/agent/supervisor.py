@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import signal
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from mslaunch.launcher.agent.background import Background, BackgroundFailure
+from mslaunch.launcher.agent.debug_notes import DebugNotes
 from mslaunch.launcher.agent.interruption import Interruption, StopFacts, judge_stop
 from mslaunch.launcher.agent.log import LogFiles, NodeLog
 from mslaunch.launcher.agent.peers import Peers
@@ -31,7 +33,9 @@ class Supervisor:
     peers: Peers
     warn: Callable[[str], None]
     begin_stopping: Callable[[], Mapping[Key, Stamp]]  # returns the output files as they are at that moment
+    debug_notes: DebugNotes
     waits_for_background: bool = False
+    _last_at_prompt: float = -math.inf
 
     def run(self) -> Interruption | None:
         """Returns when no process is left: None if all of them ended by themselves and with success."""
@@ -72,7 +76,7 @@ class Supervisor:
             if not self.background.working():
                 self.background.look(command_ended=True)
         working = ", ".join(self.background.working())
-        if working and self.background.is_idle():
+        if working and not self._is_debugged() and self.background.is_idle():
             self.warn(
                 f"The command left {working} behind, idle for {self.job.spec.idle_timeout:g}s, so it was stopped. "
                 "If it has work to do, end the command with `wait`, or raise `idle_timeout`."
@@ -84,6 +88,12 @@ class Supervisor:
             self.log.note(f"The command has ended. The job goes on while this runs: {working}")
         self.waits_for_background = bool(working)
         return not working
+
+    def _is_debugged(self) -> bool:
+        """Time at a debugger prompt is not idle time."""
+        if self.debug_notes.prompts():
+            self._last_at_prompt = time.monotonic()
+        return time.monotonic() < self._last_at_prompt + self.job.spec.idle_timeout
 
     def _is_stuck_on_helpers(self) -> bool:
         is_stuck = self.background.waits_for_helpers()
@@ -110,11 +120,8 @@ class Supervisor:
             self.ranks.look()
             open_at_sigterm = self.ranks.writing_since(since)
             failed = failed or any(self.ranks.exit_codes().values())
-        grace = self.job.spec.grace_period
-        if self.peers.stop and self.peers.stop.cause in ("script", "lost", "setup"):
-            grace = min(grace, _GRACE_AFTER_A_DEATH)
-        deadline = time.monotonic() + grace
-        while self.ranks.look() and time.monotonic() < deadline and not self.peers.forced:
+        deadline = time.monotonic() + self._grace_period()
+        while self._is_running() and time.monotonic() < deadline and not self.peers.forced:
             time.sleep(0.05)
         needed_sigkill = self.ranks.kill()
         facts = StopFacts(
@@ -128,6 +135,14 @@ class Supervisor:
         )
         self.waits_for_background = False
         return judge_stop(facts)
+
+    def _grace_period(self) -> float:
+        if self.peers.stop and self.peers.stop.cause in ("script", "lost", "setup"):
+            return min(self.job.spec.grace_period, _GRACE_AFTER_A_DEATH)
+        return self.job.spec.grace_period
+
+    def _is_running(self) -> bool:
+        return bool(self.ranks.look())
 
     def _died_of_a_signal(self) -> bool:
         failure = self.background.final_failure()

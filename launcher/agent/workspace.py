@@ -220,7 +220,11 @@ class Workspace:
                 binds[path] = (Path(path), False)
         binds |= {path if _is_private(path) else os.path.realpath(path): bind for path, bind in self._binds.items()}
         self._view = binds
-        return self._enter(binds, self.code) + argv
+        return self.in_view(argv)
+
+    def in_view(self, argv: list[str]) -> list[str]:
+        """`argv`, run in the view that `wrap` has made."""
+        return self._enter(self._view, self.code) + argv if self.view == "private" else argv
 
     def remove(self, keep: bool) -> None:
         """With `keep`, only what holds no result."""

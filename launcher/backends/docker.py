@@ -155,6 +155,12 @@ class DockerBackend(BaseBackend[DockerOptions]):
             if not any(Path(folder, _AGENT_FOLDER).glob("*")):
                 shutil.rmtree(folder, ignore_errors=True)
 
+    def terminal_command(self, handle: dict[str, Any], is_terminal: bool) -> list[str]:
+        # By default the engine holds Ctrl-P back, which a shell uses for its history.
+        flags = ["--interactive", "--tty", "--detach-keys=ctrl-^,ctrl-^"] if is_terminal else ["--interactive"]
+        inside = [self._options.python, "-I", "-S", f"{_INSIDE}/kit/terminal.py"]
+        return [self._options.program, "exec", *flags, next(iter(_parts(handle)[0])), *inside]
+
     def _running(self, folders: dict[str, str]) -> dict[str, bool]:
         """Tell for each of the job's containers that still exists whether it is running."""
         listing = [self._options.program, "ps", "--all", "--format={{.Names}} {{.Status}}"]

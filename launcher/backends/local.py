@@ -10,6 +10,7 @@ from pydantic import Field
 from mslaunch.launcher.backends.common import BaseBackend, judge_agents, log_tail
 from mslaunch.launcher.backends.kit import make_kit, python_with_kit
 from mslaunch.launcher.backends.protocol import Poll, Run
+from mslaunch.launcher.backends.shipped import terminal
 from mslaunch.launcher.base.home import agent_log
 from mslaunch.launcher.base.processes import process_handle, running_process, start_with_endpoint, terminate
 from mslaunch.launcher.spec import Section
@@ -46,6 +47,9 @@ class LocalBackend(BaseBackend[LocalOptions]):
     def cancel(self, handle: list[dict[str, Any]]) -> None:
         for agent in handle:
             terminate(agent)
+
+    def terminal_command(self, handle: list[dict[str, Any]], is_terminal: bool) -> list[str]:
+        return [sys.executable, "-I", "-S", terminal.__file__]
 
 
 def _runs_from_a_copy(run: Run) -> bool:

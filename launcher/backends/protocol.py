@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
 
 from mslaunch.launcher.spec import KEY_VARIABLES, JobSpec, Section
 from mslaunch.storage.base import settings
@@ -102,6 +102,14 @@ class Poll:
     state: Literal["pending", "running", "failing", "ended"]
     reason: str = ""
     node: int | None = None
+
+
+@runtime_checkable
+class HasShell(Protocol):
+    """A back end on which `mslaunch shell` works."""
+
+    def terminal_command(self, handle: Any, is_terminal: bool) -> list[str]:
+        """The command that runs `shipped/terminal.py` beside node 0's agent, on this process's streams."""
 
 
 class Backend(Protocol):

@@ -23,6 +23,15 @@ def agent_log(job_id: str, name: str) -> Path:
     return home() / "agents" / job_id / f"{name}.log"
 
 
+def debugger_folder(job_id: str) -> Path:
+    """Where the terminal that follows a job waits for its `breakpoint()`."""
+    return home() / "agents" / job_id / "debugger"
+
+
+def shell_socket(node_folder: str) -> str:
+    return f"{node_folder}/spool/shell"
+
+
 def remember(job_id: str, url: str, endpoint: str | None) -> None:
     """Note where a job's record is, so that its id is enough from now on."""
     (home() / "index").mkdir(parents=True, exist_ok=True)

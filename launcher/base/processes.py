@@ -18,6 +18,7 @@ from mslaunch.storage.errors import NoEndpoint
 
 # An agent's last line of output starts with this. If it is missing, the agent was killed or crashed.
 EXIT_MARKER = "mslaunch agent ended:"
+SHELL_VARIABLE = "_MSLAUNCH_SHELL"  # Under a job's `env`, this has the agent run a shell in place of the command.
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Iterator
 
 import click
 
@@ -29,13 +30,32 @@ def follow_or_detach(job: launcher.Job | launcher.Sweep, detach: bool, as_json: 
     final: launcher.Status | launcher.SweepStatus
     if isinstance(job, launcher.Job):
         show_rank = job.ranks > 1
-        final = job.wait(on_log=lambda line: display.log_line(line, show_rank, to_stderr=as_json))
+        with answering_breakpoints(job):
+            final = job.wait(on_log=lambda line: display.log_line(line, show_rank, to_stderr=as_json))
     else:
         final = job.wait(on_log=lambda member, line: sweep_display.log_line(member, line, to_stderr=as_json))
     click.echo(sweep_display.ending(final), err=True)
     if as_json:
         click.echo(final.model_dump_json())
     sys.exit(_EXIT_CODES.get(final.state, 0))
+
+
+@contextlib.contextmanager
+def answering_breakpoints(job: launcher.Job) -> Iterator[None]:
+    """If the job and this terminal allow it. At the debugger's prompt, Ctrl-C only drops the line, as in any pdb."""
+    from mslaunch.launcher.client.debugger import attach_debugger, can_attach
+
+    with contextlib.ExitStack() as stack:
+        earlier = signal.getsignal(signal.SIGINT)
+        try:
+            prompt = stack.enter_context(attach_debugger(job)) if can_attach(job) else None
+        except (MslaunchError, OSError) as error:  # The log can be followed all the same.
+            prompt = None
+            display.note(f"breakpoint() cannot be answered from here. {error}")
+        if prompt and callable(earlier):
+            signal.signal(signal.SIGINT, lambda number, frame: prompt.interrupt() or earlier(number, frame))
+            stack.callback(signal.signal, signal.SIGINT, earlier)
+        yield
 
 
 def _follower(job: launcher.Job | launcher.Sweep) -> str:

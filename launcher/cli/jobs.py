@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 
 import click
 
 from mslaunch import launcher
-from mslaunch.launcher.cli import display, following, options, sweep_display
+from mslaunch.launcher.cli import debugging, display, following, options, sweep_display
 
 _STATES = ("pending", "running", "succeeded", "failed", "cancelled")
 
@@ -84,21 +85,32 @@ def status(job_id: str, records: str | None, as_json: bool) -> None:
 @click.option("--follow", "-f", is_flag=True, help="Keep printing until the job ends.")
 @click.option("--rank", type=int, help="Only this rank's output.")
 @click.option("--tail", "-n", type=click.IntRange(0), metavar="N", help="Start N lines before the end.")
+@click.option("--stacks", is_flag=True, help="Show where each rank of a running job is, in place of the log.")
 @options.records
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each line.")
-def logs(job_id: str, follow: bool, rank: int | None, tail: int | None, records: str | None, as_json: bool) -> None:
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each line, or one for --stacks.")
+def logs(
+    job_id: str, follow: bool, rank: int | None, tail: int | None, stacks: bool, records: str | None, as_json: bool
+) -> None:
     """Print a job's log, over all its attempts.
 
     \b
     Examples:
       mslaunch logs -f imagenet-3fa9c1d2
       mslaunch logs 3fa9 --rank 0 --tail 50
+      mslaunch logs 3fa9 --stacks
     """
+    if stacks and (follow or tail is not None):
+        raise click.UsageError("--stacks shows one moment and no log, so it takes neither --follow nor --tail.")
     job = launcher.get_job(job_id, records)
+    if stacks:
+        found = launcher.get_stacks(job, rank)
+        click.echo(found.model_dump_json() if as_json else debugging.stacks_page(found))
+        return
     if follow:
         following.leave_on_signals(job)
-    for line in job.logs(rank, follow, tail):
-        if as_json:
-            click.echo(json.dumps(line._asdict()))
-        else:
-            display.log_line(line, show_rank=rank is None and job.ranks > 1)
+    with following.answering_breakpoints(job) if follow else contextlib.nullcontext():
+        for line in job.logs(rank, follow, tail):
+            if as_json:
+                click.echo(json.dumps(line._asdict()))
+            else:
+                display.log_line(line, show_rank=rank is None and job.ranks > 1)

@@ -12,7 +12,7 @@ from mslaunch.launcher.cli import display, following, options, sweep_display
 _detach = click.option("--detach", "-d", is_flag=True, help="Return once the job has been handed over.")
 
 
-class _WithScriptArguments(click.Command):
+class WithScriptArguments(click.Command):
     """What follows `--` is the script's. Click alone would take the first such word for the job file."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -25,7 +25,7 @@ class _WithScriptArguments(click.Command):
         return [*super().collect_usage_pieces(ctx), "[-- ARGUMENTS]"]
 
 
-@click.command(cls=_WithScriptArguments)
+@click.command(cls=WithScriptArguments)
 @options.job_file
 @options.backend
 @options.settings

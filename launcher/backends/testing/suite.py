@@ -121,9 +121,11 @@ class BackendSuite:
         assert (status["state"], status["attempt"]) == ("succeeded", 2), status
         self.assert_cleaned_up(user)
 
-    def test_a_detached_job_shows_no_secret_and_saves_when_cancelled(self, user: User) -> None:
+    def test_a_detached_job_shows_its_stacks_and_no_secret_and_saves_when_cancelled(self, user: User) -> None:
         job_id = start_training(user, secrets=["TOKEN"])
         assert user.ask("status", job_id)["state"] == "running"
+        (group,) = user.ask("logs", job_id, "--stacks")["groups"]
+        assert group["processes"][0]["main"][0]["file"] == "train.py"
         lines = " ".join(user.engine.command_lines(job_id))
         assert "train.py" in lines and user.engine.store.secret_key not in lines and "s3cret" not in lines
         assert user.mslaunch("cancel", job_id).returncode == 0

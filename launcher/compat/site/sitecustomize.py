@@ -81,6 +81,27 @@ class _SchedulerOnDemand:
         return spec and adapt(spec)
 
 
+class _DebuggerOnDemand:
+    def find_spec(self, name, path=None, target=None):  # type: ignore[no-untyped-def]
+        if name != "pdb":
+            return None
+        from importlib.machinery import PathFinder
+
+        from _mslaunch_debugger import adapt
+
+        spec = PathFinder.find_spec(name, path)
+        return spec and spec.loader and adapt(spec)
+
+
+def _allow_debugging():  # type: ignore[no-untyped-def]
+    folder = os.environ.get("_MSLAUNCH_DEBUG_NOTES")
+    if folder and sys.version_info >= (3, 7):
+        from _mslaunch_stacks import listen
+
+        sys.meta_path.insert(3, _DebuggerOnDemand())
+        listen(folder)
+
+
 def _note_exit():  # type: ignore[no-untyped-def]
     # The variable is taken out, because this process answers for the ones that it starts.
     folder = os.environ.pop("_MSLAUNCH_EXIT_NOTES", "")
@@ -126,6 +147,7 @@ if __name__ == "sitecustomize" and sys.version_info >= (3, 5):
     sys.meta_path.insert(2, _SchedulerOnDemand())
     sys.meta_path.append(_Lender())
     _note_exit()
+    _allow_debugging()
     _watch_writes()
     _start_probe()
     _run_hidden_sitecustomize()

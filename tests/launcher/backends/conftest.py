@@ -2,7 +2,7 @@ import pytest
 
 from mslaunch.launcher.backends.testing import User
 
-pytest.register_assert_rewrite("backends.enclosure")
+pytest.register_assert_rewrite("backends.chains", "backends.enclosure")
 
 
 @pytest.fixture

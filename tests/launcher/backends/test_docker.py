@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from backends.chains import ChainOnDisk
 from backends.default_container import FIXED_PATHS, default_container, submit_inside
 from backends.enclosure import ABSENT_IMAGE, IMAGE, EnclosedSuite, enclosed, real_engine
 
@@ -15,6 +16,7 @@ from support import ROOT
 from support.cards import install_tools
 from support.openi import REFERENCE, needs_reference
 from support.servers import wait_until
+from support.terminals import Terminal
 
 pytestmark = real_engine
 
@@ -26,7 +28,7 @@ def engine(tmp_path_factory):
         yield engine
 
 
-class TestDocker(EnclosedSuite):
+class TestDocker(EnclosedSuite, ChainOnDisk):
     def held(self, user):
         return user.engine.run("docker", "ps", "--all", "--quiet").stdout or list(user.home.glob("work/*"))
 
@@ -178,3 +180,31 @@ def test_a_real_openi_script_runs_unedited_in_a_default_container(engine, tmp_pa
         batch = json.loads(run("cat /results/data_info.json"))
     assert (batch["op_type"], batch["batch_size"]) == ("Batch", 16)
     assert batch["children"][0]["children"][0]["dataset_dir"] == "/cache/sfs/data/imagenet/train"
+
+
+def test_a_shell_in_a_container_is_a_real_terminal_and_leaves_only_what_it_saved(user):
+    user.bucket.put("data/sample", b"a cat")
+    datasets = [{"url": user.bucket.url("data"), "path": "/cache/data"}]
+    file = user.write("print('training', 6 * 7); time.sleep(200)", datasets=datasets, env={"NOTE": "it's $x"})
+    prompt, where = r"\(test-\w+\) .* [$#] ", {"wrap": user.engine.command, "env": user.engine.env | user.env}
+    with Terminal("-m", "mslaunch", "shell", file, **where) as terminal:
+        terminal.expect(prompt)
+        terminal.resize(31, 150)
+        terminal.type('until [ "$(stty size)" = "31 150" ]; do sleep 0.1; done; python train.py\n')
+        terminal.expect("training 42")
+        terminal.type("\x03")
+        terminal.expect(f"(?s)KeyboardInterrupt.*{prompt}")
+        terminal.type('echo "$(cat /cache/data/sample), $NOTE, $(ls /.dockerenv)" > /cache/output/seen; exit 7\n')
+        assert terminal.exit_code() == 7 and terminal.settings() == terminal.first_settings
+    assert user.bucket.get("out/seen") == b"a cat, it's $x, /.dockerenv\n"
+
+    with Terminal("-m", "mslaunch", "shell", file, **where) as terminal:
+        terminal.expect(prompt)
+        terminal.type("echo weights > last.ckpt; python train.py\n")
+        terminal.expect("training 42")
+    assert user.bucket.get("out/workdir/last.ckpt") == b"weights\n"  # although the terminal was closed
+
+    command = sys.executable, "-m", "mslaunch", "shell", file
+    done = user.engine.run(*command, input="cat /cache/data/sample; exit 3", check=False, env=user.env)
+    assert (done.returncode, done.stdout) == (3, "a cat"), done.stderr
+    assert not TestDocker().held(user)

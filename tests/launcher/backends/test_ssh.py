@@ -5,6 +5,7 @@ import zipfile
 
 import psutil
 import pytest
+from backends.chains import ChainOnDisk, ChainOnHosts
 from backends.enclosure import EnclosedSuite, enclosed, real_engine
 
 from mslaunch.launcher.backends.testing.suite import AWKWARD
@@ -28,7 +29,7 @@ def engine(tmp_path_factory):
         yield engine
 
 
-class TestSsh(EnclosedSuite):
+class TestSsh(EnclosedSuite, ChainOnDisk, ChainOnHosts):
     def held(self, user):
         return [line for line in user.engine.command_lines("") if "mslaunch.launcher.agent" in line]
 
@@ -91,6 +92,7 @@ def test_a_dropped_connection_ends_nothing_and_the_job_can_be_cancelled_and_resu
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command, env=user.engine.env | user.env, **pipes) as follower:
         assert any("training" in line for line in follower.stdout)
+        assert [group["ranks"] for group in user.ask("logs", job_id, "--stacks")["groups"]] == [[0]]
         user.engine.run("ip", "netns", "exec", "a", "iptables", "-A", "INPUT", "-p", "tcp", "-j", "REJECT")
         try:
             for process in psutil.Process(follower.pid).children(recursive=True):
