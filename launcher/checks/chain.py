@@ -18,6 +18,7 @@ class CheckedChain:
     spec: JobSpec  # with whole ids, and the endpoint of the jobs that it names
     sources: dict[int, Source] = field(default_factory=dict)
     contents: dict[str, Snapshot] = field(default_factory=dict)  # what the script will find at each path, if known
+    outputs: list[str] = field(default_factory=list)  # the URLs of those jobs' outputs, which are no code
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -29,6 +30,7 @@ def check_chain(spec: JobSpec, quick: bool) -> CheckedChain:
         try:
             source = checked.sources[index] = chain.find_source(checked.spec, item.url)
             checked.spec = chain.with_server_of(checked.spec, source).with_input_urls({index: source.url})
+            checked.outputs += [output.url for output in chain.job_of(source)._job.spec.outputs]
             selection = chain.preview(source)
         except STORE_ERRORS as error:
             checked.findings.append(Finding("error", "datasets", f"Cannot use {item.label!r}: {error}"))

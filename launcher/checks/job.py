@@ -64,7 +64,7 @@ class Inspection:
         with self._noting("back end"):
             request_for(self.run)
         with self._noting("code"):
-            self.code = code_of(given)
+            self.code = code_of(given, chained.outputs)
         with self._noting("secrets"):
             require_secrets(spec.secrets)
         with contextlib.ExitStack() as public:

@@ -182,6 +182,7 @@ class Chain:
         """Store the input's snapshot, and return the plain URL that it is of."""
         located = selection.locate(read_disk=True)
         folder = self._common_prefix(located)
+        rows: Mapping[str, tuple[int, str]]
         if folder:
             rows = {name: found.entry.version for name, found in located.items()}
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +50,12 @@ def request_for(run: Run) -> Any:
     return backend.render(run)
 
 
-def code_of(spec: JobSpec) -> Code:
-    """`spec` is the job as it was written, with {job_id} still in its outputs."""
+def code_of(spec: JobSpec, other_data: Sequence[str] = ()) -> Code:
+    """`spec` is the job as it was written, with {job_id} still in its outputs. `other_data` is left out too."""
     # Earlier jobs' outputs lie beside this one's, in the part of the URL before {job_id}.
     outputs = [re.sub(r"/[^/]*\{job_id\}.*", "", output.url.replace("{name}", spec.name)) for output in spec.outputs]
-    data = [url for url in (*outputs, *(item.url for item in spec.inputs), records_of(spec)) if is_local(url)]
+    inputs = [*other_data, *(item.url for item in spec.inputs)]
+    data = [url for url in (*outputs, *inputs, records_of(spec)) if is_local(url)]
     return collect_code(Path(spec.code), spec.max_code_size, [*map(Path, data), home(), work_folder(), cache_folder()])
 
 

@@ -13,8 +13,8 @@ from typing import Any, Union, get_args
 from pydantic import ValidationError
 
 from mslaunch.launcher.backends import BACKENDS, backend_class
+from mslaunch.launcher.base.shell_text import append_words
 from mslaunch.launcher.errors import JobFileError
-from mslaunch.launcher.jobfile.shell_text import append_words
 from mslaunch.launcher.jobfile.yaml_reader import Location, Quoted, YamlDocument, parse_document, read_document
 from mslaunch.launcher.spec import JobSpec, Resources, Section, Storage, is_job_url
 

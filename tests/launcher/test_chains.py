@@ -11,7 +11,8 @@ import pytest
 from mslaunch import launcher, storage
 from mslaunch.launcher.base.home import home, remember
 from mslaunch.launcher.checks.chain import check_chain
-from mslaunch.launcher.checks.job import check_job
+from mslaunch.launcher.checks.job import Inspection, check_job
+from mslaunch.launcher.client.chain import Chain
 from mslaunch.launcher.jobfile.load import load_job
 from mslaunch.launcher.records.documents import Launch, Outcome, Receipt, Stop, Submission
 from mslaunch.launcher.records.record import Record
@@ -282,6 +283,27 @@ def test_a_sweep_waits_as_one_and_a_job_of_it_resumes_after_its_source_is_delete
     launcher.delete_job(first.id, outputs=True)
     sweep.resume()
     assert [seen_by(job) for job in sweep.jobs] == [{"a": "a"}] * 2
+
+
+@pytest.mark.parametrize("backend", ["docker", "kubernetes"])
+def test_local_files_are_linked_for_this_machine_and_uploaded_for_a_cluster(bucket, tmp_path, backend):
+    first = Earlier(str(tmp_path), {"best": "best"}).end()
+    spec = JobSpec(name="next", command="true", backend=backend, models=[{"url": first.url("best")}])
+    record = Record.of(bucket.url("records"), "next-1")
+    job = Submission(id="next-1", spec=spec, code_digest="", sources=check_chain(spec, quick=True).sources)
+
+    assert Chain(job, record).is_ready()
+    (url,) = record.input_urls().values()
+    assert read(url) == "best"
+    assert os.path.samefile(url, f"{first.urls[0]}/best") if backend == "docker" else url.startswith(record.url)
+
+
+def test_the_other_jobs_outputs_are_not_packed_as_code(project):
+    first = Earlier(str(project.code), {"shard": "data"})
+    file = project.write(datasets=[{"url": first.url()}])
+
+    packed = Inspection(load_job(file), quick=True).code.names
+    assert "train.py" in packed and not any(name.endswith("shard") for name in packed)
 
 
 @pytest.mark.slow
