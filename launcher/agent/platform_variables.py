@@ -1,22 +1,19 @@
 """What scripts written for OpenI, ModelArts, msrun and torchrun expect: variables, arguments and c2net's folders."""
 
-import contextlib
 import json
 import os
 import posixpath
-import re
-import shlex
 import shutil
 from collections.abc import Sequence
 from typing import Any
 
 from mslaunch.backports import strict_zip
 from mslaunch.launcher.agent.workspace import Workspace
+from mslaunch.launcher.base.shell_text import append_words
 from mslaunch.launcher.records.documents import Meeting, Submission
 from mslaunch.launcher.spec import JobSpec, argument_source
 
 _C2NET = "/cache/.c2net"
-_AFTER_THE_SCRIPT = re.compile(r"(?<![\\|&])(\s*\|&?\s*tee\b[^|;&\n]*)?\s*[&;]?(\s+#.*)?$")
 
 
 def job_variables(job: Submission, attempt: int, workspace: Workspace) -> dict[str, str]:
@@ -121,20 +118,10 @@ def command_line(spec: JobSpec, workspace: Workspace, listed_datasets: Sequence[
     arguments += extra
     if isinstance(spec.command, list):
         return ["/bin/sh", "-c", 'exec "$@"', "mslaunch", *spec.command, *arguments]
-    line = with_arguments(spec.command, arguments) if arguments else spec.command
+    line = append_words(spec.command, arguments) if arguments else spec.command
     # With pipefail, `python train.py | tee log` fails when the script does.
     bash = shutil.which("bash")
     return [bash, "-o", "pipefail", "-c", line] if bash else ["/bin/sh", "-c", line]
-
-
-def with_arguments(line: str, arguments: list[str]) -> str:
-    """Add words to a shell line, before a closing `| tee`, `&` or comment. `tee` would overwrite a file so named."""
-    line = line.rstrip()
-    end = _AFTER_THE_SCRIPT.search(line)
-    with contextlib.suppress(ValueError):  # What looked like the end is inside quotes.
-        if end and shlex.split(line[: end.start()]):
-            return f"{line[: end.start()]} {shlex.join(arguments)}{end[0]}"
-    return f"{line} {shlex.join(arguments)}"
 
 
 def _listing(kind: str, items: Sequence[Any], urls: list[str]) -> str:

@@ -13,6 +13,10 @@ from mslaunch.launcher.spec import CHECKPOINT_PLACEHOLDER
 
 _NOT_THE_MODEL = re.compile(r"(?<![a-z])(optim|optimi[sz]er|scheduler|scaler|rng|strategy)(?![a-z])", re.IGNORECASE)
 _EXPORTED = re.compile(r"\.(mindir|air|onnx|gguf)$", re.IGNORECASE)
+# These formats also hold data and results, so the name has to suggest a model.
+_OTHER_MODEL = re.compile(
+    r"(model|net|weight|param|ckpt|checkpoint|epoch|step|last|state).*\.(npz|h5|hdf5|pkl|bin|msgpack)$", re.IGNORECASE
+)
 _SIDE_COPY = re.compile(r"(?<![a-z])(best|ema)(?![a-z])|-network-|trainable_params|^opt[-_.]", re.IGNORECASE)
 _SIDE_FOLDER = re.compile(r"/(checkpoint_(network|trainable)|best\w*|ema)/", re.IGNORECASE)
 _OTHER_RANK = re.compile(r"(?<![a-z])(rank|device|card)[-_]?0*[1-9]|/(ckpt_|train_parallel)0*[1-9]\d*/", re.IGNORECASE)
@@ -31,6 +35,7 @@ def newest_checkpoint(restored: Mapping[str, float], pattern: str | None = None)
     | The newer | The older |
     | The higher number in its name | The lower |
 
+    A file such as `net-3.npz` counts only where there is no checkpoint in a framework's own format.
     An optimizer's file, a parallel strategy and an exported model are never chosen. If the chosen file's folder has a
     checkpoint with `resume` in its name, that one is taken: a toolkit keeps its whole state there.
     """
@@ -40,14 +45,13 @@ def newest_checkpoint(restored: Mapping[str, float], pattern: str | None = None)
 
     if pattern:
         return max((path for path in restored if fnmatch.fnmatchcase(path, f"*/{pattern}")), key=by_age, default=None)
-    models = [path for path in restored if _is_resumable(posixpath.basename(path))]
+    names = {path: posixpath.basename(path) for path in restored}
+    usable = [path for path, name in names.items() if not _EXPORTED.search(name) and not _NOT_THE_MODEL.search(name)]
+    models = [path for path in usable if is_checkpoint(names[path])]
+    models = models or [path for path in usable if _OTHER_MODEL.search(names[path])]
     chosen = max(models, key=lambda path: (not _is_side_copy(path), by_age(path)), default=None)
     beside = [path for path in models if chosen and posixpath.dirname(path) == posixpath.dirname(chosen)]
     return max((path for path in beside if re.search(r"resume\.\w+$", path)), key=by_age, default=chosen)
-
-
-def _is_resumable(name: str) -> bool:
-    return is_checkpoint(name) and not _EXPORTED.search(name) and not _NOT_THE_MODEL.search(name)
 
 
 def _is_side_copy(path: str) -> bool:

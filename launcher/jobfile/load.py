@@ -53,6 +53,10 @@ def load_job(
     spec, mistakes = read_job(job, overrides, sweep_keys)
     if mistakes or not spec:
         raise JobFileError("\n".join(mistakes))
+    return with_arguments(spec, arguments)
+
+
+def with_arguments(spec: JobSpec, arguments: Sequence[str]) -> JobSpec:
     if isinstance(arguments, str):
         raise JobFileError(f"`arguments` is a list of words, such as ['--lr', '0.1']; got {arguments!r}.")
     if not arguments:

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mslaunch.backports import strict_zip
+from mslaunch.launcher.base.shell_text import fill_command, keys_in, placeholders
 from mslaunch.launcher.errors import JobFileError
-from mslaunch.launcher.jobfile.shell_text import fill_command, keys_in, placeholders
 from mslaunch.launcher.spec import JobSpec
 
 MOST_JOBS = 1000
@@ -27,6 +27,7 @@ def parse_sweep(options: Iterable[str]) -> Grid:
     for option in options:
         key, separator, text = option.partition("=")
         values = [value.replace("\\,", ",") for value in re.split(r"(?<!\\),", text)]
+        values = [value.strip() if re.fullmatch(r"\s*[\d.e+-]+\s*", value) else value for value in values]  # "1, 2"
         if not separator:
             raise JobFileError(f"--sweep takes key=a,b, such as --sweep lr=0.1,0.01; got {option!r}.")
         if key in grid:

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from mslaunch import launcher
-from mslaunch.launcher.agent.platform_variables import with_arguments
 from mslaunch.launcher.agent.resume_arguments import resume_arguments
+from mslaunch.launcher.base.shell_text import append_words
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,8 @@ from mslaunch.launcher.agent.resume_arguments import resume_arguments
         ("net-1.ckpt cinema-2.ckpt", "{checkpoint}", "/o/cinema-2.ckpt"),
         ("last.pt", "--resume", "--resume"),
         ("log.txt", "--resume", ""),
+        ("net-1.npz net-2.npz scores.npz", "{checkpoint}", "/o/net-2.npz"),
+        ("net.ckpt net.npz", "{checkpoint}", "/o/net.ckpt"),
         ("optim_net.ckpt net.onnx", "--ckpt {checkpoint}", ""),
         ("net.ckpt", "{checkpoint} {checkpoint:optim_*}", ""),
     ],
@@ -44,10 +46,13 @@ def test_the_model_is_chosen_among_the_files_of_one_save(oldest_first, written, 
         "python t.py@  # two epochs",
         "python t.py --note 'a | tee # b'@",
         "cat list | python t.py@",
+        "python t.py@ | grep loss | tee log 2>&1",
+        "python t.py@ & wait",
+        "tee log < in || python t.py@",
     ],
 )
 def test_the_words_reach_the_script_and_not_what_follows_it(line):
-    assert with_arguments(line.replace("@", ""), ["a b"]) == line.replace("@", " 'a b'")
+    assert append_words(line.replace("@", ""), ["a b"]) == line.replace("@", " 'a b'")
 
 
 def test_of_two_with_one_time_the_higher_number_is_newer():

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mslaunch import launcher
-from mslaunch.launcher.jobfile.shell_text import fill_command
+from mslaunch.launcher.base.shell_text import fill_command
 from mslaunch.launcher.jobfile.sweep_grid import parse_sweep
 
 AWKWARD = "a  b 'c' \"d\" $HOME `id` $(id) \\ * ; 猫 {v} {job_id}"
@@ -118,6 +118,7 @@ def test_a_wrong_sweep_is_refused(plan, sweep, keys, message):
 
 
 def test_the_option_is_split_at_commas_that_have_no_backslash():
+    assert parse_sweep(["a=1, 2, b"]) == {"a": ["1", "2", " b"]}
     assert parse_sweep(["a=1,x=2", r"b=3\,4,猫，狗"]) == {"a": ["1", "x=2"], "b": ["3,4", "猫，狗"]}
     for options, message in (["a"], "key=a,b"), (["a=1,"], "empty"), (["a=1", "a=2"], "twice"), (["a=1，2"], "ASCII"):
         with pytest.raises(launcher.JobFileError, match=message):

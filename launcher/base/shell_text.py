@@ -22,6 +22,10 @@ _OPENERS = {
     "${": (*_EXPANSIONS, '"'),
 }
 _CODE = ("", "$(", "(")
+# These follow the script, and its arguments are not for them: `tee` would overwrite a file that one of them names.
+_CLOSING_COMMAND = re.compile(
+    r"(?:(?<!\|)\|&?\s*(?:\S*/)?(?:tee|cat|grep|sed|[gm]?awk|ts)|[;&\n]\s*wait)(?:\s(?:[^|;&\n]|(?<=>)&)*)?\Z"
+)
 
 
 def placeholders(keys: Sequence[str]) -> re.Pattern[str]:
@@ -44,13 +48,18 @@ def fill_command(command: str, values: Mapping[str, str]) -> str:
 
 
 def append_words(command: str, words: Sequence[str]) -> str:
-    """Add `words` to the last command of a shell line, ahead of any comment, `;` or `&` that ends it."""
-    end, last_place = 0, ""
-    for index, place in _scan(command):
-        is_ending = place == "#" or (place == "" and command[index] in " \t\r\n;&")
-        if not is_ending:
-            end, last_place = index + 1, place
-    if last_place.startswith("<<"):
+    """Add `words` to the last command of a shell line, ahead of a closing `| tee`, `wait`, `;`, `&` or comment."""
+    places = _places(command)
+    # Quotes and expansions become plain letters, and comments become blanks.
+    bare = "".join({"": letter, "#": " "}.get(places[index], "x") for index, letter in enumerate(command))
+    while True:
+        bare = bare.rstrip(" \t\r\n;&")
+        closing = _CLOSING_COMMAND.search(bare)
+        if not closing:
+            break
+        bare = bare[: closing.start()]
+    end = len(bare)
+    if places.get(end - 1, "").startswith("<<"):
         raise JobFileError("`command` ends in a here-document, so nothing can be appended. Write the arguments in it.")
     return f"{command[:end]} {shlex.join(words)}{command[end:].rstrip()}"
 
