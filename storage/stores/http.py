@@ -238,8 +238,6 @@ def _prepare(
 
 @functools.cache
 def pool() -> Pool:
-    # Once glibc has freed a block this large it keeps as much for reuse, and bodies stop landing in fresh pages.
-    bytes(31 << 20)
     made = Pool()
     never_finalise(made)
     return made

@@ -37,7 +37,7 @@ def test_a_flip_is_mended_in_a_file_that_was_hashed_in_a_batch(bucket, faults, t
 
 
 def test_a_kill_before_the_rename_leaves_a_hidden_file_that_the_next_copy_removes(folder, tmp_path):
-    dying = COPY.format("os.rename = lambda *_: os.kill(os.getpid(), 9)")
+    dying = COPY.format("os.replace = lambda *_: os.kill(os.getpid(), 9)")
     assert subprocess.run([sys.executable, "-c", dying, folder, tmp_path], timeout=60).returncode == -signal.SIGKILL
     assert [name.endswith(disk.STAGING_SUFFIX) for name in os.listdir(tmp_path)] == [True]
     storage.copy(folder, tmp_path)
