@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,8 @@ from mslaunch.launcher.checks.script import check_script
 from mslaunch.launcher.client.attempts import backend_for
 from mslaunch.launcher.client.plan import code_of, plan_run, request_for
 from mslaunch.launcher.errors import JobFileError
-from mslaunch.launcher.jobfile.load import JobSource, read_job
+from mslaunch.launcher.jobfile import sweep_grid
+from mslaunch.launcher.jobfile.load import JobSource, read_job, with_arguments
 from mslaunch.launcher.records.record import STORE_ERRORS
 from mslaunch.launcher.spec import JobSpec, is_job_url, require_secrets
 from mslaunch.storage import errors
@@ -36,12 +37,31 @@ from mslaunch.storage.snapshots.snapshot import Snapshot
 
 JOB_FILE = "job file"
 QUICK_KEYS = 20_000
+Sweep = Mapping[str, Iterable[Any]]
 
 
-def check_job(job: JobSource, overrides: Mapping[str, Any] | None = None) -> list[Finding]:
-    """Run every check of a job, and return the findings with the errors first."""
+def read_sample(
+    job: JobSource, overrides: Mapping[str, Any] | None, arguments: Sequence[str], sweep: Sweep | None
+) -> tuple[JobSpec | None, list[str]]:
+    """As `read_job`, with `arguments` appended. For a sweep, this is its first job."""
+    grid = {} if sweep is None else sweep_grid.checked_grid(sweep)
+    spec, mistakes = read_job(job, overrides, grid)
+    spec = spec and with_arguments(spec, arguments)
+    if spec and grid:
+        sweep_grid.require_used(spec, [*grid])
+        spec = sweep_grid.sample_job(spec, sweep_grid.points(grid)[0])
+    return spec, mistakes
+
+
+def check_job(
+    job: JobSource,
+    overrides: Mapping[str, Any] | None = None,
+    arguments: Sequence[str] = (),
+    sweep: Sweep | None = None,
+) -> list[Finding]:
+    """Run every check of a job, or of a sweep's first job, and return the findings with the errors first."""
     try:
-        spec, mistakes = read_job(job, overrides)
+        spec, mistakes = read_sample(job, overrides, arguments, sweep)
     except JobFileError as error:
         spec, mistakes = None, [str(error)]
     findings = [Finding("error", JOB_FILE, mistake) for mistake in mistakes]

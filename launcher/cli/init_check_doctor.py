@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mslaunch.launcher.cli import options
+from mslaunch.launcher.cli.running import WithScriptArguments
 
 if TYPE_CHECKING:
     from mslaunch.launcher.checks.findings import Finding
@@ -76,10 +77,11 @@ def _init_example(folder: Path) -> None:
     click.echo(f"Next: run `mslaunch submit {shlex.quote(str(file))}`.")
 
 
-@click.command()
+@click.command(cls=WithScriptArguments)
 @options.job_file
 @options.backend
 @options.settings
+@click.option("--sweep", multiple=True, metavar="KEY=A,B", help="Check the first job of this sweep. Repeatable.")
 @click.option("--compare", is_flag=True, help="Also run the script to its first batches under both engines.")
 @click.option(
     "--compare-timeout",
@@ -90,7 +92,14 @@ def _init_example(folder: Path) -> None:
 )
 @options.as_json
 def check(
-    job_file: str, backend: str | None, settings: tuple[str, ...], compare: bool, compare_timeout: float, as_json: bool
+    job_file: str,
+    backend: str | None,
+    settings: tuple[str, ...],
+    sweep: tuple[str, ...],
+    compare: bool,
+    compare_timeout: float,
+    as_json: bool,
+    arguments: list[str],
 ) -> None:
     """Find what would fail later: in the job file, its datasets, its outputs and its script.
 
@@ -101,16 +110,21 @@ def check(
     Examples:
       mslaunch check job.yaml
       mslaunch check job.yaml --compare
+      mslaunch check job.yaml --sweep lr=0.1,0.01 -- --lr {lr}
       mslaunch check --backend slurm --set datasets.0.url=s3://data/imagenet
     """
-    from mslaunch.launcher.checks.job import JOB_FILE, check_job
+    from mslaunch.launcher.checks.job import JOB_FILE, check_job, read_sample
     from mslaunch.launcher.jobfile.load import parse_settings
+    from mslaunch.launcher.jobfile.sweep_grid import parse_sweep
 
-    overrides = parse_settings(settings, backend)
-    findings, extra = check_job(job_file, overrides), {}
+    overrides, grid = parse_settings(settings, backend), parse_sweep(sweep) or None
+    findings, extra = check_job(job_file, overrides, arguments, grid), {}
     if compare and not any(finding.level == "error" for finding in findings):
         from mslaunch.launcher.compare.comparison import compare_engines
 
+        sample, _ = read_sample(job_file, overrides, arguments, grid)
+        if sample and (arguments or grid):
+            overrides |= sample.model_dump(include={"command", "env", "outputs"})
         comparison = compare_engines(job_file, overrides, compare_timeout)
         findings += comparison.findings
         extra["comparison"] = comparison.as_json()
