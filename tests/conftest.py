@@ -87,10 +87,11 @@ def pytest_make_collect_report(collector):
 
 @pytest.fixture(autouse=True)
 def own_state(tmp_path_factory, monkeypatch):
-    """Each test has its own job records, cache and pipeline settings."""
+    """Each test has its own job records, cache, card locks and pipeline settings."""
     home = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("MSLAUNCH_HOME", str(home / "home"))
     monkeypatch.setenv("MSLAUNCH_CACHE_DIR", str(home / "cache"))
+    monkeypatch.setenv("MSLAUNCH_CARD_LOCKS", str(home / "cards"))
     vars(engine.settings).update(vars(engine.Settings()))
 
 

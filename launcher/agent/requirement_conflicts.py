@@ -122,8 +122,10 @@ def needed_modules(command: str | list[str], code: Path) -> set[str]:
 
     A toolkit's folder is full of scripts for other frameworks, so only the files that the command reaches count.
     """
-    texts, scripts, needed = [command if isinstance(command, str) else shlex.join(command)], [], set()
-    shells, roots = set(), [code]
+    texts, roots = [command if isinstance(command, str) else shlex.join(command)], [code]
+    scripts: list[Path] = []
+    shells: set[Path] = set()
+    needed: set[str] = set()
 
     def use(module: str, folders: list[Path]) -> None:
         parts = module.split(".")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
@@ -17,6 +16,7 @@ from mslaunch.launcher.client.chain import unfinished_followers
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.client.lookup import get_job_or_sweep, is_sweep, shared_records
 from mslaunch.launcher.client.mirror import remove_from_host
+from mslaunch.launcher.client.stored_files import sha256_at
 from mslaunch.launcher.client.sweep import Sweep, for_existing, statuses_of
 from mslaunch.launcher.errors import JobNotFound, LaunchError
 from mslaunch.launcher.records.documents import Document, Heartbeat, StoredFile
@@ -140,11 +140,7 @@ def _is_unchanged(job: Job, file: StoredFile, receipt_time: float | None) -> boo
         return False
     if file.version:
         return version_at(file.url, endpoint) == file.version
-    digest = hashlib.sha256()
-    with storage.open(file.url, "rb", endpoint=endpoint) as content:
-        for block in iter(lambda: content.read(1 << 20), b""):
-            digest.update(block)
-    return digest.hexdigest() == file.sha256
+    return sha256_at(file.url, endpoint) == file.sha256
 
 
 def _identity(url: str) -> str:

@@ -88,7 +88,7 @@ class Selection:
             found = Located(file, url, entry)
             if version_of(entry) == file.version and not (read_disk and is_local(url)):
                 return found
-            if _sha256(url, self.endpoint) == file.sha256 and self.is_unchanged(found):
+            if sha256_at(url, self.endpoint) == file.sha256 and self.is_unchanged(found):
                 return found
         if exists:
             raise self.changed(file)
@@ -131,7 +131,7 @@ def _folders(names: _Names) -> set[str]:
     return folders
 
 
-def _sha256(url: str, endpoint: str | None) -> str:
+def sha256_at(url: str, endpoint: str | None) -> str:
     digest = hashlib.sha256()
     with storage.open(url, "rb", endpoint=endpoint) as content:
         for block in iter(lambda: content.read(1 << 20), b""):

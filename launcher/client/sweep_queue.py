@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import psutil
 
 from mslaunch.launcher.base.home import agent_log, home
-from mslaunch.launcher.base.processes import is_alive, start_with_endpoint
+from mslaunch.launcher.base.processes import running_process, start_with_endpoint
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.launcher.records.record import STORE_ERRORS, Record, SweepRecord
 from mslaunch.launcher.records.sweep_documents import Runner
@@ -78,9 +78,4 @@ def _is_running(runner: Runner) -> bool:
         return False
     if runner.host != socket.gethostname():
         return time.time() < runner.time + _SILENCE_SECONDS
-    try:
-        process = psutil.Process(runner.pid)
-        # Process ids are reused. The start time tells them apart, though it shifts a little when the clock is set.
-        return abs(process.create_time() - runner.created) < 60 and is_alive(process)
-    except psutil.NoSuchProcess:
-        return False
+    return running_process({"pid": runner.pid, "created": runner.created}) is not None

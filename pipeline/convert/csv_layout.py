@@ -43,6 +43,11 @@ def open_table(url: str, delimiter: str | None, encoding: str) -> CsvFile:
                 f"{url} may be a table with the separator {layout.delimiter!r}, or {other}. "
                 "Name the separator with --delimiter, or field_delim in CsvToMR."
             )
+    elif layout.titles and not _has_clear_header(layout):
+        raise DataError(
+            f"{url}: line {layout.titles[-1][0]} may be a title, or the header of one column whose cells hold "
+            f"{usual!r}. Remove the title, or put such cells in quotes."
+        )
     if layout.titles:
         title, (line, names) = layout.titles[0][1][0], layout.header
         warn(f"{url}: line {line}, {names!r:.80}, is taken as the header, and {title!r:.60} above it as a title.")

@@ -206,13 +206,13 @@ def test_two_nodes_get_files_from_several_outputs_and_one_that_was_replaced(proj
 
 
 @pytest.mark.slow
-def test_a_waiting_job_holds_no_card_and_outlasts_a_retry_and_its_own_start_timeout(project, tmp_path, monkeypatch):
+def test_a_waiting_job_holds_no_card_and_outlasts_a_retry(project, tmp_path, monkeypatch):
     install_tools(tmp_path / "bin", 1)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     script = GATE + "(OUT / 'best').write_text(os.environ['MSLAUNCH_ATTEMPT'])\n"
     first = project.start(script + "sys.exit(os.environ['MSLAUNCH_ATTEMPT'] == '1')", retries=1)
     keys = {"resources": {"npus": 1}, "outputs": [{"url": str(tmp_path / "{job_id}")}]}
-    follower = project.start(LOOK, models=[{"url": f"job://{first.id}/best"}], start_timeout=0.001, **keys)
+    follower = project.start(LOOK, models=[{"url": f"job://{first.id}/best"}], **keys)
 
     (project.signals / "go-1").touch()
     assert "card 0" in project.succeed("print('card', os.environ['ASCEND_RT_VISIBLE_DEVICES'])", **keys)

@@ -49,7 +49,7 @@ for batch in data.batch(10):
 """
 
 
-def test_training_with_augmentation_agrees_and_leaves_only_a_contact_sheet(project, tmp_path):
+def test_training_with_augmentation_agrees_and_leaves_only_a_contact_sheet(project, ms, tmp_path):
     rng = np.random.default_rng(0)
     for number in range(30):
         folder = tmp_path / "images" / ["cat", "dog", "eel"][number % 3]
@@ -71,7 +71,7 @@ def test_training_with_augmentation_agrees_and_leaves_only_a_contact_sheet(proje
     assert [job.id for job in launcher.list_jobs()] == jobs_before
 
 
-def test_swapped_labels_a_scale_and_a_type_are_caught_and_the_scripts_own_noise_is_not(project):
+def test_swapped_labels_a_scale_and_a_type_are_caught_and_the_scripts_own_noise_is_not(project, ms):
     done = mslaunch("check", project.write(ITERATING), "--compare", "--json", cwd=project.root)
     assert done.returncode == 1, done.stdout + done.stderr
     rows = json.loads(done.stdout)["comparison"]["rows"]
@@ -80,7 +80,7 @@ def test_swapped_labels_a_scale_and_a_type_are_caught_and_the_scripts_own_noise_
     assert not os.listdir(project.signals)
 
 
-def test_a_script_that_fails_under_one_engine_is_quoted(project):
+def test_a_script_that_fails_under_one_engine_is_quoted(project, ms):
     script = "if os.environ['MSLAUNCH_ENGINE'] == 'mslaunch':\n    raise KeyError('no such thing')"
     theirs, ours = compare_engines(project.write(script)).findings
     assert "Under MindSpore, the script ended without asking" in theirs.message
@@ -88,7 +88,7 @@ def test_a_script_that_fails_under_one_engine_is_quoted(project):
     assert "KeyError: 'no such thing'" in ours.message
 
 
-def test_a_scripts_own_upload_does_not_reach_the_real_output(project):
+def test_a_scripts_own_upload_does_not_reach_the_real_output(project, ms):
     script = f"import moxing\nmoxing.file.write('{project.out}/note.txt', 'a')\nprint('wrote it')"
     (finding,) = compare_engines(project.write(script)).findings
     assert "Under both engines alike, the script ended without asking" in finding.message
@@ -96,7 +96,7 @@ def test_a_scripts_own_upload_does_not_reach_the_real_output(project):
     assert not project.out.exists()
 
 
-def test_a_script_that_never_reads_is_stopped_at_the_deadline(project):
+def test_a_script_that_never_reads_is_stopped_at_the_deadline(project, ms):
     findings = compare_engines(project.write("time.sleep(600)"), seconds=0.5).findings
     assert findings
     assert all("had not given its first batches after 0.5 s" in finding.message for finding in findings)

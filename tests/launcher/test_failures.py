@@ -83,7 +83,7 @@ def test_a_rank_that_only_lost_its_peer_is_not_blamed():
 
 
 @pytest.mark.slow
-def test_mindspores_own_errors(tmp_path):
+def test_mindspores_own_errors(tmp_path, ms):
     script = """
     import traceback, mindspore as ms, mindspore.dataset as ds, numpy as np
     def bad(x):

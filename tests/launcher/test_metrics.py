@@ -255,7 +255,7 @@ def test_the_first_version_of_the_record_has_a_table(tmp_path):
 
 
 @pytest.mark.slow
-def test_mindspores_own_output_is_read(project):
+def test_mindspores_own_output_is_read(project, ms):
     script = """
     import mindspore as ms, numpy as np
     data = ms.dataset.NumpySlicesDataset({"x": np.eye(4, dtype="f4"), "y": np.zeros(4, "i4")}).batch(2)

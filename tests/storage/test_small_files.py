@@ -1,4 +1,4 @@
-"""A folder of many small files, which are hashed in batches and written without a lock."""
+"""A folder of many small files, which are hashed in batches."""
 
 import asyncio
 import os
@@ -45,12 +45,12 @@ def test_a_kill_before_the_rename_leaves_a_hidden_file_that_the_next_copy_remove
 
 
 def test_other_copies_that_clear_up_meanwhile_cost_no_file(folder, tmp_path, monkeypatch):
-    def rename_after_clearing_up(hidden, path, rename=os.rename):
+    def rename_after_clearing_up(hidden, path, rename=os.replace):
         for _ in range(2):
             disk.Staged.remove_if_abandoned(hidden)
         rename(hidden, path)
 
-    monkeypatch.setattr(os, "rename", rename_after_clearing_up)
+    monkeypatch.setattr(os, "replace", rename_after_clearing_up)
     storage.copy(folder, tmp_path)
     assert read_tree(tmp_path) == TREE
 

@@ -1,5 +1,6 @@
 """Someone who submits jobs to an engine, with a code folder and a bucket of their own."""
 
+import contextlib
 import io
 import json
 import os
@@ -166,8 +167,11 @@ class User:
             commands = ((each, " ".join(each.info["cmdline"] or [])) for each in psutil.process_iter(["cmdline"]))
             return [each for each, line in commands if "launcher.client.retrier" in line and line.endswith(job_id)]
 
-        (retrier,) = retriers()
-        retrier.kill()
+        found = retriers()  # There are two while it is starting another program.
+        assert found
+        for retrier in found:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                retrier.kill()
         wait_until(lambda: not retriers(), "the retrier to end")
 
     def await_output(self, name: str) -> None:

@@ -172,7 +172,7 @@ class _Terminal(io.TextIOBase):
 
     def _why_nobody(self) -> str:
         remedy = (
-            "No terminal follows this job: submit it from one, without --detach."
+            "No terminal follows this job: submit it from one, without --detach or --sweep."
             if self._folder
             else "That takes a job of one rank on the local back end, followed from a terminal, or `mslaunch shell`."
         )

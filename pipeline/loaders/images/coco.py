@@ -230,8 +230,9 @@ def _places(file: JsonFile, images: list[Image]) -> dict[str, int]:
         if not (image.file_name or image.coco_url):
             raise damaged(file.place(f".images[{place}]"), "a file_name for each image", f"none for {image.id}")
         other = images[places.get(str(image.id), place)]
-        if other.file_name != image.file_name:
-            found = f"{image.id} for {other.file_name} and {image.file_name}"
+        names = [each.file_name or each.coco_url for each in (other, image)]
+        if names[0] != names[1]:
+            found = f"{image.id} for {names[0]} and {names[1]}"
             raise damaged(file.place(f".images[{place}].id"), "an id of its own for each image", found)
         places[str(image.id)] = place
     return places

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import subprocess
 import sys
@@ -96,8 +97,9 @@ def test_a_dropped_connection_ends_nothing_and_the_job_can_be_cancelled_and_resu
         user.engine.run("ip", "netns", "exec", "a", "iptables", "-A", "INPUT", "-p", "tcp", "-j", "REJECT")
         try:
             for process in psutil.Process(follower.pid).children(recursive=True):
-                if process.name() == "ssh":
-                    process.kill()
+                with contextlib.suppress(psutil.NoSuchProcess):  # A jump host's ssh ends with its parent.
+                    if process.name() == "ssh":
+                        process.kill()
             assert any("may have gone further" in line for line in follower.stdout)
             status = user.ask("status", job_id)
             assert status["state"] == "running" and "Connection refused" in status["reason"]

@@ -68,3 +68,8 @@ def test_one_column_with_a_stray_separator_stays_one_column(converted):
 def test_a_short_row_is_named_under_the_separator_that_was_found(converted):
     with pytest.raises(DataError, match="line 4: expected 2 cells and found 1"):
         converted("a;b\n1;2\n3;4\n5\n")
+
+
+def test_one_column_with_bare_commas_is_not_taken_for_a_title_and_a_table(converted):
+    with pytest.raises(DataError, match="may be a title"):
+        converted("text\ngood film, loved it\nbad, very bad\nfine, I guess\n")

@@ -24,9 +24,17 @@ def test_what_is_stored_is_in_proportion_to_the_rows(tmp_path, count, size, most
     assert list(mindrecord.FileReader(str(tmp_path / "a0")).get_next()) == rows
 
 
-def test_mindspore_reads_small_sets_of_separate_writers_as_one_list(tmp_path, ms):
-    files = [write_with_default_sizes(tmp_path / f"a{count}", numbered(count, 1000)) for count in (1, 3000)]
+@pytest.mark.parametrize(("count", "size"), [(3000, 1000), (3, 400_000), (9, 4_000_000)])
+def test_mindspore_reads_a_short_last_file_of_a_separate_writer_in_one_list(tmp_path, ms, count, size):
+    files = [write_with_default_sizes(tmp_path / "a", numbered(count, size))]
+    files.append(write_with_default_sizes(tmp_path / "b", numbered(1)))
     assert exact(ms.dataset.MindDataset(files, shuffle=False)) == exact(ds.MindDataset(files, shuffle=False))
+
+
+def test_a_file_that_outgrows_its_neighbours_pages_says_so_and_is_read_with_it(tmp_path, caplog):
+    files = [write_with_default_sizes(tmp_path / f"{size}", numbered(1, size)) for size in (40, 400_000)]
+    assert "set_page_size" in caplog.text
+    assert ids(ds.MindDataset(files)) == [0, 0]
 
 
 def test_an_append_can_outgrow_the_small_pages(tmp_path):
