@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.engine.transform import SeededOp
 from mslaunch.pipeline.native import extension
-from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, KernelInput, KernelStep, Kind
+from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, KernelInput, KernelStep, Kind, resizing_step
 from mslaunch.pipeline.vision.arguments import int_pair, margins, rgb
+from mslaunch.pipeline.vision.images import Takes
+from mslaunch.pipeline.vision.native_policies import augments_as_opencv, draw_augmentations
+from mslaunch.pipeline.vision.native_resize import kernel_filter
 
 LARGEST_COLOR_FACTOR = 1000
 _OPENCV_VECTORS = (0, 32, 16, 64)  # the vector widths, in pixels, of OpenCV's colour conversion in different builds
@@ -29,7 +32,9 @@ class _Phase(IntEnum):
     CUT = auto()
     RESIZED = auto()
     COLORED = auto()
+    AUGMENTED = auto()
     MAPPED = auto()
+    ERASED = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,22 +44,42 @@ class _Chain:
     `ramp` starts as an image of the 256 byte values. Per-pixel transforms are run on it, which gives a lookup table.
     """
 
-    size: tuple[int, int] | None = None
+    size: tuple[int, int] | None = None  # None where it depends on the input's
     source: KernelInput = KernelInput.PIXELS
     phase: _Phase = _Phase.START
     steps: tuple[KernelStep, ...] = ()
     ramp: np.ndarray = field(default_factory=lambda: np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3))
     pointwise: tuple[Any, ...] = ()
     channels_first: bool = False
+    is_pil: bool = False  # whether the plain transforms would hold a PIL image here
+    augmentations: Callable[..., list[bytes]] | None = None
+    finish: Callable[[int, np.ndarray], None] | None = None
 
     def then(self, step: KernelStep, phase: _Phase, size: tuple[int, int] | None) -> _Chain:
         return replace(self, steps=(*self.steps, step), phase=phase, size=size)
 
     def kernel(self, length: int, options: int) -> ImageKernel:
-        assert self.size
-        table = self.ramp[:, 0] if self.channels_first else self.ramp[0].T
-        formulas = _guess_formulas(self.pointwise)
-        return ImageKernel(length, self.source, self.steps, self.size, table, formulas, self.channels_first, options)
+        return ImageKernel(
+            self.steps,
+            self.size or (0, 0),
+            options,
+            follows_input=self.size is None,
+            length=length,
+            source=self.source,
+            table=self.ramp[:, 0] if self.channels_first else self.ramp[0].T,
+            formulas=_guess_formulas(self.pointwise),
+            channels_first=self.channels_first,
+            augmentations=self.augmentations,
+            finish=self.finish,
+        )
+
+    def can_end(self, operations: Sequence[SeededOp]) -> bool:
+        """Whether a kernel can stand for `operations`, which made this chain, and is worth it."""
+        if self.is_pil or (self.size is None and self.source is not KernelInput.PIXELS):
+            return False
+        if len(operations) == 1:  # one cheap transform is quicker as it is
+            return self.phase in (_Phase.RESIZED, _Phase.AUGMENTED)
+        return not all(isinstance(operation, transforms.TypeCast) for operation, _ in operations)
 
 
 def _guess_formulas(operations: Sequence[Any]) -> np.ndarray:
@@ -70,34 +95,55 @@ def _guess_formulas(operations: Sequence[Any]) -> np.ndarray:
     return formulas
 
 
-def fuse(operations: Sequence[SeededOp], earlier: Sequence[SeededOp] = ()) -> ImageKernel | None:
-    """A kernel for the longest prefix of `operations` that can be fused and whose result has a fixed size.
+def fuse(
+    operations: Sequence[SeededOp], earlier: Sequence[SeededOp] = (), is_pil: bool = False, one_series: bool = False
+) -> ImageKernel | None:
+    """A kernel for the longest prefix of `operations` that can be fused and gives an array.
 
     `earlier` are the operations that ran before on the column. They only suggest the size of the input.
+    `is_pil` says that the input's pixels are those of a PIL image, and `one_series` is for `run_in_series`.
     """
-    run, longest = _Chain(_size_after(earlier)), None
+    run, longest = _Chain(is_pil=is_pil), None
     for length, (operation, op_seed) in enumerate(operations, 1):
-        kind = type(operation)  # a subclass may do anything
-        if kind not in _RULES or (length > 1 and kind in _DECODERS):
+        rule = _rule_for(operation)
+        if rule is None or run.phase is _Phase.ERASED or (length > 1 and rule in (_decode, _decode_box)):
             break
-        longer = _RULES[kind](run, operation, op_seed)
+        if one_series and rule in (_policy, _erase):  # these draw in Python, and so not in their turn
+            break
+        if run.is_pil and getattr(operation, "takes", None) is Takes.ARRAY:
+            run = replace(run, is_pil=False)
+        longer = rule(run, operation, op_seed)
         if longer is None or len(longer.steps) > MAX_STEPS:
             break
         run = longer
-        if run.size and (length > 1 or run.phase is _Phase.RESIZED):  # one cheap transform is quicker as it is
+        if run.can_end(operations[:length]):
             longest = run, length
     if longest is None:
         return None
     options = extension.options()  # asked last, since it warns if the extension is missing
-    return None if options is None else longest[0].kernel(longest[1], options)
+    if options is None:
+        return None
+    kernel = longest[0].kernel(longest[1], options)
+    guess = _size_after(earlier)
+    if guess is None or not kernel.follows_input:
+        return kernel
+    return replace(kernel, size=kernel.size_for(np.broadcast_to(np.uint8(0), (*guess, 3))) or (0, 0))
+
+
+def _rule_for(operation: Any) -> _Rule | None:
+    """A script's subclass may do anything, so it has none. Those of 1.x's `py_transforms` only ask for PIL images."""
+    kind = type(operation)
+    if kind.__module__ == "mslaunch.pipeline.vision.py_transforms" and kind.__name__ == kind.__bases__[0].__name__:
+        kind = kind.__bases__[0]
+    return _RULES.get(kind)
 
 
 def _size_after(operations: Sequence[SeededOp]) -> tuple[int, int] | None:
-    """A guess, which takes unknown transforms to keep the size. A row of another size is left undone."""
+    """A guess, which takes unknown transforms to keep the size."""
     size = None
     for operation, _ in operations:
-        rule = _RULES.get(type(operation))
-        if rule is _resize:
+        rule = _rule_for(operation)
+        if rule in (_resize, _random_resize):
             size = _fixed_size(operation)
         elif rule in (_resized_crop, _decode_box, _center_crop, _random_crop):
             size = int_pair("size", operation.size)
@@ -107,32 +153,50 @@ def _size_after(operations: Sequence[SeededOp]) -> tuple[int, int] | None:
 
 
 def _decode(run: _Chain, decode: Any, op_seed: int) -> _Chain | None:
-    plain = decode.rgb and not (decode.to_pil or decode.exif_rotate or decode.keep_depth)
-    return replace(run, source=KernelInput.WHOLE_FILE, size=None) if plain else None
+    plain = decode.rgb and not (decode.exif_rotate or decode.keep_depth)
+    return replace(run, source=KernelInput.WHOLE_FILE, is_pil=decode.to_pil) if plain else None
 
 
 def _decode_box(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
-    return _resized_crop(replace(run, source=KernelInput.BOX_OF_FILE), crop, op_seed)
+    return _resized_crop(replace(run, source=KernelInput.BOX_OF_FILE, is_pil=False), crop, op_seed)
+
+
+def _to_pil(run: _Chain, operation: Any, op_seed: int) -> _Chain | None:
+    return replace(run, is_pil=True) if run.phase < _Phase.MAPPED else None
+
+
+def _to_numpy(run: _Chain, operation: Any, op_seed: int) -> _Chain | None:
+    return replace(run, is_pil=False)
 
 
 def _resized_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
-    if run.phase >= _Phase.RESIZED or crop.interpolation != vision.Inter.LINEAR:
+    filter = kernel_filter(crop.interpolation, run.is_pil) if run.phase < _Phase.RESIZED else None
+    if filter is None:
         return None
     size = int_pair("size", crop.size)
-    step = KernelStep(Kind.RESIZED_CROP, op_seed, size, crop.max_attempts, (*crop.scale, *crop.ratio))
-    return run.then(step, _Phase.RESIZED, size)
+    step = resizing_step(Kind.RESIZED_CROP, size, filter, (*crop.scale, *crop.ratio))
+    return run.then(step._replace(op_seed=op_seed, option=crop.max_attempts), _Phase.RESIZED, size)
 
 
 def _fixed_size(resize: Any) -> tuple[int, int] | None:
     return int_pair("size", resize.size) if isinstance(resize.size, (tuple, list)) else None
 
 
-def _resize(run: _Chain, resize: Any, op_seed: int) -> _Chain | None:
-    if run.phase >= _Phase.RESIZED or resize.interpolation != vision.Inter.LINEAR:
+def _resize(run: _Chain, resize: Any, op_seed: int, is_drawn: bool = False) -> _Chain | None:
+    interpolation = vision.Inter.CUBIC if is_drawn else resize.interpolation
+    filter = kernel_filter(interpolation, run.is_pil) if run.phase < _Phase.RESIZED else None
+    if filter is None:
         return None
     size = _fixed_size(resize)
-    step = KernelStep(Kind.RESIZE if size else Kind.RESIZE_SHORT_SIDE, op_seed, int_pair("size", resize.size))
-    return run.then(step, _Phase.RESIZED, size)
+    kind = Kind.RESIZE if size else Kind.RESIZE_SHORT_SIDE
+    step = resizing_step(kind, int_pair("size", resize.size), filter, is_drawn=is_drawn)
+    return run.then(step._replace(op_seed=op_seed, option=run.is_pil), _Phase.RESIZED, size)
+
+
+def _random_resize(run: _Chain, resize: Any, op_seed: int) -> _Chain | None:
+    if any(kernel_filter(each, is_pil=False) is None for each in (vision.Inter.NEAREST, vision.Inter.AREA)):
+        return None
+    return _resize(run, resize, op_seed, is_drawn=True)
 
 
 def _pad(run: _Chain, pad: Any, op_seed: int) -> _Chain | None:
@@ -155,7 +219,7 @@ def _crop(run: _Chain | None, step: KernelStep) -> _Chain | None:
 
 
 def _center_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
-    return _crop(run, KernelStep(Kind.CENTER_CROP, op_seed, int_pair("size", crop.size)))
+    return _crop(run, KernelStep(Kind.CENTER_CROP, op_seed, int_pair("size", crop.size), run.is_pil))
 
 
 def _random_crop(run: _Chain, crop: Any, op_seed: int) -> _Chain | None:
@@ -166,15 +230,16 @@ def _flip(kind: Kind, run: _Chain, flip: Any, op_seed: int) -> _Chain | None:
     # The kernel always flips before it adjusts colours. That changes pixels if the width is no multiple of OpenCV's
     # vector width, because OpenCV rounds the leftover columns differently.
     vector = max((step.option for step in run.steps if step.kind is Kind.COLOR), default=0)
-    if run.channels_first or (vector and (not run.size or run.size[1] % vector)):
+    if run.channels_first or run.augmentations or (vector and (not run.size or run.size[1] % vector)):
         return None
-    return run.then(KernelStep(kind, op_seed, values=(getattr(flip, "prob", 1),)), run.phase, run.size)
+    step = KernelStep(kind, op_seed, values=(flip.prob,)) if flip.is_random else KernelStep(kind, option=True)
+    return run.then(step, run.phase, run.size)
 
 
 def _color(run: _Chain, adjust: Any, op_seed: int) -> _Chain | None:
     ends = tuple(end for interval in adjust.intervals for end in interval)
     options = extension.options()
-    if run.phase >= _Phase.COLORED or max(ends) > LARGEST_COLOR_FACTOR or options is None:
+    if run.is_pil or run.phase >= _Phase.COLORED or max(ends) > LARGEST_COLOR_FACTOR or options is None:
         return None
     vector = _matching_vector(options, with_hue=any(adjust.intervals[3]))
     if vector is None:
@@ -192,14 +257,32 @@ def _matching_vector(options: int, with_hue: bool) -> int | None:
     for vector in _OPENCV_VECTORS:
         step = KernelStep(Kind.COLOR, option=vector, values=tuple(np.repeat(factors, 2)))
         kernel = _Chain((image.shape[0], image.shape[1]), steps=(step,)).kernel(1, options)
-        kernel.run([image], np.zeros(1, np.uint64), out)
+        kernel.run([image], np.zeros(1, np.uint64), out[None])
         if np.array_equal(out, expected):
             return vector
     return None
 
 
+def _policy(run: _Chain, policy: Any, op_seed: int) -> _Chain | None:
+    options = extension.options()
+    if run.phase >= _Phase.AUGMENTED or policy.interpolation != vision.Inter.NEAREST or options is None:
+        return None
+    if not augments_as_opencv(options):
+        return None
+    return replace(run, augmentations=functools.partial(draw_augmentations, policy, op_seed), phase=_Phase.AUGMENTED)
+
+
+def _erase(run: _Chain, erasing: Any, op_seed: int) -> _Chain | None:
+    def finish(key: int, image: np.ndarray) -> None:
+        erasing._paint(image, erasing.draw(Draws(key, op_seed), image))
+
+    return replace(run, finish=finish, phase=_Phase.ERASED) if run.channels_first else None
+
+
 def _pointwise(run: _Chain, operation: Any, op_seed: int) -> _Chain | None:
     """Run the plain transform on the ramp, so that the lookup table gives exactly its results."""
+    if run.is_pil:
+        return None
     try:
         with np.errstate(all="ignore"):
             (ramp,) = operation.run((run.ramp,), Draws(0))
@@ -213,12 +296,15 @@ def _to_planes(run: _Chain, operation: Any, op_seed: int) -> _Chain | None:
     return None if run.channels_first else _pointwise(replace(run, channels_first=True), operation, op_seed)
 
 
-_DECODERS = (vision.Decode, vision.RandomCropDecodeResize)
-_RULES: dict[type, Callable[[_Chain, Any, int], _Chain | None]] = {
+_Rule = Callable[[_Chain, Any, int], Optional[_Chain]]
+_RULES: dict[type, _Rule] = {
     vision.Decode: _decode,
     vision.RandomCropDecodeResize: _decode_box,
     vision.RandomResizedCrop: _resized_crop,
     vision.Resize: _resize,
+    vision.RandomResize: _random_resize,
+    vision.ToPIL: _to_pil,
+    vision.ToNumpy: _to_numpy,
     vision.Pad: _pad,
     vision.CenterCrop: _center_crop,
     vision.RandomCrop: _random_crop,
@@ -227,10 +313,14 @@ _RULES: dict[type, Callable[[_Chain, Any, int], _Chain | None]] = {
     vision.RandomVerticalFlip: functools.partial(_flip, Kind.FLIP_ROWS),
     vision.VerticalFlip: functools.partial(_flip, Kind.FLIP_ROWS),
     vision.RandomColorAdjust: _color,
+    vision.AutoAugment: _policy,
+    vision.RandAugment: _policy,
+    vision.TrivialAugmentWide: _policy,
     vision.Normalize: _pointwise,
     vision.Rescale: _pointwise,
     transforms.TypeCast: _pointwise,
     vision.ToType: _pointwise,
     vision.HWC2CHW: _to_planes,
     vision.ToTensor: _to_planes,
+    vision.RandomErasing: _erase,
 }

@@ -15,10 +15,11 @@ from mslaunch.backports import strict_zip
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.bytes_field import as_argument
 from mslaunch.pipeline.engine.randomness import Draws
+from mslaunch.pipeline.engine.row_kernels import RowKernels, fusable_part
 from mslaunch.pipeline.engine.source import Column, Table
 from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, call, is_builtin
 from mslaunch.pipeline.errors import DataError
-from mslaunch.pipeline.native.steps import ImageKernel
+from mslaunch.pipeline.native.steps import ImageKernel, KernelInput
 
 SMALL_VALUE_BYTES = 16 * 1024  # below this, stacking values costs less than a call for each
 
@@ -36,7 +37,7 @@ class Step:
     operations: tuple[SeededOp, ...] = ()
     results: int = 0
     in_place: bool = False  # one column in, and its result in its place
-    fuse: Fuser | None = None  # None runs every transform by itself, row by row
+    fuse: Fuser | None = None  # None runs the transforms row by row
     # The seeds of the operations whose results become arrays, such as those that ended a `map` in a merged step.
     arrays_after: frozenset[int] = frozenset()
 
@@ -47,6 +48,10 @@ class Step:
     @cached_property
     def takes_turns(self) -> bool:
         return any(is_builtin(operation) and operation._takes_turns for operation, _ in self.operations)
+
+    @cached_property
+    def _row_kernels(self) -> RowKernels:
+        return RowKernels(self.operations, self.arrays_after)
 
     def run(self, table: Table, keys: np.ndarray) -> Table:
         return self.arrange(table, self.compute([table[column] for column in self.inputs], keys))
@@ -67,17 +72,23 @@ class Step:
         pairs = strict_zip(tables.rows(columns), keys.tolist())
         return tables.from_rows([self.compute_row(values, key, operations) for values, key in pairs])
 
-    def compute_row(
-        self, values: tables.Row, key: int, operations: Sequence[SeededOp], copy: bool = False
-    ) -> tables.Row:
-        for operation, op_seed in operations:
+    def compute_row(self, values: tables.Row, key: int, operations: Sequence[SeededOp]) -> tables.Row:
+        """`operations` are the step's own, or the last few of them."""
+        at = len(self.operations) - len(operations)
+        while at < len(self.operations):
+            fused_count, values = self._row_kernels.run(at, values, key)
+            if fused_count:
+                at += fused_count
+                continue
+            operation, op_seed = self.operations[at]
+            at += 1
             if is_builtin(operation):
                 values = call(operation, values, Draws(key, op_seed))
             else:
                 values = as_tuple(operation(*map(as_argument, values)))
             if op_seed in self.arrays_after:
                 values = tuple(map(tables.as_value, values))
-        return self._counted(tuple([tables.as_value(value, copy) for value in values]))
+        return self._counted(tuple(map(tables.as_value, values)))
 
     def _counted(self, results: Any) -> Any:
         if len(results) != self.results:
@@ -88,7 +99,7 @@ class Step:
         return results
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Fused:
     """A kernel, and the equivalent plain step, which does the rows that the kernel leaves undone."""
 
@@ -103,8 +114,23 @@ class Fused:
         column = table[self.plain.inputs[0]]
         if not isinstance(column[0], (np.ndarray, np.generic, str)):
             return self.plain.run(table, keys)
+        if self.kernel.follows_input:
+            kernel = self._sized_for(column)
+            if kernel is None:
+                return self.plain.run(table, keys)
+            if out.shape[1:] != kernel.shape:
+                out = np.empty((len(keys), *kernel.shape), kernel.dtype)
         undone = np.array(self.kernel.run(column, keys, out), np.int64)
         return self.plain.arrange(table, [self._finish(column, keys, out, undone) if len(undone) else out])
+
+    def _sized_for(self, column: Column) -> ImageKernel | None:
+        """The kernel with these rows' size, if they have one. It is kept, so that later batches get a fitting `out`."""
+        kernel = self.kernel
+        sizes = set(map(kernel.size_for, column if isinstance(column, list) else column[:1]))
+        size = sizes.pop() if len(sizes) == 1 else None
+        if kernel.size != (size or (0, 0)):
+            kernel = self.kernel = replace(kernel, size=size or (0, 0))
+        return kernel if size else None
 
     def _finish(self, column: Column, keys: np.ndarray, out: np.ndarray, undone: np.ndarray) -> Column:
         left = tables.pick(column, undone)
@@ -131,7 +157,7 @@ class CompiledSteps:
         for stage in self.stages:
             step = stage.plain if isinstance(stage, Fused) else stage
             if not step.in_place or step.inputs == (0,):
-                return isinstance(stage, Fused)
+                return isinstance(stage, Fused) and stage.kernel.source is not KernelInput.PIXELS
         return False
 
     def run(
@@ -188,9 +214,9 @@ def _fused(step: Step) -> Iterator[Step | Fused]:
         yield step
         return
     operations, plain_from, at = step.operations, 0, 0
-    # A kernel takes arrays, and transforms treat a PIL image differently.
+    # A chunk's kernel takes arrays. What follows a transform that may give a PIL image is fused row by row.
     while at < len(operations) and not (at and getattr(operations[at - 1].operation, "may_give_pil", True)):
-        kernel = step.fuse(operations[at:], operations[:at])
+        kernel = step.fuse(fusable_part(operations[at:], step.arrays_after, is_pil=False), operations[:at])
         if kernel is None:
             at += 1
             continue

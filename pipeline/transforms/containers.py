@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Optional
 
 from mslaunch.pipeline.base.argument_types import CheckedFields, Probability
 from mslaunch.pipeline.base.checks import check_callable, check_type
 from mslaunch.pipeline.engine import tables
 from mslaunch.pipeline.engine.randomness import Draws
-from mslaunch.pipeline.engine.transform import Transform, call, is_builtin, is_pure, is_python_only, keeps_pil
+from mslaunch.pipeline.engine.row_kernels import RowKernels
+from mslaunch.pipeline.engine.transform import SeededOp, Transform, call, is_builtin, is_pure, is_python_only, keeps_pil
 
 
 def check_operations(name: str, operations: Any) -> None:
@@ -34,6 +35,14 @@ def not_random(function: Any) -> Any:
     return function
 
 
+def _run_step(operation: Any, values: tuple[Any, ...], draws: Draws, in_python: bool) -> tuple[Any, ...]:
+    if in_python:
+        return call(operation, values, draws)
+    for part in operation.parts() if is_builtin(operation) else [operation]:
+        values = tuple(map(tables.as_value_if_possible, call(part, values, draws)))
+    return values
+
+
 class Container(CheckedFields, Transform):
     """Runs in turn the operations that `choose` picks for a row. They share the row's random numbers."""
 
@@ -49,11 +58,7 @@ class Container(CheckedFields, Transform):
         """Given arrays, MindSpore runs a container in C++ if it can, and so makes arrays of each step's results."""
         in_python = super().uses_pillow(values) or keeps_pil(self)
         for operation, draws in steps:
-            if in_python:
-                values = call(operation, values, draws)
-                continue
-            for part in operation.parts() if is_builtin(operation) else [operation]:
-                values = tuple(map(tables.as_value_if_possible, call(part, values, draws)))
+            values = _run_step(operation, values, draws, in_python)
         return values
 
     def uses_pillow(self, values: tuple[Any, ...]) -> bool:
@@ -76,6 +81,27 @@ class Compose(Container):
 
     def choose(self, draws: Draws) -> Sequence[Any]:
         return self.transforms
+
+    def run(self, values: tuple[Any, ...], draws: Draws) -> tuple[Any, ...]:
+        in_python = Transform.uses_pillow(self, values) or keeps_pil(self)
+        kernels, at = self._row_kernels(in_python), 0
+        while at < len(self.transforms):
+            fused_count, values = kernels.run(at, values, draws) if kernels else (0, values)
+            if not fused_count:
+                values = _run_step(self.transforms[at], values, draws, in_python)
+            at += fused_count or 1
+        return values
+
+    def _row_kernels(self, in_python: bool) -> Optional[RowKernels]:
+        """None at first: fusing would only cost time in a script that builds a new `Compose` for each row."""
+        was_used = "_fused" in vars(self)
+        known_key, kernels = vars(self).setdefault("_fused", (None, None))
+        key = in_python, *map(id, self.transforms)  # a script may change its list
+        if was_used and key != known_key:
+            operations = [SeededOp(operation, place) for place, operation in enumerate(self.transforms)]
+            kernels = RowKernels(operations, () if in_python else range(len(operations)), one_series=True)
+            vars(self)["_fused"] = key, kernels
+        return kernels
 
     def parts(self) -> Sequence[Any]:
         parts: list[Any] = []

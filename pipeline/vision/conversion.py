@@ -24,6 +24,9 @@ from mslaunch.pipeline.vision.images import (
     suits_opencv,
     to_pil,
 )
+from mslaunch.pipeline.vision.normalize import by_planes
+
+_TO_FRACTIONS = np.array([[1 / 255, 0]], np.float32)
 
 
 def _channels_first(stack: np.ndarray) -> np.ndarray:
@@ -66,8 +69,10 @@ class ToTensor(ImageTransform):
 
     def _scale(self, stack: np.ndarray) -> np.ndarray:
         planes = stack[:, None].copy() if stack.ndim == 3 else _channels_first(stack)
-        scaled = planes.astype(np.float32, copy=False)
-        scaled *= np.float32(1 / 255)
+        scaled = by_planes(planes, planes.size, _TO_FRACTIONS, dividing=False) if planes.dtype == np.uint8 else None
+        if scaled is None:
+            scaled = planes.astype(np.float32, copy=False)
+            scaled *= np.float32(1 / 255)
         return scaled.astype(self._output_type, copy=False)
 
 

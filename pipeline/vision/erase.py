@@ -120,7 +120,12 @@ class RandomErasing(RandomImageTransform):
     def apply(self, image: np.ndarray, drawn: tuple[Box, Any] | None) -> np.ndarray:
         if drawn is None:
             return image
-        (top, left, height, width), fill = drawn
         erased = image.copy()
-        erased[:, top : top + height, left : left + width] = fill
+        self._paint(erased, drawn)
         return erased
+
+    def _paint(self, image: np.ndarray, drawn: tuple[Box, Any] | None) -> None:
+        """`apply` in place, for an image that nobody else holds."""
+        if drawn is not None:
+            (top, left, height, width), fill = drawn
+            image[:, top : top + height, left : left + width] = fill

@@ -25,7 +25,7 @@ def _packed(pixels: np.ndarray) -> np.ndarray:
     return pixels if pixels.flags.c_contiguous and pixels.flags.aligned else pixels.copy()
 
 
-def _by_planes(pixels: np.ndarray, plane_size: int, terms: np.ndarray, dividing: bool) -> np.ndarray | None:
+def by_planes(pixels: np.ndarray, plane_size: int, terms: np.ndarray, dividing: bool) -> np.ndarray | None:
     """Compute `(x - a) / b` if `dividing`, else `x * a + b`, in the native loop, or return None.
 
     Each run of `plane_size` values takes the next row (a, b) of `terms`.
@@ -89,7 +89,7 @@ class Normalize(ImageTransform):
         if self.is_hwc and len(self.mean) > 1:
             normal = self._by_pixels(pixels, padded=False)
         else:
-            normal = _by_planes(pixels, math.prod(shape) // channels, self._moments.T.copy(), dividing=True)
+            normal = by_planes(pixels, math.prod(shape) // channels, self._moments.T.copy(), dividing=True)
         if normal is not None:
             return normal
         rows = pixels.astype(np.float32, order="C", copy=False)
@@ -119,7 +119,7 @@ class Rescale(CheckedFields, Transform):
 
     def apply(self, image: Picture) -> np.ndarray:
         pixels = np.asarray(image)
-        rescaled = _by_planes(pixels, pixels.size, self._terms, dividing=False)
+        rescaled = by_planes(pixels, pixels.size, self._terms, dividing=False)
         if rescaled is not None:
             return rescaled
         line = self._terms.astype(np.float64)

@@ -1,5 +1,6 @@
 """Augmentation by policy: AutoAugment and its successors, and policies that the user writes."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from mslaunch.pipeline.vision.filters import adjust_sharpness
 from mslaunch.pipeline.vision.images import RandomImageTransform, check_channels, check_uint8
 from mslaunch.pipeline.vision.policy_tables import POLICIES
 from mslaunch.pipeline.vision.tone import auto_contrast, equalize, invert, posterize, solarize
-from mslaunch.pipeline.vision.warp import affine, rotate
+from mslaunch.pipeline.vision.warp import affine_matrix, rotation_matrix, warp
 
 Augmentation = tuple[str, float]  # an operation and its magnitude
 Ranges = dict[str, tuple[float, float]]  # each operation's weakest and strongest magnitude
@@ -45,16 +46,21 @@ def _ranges(shear: float, across: float, down: float, degrees: float, enhance: f
     return {name: (0.0, end) for name, end in strongest.items()} | {"Posterize": (8, bits), "Solarize": (255, 0)}
 
 
-def _usual_ranges(image: np.ndarray) -> Ranges:
-    return _ranges(0.3, 150 / 331 * image.shape[1], 150 / 331 * image.shape[0], 30, 0.9, 4)
+@functools.lru_cache(64)
+def _usual_ranges(height: int, width: int) -> Ranges:
+    return _ranges(0.3, 150 / 331 * width, 150 / 331 * height, 30, 0.9, 4)
+
+
+@functools.lru_cache(1024)
+def _magnitude(weakest: float, strongest: float, level: int, bins: int) -> float:
+    """As in MindSpore, it is computed in float32."""
+    step = np.float32(strongest - weakest) / np.float32(bins - 1)
+    return float(np.float32(weakest) + np.float32(level) * step)
 
 
 def _augmentation(ranges: Ranges, name: str, level: int, bins: int, negative: bool) -> Augmentation:
-    """The operation at `level` out of `bins`. As in MindSpore, the magnitude is computed in float32."""
-    weakest, strongest = ranges.get(name, (0, 0))
-    magnitude = float(
-        np.float32(weakest) + np.float32(level) * (np.float32(strongest - weakest) / np.float32(bins - 1))
-    )
+    """The operation at `level` out of `bins`."""
+    magnitude = _magnitude(*ranges.get(name, (0, 0)), level, bins)
     return name, -magnitude if negative and name not in _UNSIGNED else magnitude
 
 
@@ -67,6 +73,16 @@ def _any_augmentation(draws: Draws, ranges: Ranges, level: int, bins: int) -> Au
     return _augmentation(
         ranges, sorted(ranges)[_biased_index(draws, len(ranges))], level, bins, _biased_index(draws, 2) == 1
     )
+
+
+def warp_matrix(name: str, magnitude: float, size: tuple[int, int]) -> np.ndarray:
+    """For a rotation, a shear or a translation of an image of `size`, (height, width)."""
+    if name == "Rotate":
+        return rotation_matrix(size, magnitude)
+    x, y = (magnitude, 0.0) if name.endswith("X") else (0.0, magnitude)
+    if name.startswith("Shear"):
+        return affine_matrix(size, 0, (0, 0), 1, (math.degrees(x), math.degrees(y)))
+    return affine_matrix(size, 0, (int(x), int(y)), 1, (0, 0))
 
 
 class _Policy(RandomImageTransform):
@@ -90,12 +106,9 @@ class _Policy(RandomImageTransform):
             return posterize(image, round(magnitude))
         if name == "Solarize":
             return solarize(image, magnitude, magnitude)
-        if name == "Rotate":
-            return rotate(image, magnitude, self.interpolation, False, None, self._fill_value)
-        x, y = (magnitude, 0.0) if name.endswith("X") else (0.0, magnitude)
-        if name.startswith("Shear"):
-            return affine(image, 0, (0, 0), 1, (math.degrees(x), math.degrees(y)), self.interpolation, self._fill_value)
-        return affine(image, 0, (int(x), int(y)), 1, (0, 0), self.interpolation, self._fill_value)
+        height, width = image.shape[:2]
+        matrix = warp_matrix(name, magnitude, (height, width))
+        return warp(image, matrix, (width, height), self.interpolation, self._fill_value)
 
 
 @dataclass
@@ -107,7 +120,7 @@ class AutoAugment(_Policy):
     fill_value: Color = 0
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[Augmentation]:
-        ranges, policy = _usual_ranges(image) | {"Solarize": (256, 0)}, POLICIES[self.policy]
+        ranges, policy = _usual_ranges(*image.shape[:2]) | {"Solarize": (256, 0)}, POLICIES[self.policy]
         steps = policy[draws.integer(0, len(policy) - 1)]
         return [
             _augmentation(ranges, name, level, 10, draws.random() < 0.5)
@@ -130,7 +143,7 @@ class RandAugment(_Policy):
         check_int("RandAugment: magnitude", self.magnitude, 0, self.num_magnitude_bins - 1)
 
     def draw(self, draws: Draws, image: np.ndarray) -> list[Augmentation]:
-        ranges = _usual_ranges(image)
+        ranges = _usual_ranges(*image.shape[:2])
         return [_any_augmentation(draws, ranges, self.magnitude, self.num_magnitude_bins) for _ in range(self.num_ops)]
 
 

@@ -11,7 +11,6 @@ from mslaunch.pipeline.engine.randomness import Draws
 from mslaunch.pipeline.vision.arguments import AreaRange, AspectRange, Size
 from mslaunch.pipeline.vision.boxes import Box, draw_resized_box
 from mslaunch.pipeline.vision.crop import check_inside, cut
-from mslaunch.pipeline.vision.cubic import resize_cubic
 from mslaunch.pipeline.vision.enums import Inter
 from mslaunch.pipeline.vision.images import (
     OPENCV_STAND_INS,
@@ -27,6 +26,7 @@ from mslaunch.pipeline.vision.images import (
     size_of,
     to_pil,
 )
+from mslaunch.pipeline.vision.native_resize import resize_natively
 
 OPENCV_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 1, Inter.CUBIC: 2, Inter.AREA: 3}
 PILLOW_FILTERS = {
@@ -45,11 +45,11 @@ def resize(image: Picture, size: tuple[int, int], interpolation: Inter) -> Pictu
         return image.resize(size[::-1], PILLOW_FILTERS[interpolation])
     if image.dtype.char in OPENCV_STAND_INS:
         return resize(for_opencv(image), size, interpolation).astype(image.dtype)
+    resized = resize_natively(image, size, interpolation) if interpolation in (Inter.CUBIC, Inter.PILCUBIC) else None
+    if resized is not None:
+        return resized
     if interpolation not in OPENCV_FILTERS:
         check_uint8(f"Resizing with Inter.{interpolation.name}", image)
-        resized = resize_cubic(image, *size) if interpolation == Inter.PILCUBIC else None
-        if resized is not None:
-            return resized
         # Across first, as in MindSpore. Newer Pillow picks the cheaper order, which rounds and clips differently.
         across = resize(to_pil(image), (image.shape[0], size[1]), interpolation)
         return like(image, np.array(resize(across, size, interpolation)))

@@ -22,48 +22,78 @@ WidthHeight = tuple[int, int]
 
 _PILLOW_FILTERS = {Inter.NEAREST: 0, Inter.LINEAR: 2, Inter.CUBIC: 3, Inter.AREA: 2}
 _FARTHEST_PIXEL = 26_000  # within the 16 bits of OpenCV's positions, and the 2 GiB of the native loop's offsets
+_CUBIC_ONE = 2**15  # as in native/loops/warps.c
 
 
-def _by_loop(image: np.ndarray, matrix: np.ndarray, size: WidthHeight, fill: FillColor) -> np.ndarray | None:
-    """Warp bilinearly in the native loop. Returns None for an image that OpenCV must handle."""
-    if image.dtype != np.uint8 or image.shape[2:] != (3,):
-        return None
-    back = cv2.invertAffineTransform(matrix.astype(np.float64)).tolist()
-    reaches = [abs(across) * size[0] + abs(down) * size[1] + abs(start) for across, down, start in back]
-    if not all(0 < pixels < _FARTHEST_PIXEL for pixels in (*size, *image.shape, *reaches)):
-        return None
-    out = np.empty((size[1], size[0], 3), np.uint8)
-    return out if extension.loops().warp_pixels(image, image.shape[1], back, fill, out, size[0]) else None
+def inverted(matrix: np.ndarray) -> list[list[float]]:
+    """The affine matrix that leads back from the result to the image, as OpenCV computes it."""
+    return cv2.invertAffineTransform(matrix.astype(np.float64)).tolist()
 
 
 @functools.cache
-def _loop_rounds_as_opencv() -> bool:
+def _cubic_weights() -> np.ndarray:
+    """For each of 32 steps down and 32 across, the 4 by 4 weights of a bicubic warp, rounded as in OpenCV."""
+    distances = np.abs(np.arange(32)[:, None] / 32 - np.arange(-1, 3))
+    inner = (1.25 * distances - 2.25) * distances**2 + 1  # Keys's convolution kernel (1981), with a = -3/4
+    outer = -0.75 * (distances - 1) * (distances - 2) ** 2
+    line = np.where(distances <= 1, inner, outer).astype(np.float32)
+    squares = (line[:, None, :, None] * line[None, :, None, :]).reshape(-1, 16)
+    weights = np.rint(squares * _CUBIC_ONE).clip(max=_CUBIC_ONE - 1).astype(np.int16)
+    # Rounding errors go to the largest or the smallest weight of the lower right quarter, so that each sum is one.
+    quarter, missing = np.array([10, 11, 14, 15]), _CUBIC_ONE - weights.sum(axis=1)
+    places = np.where(missing > 0, weights[:, quarter].argmax(axis=1), weights[:, quarter].argmin(axis=1))
+    weights[np.arange(len(weights)), quarter[places]] += missing.astype(np.int16)
+    return weights
+
+
+def _by_loop(
+    image: np.ndarray, matrix: np.ndarray, size: WidthHeight, interpolation: Inter, fill: FillColor
+) -> np.ndarray | None:
+    """Warp bilinearly or bicubically in the native loop. Returns None for an image that OpenCV must handle."""
+    if image.dtype != np.uint8 or image.shape[2:] != (3,):
+        return None
+    back = inverted(matrix)
+    reaches = [abs(across) * size[0] + abs(down) * size[1] + abs(start) for across, down, start in back]
+    if not all(0 < pixels < _FARTHEST_PIXEL for pixels in (*size, *image.shape, *reaches)):
+        return None
+    weights = _cubic_weights() if interpolation == Inter.CUBIC else b""
+    out = np.empty((size[1], size[0], 3), np.uint8)
+    return out if extension.loops().warp_pixels(image, image.shape[1], back, fill, weights, out, size[0]) else None
+
+
+@functools.cache
+def _loop_rounds_as_opencv(interpolation: Inter) -> bool:
     """Whether the loop and this OpenCV agree on a trial image. OpenCV 5 rounds differently.
 
     The loop is used only if they do, because masks go through OpenCV and must stay aligned with their images.
     """
     image = np.random.default_rng(0).integers(0, 256, (200, 300, 3), np.uint8)
     matrix, size = cv2.getRotationMatrix2D((149.5, 99.5), 17, 1.1), (300, 200)
-    theirs = without_ipp(cv2.warpAffine, image, matrix, size, flags=cv2.INTER_LINEAR)
-    ours = _by_loop(image, matrix, size, (0, 0, 0))
+    theirs = without_ipp(cv2.warpAffine, image, matrix, size, flags=OPENCV_FILTERS[interpolation])
+    ours = _by_loop(image, matrix, size, interpolation, (0, 0, 0))
     return ours is not None and np.array_equal(ours, theirs)
 
 
-def _warp(
-    image: np.ndarray, matrix: np.ndarray, size: WidthHeight, interpolation: Inter, fill: FillColor
-) -> np.ndarray:
+def warp(image: np.ndarray, matrix: np.ndarray, size: WidthHeight, interpolation: Inter, fill: FillColor) -> np.ndarray:
     """`matrix` takes the image's (x, y) to the result's."""
     if image.dtype.char in OPENCV_STAND_INS:
-        return _warp(for_opencv(image), matrix, size, interpolation, fill).astype(image.dtype)
+        return warp(for_opencv(image), matrix, size, interpolation, fill).astype(image.dtype)
     function = cv2.warpAffine if len(matrix) == 2 else cv2.warpPerspective
     image = np.ascontiguousarray(image)
-    if len(matrix) == 2 and interpolation == Inter.LINEAR and extension.loops() and _loop_rounds_as_opencv():
-        warped = _by_loop(image, matrix, size, fill)
+    has_loop = len(matrix) == 2 and interpolation in (Inter.LINEAR, Inter.CUBIC) and extension.loops()
+    if has_loop and _loop_rounds_as_opencv(interpolation):
+        warped = _by_loop(image, matrix, size, interpolation, fill)
         if warped is not None:
             return warped
     return like(
         image, without_ipp(function, image, matrix, size, flags=OPENCV_FILTERS[interpolation], borderValue=fill)
     )
+
+
+def rotation_matrix(size: tuple[int, int], degrees: float, center: Pair | None = None) -> np.ndarray:
+    """For an array of `size`, (height, width)."""
+    height, width = size
+    return cv2.getRotationMatrix2D(center or ((width - 1) / 2, (height - 1) / 2), float(np.float32(degrees)), 1)
 
 
 def rotate(
@@ -73,20 +103,20 @@ def rotate(
     if is_pil(image):
         return image.rotate(degrees, _PILLOW_FILTERS[resample], expand, center, fillcolor=pillow_fill(image, fill))
     height, width = image.shape[:2]
-    matrix = cv2.getRotationMatrix2D(center or ((width - 1) / 2, (height - 1) / 2), float(np.float32(degrees)), 1)
+    matrix = rotation_matrix((height, width), degrees, center)
     if expand:
         grown = np.abs(matrix[:, :2]) @ (width, height)
         matrix[:, 2] += (grown - (width, height)) / 2
         width, height = map(round, grown)
-    return _warp(image, matrix, (width, height), resample, fill)
+    return warp(image, matrix, (width, height), resample, fill)
 
 
 def affine(
     image: Picture, degrees: float, shift: Pair, scale: float, shear: Pair, resample: Inter, fill: FillColor
 ) -> Picture:
     """Shear, scale and turn clockwise about the centre, then move by `shift`, (x, y) in pixels."""
-    turn, shear_x, shear_y = map(math.radians, (degrees, *shear))
     if is_pil(image):
+        turn, shear_x, shear_y = map(math.radians, (degrees, *shear))
         # For PIL images MindSpore shears by leaning each axis, about a centre that is half a pixel further on.
         across, down = turn + shear_x, turn + shear_y
         area = scale * math.cos(shear_x - shear_y)
@@ -98,6 +128,13 @@ def affine(
             image.size, Image.Transform.AFFINE, matrix, _PILLOW_FILTERS[resample], fillcolor=pillow_fill(image, fill)
         )
     height, width = image.shape[:2]
+    return warp(image, affine_matrix((height, width), degrees, shift, scale, shear), (width, height), resample, fill)
+
+
+def affine_matrix(size: tuple[int, int], degrees: float, shift: Pair, scale: float, shear: Pair) -> np.ndarray:
+    """For an array of `size`, (height, width)."""
+    height, width = size
+    turn, shear_x, shear_y = map(math.radians, (degrees, *shear))
     cos, sin = (scale * function(turn - shear_y) / math.cos(shear_y) for function in (math.cos, math.sin))
     rows = (
         (cos, -cos * math.tan(shear_x) - scale * math.sin(turn)),
@@ -105,8 +142,7 @@ def affine(
     )
     x, y = (width - 1) / 2, (height - 1) / 2
     ends = x + shift[0], y + shift[1]
-    forward = np.array([(a, b, end - a * x - b * y) for (a, b), end in strict_zip(rows, ends)], np.float32)
-    return _warp(image, forward, (width, height), resample, fill)
+    return np.array([(a, b, end - a * x - b * y) for (a, b), end in strict_zip(rows, ends)], np.float32)
 
 
 def perspective(image: Picture, starts: Sequence[Pair], ends: Sequence[Pair], interpolation: Inter) -> Picture:
@@ -119,4 +155,4 @@ def perspective(image: Picture, starts: Sequence[Pair], ends: Sequence[Pair], in
         inverse = np.linalg.lstsq(np.array(equations, np.float64), targets, rcond=None)[0].tolist()
         return image.transform(image.size, Image.Transform.PERSPECTIVE, inverse, _PILLOW_FILTERS[interpolation])
     matrix = cv2.getPerspectiveTransform(*np.array([starts, ends], np.float32))
-    return _warp(image, matrix, (image.shape[1], image.shape[0]), interpolation, (0, 0, 0))
+    return warp(image, matrix, (image.shape[1], image.shape[0]), interpolation, (0, 0, 0))

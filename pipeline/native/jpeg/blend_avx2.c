@@ -5,21 +5,21 @@
 
 #define ZERO -1 /* in a byte shuffle */
 
-AVX2 INLINE __m256i load(const void *from) { return _mm256_loadu_si256(from); }
+VECTORS INLINE __m256i load(const void *from) { return _mm256_loadu_si256(from); }
 
-AVX2 INLINE __m256i repeat_pair(const uint8_t *pair) {
+VECTORS INLINE __m256i repeat_pair(const uint8_t *pair) {
     return _mm256_broadcastq_epi64(_mm_loadl_epi64((const void *)pair));
 }
 
 /* The pixel pairs of columns 0 and 1 in the low half, and of 8 and 9 in the high half. */
-AVX2 INLINE __m256i load_pairs(const uint8_t *row, const int32_t *offsets) {
+VECTORS INLINE __m256i load_pairs(const uint8_t *row, const int32_t *offsets) {
     __m256i low = _mm256_blend_epi32(repeat_pair(row + offsets[0]), repeat_pair(row + offsets[1]), 0xCC);
     __m256i high = _mm256_blend_epi32(repeat_pair(row + offsets[8]), repeat_pair(row + offsets[9]), 0xCC);
     return _mm256_blend_epi32(low, high, 0xF0);
 }
 
 /* Each channel's sums for columns 0 to 3 and 8 to 11: the order that packing to 16 bits undoes. */
-AVX2 INLINE void blend_eight(const uint8_t *row, const int32_t *offsets, const int16_t *weights,
+VECTORS INLINE void blend_eight(const uint8_t *row, const int32_t *offsets, const int16_t *weights,
                              __m256i sums[CHANNELS]) {
     const __m256i red_green = _mm256_broadcastsi128_si256(
         _mm_setr_epi8(0, ZERO, 3, ZERO, 8, ZERO, 11, ZERO, 1, ZERO, 4, ZERO, 9, ZERO, 12, ZERO));
@@ -38,7 +38,7 @@ AVX2 INLINE void blend_eight(const uint8_t *row, const int32_t *offsets, const i
         sums[channel] = _mm256_srai_epi32(_mm256_madd_epi16(pairs[channel], factors), COLUMN_SHIFT);
 }
 
-AVX2 static void blend_columns(const uint8_t *row, const struct column_taps *shared, int16_t *sums) {
+VECTORS static void blend_columns(const uint8_t *row, const struct column_taps *shared, int16_t *sums) {
     const struct column_taps taps = *shared;
     for (int x = 0; x < taps.count; x += 16) {
         __m256i first[CHANNELS], second[CHANNELS];
@@ -50,7 +50,7 @@ AVX2 static void blend_columns(const uint8_t *row, const struct column_taps *sha
     }
 }
 
-AVX2 static void blend_rows(const int16_t *upper, const int16_t *lower, const int16_t weights[2], int count,
+VECTORS static void blend_rows(const int16_t *upper, const int16_t *lower, const int16_t weights[2], int count,
                             uint8_t *out) {
     const __m256i upper_weight = _mm256_set1_epi16(weights[0]), lower_weight = _mm256_set1_epi16(weights[1]);
     const __m256i half = _mm256_set1_epi16(1 << (FINAL_SHIFT - 1));

@@ -1,16 +1,9 @@
 /* The loops are written for the compiler to vectorise. They also run over the padding of each row, harmlessly. */
 #include "color.h"
 
-#include <math.h>
-
 #include "grey.h"
 
 enum { HSV_BITS = 12, SECTORS = 6 };
-
-INLINE int nearest(float value) { return (int)rintf(value); }
-
-/* Factors are limited in steps.py, so that the value fits an int. */
-INLINE uint8_t to_byte(float value) { return clamp(nearest(value), 0, 255); }
 
 INLINE uint8_t blend(int base, int value, float factor) { return to_byte(fmaf(base, 1 - factor, value * factor)); }
 
@@ -91,7 +84,7 @@ INLINE void adjust(const struct planes *shared, enum adjustment which, float fac
     }
 }
 
-AVX2 static void adjust_avx2(const struct planes *planes, enum adjustment which, float factor, int opencv_vector) {
+VECTORS static void adjust_vectors(const struct planes *planes, enum adjustment which, float factor, int opencv_vector) {
     adjust(planes, which, factor, opencv_vector);
 }
 
@@ -100,8 +93,8 @@ void change_color(const struct color_change *change, const struct planes *planes
         enum adjustment which = change->order[i];
         double factor = change->factors[which];
         if (factor == (which == HUE ? 0 : 1)) continue;
-        if (use_avx2(options))
-            adjust_avx2(planes, which, factor, change->opencv_vector);
+        if (use_vectors(options))
+            adjust_vectors(planes, which, factor, change->opencv_vector);
         else
             adjust(planes, which, factor, change->opencv_vector);
     }

@@ -107,15 +107,15 @@ INLINE boolean answer(j_decompress_ptr jpeg, JBLOCKROW *blocks, seeker *seek, de
 #define APART static __attribute__((noinline))
 APART bool seek_portable(struct entropy *self, int target) { return seek(self, target); }
 APART bool decode_portable(struct entropy *self, JBLOCKROW *blocks) { return decode(self, blocks); }
-APART AVX2 bool seek_avx2(struct entropy *self, int target) { return seek(self, target); }
-APART AVX2 bool decode_avx2(struct entropy *self, JBLOCKROW *blocks) { return decode(self, blocks); }
+APART VECTORS bool seek_vectors(struct entropy *self, int target) { return seek(self, target); }
+APART VECTORS bool decode_vectors(struct entropy *self, JBLOCKROW *blocks) { return decode(self, blocks); }
 
 static boolean answer_portable(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
     return answer(jpeg, blocks, seek_portable, decode_portable);
 }
 
-static boolean answer_avx2(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
-    return answer(jpeg, blocks, seek_avx2, decode_avx2);
+static boolean answer_vectors(j_decompress_ptr jpeg, JBLOCKROW *blocks) {
+    return answer(jpeg, blocks, seek_vectors, decode_vectors);
 }
 
 static bool is_ours(j_decompress_ptr jpeg) {
@@ -191,7 +191,7 @@ struct entropy *entropy_install(j_decompress_ptr jpeg, const uint8_t *file, size
     self->known = self->loaded = checkpoints_load(self->key, self->points, capacity);
 
     jpeg->client_data = self;
-    ((struct library_entropy_decoder *)jpeg->entropy)->decode_mcu = use_avx2(options) ? answer_avx2 : answer_portable;
+    ((struct library_entropy_decoder *)jpeg->entropy)->decode_mcu = use_vectors(options) ? answer_vectors : answer_portable;
     return self;
 }
 

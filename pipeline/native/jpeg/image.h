@@ -55,6 +55,24 @@ INLINE uint8_t *planes_row(const struct planes *planes, int y) {
     return planes->values + (size_t)y * CHANNELS * planes->pitch;
 }
 
+/* With no memory yet. */
+INLINE struct planes planes_of(int height, int width) {
+    return (struct planes){NULL, height, width, (width + VECTOR_COLUMNS - 1) / VECTOR_COLUMNS * VECTOR_COLUMNS};
+}
+
+INLINE size_t planes_size(const struct planes *planes) { return (size_t)planes->height * CHANNELS * planes->pitch; }
+
+/* Make row `y` from RGB pixels side by side. */
+INLINE void split_pixels(const uint8_t *restrict pixels, const struct planes *planes, int y) {
+    uint8_t *restrict red = planes_row(planes, y), *restrict green = red + planes->pitch;
+    uint8_t *restrict blue = green + planes->pitch;
+    for (size_t x = 0, width = planes->width; x < width; x++) {
+        red[x] = pixels[x * CHANNELS];
+        green[x] = pixels[x * CHANNELS + 1];
+        blue[x] = pixels[x * CHANNELS + 2];
+    }
+}
+
 /* Memory that a thread keeps from one image to the next, because touching fresh pages is slow. */
 struct buffer {
     uint8_t *bytes;

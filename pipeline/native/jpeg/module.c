@@ -104,7 +104,7 @@ static PyObject *list_undone(const struct job *jobs, Py_ssize_t count) {
 }
 
 static PyObject *run_rows(const struct program *program, PyObject *inputs, const Py_buffer *keys,
-                          const Py_buffer *out) {
+                          const Py_buffer *augmentations, const Py_buffer *out) {
     Py_ssize_t count = PySequence_Size(inputs);
     if (count <= 0) return count ? NULL : PyList_New(0);
     int64_t row_size = (int64_t)program->output.height * program->output.width * CHANNELS * program->output.item_size;
@@ -116,10 +116,12 @@ static PyObject *run_rows(const struct program *program, PyObject *inputs, const
     if (!jobs) return PyErr_NoMemory();
     PyObject *undone = NULL;
     if (describe_all(inputs, program->source, jobs, count)) {
+        int each = augmentations->len / sizeof(struct augmentation) / count;
         Py_BEGIN_ALLOW_THREADS;
         for (Py_ssize_t i = 0; i < count; i++) {
-            uint64_t key;
-            memcpy(&key, (const uint8_t *)keys->buf + i * sizeof key, sizeof key);
+            uint64_t *key = (uint64_t *)keys->buf + i;
+            jobs[i].input.augmentation_count = each;
+            jobs[i].input.augmentations = (const struct augmentation *)augmentations->buf + i * each;
             jobs[i].done = run_row(program, &jobs[i].input, key, workspace, (uint8_t *)out->buf + i * row_size);
         }
         trim_workspace(workspace, LARGEST_KEPT);
@@ -139,10 +141,10 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_ssize_t steps_size, table_size, formulas_size;
     int source, channels_first;
     PyObject *inputs, *undone = NULL;
-    Py_buffer keys, out;
-    if (!PyArg_ParseTuple(args, "iy#y#y#iipiOy*w*", &source, &packed_steps, &steps_size, &table, &table_size, &formulas,
-                          &formulas_size, &output->height, &output->width, &channels_first, &program.options, &inputs,
-                          &keys, &out))
+    Py_buffer keys, augmentations, out;
+    if (!PyArg_ParseTuple(args, "iy#y#y#pi(ii)Ow*y*w*", &source, &packed_steps, &steps_size, &table, &table_size, &formulas,
+                          &formulas_size, &channels_first, &program.options, &output->height, &output->width, &inputs,
+                          &keys, &augmentations, &out))
         return NULL;
     if ((size_t)steps_size > sizeof steps || steps_size % sizeof *steps || formulas_size != sizeof output->formulas) {
         PyErr_SetString(PyExc_ValueError, "the extension does not match steps.py: install mslaunch again");
@@ -154,9 +156,10 @@ static PyObject *run(PyObject *Py_UNUSED(module), PyObject *args) {
         output->item_size = table_size / (CHANNELS * 256);
         output->table = table;
         memcpy(output->formulas, formulas, formulas_size);
-        undone = run_rows(&program, inputs, &keys, &out);
+        undone = run_rows(&program, inputs, &keys, &augmentations, &out);
     }
     PyBuffer_Release(&keys);
+    PyBuffer_Release(&augmentations);
     PyBuffer_Release(&out);
     return undone;
 }
@@ -213,7 +216,8 @@ static PyObject *checkpoint_bytes(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 }
 
 static PyMethodDef METHODS[] = {
-    {"run", run, METH_VARARGS, "run(*program, inputs, keys, out): fill `out`, and list the rows left undone."},
+    {"run", run, METH_VARARGS,
+     "run(*program, size, inputs, keys, augmentations, out): fill `out`, and list the rows left undone."},
     {"jpeg_size", jpeg_size, METH_VARARGS, "jpeg_size(file): (height, width), or None if `decode` cannot take it."},
     {"decode", decode, METH_VARARGS, "decode(file, box, options, out): whether the box was decoded into `out`."},
     {"limit_checkpoints", limit_checkpoints, METH_VARARGS, "limit_checkpoints(bytes): bound their memory."},

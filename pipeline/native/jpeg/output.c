@@ -4,7 +4,7 @@
 
 #include "fetch.h"
 
-enum { BYTES = 256 };
+enum { BYTES = 256, AHEAD = 2048 /* bytes that are prefetched */ };
 
 /* `size` is a constant wherever this is inlined, which makes each copy one move. */
 INLINE void look_up(const struct output *output, const struct planes *planes, uint8_t *out, size_t size) {
@@ -27,7 +27,7 @@ INLINE float evaluate(struct formula formula, int byte) {
 }
 
 /* False, with nothing written, unless the formulas give every bit of the table. */
-AVX2 static bool compute_planes(const struct output *output, const struct planes *planes, float *restrict out) {
+VECTORS static bool compute_planes(const struct output *output, const struct planes *planes, float *restrict out) {
     float table[CHANNELS][BYTES];
     for (int channel = 0; channel < CHANNELS; channel++)
         for (int byte = 0; byte < BYTES; byte++) table[channel][byte] = evaluate(output->formulas[channel], byte);
@@ -37,6 +37,7 @@ AVX2 static bool compute_planes(const struct output *output, const struct planes
         struct formula formula = output->formulas[channel];
         for (int y = 0; y < planes->height; y++, out += planes->width) {
             const uint8_t *from = planes_row(planes, y) + channel * planes->pitch;
+            for (size_t at = 0; at < planes->width * sizeof *out; at += CACHE_LINE) fetch(out, AHEAD + at);
             for (int x = 0; x < planes->width; x++) out[x] = evaluate(formula, from[x]);
         }
     }
@@ -44,7 +45,7 @@ AVX2 static bool compute_planes(const struct output *output, const struct planes
 }
 
 /* False, with nothing written, unless the table leaves every byte as it is. */
-AVX2 static bool interleave(const struct output *output, const struct planes *planes, uint8_t *restrict out) {
+VECTORS static bool interleave(const struct output *output, const struct planes *planes, uint8_t *restrict out) {
     const uint8_t *table = output->table;
     uint8_t changed = 0;
     for (int at = 0; at < CHANNELS * BYTES; at++) changed |= table[at] ^ (uint8_t)at;
@@ -62,9 +63,9 @@ AVX2 static bool interleave(const struct output *output, const struct planes *pl
 
 bool write_output(const struct output *output, const struct planes *planes, void *out, int options) {
     bool float_planes = output->channels_first && output->item_size == sizeof(float);
-    if (float_planes && use_avx2(options) && compute_planes(output, planes, out)) return true;
+    if (float_planes && use_vectors(options) && compute_planes(output, planes, out)) return true;
     bool byte_pixels = !output->channels_first && output->item_size == 1;
-    if (byte_pixels && use_avx2(options) && interleave(output, planes, out)) return true;
+    if (byte_pixels && use_vectors(options) && interleave(output, planes, out)) return true;
     switch (output->item_size) {
     case 1: look_up(output, planes, out, 1); return true;
     case 2: look_up(output, planes, out, 2); return true;

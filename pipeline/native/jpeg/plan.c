@@ -1,4 +1,4 @@
-/* Each draw repeats its plain transform's, in vision/boxes.py, crop.py, flip.py and color.py. */
+/* Each draw repeats its plain transform's, in vision/boxes.py, crop.py, resize.py, flip.py and color.py. */
 #include "plan.h"
 
 #include <math.h>
@@ -59,6 +59,27 @@ static bool resize(struct axis *axis, int64_t length) {
     return true;
 }
 
+static bool resize_both(struct plan *plan, const struct step *step, struct draws *draws, int64_t height,
+                        int64_t width) {
+    const enum filter filter = step->values[4], choices[] = {NEAREST, LINEAR, filter, AREA};
+    plan->filter = step->values[5] ? choices[draw_integer(draws, 3)] : filter;
+    /* Where no side grows, OpenCV's AREA is another algorithm. */
+    if (plan->filter == AREA && height <= plan->rows.source.length && width <= plan->columns.source.length) return false;
+    return resize(&plan->rows, height) && resize(&plan->columns, width);
+}
+
+/* For a PIL image MindSpore goes through a float, which can fall a pixel short. */
+static bool resize_short_side(struct plan *plan, const struct step *step, struct draws *draws, int height, int width) {
+    int64_t side = step->height, shorter = smaller(height, width);
+    double aspect = (double)width / height;
+    if (!step->option) return resize_both(plan, step, draws, height * side / shorter, width * side / shorter);
+    return width < height ? resize_both(plan, step, draws, side / aspect, side)
+                          : resize_both(plan, step, draws, side, side * aspect);
+}
+
+/* For a PIL image a half rounds to the even number. */
+static int half_of(int spare, bool to_even) { return spare / 2 + (to_even && spare % 4 == 3); }
+
 static bool take_step(struct plan *plan, const struct step *step, struct draws *draws) {
     struct span *rows = current(&plan->rows), *columns = current(&plan->columns);
     int height = rows->length, width = columns->length;
@@ -75,8 +96,8 @@ static bool take_step(struct plan *plan, const struct step *step, struct draws *
         int spare_rows = height - step->height, spare_columns = width - step->width;
         if (spare_rows < 0 || spare_columns < 0) return false;
         bool centred = step->kind == CENTER_CROP;
-        cut(rows, centred ? spare_rows / 2 : draw_integer(draws, spare_rows), step->height);
-        cut(columns, centred ? spare_columns / 2 : draw_integer(draws, spare_columns), step->width);
+        cut(rows, centred ? half_of(spare_rows, step->option) : draw_integer(draws, spare_rows), step->height);
+        cut(columns, centred ? half_of(spare_columns, step->option) : draw_integer(draws, spare_columns), step->width);
         return true;
     }
     case RESIZED_CROP: {
@@ -86,13 +107,12 @@ static bool take_step(struct plan *plan, const struct step *step, struct draws *
     }
         /* fall through */
     case RESIZE:
-        return resize(&plan->rows, step->height) && resize(&plan->columns, step->width);
+        return resize_both(plan, step, draws, step->height, step->width);
     case RESIZE_SHORT_SIDE:
-        return resize(&plan->rows, (int64_t)height * step->height / smaller(height, width)) &&
-               resize(&plan->columns, (int64_t)width * step->height / smaller(height, width));
+        return resize_short_side(plan, step, draws, height, width);
     case FLIP_COLUMNS:
     case FLIP_ROWS:
-        (step->kind == FLIP_ROWS ? rows : columns)->reversed ^= draw_fraction(draws) < values[0];
+        (step->kind == FLIP_ROWS ? rows : columns)->reversed ^= step->option || draw_fraction(draws) < values[0];
         return true;
     case COLOR:
         draw_color(&plan->color, draws, step);
@@ -101,12 +121,14 @@ static bool take_step(struct plan *plan, const struct step *step, struct draws *
     return false;
 }
 
-bool draw_plan(struct plan *plan, const struct step *steps, int count, uint64_t key, int height, int width) {
+bool draw_plan(struct plan *plan, const struct step *steps, int count, uint64_t *key, int options, int height,
+               int width) {
     if (height > LONGEST_SIDE || width > LONGEST_SIDE) return false;
     *plan = (struct plan){.rows.source.length = height, .columns.source.length = width};
     for (const struct step *step = steps; step < steps + count; step++) {
-        struct draws draws = draws_for(key, step->op_seed);
+        struct draws draws = options & ONE_SERIES ? (struct draws){*key} : draws_for(*key, step->op_seed);
         if (!take_step(plan, step, &draws)) return false;
+        if (options & ONE_SERIES) *key = draws.state;
     }
     /* Resizing to the same size changes no pixel, so that one path serves. */
     return plan->rows.resized ||

@@ -3,7 +3,7 @@
 
 #include "color.h"
 
-/* These three are as in steps.py, which says what a step's fields hold. */
+/* These four are as in steps.py, which says what a step's fields hold. */
 enum step_kind {
     PAD,
     CENTER_CROP,
@@ -14,6 +14,18 @@ enum step_kind {
     FLIP_COLUMNS,
     FLIP_ROWS,
     COLOR
+};
+
+enum filter {
+    LINEAR,
+    NEAREST,
+    AREA,
+    /* Those from here on are in convolve.c. */
+    CUBIC,
+    CUBIC_ROUNDED_ONCE,
+    PILLOW_LINEAR,
+    PILLOW_CUBIC,
+    PILLOW_CUBIC_ACROSS_FIRST,
 };
 
 enum border { CONSTANT, EDGE, SYMMETRIC, REFLECT };
@@ -36,12 +48,25 @@ struct axis {
     struct span result;
 };
 
+/* The position that lies `offset` along the span, in its own direction. */
+INLINE int locate(struct span span, int offset) {
+    return span.start + (span.reversed ? span.length - 1 - offset : offset);
+}
+
+/* The output position that comes `count`th when the source is read from its start. */
+INLINE int in_source_order(const struct axis *axis, int count) {
+    return axis->source.reversed != axis->result.reversed ? axis->result.length - 1 - count : count;
+}
+
 struct plan {
     struct axis rows, columns;
+    enum filter filter;
     enum border border;
     uint8_t fill[CHANNELS];
     struct color_change color;
 };
 
-/* False if a crop does not fit, which the plain transforms then pad or refuse. */
-bool draw_plan(struct plan *plan, const struct step *steps, int count, uint64_t key, int height, int width);
+/* False if a crop does not fit, which the plain transforms then pad or refuse. With ONE_SERIES in `options`, all steps
+ * draw from the series whose state is `key`, and advance it. */
+bool draw_plan(struct plan *plan, const struct step *steps, int count, uint64_t *key, int options, int height,
+               int width);

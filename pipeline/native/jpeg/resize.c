@@ -3,55 +3,53 @@
 #include <limits.h>
 #include <math.h>
 
-INLINE int locate(struct span span, int offset) {
-    return span.start + (span.reversed ? span.length - 1 - offset : offset);
-}
-
 /* Beyond the ends OpenCV takes the last column whole, but blends the last row with itself, which rounds otherwise. */
-INLINE struct tap tap_at(const struct axis *axis, int position, bool is_column) {
+INLINE struct tap tap_at(const struct axis *axis, enum filter filter, int position, bool is_column) {
     int last = axis->source.length - 1, resized = locate(axis->result, position);
     if (axis->resized == axis->source.length) {
         int same = locate(axis->source, resized);
         return (struct tap){same, same, {1 << WEIGHT_BITS, 0}};
     }
-    double scale = 1 / ((double)axis->resized / axis->source.length);
+    double growth = (double)axis->resized / axis->source.length, scale = 1 / growth;
     float centre = (float)((resized + 0.5) * scale - 0.5);
-    int before = (int)centre - (centre < 0);
-    float share = is_column && (before < 0 || before >= last) ? 0 : centre - before;
+    int before = filter == LINEAR ? (int)centre - (centre < 0) : (int)(resized * scale);
+    float share = centre - before;
+    if (filter == AREA) {
+        float overlap = (float)(resized + 1 - (before + 1) * growth);
+        share = overlap <= 0 ? 0 : overlap - (int)overlap;
+    }
+    if (filter == NEAREST || (is_column && (before < 0 || before >= last))) share = 0;
     int16_t near = lrintf((1 - share) * (1 << WEIGHT_BITS)), far = lrintf(share * (1 << WEIGHT_BITS));
     int first = locate(axis->source, clamp(before, 0, last)), second = locate(axis->source, clamp(before + 1, 0, last));
     return first <= second ? (struct tap){first, second, {near, far}} : (struct tap){second, first, {far, near}};
 }
 
-static struct span needed_span(const struct axis *axis) {
-    struct tap one_end = tap_at(axis, 0, false), other_end = tap_at(axis, axis->result.length - 1, false);
+static struct span needed_span(const struct axis *axis, enum filter filter) {
+    struct tap one_end = tap_at(axis, filter, 0, false), other_end = tap_at(axis, filter, axis->result.length - 1, false);
     int start = smaller(one_end.first, other_end.first);
     return (struct span){start, larger(one_end.second, other_end.second) - start + 1, false};
 }
 
 struct box needed_box(const struct plan *plan) {
-    struct span rows = needed_span(&plan->rows), columns = needed_span(&plan->columns);
+    struct span rows = needed_span(&plan->rows, plan->filter), columns = needed_span(&plan->columns, plan->filter);
     return (struct box){rows.start, columns.start, rows.length, columns.length};
 }
 
 static const struct blenders *choose_blenders(int options) {
 #if defined(__x86_64__)
-    if (use_avx2(options)) return &AVX2_BLENDERS;
+    if (use_vectors(options)) return &AVX2_BLENDERS;
 #elif defined(__aarch64__)
-    if (options & VECTORISED) return &NEON_BLENDERS;
+    if (use_vectors(options)) return &NEON_BLENDERS;
 #endif
     return &PORTABLE_BLENDERS;
 }
 
-INLINE int output_row(const struct resizer *self) {
-    bool upside_down = self->rows->source.reversed != self->rows->result.reversed;
-    return upside_down ? self->planes.height - 1 - self->done : self->done;
-}
+INLINE int output_row(const struct resizer *self) { return in_source_order(&self->plan->rows, self->done); }
 
 static void move_to(struct resizer *self, int done) {
     self->done = done;
-    self->next =
-        done < self->planes.height ? tap_at(self->rows, output_row(self), false) : (struct tap){INT_MAX, INT_MAX, {0}};
+    self->next = done < self->planes.height ? tap_at(&self->plan->rows, self->plan->filter, output_row(self), false)
+                                            : (struct tap){INT_MAX, INT_MAX, {0}};
 }
 
 static void take_row(struct sink *sink, int y, const uint8_t *row) {
@@ -65,24 +63,43 @@ static void take_row(struct sink *sink, int y, const uint8_t *row) {
                           CHANNELS * self->planes.pitch, planes_row(&self->planes, output_row(self)));
 }
 
+INLINE void mirror(uint8_t *restrict values, size_t count, uint8_t *restrict spare) {
+    memcpy(spare, values, count);
+    for (size_t x = 0; x < count; x++) values[x] = spare[count - 1 - x];
+}
+
+/* In place of `take_row`, where the size does not change and the box is just the needed one. */
+VECTORS static void take_row_as_it_is(struct sink *sink, int y, const uint8_t *row) {
+    const struct resizer *self = (struct resizer *)sink;
+    const struct axis *columns = &self->plan->columns;
+    y = in_source_order(&self->plan->rows, y);
+    split_pixels(row, &self->planes, y);
+    if (columns->source.reversed == columns->result.reversed) return;
+    for (int channel = 0; channel < CHANNELS; channel++)
+        mirror(planes_row(&self->planes, y) + channel * self->planes.pitch, self->planes.width, (uint8_t *)self->sums[0]);
+}
+
 bool resizer_start(struct resizer *self, const struct plan *plan, struct box box, struct buffer *memory, int options) {
-    int height = plan->rows.result.length, width = plan->columns.result.length;
-    int pitch = (width + VECTOR_COLUMNS - 1) / VECTOR_COLUMNS * VECTOR_COLUMNS;
+    struct planes planes = planes_of(plan->rows.result.length, plan->columns.result.length);
+    int pitch = planes.pitch;
     size_t row_values = (size_t)CHANNELS * pitch;
     size_t taps_size = pitch * (sizeof(int32_t) + 2 * sizeof(int16_t)), sums_size = 2 * row_values * sizeof(int16_t);
-    int32_t *offsets = buffer_reserve(memory, taps_size + sums_size + row_values * height);
+    int32_t *offsets = buffer_reserve(memory, taps_size + sums_size + planes_size(&planes));
     if (!offsets) return false;
     int16_t *weights = (int16_t *)(offsets + pitch), *sums = weights + 2 * pitch;
     for (int x = 0; x < pitch; x++) {
-        struct tap tap = tap_at(&plan->columns, smaller(x, width - 1), true);
+        struct tap tap = tap_at(&plan->columns, plan->filter, smaller(x, planes.width - 1), true);
         offsets[x] = (tap.first - box.left) * CHANNELS;
         memcpy(weights + 2 * x, tap.weights, sizeof tap.weights);
     }
+    planes.values = (uint8_t *)(sums + 2 * row_values);
+    bool keeps_size = plan->rows.resized == plan->rows.source.length && box.height == planes.height &&
+                      plan->columns.resized == plan->columns.source.length && box.width == planes.width;
     *self = (struct resizer){
-        .sink = {take_row},
-        .planes = {(uint8_t *)(sums + 2 * row_values), height, width, pitch},
+        .sink = {keeps_size && use_vectors(options) ? take_row_as_it_is : take_row},
+        .planes = planes,
         .blend = choose_blenders(options),
-        .rows = &plan->rows,
+        .plan = plan,
         .top = box.top,
         .columns = {offsets, weights, pitch},
         .sums = {sums, sums + row_values},

@@ -1,4 +1,4 @@
-/* Bilinear resizing with the fixed-point arithmetic, and so the pixels, of OpenCV's INTER_LINEAR. */
+/* Resizing between two pixels, with the arithmetic of OpenCV's INTER_LINEAR, INTER_NEAREST and growing INTER_AREA. */
 #pragma once
 
 #include "blend.h"
@@ -18,7 +18,7 @@ struct resizer {
     struct sink sink;
     struct planes planes;
     const struct blenders *blend;
-    const struct axis *rows;
+    const struct plan *plan;
     int top;
     struct column_taps columns;
     int16_t *sums[2]; /* the latest even and odd source rows, with their columns blended */

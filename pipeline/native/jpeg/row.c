@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "convolve.h"
 #include "jpeg.h"
 #include "resize.h"
 
@@ -24,26 +25,37 @@ static const uint8_t *read_file(const char *path, struct buffer *memory, size_t 
 
 struct row {
     const struct program *program;
-    uint64_t key;
+    uint64_t *key;
     struct buffer *buffers;
     struct plan plan;
     struct box box; /* the part of the source to read */
     struct resizer resizer;
+    struct convolver convolver;
+    struct sink *sink; /* one of those two */
+    const struct planes *planes;
 };
 
 static bool plan_row(struct row *row, int height, int width) {
     const struct program *program = row->program;
     struct plan *plan = &row->plan;
-    if (!draw_plan(plan, program->steps, program->step_count, row->key, height, width)) return false;
+    if (!draw_plan(plan, program->steps, program->step_count, row->key, program->options, height, width)) return false;
     struct span rows = plan->rows.source, columns = plan->columns.source;
     struct box drawn = {rows.start, columns.start, rows.length, columns.length};
-    row->box = program->source == BOX_OF_FILE ? drawn : needed_box(plan);
-    return plan->rows.result.length == program->output.height && plan->columns.result.length == program->output.width &&
-           resizer_start(&row->resizer, plan, row->box, &row->buffers[RESIZED], program->options);
+    bool convolves = plan->filter >= CUBIC;
+    struct box needed = convolves ? convolved_box(plan) : needed_box(plan);
+    if (!needed.height || plan->rows.result.length != program->output.height ||
+        plan->columns.result.length != program->output.width)
+        return false;
+    row->box = program->source == BOX_OF_FILE ? drawn : needed;
+    row->sink = convolves ? &row->convolver.sink : &row->resizer.sink;
+    row->planes = convolves ? &row->convolver.planes : &row->resizer.planes;
+    struct buffer *memory = &row->buffers[RESIZED];
+    return convolves ? convolver_start(&row->convolver, plan, row->box, memory, program->options)
+                     : resizer_start(&row->resizer, plan, row->box, memory, program->options);
 }
 
 static bool resize_array(struct row *row, const struct array *array) {
-    return read_array(array, &row->plan, row->box, &row->buffers[ARRAY_ROW], &row->resizer.sink);
+    return read_array(array, &row->plan, row->box, &row->buffers[ARRAY_ROW], row->sink);
 }
 
 static bool decode(struct row *row, struct jpeg_file *file, struct box box, struct sink *sink) {
@@ -52,7 +64,7 @@ static bool decode(struct row *row, struct jpeg_file *file, struct box box, stru
 }
 
 static bool resize_jpeg(struct row *row, struct jpeg_file *file) {
-    if (is_inside(row->box, file->height, file->width)) return decode(row, file, row->box, &row->resizer.sink);
+    if (is_inside(row->box, file->height, file->width)) return decode(row, file, row->box, row->sink);
 
     /* Padding may repeat any part of the image, in any order. */
     ptrdiff_t stride = file->width * CHANNELS;
@@ -75,10 +87,12 @@ static bool resize_input(struct row *row, const struct input *input) {
     return done;
 }
 
-bool run_row(const struct program *program, const struct input *input, uint64_t key, struct workspace *workspace,
+bool run_row(const struct program *program, const struct input *input, uint64_t *key, struct workspace *workspace,
              void *out) {
     struct row row = {.program = program, .key = key, .buffers = workspace->buffers};
     if (!resize_input(&row, input)) return false;
-    change_color(&row.plan.color, &row.resizer.planes, program->options);
-    return write_output(&program->output, &row.resizer.planes, out, program->options);
+    change_color(&row.plan.color, row.planes, program->options);
+    for (int i = 0; i < input->augmentation_count; i++)
+        if (!augment(&input->augmentations[i], row.planes, &row.buffers[AUGMENTED], program->options)) return false;
+    return write_output(&program->output, row.planes, out, program->options);
 }

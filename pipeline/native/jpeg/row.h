@@ -2,6 +2,7 @@
 #pragma once
 
 #include "arrays.h"
+#include "augment.h"
 #include "output.h"
 
 /* As in steps.py. */
@@ -21,14 +22,16 @@ struct input {
     const uint8_t *bytes;
     size_t size;
     struct array array;
+    const struct augmentation *augmentations; /* drawn for this row already */
+    int augmentation_count;
 };
 
-enum { FILE_BYTES, ENTROPY_TABLES, WHOLE_IMAGE, ARRAY_ROW, RESIZED, BUFFERS };
+enum { FILE_BYTES, ENTROPY_TABLES, WHOLE_IMAGE, ARRAY_ROW, RESIZED, AUGMENTED, BUFFERS };
 
 struct workspace {
     struct buffer buffers[BUFFERS];
 };
 
-/* False if the row is left to the plain transforms. */
-bool run_row(const struct program *program, const struct input *input, uint64_t key, struct workspace *workspace,
+/* False if the row is left to the plain transforms. `draw_plan` says what becomes of `key`. */
+bool run_row(const struct program *program, const struct input *input, uint64_t *key, struct workspace *workspace,
              void *out);

@@ -9,25 +9,15 @@
 #include <string.h>
 
 #include "../jpeg/fetch.h"
+#include "../jpeg/options.h"
 
-/* An INLINED body is compiled again inside an AVX2 function, which is called if `use_avx2()`. */
-#define INLINED static inline __attribute__((always_inline))
-#ifdef __x86_64__
-#define AVX2 static __attribute__((target("avx2,fma")))
-#define use_avx2() (vectors_allowed && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-#else
-#define AVX2 static
-#define use_avx2() false
-#endif
-
-extern bool vectors_allowed;
+extern int loop_options; /* VECTORISED or nothing */
 
 enum { AHEAD = 2048 }; /* how many bytes ahead the loops prefetch */
 
 PyObject *warp_pixels(PyObject *module, PyObject *args);
 PyObject *normalize_pixels(PyObject *module, PyObject *args);
 PyObject *map_planes(PyObject *module, PyObject *args);
-PyObject *blend_rows(PyObject *module, PyObject *args);
 PyObject *normalize_windows(PyObject *module, PyObject *args);
 PyObject *make_trie(PyObject *module, PyObject *args);
 PyObject *cut_words(PyObject *module, PyObject *args);

@@ -1,19 +1,18 @@
 #include "loops.h"
 
-bool vectors_allowed;
+int loop_options;
 
 static PyObject *allow_vectors(PyObject *Py_UNUSED(module), PyObject *allowed) {
-    vectors_allowed = allowed == Py_True;
+    loop_options = allowed == Py_True ? VECTORISED : 0;
     return Py_NewRef(Py_None);
 }
 
 static PyMethodDef METHODS[] = {
-    {"allow_vectors", allow_vectors, METH_O, "allow_vectors(allowed): whether the loops may use AVX2."},
+    {"allow_vectors", allow_vectors, METH_O, "allow_vectors(allowed): whether the loops may use AVX2 or NEON."},
     {"warp_pixels", warp_pixels, METH_VARARGS,
-     "warp_pixels(image, width, matrix_back, fill, out, out_width): whether it could."},
+     "warp_pixels(image, width, matrix_back, fill, cubic_weights, out, out_width): whether it could."},
     {"normalize_pixels", normalize_pixels, METH_VARARGS, "normalize_pixels(pixels, (means, deviations), padded, out)"},
     {"map_planes", map_planes, METH_VARARGS, "map_planes(values, plane_size, terms, dividing, out): whether it could."},
-    {"blend_rows", blend_rows, METH_VARARGS, "blend_rows(rows, row_size, firsts, weights, out)"},
     {"normalize_windows", normalize_windows, METH_VARARGS,
      "normalize_windows(features, width, starts, ends, variances, out)"},
     {"make_trie", make_trie, METH_VARARGS, "make_trie(numbers_by_word)"},

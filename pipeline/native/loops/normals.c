@@ -11,7 +11,7 @@ struct normals {
     float *out;
 };
 
-INLINED void normalize_strip(const struct normals *job, Py_ssize_t first, int length, float *restrict to) {
+INLINE void normalize_strip(const struct normals *job, Py_ssize_t first, int length, float *restrict to) {
     const uint8_t *bytes = (const uint8_t *)job->pixels + first * (job->are_bytes ? 1 : sizeof(float));
     const float *floats = (const float *)bytes;
     for (size_t at = 0; at < length * (job->are_bytes ? 1 : sizeof(float)); at += CACHE_LINE) fetch(bytes + at, AHEAD);
@@ -21,7 +21,7 @@ INLINED void normalize_strip(const struct normals *job, Py_ssize_t first, int le
         for (int at = 0; at < length; at++) to[at] = (floats[at] - job->means[at]) / job->deviations[at];
 }
 
-INLINED void normalize_all(const struct normals *job) {
+INLINE void normalize_all(const struct normals *job) {
     const int out_channels = CHANNELS + job->padded;
     float strip[STRIP * CHANNELS];
     for (Py_ssize_t first = 0; first < job->count; first += STRIP) {
@@ -36,7 +36,7 @@ INLINED void normalize_all(const struct normals *job) {
     }
 }
 
-AVX2 void normalize_all_avx2(const struct normals *job) { normalize_all(job); }
+VECTORS static void normalize_all_vectors(const struct normals *job) { normalize_all(job); }
 
 PyObject *normalize_pixels(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer pixels, out;
@@ -52,7 +52,7 @@ PyObject *normalize_pixels(PyObject *Py_UNUSED(module), PyObject *args) {
     const bool fits = pixels.len == count * CHANNELS * (Py_ssize_t)(job.are_bytes ? 1 : sizeof(float));
     if (fits) {
         Py_BEGIN_ALLOW_THREADS;
-        use_avx2() ? normalize_all_avx2(&job) : normalize_all(&job);
+        use_vectors(loop_options) ? normalize_all_vectors(&job) : normalize_all(&job);
         Py_END_ALLOW_THREADS;
     }
     PyBuffer_Release(&pixels);

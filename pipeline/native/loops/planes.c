@@ -1,4 +1,4 @@
-/* Rescale, and Normalize plane by plane, in one pass. Without AVX2 it is left to the twins in vision/normalize.py. */
+/* Rescale, and Normalize plane by plane, in one pass. Without vectors it is left to the twins in vision/normalize.py. */
 #include "loops.h"
 
 #include <math.h>
@@ -13,7 +13,7 @@ struct planes {
     float *out;
 };
 
-INLINED void map_plane(const struct planes *job, Py_ssize_t first, const float terms[2], bool are_bytes, bool dividing) {
+INLINE void map_plane(const struct planes *job, Py_ssize_t first, const float terms[2], bool are_bytes, bool dividing) {
     const size_t size = are_bytes ? 1 : sizeof(float);
     const uint8_t *bytes = (const uint8_t *)job->values + first * size;
     const float one = terms[0], other = terms[1];
@@ -28,7 +28,7 @@ INLINED void map_plane(const struct planes *job, Py_ssize_t first, const float t
     }
 }
 
-AVX2 void map_all_avx2(const struct planes *job) {
+VECTORS static void map_all_vectors(const struct planes *job) {
     for (Py_ssize_t plane = 0; plane < job->count / job->plane_size; plane++) {
         const Py_ssize_t first = plane * job->plane_size;
         const float *terms = job->terms[plane % job->term_count];
@@ -46,11 +46,11 @@ PyObject *map_planes(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y*ny*pw*", &values, &plane_size, &terms, &dividing, &out)) return NULL;
     const struct planes job = {values.buf, terms.buf, values.itemsize == 1, dividing, out.len / sizeof(float), plane_size,
                                terms.len / sizeof *job.terms, out.buf};
-    const bool able = use_avx2() && plane_size > 0 && job.count % plane_size == 0 && job.term_count > 0 &&
+    const bool able = use_vectors(loop_options) && plane_size > 0 && job.count % plane_size == 0 && job.term_count > 0 &&
                       values.len == (job.are_bytes ? job.count : out.len);
     if (able) {
         Py_BEGIN_ALLOW_THREADS;
-        map_all_avx2(&job);
+        map_all_vectors(&job);
         Py_END_ALLOW_THREADS;
     }
     PyBuffer_Release(&values);

@@ -17,18 +17,18 @@ struct trie {
     size_t capacity; /* a power of two; at least one slot always stays free */
 };
 
-INLINED uint64_t edge_key(struct trie trie, const struct edge *parent, Py_UCS4 character) {
+INLINE uint64_t edge_key(struct trie trie, const struct edge *parent, Py_UCS4 character) {
     return (uint64_t)(parent ? parent - trie.edges + 2 : 1) << 32 | character;
 }
 
-INLINED struct edge *slot_of(struct trie trie, uint64_t key) {
+INLINE struct edge *slot_of(struct trie trie, uint64_t key) {
     size_t slot = mix(key) & (trie.capacity - 1);
     while (trie.edges[slot].key && trie.edges[slot].key != key) slot = (slot + 1) & (trie.capacity - 1);
     return &trie.edges[slot];
 }
 
 /* The edge from `parent` (NULL for the root) that has this character, or NULL if there is none. */
-INLINED const struct edge *follow(struct trie trie, const struct edge *parent, Py_UCS4 character) {
+INLINE const struct edge *follow(struct trie trie, const struct edge *parent, Py_UCS4 character) {
     const struct edge *edge = slot_of(trie, edge_key(trie, parent, character));
     return edge->key ? edge : NULL;
 }

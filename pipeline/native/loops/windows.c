@@ -23,7 +23,7 @@ struct job {
 
 enum { ROWS_OF_MEMORY = 5 };
 
-INLINED void add_frames(struct totals *totals, struct job job, int64_t until) {
+INLINE void add_frames(struct totals *totals, struct job job, int64_t until) {
     for (; totals->frames < until; totals->frames++) {
         const float *frame = job.features + totals->frames * job.width;
         for (Py_ssize_t x = 0; x < job.width; x++) totals->sums[x] += frame[x];
@@ -32,7 +32,7 @@ INLINED void add_frames(struct totals *totals, struct job job, int64_t until) {
     }
 }
 
-INLINED void find_least_variances(struct job job, float *restrict least) {
+INLINE void find_least_variances(struct job job, float *restrict least) {
     for (const float *frame = job.features; frame < job.features + job.length * job.width; frame += job.width)
         for (Py_ssize_t x = 0; x < job.width; x++) {
             float square = frame[x] * frame[x];
@@ -41,7 +41,7 @@ INLINED void find_least_variances(struct job job, float *restrict least) {
     for (Py_ssize_t x = 0; x < job.width; x++) least[x] = ROUNDING * least[x] + FLT_MIN;
 }
 
-INLINED void normalize(struct job job) {
+INLINE void normalize(struct job job) {
     Py_ssize_t width = job.width;
     memset(job.memory, 0, ROWS_OF_MEMORY * width * sizeof(double));
     struct totals before = {job.memory, job.memory + width, 0};
@@ -70,7 +70,7 @@ INLINED void normalize(struct job job) {
     }
 }
 
-AVX2 void normalize_avx2(struct job job) { normalize(job); }
+VECTORS static void normalize_vectors(struct job job) { normalize(job); }
 
 /* `starts` and `ends` bound each frame's window, and never decrease. `features` may hold many signals. */
 PyObject *normalize_windows(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -89,7 +89,7 @@ PyObject *normalize_windows(PyObject *Py_UNUSED(module), PyObject *args) {
     } else {
         Py_BEGIN_ALLOW_THREADS;
         for (Py_ssize_t size = length * width; values >= size; values -= size, job.features += size, job.out += size)
-            use_avx2() ? normalize_avx2(job) : normalize(job);
+            use_vectors(loop_options) ? normalize_vectors(job) : normalize(job);
         Py_END_ALLOW_THREADS;
     }
     free(job.memory);

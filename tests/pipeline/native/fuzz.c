@@ -160,6 +160,14 @@ static void compare_decoders(const uint8_t *bytes, size_t size, int height, int 
     buffer_free(&memory), free(copies[0].to), free(copies[1].to);
 }
 
+static struct augmentation invent_augmentation(void) {
+    struct augmentation augmentation = {below(WARP + 1), {1, 2, 3}, {draw_uniform(&draws, 0, 2), below(HUE)}};
+    if (augmentation.operation == POSTERIZE || augmentation.operation == SOLARIZE) augmentation.values[0] = below(256);
+    for (int at = 0; augmentation.operation == WARP && at < 6; at++)
+        augmentation.values[at] = draw_uniform(&draws, -2, 2) * (at % 3 == 2 ? 40 : 1);
+    return augmentation;
+}
+
 static void compare_rows(const uint8_t *bytes, size_t size) {
     static float table[CHANNELS * 256], out[2][64 * 64 * CHANNELS];
     for (int i = 0; i < CHANNELS * 256; i++) table[i] = (i % 256 - 99.0f) / 7;
@@ -167,21 +175,23 @@ static void compare_rows(const uint8_t *bytes, size_t size) {
     struct step steps[] = {
         {1, PAD, 0, 0, below(4), {below(30), below(30), below(30), below(30), 1, 2, 3}},
         {2, FLIP_ROWS, 0, 0, 0, {0.5}},
-        {3, RESIZED_CROP, height + below(9), width + below(9), 3, {0.01, 1.2, 0.3, 3}},
+        {3, RESIZED_CROP, height + below(9), width + below(9), 3, {0.01, 1.2, 0.3, 3, below(PILLOW_CUBIC_ACROSS_FIRST + 1)}},
         {4, FLIP_COLUMNS, 0, 0, 0, {0.5}},
         {5, RANDOM_CROP, height, width, 0, {0}},
         {6, COLOR, 0, 0, 16, {0, 2, 0, 2, 0, 2, -0.5, 0.5}},
     };
-    int skipped = 2 * below(2);
+    int skipped = 2 * below(2), count = 6 - skipped;
+    if (one_in(8)) steps[2] = (struct step){3, RANDOM_CROP, height, width, 0, {0}}; /* so that nothing is resized */
     struct formula formula = {1, 0, 99, 7};
     struct output output = {height, width, below(2), sizeof *table, table, {formula, formula, formula}};
-    struct program program = {skipped ? BOX_OF_FILE : WHOLE_FILE, steps + skipped, 6 - skipped, output, 0};
-    struct input input = {.bytes = bytes, .size = size};
+    struct program program = {skipped ? BOX_OF_FILE : WHOLE_FILE, steps + skipped, count, output, 0};
+    struct augmentation augmentations[] = {invent_augmentation(), invent_augmentation()};
+    struct input input = {.bytes = bytes, .size = size, .augmentations = augmentations, .augmentation_count = below(3)};
     struct workspace workspace = {0};
     uint64_t key = draw_bits(&draws);
-    bool done = run_row(&program, &input, key, &workspace, out[0]);
+    bool done = run_row(&program, &input, &key, &workspace, out[0]);
     program.options = CROP_AWARE | VECTORISED;
-    check(done == run_row(&program, &input, key, &workspace, out[1]), "only one path left the row undone");
+    check(done == run_row(&program, &input, &key, &workspace, out[1]), "only one path left the row undone");
     check(!done || !memcmp(out[0], out[1], height * width * CHANNELS * sizeof *table),
           "vector and portable pixels differ");
     counts.rows += done;

@@ -146,7 +146,7 @@ class DarkFlip(vision.RandomHorizontalFlip):
         ([vision.Decode(), vision.Resize(64), NORMALIZE], 0),
         ([vision.Decode(to_pil=True), vision.Resize((8, 8))], 0),
         ([vision.Decode(exif_rotate=True), vision.Resize((8, 8))], 0),
-        ([vision.RandomCropDecodeResize(64, interpolation=vision.Inter.BICUBIC), CHW], 0),
+        ([vision.RandomCropDecodeResize(64, interpolation=vision.Inter.ANTIALIAS), CHW], 0),
     ],
 )
 def test_a_run_ends_where_fusing_would_change_the_result(chain, length):
@@ -155,7 +155,10 @@ def test_a_run_ends_where_fusing_would_change_the_result(chain, length):
 
 
 def test_the_tail_fuses_after_a_transform_that_does_not(photo):
-    head, tail = [vision.RandomCropDecodeResize((157, 203), interpolation=vision.Inter.BICUBIC)], [FLIP, NORMALIZE, CHW]
+    head, tail = (
+        [vision.RandomCropDecodeResize((157, 203), interpolation=vision.Inter.ANTIALIAS)],
+        [FLIP, NORMALIZE, CHW],
+    )
     kernel = fuse(seeded_ops(tail), seeded_ops(head))
     rows = [photo, photo[1:], photo]
     out = np.zeros((3, *kernel.shape), kernel.dtype)

@@ -8,7 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mslaunch.pipeline import audio, config, text, vision
@@ -48,15 +48,6 @@ def assert_every_setting_agrees(transform, value):
         np.testing.assert_array_equal(result, results[0], strict=True)
 
 
-@settings(max_examples=200)
-@given(SIZES, SIZES, st.sampled_from([1, 255]), st.booleans())
-@example((2, 5000), (700, 3), 255, False)
-def test_a_cubic_resize_has_pillows_pixels(before, after, step, mirrored):
-    """A step of 255 gives black and white, whose edges overshoot."""
-    image = np.random.default_rng(before).integers(0, 255 // step + 1, (*before, 3), np.uint8) * np.uint8(step)
-    assert_every_setting_agrees(vision.Resize(after, vision.Inter.PILCUBIC), image[:, ::-1] if mirrored else image)
-
-
 @given(images(channels=(1, 3, 4)), SIZES, st.sampled_from(vision.ConvertMode))
 def test_bytes_need_no_switching_off_of_ipp(image, size, mode):
     for name, flag in [("NEAREST", cv2.INTER_NEAREST), ("LINEAR", cv2.INTER_LINEAR), ("AREA", cv2.INTER_AREA)]:
@@ -82,11 +73,12 @@ def test_bytes_need_no_switching_off_of_ipp(image, size, mode):
             fill_value=COLORS,
         ),
     ),
+    st.sampled_from([vision.Inter.BILINEAR, vision.Inter.BICUBIC]),
 )
-def test_warps_have_opencvs_pixels(image, transform):
+def test_warps_have_opencvs_pixels(image, transform, resample):
     has_loop = " avx2 " in Path("/proc/cpuinfo").read_text()
-    assert warp._loop_rounds_as_opencv() or not (has_loop and cv2.__version__.startswith("4.11."))
-    assert_every_setting_agrees(dataclasses.replace(transform, resample=vision.Inter.BILINEAR), image)
+    assert warp._loop_rounds_as_opencv(resample) or not (has_loop and cv2.__version__.startswith("4.11."))
+    assert_every_setting_agrees(dataclasses.replace(transform, resample=resample), image)
 
 
 @given(images((np.uint8, np.float32)), COLORS, st.tuples(*[st.floats(1e-3, 255)] * 3))
@@ -98,6 +90,7 @@ def test_pixels_are_normalised_alike(image, mean, std):
     for transform in vision.Normalize(mean, std, False), vision.Normalize(mean[:1], std[:1]):
         assert_every_setting_agrees(transform, planes)
         assert_every_setting_agrees(transform.apply_to_stack, np.stack([planes, planes[::-1]]))
+    assert_every_setting_agrees(vision.ToTensor(), image)
     assert_every_setting_agrees(vision.Rescale(1 / std[0], -std[1]), image)
 
 

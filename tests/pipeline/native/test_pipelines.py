@@ -47,7 +47,7 @@ def epoch(folder, maps, **options):
         ([[vision.RandomCropDecodeResize(48), *TAIL]], "RandomCropDecodeResize, "),
         ([transforms.Compose([vision.Decode(), vision.RandomResizedCrop(48), *TAIL])], "Decode, RandomResizedCrop, "),
         ([vision.Decode(), vision.Resize(56), vision.CenterCrop(48), *TAIL], "Decode, Resize, CenterCrop, "),
-        ([vision.RandomCropDecodeResize(48, interpolation=vision.Inter.BICUBIC), TAIL], ""),
+        ([vision.RandomCropDecodeResize(48, interpolation=vision.Inter.ANTIALIAS), TAIL], ""),
         ([vision.RandomCropDecodeResize(48), vision.GaussianBlur(3), TAIL], ""),
     ],
 )
