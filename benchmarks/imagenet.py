@@ -47,6 +47,17 @@ def make_cifar(folder):
 
 
 @contextlib.contextmanager
+def delayed(endpoint, milliseconds):
+    """The address of a relay that holds up each request, and takes little of the loader's CPU."""
+    command = [sys.executable, HERE / "relay.py", endpoint.rpartition(":")[2], str(milliseconds)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as relay:
+        try:
+            yield relay.stdout.readline().strip()
+        finally:
+            relay.kill()
+
+
+@contextlib.contextmanager
 def rclone_mount(endpoint, folder):
     from support.servers import running, wait_until
 
@@ -131,7 +142,7 @@ class Cases:
         self.compare("Through the bridge to a device", both)
 
     def cold(self):
-        from support.servers import fault_proxy, s3_server
+        from support.servers import s3_server
 
         cache, mount = self.work / "cache", self.work / "mount"
         with s3_server(self.work / "minio") as server, contextlib.ExitStack() as mounted:
@@ -141,14 +152,15 @@ class Cases:
                 subprocess.run(
                     [Path(sys.executable).with_name("mslaunch"), "cp", self.images, "s3://images"], check=True
                 )
-            with fault_proxy(server.endpoint, "--latency", 1, "--latency-ms", 20) as slow, mounted:
+            with delayed(server.endpoint, 20) as slow, mounted:
                 os.environ["AWS_ENDPOINT_URL"] = slow
-                mounted.enter_context(rclone_mount(slow, mount))
-                contenders = {
-                    "MindSpore on local disk": self.loader("mindspore", folder=self.images),
-                    "MindSpore over rclone": self.loader("mindspore", folder=mount),
-                    "mslaunch": self.loader("mslaunch", "cold", "s3://images"),
-                }
+                contenders = {"MindSpore on local disk": self.loader("mindspore", folder=self.images)}
+                if shutil.which("rclone"):
+                    mounted.enter_context(rclone_mount(slow, mount))
+                    contenders["MindSpore over rclone"] = self.loader("mindspore", folder=mount)
+                else:
+                    print("rclone is not installed, so MindSpore over a mount is left out.")
+                contenders["mslaunch"] = self.loader("mslaunch", "cold", "s3://images")
                 self.compare("Cold epoch at +20 ms", contenders, before_each=lambda: shutil.rmtree(cache, True))
 
     def growth(self):
