@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, NODE_WHEEL, make_kit
+from mslaunch.launcher.backends.kit import NODE_WHEEL, config_map_files
 from mslaunch.launcher.checks.job import check_job
 from support import ROOT
 
@@ -130,7 +130,8 @@ def train(python, job, output, **variables):
 def test_the_example_gets_the_same_pixels_from_both_wheels(installed, tmp_path):
     *expected, _, _ = train(sys.executable, JOB, tmp_path / "here", MSLAUNCH_ENGINE="mslaunch")
     assert len(set(expected)) == 16
-    run(installed("x86_64"), "-m", "mslaunch", "init", "--example", tmp_path / "job")
+    zipfile.ZipFile(wheel_for("x86_64", dist)).extractall(tmp_path / "site")
+    run(sys.executable, "-m", "mslaunch", "init", "--example", tmp_path / "job", PYTHONPATH=tmp_path / "site")
     for architecture in ARCHITECTURES:
         found = train(installed(architecture), tmp_path / "job", tmp_path / architecture)
         assert found == [*expected, f"machine {architecture} glibc 2.17", "decoder True"]
@@ -138,8 +139,9 @@ def test_the_example_gets_the_same_pixels_from_both_wheels(installed, tmp_path):
 
 def test_a_kit_made_here_brings_the_fast_decoder_to_an_aarch64_node(dist, installed, tmp_path, monkeypatch):
     monkeypatch.setenv(NODE_WHEEL, str(wheel_for("aarch64", dist)))
-    kit = make_kit()
-    assert sum((kit / name).stat().st_size for name in (ARCHIVE, BOOT)) < 2**20  # Kubernetes' ConfigMap holds these.
+    kit = tmp_path / "kit"
+    kit.mkdir()
+    assert sum((kit / name).write_bytes(data) for name, data in config_map_files().items()) <= 2**20
     job = {"name": "arm", "command": "true", "code": str(JOB), "backend": "docker"}
     job["docker"] = {"arguments": ["--platform=linux/arm64"]}
     assert not [finding for finding in check_job(job) if finding.topic == "architecture"]

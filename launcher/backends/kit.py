@@ -22,6 +22,7 @@ from mslaunch.launcher.errors import LaunchError
 
 ARCHIVE = "mslaunch.tar.gz"
 BOOT = "boot.py"
+CONFIG_MAP_BYTES = 2**20
 NODE_WHEEL = "MSLAUNCH_NODE_WHEEL"
 _DECODER = "mslaunch/pipeline/native/_images."
 _ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
@@ -40,6 +41,24 @@ def kit_folder() -> Path:
 def make_kit() -> Path:
     """Pack the kit unless it is there, and return its folder. On a node, run `python FOLDER/boot.py ARGUMENTS`."""
     return boot.made_once(kit_folder(), _write_kit)
+
+
+def config_map_files() -> dict[str, bytes]:
+    """The script and the archive that a pod needs, small enough for one of Kubernetes' ConfigMaps."""
+    files = {name: (make_kit() / name).read_bytes() for name in (BOOT, ARCHIVE)}
+    # xz saves a quarter, but takes seconds and some images' Pythons cannot read it. So it is used only where needed.
+    if sum(map(len, files.values())) > CONFIG_MAP_BYTES:
+        import gzip
+        import lzma
+
+        files[ARCHIVE] = lzma.compress(gzip.decompress(files[ARCHIVE]))  # tarfile goes by the content, not the name.
+    size = sum(map(len, files.values()))
+    if size > CONFIG_MAP_BYTES:
+        raise LaunchError(
+            f"This mslaunch packs to {size:,} bytes, and a Kubernetes ConfigMap holds {CONFIG_MAP_BYTES:,}. "
+            f"Remove any files of your own from {_PACKAGE}, or install mslaunch again."
+        )
+    return files
 
 
 def python_with_kit(python: str | None = None) -> list[str]:

@@ -16,7 +16,7 @@ from pydantic import Field, model_validator
 
 from mslaunch.launcher.backends import common
 from mslaunch.launcher.backends.common import UPLOAD_SECONDS, BaseBackend, judge_agents, run_tool
-from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
+from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, config_map_files
 from mslaunch.launcher.backends.protocol import Poll, Run
 from mslaunch.launcher.base.processes import EXIT_MARKER
 from mslaunch.launcher.errors import LaunchError
@@ -97,7 +97,7 @@ class KubernetesBackend(BaseBackend[KubernetesOptions]):
         request = copy.deepcopy(request)
         secret, kit, *_ = request["items"]
         secret["data"] = {name: _base64(os.fsencode(value)) for name, value in common.secret_values(run).items()}
-        kit["binaryData"] = {name: _base64((make_kit() / name).read_bytes()) for name in kit["binaryData"]}
+        kit["binaryData"] = {name: _base64(data) for name, data in config_map_files().items()}
         # Named in the handle, so that `kubectl config use-context` cannot make a running job look gone.
         context = self._options.context or run_tool(["kubectl", "config", "view", "-o=jsonpath={.current-context}"])
         handle = {"name": run.name, "context": context, "namespace": self._options.namespace, "since": time.time()}

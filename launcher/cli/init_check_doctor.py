@@ -73,7 +73,8 @@ def _init_example(folder: Path) -> None:
     click.echo(f"Wrote {file}, train.py and photos/. The photographs' credits are in photos/CREDITS.md.")
     install = command_for_opencv()
     if install:
-        click.echo(f"The example needs OpenCV, which is not installed. First run:\n  {install}")
+        click.echo("OpenCV is not installed. Most image transforms need it, and so may the example. First run:")
+        click.echo(f"  {install}")
     click.echo(f"Next: run `mslaunch submit {shlex.quote(str(file))}`.")
 
 

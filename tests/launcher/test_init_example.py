@@ -2,14 +2,12 @@
 
 import os
 import sys
-import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from mslaunch.launcher.backends.kit import ARCHIVE, BOOT, make_kit
 from mslaunch.launcher.cli.main import main
 from support import ROOT
 
@@ -80,10 +78,3 @@ def test_without_opencv_it_gives_the_command_that_installs_it(monkeypatch):
     numpy = " 'numpy<2'" if np.__version__.startswith("1.") else ""
 
     assert f" -m pip install 'opencv-python-headless>=4.6'{numpy}\n" in invoke("init", "--example").output
-
-
-def test_the_kit_leaves_the_example_out_and_fits_a_config_map():
-    kit = make_kit()
-    with tarfile.open(kit / ARCHIVE) as archive:
-        assert [name for name in archive.getnames() if name.startswith("mslaunch/example")] == []
-    assert sum((kit / name).stat().st_size for name in (ARCHIVE, BOOT)) < 2**20

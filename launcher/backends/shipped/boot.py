@@ -24,6 +24,7 @@ EXAMPLE_FOLDER = "mslaunch/example"  # No node needs it, and its photographs wou
 LAZY_LOADER_FOLDER = "spare/lazy"  # In the archive, so that an image without that small library needs no pip.
 NO_INSTALL = "--no-install"
 SITE_FOLDER = "mslaunch/launcher/compat/site"
+XZ_MAGIC = b"\xfd7zXZ"
 
 
 def main() -> None:
@@ -34,8 +35,17 @@ def main() -> None:
         )
     from importlib import metadata
 
+    packed = ARCHIVE.read_bytes()
+    if packed.startswith(XZ_MAGIC):
+        try:
+            import lzma  # noqa: F401
+        except ImportError:
+            sys.exit(
+                f"mslaunch was packed with xz to fit a ConfigMap, and {sys.executable} was built without `lzma`. "
+                "Name another Python in the back end's `python` option, or submit without MSLAUNCH_NODE_WHEEL."
+            )
     extensions = fitting_extensions()
-    digest = hashlib.sha256(ARCHIVE.read_bytes())
+    digest = hashlib.sha256(packed)
     for file in extensions.values():
         digest.update(Path(file).read_bytes())
     unpacked = made_once(home() / "shipped" / digest.hexdigest()[:16], lambda folder: unpack(folder, extensions))
