@@ -149,13 +149,18 @@ def set_fast_recovery(fast_recovery: bool) -> None:
 
 
 def set_numa_enable(numa_enable: bool) -> None:
-    """Only remembered: threads are bound to no NUMA node."""
+    """Only remembered: in a job, each rank keeps to its own NUMA node anyway."""
     _set_flag("numa_enable", numa_enable)
 
 
 def set_fusing(enable: bool) -> None:
     """Off, every transform runs by itself. Results are the same, and slower."""
     _set_flag("fusing", enable)
+
+
+def set_worker_scaling(enable: bool) -> None:
+    """Off, a function keeps the number and the kind of workers that it was given."""
+    _set_flag("worker_scaling", enable)
 
 
 def set_autotune_interval(interval: int) -> None:

@@ -10,6 +10,7 @@ import os
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -90,30 +91,42 @@ def count_useful_time(checkouts: str) -> Callable[[], float]:
     return lambda: total.value
 
 
+def _is_data(argument: Any) -> bool:
+    """An array, a list of them or a PIL image, any of which a function may change."""
+    return isinstance(argument, list) or hasattr(argument, "dtype") or hasattr(argument, "getbands")
+
+
 def bare_loop(read: Callable[[], dict[str, float]], checkouts: str) -> dict[str, float]:
     """Record the calls of the model's functions, then time only those, shared among one process for each core."""
     import mindspore.dataset as ds
 
-    from mslaunch.pipeline.engine.buffers import keep_freed_memory
+    from mslaunch.pipeline.engine.buffers import keep_large_temporaries
 
-    calls = []
+    calls: dict[Any, list[Any]] = defaultdict(list)
 
-    def record(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        kept = [copy.deepcopy(each) if isinstance(each, list) or hasattr(each, "dtype") else each for each in arguments]
-        calls.append((function, kept))
+    def record(function: Any, arguments: tuple[Any, ...]) -> Any:
+        kept = [copy.deepcopy(each) if _is_data(each) else each for each in arguments]
+        is_method = function.func.__name__ in ("__call__", "__getitem__")
+        calls[function.func, id(arguments[0]) if is_method else None].append((function, kept))
         return function(*arguments)
 
     _wrap_own_functions(checkouts, _around_outermost(record))
     ds.config.set_debug_mode(True)  # It keeps every call in this process.
-    rows = read()["amount"]
-    if not calls:
+    result = read()
+    rows, batches = int(result["amount"]), int(result["amount"] // result["batch"])
+    # The engine has read ahead. Only the calls for the rows that were taken count: one a row, or one a batch.
+    recorded = [each[: rows if len(each) >= rows else batches] for each in calls.values()]
+    if not recorded:
         return {"amount": rows, "seconds": 0}
-    recorded, cores = calls[:], len(os.sched_getaffinity(0))
+    cores = len(os.sched_getaffinity(0))
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(0)
 
     def replay(share: int) -> None:
-        keep_freed_memory()
-        for function, arguments in recorded[share::cores]:
-            function(*arguments)
+        keep_large_temporaries()
+        for each in recorded:
+            for function, arguments in each[share::cores]:
+                function(*arguments)
 
     workers = [multiprocessing.get_context("fork").Process(target=replay, args=[share]) for share in range(cores)]
     began = time.perf_counter()

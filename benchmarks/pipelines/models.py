@@ -51,8 +51,9 @@ def faster_rcnn(data: Path) -> Any:
 
 def deeplab(data: Path) -> Any:
     mean, deviation = [103.53, 116.28, 123.675], [57.375, 57.120, 58.395]
-    source = import_module("src.data.dataset").SegDataset(mean, deviation, f"{data}/records/masks", BATCH, 513)
-    return source.get_dataset()
+    create = import_module("src.data.dataset").SegDataset
+    # One shard is read to its end. Stopping early would waste the 160 rows in its shuffle buffer.
+    return create(mean, deviation, f"{data}/records/masks", BATCH, 513, shard_id=0, shard_num=2).get_dataset()
 
 
 def facenet(data: Path) -> Any:

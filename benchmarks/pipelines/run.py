@@ -4,7 +4,11 @@
     python benchmarks/pipelines/run.py CHECKOUTS DATA [--models SSD VIT] [--limits]
 
 CHECKOUTS holds clones of mindspore-ai/models, mindspore-lab/mindcv and mindspore-lab/mindyolo. FOLDER has a thousand
-ImageNet photographs. The models need the packages in benchmarks/zoo/requirements.txt.
+ImageNet photographs. The models need the packages in requirements.txt, beside this file.
+
+`--limits` adds two columns. "Bare loop" is the ratio to MindSpore of the model's own functions alone, with no engine
+and no built-in transform around them, on every core: no engine can beat it. "Overhead" is the share of mslaunch's CPU
+time, in all its processes, that is spent neither in those functions nor in its transforms.
 """
 
 from __future__ import annotations

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -50,12 +51,14 @@ def cpu_seconds() -> float:
     return sum(sum(process.cpu_times()[:4]) for process in family)
 
 
-def read(dataset: Any, rows: int) -> dict[str, float]:
+def read(dataset: Any, rows: int, useful_seconds: Callable[[], float] = float) -> dict[str, float]:
     """The time includes starting the workers, which a script pays for once."""
-    began, cpu_before = time.perf_counter(), cpu_seconds()
+    useful_before, cpu_before, began = useful_seconds(), cpu_seconds(), time.perf_counter()
     batches = dataset.create_tuple_iterator(num_epochs=1, output_numpy=True)
     amount = sum(len(batch[0]) for batch in islice(batches, rows // dataset.get_batch_size()))
-    return {"amount": amount, "seconds": time.perf_counter() - began, "cpu": cpu_seconds() - cpu_before}
+    # The useful time is read first, so that work which is still going on can only count as overhead.
+    seconds, useful, cpu = time.perf_counter() - began, useful_seconds() - useful_before, cpu_seconds() - cpu_before
+    return {"amount": amount, "batch": dataset.get_batch_size(), "seconds": seconds, "cpu": cpu, "useful": useful}
 
 
 def main(name: str, engine: str, checkouts: str, data: str) -> None:
@@ -67,7 +70,7 @@ def main(name: str, engine: str, checkouts: str, data: str) -> None:
         result = limits.bare_loop(lambda: read(model.create(Path(data)), model.rows), checkouts)
     elif engine == "overhead":
         useful_seconds = limits.count_useful_time(checkouts)
-        result = read(model.create(Path(data)), model.rows) | {"useful": useful_seconds()}
+        result = read(model.create(Path(data)), model.rows, useful_seconds)
     else:
         result = read(model.create(Path(data)), model.rows)
     print(f"\n{json.dumps(result)}", flush=True)

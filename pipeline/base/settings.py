@@ -30,6 +30,7 @@ class Settings:
     debug_mode: bool = False
     debug_hooks: tuple[Any, ...] = ()
     fusing: bool = True
+    worker_scaling: bool = True
     video_backend: str = "CPU"
     auto_num_workers: bool = False
     enable_autotune: bool = False

@@ -19,7 +19,9 @@ from mslaunch.pipeline.datasets.meter import Meter
 from mslaunch.pipeline.engine import autotune, saved_state, tables
 from mslaunch.pipeline.engine.executor import force
 from mslaunch.pipeline.engine.plan import Node
+from mslaunch.pipeline.engine.row_kernels import RowKernels
 from mslaunch.pipeline.engine.run import PassSeeds, RunState, Seeds
+from mslaunch.pipeline.engine.scaling import Scaler
 from mslaunch.pipeline.engine.series import Series
 from mslaunch.pipeline.engine.timings import Timings
 from mslaunch.pipeline.engine.transform import SeededOp
@@ -65,10 +67,13 @@ def seeds_for(plan: Node) -> Seeds:
     return Seeds.choose(any(node.is_sharded for node in plan.walk()))
 
 
-def fuse(operations: Sequence[SeededOp], earlier: Sequence[SeededOp]) -> ImageKernel | None:
+def fuse(operations: Sequence[SeededOp], earlier: Sequence[SeededOp], **how: bool) -> ImageKernel | None:
     from mslaunch.pipeline import fusion  # it imports the image transforms, which are slow to load
 
-    return fusion.fuse(operations, earlier)
+    return fusion.fuse(operations, earlier, **how)
+
+
+RowKernels.fuser = fuse
 
 
 def open_run(plan: Node, measuring: bool = False) -> RunState:
@@ -127,6 +132,7 @@ class _RowIterator(Generic[RowT]):
         self._tuned_at, self._on_tuned = Timings((), 0, 0), on_tuned
         self._run: RunState | None = None
         self._rows: Iterator[tables.Row] | None = None
+        self._scaler: Scaler | None = None
         self._close_run: Callable[[], object] = lambda: None
         self._pid = os.getpid()
 
@@ -154,6 +160,8 @@ class _RowIterator(Generic[RowT]):
         finally:
             meter.latest = time.perf_counter()
             meter.waited += meter.latest - meter.asked
+        if self._scaler:
+            self._scaler.review(meter.latest, meter.waited)
         if settings.enable_autotune:
             self._autotune()
         if row is None:
@@ -169,6 +177,8 @@ class _RowIterator(Generic[RowT]):
             self._run = open_run(self._plan)
             self._run.totals, self._run.waited = self._meter.totals, self._meter.present_wait
             self._close_run = weakref.finalize(self, self._run.close)
+            scales = self._run.parallel_callers and self._run.settings.worker_scaling
+            self._scaler = Scaler(self._run, self._meter.waited) if scales else None
         run, cursor = self._run, self._cursor
         run.seen = saved_state.rows_seen(cursor, self._plan) if cursor.earlier else {}
         run.pads_remainder = cursor.padded
@@ -211,7 +221,7 @@ class _RowIterator(Generic[RowT]):
     def close(self) -> None:
         """End the threads and workers now. Iterating again starts new ones at the same place."""
         self._close_run()
-        self._run = self._rows = None
+        self._run = self._rows = self._scaler = None
 
     def _move_to(self, epoch: int, position: int) -> None:
         self.close()

@@ -117,7 +117,7 @@ class Loader(Dataset):
         operations.workers(who, arguments.get("num_parallel_workers"))
         check_type(f"{who}: decode", arguments.get("decode") or False, bool)
         if (arguments.get("num_shards") is None) != (arguments.get("shard_id") is None):
-            raise DataError(f"{who}: num_shards and shard_id come together; give both or neither")
+            raise DataError(f"{who}: num_shards and shard_id must be given together. Pass both, or neither.")
         if arguments.get("num_samples") is not None:
             check_int(f"{who}: num_samples", arguments["num_samples"], 0, INT64_MAX)
         for name, value in arguments.items():

@@ -146,7 +146,7 @@ def batch_builder(
         if pad_info is not None:
             raise ValueError("batch: pad_info and per_batch_map cannot be combined. Pad inside per_batch_map.")
     elif inputs:
-        raise ValueError("batch: input_columns belong to per_batch_map, which is missing")
+        raise ValueError("batch: input_columns names the arguments of per_batch_map. Pass one, or drop input_columns.")
     elif not set(outputs) <= set(plan.columns):  # toolkits name the present columns, which needs no warning
         warn_once("batch: output_columns renames nothing without a per_batch_map, as in MindSpore. Use `rename`.")
     collate = Collate(
@@ -184,7 +184,10 @@ def bucket_builder(
         for number in numbers:
             check_int(f"{who}: each of {name}", number, 1)
     if not boundaries or any(low >= high for low, high in pairwise(boundaries)) or len(sizes) != len(boundaries) + 1:
-        raise ValueError(f"{who} needs rising boundaries and one batch size more, got {boundaries} and {sizes}")
+        raise ValueError(
+            f"{who}: bucket_boundaries must be in increasing order, and bucket_batch_sizes must have one entry more, "
+            f"for the rows past the last boundary. Got {boundaries} and {sizes}."
+        )
     check_type(f"{who}: pad_to_bucket_boundary", pad_to_boundary, bool)
     check_type(f"{who}: drop_remainder", drop_remainder, bool)
     padding = _padding(who, plan, pad_info or {})

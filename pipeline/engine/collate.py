@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Optional
 
 import numpy as np
@@ -25,6 +26,11 @@ class Collate:
     names: tuple[str, ...]
     padding: Mapping[int, Padding] = field(default_factory=dict)
     as_lists: frozenset[int] = frozenset()  # columns that a user's function will put together
+
+    @cached_property
+    def plain(self) -> frozenset[int]:
+        """The columns that are only stacked."""
+        return frozenset(range(len(self.names))) - self.as_lists - set(self.padding)
 
     def __call__(self, number: int, column: Column, rows: Tickets, empty: Empty) -> Any:
         if number in self.as_lists:

@@ -111,7 +111,10 @@ def _warn_of_stall(run: RunState) -> None:
     """Only a warning, since a user's function may be slow by design."""
     seconds = run.settings.multiprocessing_timeout_interval
     if run.settings.enable_watchdog:
-        warn_once(f"The pipeline has given no data for {seconds} s. Its threads are at:\n{run.thread_positions()}")
+        warn_once(
+            f"The pipeline has given no data for {seconds} s. Below is the line that each of its threads is running. "
+            f"Look for one in your own code, which may be waiting for a lock or a file.\n{run.thread_positions()}"
+        )
 
 
 @contextmanager

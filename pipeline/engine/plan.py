@@ -85,6 +85,9 @@ class Node:
     def open(self, run: RunState) -> None:
         """Called before the run has any thread, which is the safe time to fork."""
 
+    def goes_to_batch(self, run: RunState, size: int, columns: frozenset[str]) -> None:
+        """Hear that these columns of this node's rows are stacked as they are, `size` rows at a time."""
+
     def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
         """`batch_rows` is how many of this node's rows go into one item of the iterator."""
         for child in self.parts:

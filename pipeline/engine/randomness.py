@@ -8,6 +8,7 @@ gives the same numbers from Python, from NumPy for a whole chunk, and from C.
 import itertools
 import os
 import random
+import threading
 
 import numpy as np
 
@@ -77,16 +78,25 @@ class Draws:
 
 
 _eager_calls = itertools.count()
+_this_thread = threading.local()  # one that calls a user's function counts its own eager calls
 _unseeded = random.Random()
 os.register_at_fork(after_in_child=_unseeded.seed)
+os.register_at_fork(after_in_child=lambda: vars(_this_thread).clear())
 
 
 def eager_draws() -> Draws:
     """Draws for a transform that is called directly: new on each call, and the same series after each `set_seed`."""
     seed = current_seed()
-    return Draws(_unseeded.getrandbits(64) if seed is None else derive(seed, next(_eager_calls)))
+    calls = getattr(_this_thread, "eager_calls", _eager_calls)
+    return Draws(_unseeded.getrandbits(64) if seed is None else derive(seed, next(calls)))
 
 
 def restart_eager_draws(start: int = 0) -> None:
     global _eager_calls
     _eager_calls = itertools.count(start)
+    if hasattr(_this_thread, "eager_calls"):  # a function has set the seed, and starts again as it would in a process
+        restart_threads_eager_draws(start)
+
+
+def restart_threads_eager_draws(start: int) -> None:
+    _this_thread.eager_calls = itertools.count(start)

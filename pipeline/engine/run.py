@@ -19,6 +19,7 @@ import numpy as np
 
 from mslaunch.pipeline.base.settings import current_seed, settings
 from mslaunch.pipeline.engine.buffers import Buffers, keep_freed_memory
+from mslaunch.pipeline.engine.placement import BatchBlocks
 from mslaunch.pipeline.engine.randomness import derive
 from mslaunch.pipeline.engine.series import RecordedPass, Series
 from mslaunch.pipeline.engine.steps import Fuser
@@ -76,6 +77,10 @@ class RunState:
         self.measuring = measuring  # true while asking for a size or a shape: unknown counts are found by reading
         self.totals = StageTotals()
         self.buffers = Buffers()
+        self.batch_blocks = BatchBlocks()
+        self.parallel_callers: list[Any] = []  # each a `user_functions.Caller`
+        self.may_call = threading.Event()  # cleared to hold back the user's functions for a fork
+        self.may_call.set()
         self.pool = ThreadPoolExecutor(workers, "mslaunch-load")
         self.stopped: Future[None] = Future()
         # For an epoch resumed on other ranks: by source and pass, the positions that were seen before.
@@ -161,4 +166,5 @@ class RunState:
             for thread in (*self._threads, *(thread for pool in self._pools for thread in pool._threads)):
                 thread.join(max(0, deadline - time.monotonic()))
         self._threads, self._closers, self._kept = {}, [], {}
+        self.parallel_callers = []
         self.buffers.clear()

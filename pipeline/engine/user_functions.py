@@ -1,41 +1,64 @@
-"""Calls a user's function on every row: in order on one thread, or on the threads or processes that were asked for."""
+"""Calls a user's function on every row: in order on one thread, or on several threads or processes."""
 
 from __future__ import annotations
 
 import pickle
 import random
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from mslaunch.backports import strict_zip
+from mslaunch.pipeline.base.cpus import most_processes
 from mslaunch.pipeline.base.settings import current_seed
-from mslaunch.pipeline.engine import tables
+from mslaunch.pipeline.engine import tables, thread_random
+from mslaunch.pipeline.engine.buffers import keep_large_temporaries
+from mslaunch.pipeline.engine.collate import Empty
 from mslaunch.pipeline.engine.executor import Loaded
 from mslaunch.pipeline.engine.feed import Feed, result_of
-from mslaunch.pipeline.engine.randomness import derive, restart_eager_draws
+from mslaunch.pipeline.engine.function_state import FunctionState
+from mslaunch.pipeline.engine.placement import NO_ROOM, Destination, ResultSizes, Room, Rooms
+from mslaunch.pipeline.engine.randomness import derive, restart_eager_draws, restart_threads_eager_draws
 from mslaunch.pipeline.engine.run import RunState, Stopped
+from mslaunch.pipeline.engine.shared_memory import Arena, SharedMemory
 from mslaunch.pipeline.engine.tickets import Tickets
-from mslaunch.pipeline.errors import add_place, warn_once
+from mslaunch.pipeline.errors import add_place
+
+if TYPE_CHECKING:
+    from mslaunch.pipeline.engine.processes import Processes, Task
 
 HAND_ON_SECONDS = 0.004  # results are collected for this long and then passed on together, which is cheaper
-TASK_SECONDS = 0.03
-TASK_BYTES = 4 << 20
+TASK_SECONDS = 0.06  # handing a task to a process and back costs about a millisecond
+TASK_BYTES = 8 << 20
 MOST_TASK_ROWS = 1024
 
 
 class Call(NamedTuple):
-    row: tables.Row
+    values: tables.Row  # of the columns that the function reads
     key: int
     number: int  # of the row in its source, or of the batch
     epoch: int
+
+
+Function = Callable[[Call], tables.Row]  # its results may still be the user's arrays
+
+
+class Work(NamedTuple):
+    """What a node has done to each row. Only the columns that `function` reads travel to a worker."""
+
+    function: Function  # it can be pickled, for spawned workers, if the user's code can
+    user_code: Sequence[Any]
+    reads: Sequence[int]
+    merge: Callable[[tables.Row, tables.Row], Any]  # makes the new row of the old one and the function's results
 
 
 class Failed(NamedTuple):
@@ -49,95 +72,176 @@ class Failed(NamedTuple):
 class Workers:
     count: int = 1
     processes: bool = False
+    may_move: bool = True  # from threads to processes
+
+
+class Usage(NamedTuple):
+    """Sums over a function's finished tasks."""
+
+    seconds: float = 0
+    cpu_seconds: float = 0  # of this process's threads
+    rows: int = 0
+    bytes_moved: int = 0  # arguments and results
+
+
+class _Block(NamedTuple):
+    tickets: Tickets
+    rows: list[tables.Row]
+    calls: list[Call]
+
+    def part(self, low: int, high: int) -> _Block:
+        return _Block(self.tickets[low:high], self.rows[low:high], self.calls[low:high])
 
 
 class Caller:
     """Calls one node's function. It lives as long as the run, so that worker processes are started only once."""
 
-    def __init__(
-        self, run: RunState, op_seed: int, name: str, function: Callable[[Call], Any], workers: Workers
-    ) -> None:
-        self._run, self._name, self._function = run, name, function
-        self._count = 1 if run.settings.debug_mode else workers.count
+    def __init__(self, run: RunState, op_seed: int, name: str, work: Work, workers: Workers) -> None:
+        self._run, self._op_seed, self._name, self.work = run, op_seed, name, work
+        self.count = 1 if run.settings.debug_mode else workers.count
+        self.processes: Processes | None = None  # while it uses any
+        self.may_move = workers.may_move and not workers.processes
+        self.usage = Usage()
+        self.task_bytes = 0
         self._task_rows = 1
-        if self._count == 1:
+        self._sizes = ResultSizes()
+        self._state: FunctionState | None = None  # once it has moved from threads to processes
+        self._on_threads = work.function
+        self._lock = threading.Lock()
+        keep_large_temporaries()
+        if self.count == 1:
             return
-        self._threads = ThreadPoolExecutor(self._count, "mslaunch-call")
-        self._task: Callable[[Sequence[Call]], list[Any]] = partial(_call_all, function)
+        if "cv2" in sys.modules:
+            sys.modules["cv2"].setNumThreads(0)  # the workers fill the CPUs, and its pool does not survive a fork
+        self._threads = ThreadPoolExecutor(self.count, "mslaunch-call")
         if workers.processes:
-            self._start_processes(partial(_call_reseeded, function, op_seed))
-            return
-        run.adopt_pool(self._threads)
-        if current_seed() is not None:
-            warn_once(
-                f"{name} runs on several threads, so any random numbers that it draws will not repeat with the seed. "
-                "For results that do, pass python_multiprocessing=True or num_parallel_workers=1."
-            )
+            self._start_processes(partial(_call_in_worker, work.function, op_seed))
+        else:
+            run.adopt_pool(self._threads)
+            if current_seed() is not None:
+                thread_random.install()
+                self._on_threads = partial(_with_threads_seeds, work.function, op_seed)
+        run.parallel_callers.append(self)
 
-    def _start_processes(self, task: Callable[[Sequence[Call]], list[Any]]) -> None:
+    def _start_processes(self, task: Task) -> None:
+        """Spare workers are forked now too, so that all of them see the script as it is at this moment."""
         from mslaunch.pipeline.engine.processes import Processes  # multiprocessing is slow to import
 
         options = self._run.settings
-        processes = Processes(
-            self._name, task, self._count, options.multiprocessing_start_method, options.enable_shared_mem
-        )
-        self._task = processes
+        method = options.multiprocessing_start_method
+        has_spares = options.worker_scaling and method == "fork" and not self._run.measuring
+        count = max(self.count, most_processes()) if has_spares else self.count
+        self._shared = self._run.keep(SharedMemory, SharedMemory)
+        self.processes = processes = Processes(self._name, task, count, method, options.enable_shared_mem)
 
         def close() -> None:
             processes.kill()
             self._threads.shutdown(cancel_futures=True)
             processes.close()
+            self._shared.close()
 
         self._run.on_close(close)
 
-    def results(self, stream: Iterator[Loaded], epoch: int) -> Iterator[tuple[Tickets, list[Any]]]:
-        """Tickets with what the function gave for each, or a `Failed` that names the row."""
-        blocks = ((loaded.tickets, _calls(loaded, epoch)) for loaded in stream)
-        for tickets, results in self._in_order(blocks) if self._count == 1 else self._in_parallel(blocks):
+    def move_to_processes(self, state: FunctionState) -> None:
+        """Go on in processes for as long as nothing changes `state`. No thread of the run may be at work."""
+        self._state = state
+        self._start_processes(partial(_call_unless_it_changes, state, self.work.function, self._op_seed))
+
+    def use_workers(self, count: int) -> None:
+        self.count = self._threads._max_workers = count
+
+    def thread_ids(self) -> list[int | None]:
+        return [thread.native_id for thread in self._threads._threads.copy()]  # type: ignore[attr-defined]
+
+    def results(
+        self, stream: Iterator[Loaded], epoch: int, destination: Destination
+    ) -> Iterator[tuple[Tickets, list[Any]]]:
+        """Tickets with the new row of each, or a `Failed` that names the row."""
+        blocks = (_block(loaded, self.work.reads, epoch) for loaded in stream)
+        rooms, merge = Rooms(destination, self._run.batch_blocks, self._sizes), self.work.merge
+        for block, results in self._in_order(blocks, rooms) if self.count == 1 else self._in_parallel(blocks, rooms):
             for position, result in enumerate(results):
                 if type(result) is Failed:
-                    add_place(result.error, tickets.describe(position))
-            yield tickets, results
+                    add_place(result.error, block.tickets.describe(position))
+                else:
+                    results[position] = merge(block.rows[position], result)
+            yield block.tickets, results
 
-    def _in_order(self, blocks: Iterator[tuple[Tickets, list[Call]]]) -> Iterator[tuple[Tickets, list]]:
-        function, clock = self._function, time.perf_counter
-        for tickets, calls in blocks:
+    def _in_order(self, blocks: Iterator[_Block], rooms: Rooms) -> Iterator[tuple[_Block, list]]:
+        function, clock, buffers, sizes = self.work.function, time.perf_counter, self._run.buffers, self._sizes
+        done = 0
+        for block in blocks:
             results: list[Any] = []
             first, began = 0, clock()
-            for last, call in enumerate(calls, 1):
-                results.append(_attempt(function, call))
-                if last == len(calls) or clock() - began > HAND_ON_SECONDS or type(results[-1]) is Failed:
+            for last, call in enumerate(block.calls, 1):
+                room = rooms.for_rows(done + last - 1, 1, buffers.lend) if sizes.largest else NO_ROOM
+                results.append(_attempt(function, call, room, 0, buffers.empty))
+                if last == len(block.calls) or clock() - began > HAND_ON_SECONDS or type(results[-1]) is Failed:
                     self._run.totals.add(self._name, clock() - began, len(results))
-                    yield tickets[first:last], results
+                    sizes.observe(results[-1])
+                    yield block.part(first, last), results
+                    self._run.may_call.wait()
                     if self._run.stopped.done():
                         raise Stopped
                     results, first, began = [], last, clock()
+            done += len(block.calls)
 
-    def _in_parallel(self, blocks: Iterator[tuple[Tickets, list[Call]]]) -> Iterator[tuple[Tickets, list[Any]]]:
-        def tasks() -> Iterator[tuple[Tickets, Future]]:
-            for tickets, calls in blocks:
+    def _in_parallel(self, blocks: Iterator[_Block], rooms: Rooms) -> Iterator[tuple[_Block, list[Any]]]:
+        def tasks() -> Iterator[tuple[_Block, Future]]:
+            done = 0
+            for block in blocks:
                 at = 0
-                while part := calls[at : at + self._task_rows]:
-                    yield tickets[at : at + len(part)], self._threads.submit(self._timed, part)
-                    at += len(part)
+                while at < len(block.calls):
+                    part = block.part(at, at + self._task_rows)
+                    yield part, self._submit(part.calls, rooms, done + at)
+                    at += len(part.calls)
+                done += at
 
-        feed = Feed(self._run, tasks(), lambda queue: len(queue) > 2 * self._count)
+        feed = Feed(self._run, tasks(), lambda queue: len(queue) > 2 * self.count)
         try:
             while taken := feed.take():
-                tickets, future = taken.pop()
-                yield tickets, result_of(self._run, future)
+                block, future = taken.pop()
+                yield block, result_of(self._run, future)
         finally:
             for _, future in feed.close():
                 future.cancel()
 
-    def _timed(self, calls: Sequence[Call]) -> list[Any]:
-        began = time.perf_counter()
-        results = self._task(calls)
-        seconds = time.perf_counter() - began
-        self._run.totals.add(self._name, seconds, len(calls), self._count)
+    def _submit(self, calls: list[Call], rooms: Rooms, first: int) -> Future:
+        processes, arena, room = self.processes, None, NO_ROOM
+        if processes is None:
+            room = rooms.for_rows(first, len(calls), self._run.buffers.lend)
+        elif processes.shares:
+            arena = self._shared.arena()
+            room = rooms.for_rows(first, len(calls), arena.lend, with_spare=True) if arena else NO_ROOM
+        return self._threads.submit(self._timed, calls, room, arena)
+
+    def _timed(self, calls: Sequence[Call], room: Room, arena: Arena | None) -> list[Any]:
+        self._run.may_call.wait()
+        began, cpu_began = time.perf_counter(), time.thread_time()
+        results = self._in_a_process(calls, room, arena)
+        if results is None:
+            results = _call_all(self._on_threads, calls, room, self._run.buffers.empty)
+        seconds, size = time.perf_counter() - began, tables.size_in_bytes(results)
+        self._run.totals.add(self._name, seconds, len(calls), self.count)
+        self._sizes.observe(results[-1])
+        self.task_bytes = size + len(calls) * tables.size_in_bytes(calls[0].values)
+        used = seconds, time.thread_time() - cpu_began, len(calls), self.task_bytes
+        with self._lock:
+            self.usage = Usage(*map(sum, strict_zip(self.usage, used)))
         # Size the next task to fit the time and the memory, growing at most fourfold.
-        growth = min(TASK_SECONDS / max(seconds, 1e-6), TASK_BYTES / max(tables.size_in_bytes(results), 1), 4)
+        growth = min(TASK_SECONDS / max(seconds, 1e-6), TASK_BYTES / max(size, 1), 4)
         self._task_rows = max(1, min(int(len(calls) * growth), MOST_TASK_ROWS))
+        return results
+
+    def _in_a_process(self, calls: Sequence[Call], room: Room, arena: Arena | None) -> list[Any] | None:
+        """None if the task must run on this thread."""
+        processes, state = self.processes, self._state
+        if processes is None:
+            return None
+        may_go = state is None or (_only_arrays([call.values for call in calls]) and not state.has_changed())
+        results = processes(calls, room, arena) if may_go else None
+        if results is None:
+            self.processes = None
         return results
 
 
@@ -160,35 +264,62 @@ def raise_failure(failed: Failed) -> None:
     raise failed.error
 
 
-def _calls(loaded: Loaded, epoch: int) -> list[Call]:
-    keys, indices = loaded.tickets.keys.tolist(), loaded.tickets.indices.tolist()
-    return [Call(*parts, epoch) for parts in strict_zip(tables.rows(loaded.table), keys, indices)]
+def _block(loaded: Loaded, reads: Sequence[int], epoch: int) -> _Block:
+    tickets, columns = loaded.tickets, list(map(tables.values, loaded.table))
+    read = strict_zip(*(columns[number] for number in reads))
+    calls = list(map(Call, read, tickets.keys.tolist(), tickets.indices.tolist(), repeat(epoch)))
+    return _Block(tickets, list(strict_zip(*columns)), calls)
 
 
-def _attempt(function: Callable[[Call], Any], call: Call) -> Any:
+def _attempt(function: Function, call: Call, room: Room, position: int, empty: Empty) -> Any:
     try:
-        return function(call)
+        return room.put(position, function(call), empty)
     except Exception as error:
         return Failed(error)
 
 
-def _call_all(function: Callable[[Call], Any], calls: Sequence[Call]) -> list[Any]:
-    return [_attempt(function, call) for call in calls]
+def _call_all(function: Function, calls: Sequence[Call], room: Room, empty: Empty = np.empty) -> list[Any]:
+    return [_attempt(function, call, room, position, empty) for position, call in enumerate(calls)]
 
 
-def _call_reseeded(function: Callable[[Call], Any], op_seed: int, calls: Sequence[Call]) -> list[Any]:
-    """In a worker process: a row's random numbers then depend neither on the worker nor on the rows before it."""
+def _with_threads_seeds(function: Function, op_seed: int, call: Call) -> tables.Row:
+    """A row's random numbers then depend neither on the worker nor on the rows before it."""
+    seed = derive(call.key, op_seed)
+    thread_random.seed_this_thread(seed, seed >> 32)
+    restart_threads_eager_draws(seed >> 1)
+    return function(call)
 
-    def reseeded(call: Call) -> Any:
-        seed = derive(call.key, op_seed)
-        random.seed(seed)
-        np.random.seed(seed >> 32)
-        restart_eager_draws(seed >> 1)
-        torch = sys.modules.get("torch")
-        if torch:
-            torch.default_generator.manual_seed(seed >> 1)
-        return function(call)
 
-    results = [Failed(*_picklable(each.error)) if type(each) is Failed else each for each in _call_all(reseeded, calls)]
+def _with_process_seeds(function: Function, op_seed: int, call: Call) -> tables.Row:
+    """Gives the same numbers as `_with_threads_seeds`."""
+    seed = derive(call.key, op_seed)
+    random.seed(seed)
+    np.random.seed(seed >> 32)
+    restart_eager_draws(seed >> 1)
+    torch = sys.modules.get("torch")
+    if torch:
+        torch.default_generator.manual_seed(seed >> 1)
+    return function(call)
+
+
+def _call_in_worker(function: Function, op_seed: int, calls: Sequence[Call], room: Room) -> list[Any]:
+    results = _call_all(partial(_with_process_seeds, function, op_seed), calls, room)
     sys.stdout.flush()  # workers are killed, and would lose what they printed
-    return results
+    return [Failed(*_picklable(each.error)) if type(each) is Failed else each for each in results]
+
+
+def _call_unless_it_changes(
+    state: FunctionState, function: Function, op_seed: int, calls: Sequence[Call], room: Room
+) -> list[Any] | None:
+    """None if the script could tell that this ran in a process. The parent then does the task again itself."""
+    results = _call_all(partial(_with_process_seeds, function, op_seed), calls, room)
+    return results if _only_arrays(results) and not state.has_changed() else None
+
+
+def _only_arrays(rows: Sequence[Any]) -> bool:
+    """A dict may hold the script's own objects, and so may an error."""
+    return all(type(row) is tuple and not any(map(_holds_objects, row)) for row in rows)
+
+
+def _holds_objects(value: Any) -> bool:
+    return any(map(_holds_objects, value)) if type(value) is list else not isinstance(value, np.ndarray)

@@ -22,9 +22,9 @@ from mslaunch.pipeline.datasets.loader import Loader
 from mslaunch.pipeline.datasets.operations import Ids
 from mslaunch.pipeline.datasets.samplers import INT64_MAX
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.collate import stack
 from mslaunch.pipeline.engine.nodes.generator import Iterate
 from mslaunch.pipeline.engine.nodes.map import Fetch
+from mslaunch.pipeline.engine.placement import Unstacked
 from mslaunch.pipeline.engine.plan import Node
 from mslaunch.pipeline.engine.source import Source, Table
 from mslaunch.pipeline.engine.user_functions import Call
@@ -55,10 +55,10 @@ class _Numbers(Source):
         return f"{len(self)} rows"
 
 
-def _values(item: Any) -> tables.Row:
-    """The item's values as copies, since a source may write to the same array again."""
+def _values(item: Any, copy: bool = True) -> tables.Row:
+    """The item's values, by default as copies, since a source may write to the same array again."""
     values = item if isinstance(item, (tuple, list)) else (item,)
-    return tuple([tables.as_value(value, True) for value in values])
+    return tuple([tables.as_value(value, copy) for value in values])
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ class _Columns:
     names: tuple[str, ...]
     types: tuple[np.dtype, ...] | None
 
-    def row(self, item: Any) -> tables.Row:
-        row = _values(item)
+    def row(self, item: Any, copy: bool = True) -> tables.Row:
+        row = _values(item, copy)
         if len(row) != len(self.names):
             raise DataError(
                 f"GeneratorDataset: the source gave {len(row)} values for the columns {list(self.names)}. "
@@ -88,8 +88,8 @@ class _GetItem:
     columns: _Columns
 
     def __call__(self, call: Call) -> tables.Row:
-        picked = call.row[0]
-        return self.columns.row(self.source[picked["key"] if type(picked) is dict else call.number])
+        picked = call.values[0]
+        return self.columns.row(self.source[picked["key"] if type(picked) is dict else call.number], copy=False)
 
 
 @dataclass(frozen=True)
@@ -99,13 +99,13 @@ class _GetBatch:
     collate: Callable[..., Any] | None
 
     def __call__(self, call: Call) -> tables.Row:
-        if not call.row[0].size:
+        if not call.values[0].size:
             raise DataError("GeneratorDataset: batch_sampler gave an empty batch")
-        items = [self.source[index] for index in call.row[0].tolist()]
+        items = [self.source[index] for index in call.values[0].tolist()]
         if self.collate is None:
             table = tables.from_rows(list(map(self.columns.row, items)))
-            return tuple(map(stack, self.columns.names, map(tables.values, table)))
-        return self.columns.row(self.collate(*tables.from_rows(list(map(_values, items)))))
+            return tuple(map(Unstacked, self.columns.names, map(tables.values, table)))
+        return self.columns.row(self.collate(*tables.from_rows(list(map(_values, items)))), copy=False)
 
 
 class _Replayed:
@@ -250,13 +250,14 @@ class GeneratorDataset(Loader, metaclass=_IncludesArrays):
         name, names = "GeneratorDataset", self._columns.names
         if self._uses_sampler():
             indices = super()._compile(ids)
-            return Fetch(next(ids), (indices,), self._workers, name, names, _GetItem(self.source, self._columns))
+            get_item = _GetItem(self.source, self._columns)
+            return Fetch(next(ids), (indices,), self._workers, name, names, get_item, (self.source,))
         batches = self._arguments["batch_sampler"]
         if batches is not None:
             index_lists = partial(_index_lists, batches)
             lists = Iterate(next(ids), (), ("indices",), "batch_sampler", index_lists, _length(batches), batches)
             collect = _GetBatch(self.source, self._columns, self._arguments["collate_fn"])
-            return Fetch(next(ids), (lists,), self._workers, name, names, collect)
+            return Fetch(next(ids), (lists,), self._workers, name, names, collect, (self.source, collect.collate))
         limit, length = self._arguments["num_samples"] or None, _length(self.source)
         length = self._stated_length if length is None else length
         if limit and length:

@@ -73,12 +73,6 @@ def test_random_numbers_in_processes_depend_on_the_seed_and_the_row_alone():
     assert len(set(three)) == 24
 
 
-def test_threads_warn_that_a_functions_own_random_numbers_will_not_repeat():
-    ds.config.set_seed(1)
-    with pytest.warns(ds.PipelineWarning, match="several threads"):
-        assert firsts(numbers(300).map(lambda n: n, **WORKERS["threads"])) == list(range(300))
-
-
 def test_more_workers_than_cpus_are_reduced_with_one_warning(folder):
     ds.config.set_seed(1)
     with warnings.catch_warnings(record=True) as caught:

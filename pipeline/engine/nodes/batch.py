@@ -21,7 +21,7 @@ from mslaunch.pipeline.engine.feed import replayed
 from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
 from mslaunch.pipeline.engine.plan import Count, Node, Traced
 from mslaunch.pipeline.engine.run import PassSeeds, RunState
-from mslaunch.pipeline.engine.source import Table
+from mslaunch.pipeline.engine.source import Column, Table
 from mslaunch.pipeline.engine.tickets import Recipe, Stream, Tickets
 from mslaunch.pipeline.errors import DataError, add_place
 
@@ -55,10 +55,14 @@ class _Batches:
         bounds = list(pairwise(accumulate(map(len, batches), initial=0)))
         start = load.prepare(batches[0] if len(batches) == 1 else Tickets.join(batches))
 
+        def collated(number: int, column: Column, rows: Tickets) -> Any:
+            in_place = load.run.batch_blocks.stacked(column) if number in self.collate.plain else None
+            return self.collate(number, column, rows, load.run.buffers.empty) if in_place is None else in_place
+
         def cut(wanted: slice, table: Table) -> Table:
             pairs = list(strict_zip(batches[wanted], bounds[wanted]))
             return [
-                [self.collate(number, column[low:high], rows, load.run.buffers.empty) for rows, (low, high) in pairs]
+                [collated(number, column[low:high], rows) for rows, (low, high) in pairs]
                 for number, column in enumerate(table)
             ]
 
@@ -81,6 +85,10 @@ class Batch(Node):
     size: int | Callable[[BatchInfo], int]
     drop_remainder: bool
     collate: Collate
+
+    def open(self, run: RunState) -> None:
+        if isinstance(self.size, int):
+            self.child.goes_to_batch(run, self.size, frozenset(self.columns[number] for number in self.collate.plain))
 
     def begin_epoch(self, run: RunState, epoch: int, batch_rows: int = 1) -> None:
         super().begin_epoch(run, epoch, batch_rows * (self.size if isinstance(self.size, int) else 1))

@@ -12,19 +12,19 @@ import numpy as np
 from mslaunch.backports import pairwise, strict_zip
 from mslaunch.pipeline.base.settings import ErrorSamplesMode
 from mslaunch.pipeline.engine import tables
-from mslaunch.pipeline.engine.collate import stack
 from mslaunch.pipeline.engine.executor import force, held, note_bad_row
 from mslaunch.pipeline.engine.feed import replayed
 from mslaunch.pipeline.engine.nodes.batch import BatchInfo
 from mslaunch.pipeline.engine.nodes.callbacks import Notify
 from mslaunch.pipeline.engine.nodes.sync_wait import SyncWait
+from mslaunch.pipeline.engine.placement import Destination, Unstacked
 from mslaunch.pipeline.engine.plan import Count, NamedColumns, Node, RowForRow, unique_columns
 from mslaunch.pipeline.engine.randomness import derive
 from mslaunch.pipeline.engine.run import PassSeeds, RunState
 from mslaunch.pipeline.engine.steps import Step, operation_name
 from mslaunch.pipeline.engine.tickets import Stream, Tickets
 from mslaunch.pipeline.engine.transform import SeededOp, as_tuple, is_builtin, is_pure, keeps_pil
-from mslaunch.pipeline.engine.user_functions import Call, Caller, Failed, Workers, raise_failure
+from mslaunch.pipeline.engine.user_functions import Call, Caller, Failed, Work, Workers, raise_failure
 from mslaunch.pipeline.errors import DataError
 
 Results = Iterator[tuple[Tickets, list[Any]]]
@@ -36,6 +36,9 @@ class Project(NamedColumns, RowForRow):
     def columns(self) -> tuple[str, ...]:
         self.child.column_numbers("project", self.names)
         return self.names
+
+    def goes_to_batch(self, run: RunState, size: int, columns: frozenset[str]) -> None:
+        self.child.goes_to_batch(run, size, columns)
 
     def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         step = run.keep((self.id, Step), lambda: Step(self.child.column_numbers("project", self.names)))
@@ -51,6 +54,10 @@ class Rename(RowForRow):
     def columns(self) -> tuple[str, ...]:
         renamed = dict(strict_zip(self.child.column_numbers("rename", self.old), self.new))
         return unique_columns("rename", tuple(renamed.get(n, name) for n, name in enumerate(self.child.columns)))
+
+    def goes_to_batch(self, run: RunState, size: int, columns: frozenset[str]) -> None:
+        pairs = strict_zip(self.child.columns, self.columns)
+        self.child.goes_to_batch(run, size, frozenset(old for old, new in pairs if new in columns))
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,8 +79,7 @@ class Calling(Node):
     def name(self) -> str:
         raise NotImplementedError
 
-    def function(self) -> Callable[[Call], Any]:
-        """What to call on each row. It can be pickled, for spawned workers, if the user's function can."""
+    def work(self) -> Work:
         raise NotImplementedError
 
     def open(self, run: RunState) -> None:
@@ -82,23 +88,29 @@ class Calling(Node):
     def _caller(self, run: RunState) -> Caller:
         shared = getattr(self, "worker_seed", None)  # set so that its worker processes draw what another node's do
         seed = self.id if shared is None else shared
-        return run.keep((self.id, Caller), lambda: Caller(run, seed, self.name, self.function(), self._workers()))
+        return run.keep((self.id, Caller), lambda: Caller(run, seed, self.name, self.work(), self._workers()))
 
     def _workers(self) -> Workers:
         if isinstance(self.child, Notify):
             return Workers()
         # What `sync_update` or a callback changes in this process would never reach another.
-        if self.workers.processes and any(isinstance(node, (SyncWait, Notify)) for node in self.walk()):
-            return replace(self.workers, processes=False)
+        if self.workers.count > 1 and any(isinstance(node, (SyncWait, Notify)) for node in self.walk()):
+            return replace(self.workers, processes=False, may_move=False)
         return self.workers
+
+    def _results_go_to_batch(self, run: RunState, size: int, results: Sequence[str], columns: frozenset[str]) -> None:
+        numbers = frozenset(number for number, name in enumerate(results) if name in columns)
+        run.keep((self.id, Destination), lambda: Destination(size, numbers))
 
     def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         return _holding(self.results(run, seeds, start))
 
     def results(self, run: RunState, seeds: PassSeeds, start: int) -> Results:
         if isinstance(self.child, Notify):
-            return self._caller(run).results(self.child.steps(run, seeds, start), seeds.epoch)
-        return self._caller(run).results(force(run, self.child.stream(run, seeds, start), self.id), seeds.epoch)
+            loaded = self.child.steps(run, seeds, start)
+        else:
+            loaded = force(run, self.child.stream(run, seeds, start), self.id)
+        return self._caller(run).results(loaded, seeds.epoch, run.keep((self.id, Destination), Destination))
 
 
 def _holding(results: Results) -> Stream:
@@ -118,6 +130,7 @@ class Fetch(Calling, RowForRow):
     label: str
     names: tuple[str, ...]
     fetch: Callable[[Call], tables.Row]
+    user_code: tuple[Any, ...]  # what `fetch` calls
     worker_seed: int | None = None
 
     @property
@@ -128,8 +141,11 @@ class Fetch(Calling, RowForRow):
     def columns(self) -> tuple[str, ...]:
         return self.names
 
-    def function(self) -> Callable[[Call], Any]:
-        return self.fetch
+    def work(self) -> Work:
+        return Work(self.fetch, self.user_code, (0,), lambda row, results: results)
+
+    def goes_to_batch(self, run: RunState, size: int, columns: frozenset[str]) -> None:
+        self._results_go_to_batch(run, size, self.names, columns)
 
     def identity(self) -> object:
         return "fetch", self.names
@@ -156,6 +172,9 @@ class _Rewiring(Calling, RowForRow):
     @cached_property
     def columns(self) -> tuple[str, ...]:
         return unique_columns("output_columns", tuple(self.wiring.arrange(self.child.columns, self.outputs)))
+
+    def _rewired(self, row: tables.Row, results: tables.Row) -> tables.Row:
+        return tuple(map((row + results).__getitem__, self.wiring.layout))
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,8 +205,12 @@ class Map(_Rewiring):
     def name(self) -> str:
         return self.step.name
 
-    def function(self) -> Callable[[Call], Any]:
-        return partial(_map_row, self.step)
+    def work(self) -> Work:
+        return Work(partial(_map_row, self.step), self.operations, self.wiring.inputs, self._rewired)
+
+    def goes_to_batch(self, run: RunState, size: int, columns: frozenset[str]) -> None:
+        self._results_go_to_batch(run, size, self.outputs, columns)
+        self.child.goes_to_batch(run, size, columns.difference(self.outputs))
 
     def open(self, run: RunState) -> None:
         if not self.is_pure:
@@ -213,9 +236,7 @@ def _copies(ticket: Tickets, count: int) -> Tickets:
 
 
 def _map_row(step: Step, call: Call) -> tables.Row:
-    row = call.row
-    results = step.compute_row(tuple([row[column] for column in step.inputs]), call.key, step.operations, copy=True)
-    return tuple(step.arrange(row, results))
+    return step.compute_row(call.values, call.key, step.operations)
 
 
 @dataclass(frozen=True, eq=False)
@@ -276,25 +297,26 @@ class MapBatches(_Rewiring):
     def name(self) -> str:
         return operation_name(self.per_batch_map)
 
-    def function(self) -> Callable[[Call], Any]:
-        return partial(_map_batch, self.per_batch_map, self.wiring, self.outputs)
+    def work(self) -> Work:
+        function = partial(_map_batch, self.per_batch_map, self.outputs)
+        return Work(function, (self.per_batch_map,), self.wiring.inputs, self._rewired)
 
 
-def _map_batch(function: Callable[..., Any], wiring: Step, names: Sequence[str], call: Call) -> tables.Row:
-    lists = [list(map(tables.owned, call.row[column])) for column in wiring.inputs]
+def _map_batch(function: Callable[..., Any], names: Sequence[str], call: Call) -> tables.Row:
+    lists = [list(map(tables.owned, column)) for column in call.values]
     results = as_tuple(function(*lists, BatchInfo(call.number, call.epoch)))
     if len(results) != len(names):
         raise DataError(f"{operation_name(function)} gave {len(results)} values for the columns {list(names)}")
-    return tuple(wiring.arrange(call.row, list(map(_batch_value, names, results))))
+    return tuple(map(_batch_value, names, results))
 
 
 def _batch_value(name: str, result: Any) -> Any:
     if not isinstance(result, list) or not result:
-        return tables.as_value(result, copy=True)
+        return tables.as_value(result)
     if all(isinstance(row, dict) and row.keys() == result[0].keys() for row in result):
         # Unlike `batch` itself, MindSpore leaves each key's values as a list here.
-        return tables.as_value({key: [row[key] for row in result] for key in result[0]}, copy=True)
-    return stack(name, list(map(tables.as_value, result)))
+        return {key: [row[key] for row in result] for key in result[0]}
+    return Unstacked(name, list(map(tables.as_value, result)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -311,8 +333,9 @@ class Filter(Calling):
         self.child.column_numbers("filter", self.inputs)
         return self.child.columns
 
-    def function(self) -> Callable[[Call], Any]:
-        return partial(_filter_row, self.predicate, self.child.column_numbers("filter", self.inputs))
+    def work(self) -> Work:
+        function, reads = partial(_filter_row, self.predicate), self.child.column_numbers("filter", self.inputs)
+        return Work(function, (self.predicate,), reads, lambda row, results: row if results[0] else None)
 
     def stream(self, run: RunState, seeds: PassSeeds, start: int = 0) -> Stream:
         # A rejected row comes back as None.
@@ -323,5 +346,5 @@ class Filter(Calling):
         return "filter"
 
 
-def _filter_row(predicate: Callable[..., Any], inputs: tuple[int, ...], call: Call) -> tables.Row | None:
-    return call.row if predicate(*[tables.as_value(call.row[column], copy=True) for column in inputs]) else None
+def _filter_row(predicate: Callable[..., Any], call: Call) -> tables.Row:
+    return (np.array(bool(predicate(*[tables.as_value(value, copy=True) for value in call.values]))),)

@@ -154,7 +154,10 @@ class _RowReader:
         while wanted:
             block = self._left or next(self._stream, None)
             if not block:
-                raise DataError("concat: a dataset gave fewer rows than when it was counted.")
+                raise DataError(
+                    "concat: a dataset gave fewer rows than when it was counted. Make each part give the same number "
+                    "of rows every time, or put the sampler on the parts and not on the concat."
+                )
             piece, self._left = block[:wanted], block[wanted:]
             wanted -= len(piece)
             yield piece

@@ -43,7 +43,10 @@ class Records:
         self.fields = {field.name: field for field in shards[0].header.fields}
         versions = {shard.header.version for shard in shards}
         if len(versions) > 1:
-            raise MindRecordException(f"{shards[0].url}: files of formats 2.0 and 3.0 cannot be read as one dataset.")
+            raise MindRecordException(
+                f"{shards[0].url}: files of formats 2.0 and 3.0 cannot be read as one dataset. "
+                "Read each format with its own MindDataset and `concat` them, or write the older files again."
+            )
         self.codec = Codec(shards[0].header.fields, packs_integers=versions != {"2.0"})
         self.is_remote = any(isinstance(shard.file, RemoteFile) for shard in shards)
         self._groups = [(shard, number) for shard in shards for number in range(len(shard.header.groups))]

@@ -217,5 +217,6 @@ def _check_they_belong_together(shards: Sequence[Shard]) -> None:
             stamp, url = stamps.setdefault(_set_of(shard), (shard.header.checksums.stamp, shard.url))
             if stamp != shard.header.checksums.stamp:
                 raise MindRecordException(
-                    f"{shard.url} and {url} come from different writings of one set. Write or copy the whole set again."
+                    f"{shard.url} and {url} were not written together: one is left from an earlier version of the set. "
+                    "Write or copy the whole set again."
                 )

@@ -101,7 +101,7 @@ def test_files_of_two_writings_or_schemas_are_not_mixed(ten, tmp_path):
     old = (tmp_path / "ten1").read_bytes()
     write(tmp_path / "ten", numbered(10, start=50), shards=2, overwrite=True)
     (tmp_path / "ten1").write_bytes(old)
-    with pytest.raises(ds.DataError, match="different writings"):
+    with pytest.raises(ds.DataError, match="not written together"):
         ds.MindDataset(ten)
 
 
