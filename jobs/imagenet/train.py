@@ -78,7 +78,7 @@ def main():
         results = [step(weights, describe(images), labels, options.rate) for images, labels in batches]
         loss, accuracy = np.mean(results, axis=0)
         metrics.append({"epoch": epoch, "loss": float(loss), "accuracy": float(accuracy)})
-        print(f"epoch {epoch}: loss {loss:.3f}, accuracy {accuracy:.0%}")
+        print(f"epoch {epoch}: loss={loss:.3f}, accuracy={accuracy:.0%}")
         save(weights, metrics, batches.state_dict())
 
 

@@ -28,9 +28,9 @@ def write_example(folder: Path) -> Path:
     if taken:
         raise LaunchError(f"The example would replace {', '.join(taken)}, so nothing was written. {_NEW_FOLDER}")
     photos = [file.relative_to(_EXAMPLE) for file in (_EXAMPLE / "photos").rglob("*") if file.is_file()]
-    ignore_file = [] if os.path.lexists(folder / ".gitignore") else [".gitignore"]
+    ignore_file = [] if os.path.lexists(folder / ".gitignore") else [Path(".gitignore")]
     # The job file comes last, so that a copy that was cut short cannot be submitted.
-    for name in (*photos, *ignore_file, "train.py", "job.yaml"):
+    for name in (*photos, *ignore_file, Path("train.py"), Path("job.yaml")):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(_EXAMPLE / name, folder / name)  # It copies no mode, since an installed file may be read-only.
     return folder / "job.yaml"
