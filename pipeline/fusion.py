@@ -17,7 +17,6 @@ from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.native.steps import BORDERS, MAX_STEPS, ImageKernel, KernelInput, KernelStep, Kind, resizing_step
 from mslaunch.pipeline.vision.arguments import int_pair, margins, rgb
 from mslaunch.pipeline.vision.images import Takes
-from mslaunch.pipeline.vision.native_policies import augments_as_opencv, draw_augmentations
 from mslaunch.pipeline.vision.native_resize import kernel_filter
 
 LARGEST_COLOR_FACTOR = 1000
@@ -135,7 +134,9 @@ def _rule_for(operation: Any) -> _Rule | None:
     kind = type(operation)
     if kind.__module__ == "mslaunch.pipeline.vision.py_transforms" and kind.__name__ == kind.__bases__[0].__name__:
         kind = kind.__bases__[0]
-    return _RULES.get(kind)
+    name = kind.__name__
+    is_ours = name in _RULES and kind is getattr(transforms if name == "TypeCast" else vision, name)
+    return _RULES[name] if is_ours else None
 
 
 def _size_after(operations: Sequence[SeededOp]) -> tuple[int, int] | None:
@@ -264,6 +265,8 @@ def _matching_vector(options: int, with_hue: bool) -> int | None:
 
 
 def _policy(run: _Chain, policy: Any, op_seed: int) -> _Chain | None:
+    from mslaunch.pipeline.vision.native_policies import augments_as_opencv, draw_augmentations  # slow to load
+
     options = extension.options()
     if run.phase >= _Phase.AUGMENTED or policy.interpolation != vision.Inter.NEAREST or options is None:
         return None
@@ -297,30 +300,31 @@ def _to_planes(run: _Chain, operation: Any, op_seed: int) -> _Chain | None:
 
 
 _Rule = Callable[[_Chain, Any, int], Optional[_Chain]]
-_RULES: dict[type, _Rule] = {
-    vision.Decode: _decode,
-    vision.RandomCropDecodeResize: _decode_box,
-    vision.RandomResizedCrop: _resized_crop,
-    vision.Resize: _resize,
-    vision.RandomResize: _random_resize,
-    vision.ToPIL: _to_pil,
-    vision.ToNumpy: _to_numpy,
-    vision.Pad: _pad,
-    vision.CenterCrop: _center_crop,
-    vision.RandomCrop: _random_crop,
-    vision.RandomHorizontalFlip: functools.partial(_flip, Kind.FLIP_COLUMNS),
-    vision.HorizontalFlip: functools.partial(_flip, Kind.FLIP_COLUMNS),
-    vision.RandomVerticalFlip: functools.partial(_flip, Kind.FLIP_ROWS),
-    vision.VerticalFlip: functools.partial(_flip, Kind.FLIP_ROWS),
-    vision.RandomColorAdjust: _color,
-    vision.AutoAugment: _policy,
-    vision.RandAugment: _policy,
-    vision.TrivialAugmentWide: _policy,
-    vision.Normalize: _pointwise,
-    vision.Rescale: _pointwise,
-    transforms.TypeCast: _pointwise,
-    vision.ToType: _pointwise,
-    vision.HWC2CHW: _to_planes,
-    vision.ToTensor: _to_planes,
-    vision.RandomErasing: _erase,
+# By name, so that a pipeline imports only the transforms that it uses.
+_RULES: dict[str, _Rule] = {
+    "Decode": _decode,
+    "RandomCropDecodeResize": _decode_box,
+    "RandomResizedCrop": _resized_crop,
+    "Resize": _resize,
+    "RandomResize": _random_resize,
+    "ToPIL": _to_pil,
+    "ToNumpy": _to_numpy,
+    "Pad": _pad,
+    "CenterCrop": _center_crop,
+    "RandomCrop": _random_crop,
+    "RandomHorizontalFlip": functools.partial(_flip, Kind.FLIP_COLUMNS),
+    "HorizontalFlip": functools.partial(_flip, Kind.FLIP_COLUMNS),
+    "RandomVerticalFlip": functools.partial(_flip, Kind.FLIP_ROWS),
+    "VerticalFlip": functools.partial(_flip, Kind.FLIP_ROWS),
+    "RandomColorAdjust": _color,
+    "AutoAugment": _policy,
+    "RandAugment": _policy,
+    "TrivialAugmentWide": _policy,
+    "Normalize": _pointwise,
+    "Rescale": _pointwise,
+    "TypeCast": _pointwise,
+    "ToType": _pointwise,
+    "HWC2CHW": _to_planes,
+    "ToTensor": _to_planes,
+    "RandomErasing": _erase,
 }

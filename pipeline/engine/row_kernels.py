@@ -42,7 +42,8 @@ class RowKernels:
 
     def run(self, at: int, values: tuple[Any, ...], key: int | Draws) -> tuple[int, tuple[Any, ...]]:
         """Do the run that starts at operation `at`. Returns how many operations that was, 0 if none, and the values."""
-        if not (self._is_vision[at] and len(values) == 1 and settings.fusing and RowKernels.fuser):
+        is_on = settings.fusing and not settings.debug_mode and RowKernels.fuser
+        if not (is_on and self._is_vision[at] and len(values) == 1):
             return 0, values
         is_pil = type(values[0]) is not np.ndarray
         if is_pil and not (hasattr(values[0], "getbands") and values[0].mode == "RGB"):

@@ -7,8 +7,8 @@
 
 enum {
     LEVELS = 256,
-    TALLIES = 4,        /* equal neighbours would wait for each other's count in one histogram */
-    FRACTION_BITS = 10, /* of a position, as in OpenCV's warps */
+    TALLIES = 4,           /* equal neighbours would wait for each other's count in one histogram */
+    FRACTION_BITS = 10,    /* of a position, as in OpenCV's warps */
     LONGEST_WARPED = 8192, /* positions must fit 16 bits in OpenCV, and 32 with their fractions here */
 };
 
@@ -94,7 +94,7 @@ INLINE void warp(const struct planes *from, const struct planes *to, const struc
                  int32_t *memory) {
     const double *back = augmentation->values;
     const int width = to->width, height = to->height, pitch = to->pitch, half = 1 << (FRACTION_BITS - 1);
-    int32_t *restrict xs = memory, *restrict ys = xs + width, *restrict offsets = ys + width;
+    int32_t *restrict xs = memory, *restrict ys = memory + width, *restrict offsets = memory + 2 * width;
     for (int channel = 0; channel < CHANNELS; channel++) *plane_row(from, height, channel) = augmentation->fill[channel];
     for (int x = 0; x < width; x++) {
         xs[x] = fixed(back[0] * x);
@@ -149,8 +149,8 @@ VECTORS static bool perform_vectors(const struct augmentation *augmentation, con
 }
 
 bool augment(const struct augmentation *augmentation, const struct planes *planes, struct buffer *memory, int options) {
-    if (augmentation->operation != ADJUST)
-        return use_vectors(options) ? perform_vectors(augmentation, planes, memory) : perform(augmentation, planes, memory);
+    if (augmentation->operation != ADJUST && use_vectors(options)) return perform_vectors(augmentation, planes, memory);
+    if (augmentation->operation != ADJUST) return perform(augmentation, planes, memory);
     enum adjustment which = augmentation->values[1];
     struct color_change change = {.count = 1, .order = {which}};
     change.factors[which] = augmentation->values[0];

@@ -1,4 +1,4 @@
-/* The weights and the rounding are those of each library, so the pixels are too. vision/native_resize.py checks that. */
+/* The weights and the rounding are those of each library, so the pixels are too. native_resize.py checks that. */
 #include "convolve.h"
 
 #include <limits.h>
@@ -129,9 +129,12 @@ INLINE void sum_columns(const struct convolver *self, int taps, int32_t *restric
     }
 }
 
-INLINE void filter_across(const struct convolver *self, const uint8_t *restrict row, int32_t *restrict to) {
-    int32_t *restrict widened = self->widened;
-    for (int at = 0, count = self->box.width * CHANNELS; at < count; at++) widened[at] = row[at];
+INLINE void widen(const uint8_t *restrict bytes, int count, int32_t *restrict to) {
+    for (int at = 0; at < count; at++) to[at] = bytes[at];
+}
+
+INLINE void filter_across(const struct convolver *self, const uint8_t *row, int32_t *restrict to) {
+    widen(row, self->box.width * CHANNELS, self->widened);
     switch (self->column_taps) {
     case 3: sum_columns(self, 3, to); break;
     case 4: sum_columns(self, 4, to); break;

@@ -64,8 +64,8 @@ INLINE size_t planes_size(const struct planes *planes) { return (size_t)planes->
 
 /* Make row `y` from RGB pixels side by side. */
 INLINE void split_pixels(const uint8_t *restrict pixels, const struct planes *planes, int y) {
-    uint8_t *restrict red = planes_row(planes, y), *restrict green = red + planes->pitch;
-    uint8_t *restrict blue = green + planes->pitch;
+    uint8_t *row = planes_row(planes, y);
+    uint8_t *restrict red = row, *restrict green = row + planes->pitch, *restrict blue = row + 2 * planes->pitch;
     for (size_t x = 0, width = planes->width; x < width; x++) {
         red[x] = pixels[x * CHANNELS];
         green[x] = pixels[x * CHANNELS + 1];

@@ -22,8 +22,11 @@ INLINE void look_up(const struct output *output, const struct planes *planes, ui
     }
 }
 
+/* Vectors divide slowly. Multiplying by the inverse and correcting by the remainder nearly always rounds the same. */
 INLINE float evaluate(struct formula formula, int byte) {
-    return (fmaf(byte, formula.scale, formula.shift) - formula.mean) / formula.deviation;
+    float centred = fmaf(byte, formula.scale, formula.shift) - formula.mean, inverse = 1 / formula.deviation;
+    float quotient = centred * inverse;
+    return fmaf(fmaf(-quotient, formula.deviation, centred), inverse, quotient);
 }
 
 /* False, with nothing written, unless the formulas give every bit of the table. */
