@@ -141,7 +141,7 @@ def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewher
 def test_an_ordinary_user_trains_on_other_pythons(clone, sdist, tmp_path, python, archive, needs, variables):
     if not (program := os.environ.get(f"MSLAUNCH_TEST_{python}_PYTHON")):
         pytest.skip(f"needs another Python, named in MSLAUNCH_TEST_{python}_PYTHON")
-    source = sdist if archive == "sdist" else f"git+file://{clone}"
+    source = sdist if archive == "sdist" else f"git+file://{ROOT}"  # pip stalls on the URL of a shallow clone.
     run(*AS_ORDINARY_USER, program, "-m", "venv", tmp_path / "venv")
     run(*AS_ORDINARY_USER, tmp_path / "venv/bin/pip", "install", source, *needs, env=os.environ | variables)
 
