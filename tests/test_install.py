@@ -48,6 +48,16 @@ def sdist(clone, tmp_path_factory):
     return next(folder.glob("*.tar.gz"))
 
 
+@pytest.fixture(scope="module")
+def repository(clone, tmp_path_factory):
+    """The same files in a repository with a whole history, since pip stalls on the URL of a shallow one."""
+    folder = tmp_path_factory.mktemp("repository")
+    run("git", "checkout-index", "--all", f"--prefix={folder}/", cwd=clone)
+    for command in (["init", "-q"], ["add", "--all", "--force"], ["commit", "-qm", "All"]):
+        run("git", "-c", "user.name=test", "-c", "user.email=test@example.org", *command, cwd=folder)
+    return folder
+
+
 def assert_trained(job):
     (metrics,) = job.glob("runs/*/metrics.json")
     losses = [epoch["loss"] for epoch in json.loads(metrics.read_text())]
@@ -116,14 +126,14 @@ def test_a_type_checker_sees_the_api_of_the_installed_wheel(clone, checker, tmp_
     assert_finds_the_mistakes(checker, clone / ".venv/bin/python", tmp_path)
 
 
-def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewhere(clone, tmp_path):
+def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewhere(clone, repository, tmp_path):
     pip = clone / ".venv/bin/pip"
     no_links = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.symlinks", "GIT_CONFIG_VALUE_0": "false"}
-    run(pip, "wheel", "--no-deps", "-w", tmp_path, f"git+file://{ROOT}", env=os.environ | no_links)
+    run(pip, "wheel", "--no-deps", "-w", tmp_path, f"git+file://{repository}", env=os.environ | no_links)
     run(pip, "install", "--no-deps", "--force-reinstall", *tmp_path.glob("mslaunch-*.whl"))
 
     assert_trains_the_example(clone / ".venv", tmp_path)
-    assert_is_the_version_of(ROOT, installed_version(clone / ".venv"))
+    assert_is_the_version_of(repository, installed_version(clone / ".venv"))
     (site,) = clone.glob(".venv/lib/*/site-packages")
     assert c_digest(package_files(site / "mslaunch")) == c_digest(package_files(clone / "src/mslaunch"))
     installed = {path.name for path in site.iterdir()}
@@ -138,15 +148,17 @@ def test_a_wheel_built_from_a_git_url_without_symbolic_links_runs_a_job_elsewher
         ("NEWEST", "git", ["numpy>=2", "opencv-python-headless>=5"], {}),
     ],
 )
-def test_an_ordinary_user_trains_on_other_pythons(clone, sdist, tmp_path, python, archive, needs, variables):
+def test_an_ordinary_user_trains_on_other_pythons(
+    clone, sdist, repository, tmp_path, python, archive, needs, variables
+):
     if not (program := os.environ.get(f"MSLAUNCH_TEST_{python}_PYTHON")):
         pytest.skip(f"needs another Python, named in MSLAUNCH_TEST_{python}_PYTHON")
-    source = sdist if archive == "sdist" else f"git+file://{ROOT}"  # pip stalls on the URL of a shallow clone.
+    source = sdist if archive == "sdist" else f"git+file://{repository}"
     run(*AS_ORDINARY_USER, program, "-m", "venv", tmp_path / "venv")
     run(*AS_ORDINARY_USER, tmp_path / "venv/bin/pip", "install", source, *needs, env=os.environ | variables)
 
     assert_trains_the_example(tmp_path / "venv", tmp_path)
-    assert_is_the_version_of(clone, installed_version(tmp_path / "venv"))
+    assert_is_the_version_of(clone if archive == "sdist" else repository, installed_version(tmp_path / "venv"))
     assert any(tmp_path.glob("venv/lib/*/site-packages/mslaunch/pipeline/native/*.so")) == ("CC" not in variables)
 
 

@@ -34,7 +34,7 @@ class SaveAndUpload(ms.Callback):
 
     def on_train_epoch_end(self, context):
         progress = context.original_args()
-        print(f"epoch {progress.cur_epoch_num}: loss {float(progress.net_outputs):.3f}")
+        print(f"epoch {progress.cur_epoch_num}: loss={float(progress.net_outputs):.3f}")
         ms.save_checkpoint(self.network, f"{RESULTS}/lenet-{progress.cur_epoch_num}.ckpt")
         mox.file.copy_parallel(src_url=RESULTS, dst_url=self.url)
 

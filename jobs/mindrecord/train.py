@@ -76,7 +76,7 @@ def main():
         names, loss = [name for result in results for name in result["names"]], np.mean([r["loss"] for r in results])
         metrics.append({"epoch": epoch, "loss": loss, "rows": len(names), "distinct": len(set(names))})
         if RANK == 0:
-            print(f"epoch {epoch}: loss {loss:.3f} on {len(names)} rows")
+            print(f"epoch {epoch}: loss={loss:.3f} on {len(names)} rows")
 
     if RANK == 0:
         output = Path(os.environ["MSLAUNCH_OUTPUT"])

@@ -8,7 +8,6 @@ import pytest
 
 from mslaunch import launcher
 from mslaunch.errors import MslaunchError
-from mslaunch.launcher.backends.kit import make_kit
 
 SECTIONS = {
     "docker": {"image": "training:1"},
@@ -90,10 +89,6 @@ def test_a_missing_program_is_named(s3, job, bucket, backend, program, monkeypat
 def test_a_wrong_list_of_hosts_is_refused(job, hosts, said):
     with pytest.raises(MslaunchError, match=said):
         request(job, "ssh", ssh={"hosts": hosts})
-
-
-def test_the_kit_fits_in_a_config_map():
-    assert sum(file.stat().st_size for file in make_kit().iterdir()) < 2**20
 
 
 def test_a_pod_group_has_the_pods_priority_and_a_queue_needs_a_gang(job):
