@@ -16,6 +16,9 @@ class Timed:
     def __init__(self):
         self.module, self.seconds, self.last = extension.load(), [], ()
 
+    def __getattr__(self, name):
+        return getattr(self.module, name)
+
     def run(self, *arguments):
         start = time.thread_time()
         undone = self.module.run(*arguments)

@@ -86,7 +86,7 @@ def count_useful_time(checkouts: str) -> Callable[[], float]:
     for module in [module for name, module in sys.modules.items() if name.startswith(packages)]:
         for kind in list(vars(module).values()):
             if inspect.isclass(kind) and kind.__module__ == module.__name__:
-                for name in {"run", "apply_to_stack"} & vars(kind).keys():
+                for name in {"run", "run_one", "run_in_series", "apply_to_stack"} & vars(kind).keys():
                     setattr(kind, name, wrap(vars(kind)[name]))
     return lambda: total.value
 

@@ -88,7 +88,8 @@ def open_run(plan: Node, measuring: bool = False) -> RunState:
 
 
 def rows_of(run: RunState, plan: Node, seeds: PassSeeds, start: int = 0) -> Iterator[tables.Row]:
-    for loaded in force(run, plan.stream(run, seeds, start), "iterator"):
+    is_lazy = all(node.is_lazy for node in plan.walk())
+    for loaded in force(run, plan.stream(run, seeds, start), "iterator", is_lazy=is_lazy):
         rows = tables.rows(loaded.table)[::-1]
         del loaded  # so that a batch's memory is free as soon as its receiver drops it
         while rows:

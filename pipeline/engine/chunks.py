@@ -75,23 +75,33 @@ class Load:
             return lambda: after([], lambda: table)
         origin: Origin = recipe.origin or IN_MEMORY
         rows = len(tickets)
-        count = max(1, round(rows / self.sizer.rows)) if origin.is_cut_into_chunks else 1
+        count = max(1, rows // self.sizer.rows) if origin.is_cut_into_chunks else 1
         bounds = list(pairwise(rows * part // count for part in range(count + 1)))
         chunks = [tickets[low:high] for low, high in bounds] if count > 1 else [tickets]
         pending_tables = [origin.prepare(self, recipe, chunk) for chunk in chunks]
 
+        def start_one() -> Future:
+            return after(pending_tables[0].needs(), work_alone, self.run.pool)
+
+        def work_alone(*arrived: object) -> Table:
+            """A chunk that waits for its turn holds no memory yet."""
+            return self._work(recipe, pending_tables[0], tickets, self._outs(recipe, rows), *arrived)
+
         def start() -> Future:
             # Each kernel writes into one array for all the rows, a slice for each chunk, so joining needs no copy.
-            fused = [stage for stage in recipe.compiled.stages if isinstance(stage, Fused)]
-            whole = {each: self.run.buffers.empty((rows, *each.kernel.shape), each.kernel.dtype) for each in fused}
+            whole = self._outs(recipe, rows)
             slices = [{stage: buffer[low:high] for stage, buffer in whole.items()} for low, high in bounds]
             parts = [
                 after(pending.needs(), partial(self._work, recipe, pending, chunk, outs), self.run.pool)
                 for pending, chunk, outs in strict_zip(pending_tables, chunks, slices)
             ]
-            return parts[0] if count == 1 else after(parts, partial(_assemble, whole, slices))
+            return after(parts, partial(_assemble, whole, slices))
 
-        return start
+        return start_one if count == 1 else start
+
+    def _outs(self, recipe: Recipe, rows: int) -> dict[Fused, np.ndarray]:
+        kernels = {stage: stage.kernel for stage in recipe.compiled.stages if isinstance(stage, Fused)}
+        return {stage: self.run.buffers.empty((rows, *each.shape), each.dtype) for stage, each in kernels.items()}
 
     def _work(self, recipe: Recipe, pending: PendingTable, chunk: Tickets, outs: dict, *arrived: object) -> Table:
         began, stage_began = time.thread_time(), time.perf_counter()

@@ -21,6 +21,7 @@ from mslaunch.pipeline.errors import warn_once
 CHUNKS_PER_WORKER = 2
 SPARE_BYTES = 24 << 20  # finished rows held beyond what keeps the workers busy
 MOST_DOWNLOADS = 512
+UNREAD_PIECES = 16  # preparing many in a row costs far less than waking a thread for each
 MOST_DOWNLOAD_BYTES = 128 << 20
 
 
@@ -47,8 +48,9 @@ class _Piece:
 class _Lookahead:
     """Decides how much of the queue is being worked on, and how long the queue may grow."""
 
-    def __init__(self, run: RunState, sizer: ChunkSizer) -> None:
-        self._run, self._sizer = run, sizer
+    def __init__(self, run: RunState, sizer: ChunkSizer, is_lazy: bool) -> None:
+        self._run, self._sizer, self._is_lazy = run, sizer, is_lazy
+        self._prepared = 0
 
     def pieces(self, stream: Stream) -> Iterator[_Piece]:
         for block in stream:
@@ -58,6 +60,7 @@ class _Lookahead:
                 # A short remainder joins the piece before it.
                 tickets = block[at : at + size] if len(block) - at >= 1.5 * size else block[at:]
                 at += len(tickets)
+                self._prepared += 1
                 load = Load(self._run, self._sizer)
                 yield _Piece(tickets, len(tickets) * each, load, load.prepare(tickets))
 
@@ -74,21 +77,36 @@ class _Lookahead:
             rows += piece.rows
 
     def is_full(self, queue: deque[_Piece]) -> bool:
-        """The queue grows past the pieces in work only to start downloads early."""
+        """The queue grows past the pieces in work to start downloads early, or with pieces that hold no rows."""
         if queue[-1].table:
             return False
+        if not queue[-1].load.downloads:
+            # The first pieces are cut before their cost is known, so few are prepared in advance.
+            unread = min(UNREAD_PIECES, self._prepared // 4) if self._is_lazy else 0
+            return _waiting(queue) > unread
         return (
-            not queue[-1].load.downloads
-            or sum(piece.load.download_count for piece in queue) >= MOST_DOWNLOADS
+            sum(piece.load.download_count for piece in queue) >= MOST_DOWNLOADS
             or sum(piece.load.download_bytes for piece in queue) >= MOST_DOWNLOAD_BYTES
         )
 
+    def is_low(self, queue: deque[_Piece]) -> bool:
+        return len(queue) < 2 or bool(queue[-2].table or queue[-1].load.downloads)
 
-def force(run: RunState, stream: Stream, owner: object, skip_errors: bool = False) -> Iterator[Loaded]:
-    """Load a stream in order. Calls with the same `owner` share what is learnt about chunk sizes."""
+
+def _waiting(queue: deque[_Piece]) -> int:
+    return sum(piece.table is None for piece in queue)
+
+
+def force(
+    run: RunState, stream: Stream, owner: object, skip_errors: bool = False, is_lazy: bool = False
+) -> Iterator[Loaded]:
+    """Load a stream in order. Calls with the same `owner` share what is learnt about chunk sizes.
+
+    `is_lazy` says that taking tickets from the stream reads no row.
+    """
     sizer = run.keep((owner, ChunkSizer), ChunkSizer)
-    ahead = _Lookahead(run, sizer)
-    feed = Feed(run, ahead.pieces(stream), ahead.is_full, ahead.begin_work)
+    ahead = _Lookahead(run, sizer, is_lazy)
+    feed = Feed(run, ahead.pieces(stream), ahead.is_full, ahead.begin_work, ahead.is_low)
     try:
         while taken := feed.take():
             piece = taken.pop()

@@ -18,7 +18,8 @@ T = TypeVar("T")
 class Feed(Generic[T]):
     """The thread stops when the iterator ends or fails, when the feed is closed, or when the run is.
 
-    `changed` is called with the queue, under the lock, after each item is added or taken.
+    `changed` is called with the queue, under the lock, after each item is added or taken. A thread that has
+    filled the queue sleeps until it `is_low`.
     """
 
     def __init__(
@@ -27,8 +28,9 @@ class Feed(Generic[T]):
         items: Iterator[T],
         is_full: Callable[[deque[T]], bool],
         changed: Callable[[deque[T]], None] = lambda queue: None,
+        is_low: Callable[[deque[T]], bool] = lambda queue: True,
     ) -> None:
-        self._run, self._is_full, self._changed = run, is_full, changed
+        self._run, self._is_full, self._changed, self._is_low = run, is_full, changed, is_low
         self._queue: deque[T] = deque()
         self._condition = threading.Condition()
         self._error: BaseException | None = None
@@ -78,7 +80,8 @@ class Feed(Generic[T]):
                 raise self._error
             taken = [self._queue.popleft() for _ in range(min(most, len(self._queue)))]
             self._changed(self._queue)
-            self._condition.notify_all()
+            if self._is_low(self._queue) and self._has_room():
+                self._condition.notify_all()
             return taken
 
     def wake(self) -> None:

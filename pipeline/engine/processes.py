@@ -108,14 +108,14 @@ def _serve(task: Task, pipe: Any, shares: bool, parent: int) -> None:
         while os.getppid() == parent:
             if not channel.is_readable(PARENT_CHECK_SECONDS):
                 continue
-            has_new_arena, room, packed = pipe.recv()
+            has_new_arena, room, (places, body) = pipe.recv()
             if has_new_arena:
                 channel.arena = Arena(reduction.recv_handle(pipe))
             if is_first:
                 _use_one_thread()
                 is_first = False
             # The function gets copies, since it may keep a row for longer than the parent does.
-            argument = channel.unpack(*packed, lambda offset, size: in_arena(offset, size).copy())
+            argument = channel.unpack(places, body, lambda offset, size: in_arena(offset, size).copy())
             pipe.send(channel.pack(task(argument, room.converted(lambda piece: in_arena(*piece)))))
 
 

@@ -80,8 +80,8 @@ class Usage(NamedTuple):
 
     seconds: float = 0
     cpu_seconds: float = 0  # of this process's threads
-    rows: int = 0
-    bytes_moved: int = 0  # arguments and results
+    rows: float = 0
+    bytes_moved: float = 0  # arguments and results
 
 
 class _Block(NamedTuple):

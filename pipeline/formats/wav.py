@@ -35,8 +35,8 @@ def as_waveform(data: bytes | memoryview, dtype: str, channels: int) -> np.ndarr
 def read_wav(data: bytes) -> tuple[np.ndarray, int]:
     """A float32 array of (channels, samples), and the sample rate."""
     if data[:4] not in (b"RIFF", b"RF64") or data[8:12] != b"WAVE":
-        for start, name in _OTHER_FORMATS.items():
-            if bytes(data[:4]).startswith(start):
+        for signature, name in _OTHER_FORMATS.items():
+            if bytes(data[:4]).startswith(signature):
                 raise Unsupported(f"is {name} sound, which is not read. {_ADVICE}")
         raise ValueError(data[:12])
     chunks = _chunks(data)
@@ -58,7 +58,8 @@ def read_wav(data: bytes) -> tuple[np.ndarray, int]:
 
 def _chunks(data: bytes) -> dict[bytes, tuple[int, int]]:
     """Where each chunk's content starts, and its size."""
-    chunks, at = {}, 12
+    chunks: dict[bytes, tuple[int, int]] = {}
+    at = 12
     (whole_size,) = struct.unpack_from("<I", data, 4)
     while b"data" not in chunks or b"fmt " not in chunks:
         name, size = struct.unpack_from("<4sI", data, at)

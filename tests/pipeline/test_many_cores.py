@@ -229,3 +229,11 @@ def test_workers_reuse_large_temporaries_unless_told_otherwise_and_start_no_pool
     faults, threads = measured()
     assert (faults < 10, threads) == (True, 1)
     assert measured(MALLOC_MMAP_THRESHOLD_="131072")[0] >= 10
+
+
+def test_spare_memory_is_the_ranks_share_of_the_cgroups_without_its_file_cache(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text("9000\n")
+    (tmp_path / "memory.stat").write_text("anon 700\nfile 5000\nshmem 300\n")
+    monkeypatch.setattr("mslaunch.pipeline.base.cpus._groups", lambda controller: [(tmp_path, True)])
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "8")
+    assert scaling.spare_memory() == 1000
