@@ -1,6 +1,6 @@
 """Graph queries beside MindSpore 2.0's: python benchmarks/graphs.py MINDSPORE2_PYTHON
 
-docs/graphs.md says how to make that Python. This file runs under it too, so it keeps to Python 3.9.
+docs/development/README.md says how to make that Python. This file runs under it too, so it keeps to Python 3.9.
 """
 
 import importlib

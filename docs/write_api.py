@@ -1,4 +1,4 @@
-"""Writes api.md from the code: run `python docs/write_api.py` after changing a public name or its docstring."""
+"""Writes the API reference: run `python docs/write_api.py` after changing a public name or its docstring."""
 
 import enum
 import inspect
@@ -11,19 +11,21 @@ import numpy
 
 from mslaunch.pipeline.engine.transform import Transform
 
-PAGE = Path(__file__).with_name("api.md")
+PAGE = Path(__file__).parent / "reference/api.md"
 ROOTS = (
     *("mslaunch", "mslaunch.launcher", "mslaunch.launcher.backends.api"),
     *("mslaunch.storage", "mslaunch.storage.mox", "mslaunch.pipeline"),
 )
 MADE_FOR_YOU = (
-    *("Job", "Backend", "Section", "BatchInfo", "TupleIterator", "DictIterator"),
+    *("Job", "Sweep", "Backend", "Section", "BatchInfo", "TupleIterator", "DictIterator"),
     *(f"{kind}Dataset" for kind in ("", "Batch", "Concat", "Map", "Mappable", "Repeat")),
+    *(f"{kind}Dataset" for kind in ("BucketBatchByLength", "Filter", "PaddedBatch", "Project", "Rename")),
+    *(f"{kind}Dataset" for kind in ("Shuffle", "Skip", "SyncWait", "Take", "Zip")),
 )
 INTRODUCTION = """\
-# API reference
+# Python API
 
-Every public name, with its arguments and the first line of its docstring; `help(name)` has the rest. A class lists only
+This page lists every public name with the first line of its docstring; `help(name)` has the rest. A class lists only
 the methods that it adds. A name without a description does what it does in MindSpore or moxing, but for the
 [differences](differences.md). `vision` and `transforms` also have MindSpore 1.x's `c_transforms` and `py_transforms`.
 `python docs/write_api.py` writes this page.

@@ -1,4 +1,4 @@
-"""Rewrites a run of image transforms into one native call per chunk of rows. docs/native.md lists what fuses."""
+"""Rewrites a run of image transforms into one native call per chunk of rows. The manual lists what fuses."""
 
 from __future__ import annotations
 

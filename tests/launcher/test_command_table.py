@@ -26,7 +26,7 @@ from support.jobs import mslaunch
 NAMES = [name for rows in COMMANDS.values() for name, _, _ in rows]
 NO_QUERIES = {"init", "mount"}
 HEAVY = {"numpy", "pydantic", "yaml", "rich", "botocore", "pycurl", "cv2", "PIL", "fsspec", "psutil", "asyncio"}
-PAGE = ROOT / "docs/commands.md"
+PAGE = ROOT / "docs/reference/commands.md"
 RECORD = Path(__file__).with_name("record-v1")
 every_command = pytest.mark.parametrize("name", NAMES)
 
@@ -192,9 +192,9 @@ def test_the_manual_names_every_command_exit_code_and_variable():
         file.read_text() for layer in ("launcher", "pipeline", "storage") for file in (ROOT / layer).rglob("*.py")
     ]
     variables = set(re.findall(r"\bMSLAUNCH_[A-Z0-9_]*[A-Z]\b", "".join(sources)))
-    manual = page + (ROOT / "docs/jobs.md").read_text()  # which has those that a job is given
+    table = (ROOT / "docs/reference/variables.md").read_text()
     codes = re.findall(r"^ +(\d+)  ", invoke("--help").output, re.M)
 
     assert [name for name in NAMES if not re.search(rf"^\|[^|]*`{name}[ `]", page, re.M)] == []
     assert codes and codes == re.findall(r"^\| (\d+) \|", page, re.M)
-    assert [name for name in variables if f"`{name}`" not in manual] == []
+    assert [name for name in variables if f"`{name}`" not in table] == []

@@ -8,6 +8,12 @@ from support import ROOT
 
 READMES = ["README.md", "README.zh-CN.md"]
 PAGES = [*READMES, *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+PAGES = [page for page in PAGES if not page.startswith("docs/performance/")]  # They give way to performance.md.
+TRANSLATIONS = {
+    "README.md": "README.zh-CN.md",
+    "docs/get-started.md": "docs/zh/get-started.md",
+    "docs/guides/move-a-script.md": "docs/zh/move-a-script.md",
+}
 _FENCED = re.compile(r"^ *(?P<fence>```+|~~~+) *(?P<language>.*)\n(?P<text>(?s:.*?))^ *(?P=fence)$", re.M)
 
 
@@ -46,6 +52,13 @@ def blocks_of(page):
 
 def prose_of(page):
     return _FENCED.sub("", text_of(page))
+
+
+def links_of(page):
+    """Each as a path and an anchor."""
+    prose = re.sub(r"`[^`]+`", "", prose_of(page))
+    links = re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", prose)
+    return [(((ROOT / page).parent / path).resolve() if path else ROOT / page, anchor) for path, anchor in links]
 
 
 def quoted_in(page):

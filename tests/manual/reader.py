@@ -23,10 +23,13 @@ def examples_of(page):
 
 
 class Reader:
-    """`names` holds what the Python blocks defined, `printed` each command's output, and `plans` each dry run."""
+    """`names` holds what the Python blocks defined, and `plans` each dry run.
+
+    For each command, `printed` holds its standard output, and `shown` its standard error as well.
+    """
 
     def __init__(self):
-        self.names, self.printed, self.plans = {"__name__": "__main__"}, {}, []
+        self.names, self.printed, self.shown, self.plans = {"__name__": "__main__"}, {}, {}, []
 
     def follow(self, page):
         ways = {"python": self._python, "sh": self._shell, "yaml": self._job_file}
@@ -53,14 +56,18 @@ class Reader:
             assert program == "mslaunch", f"{block.place}: cannot run {program} here; list the block in elsewhere.py"
             words = [launcher.list_jobs(limit=1)[0].id if word == "ID" else word for word in words]
             command = [sys.executable, "-m", "mslaunch", *words]
-            self.printed[line] = _mount(command) if words[0] == "mount" else _run(command, block.place)
+            if words[0] == "mount":
+                self.printed[line] = _mount(command)
+            else:
+                done = _run(command, block.place)
+                self.printed[line], self.shown[line] = done.stdout, done.stdout + done.stderr
 
 
 def _run(command, place):
     detached = {"DETACHED": "1"} if "--detach" in command else {}  # so that a script can wait to be cancelled
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | detached)
     assert done.returncode == 0, f"{place}: {shlex.join(command[2:])}\n{done.stdout}{done.stderr}"
-    return done.stdout
+    return done
 
 
 def _mount(command):

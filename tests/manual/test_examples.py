@@ -1,13 +1,15 @@
 """Each page's examples run from top to bottom. A page with a test of its own also has its results checked."""
 
 import json
+import os
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
-from manual.pages import PAGES
+from manual.pages import PAGES, TRANSLATIONS, blocks_of
 from manual.reader import SMALLEST_JOB, Reader, examples_of
 
 import mslaunch.pipeline as ds
@@ -26,8 +28,8 @@ open(os.environ["MSLAUNCH_OUTPUT"] + "/weights-" + os.environ["RANK_ID"], "w").c
 if "DETACHED" in os.environ:
     time.sleep(100)
 """
-# The Chinese README has the English one's blocks, which test_pages.py checks.
-CHECKED = {"README.zh-CN.md"}
+# A Chinese page has the English one's blocks, which test_translations.py checks.
+CHECKED = set(TRANSLATIONS.values())
 
 
 def follows(*pages):
@@ -67,7 +69,7 @@ def rows_of(data):
 
 
 @pytest.mark.slow
-@follows("README.md", "docs/job-file.md")
+@follows("README.md")
 def test_the_job_file_trains_the_example_from_a_bucket(reader, page, store):
     shutil.copy(EXAMPLE / "train.py", ".")
     reader.follow(page)
@@ -79,7 +81,24 @@ def test_the_job_file_trains_the_example_from_a_bucket(reader, page, store):
 
 @pytest.mark.slow
 @needs_namespaces
-@follows("docs/platforms.md")
+@follows("docs/get-started.md")
+def test_get_started_trains_and_prints_the_readmes_transcript(reader, page):
+    def wording(text):
+        return [re.sub(r"\S*[/\d]\S*", "_", line) for line in text.splitlines()]
+
+    reader.follow(page)
+
+    (job,) = launcher.list_jobs()
+    assert sorted(os.listdir(f"first-job/runs/{job.id}")) == ["checkpoint.npz", "metrics.json"]
+    assert Path(f"{job.id}.html").is_file()
+    assert yaml.safe_load(Path("job.yaml").read_text()) == yaml.safe_load(Path("first-job/job.yaml").read_text())
+    (transcript,) = (block.text for block in blocks_of("README.md") if block.language == "text")
+    assert sorted(wording(transcript)) == sorted(wording(reader.shown["mslaunch submit first-job/job.yaml"]))
+
+
+@pytest.mark.slow
+@needs_namespaces
+@follows("docs/guides/move-a-script.md")
 def test_both_walk_throughs_store_their_result(reader, page, store):
     pytest.importorskip("c2net")
     reader.follow(page)
@@ -91,16 +110,15 @@ def test_both_walk_throughs_store_their_result(reader, page, store):
         assert "result.txt" in reader.printed[f"mslaunch ls -r {listing}"]
 
 
-@follows(*(f"docs/backends/{name}.md" for name in ("kubernetes", "modelarts", "ray", "slurm")))
-def test_a_back_ends_options_reach_its_request(reader, page):
-    expected = {"kubernetes": "ascend", "modelarts": "FLAVOR", "ray": "GPU", "slurm": "module load cuda"}
-    (plan,) = reader.follow(page).plans
+@follows("docs/reference/backends.md")
+def test_each_back_ends_options_reach_its_request(reader, page):
+    kubernetes, slurm, ray, modelarts = (json.dumps(plan["request"]) for plan in reader.follow(page).plans)
 
-    assert expected[Path(page).stem] in json.dumps(plan["request"])
+    assert "ascend" in kubernetes and "module load cuda" in slurm and "GPU" in ray and "FLAVOR" in modelarts
 
 
 @pytest.mark.slow
-@follows("docs/jobs.md")
+@follows("docs/guides/jobs.md")
 def test_a_job_is_cancelled_resumed_and_followed(reader, page):
     write_job(procs_per_node=4)
     reader.follow(page)
@@ -113,36 +131,56 @@ def test_a_job_is_cancelled_resumed_and_followed(reader, page):
     assert (reader.names["status"].state, len(from_python.outputs)) == ("succeeded", 4)
 
 
-@follows("docs/report.md")
-def test_the_reports_are_written(reader, page):
+@pytest.mark.slow
+@follows("docs/guides/speed.md")
+def test_reports_are_written_and_images_cached_and_converted(reader, page):
     write_job()
     status = launcher.submit("job.yaml").wait(120)
-    reader.follow(page)
+    names = reader.follow(page).names
 
     assert {file.name for file in Path().glob("*.html")} == {f"{status.id}.html", "slow.html"}
     assert json.loads(reader.printed["mslaunch report ID --json"])["verdict"]["kind"]
+    assert rows_of(names["decoded"])[0]["image"].shape == (224, 224, 3)
+    assert len(rows_of(names["data"])) == 2
 
 
-@follows("docs/metrics.md")
-def test_the_metrics_are_shown(reader, page, monkeypatch):
+@pytest.mark.slow
+@follows("docs/guides/sweeps.md")
+def test_a_sweep_runs_and_its_metrics_are_shown(reader, page, monkeypatch):
     for name in ("WANDB_API_KEY", "MLFLOW_TRACKING_TOKEN"):
         monkeypatch.setenv(name, "not-a-real-key")
-    write_job(command="echo loss=0.25")
-    launcher.submit("job.yaml").wait(120)
     reader.follow(page)
 
-    assert reader.printed["mslaunch metrics ID --csv"].split()[-1].endswith("succeeded,0.25,0.25")
+    assert "succeeded,0.25,0.25" in reader.printed["mslaunch metrics ID --csv"]
+    assert [job.state for job in reader.names["sweep"].status().jobs] == ["succeeded"] * 2
 
 
-@follows("docs/storage.md")
+@follows("docs/reference/report.md")
+def test_the_metrics_are_read_from_python(reader, page):
+    write_job(command="echo loss=0.25")
+    launcher.submit("job.yaml").wait(120)
+
+    assert reader.follow(page).names["curve"].best == 0.25
+
+
+@pytest.mark.slow
+@follows("docs/guides/debugging.md")
+def test_a_shell_runs_the_script(reader, page):
+    write_job()
+
+    assert "rank 0 at rate" in reader.follow(page).printed["mslaunch shell job.yaml -- python train.py"]
+
+
+@follows("docs/guides/buckets.md")
 def test_a_file_is_stored_and_a_dataset_fetched(reader, page, store):
     reader.follow(page)
 
     assert Bucket(store, "runs").get("model.ckpt") == b"weights"
+    assert len(list(Path("downloaded").glob("train/*/*.jpg"))) == 16
     assert len(list(Path.home().glob("imagenet/train/*/*.jpg"))) == 16
 
 
-@follows("docs/mounts.md")
+@follows("docs/reference/mounts.md")
 def test_the_dataset_is_mounted_and_a_lone_rank_passes_the_barrier(reader, page, monkeypatch):
     monkeypatch.setenv("RANK_ID", "0")
     monkeypatch.setenv("RANK_SIZE", "1")
@@ -151,47 +189,47 @@ def test_the_dataset_is_mounted_and_a_lone_rank_passes_the_barrier(reader, page,
     assert list(reader.printed.values()) == ["CREDITS.md\ntrain"]
 
 
-@follows("docs/pipeline.md")
-def test_the_cached_pipeline_gives_crops(reader, page):
-    assert rows_of(reader.follow(page).names["decoded"])[0]["image"].shape == (224, 224, 3)
-
-
-@follows("docs/loaders.md")
+@follows("docs/reference/loaders.md")
 def test_coco_is_read_from_a_bucket(reader, page, store, tmp_path):
     Bucket(store, "data").put_folder(write(tmp_path / "coco", scenes.coco(4)), "coco")
 
     assert {row["image"].shape for row in rows_of(reader.follow(page).names["data"])} == {(10, 12, 3)}
 
 
-@follows("docs/records.md")
-def test_records_are_converted_written_and_read_back(reader, page):
+@follows("docs/reference/records.md")
+def test_records_are_written_and_read_back(reader, page):
     names = reader.follow(page).names
 
-    assert len(rows_of(names["data"])) == 2
     (pet,) = rows_of(ds.MindDataset("s3://data/pets"))
     assert (pet["label"], pet["image"].tobytes()) == (3, names["jpeg"])
 
 
-@follows("docs/transforms.md")
-def test_images_are_augmented_and_the_new_transform_rolls(reader, page):
+@follows("docs/reference/transforms.md")
+def test_images_are_augmented(reader, page):
     names = reader.follow(page).names
-    image = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
 
     assert np.squeeze(names["image"]).shape == rows_of(names["data"])[0]["image"].shape == (3, 224, 224)
-    assert names["RandomRoll"]()(image).tolist() in [np.roll(image, shift, 1).tolist() for shift in range(4)]
 
 
-@follows("docs/text.md")
+@follows("docs/development/extending.md")
+def test_the_new_transform_rolls(reader, page):
+    image = np.arange(24, dtype=np.uint8).reshape(2, 4, 3)
+    rolled = reader.follow(page).names["RandomRoll"]()(image)
+
+    assert rolled.tolist() in [np.roll(image, shift, 1).tolist() for shift in range(4)]
+
+
+@follows("docs/reference/text.md")
 def test_the_sentence_gets_the_ids_in_the_comment(reader, page):
     assert rows_of(reader.follow(page).names["rows"])[0]["text"].tolist() == [1, 2, 0, 3, 4]
 
 
-@follows("docs/audio.md")
+@follows("docs/reference/audio.md")
 def test_the_tone_becomes_a_spectrogram(reader, page):
     assert rows_of(reader.follow(page).names["data"])[0]["waveform"].shape == (80, 81)
 
 
-@follows("docs/graphs.md")
+@follows("docs/reference/graphs.md")
 def test_the_graphs_results_have_the_shapes_in_the_comments(reader, page):
     names = reader.follow(page).names
 

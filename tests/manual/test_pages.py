@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import pytest
 from manual.elsewhere import ELSEWHERE
-from manual.pages import PAGES, READMES, blocks_of, prose_of, quoted_in, text_of
+from manual.pages import PAGES, blocks_of, links_of, prose_of, quoted_in, text_of
 
 from mslaunch.launcher.cli.main import main
 from support import ROOT
@@ -22,13 +22,6 @@ argparse.ArgumentParser.parse_args = lambda parser: sys.exit(print("parsed", par
 sys.argv, sys.path[0] = sys.argv[1:], "benchmarks"
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
-
-
-def links_of(page):
-    """Each as a path and an anchor."""
-    prose = re.sub(r"`[^`]+`", "", prose_of(page))
-    links = re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", prose)
-    return [(((ROOT / page).parent / path).resolve() if path else ROOT / page, anchor) for path, anchor in links]
 
 
 def anchors_of(page):
@@ -50,18 +43,11 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
     assert [anchor for path, anchor in links if anchor and anchor not in anchors_of(path)] == []
 
 
-@pytest.mark.parametrize("readme", READMES)
-def test_a_readme_links_every_page_or_its_folder(readme):
-    linked = {ROOT / readme, *(path for path, _ in links_of(readme))}
+def test_every_page_is_linked_from_a_readme():
+    """Without the site's menu, that is how a reader of the plain files finds it."""
+    linked = {path for page in PAGES if "README" in page for path, _ in links_of(page)}
 
-    assert [page for page in PAGES if not linked & {ROOT / page, (ROOT / page).parent}] == []
-
-
-def test_the_chinese_readme_has_the_same_commands():
-    english, chinese = ([(block.language, block.lines) for block in blocks_of(page)] for page in READMES)
-
-    assert english
-    assert chinese == english
+    assert [page for page in PAGES if ROOT / page not in linked] == []
 
 
 def test_no_fence_is_left_open():
@@ -91,7 +77,7 @@ def test_commands_named_in_sentences_have_their_options():
 
 @pytest.mark.parametrize("layer", ["storage", "pipeline", "launcher"])
 def test_the_architecture_page_names_real_parts_and_every_folder(layer):
-    section = text_of("docs/architecture.md").split(f"\n## {layer}:")[1].split("\n## ")[0]
+    section = text_of("docs/development/architecture.md").split(f"\n## {layer}:")[1].split("\n## ")[0]
     parts = set(re.findall(r"`(.*?)`", "".join(re.findall(r"^\|[^|]*", section, re.M))))
     folders = {f"{file.parent.name}/" for file in (ROOT / layer).glob("*/__init__.py")}
 

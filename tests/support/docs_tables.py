@@ -11,7 +11,7 @@ def as_code(names):
 
 
 def assert_table_is_current(page, titles, rows):
-    path = ROOT / "docs" / page
+    path = ROOT / "docs/reference" / page
     header = f"| {' | '.join(titles)} |\n|{'---|' * len(titles)}\n"
     before, found, rest = path.read_text("utf-8").partition(header)
     assert found, f"{page} has no table of {titles}"

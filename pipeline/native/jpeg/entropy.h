@@ -1,4 +1,4 @@
-/* A crop-aware replacement for libjpeg-turbo's Huffman decoder. docs/native.md explains it. */
+/* A crop-aware replacement for libjpeg-turbo's Huffman decoder. See docs/development/native.md. */
 #pragma once
 
 #include <stdio.h> /* jpeglib.h needs it */

@@ -1,4 +1,4 @@
-"""The table in docs/graphs.md is made from the calls that the cases make. With UPDATE_DOCS=1 this test rewrites it."""
+"""The table in docs/reference/graphs.md is made from the cases. With UPDATE_DOCS=1 this test rewrites it."""
 
 from types import SimpleNamespace
 from unittest.mock import Mock

@@ -19,7 +19,7 @@ def folder(tmp_path_factory):
     """What MindSpore wrote and answered."""
     python = os.environ.get("MSLAUNCH_TEST_MINDSPORE2_PYTHON")
     if not python:
-        pytest.skip("needs MSLAUNCH_TEST_MINDSPORE2_PYTHON, a Python 3.9 with MindSpore 2.0.0: see docs/graphs.md")
+        pytest.skip("needs MSLAUNCH_TEST_MINDSPORE2_PYTHON, a Python 3.9 with MindSpore 2.0.0: see docs/development")
     folder = tmp_path_factory.mktemp("graphs")
     run = subprocess.run([python, cases.__file__, folder], cwd=folder, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stderr[-3000:]

@@ -24,7 +24,7 @@ class Case(NamedTuple):
         return getattr(module, self.loader)(*paths, **{**(self.variants[0] if variant is None else variant), **more})
 
 
-# What is not compared with MindSpore. docs/differences.md says why.
+# What is not compared with MindSpore. docs/reference/differences.md says why.
 DIFFERENCES = {
     "order": "The rows' order",
     "size": "`get_dataset_size`",

@@ -19,7 +19,7 @@ def opened(module, case, folder, variant):
 
 
 def as_mindspore_has_it(case, variant, row):
-    """Redoes the faults that docs/differences.md lists, so that all else can be compared."""
+    """Redoes the faults that docs/reference/differences.md lists, so that all else can be compared."""
     if case.loader == "WIDERFaceDataset" and "bbox" in row:
         row = {**row, "occlusion": row["invalid"], "pose": row["occlusion"], "invalid": row["pose"]}
         return {name: v if len(v) else np.zeros((1, *v.shape[1:]), v.dtype) for name, v in row.items()}

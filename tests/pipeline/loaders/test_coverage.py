@@ -1,4 +1,4 @@
-"""The table in docs/loaders.md is made from the cases. With UPDATE_DOCS=1 this test rewrites it."""
+"""The table in docs/reference/loaders.md is made from the cases. With UPDATE_DOCS=1 this test rewrites it."""
 
 import mslaunch.pipeline as ds
 from loaders.cases import CASES, DIFFERENCES

@@ -189,7 +189,8 @@ def test_a_state_from_other_rows_is_refused(miniature):
 
 def test_the_worked_example_in_the_docs_runs(tmp_path):
     example = {}
-    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs/loaders.md").read_text(), re.S)[-1], example)
+    page = (ROOT / "docs/development/extending.md").read_text()
+    exec(re.search(r"## A loader.*?```python\n(.*?)```", page, re.S)[1], example)
     write(tmp_path, [("train.txt", "wren/17.jpg 4\n"), picture("images/wren/17.jpg")])
     (row,) = rows_of(example["BirdsDataset"](tmp_path, decode=True))
     assert (row["image"].shape, row["label"]) == ((10, 12, 3), 4)

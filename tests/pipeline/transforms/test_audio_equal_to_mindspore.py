@@ -1,4 +1,4 @@
-"""With UPDATE_DOCS=1, the last test rewrites the table in docs/audio.md from the cases."""
+"""With UPDATE_DOCS=1, the last test rewrites the table in docs/reference/audio.md from the cases."""
 
 import builtins
 from enum import EnumMeta

@@ -1,4 +1,4 @@
-"""The table in docs/transforms.md is made from the cases. With UPDATE_DOCS=1 this test rewrites it."""
+"""The table in docs/reference/transforms.md is made from the cases. With UPDATE_DOCS=1 this test rewrites it."""
 
 from enum import EnumMeta
 

@@ -1,4 +1,4 @@
-"""Text transforms beside MindSpore's. With UPDATE_DOCS=1, the last test rewrites the table in docs/text.md."""
+"""Text transforms beside MindSpore's. UPDATE_DOCS=1 makes the last test rewrite the table in docs/reference/text.md."""
 
 import random
 import unicodedata
