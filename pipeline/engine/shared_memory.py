@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class Mapping:
         self._address = _libc.mmap(None, CAPACITY, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, file, 0)
         if self._address == ctypes.c_void_p(-1).value:
             raise OSError(ctypes.get_errno(), "No room for the shared memory of worker processes")
-        self._bytes: Any = (ctypes.c_uint8 * CAPACITY).from_address(self._address)
+        self._bytes = cast(Any, (ctypes.c_uint8 * CAPACITY).from_address(self._address))
         weakref.finalize(self._bytes, _libc.munmap, self._address, CAPACITY).atexit = False
         self.memory = np.frombuffer(self._bytes, np.uint8)
         self._lent: dict[int, int] = {}  # sizes by offset
