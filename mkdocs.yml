@@ -5,7 +5,6 @@ hooks: [docs/site_hooks.py]
 exclude_docs: |
   *.py
   __pycache__/
-  /performance/
 
 validation:
   omitted_files: warn

@@ -1,13 +1,12 @@
-"""Image loading beside MindSpore, PyTorch, tf.data and DALI: the tables of docs/performance/images.md.
+"""Image loading beside MindSpore, PyTorch, tf.data and DALI: the tables of docs/performance.md.
 
     python benchmarks/imagenet.py IMAGES WORK [CASE ...] [--pytorch PYTHON] [--tensorflow PYTHON] [--dali PYTHON]
 
-IMAGES holds real ImageNet files in class folders. WORK keeps copies of them, and the results, between runs.
+IMAGES holds real ImageNet files in class folders. WORK keeps copies of them between runs.
 """
 
 import argparse
 import contextlib
-import json
 import os
 import random
 import shutil
@@ -15,7 +14,6 @@ import statistics
 import subprocess
 import sys
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 import harness
@@ -86,12 +84,7 @@ class Cases:
         for folder in {part for command in contenders.values() for part in command} & {self.images, self.tenfold}:
             for file in folder.glob("*/*"):
                 file.read_bytes()  # into the page cache
-        readings = harness.compare(title, contenders, self.options.rounds, **options)
-        file = self.work / "results.json"
-        results = json.loads(file.read_text()) if file.exists() else {}
-        results[title] = {name: list(map(asdict, own)) for name, own in readings.items()}
-        file.write_text(json.dumps(results))
-        return readings
+        return harness.compare(title, contenders, self.options.rounds, **options)
 
     def beside_mindspore(self, title, work, folder=None, **more):
         both = {"MindSpore": self.loader("mindspore", work, folder), "mslaunch": self.loader("mslaunch", work, folder)}
@@ -191,17 +184,9 @@ class Cases:
                 times.append(time.perf_counter() - start)
             print(f"`{statement}`, with Python's own start: {statistics.median(times):.2f} s")
 
-    def chart(self):
-        from imagenet_chart import draw
-
-        draw(json.loads((self.work / "results.json").read_text()), self.work / "images.svg")
-        print(f"The chart is {self.work / 'images.svg'}")
-
 
 def main():
-    every = (
-        "prepare pixels training peers later evaluation color cifar gil sinking cold growth cores serial imports chart"
-    )
+    every = "prepare pixels training peers later evaluation color cifar gil sinking cold growth cores serial imports"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("images", type=Path)
     parser.add_argument("work", type=Path)

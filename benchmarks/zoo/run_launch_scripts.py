@@ -1,6 +1,6 @@
 """Submits unedited launch scripts of mindspore-ai/models, with a stand-in for training, and checks each job.
 
-See docs/performance/zoo.md. A plain shell says how many ranks a script starts. Exits 1 if a job falls short.
+See docs/performance.md. A plain shell says how many ranks a script starts. Exits 1 if a job falls short.
 """
 
 from __future__ import annotations

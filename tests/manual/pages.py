@@ -8,12 +8,6 @@ from support import ROOT
 
 READMES = ["README.md", "README.zh-CN.md"]
 PAGES = [*READMES, *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
-PAGES = [page for page in PAGES if not page.startswith("docs/performance/")]  # They give way to performance.md.
-TRANSLATIONS = {
-    "README.md": "README.zh-CN.md",
-    "docs/get-started.md": "docs/zh/get-started.md",
-    "docs/guides/move-a-script.md": "docs/zh/move-a-script.md",
-}
 _FENCED = re.compile(r"^ *(?P<fence>```+|~~~+) *(?P<language>.*)\n(?P<text>(?s:.*?))^ *(?P=fence)$", re.M)
 
 
