@@ -1,6 +1,6 @@
 site_name: mslaunch
 strict: true
-use_directory_urls: false  # so that the built site can also be opened from disk
+use_directory_urls: false  # The built pages can then be opened from disk too, though search needs a server.
 hooks: [docs/site_hooks.py]
 exclude_docs: |
   *.py
@@ -27,7 +27,7 @@ markdown_extensions:
       permalink: true
 
 nav:
-  - mslaunch: index.md
+  - Overview: index.md
   - Get started:
       - get-started.md
       - guides/move-a-script.md

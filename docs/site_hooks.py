@@ -22,7 +22,7 @@ SITE_PATHS = {
     "jobs/imagenet/photos/CREDITS.md": "credits.md",
 }
 CHECKOUT_PATHS = {site: checkout for checkout, site in SITE_PATHS.items()}
-RELATIVE_LINK = re.compile(r"(?<=\]\()(?!\w+:)[^)#\s]+")
+RELATIVE_LINK = re.compile(r"\[(?P<text>[^\[\]]*)\]\((?!\w+:)(?P<path>[^)#\s]+)(?P<anchor>[^)]*)\)")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -36,8 +36,11 @@ def on_page_markdown(markdown: str, page: Page, **_: Any) -> str:
     folder_in_checkout = posixpath.dirname(CHECKOUT_PATHS.get(here, f"docs/{here}"))
 
     def in_site(link: re.Match[str]) -> str:
-        target = posixpath.normpath(posixpath.join(folder_in_checkout, link[0]))
+        target = posixpath.normpath(posixpath.join(folder_in_checkout, link["path"]))
+        if target not in SITE_PATHS and not target.startswith("docs/"):  # The site has no code or data to link to.
+            return f"{link['text']} (`{target}`)"
         site_path = SITE_PATHS.get(target) or posixpath.relpath(target, "docs")
-        return posixpath.relpath(site_path, posixpath.dirname(here) or ".")
+        path = posixpath.relpath(site_path, posixpath.dirname(here) or ".")
+        return f"[{link['text']}]({path}{link['anchor']})"
 
     return RELATIVE_LINK.sub(in_site, markdown)

@@ -8,6 +8,11 @@ from support import ROOT
 
 READMES = ["README.md", "README.zh-CN.md"]
 PAGES = [*READMES, *sorted(path.relative_to(ROOT).as_posix() for path in ROOT.glob("docs/**/*.md"))]
+TRANSLATIONS = {
+    "README.md": "README.zh-CN.md",
+    "docs/get-started.md": "docs/zh/get-started.md",
+    "docs/guides/move-a-script.md": "docs/zh/move-a-script.md",
+}
 _FENCED = re.compile(r"^ *(?P<fence>```+|~~~+) *(?P<language>.*)\n(?P<text>(?s:.*?))^ *(?P=fence)$", re.M)
 
 

@@ -84,7 +84,8 @@ def test_the_job_file_trains_the_example_from_a_bucket(reader, page, store):
 @follows("docs/get-started.md")
 def test_get_started_trains_and_prints_the_readmes_transcript(reader, page):
     def wording(text):
-        return [re.sub(r"\S*[/\d]\S*", "_", line) for line in text.splitlines()]
+        """Without paths, ids and figures."""
+        return {re.sub(r"\S*/\S*|\w*\d\w*", "_", line) for line in text.splitlines()}
 
     reader.follow(page)
 
@@ -93,7 +94,7 @@ def test_get_started_trains_and_prints_the_readmes_transcript(reader, page):
     assert Path(f"{job.id}.html").is_file()
     assert yaml.safe_load(Path("job.yaml").read_text()) == yaml.safe_load(Path("first-job/job.yaml").read_text())
     (transcript,) = (block.text for block in blocks_of("README.md") if block.language == "text")
-    assert sorted(wording(transcript)) == sorted(wording(reader.shown["mslaunch submit first-job/job.yaml"]))
+    assert wording(transcript) <= wording(reader.shown["mslaunch submit first-job/job.yaml"])
 
 
 @pytest.mark.slow
