@@ -15,11 +15,11 @@ from mslaunch.launcher.cli.main import main
 from support import ROOT
 
 ONLY_PARSE = """
-import argparse, runpy, sys
+import argparse, os, runpy, sys
 
 parse = argparse.ArgumentParser.parse_args
 argparse.ArgumentParser.parse_args = lambda parser: sys.exit(print("parsed", parse(parser)))
-sys.argv, sys.path[0] = sys.argv[1:], "benchmarks"
+sys.argv, sys.path[0] = sys.argv[1:], os.path.dirname(sys.argv[1])
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
