@@ -30,6 +30,7 @@ for name in ("MSLAUNCH_JOB_ENDPOINT", "MSLAUNCH_ANONYMOUS", "MSLAUNCH_COPIED_KEY
 
 # A shell ignores SIGINT for a command that it starts in the background, and the tests' children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)  # `nohup` does the same to this one.
 
 
 def pytest_addoption(parser):

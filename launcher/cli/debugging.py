@@ -11,14 +11,13 @@ import click
 
 from mslaunch import launcher
 from mslaunch.launcher.cli import display, options
-from mslaunch.launcher.cli.running import WithScriptArguments
 from mslaunch.launcher.records.text import counted, numbered, printable
 
 if TYPE_CHECKING:
     from mslaunch.launcher.records.stacks import Frame, JobStacks, StackGroup
 
 
-@click.command(cls=WithScriptArguments)
+@click.command(cls=options.WithScriptArguments)
 @options.job_file
 @options.backend
 @options.settings

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 import click
 
 from mslaunch.launcher.cli import options
-from mslaunch.launcher.cli.running import WithScriptArguments
 
 if TYPE_CHECKING:
     from mslaunch.launcher.checks.findings import Finding
@@ -78,7 +77,7 @@ def _init_example(folder: Path) -> None:
     click.echo(f"Next: run `mslaunch submit {shlex.quote(str(file))}`.")
 
 
-@click.command(cls=WithScriptArguments)
+@click.command(cls=options.WithScriptArguments)
 @options.job_file
 @options.backend
 @options.settings

@@ -4,6 +4,19 @@ import click
 from click.shell_completion import CompletionItem
 
 
+class WithScriptArguments(click.Command):
+    """What follows `--` is the script's. Click alone would take the first such word for the job file."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["arguments"] = args[end + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- ARGUMENTS]"]
+
+
 def complete_path(context: click.Context, parameter: click.Parameter, typed: str) -> list[CompletionItem]:
     """For a path or a URL, which `click.Path` would try to open."""
     return [CompletionItem(typed, type="file")]

@@ -12,20 +12,7 @@ from mslaunch.launcher.cli import display, following, options, sweep_display
 _detach = click.option("--detach", "-d", is_flag=True, help="Return once the job has been handed over.")
 
 
-class WithScriptArguments(click.Command):
-    """What follows `--` is the script's. Click alone would take the first such word for the job file."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        end = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:end])
-        ctx.params["arguments"] = args[end + 1 :]
-        return rest
-
-    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "[-- ARGUMENTS]"]
-
-
-@click.command(cls=WithScriptArguments)
+@click.command(cls=options.WithScriptArguments)
 @options.job_file
 @options.backend
 @options.settings
