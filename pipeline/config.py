@@ -33,6 +33,7 @@ def set_seed(seed: int) -> None:
     """Make shuffles and augmentation repeat. As in MindSpore, this seeds `random` and NumPy too."""
     check_int("set_seed: seed", seed, 0, 2**32 - 1)
     settings.seed = int(seed)
+    settings.iterators_since_seed.clear()
     restart_eager_draws()
     random.seed(int(seed))
     np.random.seed(seed)

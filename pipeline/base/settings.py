@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
@@ -19,6 +20,8 @@ class ErrorSamplesMode(IntEnum):
 @dataclass
 class Settings:
     seed: int | None = None
+    # For each function on threads, how many iterators have run it since the seed was set.
+    iterators_since_seed: Counter[int] = field(default_factory=Counter)
     num_parallel_workers: int | None = None
     prefetch_size: int = 16
     callback_timeout: int = 60

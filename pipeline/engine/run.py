@@ -87,6 +87,8 @@ class RunState:
         self.seen: dict[tuple[int, int], np.ndarray] = {}
         self.pads_remainder = False  # whether what is left of such an epoch is padded to give every rank as many rows
         self.series = Series()
+        # For each function on threads, how many iterators ran it before this one. None counts as none for all.
+        self.earlier_iterators: dict[int, int] | None = None
         # When sinking, an epoch begins before the script has taken the last one's steps. This is how many those were.
         self.sunk_steps = 0
         self.waited: Callable[[], float] = lambda: math.inf  # seconds since the script asked for the row it lacks
@@ -132,7 +134,7 @@ class RunState:
     def inner(self, node_id: int) -> Iterator[RunState]:
         """A run for a plan within this one's, which ends no later than this one."""
         inner = RunState(self.workers, self.measuring, self.fuse)
-        inner.settings, inner.totals = self.settings, self.totals
+        inner.settings, inner.totals, inner.earlier_iterators = self.settings, self.totals, self.earlier_iterators
         inner.series, inner._scope = self.series, f"{self._scope}{node_id}."
         with self._lock:
             self._closers.append(inner.close)

@@ -17,11 +17,14 @@ from mslaunch.pipeline.engine.buffers import address
 
 CAPACITY = 4 << 30  # of addresses; only the pages that are written take memory
 MOST_BLOCKS = 1024
+_MAP_NORESERVE, _MREMAP_TO_FIXED_ADDRESS = 0x4000, 3
+_private_views: dict[int, int] = {}  # of each mapping's file, by the mapping's address
 _forks = 0
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long
 _libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+_libc.mremap.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p
 _libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
@@ -30,7 +33,26 @@ def _count_fork() -> None:
     _forks += 1
 
 
-os.register_at_fork(before=_count_fork)
+def _stop_sharing() -> None:
+    """What a forked child writes to a row must not reach the parent's."""
+    while _private_views:
+        shared, private = _private_views.popitem()
+        _libc.mremap(private, CAPACITY, CAPACITY, _MREMAP_TO_FIXED_ADDRESS, shared)
+
+
+def _map(file: int, flags: int) -> int:
+    start = _libc.mmap(None, CAPACITY, mmap.PROT_READ | mmap.PROT_WRITE, flags, file, 0)
+    if start == ctypes.c_void_p(-1).value:
+        raise OSError(ctypes.get_errno(), "No room for the shared memory of worker processes")
+    return start
+
+
+def _unmap(shared: int) -> None:
+    for start in filter(None, (_private_views.pop(shared, None), shared)):
+        _libc.munmap(start, CAPACITY)
+
+
+os.register_at_fork(before=_count_fork, after_in_child=_stop_sharing)
 
 
 class Mapping:
@@ -38,11 +60,10 @@ class Mapping:
 
     def __init__(self, file: int) -> None:
         # Python's `mmap` would keep a file open for as long as the script holds a row.
-        self._address = _libc.mmap(None, CAPACITY, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, file, 0)
-        if self._address == ctypes.c_void_p(-1).value:
-            raise OSError(ctypes.get_errno(), "No room for the shared memory of worker processes")
+        self._address = _map(file, mmap.MAP_SHARED)
         self._bytes = cast(Any, (ctypes.c_uint8 * CAPACITY).from_address(self._address))
-        weakref.finalize(self._bytes, _libc.munmap, self._address, CAPACITY).atexit = False
+        weakref.finalize(self._bytes, _unmap, self._address).atexit = False
+        _private_views[self._address] = _map(file, mmap.MAP_PRIVATE | _MAP_NORESERVE)
         self.memory = np.frombuffer(self._bytes, np.uint8)
         self._lent: dict[int, int] = {}  # sizes by offset
         self._lock = threading.Lock()
@@ -104,7 +125,8 @@ class Arena:
 
     def __init__(self, file: int) -> None:
         self.file = file
-        weakref.finalize(self, os.close, file).atexit = False
+        self.close_file = weakref.finalize(self, os.close, file)
+        self.close_file.atexit = False
         os.ftruncate(file, CAPACITY)
         self.mapping = Mapping(file)
         self.lend, self.offset_of = self.mapping.lend, self.mapping.offset_of
@@ -115,18 +137,30 @@ class SharedMemory:
 
     def __init__(self) -> None:
         self._arena: Arena | None = None
-        self._lock = threading.Lock()
+        self._users = 0
+        self._lock = threading.RLock()  # the garbage collector may close the run inside `arena`
+
+    def join(self) -> None:
+        self._users += 1
 
     def arena(self) -> Arena | None:
         """None under a limit on addresses or on file sizes that leaves no room for one."""
         with self._lock:
-            if self._arena is None or self._arena.mapping.is_inherited:
-                self.close()
+            if self._users and (self._arena is None or self._arena.mapping.is_inherited):
+                self._drop_arena()
                 with suppress(OSError):
                     self._arena = Arena(os.memfd_create("mslaunch-rows"))
             return self._arena
 
-    def close(self) -> None:
+    def leave(self) -> None:
+        """The last user closes the file, since a task's error may keep the arena alive."""
+        with self._lock:
+            self._users -= 1
+            if not self._users and self._arena:
+                self._arena.close_file()
+                self._drop_arena()
+
+    def _drop_arena(self) -> None:
         arena, self._arena = self._arena, None
         if arena:
             arena.mapping.close()

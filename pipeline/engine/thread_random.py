@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -83,7 +84,8 @@ def _add_properties() -> dict[int, ThreadsOwn]:
     """Returns the stand-ins, by the id of the function that each stands for."""
     stand_ins = {}
     for module, kind in (random, random.Random), (np.random, np.random.RandomState):
-        properties = {}
+        # Picklers such as dill know modules by their exact type.
+        properties: dict[str, Any] = {"__reduce__": lambda self: (import_module, (self.__name__,))}
         for name in module.__all__:
             if hasattr(kind, _NUMPY_ALIASES.get(name, name)):
                 own = ThreadsOwn(kind, name, getattr(module, name))

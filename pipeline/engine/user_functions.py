@@ -120,7 +120,8 @@ class Caller:
             run.adopt_pool(self._threads)
             if current_seed() is not None:
                 thread_random.install()
-                self._on_threads = partial(_with_threads_seeds, work.function, op_seed)
+                self._op_seed = _seed_on_threads(run, op_seed)
+                self._on_threads = partial(_with_threads_seeds, work.function, self._op_seed)
         run.parallel_callers.append(self)
 
     def _start_processes(self, task: Task) -> None:
@@ -138,8 +139,9 @@ class Caller:
             processes.kill()
             self._threads.shutdown(cancel_futures=True)
             processes.close()
-            self._shared.close()
+            self._shared.leave()
 
+        self._shared.join()
         self._run.on_close(close)
 
     def move_to_processes(self, state: FunctionState) -> None:
@@ -280,6 +282,20 @@ def _attempt(function: Function, call: Call, room: Room, position: int, empty: E
 
 def _call_all(function: Function, calls: Sequence[Call], room: Room, empty: Empty = np.empty) -> list[Any]:
     return [_attempt(function, call, room, position, empty) for position, call in enumerate(calls)]
+
+
+def _seed_on_threads(run: RunState, op_seed: int) -> int:
+    """The first iterator after `set_seed` draws what processes would, and each later one draws anew, as in MindSpore.
+
+    Otherwise a script that makes an iterator for each epoch would augment every epoch alike.
+    """
+    earlier, counts = run.earlier_iterators, run.settings.iterators_since_seed
+    if earlier is None:
+        return op_seed
+    if op_seed not in earlier:
+        earlier[op_seed] = counts[op_seed]
+        counts[op_seed] += 1
+    return derive(op_seed, earlier[op_seed]) if earlier[op_seed] else op_seed
 
 
 def _with_threads_seeds(function: Function, op_seed: int, call: Call) -> tables.Row:

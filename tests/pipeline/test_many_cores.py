@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import random
 import subprocess
 import sys
@@ -72,6 +73,15 @@ def test_a_batch_that_only_a_forked_child_holds_never_changes():
     assert (child.exitcode, rest) == (0, np.arange(60, 200).reshape(-1, 2).tolist())
 
 
+def test_a_forked_child_that_changes_a_row_in_place_changes_only_its_own_copy():
+    held = [row for (row,) in rows(numbers(60).map(filled, **PROCESSES))]
+    child = multiprocessing.get_context("fork").Process(target=lambda: [row.fill(-1) for row in held])
+    child.start()
+    child.join(60)
+
+    assert (child.exitcode, [row[0] for row in held]) == (0, list(range(60)))
+
+
 def noisy(n):
     image = np.arange(300, dtype=np.uint8).reshape(10, 10, 3)
     crops = [np.asarray(vision.RandomCrop(1)(each))[0, 0, 0] for each in (image, Image.fromarray(image))]
@@ -88,6 +98,16 @@ def test_with_a_seed_threads_give_the_rows_of_processes_and_leave_the_scripts_ge
     np.testing.assert_equal(drawn(num_parallel_workers=3), expected)
     assert len(np.unique(expected[0][..., 2])) == 200
     assert np.random.rand is function
+
+
+def test_with_a_seed_each_new_iterator_on_threads_draws_anew_and_the_whole_series_repeats():
+    def epochs():
+        ds.config.set_seed(3)
+        return [np.array(rows(numbers(8).map(noisy, **THREADS))).tobytes() for _ in range(3)]
+
+    first = epochs()
+    assert len(set(first)) == 3 and epochs() == first
+    assert pickle.loads(pickle.dumps(random)) is random
 
 
 def workers_of(batches, name):
