@@ -118,7 +118,7 @@ def test_a_third_partys_back_end_passes_the_shared_suite_of_the_installed_mslaun
 
     report = run(clone / ".venv/bin/python", "-m", "pytest", "--basetemp=runs", checks, cwd=tmp_path, env=env)
 
-    assert " 4 passed" in report
+    assert " 5 passed" in report
 
 
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])

@@ -106,6 +106,7 @@ def test_each_batch_sees_the_sync_update_before_it_in_every_epoch(count, drop_re
 
 
 def test_workers_last_for_all_epochs():
+    ds.config.set_worker_scaling(False)
     data = numbers(32).map(lambda n: os.getpid(), num_parallel_workers=2, python_multiprocessing=True)
 
     assert len({pid for epoch in some_epochs(below_queue(data, 3)) for pid in epoch}) <= 2
