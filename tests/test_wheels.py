@@ -127,7 +127,7 @@ def train(python, job, output, **variables):
     return [line for line in lines.splitlines() if not line.startswith("epoch")]
 
 
-def test_the_example_gets_the_same_pixels_from_both_wheels(installed, tmp_path):
+def test_the_example_gets_the_same_pixels_from_both_wheels(dist, installed, tmp_path):
     *expected, _, _ = train(sys.executable, JOB, tmp_path / "here", MSLAUNCH_ENGINE="mslaunch")
     assert len(set(expected)) == 16
     zipfile.ZipFile(wheel_for("x86_64", dist)).extractall(tmp_path / "site")

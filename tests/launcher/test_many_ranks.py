@@ -84,7 +84,7 @@ def test_a_script_that_goes_on_after_init_has_failed_does_not_wait_for_the_sched
 class InstantRanks:
     """In place of 256 scripts: each logs a line, writes a file and exits 0. The rest of the agent is the real one."""
 
-    def __init__(self, log):
+    def __init__(self, log, card_locks):
         self._log, self._codes, self.ended = log, {}, {}
 
     def start(self, commands):
