@@ -28,11 +28,11 @@ class Timed:
 
     def held_per_image(self):
         """The kernel's own share under the GIL, timed on paths that it refuses before opening them."""
-        *program, paths, keys, out = self.last
+        *program, paths, keys, drawn, out = self.last
         refused, calls = [f"{path}\0" for path in paths], 1000
         start = time.thread_time()
         for _ in range(calls):
-            self.module.run(*program, refused, keys, out)
+            self.module.run(*program, refused, keys, drawn, out)
         return (time.thread_time() - start) / calls / len(paths)
 
 

@@ -7,8 +7,8 @@ CHECKOUTS holds clones of mindspore-ai/models, mindspore-lab/mindcv and mindspor
 ImageNet photographs. The models need the packages in requirements.txt, beside this file.
 
 `--limits` adds two columns. "Bare loop" is the ratio to MindSpore of the model's own functions alone, with no engine
-and no built-in transform around them, on every core: no engine can beat it. "Overhead" is the share of mslaunch's CPU
-time, in all its processes, that is spent neither in those functions nor in its transforms.
+and no built-in transform around them, on every core: about the most that an engine can reach. "Overhead" is the share
+of mslaunch's CPU time, in all its processes, that is spent neither in those functions nor in its transforms.
 """
 
 from __future__ import annotations
@@ -27,10 +27,12 @@ TRIAL = Path(__file__).with_name("trial.py")
 
 def trial(name: str, engine: str, options: argparse.Namespace) -> dict[str, float]:
     command = [sys.executable, TRIAL, name, engine, options.checkouts.resolve(), options.data.resolve()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    if done.returncode:
-        raise SystemExit(f"{name} failed under {engine}:\n{done.stderr[-3000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    # MindSpore's MixUpBatch now and then fails on a random number of its own.
+    for _ in range(3 if engine == "mindspore" else 1):
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        if not done.returncode:
+            return json.loads(done.stdout.splitlines()[-1])
+    raise SystemExit(f"{name} failed under {engine}:\n{done.stderr[-3000:]}")
 
 
 def rate(result: dict[str, float]) -> float:

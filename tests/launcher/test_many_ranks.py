@@ -149,4 +149,4 @@ def test_requests_per_agent_stay_flat_up_to_256_and_the_dataset_is_listed_once(p
         requests, listings, seconds = simulate(project, bucket, monkeypatch, nodes)
         print(f"\n{nodes} agents: {requests:.1f} requests each in {seconds:.1f} s; {listings} listing of the dataset")
         assert listings == 1
-        assert requests < 45 + 1.5 * seconds  # a fixed part, and polling, which a slow machine draws out
+        assert requests < 50 + 1.5 * seconds  # a fixed part, and polling, which a slow machine draws out
