@@ -6,6 +6,7 @@ import contextlib
 import errno
 import hashlib
 import os
+import random
 import stat
 from collections.abc import Iterator
 from typing import BinaryIO
@@ -15,6 +16,7 @@ from mslaunch.storage.errors import Changed, IsFolder, NotFound, Refused
 STAGING_SUFFIX = ".mslaunch-part"
 BUFFER = 8192
 
+_tags = random.Random()  # Using the global generator would disturb the user's seeded numbers.
 _staging: dict[str, object] = {}  # File locks do not keep a process's own threads apart, so this does.
 
 
@@ -90,6 +92,31 @@ def shrank(name: str) -> Changed:
     return Changed(f"{name} shrank while it was read. Try again once it is written.")
 
 
+def write_new(path: str, data: bytes) -> bool:
+    """Create a small file in fewer system calls than `Staged` needs. On False, use `Staged`, which reports errors.
+
+    The temporary name is random, so it needs no lock. After a crash, the next copy of the folder removes it.
+    """
+    hidden = f"{path[: path.rfind('/')]}/.{_tags.getrandbits(80):x}{STAGING_SUFFIX}"
+    try:
+        descriptor = os.open(hidden, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    except OSError:
+        return False
+    try:
+        try:
+            written = os.write(descriptor, data)
+        finally:
+            os.close(descriptor)
+        if written == len(data) and not os.access(path, os.F_OK):
+            os.rename(hidden, path)
+            return True
+    except OSError:
+        pass
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(hidden)
+    return False
+
+
 class Staged:
     """A hidden file beside `path` that takes its place on `commit`.
 
@@ -129,7 +156,7 @@ class Staged:
 
     @classmethod
     def remove_if_abandoned(cls, hidden: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError):  # Never create it: `write_new` could then rename an empty file.
             staged = cls._lock("", hidden, create=False)
             if staged:
                 staged.discard()
@@ -200,3 +227,4 @@ def _create(path: str) -> int:
 
 
 os.register_at_fork(after_in_child=_staging.clear)
+os.register_at_fork(after_in_child=_tags.seed)

@@ -10,7 +10,7 @@ import stat
 from collections.abc import AsyncIterator, Iterable, Iterator
 
 from mslaunch.storage.base import checksums, disk
-from mslaunch.storage.base.disk import Staged, read_exactly
+from mslaunch.storage.base.disk import Staged, read_exactly, write_new
 from mslaunch.storage.base.event_loop import in_thread
 from mslaunch.storage.base.locks import pauses
 from mslaunch.storage.base.spans import Version
@@ -87,18 +87,19 @@ class DiskPlace(Place):
         with _opened(str(self)) as descriptor:
             yield descriptor, True
 
-    async def receive(self, source: Place, version: Version, progress: Progress) -> Moved:
+    async def receive(self, source: Place, version: Version, progress: Progress, is_new: bool = False) -> Moved:
         if not self.downloads_from(source):
             with _opened(str(source)) as descriptor:
                 return await _copy_local_file(descriptor, str(source), str(self), progress)
         if version.size > download.CHUNK:
             return await self._download_large(source, version, progress)
         data, fetched = await download.fetch(*source, version, progress)
-        staged, _ = await _stage(str(self))
-        with staged:
-            staged.cut_to(0)
-            staged.file.write(data)
-            staged.commit()
+        if not (is_new and write_new(str(self), data)):
+            staged, _ = await _stage(str(self))
+            with staged:
+                staged.cut_to(0)
+                staged.file.write(data)
+                staged.commit()
         return Moved(version.size, *fetched)
 
     def downloads_from(self, source: Place) -> bool:

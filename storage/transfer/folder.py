@@ -33,7 +33,13 @@ class Copier:
         self._budget = event_loop.Budget(MEMORY)
 
     async def file(
-        self, entry: Entry, source: Place, target: Place, present: Version | None, advance: Progress
+        self,
+        entry: Entry,
+        source: Place,
+        target: Place,
+        present: Version | None,
+        advance: Progress,
+        is_new: bool = False,
     ) -> None:
         version = entry.version
         async with self._budget.hold(entry.size):
@@ -50,7 +56,7 @@ class Copier:
                 return
             for tries_left in reversed(range(TRIES_WHILE_CHANGING)):
                 try:
-                    moved = await target.receive(source, version, advance)
+                    moved = await target.receive(source, version, advance, is_new)
                     self.report.copied.append(Copied(entry.key, *moved))
                     return
                 except Changed:
@@ -130,7 +136,9 @@ class FolderCopy:
             self._check(key)
             if not key.endswith("/"):
                 present = self._present.get(key)
-                await self._copier.file(entry, source.inside(key), destination.inside(key), present, advance)
+                await self._copier.file(
+                    entry, source.inside(key), destination.inside(key), present, advance, not present
+                )
             elif key not in self._present and not self._folders[key]:
                 await self._copier.folder(destination.inside(key))
         except OSError as error:

@@ -74,8 +74,8 @@ class Place(NamedTuple):
             spool.flush()
             yield spool.fileno(), fetched.verified
 
-    async def receive(self, source: Place, version: Version, progress: Progress) -> Moved:
-        """Become a copy of the file `source`."""
+    async def receive(self, source: Place, version: Version, progress: Progress, is_new: bool = False) -> Moved:
+        """Become a copy of the file `source`. `is_new` says that a listing found no file here."""
         if isinstance(self.store, CopyingStore) and self.store.can_copy_from(source.store):
             return await _copy_in_server(*source, version, self.store, self.key, progress)
         async with source.opened(version) as (descriptor, verified):

@@ -1,4 +1,4 @@
-"""A folder of many small files, which are hashed in batches."""
+"""A folder of many small files, which are hashed in batches and written without a lock."""
 
 import asyncio
 import os
@@ -37,7 +37,7 @@ def test_a_flip_is_mended_in_a_file_that_was_hashed_in_a_batch(bucket, faults, t
 
 
 def test_a_kill_before_the_rename_leaves_a_hidden_file_that_the_next_copy_removes(folder, tmp_path):
-    dying = COPY.format("os.replace = lambda *_: os.kill(os.getpid(), 9)")
+    dying = COPY.format("os.rename = lambda *_: os.kill(os.getpid(), 9)")
     assert subprocess.run([sys.executable, "-c", dying, folder, tmp_path], timeout=60).returncode == -signal.SIGKILL
     assert [name.endswith(disk.STAGING_SUFFIX) for name in os.listdir(tmp_path)] == [True]
     storage.copy(folder, tmp_path)
@@ -45,12 +45,12 @@ def test_a_kill_before_the_rename_leaves_a_hidden_file_that_the_next_copy_remove
 
 
 def test_other_copies_that_clear_up_meanwhile_cost_no_file(folder, tmp_path, monkeypatch):
-    def rename_after_clearing_up(hidden, path, rename=os.replace):
+    def rename_after_clearing_up(hidden, path, rename=os.rename):
         for _ in range(2):
             disk.Staged.remove_if_abandoned(hidden)
         rename(hidden, path)
 
-    monkeypatch.setattr(os, "replace", rename_after_clearing_up)
+    monkeypatch.setattr(os, "rename", rename_after_clearing_up)
     storage.copy(folder, tmp_path)
     assert read_tree(tmp_path) == TREE
 
