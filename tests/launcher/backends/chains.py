@@ -21,6 +21,7 @@ class ChainOnDisk:
         first = user.submit("(OUT / '最好 $1').write_text('weights')", "--detach", outputs=outputs)
         user.succeed(LOOK, datasets=reading(first), outputs=[{"url": str(tmp_path / "second")}])
         assert json.loads((tmp_path / "second/seen-0").read_text()) == {"最好 $1": "weights"}
+        user.follow(first["id"])  # A detached job's container stays until somebody looks after its end.
 
 
 class ChainOnHosts:
