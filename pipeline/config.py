@@ -30,7 +30,11 @@ def _set_number(name: str, value: int, low: int) -> None:
 
 
 def set_seed(seed: int) -> None:
-    """Make shuffles and augmentation repeat. As in MindSpore, this seeds `random` and NumPy too."""
+    """Make shuffles and augmentation repeat. As in MindSpore, this seeds `random` and NumPy too.
+
+    On threads, a function's own draws repeat for the first iterator after this call, and for one that loads a state.
+    Each later iterator draws anew, as in MindSpore.
+    """
     check_int("set_seed: seed", seed, 0, 2**32 - 1)
     settings.seed = int(seed)
     settings.iterators_since_seed.clear()
@@ -46,7 +50,16 @@ def get_seed() -> int:
 
 
 def set_num_parallel_workers(num: int) -> None:
-    """The default for operations that give none. More than there are CPUs is reduced."""
+    """The default for operations that give none. More than there are CPUs is reduced.
+
+    Built-in transforms share one pool of threads. Its size is the number of CPUs that the process may use, divided by
+    the ranks on the node, and at most 64. If every such `map` gives `num_parallel_workers`, it is their sum. Text
+    transforms, `Unique` and `Vad` use one thread at a time, because the GIL makes them slower on several.
+
+    In workers, OpenCV uses one thread. So do OpenBLAS and PyTorch, unless you set `OMP_NUM_THREADS` or
+    `OPENBLAS_NUM_THREADS`. Once a function of yours runs, glibc keeps up to 256 MB of freed memory in each heap for
+    reuse, unless you have set `MALLOC_` variables.
+    """
     _set_number("num_parallel_workers", num, 1)
     settings.num_parallel_workers = fit_to_cpus(int(num))
 
@@ -57,7 +70,10 @@ def get_num_parallel_workers() -> int:
 
 
 def set_error_samples_mode(error_samples_mode: ErrorSamplesMode) -> None:
-    """Whether a row that a `map` fails on is an error, is skipped, or is replaced by another."""
+    """Whether a row that a `map` fails on is an error, is skipped, or is replaced by another.
+
+    Each such row gives a warning and is counted in `timings()`. A store that is down is always an error.
+    """
     check_type("set_error_samples_mode: error_samples_mode", error_samples_mode, ErrorSamplesMode)
     settings.error_samples_mode = error_samples_mode
 
@@ -135,7 +151,11 @@ def set_dynamic_shape(is_dynamic: bool) -> None:
 
 
 def set_enable_shared_mem(enable: bool) -> None:
-    """Off, arrays come from worker processes through a pipe, whatever their size."""
+    """Off, arrays come from worker processes through a pipe, whatever their size.
+
+    On, large arrays come through shared memory, which does not need `/dev/shm`. A process that you fork while you hold
+    such a batch shares it with you.
+    """
     _set_flag("enable_shared_mem", enable)
 
 
@@ -155,12 +175,43 @@ def set_numa_enable(numa_enable: bool) -> None:
 
 
 def set_fusing(enable: bool) -> None:
-    """Off, every transform runs by itself. Results are the same, and slower."""
+    """Off, every transform runs by itself. Results are the same, and slower.
+
+    On, a series on one column runs as one native call if it ends with an array and, after `Decode`, has a fixed size.
+    It may hold these stages in this order, each optional:
+
+    - `Decode` or `RandomCropDecodeResize`. Otherwise the rows are (H, W, 3) uint8 arrays or RGB PIL images.
+    - `Pad`, or `RandomCrop`'s own padding.
+    - `CenterCrop`, `RandomCrop`, the flips, and one `Resize`, `RandomResize` or `RandomResizedCrop`.
+    - `RandomColorAdjust` on an array; on Arm, without a hue.
+    - `AutoAugment`, `RandAugment` or `TrivialAugmentWide`, with their default `Inter.NEAREST`.
+    - `Normalize`, `Rescale`, `TypeCast`, `ToType`, `ToTensor` and `HWC2CHW`. `ToPIL` and `ToNumpy` may come before.
+    - `RandomErasing`.
+
+    An array may be resized by `NEAREST`, `LINEAR`, `CUBIC`, `PILCUBIC` or, if a side grows, `AREA`. A PIL image may be
+    resized by `LINEAR` or `CUBIC`, unless it loses over twice as many rows as columns. Rounding depends on a library's
+    build, so each process first checks colours, policies and most filters on a test image. Any row that the native code
+    cannot take, such as a PNG file, goes through the plain transforms.
+
+    Transforms in one `map` with a function, or on rows of many sizes, fuse row by row, and `timings()` does not mark
+    them. So does a `Compose` that the script calls, except for policies and erasing.
+    """
     _set_flag("fusing", enable)
 
 
 def set_worker_scaling(enable: bool) -> None:
-    """Off, a function keeps the number and the kind of workers that it was given."""
+    """Off, a function keeps the number and the kind of workers that it was given.
+
+    On, busy workers are doubled up to the rank's CPUs, while the added ones take at most a quarter of its free memory.
+    The limit is 64 threads, or 32 processes and one for every 64 files that `ulimit -n` allows. Spare processes are
+    forked with the first ones, so all see the script as it was then. With "spawn" there are no spares.
+
+    Threads that wait for the GIL move to processes only if the function can reach nothing but plain Python data, of at
+    most 5,000 values and 1 MB of arrays. It may call only NumPy, OpenCV, Pillow, SciPy, transforms and pure parts of
+    the standard library. So a lock, a file, its own random generator, `print`, `getattr` or an `import` keeps it on
+    threads, and so does "spawn". If that data changes, or a row fails or holds a dict, it returns to threads for good,
+    and the affected rows are computed again.
+    """
     _set_flag("worker_scaling", enable)
 
 
@@ -170,7 +221,10 @@ def set_autotune_interval(interval: int) -> None:
 
 
 def set_callback_timeout(timeout: int) -> None:
-    """Seconds after which a `sync_wait` warns and lets rows pass, and a `WaitedDSCallback` raises an error."""
+    """Seconds after which a `sync_wait` warns and lets rows pass, and a `WaitedDSCallback` raises an error.
+
+    At a `sync_wait`, only the time that your loop waits for a row counts, and a long step does not.
+    """
     _set_number("callback_timeout", timeout, 1)
 
 
@@ -185,7 +239,11 @@ def set_multiprocessing_timeout_interval(interval: int) -> None:
 
 
 def set_prefetch_size(size: int) -> None:
-    """How many finished pieces of work may wait, beyond those that keep the pool busy."""
+    """How many finished pieces of work may wait, beyond those that keep the pool busy.
+
+    They may take up to 24 MB. When sinking, this is also how many batches wait in MindSpore's queue. Apart from this,
+    downloads run up to 512 objects or 128 MB ahead of the reader.
+    """
     _set_number("prefetch_size", size, 1)
 
 

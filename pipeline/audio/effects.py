@@ -76,6 +76,8 @@ class Flanger(AudioTransform):
     """Mix in a copy that is from `delay` to `delay + depth` ms late, sweeping `speed` times a second.
 
     In percent: `regen` is fed back, `width` is mixed in, and each channel's sweep is `phase` ahead of the last.
+
+    The sound is (..., channel, time).
     """
 
     sample_rate: Count

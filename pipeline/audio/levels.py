@@ -63,7 +63,10 @@ class Vol(AudioTransform):
 
 @dataclass
 class Fade(AudioTransform):
-    """Fade in over the first `fade_in_len` samples and out over the last `fade_out_len`."""
+    """Fade in over the first `fade_in_len` samples and out over the last `fade_out_len`.
+
+    As in MindSpore, `FadeShape.LOGARITHMIC` ends at a gain of 1.04.
+    """
 
     fade_in_len: Whole = 0
     fade_out_len: Whole = 0
@@ -87,7 +90,10 @@ class Fade(AudioTransform):
 
 @dataclass
 class DCShift(AudioTransform):
-    """Add `shift`. With `limiter_gain`, peaks are squeezed where they would be clipped."""
+    """Add `shift`. With `limiter_gain`, peaks are squeezed where they would be clipped.
+
+    As in MindSpore, a sample that was past the limiter's threshold comes out at that threshold at most.
+    """
 
     shift: Annotated[float, Range(-2, 2)]
     limiter_gain: Optional[float] = None
@@ -118,7 +124,10 @@ class Contrast(AudioTransform):
 
 @dataclass
 class AmplitudeToDB(AudioTransform):
-    """Decibels above `ref_value`, no more than `top_db` below the loudest of all channels."""
+    """Decibels above `ref_value`, no more than `top_db` below the loudest of all channels.
+
+    As in MindSpore, that is the loudest value in the last three axes. `MFCC` and `LFCC` have the same floor.
+    """
 
     stype: ScaleType = ScaleType.POWER
     ref_value: Positive = 1.0

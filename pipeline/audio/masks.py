@@ -76,7 +76,10 @@ class MaskAlongAxisIID(_Masking):
 
 @dataclass
 class FrequencyMasking(_Masking):
-    """Cover `freq_mask_param` frequencies from `mask_start`; with `iid_masks`, up to so many at a random place."""
+    """Cover `freq_mask_param` frequencies from `mask_start`; with `iid_masks`, up to so many at a random place.
+
+    All channels get the same mask.
+    """
 
     iid_masks: bool = False
     freq_mask_param: Whole = 0
@@ -89,7 +92,10 @@ class FrequencyMasking(_Masking):
 
 @dataclass
 class TimeMasking(_Masking):
-    """Cover `time_mask_param` frames from `mask_start`; with `iid_masks`, up to so many at a random place."""
+    """Cover `time_mask_param` frames from `mask_start`; with `iid_masks`, up to so many at a random place.
+
+    All channels get the same mask.
+    """
 
     iid_masks: bool = False
     time_mask_param: Whole = 0

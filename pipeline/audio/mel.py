@@ -73,8 +73,8 @@ class MelScale(AudioTransform):
 class InverseMelScale(AudioTransform):
     """Estimate a spectrogram of `n_stft` frequencies from its mel bands, by gradient descent from a random one.
 
-    It stops after `max_iter` rounds, or once the loss or its change is below its tolerance. `sgdargs` may hold
-    `sgd_lr` (0.1) and `sgd_momentum`, which, as in MindSpore, changes nothing.
+    It stops after `max_iter` rounds, or once the loss or its change is below its tolerance. Only then are negative
+    values set to 0. `sgdargs` may hold `sgd_lr` (0.1) and `sgd_momentum`, which, as in MindSpore, changes nothing.
     """
 
     n_stft: Count

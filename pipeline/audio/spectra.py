@@ -59,7 +59,10 @@ class Spectrogram(Framed):
 
 @dataclass
 class InverseSpectrogram(Framed):
-    """The waveform of a complex spectrogram that was made with these arguments. `pad_mode` has nothing to act on."""
+    """The waveform of a complex spectrogram that was made with these arguments. `pad_mode` has nothing to act on.
+
+    As in MindSpore, with `center=False` and no `length`, the last `n_fft` samples are left out.
+    """
 
     length: Optional[Whole] = None
     n_fft: Count = 400
@@ -91,6 +94,8 @@ class GriffinLim(Framed):
 
     It runs `n_iter` rounds, from random phases if `rand_init`, and gives `length` samples if that is set. The frame
     arguments and `power` must be those that made the spectrogram.
+
+    As in MindSpore, the last round's spectrum weighs `momentum / (1 + 2 * momentum)`.
     """
 
     n_fft: Count = 400

@@ -26,6 +26,8 @@ class Vad(AudioTransform):
     A voice score is measured `measure_freq` times a second. Speech starts once its mean over `trigger_time` reaches
     `trigger_level`, or up to `search_time` earlier if quieter bursts precede it. Where no channel has a voice, the
     last `search_time` or so is kept. The other arguments tune the noise estimate and the score, as in SoX.
+
+    Several channels are cut together at the first voice, which SoX 14.4.2 does not do.
     """
 
     sample_rate: Count

@@ -76,7 +76,10 @@ class MnistToMR(_Converter):
 
 
 class ImageNetToMR(_Converter):
-    """Convert folders of images. Each line of `map_file` names a folder in `image_dir` and its label."""
+    """Convert folders of images. Each line of `map_file` names a folder in `image_dir` and its label.
+
+    The fields are `file_name`, `label` and `image`. Each folder must hold its images directly.
+    """
 
     def __init__(
         self, map_file: str, image_dir: str, destination: str, partition_number: int = 1, *, encoding: str = "utf-8"
@@ -92,7 +95,16 @@ class ImageNetToMR(_Converter):
 
 
 class CsvToMR(_Converter):
-    """Convert a CSV file with a header. Each column gets the type that holds all its cells: a number, or text."""
+    """Convert a CSV file with a header. Each column gets the type that holds all its cells: a number, or text.
+
+    Whole numbers become int64, and `true` and `false` int32. Other numbers become float64, with NaN for an empty cell
+    or for one spelling of a missing value, such as `NA`. A column stays text if a number would lose something, as with
+    `007`, `+86`, `1e5`, `1,234`, `5%`, too many digits, or `1.10` beside `1.9`. A warning names that cell.
+
+    Without `field_delim`, the separator (a comma, `;`, a tab or `|`) is found in the first 200 records. Up to 20 title
+    lines above the header are left out, with a warning. If `;` was found, `1,5` becomes a number, unless every comma in
+    its column could separate thousands. A file that can be read in two ways is an error until you name the separator.
+    """
 
     def __init__(
         self,

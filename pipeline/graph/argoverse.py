@@ -55,6 +55,10 @@ class ArgoverseDataset(InMemoryGraphDataset):
     """Motion-forecasting scenes, from the `.pkl` files of VectorNet's preprocessing in `data_dir`.
 
     A row has `edge_index`, `x`, `y`, `cluster`, `valid_len` and `time_step_len`, padded to the largest scene.
+
+    Each file is a DataFrame of one row, with `POLYLINE_FEATURES`, `GT`, `TRAJ_ID_TO_MASK`, `LANE_ID_TO_MASK` and
+    `TARJ_LEN`. Column names held by pyarrow are refused. Reading needs no pandas, runs no code from a file, and writes
+    nothing. A scene may have 100,000 polylines and 10 million edges.
     """
 
     def __init__(

@@ -53,6 +53,8 @@ class Graph(GraphData):
 
     `edges` is (2, n): sources, then targets. Nodes and edges are numbered from 0. `node_feat` and `edge_feat` hold a
     row for each by feature name, and `node_type` and `edge_type` a string for each.
+
+    There may be 2^28 nodes, and every edge weighs the same. The queries are those of `GraphData`.
     """
 
     def __init__(

@@ -102,7 +102,10 @@ class _Rows:
 class InMemoryGraphDataset(GeneratorDataset):
     """The base class for your own dataset of graphs: fill `self.graphs` in `process`, make rows in `__getitem__`.
 
-    The graphs are saved in `save_dir`, relative to `data_dir`, and later runs `load` them.
+    The graphs are saved as `graphs.mslaunch` in `save_dir`, which is below `data_dir` unless it is an absolute path or
+    a URL. Later runs `load` them. The file is made again when a file in `data_dir` or the text of `process` changes.
+    Remove it yourself when anything else that `process` uses changes, and before MindSpore uses the folder. A
+    subclass's own `load` is called whenever `save_dir` is not empty.
     """
 
     def __init__(

@@ -83,7 +83,23 @@ class OutputFormat(IntEnum):
 
 
 class GraphData:
-    """A graph from the MindRecord files at `dataset_file`. The other arguments, for a server, have no effect."""
+    """A graph from the MindRecord files at `dataset_file`. The other arguments, for a server, have no effect.
+
+    Every process holds the whole graph in memory, and forked workers share their parent's. So each rank must be able to
+    read the files, also with `working_mode="client"`. With "server", it reads them and returns at once.
+
+    The files have a row for each node and each edge, with these fields:
+
+    - `attribute` is "n" for a node and "e" for an edge.
+    - `first_id` is its id, unique among the nodes or among the edges, and `type` is its type's number.
+    - `second_id`, `third_id` and `weight` are an edge's source, target and weight. Without that field, weights are 1.
+    - `node_feature_index` and `edge_feature_index` list the numbers of the features that it has, or are `[-1]`.
+    - `node_feature_N` and `edge_feature_N` hold feature N, which has one length in all rows that have it.
+
+    Edges are directed, and ids come back as int32. As in MindSpore, results lose every axis of length 1, except graph
+    features and CSR results. Each random call draws anew, at most 2^30 samples, and `config.set_seed` repeats the
+    series.
+    """
 
     _graph: Structure
 
@@ -158,7 +174,10 @@ class GraphData:
         neighbor_types: Any,
         strategy: SamplingStrategy = SamplingStrategy.RANDOM,
     ) -> np.ndarray:
-        """Rows of a node, its sampled neighbours, theirs, and so on; -1 where there are none."""
+        """Rows of a node, its sampled neighbours, theirs, and so on; -1 where there are none.
+
+        `RANDOM` takes no edge twice until all have come. `EDGE_WEIGHT` draws with replacement, by `weight`.
+        """
         who, nodes = "get_sampled_neighbors", self._places(node_list)
         check_type(f"{who}: strategy", strategy, SamplingStrategy)
         counts, kinds = listed("neighbor_nums", neighbor_nums), listed("neighbor_types", neighbor_types)
@@ -174,7 +193,10 @@ class GraphData:
         return self._graph.nodes.ids_at(np.hstack(hops)).squeeze()
 
     def get_neg_sampled_neighbors(self, node_list: Any, neg_neighbor_num: int, neg_neighbor_type: Any) -> np.ndarray:
-        """Rows of a node and of others that it has no edge to; -1 where there are none."""
+        """Rows of a node and of others that it has no edge to; -1 where there are none.
+
+        None comes twice until all have come.
+        """
         who, nodes = "get_neg_sampled_neighbors", self._places(node_list)
         check_int(f"{who}: neg_neighbor_num", neg_neighbor_num, 1)
         _check_size(who, nodes, neg_neighbor_num)
@@ -191,7 +213,11 @@ class GraphData:
         step_away_param: float = 1.0,
         default_node: int = -1,
     ) -> np.ndarray:
-        """A node2vec walk from each node, through the types of `meta_path`; `default_node` after a dead end."""
+        """A node2vec walk from each node, through the types of `meta_path`; `default_node` after a dead end.
+
+        A step back weighs 1 / `step_home_param`, a step to a neighbour of the last node 1, and any other 1 /
+        `step_away_param`. As in MindSpore, that neighbour weighs 1 only if it has the present node's type.
+        """
         check_number("random_walk: step_home_param", step_home_param, *STEP_RANGE)
         check_number("random_walk: step_away_param", step_away_param, *STEP_RANGE)
         check_int("random_walk: default_node", default_node, NONE, INT32_MAX)

@@ -18,7 +18,11 @@ from mslaunch.pipeline.json_tree.load import rebuild
 
 
 def serialize(dataset: Dataset, json_filepath: str = "") -> dict[str, Any]:
-    """The pipeline as a dict in MindSpore's JSON form, also written to a path or URL if one is given."""
+    """The pipeline as a dict in MindSpore's JSON form, also written to a path or URL if one is given.
+
+    Each engine reads the other's JSON. A file can hold some hundreds of operations, since Python's `json` nests no
+    deeper.
+    """
     check_type("serialize: dataset", dataset, Dataset)
     check_type("serialize: json_filepath", json_filepath, str, os.PathLike)
     tree = describe(dataset._plan())
@@ -28,7 +32,10 @@ def serialize(dataset: Dataset, json_filepath: str = "") -> dict[str, Any]:
 
 
 def deserialize(input_dict: dict[str, Any] | None = None, json_filepath: str | None = None) -> Dataset:
-    """Build a pipeline from the dict, path or URL of its JSON: ours, MindSpore's or autotune's."""
+    """Build a pipeline from the dict, path or URL of its JSON: ours, MindSpore's or autotune's.
+
+    It refuses what that form cannot hold: functions, in-memory data, padding and MindSpore's own `split`.
+    """
     if input_dict is None and json_filepath is None:
         raise ValueError("deserialize needs an input_dict or a json_filepath")
     try:

@@ -76,7 +76,9 @@ class _InMemory(Loader):
 class NumpySlicesDataset(_InMemory):
     """Rows from data in memory: an array or a list is one column, and a tuple, dict or DataFrame is several.
 
-    ds.NumpySlicesDataset({"x": images, "y": labels}, shuffle=False)
+    A dict's keys name the columns:
+
+        ds.NumpySlicesDataset({"x": images, "y": labels}, shuffle=False)
     """
 
     def __init__(

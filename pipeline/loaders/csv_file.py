@@ -108,6 +108,9 @@ class CSVDataset(BlockLoader):
 
     `column_defaults` gives each column's type (int, float or str) and the value of its empty cells. Other columns are
     text.
+
+    Nothing is guessed, so a title line or another separator is an error. Several files are joined by column name. They
+    are read and checked at once, and held in `TMPDIR` past 32 MiB. A cell may hold 16 Mi characters.
     """
 
     def __init__(

@@ -157,6 +157,9 @@ class GeneratorDataset(Loader, metaclass=_IncludesArrays):
     `collate_fn` makes each into a batch.
 
     >>> data = GeneratorDataset(lambda: ((n, n * n) for n in range(4)), ["n", "square"])
+
+    A generator object can run only once, so up to 256 MB of its rows are kept for later epochs. For more, pass the
+    function.
     """
 
     source: Any

@@ -134,7 +134,12 @@ class Manifest(FileSource):
 
 
 class ManifestDataset(Loader):
-    """Images listed in a file of JSON lines: `image` and `label`, an int32 or an array for an image with several."""
+    """Images listed in a file of JSON lines: `image` and `label`, an int32 or an array for an image with several.
+
+    Each line needs an image, a usage ("train", "eval", "test" or "inference") and, except for "inference", a label.
+    Unless `class_indexing` is given, the classes of "train" are numbered by name, and new ones of the other usages
+    follow in that order. A relative `source` is looked for in the working folder, and then beside the manifest.
+    """
 
     def __init__(
         self,

@@ -171,9 +171,19 @@ class MindLoader(Loader):
 class MindDataset(MindLoader):
     """The rows of MindRecord files. One file's name means its whole set, and a list means only its files.
 
-    `num_padded` copies of `padded_sample` are added, so that the rows divide evenly among the ranks.
+    A folder, prefix or glob means the MindRecord files there. The files may have been renamed, and the `.db` is
+    optional. For files that MindSpore wrote, put it in the bucket too, or each page is fetched whole.
 
         ds.MindDataset("s3://data/train.mindrecord0", columns_list=["image", "label"])
+
+    A `bytes` field has dtype `S<n>` and shape (1,). Read it with `.tobytes()`, because `.item()` drops trailing NULs.
+    `num_padded` copies of `padded_sample` are added, so that the rows divide evenly among the ranks.
+
+    From a bucket, a rank fetches the byte ranges that it needs. For shuffled rows of up to 8 KB, the node fetches the
+    whole set if that fits half of the cache. Data that does not fit the cache, or has `Shuffle.PARTIAL`, is shuffled in
+    windows, so that each node fetches only its own ranks' rows. A window holds at most 256 MB, an eighth of the data
+    and a sixteenth of `MSLAUNCH_CACHE_SIZE`. Give every node the same value of that, so that the ranks agree on the
+    order. Where it is unset, sharded data counts as fitting. On disk, all rows are shuffled together.
     """
 
     _renamed_arguments = {"dataset_file": "dataset_files"}  # its name before MindSpore 1.6  # noqa: RUF012

@@ -58,7 +58,10 @@ class OBSMindDataset(MindLoader):
     """MindRecord files on the OBS endpoint `server`, read with the keys `ak` and `sk`.
 
     Each rank takes an equal block of rows or, without `shard_equal_rows`, its own files. Between epochs the ranks wait
-    for each other through files under `sync_obs_path`.
+    for each other, for up to 30 minutes, through files under `sync_obs_path`.
+
+    The server and the keys apply to those buckets for the rest of the process. MindSpore's `DATASET_LOCAL_PATH`,
+    `DISK_THRESHOLD` and retry variables have no effect.
     """
 
     shard_equal_rows: bool

@@ -61,7 +61,10 @@ class TextRows(Source):
 
 
 class TextFileDataset(BlockLoader):
-    """The lines of text files, in the column `text`. Empty lines are left out."""
+    """The lines of text files, in the column `text`. Empty lines are left out.
+
+    The files are read and checked at once, and held in `TMPDIR` past 32 MiB.
+    """
 
     def __init__(
         self,

@@ -98,6 +98,10 @@ class TFRecordDataset(BlockLoader):
 
     Without a `schema`, the first record gives the columns: 1-D arrays of int64, float32 or (for bytes) uint8. Each rank
     reads its own files, unless `shard_equal_rows` gives each an equal block of rows.
+
+    It needs the `tfrecord` extra. The format has no index, so opening reads the rank's files once, or all files with
+    `shard_equal_rows`. Packed files are unpacked then, to `TMPDIR` past 32 MiB, and may grow to 1 GiB plus 200 times
+    their size.
     """
 
     _source: Examples

@@ -173,6 +173,10 @@ class JiebaTokenizer(Tokenizer):
     """Cut Chinese text into words, with cppjieba's model file `hmm_path` and dictionary file `mp_path`.
 
     `mode` says which of them to use. `with_offsets` adds two columns: each token's start and end, in bytes.
+
+    A line of the dictionary holds a word, its frequency and perhaps a part of speech, with spaces between. `add_word`
+    and `add_dict` add words, and there the frequency is optional. As in MindSpore, after a character that the model
+    lacks, the rest of that run is cut into single characters.
     """
 
     hmm_path: FilePath

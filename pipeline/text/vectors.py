@@ -37,7 +37,10 @@ class Vectors:
 
     @classmethod
     def from_file(cls, file_path: str | os.PathLike, max_vectors: int | None = None) -> Vectors:
-        """Read at most `max_vectors` lines, each a word and its numbers. fastText's header line is understood."""
+        """Read at most `max_vectors` lines, each a word and its numbers. fastText's header line is understood.
+
+        Spaces or tabs separate them. If a word is repeated, its first line counts.
+        """
         check_type(f"{cls.__name__}: file_path", file_path, str, os.PathLike)
         if max_vectors is not None:
             check_int(f"{cls.__name__}: max_vectors", max_vectors)
@@ -108,7 +111,8 @@ class CharNGram(Vectors):
 class ToVectors(TextTransform):
     """Replace each token by its vector in `vectors`. An unknown token gets `unk_init`, or else zeros.
 
-    As in MindSpore, `lower_case_backup` looks up only the word with A to Z in lower case.
+    As in MindSpore, `lower_case_backup` looks up only the word with A to Z in lower case. One word gives a vector with
+    no outer axis, and a table of words gives their vectors in a row.
     """
 
     vectors: Vectors

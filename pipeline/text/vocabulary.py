@@ -26,7 +26,7 @@ _NOT_ONE_WORD = re.compile(r'.\t|. $|[^0-9][ ,;][0-9]+$|^".+"$')
 class Vocab:
     """A mapping from words to ids, for `Lookup` and the tokenizers. Make one with a `from_` method.
 
-    `special_tokens`, such as ["<pad>"], get the first ids, or the last with `special_first=False`.
+    `special_tokens`, such as `["<pad>"]`, get the first ids, or the last with `special_first=False`.
     """
 
     def __init__(self) -> None:
@@ -87,7 +87,8 @@ class Vocab:
     ) -> Vocab:
         """Read a word a line, up to any character of `delimiter`, from at most `vocab_size` lines.
 
-        An empty line takes an id too, so that ids follow the line numbers.
+        Spaces belong to the word, and no word may repeat. An empty line takes an id too, so that ids follow the line
+        numbers, but several at the end are ignored.
         """
         check_type("Vocab: file_path", file_path, str, os.PathLike)
         check_type("Vocab: delimiter", delimiter, str)

@@ -75,7 +75,15 @@ class Container(CheckedFields, Transform):
 
 @dataclass
 class Compose(Container):
-    """Run `transforms`, which may include Python functions, in turn: `Compose([Decode(), Resize(256)])`."""
+    """Run `transforms`, which may include Python functions, in turn: `Compose([Decode(), Resize(256)])`.
+
+    In a `map`, a transform that follows your function gets an array even if the function returned a PIL image, as in
+    MindSpore. To stay in Pillow, put `ToPIL()` after the function.
+
+    Some transforms exist only in Python in MindSpore, such as `ToPIL` and `Decode(to_pil=True)`. Those get what the
+    function returned. A direct call returns a tuple, even of one, if it holds such a transform or is given a PIL image.
+    Unless it holds one, a direct call also makes an array of what each step returns.
+    """
 
     transforms: Operations
 
@@ -121,7 +129,10 @@ class Compose(Container):
 
 @dataclass
 class RandomApply(Container):
-    """Run all of `transforms` with probability `prob`, and otherwise none."""
+    """Run all of `transforms` with probability `prob`, and otherwise none.
+
+    Given an array, it makes an array of what each step returns, as in MindSpore. So does `RandomChoice`.
+    """
 
     transforms: Operations
     prob: Probability = 0.5

@@ -38,6 +38,8 @@ def imshow_det_bbox(
     """Draw boxes, rows of (x, y, width, height[, score]), their labels and (M, H, W) masks on a copy of an RGB image.
 
     The colours and the result are BGR. `show` opens a window for `wait_time` milliseconds; Escape there exits.
+
+    The window needs a display and `opencv-python`, not its headless build. No test opens it.
     """
     check_int("imshow_det_bbox: thickness", thickness, 1)
     check_positive("imshow_det_bbox: font_size", font_size)

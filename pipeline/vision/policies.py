@@ -131,7 +131,10 @@ class AutoAugment(_Policy):
 
 @dataclass
 class RandAugment(_Policy):
-    """`num_ops` random operations, all at one `magnitude` out of `num_magnitude_bins` (Cubuk et al., 2020)."""
+    """`num_ops` random operations, all at one `magnitude` out of `num_magnitude_bins` (Cubuk et al., 2020).
+
+    As in MindSpore, `AutoContrast` and the positive sign are drawn twice as often as each alternative.
+    """
 
     num_ops: Whole = 2
     magnitude: Whole = 9
@@ -152,7 +155,11 @@ _WIDE_RANGES = _ranges(0.99, 32, 32, 135, 0.99, 2)
 
 @dataclass
 class TrivialAugmentWide(_Policy):
-    """Apply one random operation at a random magnitude out of `num_magnitude_bins` (Müller and Hutter, 2021)."""
+    """Apply one random operation at a random magnitude out of `num_magnitude_bins` (Müller and Hutter, 2021).
+
+    As in MindSpore, `AutoContrast`, the positive sign and the weakest magnitude are drawn twice as often as each
+    alternative.
+    """
 
     num_magnitude_bins: Annotated[int, IntRange(2)] = 31
     interpolation: WarpFilter = Inter.NEAREST

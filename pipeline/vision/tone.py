@@ -149,7 +149,10 @@ class RandomEqualize(Sometimes):
 
 @dataclass
 class AutoContrast(ImageTransform):
-    """Stretch each channel to 0-255, leaving out the levels in `ignore` and `cutoff` percent at each end."""
+    """Stretch each channel to 0-255, leaving out the levels in `ignore` and `cutoff` percent at each end.
+
+    As in MindSpore, `cutoff` is rounded down to whole percents on an array.
+    """
 
     cutoff: Cutoff = 0.0
     ignore: Optional[Levels] = None
@@ -202,7 +205,10 @@ class RandomPosterize(RandomImageTransform):
 
 @dataclass
 class Solarize(ImageTransform):
-    """Invert the values from `threshold` up, or those within it if it is an interval."""
+    """Invert the values from `threshold` up, or those within it if it is an interval.
+
+    As in MindSpore, they are subtracted from 255 in a float image too.
+    """
 
     threshold: Annotated[Union[float, Interval], _level_interval]
 

@@ -104,6 +104,8 @@ def read_video(
 
     The frames are those from `start_pts` to `end_pts`, both included. `pts_unit` is "pts" for the stream's own time
     base, or "sec" for seconds.
+
+    Decoding always begins at the start of the file.
     """
     check_choice("read_video: pts_unit", pts_unit, ("pts", "sec"))
     check_number("read_video: start_pts", start_pts, 0)

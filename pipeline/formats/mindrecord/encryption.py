@@ -47,7 +47,11 @@ _settings = Cipher()
 
 
 def set_enc_key(enc_key: str | None) -> None:
-    """Set the key, of 16, 24 or 32 characters, for files written and read from now on. None turns encryption off."""
+    """Set the key, of 16, 24 or 32 characters, for files written and read from now on. None turns encryption off.
+
+    AES-GCM needs the `encryption` extra. An encrypted file is read whole when it is opened, and past 32 MiB its plain
+    text is held in an unnamed file in `TMPDIR`. MindSpore 2.3's AES-CBC and SM4 files are refused.
+    """
     if enc_key is not None and (not isinstance(enc_key, str) or len(enc_key.encode()) not in (16, 24, 32)):
         raise ParamValueError("set_enc_key: enc_key must be None, or a string of 16, 24 or 32 characters.")
     _settings.key = enc_key or ""

@@ -38,6 +38,12 @@ class FileWriter:
         with FileWriter("s3://data/train.mindrecord") as writer:
             writer.add_schema({"label": {"type": "int32"}, "image": {"type": "bytes"}})
             writer.write_raw_data([{"label": 3, "image": jpeg}])
+
+    Rows go straight to disk, and take 16 bytes of memory each. For a URL, `TMPDIR` needs room for the whole set.
+
+    A set whose files hold at most 32 MiB each gets a 192 KiB header and pages of 256 KiB, or of 4 MiB if a row needs
+    that. But if the folder holds a set with the same fields, the writer takes the newest one's sizes where its rows
+    fit.
     """
 
     def __init__(self, file_name: str, shard_num: int = 1, overwrite: bool = False) -> None:

@@ -25,7 +25,10 @@ def _flickr_caption(line: str) -> tuple[str, str]:
 
 
 class FlickrDataset(Loader):
-    """Flickr8k or Flickr30k: `image` and `annotation`, which holds its captions from `annotation_file`."""
+    """Flickr8k or Flickr30k: `image` and `annotation`, which holds its captions from `annotation_file`.
+
+    Flickr8k as published has captions for an image that it lacks. Remove those lines.
+    """
 
     def __init__(
         self,
@@ -66,7 +69,11 @@ def _sbu_names(line: str) -> tuple[str, str]:
 
 
 class SBUDataset(WholeImages):
-    """SBU Captioned Photos: `image` and `caption`. Photographs that were not downloaded are left out."""
+    """SBU Captioned Photos: `image` and `caption`. Photographs that were not downloaded are left out.
+
+    A file in `sbu_images/` is named by its URL's last part, or as MindSpore expects: the URL without its first 23
+    characters, with `_` for `/`.
+    """
 
     def _open(self, folder: Folder, usage: str) -> Source:
         spellings = list(folder.rows(SBU_URLS, "a photograph's URL", _sbu_names))

@@ -98,7 +98,9 @@ class _Cifar(Parts):
 class Cifar10Dataset(_Cifar):
     """CIFAR-10, in its binary or its Python version: `image` (32, 32, 3) and `label`.
 
-    ds.Cifar10Dataset("s3://data/cifar-10-batches-bin", usage="train")  # or "test", "all"
+    `usage` is "train", "test" or "all":
+
+        ds.Cifar10Dataset("s3://data/cifar-10-batches-bin", usage="train")
     """
 
     _kind = CIFAR10

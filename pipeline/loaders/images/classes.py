@@ -117,7 +117,10 @@ class OmniglotDataset(Loader):
 
 
 class LSUNDataset(Loader):
-    """`image` and `label`, from LSUN exported to a folder for each class and part, such as `bedroom_train`."""
+    """`image` and `label`, from LSUN exported to a folder for each class and part, such as `bedroom_train`.
+
+    Unless `classes` is given, the training part's classes are numbered by name, and new ones of later parts follow.
+    """
 
     def __init__(
         self,

@@ -309,8 +309,17 @@ def _read(folder: Folder, home: Folder, name: str, task: str, extra_metadata: bo
 class CocoDataset(Loader):
     """COCO: `image` and the columns of `task`, each with a row for every object in `annotation_file`.
 
-    `task` is "Detection", "Stuff", "Panoptic", "Keypoint" or "Captioning". `extra_metadata` adds `_meta-filename`. An
-    image without objects is a row with none; `keep_empty=False` leaves it out, as MindSpore does.
+    `task` is "Detection", "Stuff", "Panoptic", "Keypoint" or "Captioning". `extra_metadata` adds `_meta-filename`,
+    which iterators hide until you `rename` it. An image without objects is a row with none; `keep_empty=False` leaves
+    it out, as MindSpore does.
+
+    The file is UTF-8, and may come from another tool:
+
+    - A missing `iscrowd` is 0, a missing `bbox` is the box around `segmentation`, and missing `keypoints` are zeros. A
+      missing `num_keypoints` is counted, and a category without a `name` is named by its id.
+    - `annotations`, `categories` and `segmentation` may be missing too. Image ids and numbers may be text.
+    - Annotations of images that are not listed are left out, with a warning. Fields such as `ignore` have no effect.
+    - `file_name` may have backslashes or be a whole path inside `dataset_dir`. Without it, `coco_url` names the image.
     """
 
     def __init__(

@@ -112,7 +112,9 @@ class _Mnist(Parts):
 class MnistDataset(_Mnist):
     """MNIST's handwritten digits: `image` (28, 28, 1) and `label`. The files may be gzipped.
 
-    ds.MnistDataset("s3://data/mnist", usage="train")  # or "test", "all"
+    `usage` is "train", "test" or "all":
+
+        ds.MnistDataset("s3://data/mnist", usage="train")
     """
 
 

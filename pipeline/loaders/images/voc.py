@@ -114,6 +114,10 @@ class VOCDataset(Loader):
     """PASCAL VOC: `image` and `target`, or with `task="Detection"` `bbox`, `label`, `difficult` and `truncate`.
 
     A box is (x, y, width, height). An image without objects is a row with no boxes; `keep_empty=False` leaves it out.
+
+    Unless `class_indexing` is given, the classes of "train" are numbered by name. New ones in "val", "trainval" and
+    "test" follow, in that order, so that a label means the same in every part. Annotations are read in the encoding
+    that they declare, such as GBK.
     """
 
     def __init__(
