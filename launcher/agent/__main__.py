@@ -11,6 +11,7 @@ import threading
 
 import psutil
 
+from mslaunch.launcher.base.garbage import collect_seldom
 from mslaunch.launcher.base.processes import EXIT_MARKER, on_stop_signals
 from mslaunch.launcher.records.record import STORE_ERRORS, Attempt, Record
 from mslaunch.storage.base.settings import PATIENCE_SECONDS
@@ -60,6 +61,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> int:
     """Each part is imported when its turn comes, so that a long queue of waiting jobs takes little memory."""
+    collect_seldom()
     options = parse_arguments()
     if options.kept:
         threading.Thread(target=_end_with_the_keeper, daemon=True).start()

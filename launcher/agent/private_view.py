@@ -1,11 +1,11 @@
 """Runs a command in a view of the file system that has extra folders, without changing the host's.
 
-Usage: python -I -S private_view.py PLAN COMMAND...
+Usage: python -I -S private_view.py ROOT CWD NAMESPACES [SOURCE TARGET ro|rw]... -- COMMAND...
        python -I -S private_view.py --overlays OVERLAYS
 
-PLAN is JSON: `root`, an empty folder on disk; `binds`, a list of [source, target, read only], parents first;
-`cwd`; and `namespaces`, to be joined first. The view maps paths and is no security boundary. This file runs before each
-rank, so it imports little.
+ROOT is an empty folder on disk. NAMESPACES are paths with colons between them, to be joined first. Each SOURCE is shown
+at its TARGET, parents first. The view maps paths and is no security boundary. This file runs before each rank, so it
+imports little: `json` and `signal` would double its time.
 
 OVERLAYS is a JSON list of [lower, upper, work, merged]. They are mounted in new namespaces, the positions of those that
 worked are printed, and the process waits for its standard input to close.
@@ -13,10 +13,9 @@ worked are printed, and the process waits for its standard input to close.
 
 from __future__ import annotations
 
+import _signal
 import ctypes
-import json
 import os
-import signal
 import sys
 
 CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
@@ -50,10 +49,12 @@ def unshare() -> None:
     mount(None, "/", MS_REC | MS_SLAVE)
 
 
-def mount_overlays(overlays: list[list[str]]) -> None:
+def mount_overlays(overlays: str) -> None:
+    import json
+
     unshare()
     taken = []
-    for index, (*layers, merged) in enumerate(overlays):
+    for index, (*layers, merged) in enumerate(json.loads(overlays)):
         try:
             os.setxattr(layers[2], "user.mslaunch", b"")  # Without such attributes, no folder could be removed.
             # Commas and colons in a path would be read as separators, so descriptors stand for the folders.
@@ -134,16 +135,20 @@ def enter(root: str, binds: list[tuple[str, str, bool]], cwd: str, namespaces: l
 def main() -> None:
     try:
         if sys.argv[1] == "--overlays":
-            mount_overlays(json.loads(sys.argv[2]))
+            mount_overlays(sys.argv[2])
             return
-        enter(**json.loads(sys.argv[1]))
+        end = sys.argv.index("--")
+        root, cwd, namespaces, *words = sys.argv[1:end]
+        binds = [(words[at], words[at + 1], words[at + 2] == "ro") for at in range(0, len(words), 3)]
+        enter(root, binds, cwd, namespaces.split(":") if namespaces else [])
     except OSError as error:
         print(error, file=sys.stderr)
         sys.exit(FAILED)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
-        signal.signal(number, signal.SIG_DFL)
-    if len(sys.argv) > 2:
-        os.execv(sys.argv[2], sys.argv[2:])
+    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
+        _signal.signal(number, _signal.SIG_DFL)
+    command = sys.argv[end + 1 :]
+    if command:
+        os.execv(command[0], command)
 
 
 if __name__ == "__main__":

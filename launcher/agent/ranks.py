@@ -119,16 +119,17 @@ class Ranks:
             children = defaultdict(list)
             for pid in psutil.pids():
                 with contextlib.suppress(OSError, psutil.Error):
-                    process = psutil.Process(pid)
-                    parent = process.ppid()
-                    children[parent].append(process)
+                    parent = _parent_of(pid)
+                    children[parent].append(pid)
                     if os.getsid(pid) in sessions or (parent == os.getpid() and self._is_adopted(pid)):
-                        found[pid] = process
+                        found[pid] = psutil.Process(pid)
             queue = list(found)
             while queue:
-                new = {child.pid: child for child in children[queue.pop()] if child.pid not in found}
-                found |= new
+                new = [pid for pid in children.pop(queue.pop(), []) if pid not in found]
                 queue += new
+                for pid in new:
+                    with contextlib.suppress(psutil.Error):
+                        found[pid] = psutil.Process(pid)
             self._members = [process for process in found.values() if is_alive(process)]
             for pid in found.keys() - sessions - {process.pid for process in self._members}:
                 with contextlib.suppress(ChildProcessError, psutil.Error):
@@ -219,6 +220,14 @@ class Ranks:
         if self._watchdog and self._watchdog.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._watchdog.stdin.write(f"{' '.join(map(str, groups))}\n".encode())
+
+
+def _parent_of(pid: int) -> int:
+    """This is asked of every process on the machine, and psutil would read its file three times."""
+    if not psutil.LINUX:
+        return psutil.Process(pid).ppid()
+    with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+        return int(file.read().rpartition(b")")[2].split()[1])
 
 
 def _as_in_a_shell(code: int) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import posixpath
 import shutil
@@ -232,9 +231,10 @@ class Workspace:
             shutil.rmtree(path, ignore_errors=True)
 
     def _enter(self, binds: dict[str, tuple[Path, bool]], cwd: str) -> list[str]:
-        ordered = [(str(source), target, read_only) for target, (source, read_only) in sorted(binds.items())]
-        plan = {"root": str(self.folder / "root"), "binds": ordered, "cwd": cwd, "namespaces": self.namespaces}
-        return [*_ENTER, json.dumps(plan)]
+        words = [str(self.folder / "root"), cwd, ":".join(self.namespaces)]
+        for target, (source, read_only) in sorted(binds.items()):
+            words += [str(source), target, "ro" if read_only else "rw"]
+        return [*_ENTER, *words, "--"]
 
     def _try_private_view(self) -> str:
         if sys.platform != "linux":

@@ -1,22 +1,26 @@
 """Which files are a job's code, and their archive, named after its content."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 import tarfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from mslaunch.launcher.errors import LaunchError
 from mslaunch.storage.base.settings import format_size
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 MAX_FILES = 100_000
 IGNORE_FILES = (".gitignore", ".mslaunchignore")
 _NEVER = (".git", "__pycache__")
 _WAY_OUT = "List data under `datasets`, and name what the job does not need in .gitignore or .mslaunchignore"
-_Rules = tuple[tuple[Path, GitIgnoreSpec], ...]
+_Rules = tuple[tuple[Path, "GitIgnoreSpec"], ...]
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,10 @@ def unpack_code(archive: Path, folder: Path) -> None:
 
 def _read_rules(folder: Path, names: Collection[str] = IGNORE_FILES) -> _Rules:
     files = [folder / name for name in names if (folder / name).is_file()]
+    if not files:
+        return ()
+    from pathspec import GitIgnoreSpec  # It loads slowly, and no agent needs it.
+
     texts = (file.read_text("utf-8-sig", errors="surrogateescape") for file in files)
     return tuple((folder, GitIgnoreSpec.from_lines(text.splitlines())) for text in texts)
 

@@ -14,6 +14,7 @@ from click.shell_completion import CompletionItem
 
 import mslaunch
 from mslaunch.errors import MslaunchError
+from mslaunch.launcher.base.garbage import collect_seldom
 from mslaunch.launcher.errors import JobFileError
 
 # For each heading: the command, its module in this package, and its line in the help.
@@ -82,6 +83,10 @@ Completion (for zsh, say zsh_source):
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        collect_seldom()
+        return super().__call__(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import gc
 import json
@@ -88,7 +87,6 @@ def _copy(
     if anonymous:
         _read_without_keys(source)
     gc.set_threshold(YOUNG_OBJECTS)
-    atexit.register(gc.freeze)  # or Python's last collections take a sixth of a short copy's time
     if _names_a_job(source):
         report = launcher.copy_stored(source, destination, dry_run=dry_run, progress=True, records=records)
     else:

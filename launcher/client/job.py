@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from mslaunch import storage
 from mslaunch.launcher.base.home import agent_log, remember
@@ -14,11 +15,13 @@ from mslaunch.launcher.base.processes import start_with_endpoint
 from mslaunch.launcher.client.attempts import Observer, start_attempt
 from mslaunch.launcher.client.sweep_queue import adding_jobs, has_runner
 from mslaunch.launcher.errors import JobNotFound, LaunchError
-from mslaunch.launcher.metrics.figures import JobMetrics
 from mslaunch.launcher.records.documents import CANCELLED, LogLine, Status, Stop, Submission
 from mslaunch.launcher.records.record import STORE_ERRORS, Record, SweepRecord
-from mslaunch.launcher.report.figures import JobReport
 from mslaunch.launcher.spec import require_secrets
+
+if TYPE_CHECKING:
+    from mslaunch.launcher.metrics.figures import JobMetrics
+    from mslaunch.launcher.report.figures import JobReport
 
 _NODES_FOLLOWED = 8
 _ENGINE_EXIT_SECONDS = 60

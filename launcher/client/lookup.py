@@ -12,7 +12,6 @@ from mslaunch.launcher.base.processes import resolve_endpoint
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.client.sweep import Sweep
 from mslaunch.launcher.errors import JobNotFound
-from mslaunch.launcher.jobfile.load import absolute_url
 from mslaunch.launcher.records.record import Record, SweepRecord, list_names
 
 Place = tuple[str, Optional[str]]  # A URL and its endpoint.
@@ -59,6 +58,8 @@ def get_jobs(ids: Iterable[str], records: str | None = None) -> list[Job]:
 
 
 def _place(url: str) -> Place:
+    from mslaunch.launcher.jobfile.load import absolute_url  # A job that is found by its id needs no YAML reader.
+
     url = absolute_url(url, os.getcwd())
     return url, resolve_endpoint(None, [url])
 

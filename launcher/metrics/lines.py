@@ -9,8 +9,6 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-import click
-
 from mslaunch.launcher.metrics.names import goal_of, may_be_metric
 
 LONGEST_LINE = 4096
@@ -95,6 +93,8 @@ class LineReader:
         if len(text) > LONGEST_LINE:
             text = text[:LONGEST_LINE].rpartition(" ")[0]  # The cut must not shorten a number.
         if "\x1b" in text:
+            import click  # Most logs have no colours, and then the agent need not load it.
+
             text = click.unstyle(text)
         # A traceback quotes the script, where `loss = 0` is no result.
         is_source_code = self._is_source_code and text.startswith("    ")

@@ -25,8 +25,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
-import msgspec
-
 from mslaunch.errors import MslaunchError
 from mslaunch.launcher.errors import JobNotFound, LaunchError
 from mslaunch.launcher.records.documents import (
@@ -333,6 +331,8 @@ class Attempt(_Folder):
 
     def log_lines(self, node: int) -> Iterator[LogLine]:
         """Yield a node's whole log so far. Only a few chunks are in memory at a time."""
+        import msgspec  # Only metrics and reports need it.
+
         with ThreadPoolExecutor(_CHUNKS_AHEAD) as pool:
             reads = (pool.submit(self._read, f"logs/{node}/{chunk}.jsonl") for chunk in itertools.count())
             ahead = deque([next(reads)])

@@ -46,10 +46,13 @@ def current_keys(ask_metadata: bool = True) -> Keys:
 def lifetime() -> tuple[float | None, bool]:
     """When the current keys run out, in seconds since 1970, if that is known; and whether they renew themselves."""
     if _in_variables():
+        written = settings.variable("AWS_CREDENTIAL_EXPIRATION")
+        if not written:
+            return None, False
         from dateutil.parser import parse
 
         try:
-            return parse(settings.variable("AWS_CREDENTIAL_EXPIRATION") or "").timestamp(), False
+            return parse(written).timestamp(), False
         except (ValueError, OverflowError):
             return None, False
     source = _source(True)
