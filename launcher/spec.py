@@ -156,18 +156,28 @@ class Section(BaseModel):
 
 class Input(Section):
     url: Annotated[Text, AfterValidator(_input_url)] = Field(
-        description="s3://, obs://, job://ID/, a local folder or an archive"
+        description="A prefix in s3:// or obs://, a local folder, an archive, one file, or job://ID/PATH"
     )
-    path: JobPath = Field(description="Where the script sees it; by default a folder under /cache")
+    path: JobPath = Field(
+        description="Where the script sees it: by default /cache/dataset/NAME, or /cache/pretrainmodel/NAME for a "
+        "model. A relative path lies in the working folder"
+    )
     name: Optional[Annotated[str, Field(pattern=r"^[^/.][^/]*$")]] = Field(
-        default=None, description="Its name in variables and for c2net"
+        default=None, description="Its name in variables and for c2net; by default the last part of `path` or `url`"
     )
     mode: Annotated[Literal["auto", "copy", "fuse"], _lower] = Field(
         default="auto", description="copy fetches everything first, fuse on demand; auto takes FUSE where it works"
     )
     anonymous: bool = Field(default=False, description="Read it from a public bucket, without keys")
-    writable: bool = Field(default=True, description="Let the script change it, for this job alone")
-    encoding: Optional[Text] = Field(default=None, description="Of the names in an archive, such as gbk")
+    writable: bool = Field(
+        default=True,
+        description="Let the script change it, for this job alone. For millions of files, false can save time and "
+        "inodes",
+    )
+    encoding: Optional[Text] = Field(
+        default=None,
+        description="The encoding of the names in an archive, such as gbk. Setting it can change the class numbers",
+    )
 
     _default_folder: ClassVar[str] = "/cache/dataset"
     _kind: ClassVar[str] = "DATASET"
@@ -203,8 +213,11 @@ class Model(Input):
 
 
 class Output(Section):
-    url: Text = Field(description="Where the files are stored; may hold {job_id} and {name}")
-    path: JobPath = Field(default="/cache/output", description="Where the script writes")
+    url: Text = Field(description="The prefix or local folder where the files are stored; may hold {job_id} and {name}")
+    path: JobPath = Field(
+        default="/cache/output",
+        description="Where the script writes. A relative path lies in the working folder or, as ../outputs, beside it",
+    )
     create: bool = Field(default=True, description="False for a script that fails if the folder exists already")
 
     @property
@@ -218,7 +231,7 @@ class Output(Section):
 
 class Storage(Section):
     endpoint: Optional[Annotated[Text, AfterValidator(_endpoint)]] = Field(
-        default=None, description="Serves s3:// and obs://"
+        default=None, description="The server for s3:// and obs://; by default that of the variables or the AWS profile"
     )
     root: Optional[Text] = Field(
         default=None, description="Where relative URLs start; by default the job file's folder"
@@ -236,12 +249,18 @@ class Resources(Section):
 
 
 class JobSpec(Section):
-    name: Text = Field(max_length=200, description="Any text; the job's id is made from it")
-    command: Union[Text, Annotated[list[str], Field(min_length=1)]] = Field(
-        description="A shell line, or a list of words"
+    name: Text = Field(
+        max_length=200,
+        description="Any text. The job's id is made from its ASCII letters and digits, and a random part",
     )
-    code: Text = Field(default=".", description="The folder that is packed and becomes the working folder")
-    backend: Annotated[str, _lower] = Field(default="local", description="Where the job runs")
+    command: Union[Text, Annotated[list[str], Field(min_length=1)]] = Field(
+        description="A line for `bash -o pipefail` (or sh, without bash), or a list of words that no shell touches. "
+        "It runs once for each rank"
+    )
+    code: Text = Field(default=".", description="The folder that is packed; a copy of it becomes the working folder")
+    backend: Annotated[str, _lower] = Field(
+        default="local", description="Where the job runs. Each back end's options go under a key of its name"
+    )
     engine: Annotated[Literal["mslaunch", "mindspore"], _lower] = Field(
         default="mslaunch", description="Whose data engine serves mindspore.dataset"
     )
@@ -249,34 +268,51 @@ class JobSpec(Section):
     datasets: Annotated[list[Input], BeforeValidator(as_list)] = Field(default=[], description="Data to mount")
     models: Annotated[list[Model], BeforeValidator(as_list)] = Field(default=[], description="Pretrained models")
     outputs: Annotated[list[Output], BeforeValidator(as_list)] = Field(
-        default=[], description="Folders to store, while the job runs and at its end"
+        default=[],
+        description="Folders to store, while the job runs and at its end. Without any, /cache/output is stored in "
+        "the job's record",
     )
     arguments: Annotated[dict[Argument, Literal["path", "url"]], BeforeValidator(as_arguments)] = Field(
         default={}, description="Platform arguments to append to the command"
     )
     env: Annotated[dict[VariableName, str], AfterValidator(_no_keys)] = Field(
-        default={}, description="Variables for the script; values stay as written"
+        default={},
+        description="Variables for the script, which override mslaunch's. Values stay as written, so `no`, `010` and "
+        "`$HOME` are text",
     )
     secrets: Annotated[list[VariableName], BeforeValidator(as_list)] = Field(
-        default=[], description="Variables passed by name"
+        default=[],
+        description="Names of variables to pass on from your shell. Their values are never recorded, and logs show "
+        "`***`. Each needs at least six characters",
     )
     requirements: Union[Text, list[Text], None] = Field(
-        default=None, description="A file in the code folder, or a list"
+        default=None,
+        description="A requirements file in the code, or a list of packages; by default pip-requirements.txt, if the "
+        "code has one",
     )
-    nodes: int = Field(default=1, ge=1, le=4096, description="Machines")
+    nodes: int = Field(default=1, ge=1, le=4096, description="The number of machines")
     procs_per_node: int = Field(
         default=1, ge=1, le=256, description="Ranks on each machine, usually one for each device"
     )
-    msrun: bool = Field(default=False, description="Start MindSpore's scheduler beside the ranks, as msrun does")
+    msrun: bool = Field(
+        default=False,
+        description="Start MindSpore's scheduler beside the ranks, as msrun does, and write no rank table. Only a "
+        "script that reads MS_ROLE before `init()`, or runs without mslaunch's import hook, needs this",
+    )
     resources: Resources = Field(default=Resources(), description="What each node needs")
     retries: int = Field(default=0, ge=0, le=1000, description="Further attempts after a failure")
     resume_args: Annotated[Union[Text, list[str], None], AfterValidator(_resume_args)] = Field(
-        default=None, description="Appended to the command on later attempts; {checkpoint} is the newest checkpoint"
+        default=None,
+        description="Appended to the command on later attempts. {checkpoint} is the newest checkpoint, and "
+        "{checkpoint_dir} its folder, or the one above a `rank_N`. With a pattern, as in "
+        "`{checkpoint:EMA_*}`, it is the newest file whose path ends in that",
     )
     timeout: Optional[Annotated[Duration, Field(gt=0)]] = Field(
-        default=None, description="For the script, in each attempt"
+        default=None, description="How long the script may run in each attempt"
     )
-    grace_period: Duration = Field(default=30, description="Between SIGTERM and SIGKILL")
+    grace_period: Duration = Field(
+        default=30, description="How long the script has to save, between SIGTERM and SIGKILL"
+    )
     idle_timeout: Annotated[Duration, Field(gt=0)] = Field(
         default=60, description="How long idle processes that the command leaves behind hold the job"
     )
@@ -290,12 +326,13 @@ class JobSpec(Section):
         default=120, description="Silence after which a node is lost"
     )
     upload_interval: Annotated[Duration, Field(gt=0)] = Field(
-        default=10, description="Between uploads of changed outputs"
+        default=10, description="The time between uploads of changed outputs"
     )
     metrics: dict[Text, Annotated[str, Field(max_length=500), AfterValidator(_metric_pattern)]] = Field(
         default={},
         max_length=32,
-        description="Further metrics to read from the log: a name, and a pattern with one group",
+        description="Further metrics to read from the log: up to 32 names, each with a regular expression of up to "
+        "500 characters that has one group. A pattern that is too slow is dropped with a warning",
     )
     max_code_size: Size = Field(default=ByteSize(500_000_000), description="A larger code folder is refused")
     # Written in job.yaml under each back end's own name, and checked by that back end's model.

@@ -78,6 +78,11 @@ def submit_sweep(
 
     `{lr}` is filled in as text in `command`, `env` and the outputs' URLs. At most `parallel` jobs run at once.
     The rest is as for `submit`.
+
+    A value arrives as one word, whatever quotes stand around its `{KEY}`. Within backticks, `${...}` or `$((...))` it
+    may hold only letters, digits and `_@%+:,./-`. All jobs share the code and the dataset snapshots, and only the first
+    is checked. By default, `local` and `docker` run as many jobs at once as the cores allow, `ssh` eight nodes for each
+    host, and other engines queue all jobs themselves.
     """
     plan = _plan_sweep(job, sweep, overrides, arguments, parallel)
     checked = Inspection(plan.sample, quick=True)

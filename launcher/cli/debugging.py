@@ -30,6 +30,10 @@ def shell(
 
     It is a job of one rank, so what you save is stored in the job's outputs. The exit code is the shell's.
 
+    The shell reads no start-up files, has no `timeout`, and is not logged. When you leave, whatever still runs is
+    stopped, so `wait` for training in the background. On docker, a shell outlives `kill -9` of this command until you
+    cancel its job.
+
     \b
     Examples:
       mslaunch shell job.yaml

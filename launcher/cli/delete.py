@@ -20,6 +20,10 @@ def delete(job_id: str, outputs: bool, dry_run: bool, records: str | None, as_js
     Its stored outputs stay, unless --outputs is given. A file that another job has replaced, or has stored as well,
     always stays. A kept folder holds what the job could not store, so look at --dry-run first.
 
+    The packed code, the dataset cache, Python environments and `.replaced` stay, and so do kept folders on Slurm or Ray
+    nodes that this machine cannot see. It is refused while an unfinished job needs this one or, with --outputs, uses
+    the same place.
+
     \b
     Examples:
       mslaunch delete imagenet-3fa9c1d2 --outputs --dry-run

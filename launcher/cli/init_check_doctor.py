@@ -37,6 +37,9 @@ def init(
     The script is read, never run. By default it is train.py, main.py, or the only one here.
     ARGUMENTS go into its command, and the YAML config that they choose is read too.
 
+    The paths and `resume_args` are guesses, so read the file. Check that `resume_args` continue the training, and do
+    not only load weights. The schema is for editors with the YAML language server, such as VS Code.
+
     \b
     Examples:
       mslaunch init
@@ -106,6 +109,13 @@ def check(
     Nothing is started without --compare. An error is certain, and exits 1, or 2 if it is in the job file.
     A warning is a guess, and exits 0.
 
+    The script is parsed with its config and its own modules, up to 2 MB. Only argparse is understood, and shell scripts
+    are read only to count their ranks, so a clean check is no promise. Imports are looked for only in a local job
+    without `requirements`, and disks only on local and docker. To try a bucket, an empty `.mslaunch-probe` is stored
+    there and removed.
+
+    With --json, it prints `ok` and `findings`. Each has a `level`, a `topic`, a `message` and a `fix`.
+
     \b
     Examples:
       mslaunch check job.yaml
@@ -144,6 +154,9 @@ def doctor(job_file: str | None, backend: str | None, as_json: bool) -> None:
 
     It contacts only the endpoint that you have set, and the engine that --backend or JOB_FILE chooses, each for five
     seconds at most. It exits 1 if there is an error.
+
+    It finds an instance role's keys only with AWS_EC2_METADATA_DISABLED=false. Its JSON is that of `check`, with the
+    further levels `ok` and `absent`.
 
     \b
     Examples:

@@ -43,6 +43,10 @@ def jobs(
 ) -> None:
     """List jobs, the newest first.
 
+    A bucket's records are indexed by time and name, so in a large bucket give --state together with --since. The first
+    listing adds records from a release that had no index. If that release goes on submitting to records of over 1,000
+    jobs, its new jobs appear only after a listing with `--older-than 9999d`.
+
     \b
     Examples:
       mslaunch jobs -n 5
@@ -92,6 +96,12 @@ def logs(
     job_id: str, follow: bool, rank: int | None, tail: int | None, stacks: bool, records: str | None, as_json: bool
 ) -> None:
     """Print a job's log, over all its attempts.
+
+    The log holds one node after the other, so give --tail together with --rank if there are several. -f follows the
+    first eight nodes, or the node of --rank.
+
+    --stacks shows the innermost 100 Python frames of each thread, for up to 512 processes on a node. A process that
+    does not answer, as under `python -I`, is named with the reason.
 
     \b
     Examples:

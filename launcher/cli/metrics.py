@@ -28,6 +28,14 @@ def metrics(ids: tuple[str, ...], names: tuple[str, ...], records: str | None, a
 
     An ID is a job's or a sweep's. The jobs may still be running.
 
+    The best value is the lowest of a loss or an error rate, and the highest of a score. A name that training also
+    prints gets `eval_` in front when an evaluation prints it. Percentages stay as printed. Ranks are not averaged: the
+    first that prints a name gives its curve. Attempts are joined, and repeated steps replace the earlier ones.
+
+    The first 4,096 characters of a line are read. A job keeps 32 losses and scores and 32 other names, and a long curve
+    is sampled down to about 1,000 points. In JSON, a value that is not finite is the text "NaN", "Infinity" or
+    "-Infinity".
+
     \b
     Examples:
       mslaunch metrics imagenet-3fa9c1d2 imagenet-77b0e412
@@ -85,6 +93,9 @@ def report(ids: tuple[str, ...], output: Path | None, records: str | None, as_js
 
     Several jobs, or a sweep's, share one plot for each metric. The page is one HTML file that needs no network. The
     jobs may still be running.
+
+    It covers the last 20 attempts. Times come from each node's own clock. A killed process loses its last second, and a
+    lost node the time since its last heartbeat. With several ids, --json prints their reports under `jobs`.
 
     \b
     Examples:

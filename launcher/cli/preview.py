@@ -64,6 +64,9 @@ def preview(
     SOURCE is a folder of images, MindRecord or TFRecord files, COCO, VOC, CIFAR or MNIST, or the JSON that
     `ds.serialize` wrote. It may be a URL. A row with a problem is marked on the sheet, and the exit code is then 1.
 
+    A saved pipeline is drawn up to its first function of your own. Boxes come from a column such as `bbox`, as x, y,
+    width and height. Key points and outlines are not drawn.
+
     \b
     Examples:
       mslaunch preview s3://data/imagenet/train

@@ -37,6 +37,10 @@ def submit(
     The quick part of `mslaunch check` runs first. Ctrl-C cancels the job and still stores its outputs. A second Ctrl-C
     stops it at once. If this command is killed or its terminal closes, the job goes on.
 
+    --set takes a dotted key, such as `datasets.0.url`. A value in brackets is a list or mapping, and an empty one
+    restores the default. In a shell line, ARGUMENTS go to the last command, but ahead of a closing `| tee`, `wait`, `&`
+    or comment.
+
     \b
     Examples:
       mslaunch submit job.yaml

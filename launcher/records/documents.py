@@ -226,7 +226,12 @@ class LogLine(NamedTuple):
 
 
 class Status(Document):
-    """A job at one moment: what `mslaunch status --json` prints."""
+    """A job at one moment: what `mslaunch status --json` prints.
+
+    A job is `pending` also while it stages or waits for a retry. `rank` and `exit_code` are those of the rank that
+    failed, with 128 plus the number for a signal. `nodes` has the first 64 nodes. `outputs` lists the stored files,
+    `replaced` the earlier files of the same names, and `unsaved` what could not be stored.
+    """
 
     id: str
     name: str

@@ -38,7 +38,13 @@ VerdictKind = Literal[
 
 
 class Verdict(Document):
-    """One conclusion about a job: its `kind` for programs, a sentence for people, and what to do about it."""
+    """One conclusion about a job: its `kind` for programs, a sentence for people, and what to do about it.
+
+    `stalled` means two minutes at one barrier or row. `download`, `read`, `decode`, `transform`, `function` and
+    `generator` name the slowest stage of a script that waited for data a tenth of its time, and `data` means that no
+    stage explains that wait. `queue`, `staging`, `nodes`, `uploading`, `copying` and `barrier` took a quarter of the
+    time. `unmeasured` means that the script took no rows from mslaunch's pipeline.
+    """
 
     kind: VerdictKind
     text: str
