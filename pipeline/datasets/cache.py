@@ -44,9 +44,13 @@ class CacheStat(NamedTuple):
 class DatasetCache:
     """Keeps rows for later epochs, and for the other ranks of a node. Pass it as `cache=` to a loader or to `map`.
 
-    Processes with the same `session_id` and pipeline share rows. There is no server, so any id will do and the last
-    four arguments have no effect. `size` is the MB of memory for each pipeline (0: half of what is free). With
-    `spilling`, rows that do not fit go to disk.
+    It must come before any random transform. A function of yours before it must be marked with `transforms.not_random`,
+    and be safe on several threads.
+
+    Processes with the same `session_id` and pipeline share rows, and the last to end removes them. There is no server,
+    so any id will do and the last four arguments have no effect. `size` is the MB of memory for each pipeline (0: half
+    of what is free), up to half of what `/dev/shm` has free. With `spilling`, further rows take up to half of the cache
+    folder's free space. Rows that find no room are computed each time.
     """
 
     def __init__(

@@ -49,6 +49,13 @@ class Dataset(Handle):
 
     >>> for images, labels in ImageFolderDataset("train").map([Decode(), Resize((64, 64))]).batch(32):
     ...     train_step(images, labels)
+
+    Each operation has its own class, such as `BatchDataset`, and shows its arguments as attributes. `children` holds
+    the datasets that it reads. Assigning to one of these, or to a loader's `sampler`, changes later iterators but never
+    an existing one. An assignment that cannot be honoured is an error. You may add attributes of your own.
+
+    A column may hold a dict of anything, which your functions get unchanged. Iterators make arrays of its numbers and
+    text. `batch` makes one array for each key, or a list of what no array can hold.
     """
 
     children: Sequence[Dataset] = ()
@@ -264,6 +271,9 @@ class Dataset(Handle):
 
         The parts never overlap, and are the same in every epoch, process and run with one seed. With `randomize`
         the rows are shuffled first. A source or sampler of your own must give the same order on every pass.
+
+        To check that, this runs it twice (an iterable for 2,048 rows). An order that differs only between processes is
+        not noticed.
         """
         check_type("split: randomize", randomize, bool)
         if self.is_sharded():
@@ -341,7 +351,14 @@ class Dataset(Handle):
         return self.create_tuple_iterator(num_epochs=1)
 
     def set_init_step(self, init_step: int) -> None:
-        """Iterators start at this step, counted over all epochs."""
+        """Iterators start at this step, counted over all epochs.
+
+        Unless it is 0, it overrides the `initial_epoch` of `Model.train`. Call it before `Model.build`, which starts to
+        send rows. When sinking, MindSpore after 2.0 moves it back to a multiple of `sink_size`.
+
+        After `filter` and the like, finding the step takes a pass over each earlier epoch. If bad rows are skipped, or
+        your source varies in length by itself, every epoch is taken to be as long as the first.
+        """
         check_int("set_init_step: init_step", init_step, 0, INT64_MAX)
         self._init_step = init_step
 
@@ -473,7 +490,10 @@ class Dataset(Handle):
         return json_tree.serialize(self, filename)
 
     def save(self, file_name: str, num_files: int = 1, file_type: str = "mindrecord") -> None:
-        """Write one epoch as MindRecord, to a path or a URL, with the types of the first row."""
+        """Write one epoch as MindRecord, to a path or a URL, with the types of the first row.
+
+        As in MindSpore, small integers are widened to int32.
+        """
         from mslaunch.pipeline.formats.mindrecord import save
 
         save.save(self, file_name, num_files, file_type)
@@ -493,7 +513,11 @@ class Dataset(Handle):
         return text.SentencePieceVocab.from_dataset(self, columns, vocab_size, character_coverage, model_type, params)
 
     def to_mindspore(self) -> Any:
-        """The same rows as a real `mindspore.dataset.GeneratorDataset`, for code that insists on one."""
+        """The same rows as a real `mindspore.dataset.GeneratorDataset`, for code that insists on one.
+
+        Each of its iterators starts where one of this dataset's own would. End an endless dataset with `take` before
+        you add MindSpore's operations, or asking for their size never returns.
+        """
         from mslaunch.pipeline.datasets import to_mindspore
 
         return to_mindspore.wrap(self)

@@ -235,11 +235,24 @@ class _RowIterator(Generic[RowT]):
         return saved_state.fingerprint(self._plan)
 
     def state_dict(self) -> dict[str, Any]:
-        """Where this iterator stands: small, and fit for JSON. Any rank's state resumes every rank."""
+        """Where this iterator stands: small, and fit for JSON. Any rank's state resumes every rank.
+
+        If your own generator, sampler or filter is random, save a state for each rank. The state then holds the
+        generators of `random`, NumPy and PyTorch, and any that are attributes of your source or sampler or variables of
+        your generator function, at up to 20 kB each. It also holds integer attributes with `epoch` or `seed` in their
+        name.
+        """
         return saved_state.save(self._cursor, self._plan, self._fingerprint)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on from a saved place, with the seed that it was saved with."""
+        """Go on from a saved place, with the seed that it was saved with.
+
+        Most pipelines read nothing before that place. A `shuffle` after a function of yours calls it again for the rows
+        in its buffer. These go through the epoch again up to the place: `filter`, `flat_map`, `bucket_batch_by_length`,
+        a `batch_size` function, skipped bad rows, your own sampler, and a `GeneratorDataset` that can only be iterated.
+        If the rows then differ, the first `next` raises `DataError`. Values over 4 kB are compared only by a sample,
+        and a state of version 1 has no checksum to compare with.
+        """
         cursor = saved_state.restore(state, self._plan, self._fingerprint)
         self.close()
         if cursor.alignment != self._cursor.alignment:

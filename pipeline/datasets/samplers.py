@@ -91,8 +91,9 @@ def chained(parent: Sampling, child: Sampling) -> Sampling:
 class Sampler:
     """The base class of samplers, which choose a dataset's rows and their order. `num_samples` caps an epoch's rows.
 
-    To write your own, define an `__iter__` that yields row indices. `self.dataset_size` is set before each call.
-    For a `GeneratorDataset` it may yield anything that the source's `__getitem__` takes, such as a list of indices.
+    To write your own, define an `__iter__` that yields row indices, at most 100 million in an epoch.
+    `self.dataset_size` is set before each call. For a `GeneratorDataset` it may yield anything that the source's
+    `__getitem__` takes, such as a list of indices.
     """
 
     # For subclasses that never call `super().__init__()`.

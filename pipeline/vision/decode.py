@@ -40,6 +40,15 @@ class Decode(CheckedFields, Transform):
 
     `to_pil` gives a PIL image, and `rgb=False` gives BGR. EXIF orientation is ignored, as in MindSpore, unless
     `exif_rotate`. With `keep_depth` the result has the file's own type and values, such as uint16 or float32.
+
+    A TIFF image is always turned upright. Of several pages or frames, the first is decoded. Transparency is dropped,
+    and a palette mask gives colours and not indices. Without `keep_depth`, a wider type keeps its values if all are
+    whole numbers from 0 to 255, a 16-bit photograph is scaled, and anything else is an error. An image counts as a
+    photograph if its top 8 bits take more than 16 values, or its low 8 bits repeat them.
+
+    A truncated file is an error, but a JPEG that is damaged inside gives what libjpeg-turbo makes of it, as in
+    MindSpore. Images of over 134,217,728 pixels or 1,000 progressive scans are refused. So are TIFF files with more
+    than 4 channels, float16 or 64-bit integers, and signed or deep ones that are not plain grey or interleaved RGB.
     """
 
     to_pil: bool = False

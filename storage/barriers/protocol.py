@@ -48,6 +48,10 @@ def barrier(url: Location, *, rank: int | None = None, size: int | None = None, 
     """Return once all `size` ranks have called this with `url`. In a job, `rank` and `size` default to the job's.
 
     `url` is a folder that every rank can write to. After `timeout` seconds, this raises `BarrierTimeout`.
+
+    A failing store can delay that error by five seconds for each remaining request. The same URL can be used again at
+    once. Outside a job, two groups that run at the same time need two URLs, and if rank 0 is missing, a killed run's
+    files may hide other missing ranks from the error.
     """
     rank = _number("rank", rank, "RANK_ID")
     size = _number("size", size, "RANK_SIZE")

@@ -104,7 +104,12 @@ class _Draft:
 
 
 class File(io.IOBase):
-    """As the result of `open`, for a path or a URL. Text is UTF-8 unless `encoding` says otherwise."""
+    """As the result of `open`, for a path or a URL. Text is UTF-8 unless `encoding` says otherwise.
+
+    The modes are `r`, `w`, `a` and `x`, with `+` and `b`. An object is uploaded whole at each flush, at `close` and at
+    exit. If an exception leaves the `with` block, writes since the last flush are dropped with a warning, except
+    appended ones.
+    """
 
     _file: Any = None
     _draft: _Draft | None = None
@@ -284,7 +289,11 @@ def write(url: Location, data: str | bytes, binary: bool = False) -> None:
 
 
 def append(url: Location, data: str | bytes, binary: bool = False) -> None:
-    """Creates the file if need be. In a bucket, the whole object is uploaded again."""
+    """Creates the file if need be. In a bucket, the whole object is uploaded again.
+
+    A machine's processes take turns. Two nodes that append at the same instant can lose one append, so give each node
+    its own file.
+    """
     with File(url, "ab") as file:
         file.write(data.encode() if isinstance(data, str) else data)
 

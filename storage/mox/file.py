@@ -1,4 +1,8 @@
-"""`moxing.file`. Every path may be local, s3:// or obs://, and both schemes go to the one configured endpoint."""
+"""`moxing.file`. Every path may be local, s3:// or obs://, and both schemes go to the one configured endpoint.
+
+The arguments `client_id`, `threads`, `is_processing`, `use_queue`, `long_conn_mode`, `retry`, `retry_wait`,
+`client_timeout` and `list_max_keys` are accepted and have no effect. Neither have attributes that are set on `file_io`.
+"""
 
 from __future__ import annotations
 
@@ -72,6 +76,9 @@ def set_auth(
     """Set the connection of this process and of those forked from it. What is left out stays as it is.
 
     `port` and `is_secure` describe `server`. The five tuning arguments have nothing to act on.
+
+    It also reaches the mounts and jobs that this process starts. A spawned worker must call it itself, and boto3 and
+    s3fs do not see it.
     """
     if bool(ak) != bool(sk):
         raise ValueError("mox.file.set_auth: pass both ak and sk, or neither.")

@@ -118,7 +118,10 @@ def mk_dir(url: Location) -> None:
 
 @as_moxing()
 def remove(url: Location, recursive: bool = False) -> None:
-    """Remove a file, or with `recursive` a folder. A name with a trailing slash never means a file."""
+    """Remove a file, or with `recursive` a folder. A name with a trailing slash never means a file.
+
+    A missing name, or a folder without `recursive`, is left alone without an error.
+    """
     is_link = not os.fspath(url).endswith("/") and removal_of(normalise(url)).is_link()
     if is_link or metadata.named_file(url):
         operations.remove(url)

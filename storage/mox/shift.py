@@ -123,7 +123,12 @@ _TWO_PATHS = (_rename, _copyfile, _copytree)
 
 
 def shift(source: str = "os", target: str = "mox") -> None:
-    """Make `open` and the file calls of `os`, `glob` and `shutil` accept URLs, for the rest of this process."""
+    """Make `open` and the file calls of `os`, `glob` and `shutil` accept URLs, for the rest of this process.
+
+    Those are `listdir`, `makedirs`, `mkdir`, `remove`, `unlink`, `rename`, `replace`, `scandir`, `stat` and `walk` of
+    `os`; `exists`, `getsize`, `isdir` and `isfile` of `os.path`; `glob.glob`; and `copy`, `copy2`, `copyfile`,
+    `copytree` and `rmtree` of `shutil`. Native code, and names that were imported earlier, are not reached.
+    """
     if (source, target) != ("os", "mox"):
         raise ValueError(f"mox.file.shift: only shift('os', 'mox') is known, not shift({source!r}, {target!r}).")
     if isinstance(os.stat, _Shifted):

@@ -45,6 +45,8 @@ def copy_parallel(
     """Put a folder's contents under `dst_url`, skipping what is there already; or copy one file.
 
     `file_list` holds paths relative to `src_url`, or whole ones.
+
+    All of those must exist. Without them, an empty or missing source is only logged, and a local destination is made.
     """
     source = normalise(src_url)
     wanted = None if file_list is None else {_key_in(source, os.fspath(name)) for name in file_list}
@@ -72,7 +74,10 @@ def _same(first: str, second: str) -> bool:
 
 @as_moxing()
 def rename(src_url: Location, dst_url: Location) -> None:
-    """Move a file or a folder. Nothing is removed before all of it has been copied."""
+    """Move a file or a folder. Nothing is removed before all of it has been copied.
+
+    In a bucket, this is not atomic.
+    """
     source, target = normalise(src_url), normalise(dst_url)
     if is_local(source) and is_local(target):
         os.makedirs(os.path.dirname(target), exist_ok=True)

@@ -36,6 +36,10 @@ def copy(
     `only(key)` picks the files. `delete` removes what the source lacks, once all else has been copied. `dry_run` only
     reports. With `missing_ok`, a missing source counts as an empty folder. `progress` is by default shown only on a
     terminal. `endpoint` names a server other than the default. If only some files fail, this raises `CopyFailed`.
+
+    A file that is copied to an existing folder, or to a name that ends in a slash, goes inside it. Symbolic links in
+    the source are followed, except into their own parents, and those in the destination never are. Broken links, pipes
+    and sockets are skipped with a warning. A key with an empty, `.` or `..` part is reported and not written to disk.
     """
     copier = Copier(dry_run)
     with contextlib.ExitStack() as stack:
