@@ -54,19 +54,15 @@ nav:
       - reference/job-file.md
       - reference/commands.md
       - reference/variables.md
-      - reference/api.md
       - reference/differences.md
       - reference/limits.md
       - reference/jobs.md
-      - reference/sweeps.md
-      - reference/checks.md
-      - reference/report.md
       - reference/platforms.md
-      - reference/cards.md
-      - reference/backends.md
       - reference/storage.md
-      - reference/mounts.md
       - reference/pipeline.md
+  - Python API:
+      - Jobs, storage and moxing: reference/api.md
+      - reference/datasets.md
       - reference/loaders.md
       - reference/records.md
       - reference/graphs.md

@@ -30,11 +30,6 @@ _ALIKE = {
         "tests/launcher/backends/test_docker.py::"
         "test_the_stack_loads_the_sample_and_the_example_trains_on_it_here_and_in_a_container"
     ),
-    ("docs/development/README.md", "micromamba create "): ".ci/tools::mindspore==2.0.0 'numpy<2' 'pillow<10' pandas",
-    (
-        "docs/guides/debugging.md",
-        "Node 0 ",
-    ): "tests/launcher/test_waiting.py::test_status_shows_how_far_staging_has_come",
     ("docs/guides/debugging.md", "Rank 0 "): (
         "tests/launcher/test_waiting.py::test_many_ranks_in_one_plight_share_a_line_and_a_long_wait_is_the_verdict"
     ),

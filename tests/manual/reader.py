@@ -9,12 +9,16 @@ import sys
 from pathlib import Path
 
 import yaml
+from click.testing import CliRunner
 from manual.elsewhere import is_covered_elsewhere
 from manual.pages import blocks_of
 
 from mslaunch import launcher
+from mslaunch.launcher.cli.main import main
 from support.servers import running, wait_until
 
+# These take over the signals or the streams of their process. The rest run in this one, which saves their start-up.
+IN_OWN_PROCESS = ("submit", "resume", "shell", "logs")
 SMALLEST_JOB = {"name": "example", "command": "python train.py", "outputs": [{"url": "s3://runs/example/{job_id}"}]}
 
 
@@ -23,13 +27,10 @@ def examples_of(page):
 
 
 class Reader:
-    """`names` holds what the Python blocks defined, and `plans` each dry run.
-
-    For each command, `printed` holds its standard output, and `shown` its standard error as well.
-    """
+    """`names` holds what the Python blocks defined, `printed` each command's output, and `plans` each dry run."""
 
     def __init__(self):
-        self.names, self.printed, self.shown, self.plans = {"__name__": "__main__"}, {}, {}, []
+        self.names, self.printed, self.plans = {"__name__": "__main__"}, {}, []
 
     def follow(self, page):
         ways = {"python": self._python, "sh": self._shell, "yaml": self._job_file}
@@ -58,16 +59,19 @@ class Reader:
             command = [sys.executable, "-m", "mslaunch", *words]
             if words[0] == "mount":
                 self.printed[line] = _mount(command)
+            elif words[0] in IN_OWN_PROCESS and "--dry-run" not in words:
+                self.printed[line] = _run(command, block.place)
             else:
-                done = _run(command, block.place)
-                self.printed[line], self.shown[line] = done.stdout, done.stdout + done.stderr
+                result = CliRunner().invoke(main, words, prog_name="mslaunch", catch_exceptions=False)
+                assert result.exit_code == 0, f"{block.place}: {line}\n{result.output}"
+                self.printed[line] = result.output
 
 
 def _run(command, place):
     detached = {"DETACHED": "1"} if "--detach" in command else {}  # so that a script can wait to be cancelled
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=os.environ | detached)
     assert done.returncode == 0, f"{place}: {shlex.join(command[2:])}\n{done.stdout}{done.stderr}"
-    return done
+    return done.stdout + done.stderr
 
 
 def _mount(command):

@@ -16,7 +16,7 @@ import mslaunch.pipeline as ds
 from loaders.miniatures import scenes, write
 from mslaunch import launcher
 from support import ROOT
-from support.jobs import needs_namespaces
+from support.jobs import bare_environment, needs_namespaces
 from support.servers import Bucket, s3_server
 
 EXAMPLE = ROOT / "jobs/imagenet"
@@ -47,8 +47,15 @@ def store(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="module")
+def python_without_mindspore(tmp_path_factory):
+    """The pages promise that their jobs need no MindSpore. Importing it would also take each job several seconds."""
+    return Path(bare_environment(tmp_path_factory.mktemp("venv")))
+
+
 @pytest.fixture
-def reader(store, tmp_path, monkeypatch):
+def reader(store, python_without_mindspore, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(python_without_mindspore.parent), prepend=os.pathsep)
     for name, value in {**store.env, "HOME": str(tmp_path / "home")}.items():
         monkeypatch.setenv(name, value)
     shutil.copytree(EXAMPLE, tmp_path / "work/jobs/imagenet", ignore=shutil.ignore_patterns("runs"))
@@ -94,7 +101,7 @@ def test_get_started_trains_and_prints_the_readmes_transcript(reader, page):
     assert Path(f"{job.id}.html").is_file()
     assert yaml.safe_load(Path("job.yaml").read_text()) == yaml.safe_load(Path("first-job/job.yaml").read_text())
     (transcript,) = (block.text for block in blocks_of("README.md") if block.language == "text")
-    assert wording(transcript) <= wording(reader.shown["mslaunch submit first-job/job.yaml"])
+    assert wording(transcript) <= wording(reader.printed["mslaunch submit first-job/job.yaml"])
 
 
 @pytest.mark.slow
@@ -111,35 +118,36 @@ def test_both_walk_throughs_store_their_result(reader, page, store):
         assert "result.txt" in reader.printed[f"mslaunch ls -r {listing}"]
 
 
-@follows("docs/reference/backends.md")
+@follows("docs/guides/other-machines.md")
 def test_each_back_ends_options_reach_its_request(reader, page):
-    kubernetes, slurm, ray, modelarts = (json.dumps(plan["request"]) for plan in reader.follow(page).plans)
+    ssh, kubernetes, slurm, ray, modelarts = (json.dumps(plan["request"]) for plan in reader.follow(page).plans)
 
+    assert "me@gpu2" in ssh
     assert "ascend" in kubernetes and "module load cuda" in slurm and "GPU" in ray and "FLAVOR" in modelarts
 
 
 @pytest.mark.slow
 @follows("docs/guides/jobs.md")
 def test_a_job_is_cancelled_resumed_and_followed(reader, page):
-    write_job(procs_per_node=4)
+    write_job(procs_per_node=2)
     reader.follow(page)
 
-    from_python, resumed, first = (job.status() for job in launcher.list_jobs())
-    assert [(job.state, job.attempt) for job in (first, resumed)] == [("succeeded", 1), ("succeeded", 2)]
-    assert "rank 3" in reader.printed["mslaunch logs ID -f --rank 3"]
-    assert "rank 2" not in reader.printed["mslaunch logs ID -f --rank 3"]
-    assert first.id in reader.printed["mslaunch jobs --records s3://runs/.mslaunch"]
-    assert (reader.names["status"].state, len(from_python.outputs)) == ("succeeded", 4)
+    from_python, resumed = (job.status() for job in launcher.list_jobs())
+    assert (resumed.state, resumed.attempt) == ("succeeded", 2)
+    assert "rank 1" in reader.printed["mslaunch logs ID -f --rank 1"]
+    assert "rank 0" not in reader.printed["mslaunch logs ID -f --rank 1"]
+    assert resumed.id in reader.printed["mslaunch jobs --records s3://runs/.mslaunch"]
+    assert (reader.names["status"].state, len(from_python.outputs)) == ("succeeded", 2)
 
 
 @pytest.mark.slow
 @follows("docs/guides/speed.md")
 def test_reports_are_written_and_images_cached_and_converted(reader, page):
-    write_job()
+    write_job(command="true")
     status = launcher.submit("job.yaml").wait(120)
     names = reader.follow(page).names
 
-    assert {file.name for file in Path().glob("*.html")} == {f"{status.id}.html", "slow.html"}
+    assert {file.name for file in Path().glob("*.html")} == {f"{status.id}.html"}
     assert json.loads(reader.printed["mslaunch report ID --json"])["verdict"]["kind"]
     assert rows_of(names["decoded"])[0]["image"].shape == (224, 224, 3)
     assert len(rows_of(names["data"])) == 2
@@ -153,15 +161,16 @@ def test_a_sweep_runs_and_its_metrics_are_shown(reader, page, monkeypatch):
     reader.follow(page)
 
     assert "succeeded,0.25,0.25" in reader.printed["mslaunch metrics ID --csv"]
-    assert [job.state for job in reader.names["sweep"].status().jobs] == ["succeeded"] * 2
+    states = {job.sweep_values["lr"]: job.status().state for job in launcher.list_jobs()}
+    assert states == {"0.1": "succeeded", "0.01": "succeeded"}
 
 
-@follows("docs/reference/report.md")
-def test_the_metrics_are_read_from_python(reader, page):
-    write_job(command="echo loss=0.25")
-    launcher.submit("job.yaml").wait(120)
+@pytest.mark.slow
+@follows("docs/guides/chains.md")
+def test_a_jobs_result_is_fetched_by_its_url(reader, page):
+    reader.follow(page)
 
-    assert reader.follow(page).names["curve"].best == 0.25
+    assert Path("rate").read_text() == "0.1\n"
 
 
 @pytest.mark.slow
@@ -173,21 +182,15 @@ def test_a_shell_runs_the_script(reader, page):
 
 
 @follows("docs/guides/buckets.md")
-def test_a_file_is_stored_and_a_dataset_fetched(reader, page, store):
-    reader.follow(page)
-
-    assert Bucket(store, "runs").get("model.ckpt") == b"weights"
-    assert len(list(Path("downloaded").glob("train/*/*.jpg"))) == 16
-    assert len(list(Path.home().glob("imagenet/train/*/*.jpg"))) == 16
-
-
-@follows("docs/reference/mounts.md")
-def test_the_dataset_is_mounted_and_a_lone_rank_passes_the_barrier(reader, page, monkeypatch):
-    monkeypatch.setenv("RANK_ID", "0")
+def test_a_file_is_stored_and_a_dataset_fetched_and_mounted(reader, page, store, monkeypatch):
+    monkeypatch.setenv("RANK_ID", "0")  # for the barrier
     monkeypatch.setenv("RANK_SIZE", "1")
     reader.follow(page)
 
-    assert list(reader.printed.values()) == ["CREDITS.md\ntrain"]
+    assert reader.printed["mslaunch mount obs://data/imagenet ./imagenet"] == "CREDITS.md\ntrain"
+    assert Bucket(store, "runs").get("model.ckpt") == b"weights"
+    assert len(list(Path("downloaded").glob("train/*/*.jpg"))) == 16
+    assert len(list(Path.home().glob("imagenet/train/*/*.jpg"))) == 16
 
 
 @follows("docs/reference/loaders.md")

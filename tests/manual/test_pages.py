@@ -1,6 +1,7 @@
 """What the pages refer to exists: links, commands, options, modules and the tests that cover their blocks."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -48,6 +49,14 @@ def test_every_page_is_linked_from_a_readme():
     linked = {path for page in PAGES if "README" in page for path, _ in links_of(page)}
 
     assert [page for page in PAGES if ROOT / page not in linked] == []
+
+
+def test_the_reference_of_the_job_file_and_the_commands_is_current():
+    pages = runpy.run_path(str(ROOT / "docs/write_launcher_reference.py"))["pages"]()
+
+    assert [path.name for path in pages] == ["job-file.md", "commands.md"]
+    for path, text in pages.items():
+        assert text == path.read_text("utf-8"), "Run `python docs/write_launcher_reference.py`."
 
 
 def test_no_fence_is_left_open():
