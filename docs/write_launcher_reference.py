@@ -103,8 +103,9 @@ def command_blocks(name: str, parent: click.Context) -> Iterator[str]:
     command = main.get_command(parent, name)
     context = click.Context(command, parent, name)
     text, _, examples = inspect.cleandoc(command.help).partition("\b\nExamples:\n")
+    usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
     yield f"## {name}"
-    yield f"`{' '.join([context.command_path, *command.collect_usage_pieces(context)])}`"
+    yield f"`{usage}`".replace("[[", "[").replace("]]", "]")  # Older releases of Click double some brackets.
     yield text.strip()
     yield textwrap.indent(textwrap.dedent(examples), "    ")
     yield table(("Option", "Meaning"), (option_row(each) for each in command.params if is_shown_option(each)))
