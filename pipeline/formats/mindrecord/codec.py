@@ -1,6 +1,10 @@
 """Encodes and decodes rows. A row is two records: a raw one for scalars and text, and a blob for bytes and arrays."""
 
+from __future__ import annotations
+
+import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +20,8 @@ from mslaunch.pipeline.formats.mindrecord.fields import Field
 PREFIX = 8
 NO_SCALARS, NO_BLOBS = msgpack.packb({"id": 0}), bytes(4)
 PACKED_AT_ONCE = 64  # arrays; more would leave the CPU's cache
+CHEAP_COPY = 4096  # Up to this size, a slice of `bytes` costs less than a memoryview.
+_length_at = struct.Struct(">Q").unpack_from
 _STORED_AS: dict[str, set[type]] = {
     "string": {str},
     "int32": {int},
@@ -72,8 +78,8 @@ class Codec:
         return columns
 
     def blobs(self, names: Sequence[str], records: Sequence[bytes]) -> dict[str, Any]:
-        """From blob records: views for a `bytes` field, and a column for an array field."""
-        views = [memoryview(record)[PREFIX:] for record in records]
+        """From blob records: buffers for a `bytes` field, and a column for an array field."""
+        views = [(bytes(each) if len(each) < CHEAP_COPY else memoryview(each))[PREFIX:] for each in records]
         parts = [views] if len(self._blobs) == 1 else list(strict_zip(*map(self._split, views)))
         return {
             field.name: values if field.shape is None else self._arrays(field, values)
@@ -81,17 +87,18 @@ class Codec:
             if field.name in names
         }
 
-    def _split(self, blob: memoryview) -> list[memoryview]:
+    def _split(self, blob: bytes | memoryview) -> list[bytes | memoryview]:
         parts, at = [], 0
-        for _ in self._blobs:
-            start = at + 8
-            at = start + int.from_bytes(blob[at:start], "big")
-            parts.append(blob[start:at])
-        if at != len(blob):
-            raise ValueError("the lengths of its fields do not add up to its own")
-        return parts
+        with suppress(struct.error, OverflowError):  # A length points past the end.
+            for _ in self._blobs:
+                start = at + 8
+                at = start + _length_at(blob, at)[0]
+                parts.append(blob[start:at])
+            if at == len(blob):
+                return parts
+        raise ValueError("the lengths of its fields do not add up to its own")
 
-    def _arrays(self, field: Field, parts: Sequence[memoryview]) -> Column:
+    def _arrays(self, field: Field, parts: Sequence[bytes | memoryview]) -> Column:
         assert field.shape is not None
         if self._is_packed(field):
             pieces = [integers.unpack(parts[at : at + PACKED_AT_ONCE]) for at in range(0, len(parts), PACKED_AT_ONCE)]

@@ -4,12 +4,15 @@ A two-bit code of 0 to 3 means an element of 1, 2, 4 or 8 bytes. Many arrays are
 NumPy's cost per call would outweigh the work on one.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
 
 from mslaunch.backports import pairwise, strict_zip
+from mslaunch.pipeline.native import extension
 
 _SHIFTS = np.array([6, 4, 2, 0], np.uint8)
 _WIDTHS = (1 << (np.arange(256, dtype=np.uint8)[:, None] >> _SHIFTS & 3)).astype(np.uint8)  # of a byte's four codes
@@ -40,8 +43,18 @@ def pack(arrays: Sequence[np.ndarray]) -> list[bytes]:
     ]
 
 
-def unpack(packed: Sequence[memoryview]) -> tuple[np.ndarray, list[int]]:
+def unpack(packed: Sequence[bytes | memoryview]) -> tuple[np.ndarray, list[int]]:
     """All the elements end to end, and how many each array has."""
+    loops = extension.loops()
+    if loops:
+        elements = np.empty(sum(map(len, packed)), np.int64)  # An element takes at least one byte.
+        counts = loops.unpack_integers(list(packed), elements)
+        if counts is not None:  # Otherwise the plain code says what is damaged.
+            return elements[: sum(counts)], counts
+    return _unpack_plainly(packed)
+
+
+def _unpack_plainly(packed: Sequence[bytes | memoryview]) -> tuple[np.ndarray, list[int]]:
     counts = [int.from_bytes(each[:4], "big") for each in packed]
     starts = [4 + (count + 3) // 4 for count in counts]
     sizes = [len(each) - start for each, start in strict_zip(packed, starts)]

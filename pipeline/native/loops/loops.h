@@ -21,3 +21,4 @@ PyObject *map_planes(PyObject *module, PyObject *args);
 PyObject *normalize_windows(PyObject *module, PyObject *args);
 PyObject *make_trie(PyObject *module, PyObject *args);
 PyObject *cut_words(PyObject *module, PyObject *args);
+PyObject *unpack_integers(PyObject *module, PyObject *args);

@@ -17,6 +17,8 @@ static PyMethodDef METHODS[] = {
      "normalize_windows(features, width, starts, ends, variances, out)"},
     {"make_trie", make_trie, METH_VARARGS, "make_trie(numbers_by_word)"},
     {"cut_words", cut_words, METH_VARARGS, "cut_words(utf32, (weights, rarest), (rows, chances)): int64 lengths."},
+    {"unpack_integers", unpack_integers, METH_VARARGS,
+     "unpack_integers(packed_arrays, out): each array's count, or None if one is damaged."},
     {NULL, NULL, 0, NULL},
 };
 

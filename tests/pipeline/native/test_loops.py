@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from mslaunch.pipeline import audio, config, text, vision
 from mslaunch.pipeline.base.image_libraries import without_ipp
+from mslaunch.pipeline.formats.mindrecord import integers
 from mslaunch.pipeline.native import extension
 from mslaunch.pipeline.vision import warp
 from support.text_cases import DICTIONARY, HMM
@@ -124,3 +125,21 @@ def test_chinese_is_cut_alike_also_after_pickling(tmp_path_factory, line, repeat
     assert "".join(tokenizer(line)) == line
     assert_every_setting_agrees(pickle.loads(pickle.dumps(tokenizer)), line * repeats)
     assert_every_setting_agrees(lambda line: np.array(tokenizer.split(line), str), line)
+
+
+@given(
+    st.lists(st.lists(st.integers(-300, 300) | st.integers(-(2**63), 2**63 - 1), max_size=9), min_size=1, max_size=4),
+    st.data(),
+)
+def test_integers_are_unpacked_alike_and_their_damage_is_told_alike(arrays, data):
+    def unpacked(packed):
+        try:
+            return np.concatenate(integers.unpack(packed))
+        except ValueError as error:
+            return np.array(str(error))
+
+    packed = integers.pack([np.array(array, np.int64) for array in arrays])
+    assert unpacked(packed).tolist() == [*(value for array in arrays for value in array), *map(len, arrays)]
+    at = data.draw(st.integers(0, len(packed[0])))
+    packed[0] = packed[0][:at] + data.draw(st.binary(max_size=2)) + packed[0][at + 1 :]
+    assert_every_setting_agrees(unpacked, packed)
