@@ -14,7 +14,7 @@ BATCH = 16
 class Model(NamedTuple):
     folder: str  # below the folder that holds the checkouts
     create: Callable[[Path], Any]  # from the folder of prepared data
-    rows: int  # how many are read, so that a run takes a few seconds
+    rows: int  # how many are read, which is enough for the first batches not to decide the result
     arguments: tuple[str, ...] = ()
 
 
@@ -117,13 +117,13 @@ MODELS = {
     "StarGAN": Model("models/research/cv/StarGAN", stargan, 1984),
     "CycleGAN": Model("models/official/cv/CycleGAN", cyclegan, 496),
     "SSD": Model("models/official/cv/SSD", ssd, 496, ("--config_path", "config/ssd300_config.yaml")),
-    "FasterRCNN": Model("models/official/cv/FasterRCNN", faster_rcnn, 128),
+    "FasterRCNN": Model("models/official/cv/FasterRCNN", faster_rcnn, 496),
     "DeepLabv3": Model("models/official/cv/DeepLabv3", deeplab, 496),
     "FaceNet": Model("models/research/cv/FaceNet", facenet, 496),
-    "YOLOv3": Model("models/official/cv/YOLOv3", yolo, 128),
-    "YOLOv5": Model("models/official/cv/YOLOv5", yolo, 128),
+    "YOLOv3": Model("models/official/cv/YOLOv3", yolo, 496),
+    "YOLOv5": Model("models/official/cv/YOLOv5", yolo, 496),
     "MindCV": Model("mindcv", mindcv, 496),
-    "MindYOLO": Model("mindyolo", mindyolo, 128),
+    "MindYOLO": Model("mindyolo", mindyolo, 496),
     "BERT": Model("models/official/nlp/Bert", bert, 20_000),
     "MelGAN": Model("models/official/audio/MELGAN", melgan, 496),
 }
