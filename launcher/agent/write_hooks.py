@@ -21,13 +21,25 @@ VARIABLE = "MSLAUNCH_CACHE_WATCHER"  # `sitecustomize` runs the file that this n
 DATASETS = "_MSLAUNCH_WRITABLE"  # Each dataset's path, and the folder that its links lead to, if it has links.
 _LATEST_CHECKSUM_TIME = 1_315_619_207  # A cache entry's time is its checksum, as whole seconds before this.
 _MOST_LINKS = 40
+_FICLONE = 0x40049409
 _EVENTS = frozenset(("open", "os.truncate", "os.chmod", "os.chown", "os.utime", "sqlite3.connect"))
+
+
+def clone(source: str, target: str) -> bool:
+    """Make a copy that takes no room until it is changed. False if the file system cannot; XFS and Btrfs can."""
+    with open(source, "rb", buffering=0) as original, open(target, "wb", buffering=0) as copy:
+        try:
+            fcntl.ioctl(copy, _FICLONE, original.fileno())
+        except OSError:
+            return False
+    return True
 
 
 def copy_as_writable(source: str, target: str, empty: bool = False) -> None:
     """The copy keeps the file's time, so that it is not taken for something that the script made."""
     status = os.stat(source)
-    shutil.copyfile(os.devnull if empty else source, target)
+    if empty or not clone(source, target):
+        shutil.copyfile(os.devnull if empty else source, target)
     os.chmod(target, stat.S_IMODE(status.st_mode) | stat.S_IWUSR)
     os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 

@@ -60,7 +60,9 @@ class Layer(NamedTuple):
         own, source = f"{self.upper}/{key}", f"{self.linked_to}/{key}"
         try:
             status = os.lstat(own)
-            return os.path.samestat(status, os.lstat(source)) if status.st_nlink > 1 else os.readlink(own) == source
+            if status.st_nlink > 1:
+                return os.path.samestat(status, os.lstat(source))
+            return os.readlink(own) == source or os.path.samefile(own, source)
         except OSError:
             return False
 

@@ -3,18 +3,19 @@
 import json
 import os
 import shutil
-import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from mslaunch import storage
 from mslaunch.launcher.base.home import work_folder
-from support.jobs import AS_ORDINARY_USER, WITHOUT_NAMESPACES, mslaunch, needs_namespaces, with_real_cache
+from support.jobs import AS_ORDINARY_USER, WITHOUT_NAMESPACES, mslaunch, needs_namespaces
 
 pytestmark = [pytest.mark.slow, needs_namespaces]
 
-BIG = 300 * 10**6  # more than is ever copied
+BIG = 256 * 10**6 + 1  # more than is copied for the sake of writing
+AS_ROOT = ["unshare", "--map-root-user"]
 FILES = {
     **{f"images/{name}.jpg": name.encode() for name in ("cat/0", "cat/1", "cat/2", "dog/0", "dog/1", "fox/0")},
     "labels.txt": b"old\n",
@@ -97,7 +98,7 @@ def submit(project, prefix, script, **keys):
     return json.loads(done.stdout), done.stderr
 
 
-@pytest.mark.parametrize("machine", ["ordinary user", "no private view", "no namespaces"])
+@pytest.mark.parametrize("machine", ["ordinary user", "no namespaces"])
 def test_every_change_is_seen_by_all_ranks_and_by_nobody_else(machine, project, bucket, tmp_path):
     source = write_tree(tmp_path / "source", FILES)
     archive = shutil.make_archive(tmp_path / "packed", "zip", source)
@@ -107,11 +108,10 @@ def test_every_change_is_seen_by_all_ranks_and_by_nobody_else(machine, project, 
         {"url": bucket.url("data"), "name": "copy", "mode": "copy"},
         {"url": bucket.url("data"), "name": "auto"},
     ]
-    prefix = {"ordinary user": AS_ORDINARY_USER, "no namespaces": WITHOUT_NAMESPACES}.get(machine, [])
-    keys = {"local": {"private_view": False}} if machine == "no private view" else {}
+    prefix = AS_ORDINARY_USER if machine == "ordinary user" else WITHOUT_NAMESPACES
     names = {"NAMES": "DATASET_LOCAL DATASET_COPY DATASET_AUTO MODEL"}
     status, log = submit(
-        project, prefix, CHANGE_ALL, datasets=datasets, models=[{"url": archive}], env=names, procs_per_node=2, **keys
+        project, prefix, CHANGE_ALL, datasets=datasets, models=[{"url": archive}], env=names, procs_per_node=2
     )
     assert read_tree(source) == FILES
     entries = [path for path in Path(os.environ["MSLAUNCH_CACHE_DIR"], "objects-v1").rglob("*") if path.is_file()]
@@ -123,53 +123,90 @@ def test_every_change_is_seen_by_all_ranks_and_by_nobody_else(machine, project, 
     assert not status["warnings"] and not list(work_folder().iterdir())
 
 
-@pytest.mark.parametrize("private_view", [True, False])
-def test_a_large_dataset_is_not_copied_and_two_ranks_append_to_one_file(private_view, project, tmp_path):
-    source = write_tree(tmp_path / "source", {"big.rec": b""})
-    os.truncate(source / "big.rec", BIG)
-    for number in range(10_001):  # The last is past what is copied, so it is a link.
-        (source / f"{number:05}.txt").touch()
-    script = """
-        data = Path(os.environ["MSLAUNCH_DATASET"])
-        with open(data / "10000.txt", "a") as file:
+def write_sparse(file, size=BIG):
+    file.parent.mkdir(parents=True)
+    file.touch()
+    os.truncate(file, size)
+    return file
+
+
+def test_a_private_view_guards_sources_without_copying_them(project, tmp_path):
+    plain, linked, single = (write_sparse(tmp_path / name / "big.rec") for name in ("plain", "linked", "single"))
+    (tmp_path / "links").mkdir()
+    (tmp_path / "links/train").symlink_to(linked.parent)
+    (tmp_path / "links/one.rec").symlink_to(single)
+    script = f"""
+        import subprocess
+        plain, linked = Path("/cache/plain/big.rec"), Path("/cache/links/train/big.rec")
+        if RANK == 0:
+            (on_disk,) = Path({str(work_folder())!r}).glob("*/cache/plain")
+            assert linked.is_symlink() and plain.exists() and not os.listdir(on_disk)
+            for refused in (linked, "/cache/fixed/big.rec"):
+                done = subprocess.run(["sh", "-c", f"echo >> {{refused}}"], capture_output=True, text=True)
+                assert "Read-only file system" in done.stderr, done
+            assert os.system("echo >> /cache/links/one.rec") == 0
+            Path("/cache/links/train/new.txt").touch()
+        while not os.path.exists("/cache/links/train/new.txt"):
+            time.sleep(0.01)
+        with open(linked, "a") as file:
             file.write(str(RANK))
-        while sorted((data / "10000.txt").read_text()) != ["0", "1"]:
-            time.sleep(0.05)
-        (SIGNALS / str(RANK)).touch()
-        while not (SIGNALS / "measured").exists():
+        while linked.stat().st_size != {BIG + 2}:
             time.sleep(0.05)
     """
-    job = project.start(script, datasets=[{"url": str(source)}], procs_per_node=2, local={"private_view": private_view})
-    project.await_signal("0")
-    used = subprocess.run(["du", "-sm", work_folder()], capture_output=True, text=True).stdout.split()[0]
-    (project.signals / "measured").touch()
-    assert job.wait(60).state == "succeeded" and int(used) < 20 and not (source / "10000.txt").read_text()
+    datasets = [
+        {"url": str(plain.parent), "path": "/cache/plain"},
+        {"url": str(plain.parent), "path": "/cache/fixed", "writable": False},
+        {"url": str(tmp_path / "links"), "path": "/cache/links"},
+    ]
+    project.succeed(script, datasets=datasets, procs_per_node=2)
+    assert [file.stat().st_size for file in (plain, linked, single)] == [BIG] * 3
+    assert os.listdir(linked.parent) == ["big.rec"]
 
 
-def test_a_dataset_can_be_read_only(project, tmp_path):
-    source = write_tree(tmp_path / "source", FILES)
-    script = "open('/cache/data/labels.txt', 'a')"
-    status, log = project.run(script, datasets=[{"url": str(source), "path": "/cache/data", "writable": False}])
-    assert status.state == "failed" and "Read-only file system" in log
-
-
-def test_a_folder_of_links_is_writable_and_what_they_lead_to_stays(project, tmp_path):
-    real = write_tree(tmp_path / "real", {"a.txt": b"old"})
-    (tmp_path / "source").mkdir()
-    (tmp_path / "source/train").symlink_to(real)
-    script = """
-        assert Path("/cache/data/train/a.txt").read_text() == "old"
-        Path("/cache/data/train/a.txt").write_text("new")
-        Path("/cache/data/train/b.txt").write_text("new")
+def test_without_a_view_not_even_roots_shell_changes_a_source_or_the_cache(project, tmp_path):
+    source = write_sparse(tmp_path / "source/big.rec")
+    with zipfile.ZipFile(tmp_path / "packed.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.write(source, "big.rec")
+    script = f"""
+        for name in ("MSLAUNCH_DATASET", "MSLAUNCH_MODEL"):
+            assert os.system(f'echo >> "${{name}}/big.rec"') == 0
+            assert Path(os.environ[name], "big.rec").stat().st_size == {BIG + 1}
     """
-    project.succeed(script, datasets=[{"url": str(tmp_path / "source"), "path": "/cache/data"}])
-    assert read_tree(real) == {"a.txt": b"old"}
+    keys = {"datasets": [{"url": str(source.parent)}], "models": [{"url": archive.filename}]}
+    status, log = submit(project, AS_ROOT, script, **keys, local={"private_view": False})
+    sizes = [path.stat().st_size for path in Path(os.environ["MSLAUNCH_CACHE_DIR"], "objects-v1").rglob("*")]
+    assert source.stat().st_size == max(sizes) == BIG and not status["warnings"]
+    assert log.count("so that no program can change the original") == 2
+
+    # On a disk with no room for a copy, the job runs all the same, since the cache can mend itself.
+    small_disk = [*AS_ROOT, "--mount", "sh", "-c", 'mount -t tmpfs -o size=50m small "$0" && exec "$@"', work_folder()]
+    script = "assert os.listdir(os.environ['MSLAUNCH_MODEL']) == ['big.rec']"
+    _, log = submit(project, small_disk, script, models=keys["models"], local={"private_view": False})
+    assert "stays linked to the cache" in log
 
 
-@pytest.mark.parametrize("machine", ["namespaces", "borrowed /cache"])
-def test_a_model_that_is_overwritten_in_place_is_stored_and_resumed_from(machine, project, tmp_path):
+def test_a_source_with_no_room_for_its_copy_is_refused_and_both_ways_out_work(project, tmp_path):
+    size = 2 * shutil.disk_usage(tmp_path).total
+    huge, closed = (write_sparse(tmp_path / name / "big.rec", size) for name in ("huge", "closed"))
+    script = f"""
+        (SIGNALS / "ran").touch()
+        assert Path(os.environ["MSLAUNCH_DATASET_HUGE"], "big.rec").stat().st_size == {size}
+        assert os.system('cd "$MSLAUNCH_DATASET_CLOSED" && touch index && ! (echo >> big.rec)') == 0
+    """
+    datasets = [{"url": str(huge.parent), "name": "huge"}]
+    status, _ = project.run(script, datasets=datasets, local={"private_view": False})
+    assert status.state == "failed" and not (project.signals / "ran").exists()
+    assert "has to be copied" in status.reason and "`writable: false`" in status.reason and "read-only" in status.reason
+
+    closed.chmod(0o444)
+    closed.parent.chmod(0o555)
+    datasets = [{**datasets[0], "writable": False}, {"url": str(closed.parent), "name": "closed"}]
+    submit(project, WITHOUT_NAMESPACES, script, datasets=datasets)
+    assert closed.stat().st_size == size and os.listdir(closed.parent) == ["big.rec"]
+
+
+def test_a_model_that_is_overwritten_in_place_is_stored_and_resumed_from(project, tmp_path):
     source = write_tree(tmp_path / "source", {"net.ckpt": b"pretrained", "other.ckpt": b"other", "old.txt": b""})
-    (tmp_path / "real-cache").mkdir()
     script = """
         model = Path("/cache/model/net.ckpt")
         if not sys.argv[1:]:
@@ -180,8 +217,7 @@ def test_a_model_that_is_overwritten_in_place_is_stored_and_resumed_from(machine
         assert sys.argv[1:] == [str(model)] and model.read_text() == "fine-tuned"
         assert sorted(os.listdir(model.parent)) == ["net.ckpt", "old.txt", "other.ckpt"]
     """
-    prefix = [] if machine == "namespaces" else with_real_cache(tmp_path / "real-cache")
     models = [{"url": str(source), "path": "/cache/model"}]
-    submit(project, prefix, script, models=models, retries=1, resume_args="{checkpoint}")
+    project.succeed(script, command=["python", "train.py"], models=models, retries=1, resume_args="{checkpoint}")
     assert read_tree(project.out) == {"models/model/net.ckpt": b"fine-tuned"}
     assert (source / "net.ckpt").read_text() == "pretrained"
