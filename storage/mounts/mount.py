@@ -104,6 +104,11 @@ def mount(
     `folder` must be empty or missing; without one, the mount chooses. `mode` is "copy" to download everything first,
     "fuse" to download on demand, or "auto" for FUSE where it works. `encoding`, such as "gbk", is that of the names in
     an archive.
+
+    Without FUSE, a chosen `folder` is a symbolic link while the mount lasts, and a local folder behind it stays
+    writable. With FUSE, only the user who mounted can read, and a failed read gives the program EIO and logs the
+    reason. Reads through mslaunch or FUSE are checked against the snapshot; for other programs, see
+    `Mount.differences`.
     """
     if mode not in MODES:
         raise BadSetting(f"A mount's mode must be auto, copy or fuse, not {mode!r}.")
