@@ -10,6 +10,7 @@ from mslaunch.backports import strict_zip
 from mslaunch.launcher.agent import platform_variables
 from mslaunch.launcher.agent.collector import Collector, places
 from mslaunch.launcher.agent.dataset_archives import provide_archives
+from mslaunch.launcher.agent.exit_calls import exit_call_variables
 from mslaunch.launcher.agent.fixed_paths import cache_needs, refuse_fixed_paths
 from mslaunch.launcher.agent.interpreter import choose_python, python_variables, with_requirements
 from mslaunch.launcher.agent.log import NodeLog
@@ -168,7 +169,10 @@ class Staging:
             env = self._env | platform_variables.rank_variables(spec, node, local_rank, meeting) | own | extra
             return Command(workspace.wrap(words, mentioned), env | workspace.variables(env), cwd)
 
-        commands = {node * spec.procs_per_node + index: command(argv, index) for index in range(spec.procs_per_node)}
+        commands = {
+            rank: command(argv, index, **exit_call_variables(workspace.folder, rank))
+            for index, rank in enumerate(range(node * spec.procs_per_node, (node + 1) * spec.procs_per_node))
+        }
         if spec.msrun and node == 0:
             commands[SCHEDULER] = command(
                 [self._pythons[0], "-c", _SCHEDULER_SCRIPT], 0, MS_ROLE="MS_SCHED", MS_NODE_ID=""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import click
 
@@ -89,7 +90,7 @@ class ErrorFinder:
         self._reached_the_top |= frame.string.endswith("in <module>") or self._kind == "wrapped"
         is_own = not _LIBRARY.search(frame[1])
         if is_own or not self._is_own_place:
-            self._place, self._is_own_place = f"{'/'.join(frame[1].split('/')[-2:])}, line {frame[2]}", is_own
+            self._place, self._is_own_place = f"{_short(frame[1])}, line {frame[2]}", is_own
 
     def _read_in_traceback(self, line: str, now: float) -> None:
         if not self._place or line.startswith(" ") or _LOG_LINE.match(line):
@@ -142,6 +143,37 @@ class ErrorFinder:
 
     def _change(self, **fields: object) -> None:
         self.error = self.error and self.error.model_copy(update=fields)
+
+
+def _short(file: str) -> str:
+    return "/".join(file.split("/")[-2:])
+
+
+class ExitCall(NamedTuple):
+    """The call of `sys.exit` that ended a rank's Python with a failure."""
+
+    text: str | None  # None if it was given a number.
+    file: str
+    line: int
+    is_handling: bool  # Whether it was made while an exception was being handled.
+    time: float
+    files: list[str]  # Those of the process's modules.
+
+
+def error_at_exit(rank: int, call: ExitCall, printed: ScriptError | None) -> ScriptError | None:
+    """What explains the end of a rank that made `call`. `printed` is the exception in its log."""
+    # A traceback in other files is that of a child process, whose failure this one may only be passing on.
+    if printed and not call.is_handling and printed.place.rpartition(", line")[0] in map(_short, call.files):
+        was_handled = call.text or printed.went_on or call.time > printed.time + _HANDLED_SECONDS
+        printed = None if was_handled else printed
+    lines = (call.text or "").strip().splitlines()
+    if not lines:
+        return printed
+    # Lines that follow an exception are read as more of its message, and the text may be among them.
+    cause = re.sub(rf"(?<!:) {re.escape(lines[0])}.*", "", printed.cause or printed.text) if printed else ""
+    text = f"SystemExit: {' '.join(map(str.strip, lines[: 1 + _MOST_MESSAGE_LINES]))}"[:_LONGEST_TEXT]
+    place = f"{_short(call.file)}, line {call.line}"
+    return ScriptError(rank=rank, text=text, cause=cause, place=place, time=call.time)
 
 
 def likeliest_first(errors: Sequence[ScriptError]) -> list[ScriptError]:
