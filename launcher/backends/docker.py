@@ -49,12 +49,22 @@ _ASCEND_EXTRAS = (
 
 
 class DockerOptions(Section):
-    image: Text = Field("mslaunch-job", pattern=r"^[^-]", description="By default the one that docker/ builds")
+    image: Text = Field(
+        "mslaunch-job",
+        pattern=r"^[^-]",
+        description="By default the one that docker/ builds. Its entrypoint is not run",
+    )
     program: Literal["docker", "podman"] = Field("docker", description="The command that runs containers")
     python: Text = Field("python3", description="The image's interpreter")
-    network: Optional[Text] = Field(None, description="The network that the containers join")
-    user: Optional[Text] = Field(None, description="By default the user who submits")
-    shm_size: Size = Field(ByteSize(8 * 2**30), description="Of /dev/shm, such as 8GiB")
+    network: Optional[Text] = Field(
+        None,
+        description="The network that the containers join. Without one, they share a Linux host's network if the "
+        "store is on loopback. Elsewhere they reach such a store as host.docker.internal",
+    )
+    user: Optional[Text] = Field(
+        None, description="By default the user who submits. With rootless Docker write 0, which is that user"
+    )
+    shm_size: Size = Field(ByteSize(8 * 2**30), description="The size of /dev/shm, such as 8GiB")
     arguments: list[str] = Field([], description="More options for `docker run`")
 
 

@@ -33,8 +33,8 @@ _FATAL = ("InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError")
 
 
 class KubernetesOptions(Section):
-    image: Text = Field(description="The image that the job runs in")
-    context: Optional[Text] = Field(None, description="Of kubectl; by default its current one")
+    image: Text = Field(description="The image that the job runs in. Its entrypoint is not run")
+    context: Optional[Text] = Field(None, description="The context of kubectl; by default its current one")
     namespace: Optional[Text] = Field(None, description="By default that of the context")
     python: Text = Field("python3", description="The image's interpreter")
     image_pull_policy: Optional[Literal["Always", "IfNotPresent", "Never"]] = Field(
@@ -43,11 +43,23 @@ class KubernetesOptions(Section):
     gpu_resource: Text = Field("nvidia.com/gpu", description="The cluster's name for a GPU")
     npu_resource: Text = Field("huawei.com/Ascend910", description="The cluster's name for an Ascend device")
     scale_timeout: Duration = Field(300, description="How long an autoscaler has to add a node that fits")
-    gang: Optional[Literal["volcano", "kueue"]] = Field(None, description="What schedules the nodes all or none")
-    queue: Optional[Text] = Field(None, description="Of Volcano or Kueue; by default the one called default")
-    labels: dict[str, str] = Field({}, description="For the Job and its pods")
-    pod: dict[str, Any] = Field({}, description="More fields of the pod's spec")
-    container: dict[str, Any] = Field({}, description="More fields of its container")
+    gang: Optional[Literal["volcano", "kueue"]] = Field(
+        None,
+        description="What schedules the nodes all or none. Volcano needs create, get, patch and delete on PodGroups. "
+        "Kueue needs a LocalQueue, and its waitForPodsReady to be sure that all pods are placed",
+    )
+    queue: Optional[Text] = Field(None, description="The queue of Volcano or Kueue; by default the one called default")
+    labels: dict[str, str] = Field({}, description="Labels for the Job and its pods")
+    pod: dict[str, Any] = Field(
+        {},
+        description="Merged into the pod's spec. Lists are joined, and your entry replaces one of the same name. "
+        "/cache is an emptyDir named `cache`; a volume that replaces it must be separate for each pod",
+    )
+    container: dict[str, Any] = Field(
+        {},
+        description="Merged into the container likewise. Nothing is privileged, but the restricted Pod Security "
+        "Standard needs its `securityContext` here and under `pod`",
+    )
 
     @model_validator(mode="after")
     def _check_together(self) -> KubernetesOptions:

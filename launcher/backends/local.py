@@ -17,7 +17,9 @@ from mslaunch.launcher.spec import Section
 
 
 class LocalOptions(Section):
-    private_view: bool = Field(True, description="Give the job its own /cache and /tmp")
+    private_view: bool = Field(
+        True, description="Give the job its own /cache and /tmp, where user namespaces are allowed"
+    )
 
 
 class LocalBackend(BaseBackend[LocalOptions]):

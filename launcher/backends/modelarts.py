@@ -30,18 +30,27 @@ _NO_SUCH_JOB = "ModelArts.2775"  # It comes with the status 400, not 404.
 
 
 class ModelArtsOptions(Section):
-    project_id: Text = Field(pattern=r"^[\w-]+$", description="Of your account in that region")
-    region: Optional[Text] = Field(None, pattern=r"^[a-z0-9-]+$", description="Such as cn-north-4")
-    endpoint: Optional[Text] = Field(None, pattern=r"^https?://", description="Instead of `region`")
-    image: Optional[Text] = Field(None, description="A custom image in SWR")
+    project_id: Text = Field(pattern=r"^[\w-]+$", description="The id of your account's project in that region")
+    region: Optional[Text] = Field(
+        None, pattern=r"^[a-z0-9-]+$", description="Such as cn-north-4. Give this or `endpoint`"
+    )
+    endpoint: Optional[Text] = Field(None, pattern=r"^https?://", description="The API's address, instead of `region`")
+    image: Optional[Text] = Field(None, description="A custom image in SWR. Give this or `engine_id`")
     engine_id: Optional[Text] = Field(None, description="A preset engine, instead of `image`")
-    flavor_id: Optional[Text] = Field(None, description="The kind of node")
+    flavor_id: Optional[Text] = Field(
+        None, description="The kind of node, which `resources` does not change. Give this, `pool_id` or both"
+    )
     pool_id: Optional[Text] = Field(None, description="A dedicated resource pool")
     workspace_id: Text = Field("0", description="The workspace that holds the job")
-    python: Text = Field("python3", description="In a custom image")
-    volumes: list[dict[str, Any]] = Field([], description="As in the API; only in a dedicated pool")
-    max_restarts: int = Field(3, ge=0, le=128, description="How many of `retries` may be restarts by the platform")
-    request_timeout: Duration = Field(60, gt=0, description="For each call to the API")
+    python: Text = Field("python3", description="The interpreter in a custom image")
+    volumes: list[dict[str, Any]] = Field([], description="As `spec.volumes` in the API; only with `pool_id`")
+    max_restarts: int = Field(
+        3,
+        ge=0,
+        le=128,
+        description="How many of `retries` may be restarts by the platform. Some sites allow no more than 3",
+    )
+    request_timeout: Duration = Field(60, gt=0, description="How long each call to the API may take")
 
     @model_validator(mode="after")
     def _check_together(self) -> ModelArtsOptions:

@@ -36,7 +36,9 @@ class RayOptions(Section):
     python: Optional[Text] = Field(None, description="By default the interpreter that runs Ray")
     resources: dict[str, float] = Field({}, description="Custom resources that each node needs")
     view: Literal["private", "container", "none"] = Field(
-        "private", description="How the job gets its /cache: by namespaces, as the container's own, or not at all"
+        "private",
+        description="How the job gets its /cache: by namespaces, as the container's own (for workers that run one "
+        "job in their life), or not at all",
     )
     scale_timeout: Duration = Field(300, description="How long an autoscaler has to add nodes that fit")
 

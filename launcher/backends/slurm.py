@@ -40,7 +40,12 @@ class SlurmOptions(Section):
     account: Optional[Text] = Field(None, description="The account that is charged")
     qos: Optional[Text] = Field(None, description="The quality of service")
     constraint: Optional[Text] = Field(None, description="Features that the nodes must have")
-    time: Optional[Duration] = Field(None, gt=0, description="Slurm's limit, staging and uploads included")
+    time: Optional[Duration] = Field(
+        None,
+        gt=0,
+        description="Slurm's limit, staging and uploads included; a bare number is seconds. The script is signalled "
+        "`grace_period` and a minute before it",
+    )
     setup: str = Field("", description="Shell lines that run first, such as `module load`")
     python: Optional[Text] = Field(None, description="By default the interpreter that submits")
     npu_resource: Text = Field("npu", description="The cluster's name for an Ascend device")

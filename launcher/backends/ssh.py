@@ -30,11 +30,22 @@ log = logging.getLogger("mslaunch.launcher")
 
 class SshOptions(Section):
     hosts: Annotated[list[Text], BeforeValidator(as_list)] = Field(
-        min_length=1, max_length=256, description="As you name them to `ssh`. A job runs on `nodes` of them"
+        min_length=1,
+        max_length=256,
+        description="Up to 256 hosts, as you name them to `ssh`. A job runs on `nodes` of them, those with the "
+        "fewest of your jobs. Nodes reach each other at the addresses that `ssh` used",
     )
     python: Text = Field("python3", description="The interpreter on the hosts")
-    folder: Text = Field("~/.local/state/mslaunch", description="Where a host keeps mslaunch, jobs and their data")
-    setup: str = Field("", description="Shell lines that run first, such as `source set_env.sh`")
+    folder: Text = Field(
+        "~/.local/state/mslaunch",
+        description="Where a host keeps mslaunch, jobs and their data. You may remove its `datasets` when no job "
+        "needs them",
+    )
+    setup: str = Field(
+        "",
+        description="Shell lines that run first, such as `source set_env.sh`. The login is not interactive, so most "
+        "of .bashrc does not run",
+    )
     config: Optional[Text] = Field(None, description="The full path of a file to use instead of ~/.ssh/config")
     private_view: bool = Field(True, description="Give the job its own /cache and /tmp")
 
