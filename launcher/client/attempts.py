@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from mslaunch.launcher.backends import backend_class
 from mslaunch.launcher.backends.protocol import AGENT_MODULE, Backend, Poll, Run
 from mslaunch.launcher.base.processes import resolve_endpoint
-from mslaunch.launcher.errors import LaunchError
+from mslaunch.launcher.errors import JobNotFound, LaunchError
 from mslaunch.launcher.records import card_marks, documents, retries
 from mslaunch.launcher.records.documents import CANCELLED, Heartbeat, Launch, Outcome, Status, Stop, Submission
 from mslaunch.launcher.records.failures import cause_of
@@ -28,6 +28,10 @@ _HANDOVER_SECONDS = 3600  # An engine may pull an image before it answers.
 _CLOCK_SKEW_SECONDS = 300
 _BACK_IN_TOUCH_SECONDS = 30
 _NODES_SHOWN = 64
+_ENGINE_PAUSE_SECONDS = 2  # between two questions about a running job, since each may start a program such as kubectl
+_CLEARING_SECONDS = 60
+_CLEARING_PAUSE = 1
+_CLEARING_TRIES = 3
 
 
 class _RunThatWaits(Run):
@@ -78,6 +82,33 @@ def start_attempt(job: Submission, attempt: Attempt, retries_left: int) -> Launc
     return launch
 
 
+def clear_from_engine(job: Submission, record: Record) -> str:
+    """Have the engine let go of every launch of a finished job. Returns why it has not, or else an empty text."""
+    troubles = []
+    for number in range(1, record.attempts_made() + 1):
+        launch = record.attempt(number).launch()
+        if launch and launch.handle is not None and not launch.released and launch.host == socket.gethostname():
+            troubles.append(_clear(job.spec, launch.handle))
+    return next(filter(None, troubles), "")
+
+
+def _clear(spec: JobSpec, handle: object) -> str:
+    deadline, failures = time.monotonic() + _CLEARING_SECONDS, 0
+    while time.monotonic() < deadline:
+        try:
+            backend = backend_for(spec)
+            has_ended = backend.poll(handle).state == "ended"
+            backend.cancel(handle)  # It only signals a node that still runs, so it is needed again after the end.
+            if has_ended:
+                return ""
+        except STORE_ERRORS as error:  # Another process may be removing the same container.
+            failures += 1
+            if failures == _CLEARING_TRIES:
+                return str(error)
+        time.sleep(_CLEARING_PAUSE)
+    return f"its nodes have not stopped within {_CLEARING_SECONDS}s"
+
+
 class Observer:
     """Reads a job's state. When the agents cannot record how they ended, it does so for them."""
 
@@ -89,6 +120,7 @@ class Observer:
         self._first_missed: dict[float, float] = {}
         self._mirror = _mirror_of(job, record)
         self._out_of_touch = ""  # why the mirrored record could not be brought up to date
+        self._asked: tuple[Launch | None, float] = (None, 0)  # what the engine was last asked about, and when
 
     def status(self) -> Status:
         attempt, launched = self._look()
@@ -132,12 +164,22 @@ class Observer:
             while not self.launch and launched.number > 1:  # Retries and requeues are further attempts of one launch.
                 launched = self._record.attempt(launched.number - 1)
                 self.launch = launched.launch()
+            if self._was_just_running(attempt):
+                return attempt, launched
             # The engine is asked before the attempt is read: if its agents have ended, the record is then complete.
             if not (self.ask_engine() and self.launch and self.launch.retries_left):
                 return attempt, launched
             asked_about, attempt = attempt, self._record.latest_attempt()
             if attempt == asked_about:
                 return attempt, launched
+
+    def _was_just_running(self, attempt: Attempt) -> bool:
+        """Whether the engine's last answer will do. Local processes are cheap to check, and asking fills a mirror."""
+        if self._job.spec.backend == "local" or self._mirror or not self.engine or self.engine.state != "running":
+            return False
+        launch, asked = self._asked
+        is_recent = launch == self.launch and time.monotonic() < asked + _ENGINE_PAUSE_SECONDS
+        return is_recent and attempt.outcome() is None
 
     def _input_wait(self) -> str:
         return self._record.waits_for() if self._job.waits_on_host else ""
@@ -173,7 +215,7 @@ class Observer:
             engine = backend_for(self._job.spec).poll(self.launch.handle)
             if self._mirror:
                 self._mirror.sync(has_ended=engine.state == "ended")
-            self.engine = engine
+            self.engine, self._asked = engine, (self.launch, time.monotonic())
         except STORE_ERRORS as error:  # A record that the nodes write to can still answer.
             if self._mirror:
                 self._out_of_touch = f"The job may have gone further than is known here. {error}"
@@ -197,6 +239,13 @@ class Observer:
         with contextlib.suppress(*STORE_ERRORS):  # The next status call tries again.
             if self.launch and self.cancel_on_engine():
                 launched.put_launch(self.launch.model_copy(update={"released": True}))
+                self._undo_if_deleted()
+
+    def _undo_if_deleted(self) -> None:
+        """A job may be deleted while its engine is being asked. A later write must not bring its record back."""
+        if not self._record.exists():
+            self._record.remove(self._job)
+            raise JobNotFound(f"Job {self._job.id} has been deleted.")
 
     def _may_go_on(self, stop: Stop, outcome: Outcome) -> bool:
         requeued = stop.cause == "preempted" and self.engine is not None and self.engine.state != "ended"
@@ -258,6 +307,7 @@ class Observer:
     def give_up(self, attempt: Attempt, stop: Stop) -> Outcome:
         """Record the attempt as over, and stop whatever the engine still has of it."""
         outcome = retries.close(attempt, stop)
+        self._undo_if_deleted()
         with contextlib.suppress(LaunchError):
             self.cancel_on_engine()
         return outcome

@@ -21,7 +21,7 @@ from mslaunch.launcher.client.job_urls import copy_checked
 from mslaunch.launcher.client.lookup import get_job, is_sweep
 from mslaunch.launcher.client.plan import records_of
 from mslaunch.launcher.client.stored_files import Located, Selection, for_each_file
-from mslaunch.launcher.client.sweep import Sweep
+from mslaunch.launcher.client.sweep import Sweep, settled_status
 from mslaunch.launcher.client.sweep_queue import ON_THIS_MACHINE
 from mslaunch.launcher.errors import JobNotFound, LaunchError
 from mslaunch.launcher.records.documents import RecordPlace, Source, Status, Submission
@@ -141,7 +141,7 @@ class Chain:
             try:
                 if index not in self._needed or not self._needed[index]._record.exists():
                     self._needed[index] = job_of(sources[index])
-                statuses[index] = self._needed[index].status()
+                statuses[index] = settled_status(self._needed[index])
             except JobNotFound:
                 if index not in self._record.input_urls():
                     raise

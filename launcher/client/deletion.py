@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mslaunch import storage
 from mslaunch.launcher.base.home import agent_log, forget, remembered, work_folder
+from mslaunch.launcher.client.attempts import clear_from_engine
 from mslaunch.launcher.client.chain import unfinished_followers
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.client.lookup import get_job_or_sweep, is_sweep, shared_records
@@ -60,6 +61,10 @@ def delete_job(job_id: str, records: str | None = None, *, outputs: bool = False
     else:
         files = []
         kept = [KeptFile(url=file.url, reason="--outputs was not given") for own in stored.values() for file in own]
+    if not dry_run:  # The record has the only handle on what the engine holds.
+        for job, trouble in for_existing(lambda job: clear_from_engine(job._job, job._record), jobs).items():
+            if trouble:
+                kept.append(KeptFile(url=f"{job._job.spec.backend}:{job.id}", reason=trouble.rstrip(".")))
     folders: list[Path] = []
     for here, elsewhere in for_existing(_kept_folders, jobs).values():
         folders += here

@@ -18,6 +18,7 @@ from mslaunch.launcher.records.sweep_documents import SweepStatus
 from mslaunch.launcher.spec import require_secrets
 
 _OUTAGE_SECONDS = 600
+_SETTLING_SECONDS = 20
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -37,6 +38,19 @@ def for_existing(work: Callable[[_Item], _Result], items: Sequence[_Item]) -> di
 
 def statuses_of(jobs: Sequence[Job]) -> dict[Job, Status]:
     return for_existing(Job.status, jobs)
+
+
+def settled_status(job: Job) -> Status:
+    """The job's status. If it has only just ended, this waits for its nodes to exit, so that the engine can let go."""
+    status, deadline = job.status(), time.monotonic() + _SETTLING_SECONDS
+    while status.done and not job._has_ended(status) and time.monotonic() < deadline:
+        time.sleep(0.2)
+        status = job.status()
+    return status
+
+
+def settled_statuses(jobs: Sequence[Job]) -> dict[Job, Status]:
+    return for_existing(settled_status, jobs)
 
 
 class Sweep:
@@ -75,7 +89,7 @@ class Sweep:
 
     def status(self) -> SweepStatus:
         """Where every job stands now."""
-        return self._summary(list(statuses_of(self._jobs).values()))
+        return self._summary(list(settled_statuses(self._jobs).values()))
 
     def wait(self, timeout: float | None = None, on_log: Callable[[Job, LogLine], object] | None = None) -> SweepStatus:
         """Wait until every job has ended, and return the final status.
@@ -98,7 +112,7 @@ class Sweep:
 
     def resume(self) -> None:
         """Queue the jobs that have failed or were cancelled again. The others are left as they are."""
-        statuses = statuses_of(self._jobs)
+        statuses = settled_statuses(self._jobs)
         stopped = [job for job, status in statuses.items() if status.state in ("failed", "cancelled")]
         if not stopped:
             raise LaunchError(f"No job of {self.id} has failed or been cancelled, so there is nothing to resume.")

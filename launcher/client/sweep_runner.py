@@ -18,7 +18,7 @@ from mslaunch.launcher.base.home import agent_log
 from mslaunch.launcher.client.chain import Chain
 from mslaunch.launcher.client.job import Job
 from mslaunch.launcher.client.lookup import is_sweep
-from mslaunch.launcher.client.sweep import Sweep, statuses_of
+from mslaunch.launcher.client.sweep import Sweep, settled_statuses, statuses_of
 from mslaunch.launcher.client.sweep_queue import ON_THIS_MACHINE, cores, describe_runner
 from mslaunch.launcher.records import retries
 from mslaunch.launcher.records.documents import Status, Stop
@@ -42,6 +42,7 @@ class _Queue:
         self._chain = Chain(jobs[0]._job, record) if jobs and jobs[0]._job.sources else None
         self._waiting: deque[Job] = deque()
         self._started: list[Job] = []
+        self.exiting: list[Job] = []  # They have ended, and their engine still has them.
         for job in jobs:
             (self._waiting if job._queued_attempt() else self._started).append(job)
 
@@ -52,7 +53,9 @@ class _Queue:
         """Start as many jobs as there is room for, and return whether there was any."""
         if not self._has_inputs():
             return False
-        live = {job: status for job, status in statuses_of(self._started).items() if not status.done}
+        statuses = statuses_of([*self._started, *self.exiting])
+        live = {job: status for job, status in statuses.items() if not status.done}
+        self.exiting = [job for job, status in statuses.items() if status.done and not job._has_ended(status)]
         self._started = list(live)
         room = self._room(list(live.values()))
         has_started = False
@@ -111,22 +114,24 @@ def _due_attempt(job: Job) -> int | None:
     return number if number and job._record.exists() and not job._record.is_cancelled() else None
 
 
-def run_queue(record: Record | SweepRecord, token: str) -> None:
+def run_queue(record: Record | SweepRecord, token: str) -> list[Job]:
+    """Returns the jobs that were seen to end, and whose nodes were still exiting."""
     queue = None
     last_start = reachable = time.monotonic()
     while time.monotonic() < reachable + _OUTAGE_SECONDS:
         try:
             if record.runner_token() != token:  # Another runner has taken over, or the sweep was deleted.
-                return
+                break
             queue = queue or _Queue(record, token)
             if queue.has_work() and queue.advance():
                 last_start = time.monotonic()
             if not queue.has_work():
-                return
+                break
             reachable = time.monotonic()
         except STORE_ERRORS as error:
             print(error, flush=True)
         time.sleep(min(5, (0.3 if record.in_bucket else 0.1) + (time.monotonic() - last_start) / 30))
+    return queue.exiting if queue else []
 
 
 def _report(record: Record | SweepRecord, token: str, ended: bool) -> None:
@@ -147,8 +152,10 @@ def main(record: Record | SweepRecord, token: str) -> None:
     folder = agent_log(os.path.basename(record.url), "runner").parent
     # An earlier runner may be in the middle of starting a job.
     with locks_in(str(folder)).hold("runner", "the sweep's queue"):
-        run_queue(record, token)
+        exiting = run_queue(record, token)
     _report(record, token, ended=True)
+    with contextlib.suppress(*STORE_ERRORS):  # The next `status` lets the engine go of them.
+        settled_statuses(exiting)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,21 @@
 """`delete` removes what is the job's own, and nothing else."""
 
+import contextlib
 import json
 import shutil
+import subprocess
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from mslaunch import launcher, storage
+from mslaunch.launcher.backends.protocol import Poll
 from mslaunch.launcher.base.home import home, remembered, work_folder
+from mslaunch.launcher.client import attempts, sweep_queue, sweep_runner
+from mslaunch.launcher.records.documents import Outcome, Stop
+from mslaunch.launcher.records.record import Record, SweepRecord
 from support.jobs import mslaunch, mslaunch_json
 
 RECORD = Path(__file__).with_name("record-v1")
@@ -92,3 +100,90 @@ def test_a_receipt_without_versions_goes_by_checksums(tmp_path):
 
     assert launcher.delete_job(str(record), outputs=True).outputs == [str(tmp_path / "a")]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["b", "records"] and not record.exists()
+
+
+class Containers:
+    """An engine that acts as Docker does: `cancel` only signals a running node, and removes one that has exited.
+
+    Each job records its outcome as it starts, and its node exits once the engine has been asked three times.
+    """
+
+    def __init__(self):
+        self.polls_left, self.outcome, self.on_poll = {}, Outcome(), lambda: None
+
+    def render(self, run):
+        return {}
+
+    def start(self, run, request):
+        Record(run.record_url).attempt(run.attempt).put_outcome(self.outcome)
+        self.polls_left[run.name] = 3
+        return run.name
+
+    def poll(self, name):
+        self.on_poll()
+        if not self.polls_left.get(name):
+            return Poll("ended")
+        self.polls_left[name] -= 1
+        return Poll("running")
+
+    def cancel(self, name):
+        if not self.polls_left.get(name):
+            self.polls_left.pop(name, None)
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    containers = Containers()
+    monkeypatch.setattr(attempts, "backend_for", lambda _: containers)
+    monkeypatch.setattr(attempts, "_CLEARING_PAUSE", 0)
+    return containers
+
+
+@pytest.fixture
+def queued_sweep(project, engine, monkeypatch):
+    """Two jobs that run in turn. In place of the runner, which would lack the fake engine, a process only waits."""
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as idle:
+        monkeypatch.setattr(sweep_queue, "start_with_endpoint", lambda *_: psutil.Process(idle.pid))
+        yield launcher.submit_sweep(project.write(env={"N": "{n}"}), {"n": [1, 2]}, parallel=1)
+
+
+def test_a_sweeps_status_lets_the_engine_go_of_a_job_that_has_only_just_ended(queued_sweep, engine):
+    assert [job.state for job in queued_sweep.status().jobs] == ["succeeded", "pending"]
+    assert not engine.polls_left
+
+
+def test_so_does_its_runner_before_it_ends(queued_sweep, engine):
+    record = SweepRecord(queued_sweep.record_url)
+    sweep_runner.main(record, record.runner_token())
+    assert list(engine.polls_left) == [f"{queued_sweep.jobs[1].id}-1"]
+
+
+@pytest.mark.parametrize("age", [0, 3600])
+def test_delete_lets_the_engine_go_of_every_launch_whose_nodes_are_still_exiting(project, engine, age):
+    engine.outcome = Outcome(stop=Stop(cause="script", reason="It failed."), time=time.time() - age)
+    job = project.start()
+    job.resume()
+    assert len(engine.polls_left) == 2
+
+    assert launcher.delete_job(job.id).kept == []
+    assert not engine.polls_left
+
+
+def test_delete_says_so_if_the_engine_cannot_be_reached(project, engine):
+    def refuse():
+        raise launcher.LaunchError("The daemon is not running.")
+
+    job, engine.on_poll = project.start(), refuse
+    (kept,) = launcher.delete_job(job.id).kept
+    assert (kept.url, kept.reason) == (f"local:{job.id}", "The daemon is not running")
+
+
+@pytest.mark.parametrize("step", ["poll", "cancel"])
+def test_a_job_that_is_deleted_while_another_process_asks_its_engine_stays_deleted(project, engine, monkeypatch, step):
+    job = project.start()
+    engine.polls_left.clear()
+    monkeypatch.setattr(engine, step, lambda _: shutil.rmtree(job.record_url) or Poll("ended"))
+
+    with contextlib.suppress(launcher.JobNotFound):
+        job.status()
+    assert not Path(job.record_url).exists()
