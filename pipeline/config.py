@@ -32,8 +32,7 @@ def _set_number(name: str, value: int, low: int) -> None:
 def set_seed(seed: int) -> None:
     """Make shuffles and augmentation repeat. As in MindSpore, this seeds `random` and NumPy too.
 
-    On threads, a function's own draws repeat for the first iterator after this call, and for one that loads a state.
-    Each later iterator draws anew, as in MindSpore.
+    On threads, each new iterator gives your functions other random numbers, as in MindSpore. That series repeats too.
     """
     check_int("set_seed: seed", seed, 0, 2**32 - 1)
     settings.seed = int(seed)

@@ -130,7 +130,6 @@ class _RowIterator(Generic[RowT]):
         self._convert = _converter(output_numpy, do_copy or settings.do_copy)
         self._cursor = saved_state.Cursor(seeds_for(plan), saved_state.alignment_if_seeded(), *first_step)
         self._plan = paired_draws.RULES[self._cursor.alignment](plan)
-        self._earlier_iterators: dict[int, int] | None = {}
         self._meter = Meter()
         self._tuned_at, self._on_tuned = Timings((), 0, 0), on_tuned
         self._run: RunState | None = None
@@ -177,7 +176,7 @@ class _RowIterator(Generic[RowT]):
         if not self._meter.began:
             self._meter.begin(self, self._plan)
         if self._run is None:
-            self._run = open_run(self._plan, earlier_iterators=self._earlier_iterators)
+            self._run = open_run(self._plan, earlier_iterators=self._cursor.earlier_iterators)
             self._run.totals, self._run.waited = self._meter.totals, self._meter.present_wait
             self._close_run = weakref.finalize(self, self._run.close)
             scales = self._run.parallel_callers and self._run.settings.worker_scaling
@@ -228,7 +227,8 @@ class _RowIterator(Generic[RowT]):
 
     def _move_to(self, epoch: int, position: int) -> None:
         self.close()
-        self._cursor = saved_state.Cursor(self._cursor.seeds, self._cursor.alignment, epoch, position)
+        self._cursor.next_epoch()
+        self._cursor.epoch, self._cursor.position = epoch, position
 
     @cached_property
     def _fingerprint(self) -> str:
@@ -257,7 +257,7 @@ class _RowIterator(Generic[RowT]):
         self.close()
         if cursor.alignment != self._cursor.alignment:
             self._plan = paired_draws.RULES[cursor.alignment](self._unaligned_plan)
-        self._cursor, self._earlier_iterators = cursor, None
+        self._cursor = cursor
 
     def timings(self) -> Timings:
         """The time that each stage took so far, and the one to blame for waiting."""

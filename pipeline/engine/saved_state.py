@@ -1,5 +1,7 @@
 """An iterator's saved state, and how to go on from it, also on other ranks or with other batch sizes."""
 
+from __future__ import annotations
+
 import copy
 import hashlib
 from collections.abc import Mapping
@@ -28,7 +30,7 @@ class Layout(NamedTuple):
     batch_sizes: tuple[int, ...]
 
     @classmethod
-    def of(cls, plan: Node) -> "Layout":
+    def of(cls, plan: Node) -> Layout:
         return cls(
             tuple(node.sampling.shards.count for node in plan.walk() if isinstance(node, Read)),
             tuple(node.size for node in plan.walk() if isinstance(node, Batch) and isinstance(node.size, int)),
@@ -67,6 +69,7 @@ class Cursor:
     earlier: tuple[Segment, ...] = ()
     padded: bool = False
     series: Series = field(default_factory=Series)
+    earlier_iterators: dict[int, int] | None = field(default_factory=dict)  # as in `RunState`
 
     def next_epoch(self) -> None:
         self.epoch += 1
@@ -102,6 +105,7 @@ def save(cursor: Cursor, plan: Node, data: str) -> dict[str, Any]:
             for layout, position, padded in segments
         ],
         "series": [copy.deepcopy(record._asdict()) for record in records],
+        "earlier_iterators": [list(pair) for pair in dict(cursor.earlier_iterators or {}).items()],
     }
 
 
@@ -121,6 +125,7 @@ def restore(state: Mapping[str, Any], plan: Node, data: str) -> Cursor:
         )
         *earlier, last = map(_segment, state["taken"])
         epoch = _checked_int(state["epoch"])
+        iterators = {int(function): _checked_int(count) for function, count in state.get("earlier_iterators", ())}
         if state["version"] == 1:
             alignment, records = alignment_if_seeded(1), []
         else:
@@ -130,10 +135,12 @@ def restore(state: Mapping[str, Any], plan: Node, data: str) -> Cursor:
     except (KeyError, TypeError, ValueError) as error:
         raise DataError(f"This is not a state from `state_dict()` ({error!r}). Pass that dict as it was.") from None
     cursor = Cursor(seeds, alignment, epoch, last.position, tuple(earlier), last.padded, Series(records))
+    cursor.earlier_iterators = iterators or None
     # Version 1 never padded, so it may have been saved in an epoch whose ranks would end apart.
     if last.layout == Layout.of(plan) and (last.padded or not _needs_padding(cursor, plan)):
         return cursor
-    cursor = Cursor(seeds, alignment, epoch, 0, tuple(segment for segment in (*earlier, last) if segment.position))
+    taken = tuple(segment for segment in (*earlier, last) if segment.position)
+    cursor = replace(cursor, position=0, earlier=taken, series=Series())
     cursor.padded = _needs_padding(cursor, plan)
     return cursor
 

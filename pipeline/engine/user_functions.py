@@ -292,9 +292,8 @@ def _seed_on_threads(run: RunState, op_seed: int) -> int:
     earlier, counts = run.earlier_iterators, run.settings.iterators_since_seed
     if earlier is None:
         return op_seed
-    if op_seed not in earlier:
-        earlier[op_seed] = counts[op_seed]
-        counts[op_seed] += 1
+    earlier.setdefault(op_seed, counts[op_seed])  # A loaded state has the number already.
+    counts[op_seed] = max(counts[op_seed], earlier[op_seed] + 1)
     return derive(op_seed, earlier[op_seed]) if earlier[op_seed] else op_seed
 
 

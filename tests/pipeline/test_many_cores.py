@@ -1,5 +1,6 @@
 """Parallel functions: where their rows are put, their random numbers, and how their workers grow and move."""
 
+import json
 import multiprocessing
 import os
 import pickle
@@ -108,6 +109,24 @@ def test_with_a_seed_each_new_iterator_on_threads_draws_anew_and_the_whole_serie
     first = epochs()
     assert len(set(first)) == 3 and epochs() == first
     assert pickle.loads(pickle.dumps(random)) is random
+
+
+def test_a_later_iterator_on_threads_resumes_with_its_own_draws_and_the_series_goes_on():
+    def seeded():
+        ds.config.set_seed(3)
+        return numbers(8).map(noisy, **THREADS)
+
+    data = seeded()
+    rows(data)
+    second = iterator(data)
+    next(second)
+    state = json.loads(json.dumps(second.state_dict()))
+    expected = [list(second), rows(data)]
+
+    data = seeded()
+    resumed = iterator(data)
+    resumed.load_state_dict(state)
+    np.testing.assert_equal([list(resumed), rows(data)], expected)
 
 
 def workers_of(batches, name):
