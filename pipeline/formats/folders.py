@@ -9,7 +9,6 @@ from typing import Any
 from mslaunch.pipeline.base.checks import check_type
 from mslaunch.pipeline.errors import DataError
 from mslaunch.storage.base import urls
-from mslaunch.storage.files import metadata, operations
 from mslaunch.storage.snapshots.snapshot import Snapshot
 from mslaunch.storage.snapshots.take import snapshot
 
@@ -65,6 +64,8 @@ def as_list(who: str, dataset_files: Any) -> list[str]:
 
 def find_files(who: str, dataset_files: Any) -> list[str]:
     """The files that a `dataset_files` argument means, sorted by name as MindSpore reads them."""
+    from mslaunch.storage.files import metadata  # It loads asyncio and ssl, which listing a local folder does without.
+
     found = []
     for url in as_list(who, dataset_files):
         found += [url] if metadata.file_entry(url) else expand(who, url)
@@ -73,6 +74,8 @@ def find_files(who: str, dataset_files: Any) -> list[str]:
 
 def expand(who: str, url: str) -> list[str]:
     """The files in a folder, or those that match a glob, without junk."""
+    from mslaunch.storage.files import metadata, operations
+
     wildcard = _WILDCARD.search(url)
     if metadata.is_folder(url):
         found = [urls.join(url, entry.key) for entry in operations.ls(url) if not entry.key.endswith("/")]
