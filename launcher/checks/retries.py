@@ -14,12 +14,15 @@ from mslaunch.launcher.script.resuming import CHECKPOINT, as_line, resume_words,
 from mslaunch.launcher.script.sources import Sources
 from mslaunch.launcher.spec import CUSTOMARY_OUTPUTS, JobSpec
 
+# It mentions resuming, or branches on the attempt's number. Merely passing that number on resumes nothing.
+_RESUMING_COMMAND = re.compile(r"resume|MSLAUNCH_ATTEMPT[^\w\s]*\s+(-(eq|ne|gt|ge|lt|le)|[!=>]?=|>|in)\s")
+
 
 def check_retries(
     spec: JobSpec, scripts: list[tuple[Sources, ScriptAnalysis]], env: Mapping[str, str]
 ) -> Iterator[Finding]:
     """`scripts` has each Python script of the command that could be read."""
-    if not spec.retries or spec.resume_args or re.search(r"resume|MSLAUNCH_ATTEMPT", str(spec.command)):
+    if not spec.retries or spec.resume_args or _RESUMING_COMMAND.search(str(spec.command)):
         return
     outputs = [*CUSTOMARY_OUTPUTS, *(output.path for output in spec.outputs)]
     if any(resumes_by_itself(analysis, outputs) for _, analysis in scripts):

@@ -54,7 +54,8 @@ def resumes_by_itself(analysis: ScriptAnalysis, outputs: list[str]) -> bool:
     if any(setting.name in _SWITCHES and setting.value in (True, "True") for setting in analysis.settings):
         return True
     asked = {literal(call.args[0]) for scope in analysis.scopes for call in scope.calls if _reads_variable(call)}
-    if "MSLAUNCH_ATTEMPT" in asked | analysis.mentions:
+    # The attempt's number may only be printed, or name a file, so it counts only in a script that loads something.
+    if "MSLAUNCH_ATTEMPT" in asked | analysis.mentions and analysis.mentions & {*_LOADERS, "load"}:
         return True
     # The paths that it searches are not always known, so a function that both searches and loads counts too.
     names = [option.name for option in analysis.parser.options.values()]

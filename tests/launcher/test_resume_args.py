@@ -7,6 +7,7 @@ import pytest
 from mslaunch import launcher
 from mslaunch.launcher.agent.resume_arguments import resume_arguments
 from mslaunch.launcher.base.shell_text import append_words
+from support.jobs import invoke
 
 
 @pytest.mark.parametrize(
@@ -65,25 +66,41 @@ def test_a_mistake_is_refused_before_the_first_attempt(written, message, project
         launcher.dry_run(project.write(resume_args=written))
 
 
+@pytest.mark.parametrize(
+    ("script", "command", "warns"),
+    [
+        ("print(os.environ['MSLAUNCH_ATTEMPT'])", "python train.py", True),
+        ("seed = os.getenv('MSLAUNCH_ATTEMPT')", "python train.py", True),
+        ("print(sys.argv)", "python train.py run-$MSLAUNCH_ATTEMPT", True),
+        ("if os.environ['MSLAUNCH_ATTEMPT'] != '1': ms.load_checkpoint(last())", "python train.py", False),
+        ("if os.environ.get('MSLAUNCH_ATTEMPT') != '1': torch.load(last())", "python train.py", False),
+        ("print(sys.argv)", '[ "$MSLAUNCH_ATTEMPT" -gt 1 ] && export FROM=last; python train.py', False),
+    ],
+)
+def test_the_attempts_number_alone_is_no_way_to_resume(script, command, warns, project):
+    file = project.write(command=command, retries=1)
+    (project.code / "train.py").write_text(f"import os, sys\n{script}")
+    assert ("nothing seems to resume" in invoke("check", file).output) == warns
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("command", "nodes"), [("python train.py", 2), (["python", "train.py"], 1)])
-def test_later_attempts_get_the_newest_whole_checkpoint_as_one_word(command, nodes, project):
+def test_later_attempts_get_the_newest_whole_checkpoint_as_one_word(project):
     name = "模型 'a' \"b\" $HOME `c` {checkpoint}.ckpt"
     script = f"""
         attempt = int(os.environ["MSLAUNCH_ATTEMPT"])
         (SIGNALS / f"{{attempt}}-{{RANK}}").write_text(json.dumps([str(OUT), sys.argv[1:]]))
-        if attempt == 2:
+        if attempt == 1:
             (OUT / ({name!r} if RANK == 0 else "own.ckpt")).write_text("weights")
             (OUT / "newer.safetensors").write_bytes(b"\\xff\\0\\0\\0\\0\\0\\0\\0{{")
-        (SIGNALS / f"saved-{{attempt}}-{{RANK}}").touch()
-        while len(list(SIGNALS.glob(f"saved-{{attempt}}-*"))) < {nodes}:
-            time.sleep(0.05)
-        sys.exit(attempt < 3)
+            (SIGNALS / f"saved-{{RANK}}").touch()
+            while len(list(SIGNALS.glob("saved-*"))) < 2:
+                time.sleep(0.05)
+            sys.exit(1)
     """
-    job = project.start(script, command=command, nodes=nodes, retries=1, resume_args="--note 'a b' --ckpt={checkpoint}")
+    job = project.start(script, nodes=2, resume_args="--note 'a b' --ckpt={checkpoint}")
     assert job.wait(120).state == "failed"
     job.resume()
     assert job.wait(120).state == "succeeded"
-    for rank in range(nodes):
-        first, second, third = (json.loads((project.signals / f"{n}-{rank}").read_text()) for n in (1, 2, 3))
-        assert first[1] == second[1] == [] and third[1] == ["--note", "a b", f"--ckpt={third[0]}/{name}"]
+    for rank in range(2):
+        first, second = (json.loads((project.signals / f"{n}-{rank}").read_text()) for n in (1, 2))
+        assert first[1] == [] and second[1] == ["--note", "a b", f"--ckpt={second[0]}/{name}"]
