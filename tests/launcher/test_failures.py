@@ -1,17 +1,20 @@
 """The exception that `submit`, `status` and `report` show for a failed job, and the report's advice."""
 
+import os
 import subprocess
 import sys
 import textwrap
 
 import pytest
 
+from mslaunch.launcher.agent.exit_calls import exit_call_variables, with_exit_calls
+from mslaunch.launcher.compat import site
 from mslaunch.launcher.metrics.watch import LogWatch
 from mslaunch.launcher.records.documents import ScriptError, Stop
 from mslaunch.launcher.records.failures import cause_of
 from mslaunch.launcher.records.record import Record
 from support.job_records import DECODE, write_record
-from support.jobs import log_of, mslaunch
+from support.jobs import invoke, log_of, mslaunch
 
 
 def error_in(output, exit_code=1):
@@ -20,10 +23,11 @@ def error_in(output, exit_code=1):
     return cause_of(Stop(cause="script", reason="", exit_code=exit_code, rank=0), watch.errors())
 
 
-def run(folder, script):
+def run(folder, script, **variables):
     (folder / "train.py").write_text(textwrap.dedent(script))
     command = [sys.executable, "-u", "train.py"]
-    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=120)
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.run(command, cwd=folder, env=os.environ | variables, timeout=120, **streams)
 
 
 HANDLED = "import traceback\ntry: {}['x']\nexcept KeyError: traceback.print_exc()\n"
@@ -64,6 +68,44 @@ WORKER = "import multiprocessing as m\nmp = m.get_context('fork')\ndef work(_=0)
 def test_the_exception_of_a_python_script(tmp_path, script, text, cause):
     done = run(tmp_path, script)
     error = error_in(done.stdout, done.returncode)
+    assert (error and error.text, error.cause if error else "") == (text, cause), done.stdout
+
+
+CAUGHT = "try: sys.exit('caught')\nexcept SystemExit: pass\n"
+IN_HANDLER = "import traceback\ntry: {}['x']\nexcept KeyError: traceback.print_exc(); "
+CHILD = "import subprocess; open('child.py', 'w').write('1 / 0'); subprocess.run([sys.executable, 'child.py'])\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "text", "cause"),
+    [
+        ("sys.exit('no labels\\n  in a.csv')", "SystemExit: no labels in a.csv", ""),
+        ("exit(OSError('no disk'))", "SystemExit: no disk", ""),
+        ("print('Result: none'); sys.exit(1)", None, ""),
+        (HANDLED + "sys.exit('too low')", "SystemExit: too low", ""),
+        (HANDLED + "print('loss=1'); sys.exit(1)", None, ""),
+        (HANDLED + "import time; later = time.time() + 3600; time.time = lambda: later; sys.exit(1)", None, ""),
+        (HANDLED + "sys.exit(1)", "KeyError: 'x'", ""),
+        (IN_HANDLER + "sys.exit('no x')", "SystemExit: no x", "KeyError: 'x'"),
+        (IN_HANDLER + "print('loss=1'); sys.exit(1)", "KeyError: 'x'", ""),
+        (CHILD + "print('loss=1'); sys.exit(1)", "ZeroDivisionError: division by zero", ""),
+        (CHILD + "sys.exit('a child failed')", "SystemExit: a child failed", "ZeroDivisionError: division by zero"),
+        (CAUGHT + "raise OSError('real')", "OSError: real", ""),
+        (CAUGHT + "sys.exit(2)", None, ""),
+        (
+            "import threading; threading.Thread(target=sys.exit, args=['a thread']).start(); raise SystemExit(1)",
+            None,
+            "",
+        ),
+    ],
+)
+def test_a_script_that_ends_by_sys_exit(tmp_path, script, text, cause):
+    (tmp_path / "spool").mkdir()
+    done = run(tmp_path, f"import sys\n{script}", PYTHONPATH=site.__path__[0], **exit_call_variables(tmp_path, 0))
+    watch = LogWatch({}, print)
+    watch.follow(0)(done.stdout.splitlines(keepends=True))
+    stop = Stop(cause="script", reason="", exit_code=done.returncode, rank=0)
+    error = cause_of(stop, with_exit_calls(watch.errors(), tmp_path, mask=str))
     assert (error and error.text, error.cause if error else "") == (text, cause), done.stdout
 
 
@@ -118,20 +160,17 @@ def test_submit_status_and_report_show_the_exception_and_not_the_last_line(proje
     """
     submitted = mslaunch("submit", project.write(script))
     job_id = submitted.stderr.split()[2]
-    shown = [
-        submitted.stderr,
-        mslaunch("status", job_id).stdout,
-        mslaunch("report", job_id, "-o", tmp_path / "p").stdout,
-    ]
+    shown = [submitted.stderr, invoke("status", job_id).stdout, invoke("report", job_id, "-o", tmp_path / "p").stdout]
     for text in (*shown, (tmp_path / "p").read_text(encoding="utf-8")):
         assert "KeyError: 'label' [in row 4]" in text and "train.py, line 7" in text and "last line" not in text
 
 
 @pytest.mark.slow
-def test_the_exception_of_a_rank_on_another_node_is_shown(project):
-    script = "if RANK == 3: raise ValueError('only here')\ntime.sleep(100)"
-    error = project.run(script, nodes=2, procs_per_node=2)[0].error
-    assert (error.rank, error.text) == (3, "ValueError: only here")
+def test_the_last_words_of_a_rank_on_another_node_are_shown_without_secrets(project, monkeypatch):
+    monkeypatch.setenv("LOGIN", "open-sesame")
+    script = "if RANK == 3: sys.exit('refused ' + os.environ['LOGIN'])\ntime.sleep(100)"
+    error = project.run(script, nodes=2, procs_per_node=2, secrets=["LOGIN"])[0].error
+    assert (error.rank, error.text, error.place) == (3, "SystemExit: refused ***", "code/train.py, line 5")
 
 
 @pytest.mark.slow
@@ -144,12 +183,15 @@ def test_the_exception_of_background_training_is_found_in_its_log_file(project):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "advice"), [("SIGKILL", "memory ran out"), ("SIGSEGV", "Native code crashed")])
-def test_death_by_a_signal_is_not_blamed_on_an_old_exception(project, name, advice):
-    job = project.start(f"{HANDLED}print('loss=1', flush=True)\nos.kill(os.getpid(), signal.{name})")
+def test_staging_is_measured_and_death_by_a_signal_is_not_blamed_on_an_old_exception(project, bucket):
+    dataset = {"url": bucket.put_folder(project.write().parent, "data"), "mode": "copy"}
+    size = sum(path.stat().st_size for path in project.code.iterdir())
+    script = f"{HANDLED}print('loss=1', flush=True)\nos.kill(os.getpid(), signal.SIGSEGV)"
+    job = project.start(script, datasets=[dataset])
     status, report = job.wait(120), job.report()
-    assert (status.error, report.error) == (None, None) and name in status.reason
-    assert advice in report.verdict.advice and "last line" not in report.verdict.advice
+    assert (status.error, report.error) == (None, None) and "SIGSEGV" in status.reason
+    assert "Native code crashed" in report.verdict.advice and "last line" not in report.verdict.advice
+    assert report.staging.mounted == {"copy": size} and {"datasets", "requirements"} <= report.staging.seconds.keys()
 
 
 def advice_for(folder, beat=(), **record):
@@ -197,6 +239,7 @@ LIMITED = {"backend": "docker", "resources": {"cpus": 2, "memory": "1GB"}}
         (ended("lost", {"retries": 2}), "`retries: 2` already", "by itself"),
         (ended("timeout"), "no output is stored", "goes on"),
         (ended("setup"), "submit again", "did not get to run"),
+        (ended("script", exit_code=137, rank=0), "memory ran out", "last line"),
         (ended("script", exit_code=137, rank=0), "a machine with more", "resources.memory"),
         (ended("script", LIMITED, exit_code=137, rank=0), "raise `resources.memory`", "machine"),
     ],
@@ -204,13 +247,3 @@ LIMITED = {"backend": "docker", "resources": {"cpus": 2, "memory": "1GB"}}
 def test_advice_follows_from_what_was_measured(tmp_path, record, said, unsaid):
     advice = advice_for(tmp_path, **record)
     assert said in advice and unsaid not in advice
-
-
-@pytest.mark.slow
-def test_the_steps_of_staging_and_the_mode_are_measured(project, bucket):
-    dataset = {"url": bucket.put_folder(project.write().parent, "data"), "mode": "copy"}
-    size = sum(path.stat().st_size for path in project.code.iterdir())
-    job = project.start(datasets=[dataset])
-    job.wait(120)
-    staged = job.report().staging
-    assert staged.mounted == {"copy": size} and {"datasets", "requirements"} <= staged.seconds.keys()

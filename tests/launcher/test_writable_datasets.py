@@ -168,21 +168,20 @@ def test_without_a_view_not_even_roots_shell_changes_a_source_or_the_cache(proje
     with zipfile.ZipFile(tmp_path / "packed.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.write(source, "big.rec")
     script = f"""
-        for name in ("MSLAUNCH_DATASET", "MSLAUNCH_MODEL"):
+        for name in ("MSLAUNCH_DATASET_SOURCE", "MSLAUNCH_DATASET_PACKED"):
             assert os.system(f'echo >> "${{name}}/big.rec"') == 0
             assert Path(os.environ[name], "big.rec").stat().st_size == {BIG + 1}
+        assert Path(os.environ["MSLAUNCH_MODEL"], "big.rec").is_symlink()
     """
-    keys = {"datasets": [{"url": str(source.parent)}], "models": [{"url": archive.filename}]}
-    status, log = submit(project, AS_ROOT, script, **keys, local={"private_view": False})
+    # The disk has room for two copies. The job runs without the third, since the cache can mend itself.
+    work_folder().mkdir(parents=True, exist_ok=True)
+    small_disk = [*AS_ROOT, "--mount", "sh", "-c", 'mount -t tmpfs -o size=850m small "$0" && exec "$@"', work_folder()]
+    datasets = [{"url": str(source.parent), "name": "source"}, {"url": archive.filename, "name": "packed"}]
+    models = [{"url": archive.filename, "name": "third"}]
+    status, log = submit(project, small_disk, script, datasets=datasets, models=models, local={"private_view": False})
     sizes = [path.stat().st_size for path in Path(os.environ["MSLAUNCH_CACHE_DIR"], "objects-v1").rglob("*")]
     assert source.stat().st_size == max(sizes) == BIG and not status["warnings"]
-    assert log.count("so that no program can change the original") == 2
-
-    # On a disk with no room for a copy, the job runs all the same, since the cache can mend itself.
-    small_disk = [*AS_ROOT, "--mount", "sh", "-c", 'mount -t tmpfs -o size=50m small "$0" && exec "$@"', work_folder()]
-    script = "assert os.listdir(os.environ['MSLAUNCH_MODEL']) == ['big.rec']"
-    _, log = submit(project, small_disk, script, models=keys["models"], local={"private_view": False})
-    assert "stays linked to the cache" in log
+    assert log.count("so that no program can change the original") == 2 and "stays linked to the cache" in log
 
 
 def test_a_source_with_no_room_for_its_copy_is_refused_and_both_ways_out_work(project, tmp_path):
