@@ -200,6 +200,9 @@ class Outputs:
 
         def send(key: Key) -> None:
             path, stamp = self._path(key), before[key]
+            # `open(path, "w")` empties a file before the file shows as open, which on a busy disk takes seconds.
+            if not stamp.size and (key in self._in_store or is_model(key[1])):
+                return
             growing = _is_growing(key) and not self._shrank(key, stamp)
             if growing and time.monotonic() < self._sent_at.get(key, 0) + stamp.size / _GROWING_BYTES_PER_SECOND:
                 return

@@ -77,6 +77,22 @@ def test_a_checkpoint_cut_off_in_mid_save_never_replaces_the_whole_one(project, 
     assert "model was being written" in status.warnings[0]
 
 
+def test_a_file_that_is_emptied_for_its_next_save_keeps_its_stored_version_while_the_script_runs(project):
+    script = f"""
+        def save_and_await_upload(name):
+            (OUT / name).write_text("whole")
+            while not Path({str(project.out)!r}, name).exists():
+                time.sleep(0.02)
+        save_and_await_upload("state")
+        os.truncate(OUT / "state", 0)
+        for name in ("one", "two"):  # The upload that saw the empty file is over once a later one has begun.
+            save_and_await_upload(name)
+        print(Path({str(project.out)!r}, "state").read_text())
+    """
+    assert project.succeed(script, upload_interval=0.1) == "whole\n"
+    assert (project.out / "state").read_text() == ""
+
+
 def test_two_nodes_writing_one_name_both_keep_theirs(project):
     status, _ = project.run("(OUT / 'same').write_text(str(RANK)); (OUT / f'own{RANK}').touch()", nodes=2)
     assert status.state == "succeeded"
