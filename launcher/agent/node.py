@@ -18,6 +18,7 @@ from typing import TypeVar
 from mslaunch.launcher.agent import numa
 from mslaunch.launcher.agent.background import Background
 from mslaunch.launcher.agent.debug_notes import DebugNotes
+from mslaunch.launcher.agent.exit_calls import with_exit_calls
 from mslaunch.launcher.agent.interruption import Interruption
 from mslaunch.launcher.agent.log import LogFiles, NodeLog
 from mslaunch.launcher.agent.outputs import Outputs
@@ -234,7 +235,9 @@ class NodeAgent:
         return uploads
 
     def _conclude(self, outcome: Outcome, keep: bool) -> Outcome:
-        errors = self._watch.errors() if outcome.stop else []
+        errors = []
+        if outcome.stop:
+            errors = with_exit_calls(self._watch.errors(), self._workspace.folder, self._secrets.mask)
         outcome = outcome.model_copy(update={"warnings": self._warnings, "errors": errors})
         self._phases = {**self._phases, "done": time.time()}
         if not self.log.ship():

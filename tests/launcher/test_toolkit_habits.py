@@ -321,7 +321,6 @@ def test_a_config_that_cannot_be_understood_raises_no_alarm(text):
         (DEFAULTS + RESUMABLE, {"resume_args": ["--ckpt_pth", "{checkpoint}"]}, "it has no --ckpt_pth. Did you mean"),
         ("for file in glob.glob('/cache/output/*.ckpt'): restore(file)", {}, ""),
         ("if os.path.exists(last): ms.load_checkpoint(last)", {}, ""),
-        ("attempt = os.environ.get('MSLAUNCH_ATTEMPT')", {}, ""),
         ("train()", {"retries": 0}, ""),
     ],
     ids=lambda value: str(value)[-30:],

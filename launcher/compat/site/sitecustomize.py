@@ -109,6 +109,11 @@ def _note_exit():  # type: ignore[no-untyped-def]
         from _mslaunch_exit_note import write_note
 
         write_note(folder)
+    call_note = os.environ.pop("_MSLAUNCH_EXIT_CALL", "")
+    if call_note:
+        from _mslaunch_exit_call import note_at_exit
+
+        note_at_exit(call_note)
 
 
 def _watch_writes():  # type: ignore[no-untyped-def]
