@@ -171,8 +171,8 @@ class Input(Section):
     anonymous: bool = Field(default=False, description="Read it from a public bucket, without keys")
     writable: bool = Field(
         default=True,
-        description="Let the script change it, for this job alone. For millions of files, false can save time and "
-        "inodes",
+        description="Let the script change it, for this job alone. For a large dataset that is only read, false "
+        "saves making links or copies",
     )
     encoding: Optional[Text] = Field(
         default=None,
