@@ -1,11 +1,21 @@
+import os
+
 import pytest
 
 from support.jobs import Project, environment_without
 
+# Otherwise each command and agent searches the tests' hundreds of packages for plugins.
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
+
+
+@pytest.fixture(scope="session")
+def shared_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("shared-home")
+
 
 @pytest.fixture
-def project(tmp_path):
-    made = Project(tmp_path)
+def project(tmp_path, shared_home):
+    made = Project(tmp_path, shared_home)
     yield made
     made.stop_all()
 

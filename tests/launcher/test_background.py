@@ -11,6 +11,14 @@ from support.servers import free_port, wait_until
 
 TRAINS = "time.sleep(0.5); print('epoch 1'); (OUT / 'model').write_text('trained')"
 UNTIL_TOLD = "while not (SIGNALS / 'end').exists(): time.sleep(0.02)\n"
+BUSY_FOR_FOUR_SECONDS = """
+import os, time
+for step in range(1, 41):
+    while time.process_time() < step / 40:
+        pass
+    time.sleep(0.075)
+os.system("python train.py &")
+"""
 
 
 def launch(project, lines, script=TRAINS, **keys):
@@ -23,7 +31,7 @@ def test_the_job_lasts_as_long_as_its_training_and_shows_its_log_meanwhile(proje
     lines = "mkdir a; cd a\npython ../train.py &> log &\ncd .."
     job = launch(project, lines, script, heartbeat_timeout=2)
     wait_until(lambda: "epoch 1" in log_of(job), "the log to be shown")
-    wait_until(lambda: job.status().nodes[0].ranks == {0: None}, "the rank to show as running")
+    wait_until(lambda: [node.ranks for node in job.status().nodes] == [{0: None}], "the rank to show as running")
     (project.signals / "end").touch()
     status = job.wait(60)
     assert (status.state, status.warnings) == ("succeeded", [])
@@ -76,7 +84,15 @@ def test_training_that_fails_fails_the_job_though_the_launch_script_exits_0(proj
 
 def test_one_failed_rank_stops_the_others_that_wait_for_it(project):
     lines = "for i in 0 1; do RANK_ID=$i python train.py > log$i 2>&1 & done"
-    script = "(SIGNALS / str(RANK)).write_text(str(os.getpid()))\ntime.sleep(0.5 if RANK else 600)\nsys.exit(4)"
+    script = """
+        if RANK == 0:
+            (SIGNALS / "0").write_text(str(os.getpid()))
+            (SIGNALS / "waiting").touch()
+            time.sleep(600)
+        while not (SIGNALS / "waiting").exists():
+            time.sleep(0.02)
+        sys.exit(4)
+    """
     assert launch(project, lines, script).wait(60).exit_code == 4
     assert is_gone(int((project.signals / "0").read_text()))
 
@@ -110,8 +126,7 @@ def test_known_helpers_are_stopped_when_the_training_ends(project):
 
 @pytest.mark.slow
 def test_an_unknown_helper_is_stopped_once_it_is_idle_but_not_busy_work_nor_idle_training(project):
-    work = "import os, time\nwhile time.process_time() < 4: pass\nos.system('python train.py &')"
-    (project.code / "pack.py").write_text(work)
+    (project.code / "pack.py").write_text(BUSY_FOR_FOUR_SECONDS)
     lines = "while true; do date; sleep 0.3; done &\npython pack.py &"
     status = launch(project, lines, TRAINS.replace("0.5", "4"), idle_timeout=2.5).wait(100)
     assert status.state == "succeeded" and (project.out / "model").exists()
@@ -151,10 +166,13 @@ def test_msrun_without_join(project, code):
     msrun = shutil.which("msrun", path=os.path.dirname(sys.executable)) or pytest.skip("needs MindSpore")
     script = f"""
         role = os.environ["MS_ROLE"]
-        time.sleep(2)
+        print("started as", role)
+        {UNTIL_TOLD}
         print("finished as", role)
         sys.exit({code} if role == "MS_WORKER" else 0)
     """
     job = launch(project, f"{msrun} --worker_num=2 --local_worker_num=2 --master_port={free_port()} train.py", script)
+    wait_until(lambda: log_of(job).count("started as MS_WORKER") == 2, "both workers' logs to be shown", 120)
+    (project.signals / "end").touch()
     assert job.wait(120).exit_code == code
     assert log_of(job).count("finished as MS_WORKER") >= (1 if code else 2)

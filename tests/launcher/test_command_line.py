@@ -6,18 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 import mslaunch as package
 from mslaunch import launcher
-from mslaunch.launcher.cli.main import main
-from support.jobs import mslaunch, mslaunch_json
+from support.jobs import invoke, mslaunch, mslaunch_json
 from support.servers import free_port
-
-
-def invoke(*arguments):
-    """In this process, for commands that do not wait for a job."""
-    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def test_help_names_the_exit_codes_and_loads_nothing_heavy():

@@ -9,7 +9,7 @@ from PIL import Image
 
 from mslaunch import launcher
 from mslaunch.launcher.compare.comparison import compare_engines
-from support.jobs import mslaunch
+from support.jobs import invoke
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +49,7 @@ for batch in data.batch(10):
 """
 
 
-def test_training_with_augmentation_agrees_and_leaves_only_a_contact_sheet(project, ms, tmp_path):
+def test_training_with_augmentation_agrees_and_leaves_only_a_contact_sheet(project, ms, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     for number in range(30):
         folder = tmp_path / "images" / ["cat", "dog", "eel"][number % 3]
@@ -59,8 +59,9 @@ def test_training_with_augmentation_agrees_and_leaves_only_a_contact_sheet(proje
     keys = {"datasets": [{"url": str(tmp_path / "images")}], "storage": {"records": str(tmp_path / "records")}}
     file = project.write(TRAINING, command=f"python train.py {project.out}; touch $SIGNALS/went_on", **keys)
     jobs_before = [job.id for job in launcher.list_jobs()]
-    done = mslaunch("check", file, "--compare", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
+    monkeypatch.chdir(tmp_path)
+    done = invoke("check", file, "--compare")
+    assert done.exit_code == 0, done.output
     for text in ("cat=0, dog=1, eel=2", "(8, 3, 16, 16)", "float32", "image, label", "train.py, line 18"):
         assert done.stdout.count(text) == 2, done.stdout
     assert "rows a second" in done.stdout
@@ -71,9 +72,10 @@ def test_training_with_augmentation_agrees_and_leaves_only_a_contact_sheet(proje
     assert [job.id for job in launcher.list_jobs()] == jobs_before
 
 
-def test_swapped_labels_a_scale_and_a_type_are_caught_and_the_scripts_own_noise_is_not(project, ms):
-    done = mslaunch("check", project.write(ITERATING), "--compare", "--json", cwd=project.root)
-    assert done.returncode == 1, done.stdout + done.stderr
+def test_swapped_labels_a_scale_and_a_type_are_caught_and_the_scripts_own_noise_is_not(project, ms, monkeypatch):
+    monkeypatch.chdir(project.root)
+    done = invoke("check", project.write(ITERATING), "--compare", "--json")
+    assert done.exit_code == 1, done.output
     rows = json.loads(done.stdout)["comparison"]["rows"]
     differing = {(row["column"], row["aspect"]) for row in rows if row["differs"]}
     assert differing == {("label", "values"), ("weight", "values"), ("flag", "type")}, done.stdout

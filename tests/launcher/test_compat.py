@@ -106,19 +106,6 @@ def test_only_the_platforms_own_moxing_is_preferred(run, tmp_path, inner, expect
     assert run("import moxing; print('ours' if moxing.file else 'theirs')") == expected
 
 
-@pytest.mark.slow
-def test_the_copies_of_mindrecords_names_at_the_top_of_mindspore_are_ours(run):
-    pytest.importorskip("mindspore")
-    script = """
-        import mindspore
-        from mindspore import set_enc_key
-        from mslaunch.pipeline import mindrecord
-        assert (mindspore.FileWriter, set_enc_key) == (mindrecord.FileWriter, mindrecord.set_enc_key)
-        assert not hasattr(mindspore, "absent")
-    """
-    run(script, sys.executable)
-
-
 @pytest.mark.parametrize("installed", [False, True], ids=["without MindSpore", "on a stand-in for 2.3"])
 def test_a_key_set_through_mindrecords_config_module_encrypts(run, python_without_mindspore, tmp_path, installed):
     if installed:
@@ -163,29 +150,6 @@ def test_without_mindspore_anything_else_says_to_install_it(run, python_without_
     assert run(script, python_without_mindspore).count("pip install mindspore") == 3
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "first", ["import mslaunch; mslaunch.activate()", "import mindspore, mslaunch; mslaunch.activate()"]
-)
-def test_with_mindspore_its_data_names_are_ours_and_its_model_trains(run, ms, first):
-    training = """
-    from mindspore.dataset import *
-    assert ImageFolderDataset is ds.ImageFolderDataset
-    pairs = ds.GeneratorDataset([(np.ones(2, np.float32), np.ones(1, np.float32))] * 4, ["x", "y"]).batch(2)
-    assert isinstance(next(iter(pairs))[0], ms.Tensor)
-    net = ms.nn.Dense(2, 1)
-    before = net.weight.asnumpy().copy()
-    ms.Model(net, ms.nn.MSELoss(), ms.nn.SGD(net.trainable_params())).train(2, pairs)
-    assert (net.weight.asnumpy() != before).all()
-    """
-    assert run(BOTH_SPELLINGS + MINDRECORD + training, first=first).startswith("mslaunch mslaunch")
-
-
-@pytest.mark.slow
-def test_mindspores_own_engine_takes_the_old_spellings_too(run, ms):
-    assert run(BOTH_SPELLINGS + MINDRECORD, MSLAUNCH_ENGINE="mindspore") == "mindspore mindspore"
-
-
 def test_an_alias_does_not_show_our_private_packages(run, python_without_mindspore):
     script = """
         import mindspore.dataset as ds
@@ -218,38 +182,54 @@ def test_inner_modules_give_our_classes_without_mindspore(run, python_without_mi
     assert run(INNER_MODULES, python_without_mindspore) == "2 mslaunch"
 
 
-@pytest.mark.slow
-def test_inner_modules_give_our_classes_and_mindspores_engine_keeps_its_own(run, ms):
-    bridged = "    print(len(list(data.to_mindspore().batch(1))))"
-    assert run(INNER_MODULES + bridged).split() == ["2", "mslaunch", "2"]
+# Importing MindSpore takes seconds, so each of its interpreters runs several of these parts.
+NAMES_AT_THE_TOP = """
+    import mindspore
+    from mindspore import set_enc_key
+    from mslaunch.pipeline import mindrecord
+    assert (mindspore.FileWriter, set_enc_key) == (mindrecord.FileWriter, mindrecord.set_enc_key)
+    assert not hasattr(mindspore, "absent")
+"""
+BRIDGED_TO_ITS_ENGINE = """
+    assert len(list(data.to_mindspore().batch(1))) == 2
+"""
+NAMES_REPLACED_BY_THE_SCRIPT = """
+    from unittest import mock
+    for module, name in (ds.config, "set_seed"), (ds.vision, "Resize"), (ds, "Timings"):
+        ours = getattr(module, name)
+        with mock.patch.object(module, name, len):
+            assert getattr(module, name) is len
+        assert getattr(module, name) is ours
+    assert ds.vision.Resize.__module__.startswith("mslaunch.")
+"""
+TRAINING = """
+    from mindspore.dataset import *
+    assert ImageFolderDataset is ds.ImageFolderDataset
+    pairs = ds.GeneratorDataset([(np.ones(2, np.float32), np.ones(1, np.float32))] * 4, ["x", "y"]).batch(2)
+    assert isinstance(next(iter(pairs))[0], ms.Tensor)
+    net = ms.nn.Dense(2, 1)
+    before = net.weight.asnumpy().copy()
+    ms.Model(net, ms.nn.MSELoss(), ms.nn.SGD(net.trainable_params())).train(2, pairs)
+    assert (net.weight.asnumpy() != before).all()
+"""
+PIL_IMAGE_KEPT = """
+    from mindspore.dataset.transforms.py_transforms import PyTensorOperation
+    from PIL import Image
+    data = ds.GeneratorDataset([(np.zeros((8, 8, 3), np.uint8),)], ["image"])
+    assert data.map([Image.fromarray, PV.Resize(4), lambda image: image.convert("L")]).output_shapes() == [[4, 4]]
+"""
 
 
 @pytest.mark.slow
-def test_the_old_python_transforms_keep_a_pil_image_on_mindspores_own_engine(run, ms):
-    script = """
-        import numpy as np
-        import mindspore.dataset as ds
-        import mindspore.dataset.vision.py_transforms as PV
-        from mindspore.dataset.transforms.py_transforms import PyTensorOperation
-        from PIL import Image
-
-        data = ds.GeneratorDataset([(np.zeros((8, 8, 3), np.uint8),)], ["image"])
-        print(data.map([Image.fromarray, PV.Resize(4), lambda image: image.convert("L")]).output_shapes())
-    """
-    assert run(script, MSLAUNCH_ENGINE="mindspore") == "[[4, 4]]"
+@pytest.mark.parametrize(
+    "first", ["import mslaunch; mslaunch.activate()", "import mindspore, mslaunch; mslaunch.activate()"]
+)
+def test_with_mindspore_its_data_names_are_ours_and_its_model_trains(run, ms, first):
+    names = NAMES_AT_THE_TOP + INNER_MODULES + BRIDGED_TO_ITS_ENGINE + NAMES_REPLACED_BY_THE_SCRIPT
+    printed = run(names + BOTH_SPELLINGS + MINDRECORD + TRAINING, first=first)
+    assert printed.startswith("2 mslaunch\nmslaunch mslaunch")
 
 
 @pytest.mark.slow
-def test_a_script_can_replace_a_name_of_a_data_module(run, ms):
-    script = """
-        from unittest import mock
-        import mindspore.dataset as ds
-
-        for module, name in (ds.config, "set_seed"), (ds.vision, "Resize"), (ds, "Timings"):
-            ours = getattr(module, name)
-            with mock.patch.object(module, name, len):
-                assert getattr(module, name) is len
-            assert getattr(module, name) is ours
-        print(ds.vision.Resize.__module__.split(".")[0])
-    """
-    assert run(script) == "mslaunch"
+def test_mindspores_own_engine_takes_the_old_spellings_too_and_they_keep_a_pil_image(run, ms):
+    assert run(BOTH_SPELLINGS + MINDRECORD + PIL_IMAGE_KEPT, MSLAUNCH_ENGINE="mindspore") == "mindspore mindspore"

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import shutil
 import sys
 
@@ -39,7 +40,8 @@ def test_the_example_trains_with_no_server_no_mindspore_and_no_python_on_path(
 
 
 @pytest.mark.slow
-def test_one_setting_points_the_example_at_a_bucket(bucket):
+def test_one_setting_points_the_example_at_a_bucket(bucket, python_without_mindspore, monkeypatch):
+    monkeypatch.setenv("PATH", os.path.dirname(python_without_mindspore), prepend=os.pathsep)
     bucket.put_folder(EXAMPLE / "photos", "photos")
     status = mslaunch_json("submit", EXAMPLE / "job.yaml", "--set", f"storage.root={bucket.url()}")
     assert status["state"] == "succeeded", status
@@ -53,22 +55,20 @@ def test_a_real_openi_script_runs_unedited(project, bucket, python_without_minds
     if with_mindspore:
         request.getfixturevalue("ms")
     python = sys.executable if with_mindspore else python_without_mindspore
-    file = project.write(
-        "import mindspore; print('real:', hasattr(mindspore, 'Tensor'))",
-        **reference_job(project.code, bucket) | {"command": f"python {REFERENCE.name} && python train.py"},
-    )
+    file = project.write(**reference_job(project.code, bucket) | {"command": f"python -X importtime {REFERENCE.name}"})
     env = {**os.environ, "PATH": f"{os.path.dirname(python)}:{os.environ['PATH']}"}
     done = mslaunch("submit", file, python=python, env=env)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert f"real: {with_mindspore}" in done.stdout
+    assert done.returncode == 0, re.sub("import time:.*\n", "", done.stdout) + done.stderr
+    assert ("mindspore._c_expression" in done.stdout) == with_mindspore
     assert_described_its_pipeline(bucket)
 
 
 @pytest.mark.slow
 def test_the_example_goes_on_exactly_from_its_checkpoint(project, python_without_mindspore):
     train = f"{python_without_mindspore} train.py --epochs"
-    losses = []
-    for command in (f"{train} 3", f"{train} 1 && {train} 3"):
-        project.succeed(code=str(EXAMPLE), command=command, datasets=[{"url": str(EXAMPLE / "photos")}])
-        losses.append(json.loads((project.out / "metrics.json").read_text()))
-    assert losses[0] == losses[1] and len(losses[0]) == 3
+    whole = f"{train} 2 && mv $MSLAUNCH_OUTPUT/metrics.json $SIGNALS && rm $MSLAUNCH_OUTPUT/*"
+    command = f"{whole} && {train} 1 && {train} 2"
+    log = project.succeed(code=str(EXAMPLE), command=command, datasets=[{"url": str(EXAMPLE / "photos")}])
+    expected, resumed = (json.loads((folder / "metrics.json").read_text()) for folder in (project.signals, project.out))
+    assert resumed == expected and len(expected) == 2
+    assert log.count("epoch 1: loss") == 2, "the last run should not have started afresh"

@@ -75,19 +75,34 @@ def test_without_namespaces_a_fixed_path_is_refused_with_the_way_out(project, da
 
 
 @pytest.mark.parametrize("private_view", [True, False])
-def test_the_real_c2net_finds_code_datasets_models_and_output(project, data, private_view):
+def test_the_real_c2net_and_the_platforms_arguments_lead_to_code_datasets_models_and_output(
+    project, data, private_view
+):
     pytest.importorskip("c2net")
     script = """
+        import argparse, ast
         from c2net.context import prepare, upload_output
         context = prepare()
         assert os.path.isfile(f"{context.code_path}/code/train.py")
-        text = Path(context.dataset_path, "mnist/train/a.txt").read_text()
+        text = Path(context.dataset_path, "it's $数据/train/a.txt").read_text()
         text += Path(context.pretrain_model_path, "train/a.txt").read_text()
         Path(context.output_path, "result").write_text(text)
         upload_output()
+
+        parser = argparse.ArgumentParser()
+        for name in ("data_url", "multi_data_url", "train_url", "ckpt_url"):
+            parser.add_argument(f"--{name}", required=True)
+        given = parser.parse_args()
+        (listed,) = ast.literal_eval(given.multi_data_url)
+        assert listed == {"dataset_url": given.data_url, "dataset_name": "it's $数据"}
+        assert os.listdir(given.data_url) == ["train"] and Path(given.ckpt_url).read_text() == "a"
+        print(given.train_url)
     """
-    inputs = {"datasets": [{"url": data, "name": "mnist"}], "models": [{"url": f"{data}/train"}]}
-    project.succeed(script, **inputs, local={"private_view": private_view})
+    arguments = {"data_url": "path", "multi_data_url": "path", "train_url": "url", "ckpt_url": "path"}
+    models = [{"url": f"{data}/train/a.txt"}, {"url": f"{data}/train"}]
+    inputs = {"datasets": [{"url": data, "name": "it's $数据"}], "models": models}
+    log = project.succeed(script, arguments=arguments, **inputs, local={"private_view": private_view})
+    assert f"{project.out}\n" in log.splitlines(keepends=True)
     assert (project.out / "result").read_text() == "aa"
 
 
@@ -117,23 +132,6 @@ def test_words_arrive_intact_and_nothing_undeclared_is_passed(project):
     arguments, seen = json.loads((project.out / name / "结果 $1.json").read_text())
     assert arguments == AWKWARD
     assert env.items() <= seen.items()
-
-
-def test_platform_arguments_are_passed_when_asked_for(project, data):
-    script = """
-        import argparse, ast
-        parser = argparse.ArgumentParser()
-        for name in ("data_url", "multi_data_url", "train_url", "ckpt_url"):
-            parser.add_argument(f"--{name}", required=True)
-        given = parser.parse_args()
-        (listed,) = ast.literal_eval(given.multi_data_url)
-        assert listed == {"dataset_url": given.data_url, "dataset_name": "it's $数据"}
-        assert os.listdir(given.data_url) == ["train"] and Path(given.ckpt_url).read_text() == "a"
-        print(given.train_url)
-    """
-    arguments = {"data_url": "path", "multi_data_url": "path", "train_url": "url", "ckpt_url": "path"}
-    inputs = {"datasets": [{"url": data, "name": "it's $数据"}], "models": [{"url": f"{data}/train/a.txt"}]}
-    assert project.succeed(script, arguments=arguments, **inputs).endswith(f"{project.out}\n")
 
 
 @needs_namespaces

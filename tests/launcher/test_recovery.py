@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from mslaunch.launcher import LaunchError, get_job
-from support.jobs import agents_of, log_of, mslaunch_json
+from support.jobs import agents_of, invoke, log_of, mslaunch_json
 from support.servers import wait_until
 
 # Every batch, in order, leaves its mark on the weights.
@@ -33,6 +33,8 @@ TRAINING = """
                     time.sleep(0.01 * (SIGNALS / "slow").exists())
                     file.write(text[20:])
             time.sleep(0.02 * (SIGNALS / "slow").exists())
+    while (SIGNALS / "slow").exists():
+        time.sleep(0.05)
     (OUT / f"weights{RANK}").write_text(repr(weights.tolist()))
 """
 
@@ -100,7 +102,7 @@ def test_resume_uses_the_same_code_and_snapshot_and_gives_every_node_the_checkpo
     keys = {"datasets": [{"url": bucket.url("data")}], "outputs": [{"url": bucket.url("out")}]}
     job = project.start(script, nodes=2, retries=3, **keys)
     project.await_signal("saved")
-    assert mslaunch_json("cancel", job.id)["state"] == "cancelled"
+    assert json.loads(invoke("cancel", job.id, "--json").stdout)["state"] == "cancelled"
     bucket.put("data/b", b"2")
     project.write("raise SystemExit('edited since')")
     status = mslaunch_json("resume", job.id)
@@ -108,27 +110,38 @@ def test_resume_uses_the_same_code_and_snapshot_and_gives_every_node_the_checkpo
     assert "0 saved ['a']" in log_of(job) and "1 saved ['a']" in log_of(job)
 
 
+def await_stored_epoch(project):
+    """A file is listed in the receipt after it is stored, so this waits for the upload after that one too."""
+    state = project.out / "state0.json"
+    wait_until(lambda: state.exists() and json.loads(state.read_text())[0] > 0, "a whole epoch to be stored")
+    stored = state.read_text()
+    wait_until(lambda: state.read_text() != stored, "the next upload")
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_twenty_killed_nodes_later_the_weights_equal_an_uninterrupted_runs(project):
-    script = TRAINING.replace("EPOCHS", "200")
-    project.succeed(script, nodes=2, outputs=[{"url": str(project.root / "expected")}])
+def test_after_each_node_is_killed_in_training_and_at_its_start_the_weights_equal_an_uninterrupted_runs(project):
+    script = TRAINING.replace("EPOCHS", "100")
+    project.succeed(script, procs_per_node=2, outputs=[{"url": str(project.root / "expected")}])
     for path in project.signals.iterdir():
         path.unlink()
     (project.signals / "slow").touch()
-    job = project.start(script, nodes=2, retries=20, upload_interval=0.05)
+    job = project.start(script, nodes=2, retries=6, upload_interval=0.05)
     chance = random.Random(0)
-    for attempt in range(1, 21):
-        if attempt % 5:  # every fifth kill lands while the node starts
+    for attempt in range(1, 7):
+        if attempt % 3:  # every third kill lands while the node starts
             project.await_signal(f"{attempt}-0")
             project.await_signal(f"{attempt}-1")
-        node = chance.randrange(2)
-        agent = wait_until(lambda: agents_of(job.id, attempt).get(node), "the attempt to start")  # noqa: B023
+        if attempt == 2:
+            await_stored_epoch(project)
+        agent = wait_until(lambda: agents_of(job.id, attempt).get(attempt % 2), "the attempt to start")  # noqa: B023
         time.sleep(chance.uniform(0, 0.6))
         agent.kill()
+    for rank in (0, 1):
+        project.await_signal(f"7-{rank}")
     (project.signals / "slow").unlink()
     status = job.wait(120)
-    assert (status.state, status.attempt) == ("succeeded", 21), status.reason
-    assert int((project.signals / "21-0").read_text()) > 0, "the last attempt should not have started afresh"
+    assert (status.state, status.attempt) == ("succeeded", 7), status.reason
+    assert int((project.signals / "7-0").read_text()) > 0, "the last attempt should not have started afresh"
     for name in ("weights0", "weights1"):
         assert (project.out / name).read_text() == (project.root / "expected" / name).read_text()

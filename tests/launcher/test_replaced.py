@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from mslaunch import storage
-from support.jobs import mslaunch
+from support.jobs import invoke
 from support.servers import wait_until
 
 
@@ -31,7 +31,7 @@ def test_a_retry_from_scratch_keeps_the_earlier_best(project, url):
     status, _ = project.run(script, retries=2, outputs=[{"url": url}])
     assert (read(f"{url}/best.ckpt"), read(f"{url}/train.log")) == ("best of attempt 3", "123")
     assert [read(file.url) for file in status.replaced] == ["best of attempt 1", "best of attempt 2"]
-    assert status.replaced[0].url in mslaunch("status", status.id).stdout
+    assert status.replaced[0].url in invoke("status", status.id).stdout
 
 
 def test_a_second_job_keeps_the_firsts_files_and_the_first_resumes_from_its_own(project, url):

@@ -1,11 +1,12 @@
 import contextlib
+import json
 import signal
 
 import psutil
 import pytest
 
 from mslaunch import launcher
-from support.jobs import agents_of, log_of, mslaunch, mslaunch_json
+from support.jobs import agents_of, invoke, log_of
 from support.servers import wait_until
 
 pytestmark = pytest.mark.slow
@@ -48,7 +49,7 @@ def test_a_hung_collective_is_found_through_a_bucket_and_goes_on_undisturbed(pro
     job = project.start(HUNG_COLLECTIVE, command=command, **keys)
     await_hang(project, job, [f"pipe-{rank}" for rank in range(4)])
 
-    alone, others = mslaunch("logs", job.id, "--stacks").stdout.split("\n\n")
+    alone, others = invoke("logs", job.id, "--stacks").stdout.split("\n\n")
     assert alone.startswith("Rank 2: train.py") and 'File "train.py", line' in alone and '读数据("***")' in alone
     assert "in 读数据" in alone
     assert others.startswith("Ranks 0, 1 and 3: train.py, with C code holding the GIL") and "in all_reduce" in others
@@ -81,7 +82,7 @@ def test_a_launch_scripts_ranks_workers_and_threads_are_told_apart(project):
     assert [group.processes[0].main[-1].function for group in found] == ["<module>", "load"]
     assert [(group.ranks, group.processes[0].is_worker) for group in found] == [([0, 1], False), ([0, 1], True)]
     assert "<module>" not in [frame.function for frame in found[1].processes[0].main]
-    page = mslaunch("logs", job.id, "--stacks", "--rank", 1).stdout
+    page = invoke("logs", job.id, "--stacks", "--rank", 1).stdout
     assert page.startswith("Rank 1: train.py") and "1 worker of rank 1" in page
     assert "In another thread:" in page and "in report" in page
 
@@ -108,7 +109,7 @@ def test_ranks_that_cannot_answer_are_named_and_get_no_signal(project):
     job = project.start(script, command=command, procs_per_node=6)
     await_hang(project, job, [f"pipe-{rank}" for rank in range(6)])
 
-    found = mslaunch_json("logs", job.id, "--stacks")
+    found = json.loads(invoke("logs", job.id, "--stacks", "--json").stdout)
     reasons = {each["rank"]: each["reason"] for each in found["unanswered"]}
     assert [group["ranks"] for group in found["groups"]] == [[5]] and found["ended"] == {"4": 0}
     assert sorted(reasons) == [0, 1, 2, 3]

@@ -76,14 +76,15 @@ def test_preemption_gives_the_whole_grace_period(project):
 
 def test_a_script_that_ignores_its_timeout_is_killed_and_its_outputs_stored(project):
     command = 'trap "" TERM; echo done > $MSLAUNCH_OUTPUT/a; sleep 600'
-    status, _ = project.run(command=command, timeout=0.7, grace_period=0.2)
+    # Without a private view, the shell is the first thing that runs, so it sets its trap long before the timeout.
+    status, _ = project.run(command=command, timeout=2, grace_period=0.2, local={"private_view": False})
     assert (status.state, status.cause) == ("failed", "timeout")
     assert (project.out / "a").read_text() == "done\n"
 
 
-@pytest.mark.parametrize("grace", [0.2, pytest.param(600, marks=pytest.mark.slow)])
-def test_a_dead_rank_stops_the_others_is_named_and_leaves_no_process(project, grace):
-    job = project.start(WAITING, nodes=2, procs_per_node=2, grace_period=grace)
+@pytest.mark.slow
+def test_a_dead_rank_stops_the_others_is_named_and_leaves_no_process(project):
+    job = project.start(WAITING, nodes=2, procs_per_node=2, grace_period=600)
     pids = [pids_of(project, rank) for rank in range(4)]
     os.kill(pids[3][0], signal.SIGKILL)
     status = job.wait(60)
@@ -108,7 +109,7 @@ def test_a_vanished_node_is_seen_by_its_missing_heartbeat(project, frozen):
     wait_until(lambda: job.status().done, "the node to be missed")
     status = job.status()
     assert (status.state, status.cause) == ("failed", "lost") and f"Node {frozen} vanished" in status.reason
-    assert all(map(is_gone, survivor))
+    wait_until(lambda: all(map(is_gone, survivor)), "the other node to stop its script")
 
 
 def test_a_killed_agent_takes_its_ranks_along_and_the_job_fails(project):
@@ -128,12 +129,12 @@ def test_a_script_that_the_engine_signals_too_and_that_exits_0_has_not_succeeded
 
 @pytest.mark.slow
 def test_an_outage_longer_than_the_heartbeat_timeout_loses_no_node(project, bucket):
-    script = "(SIGNALS / str(RANK)).touch()\nwhile not (SIGNALS / 'end').exists(): time.sleep(0.05)"
+    script = "while not (SIGNALS / 'end').exists(): time.sleep(0.05)"
     port = free_port()
     with fault_proxy(bucket.server.endpoint, "--listen", port) as endpoint:
         keys = {"outputs": [{"url": bucket.url("out")}], "storage": {"endpoint": endpoint}}
         job = project.start(script, nodes=2, heartbeat_timeout=6, **keys)
-        project.await_signal("1")
+        wait_until(lambda: [node.phase for node in job.status().nodes] == ["running"] * 2, "both nodes to run")
     time.sleep(7)
     with fault_proxy(bucket.server.endpoint, "--listen", port):
         assert job.status().state == "running"

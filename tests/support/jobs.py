@@ -15,8 +15,11 @@ from pathlib import Path
 import psutil
 import pytest
 import yaml
+from click.testing import CliRunner
 
 from mslaunch import launcher
+from mslaunch.launcher.base.home import home
+from mslaunch.launcher.cli.main import main
 from support.servers import wait_until
 
 # Prefixes for a command. Each changes only a user namespace of its own.
@@ -49,12 +52,12 @@ needs_namespaces = pytest.mark.skipif(not _has_namespaces(), reason="needs user 
 class Project:
     """A code folder with a job file. Its outputs go to `out`; `signals` is a folder that script and test share."""
 
-    def __init__(self, root):
+    def __init__(self, root, shared_home=None):
         self.root, self.code, self.out, self.signals = root, root / "code", root / "out", root / "signals"
         self.code.mkdir()
         self.signals.mkdir()
         self.file = self.code / "job.yaml"
-        self._jobs = []
+        self._jobs, self._shared_home = [], shared_home
 
     def write(self, script="", **keys):
         """The script starts with `os`, `sys`, `time`, `signal`, `json`, `Path`, `OUT`, `SIGNALS` and `RANK` defined."""
@@ -70,8 +73,18 @@ class Project:
         return self.file
 
     def start(self, script="", **keys):
+        if self._shared_home and "backend" not in keys and keys.keys() & {"retries", "resources"}:
+            self._share_kit()
         self._jobs.append(launcher.submit(self.write(script, **keys)))
         return self._jobs[-1]
+
+    def _share_kit(self):
+        """Such a job runs from a copy of mslaunch. Packing and compiling one for each test would take seconds."""
+        home().mkdir(parents=True, exist_ok=True)
+        for name in ("kits", "shipped"):
+            (self._shared_home / name).mkdir(exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                (home() / name).symlink_to(self._shared_home / name)
 
     def run(self, script="", **keys):
         """The final status and the log."""
@@ -127,6 +140,11 @@ def is_gone(pid):
 def mslaunch(*arguments, python=sys.executable, prefix=(), **options):
     command = [*prefix, python, "-m", "mslaunch", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=170, **options)
+
+
+def invoke(*arguments):
+    """In this process, which is far cheaper. Not for a command that follows a job, since it sets signal handlers."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
 
 
 def mslaunch_json(*arguments, **options):
