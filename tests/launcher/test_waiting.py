@@ -25,6 +25,7 @@ def status_of(job):
 
 def await_status(job, *patterns):
     def shows_all():
+        time.sleep(0.3)  # Each look builds a whole status, and heartbeats come more seldom still.
         text = status_of(job)
         return all(re.search(pattern, text) for pattern in patterns)
 
@@ -62,7 +63,8 @@ def test_status_names_who_is_missing_at_a_barrier_and_where_a_pipeline_is_stuck(
 def test_status_shows_how_far_staging_has_come(project, bucket):
     for number in range(3):
         bucket.put(f"data/{number}", os.urandom(1_000_000))
-    with fault_proxy(bucket.server.endpoint, "--latency", 1, "--latency-ms", 20000, "--match", "GET .*/data/2") as slow:
+    for_ever = "--latency", 1, "--latency-ms", 600_000
+    with fault_proxy(bucket.server.endpoint, *for_ever, "--match", "GET .*/data/2") as slow:
         datasets = [{"url": bucket.url("data"), "mode": "copy"}]
         job = project.start(datasets=datasets, storage={"endpoint": slow}, **QUICK_BEATS)
         await_status(job, rf"staging on \S+, copied 2.0 MB of 3.0 MB from {bucket.url('data')}")

@@ -25,7 +25,7 @@ def wait_until(condition: Callable[[], Any], what: str, seconds: float = 60) -> 
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, f"Waited {seconds}s for {what}"
-        time.sleep(0.1)
+        time.sleep(0.2)
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,18 @@ class Engine:
         assert done.returncode == 0 or not check, done.stdout + done.stderr
         return done
 
+    def mslaunch(self, arguments: list[str], env: dict[str, str]) -> subprocess.CompletedProcess[str]:
+        """Run an mslaunch command on the submitting machine, with further variables."""
+        return self.run(sys.executable, "-m", "mslaunch", *arguments, check=False, env=env)
+
     def command_lines(self, job_id: str) -> list[str]:
         """List the command lines of a running job's processes. Override this if its nodes are on other machines."""
         lines = {process: " ".join(process.info["cmdline"] or []) for process in psutil.process_iter(["cmdline"])}
-        agents = [process for process, line in lines.items() if job_id in line]
-        return [lines.get(process, "") for agent in agents for process in (agent, *agent.children(recursive=True))]
+        found = [process for process, line in lines.items() if job_id in line]
+        for process in list(found):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += process.children(recursive=True)
+        return [lines.get(process, "") for process in found]
 
 
 class User:
@@ -133,7 +140,7 @@ class User:
         self.env |= {"AWS_SHARED_CREDENTIALS_FILE": str(file), "AWS_PROFILE": "team"}
 
     def mslaunch(self, *arguments: Any) -> subprocess.CompletedProcess[str]:
-        return self.engine.run(sys.executable, "-m", "mslaunch", *arguments, check=False, env=self.env)
+        return self.engine.mslaunch(list(map(str, arguments)), self.env)
 
     def ask(self, *arguments: Any) -> dict[str, Any]:
         """Run an mslaunch command with --json, and return its answer with `returncode` and `stderr` added."""
@@ -159,6 +166,14 @@ class User:
     def follow(self, job_id: str) -> tuple[str, dict[str, Any]]:
         """The log and the status, once the job has ended."""
         return self.mslaunch("logs", job_id, "-f").stdout, self.ask("status", job_id)
+
+    def await_status(self, job_id: str, condition: Callable[[dict[str, Any]], Any], seconds: float = 150) -> None:
+        """Ask for the status of a job or a sweep until it meets `condition`."""
+        deadline, status = time.monotonic() + seconds, self.ask("status", job_id)
+        while not condition(status):
+            assert time.monotonic() < deadline, f"After {seconds}s the status is {status}"
+            time.sleep(0.5)
+            status = self.ask("status", job_id)
 
     def kill_submitter(self, job_id: str) -> None:
         """Kill the one process that a detached job with `retries` leaves on the submitting machine."""

@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -27,6 +29,9 @@ class EnclosedEngine(Engine):
     def __init__(self, pid, folder, env, store):
         super().__init__(store, env=env)
         self.pid, self.folder = pid, folder
+        self.libraries = []  # the engine's client, which `forking_cli` then imports only once
+        self.clear = lambda: None  # It removes what a test has left on the engine, which would fail the next ones.
+        self._cli = None
 
     def command(self, *words):
         return [
@@ -37,10 +42,46 @@ class EnclosedEngine(Engine):
             *map(str, words),
         ]
 
+    def mslaunch(self, arguments, env):
+        # It is taken away while it works, so that after an interrupted test no late reply is read as the next one's.
+        cli, self._cli = self._cli or self._start_cli(), None
+        with (
+            tempfile.NamedTemporaryFile("r", dir=self.folder) as out,
+            tempfile.NamedTemporaryFile("r", dir=self.folder) as err,
+        ):
+            request = {"arguments": arguments, "env": self.env | env, "stdout": out.name, "stderr": err.name}
+            print(json.dumps(request), file=cli.stdin, flush=True)
+            code, self._cli = int(cli.stdout.readline()), cli
+            return subprocess.CompletedProcess(arguments, code, out.read(), err.read())
+
+    def _start_cli(self):
+        command = self.command(sys.executable, Path(__file__).with_name("forking_cli.py"), *self.libraries)
+        return subprocess.Popen(command, env=self.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def close(self):
+        if self._cli:
+            self._cli.communicate(timeout=60)
+
+    def processes(self):
+        """The command line of every process in the enclosure, the engine's own included."""
+        found = {}
+        for process in psutil.Process(self.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                found[process] = " ".join(process.cmdline())
+        return found
+
     def command_lines(self, job_id):
-        """Of every process in the enclosure, the engine's own included."""
-        found = filter(psutil.Process.is_running, psutil.Process(self.pid).children(recursive=True))
-        return [" ".join(process.as_dict(["cmdline"])["cmdline"] or []) for process in found]
+        return list(self.processes().values())
+
+    def kill(self, module):
+        """Kill the enclosure's processes that run this module."""
+        for process, line in self.processes().items():
+            if f"-m {module}" in line:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+
+    def remove_containers(self):
+        self.run("sh", "-c", "docker ps --all --quiet | xargs -r docker rm --force", check=False)
 
     @contextlib.contextmanager
     def network(self):
@@ -71,6 +112,7 @@ def enclosed(name, folder, store_host="127.0.0.1"):
         "IMAGE": IMAGE,
         "STORE": str(images),
         "AWS_EC2_METADATA_DISABLED": "true",
+        "GOGC": "400",  # MinIO and most engines are written in Go. This trades memory for CPU.
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
         "DOCKER_HOST": "unix:///run/test-docker.sock",
@@ -91,7 +133,8 @@ def enclosed(name, folder, store_host="127.0.0.1"):
         engine = EnclosedEngine(first.pid, folder, env, S3Server(f"http://{store_host}:19000", ACCESS_KEY, SECRET_KEY))
         with engine.network():
             wait_until(lambda: answers(f"{engine.store.endpoint}/minio/health/cluster"), "MinIO")
-        yield engine
+        with contextlib.closing(engine):
+            yield engine
 
 
 class EnclosedSuite(BackendSuite):

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from support.servers import ACCESS_KEY
 
 PROJECT = "project0"
+HANG_UP = object()
 
 
 def check(value, kind, where="body"):
@@ -78,7 +79,8 @@ class Platform:
         if fault == "unavailable":
             return 503, {"error_code": "APIGW.0202", "error_msg": "Backend unavailable"}
         if fault == "request delayed":
-            return self.late.append(request)
+            self.late.append(request)
+            return HANG_UP
         job = self.admit(request)
         return None if fault == "answer lost" else (201, job.described())
 
@@ -99,7 +101,7 @@ class Platform:
             return 200, job.described()
         if call == ("GET", "events"):
             return 200, {"events": job.events[::-1]}
-        for task, content in job.logs.items():
+        for task, content in list(job.logs.items()):
             if call == ("GET", "tasks", task, "logs", "preview"):
                 return 200, {"content": content}
         if call == ("POST", "actions"):
@@ -132,6 +134,8 @@ class _Handler(BaseHTTPRequestHandler):
                 answer = 401, {"error_code": "APIGW.0301", "error_msg": "Incorrect IAM authentication information"}
         except AssertionError as error:
             answer = 400, {"error_code": "ModelArts.400", "error_msg": str(error)}
+        if answer is HANG_UP:
+            return
         if answer is None:
             self.rfile.read()  # until the client gives up
             return

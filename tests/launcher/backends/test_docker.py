@@ -5,7 +5,6 @@ import sys
 import tarfile
 from pathlib import Path
 
-import psutil
 import pytest
 from backends.chains import ChainOnDisk
 from backends.default_container import FIXED_PATHS, default_container, submit_inside
@@ -25,6 +24,7 @@ pytestmark = real_engine
 def engine(tmp_path_factory):
     with enclosed("docker", tmp_path_factory.mktemp("docker")) as engine:
         engine.job_keys = {"backend": "docker", "docker": {"image": IMAGE}}
+        engine.clear = engine.remove_containers
         yield engine
 
 
@@ -148,14 +148,11 @@ def test_containers_wait_for_cards_and_keep_them_when_their_holder_on_the_host_i
     (tmp_path / "bin/docker").chmod(0o755)
     user.env |= {"PATH": f"{tmp_path}/bin:{user.engine.env['PATH']}", "MSLAUNCH_CARD_LOCKS": str(tmp_path / "locks")}
     first = start_training(user, resources={"gpus": 1})
-    for process in psutil.Process(user.engine.pid).children(recursive=True):
-        words = process.as_dict(["cmdline"])["cmdline"] or []
-        if "mslaunch.launcher.agent.container_cards" in words:
-            process.kill()
+    user.engine.kill("mslaunch.launcher.agent.container_cards")
     script = "(OUT / 'cards').write_text(os.environ['GIVEN'] + os.environ['CUDA_VISIBLE_DEVICES'])"
     second = user.submit(script, "--detach", resources={"gpus": 1})["id"]
     in_use = f"In use: card 0 by process 4242; card 1 by {first}-1."
-    wait_until(lambda: in_use in user.ask("status", second)["reason"], "the second job to wait")
+    user.await_status(second, lambda status: in_use in status["reason"])
     assert user.ask("cancel", first)["state"] == "cancelled"
     assert user.follow(second)[1]["state"] == "succeeded"
     assert user.bucket.get("out/cards") == b'"device=1"0'

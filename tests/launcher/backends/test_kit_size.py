@@ -43,9 +43,9 @@ def test_a_larger_kit_fits_too_and_starts_or_says_that_the_node_lacks_lzma(monke
     assert done.returncode == 1 and b"built without `lzma`" in done.stderr
 
 
-@pytest.mark.slow
 def test_a_kit_that_cannot_fit_is_refused(monkeypatch, tmp_path):
-    grow_the_kit(monkeypatch, tmp_path, LIMIT // 2)
+    grow_the_kit(monkeypatch, tmp_path, LIMIT)
+    monkeypatch.setattr(kit.boot, "package_files", lambda _: {})  # xz would take seconds over the real files.
 
     with pytest.raises(LaunchError, match="ConfigMap holds 1,048,576"):
         kit.config_map_files()

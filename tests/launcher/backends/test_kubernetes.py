@@ -18,6 +18,8 @@ def engine(tmp_path_factory):
     with enclosed("kubernetes", tmp_path_factory.mktemp("kubernetes"), store_host="10.193.0.1") as engine:
         options = {"image": IMAGE, "context": "user", "namespace": "training", **RESTRICTED}
         engine.job_keys = {"backend": "kubernetes", "kubernetes": options}
+        everything = ["--namespace=training", "jobs,secrets,configmaps", "--selector=mslaunch/run", "--wait=false"]
+        engine.clear = lambda: engine.run("kubectl", "delete", *everything)
         yield engine
 
 
@@ -64,7 +66,7 @@ def test_the_cluster_alone_removes_the_keys_with_the_job(user):
     job = json.loads(kubectl(user, "get", "job", f"{job_id}-1", "--output=json"))["spec"]
     resources = {"limits": {"memory": "1073741824", "nvidia.com/gpu": "1"}, "requests": {"cpu": "500m"}}
     assert job["template"]["spec"]["containers"][0]["resources"] == resources and job["ttlSecondsAfterFinished"]
-    wait_until(lambda: "Insufficient nvidia.com/gpu" in user.ask("status", job_id)["reason"], "the scheduler's reason")
+    user.await_status(job_id, lambda status: "Insufficient nvidia.com/gpu" in status["reason"])
     kubectl(user, "delete", "job", f"{job_id}-1")
     TestKubernetes().assert_cleaned_up(user)
     assert "was deleted" in user.ask("status", job_id)["reason"]
@@ -72,6 +74,10 @@ def test_the_cluster_alone_removes_the_keys_with_the_job(user):
 
 def read(user, kind, *selection):
     return json.loads(kubectl(user, "get", kind, *selection, "--output=json"))
+
+
+def pods_of(user, job_id):
+    return read(user, "pods", f"--selector=mslaunch/run={job_id}-1")["items"]
 
 
 def install_pod_groups(user):
@@ -89,9 +95,14 @@ def install_pod_groups(user):
     file = user.engine.folder / "podgroups.json"
     file.write_text(json.dumps({**kind, "metadata": {"name": name}, "spec": spec}))
     kubectl(user, "create", f"--filename={file}")
-    kubectl(user, "wait", "--for=condition=Established", f"--filename={file}")
+
+    def succeeds(*arguments):
+        return not user.engine.run("kubectl", "--namespace=training", *arguments, check=False).returncode
+
+    wait_until(lambda: succeeds("get", name), "the cluster to serve the kind")
     kubectl(user, "create", "role", "groups", "--verb=create,get,patch,delete", f"--resource={name}")
     kubectl(user, "create", "rolebinding", "groups", "--role=groups", "--user=user")
+    wait_until(lambda: succeeds("--context=user", "auth", "can-i", "create", name), "the user's right to it")
 
 
 def test_with_volcano_the_pods_wait_for_it_as_one_group(user):
@@ -103,8 +114,8 @@ def test_with_volcano_the_pods_wait_for_it_as_one_group(user):
     group = read(user, "podgroup", name)
     assert group["spec"] == {"minMember": 2, "queue": "default"}
     assert group["metadata"]["ownerReferences"][0]["uid"] == read(user, "job", name)["metadata"]["uid"]
-    wait_until(lambda: len(read(user, "pods")["items"]) == 2, "both pods")
-    for pod in read(user, "pods")["items"]:
+    wait_until(lambda: len(pods_of(user, job_id)) == 2, "both pods")
+    for pod in pods_of(user, job_id):
         assert pod["metadata"]["annotations"]["scheduling.k8s.io/group-name"] == name
         assert pod["spec"]["schedulerName"] == "volcano" and "nodeName" not in pod["spec"]
     assert "Volcano has not placed" in user.ask("status", job_id)["reason"]
@@ -120,17 +131,17 @@ def test_with_kueue_a_job_waits_to_be_admitted_and_again_after_an_eviction(user)
     script = """
         if os.environ["MSLAUNCH_ATTEMPT"] == "1":
             (OUT / "started").write_text("yes")
-            import time; time.sleep(200)
+            time.sleep(200)
     """
     options = {"gang": "kueue", "queue": "team"}
     job_id = user.submit(script, "--detach", retries=1, upload_interval=0.2, options=options)["id"]
     assert read(user, "job", f"{job_id}-1")["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
-    assert "Kueue has not admitted" in user.ask("status", job_id)["reason"] and not read(user, "pods")["items"]
+    assert "Kueue has not admitted" in user.ask("status", job_id)["reason"] and not pods_of(user, job_id)
     suspend(False)
     user.await_output("started")
     user.kill_submitter(job_id)
     suspend(True)
-    wait_until(lambda: not read(user, "pods")["items"], "the pod to go")
+    wait_until(lambda: not pods_of(user, job_id), "the pod to go")
     assert user.ask("status", job_id)["state"] == "pending"
     suspend(False)
     _, status = user.follow(job_id)

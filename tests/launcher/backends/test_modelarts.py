@@ -10,6 +10,7 @@ from mslaunch.errors import MslaunchError
 from support.servers import SECRET_KEY
 
 pytest.importorskip("huaweicloudsdkmodelarts")
+TIMEOUT = 5  # A busy machine answers well within it. The pauses between tries grow with it.
 
 
 @pytest.fixture
@@ -68,10 +69,10 @@ def test_a_job_that_was_deleted_in_the_console_fails_and_what_was_shipped_is_rem
     assert not [key for key in bucket.keys("") if "/boot-" in key]
 
 
-@pytest.mark.parametrize("fault", ["answer lost", "unavailable"])
+@pytest.mark.parametrize("fault", [pytest.param("answer lost", marks=pytest.mark.slow), "unavailable"])
 def test_a_request_without_an_answer_makes_exactly_one_job(platform, fault):
     platform.faults = [fault]
-    job = platform.submit(request_timeout=1)
+    job = platform.submit(request_timeout=TIMEOUT)
     (sent,) = platform.jobs.values()
     job.cancel()
     assert sent.phase == "Terminated"
@@ -79,18 +80,19 @@ def test_a_request_without_an_answer_makes_exactly_one_job(platform, fault):
 
 def test_a_request_that_turns_up_late_is_stopped_with_the_job(platform):
     platform.faults = ["request delayed"]
-    job = platform.submit(request_timeout=1)
+    job = platform.submit(request_timeout=TIMEOUT)
     platform.admit(platform.late.pop())
     job.cancel()
     assert [sent.phase for sent in platform.jobs.values()] == ["Terminated"] * 2
 
 
+@pytest.mark.slow
 def test_a_refusal_is_given_in_the_platforms_words_and_not_retried(platform, bucket, monkeypatch):
     with pytest.raises(MslaunchError, match=r"ModelArts\.400 body.spec.volumes\[\].nsf is no field"):
         platform.submit(pool_id="pool", volumes=[{"nsf": {}}])
     platform.faults = ["unavailable"] * 3
     with pytest.raises(MslaunchError, match="Backend unavailable"):
-        platform.submit(request_timeout=1)
+        platform.submit(request_timeout=TIMEOUT)
     monkeypatch.setenv("HUAWEICLOUD_SDK_AK", "wrong")
     monkeypatch.setenv("HUAWEICLOUD_SDK_SK", "wrong")
     with pytest.raises(MslaunchError, match=r"APIGW\.0301 Incorrect IAM"):

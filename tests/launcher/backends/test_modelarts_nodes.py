@@ -24,7 +24,7 @@ wait -n
 class ContainerPlatform(Platform):
     def __init__(self, engine):
         super().__init__()
-        self.engine = engine
+        self.engine, self._ending = engine, threading.Lock()
 
     def start(self, job):
         algorithm, job.phase = job.request["algorithm"], "Running"
@@ -52,12 +52,14 @@ class ContainerPlatform(Platform):
             done = self.engine.run("docker", "run", *options, IMAGE, "bash", "-c", *words, check=False)
             if done.returncode != 137:  # Only a killed container stands for a fault of the platform's.
                 break
-        job.logs[task], job.exit_codes[task] = done.stdout + done.stderr, done.returncode
-        if len(job.exit_codes) == job.request["spec"]["resource"]["node_count"]:
-            job.phase = "Failed" if any(job.exit_codes.values()) else "Completed"
+        with self._ending:
+            job.logs[task], job.exit_codes = done.stdout + done.stderr, job.exit_codes | {task: done.returncode}
+            if len(job.exit_codes) == job.request["spec"]["resource"]["node_count"]:
+                job.phase = "Failed" if any(job.exit_codes.values()) else "Completed"
 
     def stop(self, job):
-        job.phase = "Terminating"
+        with self._ending:
+            job.phase = "Terminating" if job.phase == "Running" else job.phase
         for node in range(job.request["spec"]["resource"]["node_count"]):
             self.engine.run("docker", "kill", "--signal=TERM", f"{job.id}-{node}", check=False)
 
@@ -69,6 +71,8 @@ def engine(tmp_path_factory):
         engine.platform = ContainerPlatform(engine)
         with engine.platform.serving() as options:
             engine.job_keys = {"backend": "modelarts", "modelarts": {**options, "engine_id": "ascend"}}
+            engine.libraries = ["huaweicloudsdkmodelarts.v1.modelarts_client"]
+            engine.clear = engine.remove_containers
             yield engine
 
 
@@ -91,8 +95,9 @@ def test_a_node_that_the_platform_restarts_goes_on_without_the_submitter(user):
 def test_of_two_requests_that_both_arrive_in_the_end_only_one_runs_the_script(user):
     platform, script = user.engine.platform, "print('ran'); (OUT / os.urandom(4).hex()).touch()"
     platform.faults = ["request delayed"]
-    options = {"engine_id": None, "image": "team/training:1", "request_timeout": 3}
-    job_id = user.submit(script, "--detach", options=options)["id"]
+    options = {"engine_id": None, "image": "team/training:1", "request_timeout": 10}
+    # Without --json nobody asks for the status, which would remove what the late job needs if the other has ended.
+    job_id = user.mslaunch("submit", user.write(script, options=options), "--detach").stdout.strip()
     late = platform.admit(platform.late.pop())
     wait_until(lambda: late.phase == "Failed", "the first request's job to end")
     assert "The later copy runs" in late.logs["worker-0"]

@@ -8,6 +8,7 @@ pytestmark = real_engine
 def engine(tmp_path_factory):
     with enclosed("podman", tmp_path_factory.mktemp("podman")) as engine:
         engine.job_keys = {"backend": "docker", "docker": {"image": IMAGE, "program": "podman"}}
+        engine.clear = lambda: engine.run("podman", "rm", "--all", "--force", "--time=0", check=False)
         yield engine
 
 

@@ -12,6 +12,7 @@ pytestmark = real_engine
 def engine(tmp_path_factory):
     with enclosed("slurm", tmp_path_factory.mktemp("slurm")) as engine:
         engine.job_keys = {"backend": "slurm"}
+        engine.clear = lambda: engine.run("scancel", "--quiet", "--user=root", check=False)
         yield engine
 
 
@@ -54,6 +55,7 @@ def test_a_node_that_goes_down_during_the_last_retry_is_requeued_without_the_sub
 
 def test_a_job_waits_for_a_closed_partition_says_why_and_can_be_cancelled(user):
     job_id = user.submit("", "--detach", options={"partition": "closed"})["id"]
+    user.await_status(job_id, lambda status: status["reason"])
     status = user.ask("status", job_id)
     assert status["state"] == "pending" and "for the reason Partition" in status["reason"]
     user.mslaunch("cancel", job_id)

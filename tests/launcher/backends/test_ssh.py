@@ -6,13 +6,12 @@ import zipfile
 
 import psutil
 import pytest
-from backends.chains import ChainOnDisk, ChainOnHosts
+from backends.chains import ChainOnDisk
 from backends.enclosure import EnclosedSuite, enclosed, real_engine
 
 from mslaunch.launcher.backends.testing.suite import AWKWARD
 from support.cards import install_tools
 from support.jobs import bare_environment, environment_without
-from support.servers import wait_until
 
 pytestmark = real_engine
 FOLDER = "~/my 'jobs' $HOME 任务"
@@ -27,12 +26,22 @@ def engine(tmp_path_factory):
         assert engine.run("ssh", "a", "test", "-e", python, check=False).returncode, "hosts must not see our files"
         engine.job_keys = {"backend": "ssh", "ssh": {"hosts": ["a", "b"], "python": "/run/venv/bin/python"}}
         engine.job_keys["ssh"]["folder"] = FOLDER
+        engine.clear = lambda: engine.kill("mslaunch.launcher")
+        for host in "ab":  # The libraries are large, so the hosts share the ones that the first was sent.
+            folder = f"/run/hosts.d/{host}/home/{FOLDER[2:]}"
+            engine.run("mkdir", "-p", folder, "/run/environments")
+            engine.run("ln", "-s", "/run/environments", folder)
         yield engine
 
 
-class TestSsh(EnclosedSuite, ChainOnDisk, ChainOnHosts):
+class TestSsh(EnclosedSuite, ChainOnDisk):
     def held(self, user):
         return [line for line in user.engine.command_lines("") if "mslaunch.launcher.agent" in line]
+
+    def test_two_nodes_retry_by_themselves_and_a_chained_job_meets_reads_and_fails(self, user):
+        super().test_two_nodes_retry_by_themselves_and_a_chained_job_meets_reads_and_fails(user)
+        # The hosts did the waiting too, so the submitter never started a runner.
+        assert [log.name for log in user.home.glob("agents/*/*.log")] == ["retrier.log"]
 
 
 def on_host(user, host, script):
@@ -150,7 +159,7 @@ def test_jobs_go_to_the_idlest_host_and_one_that_needs_both_waits_for_their_card
     both = user.submit(script, "--detach", nodes=2, **keys)["id"]
     for holder, host in ((first, "host-a"), (second, "host-b")):
         reason = f"Waiting for 1 free npus on {host}. In use: card 0 by {holder}-1."
-        wait_until(lambda: user.ask("status", both)["reason"] == reason, reason)  # noqa: B023
+        user.await_status(both, lambda status, reason=reason: status["reason"] == reason)
         user.mslaunch("cancel", holder)
     assert user.follow(both)[1]["state"] == "succeeded"
     assert user.bucket.get("out/host-a-2") == user.bucket.get("out/host-b-2") == b"0"
@@ -160,9 +169,9 @@ def test_a_detached_sweep_without_a_bucket_runs_in_turn_and_is_deleted_from_its_
     keys, out = without_a_bucket(user, tmp_path)
     flags = "--sweep", "v=it's $HOME,训练 数据", "--parallel", "1", "--detach"
     script = "(OUT / 'seen').write_text(sys.argv[1])"
-    sweep_id = user.submit(script, *flags, command='python train.py "{v}"', **keys)["id"]
-    wait_until(lambda: user.ask("status", sweep_id)["state"] not in ("pending", "running"), "the sweep", 200)
-    ids = [job["id"] for job in user.ask("status", sweep_id)["jobs"]]
+    sweep = user.submit(script, *flags, command='python train.py "{v}"', **keys)
+    sweep_id, ids = sweep["id"], [job["id"] for job in sweep["jobs"]]
+    user.await_status(sweep_id, lambda status: status["state"] not in ("pending", "running"))
     assert [(out / job_id / "seen").read_text() for job_id in ids] == ["it's $HOME", "训练 数据"]
     assert ids[0] in on_host(user, "b", "find records agents")
     assert len(user.ask("delete", sweep_id, "--outputs")["outputs"]) == 2

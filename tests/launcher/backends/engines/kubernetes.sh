@@ -8,13 +8,14 @@ done
 
 openssl genrsa -out accounts.key 2048
 printf '%s\n' admin-token,admin,1,system:masters user-token,user,2 >tokens.csv
-etcd --data-dir /run/etcd --listen-client-urls http://127.0.0.1:19320 --advertise-client-urls http://127.0.0.1:19320 \
+etcd --data-dir /run/etcd --unsafe-no-fsync \
+    --listen-client-urls http://127.0.0.1:19320 --advertise-client-urls http://127.0.0.1:19320 \
     --listen-peer-urls http://127.0.0.1:19321 >etcd.log 2>&1 &
 kube-apiserver --etcd-servers http://127.0.0.1:19320 --bind-address 127.0.0.1 --advertise-address 10.193.0.1 \
     --secure-port 19322 --cert-dir certs --token-auth-file tokens.csv --authorization-mode RBAC \
     --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
     --service-account-issuer https://test.invalid --service-cluster-ip-range 10.193.2.0/24 \
-    --kubelet-preferred-address-types InternalIP >api.log 2>&1 &
+    --kubelet-preferred-address-types InternalIP --enable-priority-and-fairness=false >api.log 2>&1 &
 cat >"$KUBECONFIG" <<END
 apiVersion: v1
 kind: Config
@@ -67,7 +68,8 @@ load "$IMAGE" "$MSLAUNCH_TEST_ENGINES/image.tar" '{"Env": ["PATH=/usr/local/bin:
 
 await 'kubectl get --raw /readyz'
 member=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0)
-kube-controller-manager "${member[@]}" --service-account-private-key-file accounts.key \
+controllers=job,garbagecollector,ttl-after-finished,nodelifecycle,podgc,serviceaccount
+kube-controller-manager "${member[@]}" --controllers $controllers --service-account-private-key-file accounts.key \
     --root-ca-file certs/apiserver.crt >controllers.log 2>&1 &
 kube-scheduler "${member[@]}" >scheduler.log 2>&1 &
 cat >kubelet.yaml <<END

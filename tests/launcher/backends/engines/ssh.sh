@@ -17,6 +17,9 @@ Host stranger
     HostKeyAlias stranger
 Host *
     IdentityFile ~/.ssh/key
+    # The defaults take several times the CPU.
+    KexAlgorithms curve25519-sha256
+    Ciphers aes128-gcm@openssh.com
 END
 chmod 600 .ssh/config
 
