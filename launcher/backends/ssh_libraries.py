@@ -95,7 +95,8 @@ def _name(requirement: str) -> str:
 def _send(host: Connection, boot: str, folder: str, libraries: list[metadata.Distribution]) -> None:
     log.info(f"Sending {host.host} the {len(libraries)} libraries that mslaunch needs there. This happens once.")
     with tempfile.TemporaryDirectory() as scratch:
-        with tarfile.open(Path(scratch, "libraries.tar"), "w", dereference=True) as archive:
+        # The default format has a second header for each file, which both sides are slow to work through.
+        with tarfile.open(Path(scratch, "libraries.tar"), "w", format=tarfile.GNU_FORMAT, dereference=True) as archive:
             for library in libraries:
                 for file in library.files or []:
                     path = Path(str(library.locate_file(file)))
