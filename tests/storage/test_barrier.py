@@ -1,8 +1,10 @@
 import contextlib
 import multiprocessing
 import os
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from unittest import mock
 
 import pytest
 
@@ -49,6 +51,38 @@ def meet(url, timeouts, size):
     return [call.exception() for call in calls]
 
 
+def call_at(url):
+    """What rank 0 has posted. It changes whenever another rank answers."""
+    for key in left_at(url):
+        if key.endswith(".call"):
+            with storage.open(f"{url}/{key}") as file:
+                return file.read()
+    return ""
+
+
+def give_up_in_turn(url, ranks, size, once):
+    """The ranks' errors, when their time runs out in this order, after each has seen that `once()` holds."""
+    all_have_seen, mine = threading.Barrier(len(ranks), timeout=60), threading.local()
+
+    def polls(longest, deadline):
+        while not once() and time.monotonic() < deadline:
+            yield
+            time.sleep(0.02)
+        yield
+        all_have_seen.wait()
+        wait(mine.earlier, timeout=60)
+
+    def take_part(rank, earlier):
+        mine.earlier = earlier
+        storage.barrier(url, rank=rank, size=size, timeout=60)
+
+    calls = []
+    with mock.patch("mslaunch.storage.barriers.protocol._polls", polls), ThreadPoolExecutor(len(ranks)) as pool:
+        for rank in ranks:
+            calls.append(pool.submit(take_part, rank, list(calls)))
+    return [call.exception() for call in calls]
+
+
 @pytest.mark.parametrize("size", [5, pytest.param(64, marks=pytest.mark.slow)])
 def test_nobody_passes_before_all_arrive_however_often_a_url_is_used(url, size):
     arrivals = FORK.Array("i", 3)
@@ -67,21 +101,26 @@ def test_nobody_passes_before_all_arrive_however_often_a_url_is_used(url, size):
 
 
 def test_every_waiter_names_the_missing_ranks_even_after_others_gave_up(url):
-    errors = meet(url, {0: 1.2, 1: 0.9, 3: 1.5}, size=5)
+    errors = give_up_in_turn(url, [1, 0, 3], size=5, once=lambda: '"heard": 2' in call_at(url))
     assert [error.missing for error in errors] == [[2, 4]] * 3
     assert isinstance(errors[0], TimeoutError) and "ranks [2, 4]" in str(errors[0])
 
 
 def test_a_missing_rank_0_is_named_and_a_timeout_leaves_nothing(tmp_path):
-    assert [error.missing for error in meet(tmp_path, {1: 0.4, 2: 0.6}, size=3)] == [[0], [0]]
+    errors = give_up_in_turn(
+        tmp_path, [1, 2], size=3, once=lambda: sum(key.endswith(".waits") for key in left_at(tmp_path)) == 2
+    )
+    assert [error.missing for error in errors] == [[0], [0]]
     assert left_at(tmp_path) == []
 
 
 def test_the_flags_of_a_killed_attempt_release_nobody_and_are_swept(url):
     with forked([0, 1], lambda rank: storage.barrier(url, rank=rank, size=3)):
-        wait_until(lambda: any(".waits" in key and ".none." not in key for key in left_at(url)), "an answer")
+        wait_until(lambda: "heard" in call_at(url), "an answer")
+    stale = call_at(url)
     assert meet(url, {2: 0.3}, size=3)[0].missing == [0]
-    assert all(1 in error.missing for error in meet(url, {0: 0.4, 2: 0.4}, size=3))
+    errors = give_up_in_turn(url, [2, 0], size=3, once=lambda: call_at(url) != stale and "heard" in call_at(url))
+    assert [error.missing for error in errors] == [[1], [1]]
     assert meet(url, dict.fromkeys(range(3), 60), size=3) == [None] * 3
     assert [key for key in left_at(url) if not key.endswith("-part")] == []
 

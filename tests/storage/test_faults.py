@@ -5,8 +5,10 @@ import io
 import struct
 import subprocess
 import sys
-import time
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
+import psutil
 import pytest
 from minio.datatypes import Part
 
@@ -14,9 +16,10 @@ from mslaunch import storage
 from mslaunch.storage.errors import Changed, Corrupt, Unreachable
 from mslaunch.storage.files import operations
 from mslaunch.storage.files.span_reader import locate_file, read
+from mslaunch.storage.objects import retry
 from mslaunch.storage.stores import s3_requests
 from support.obs import Refusal
-from support.servers import running, wait_until
+from support.servers import fault_proxy, reserved_port, running, wait_until
 from support.trees import MIB, noise, read_tree, write_tree
 
 BIG = noise(11 * MIB)
@@ -173,12 +176,15 @@ def test_an_outage_ends_in_an_error_and_is_never_not_found(bucket, faults, monke
             call(bucket.url("a"))
 
 
-@pytest.mark.slow
-def test_a_minute_of_503s_is_ridden_out(obs, caplog):
-    end = time.monotonic() + 61
+def test_a_minute_of_503s_is_ridden_out(obs, caplog, monkeypatch):
+    clock = SimpleNamespace(now=100, monotonic=lambda: clock.now)
+    monkeypatch.setattr(retry, "time", clock)
+    monkeypatch.setattr(retry, "LONGEST_PAUSE", 0.01)
+    monkeypatch.setattr(retry, "_last_warning", 0)
 
     def refuse(request):
-        if time.monotonic() < end:
+        if clock.now < 165:
+            clock.now += 1
             raise Refusal(503, "SlowDown")
 
     obs.before = refuse
@@ -264,17 +270,20 @@ def test_a_killed_upload_is_resumed_and_leaves_no_orphan(obs, tmp_path, rewritte
 
 
 @pytest.mark.slow
-def test_a_killed_upload_is_resumed_on_a_real_server(minio, bucket, faults, tmp_path):
+def test_a_killed_upload_is_resumed_on_a_real_server(minio, bucket, faults, tmp_path, monkeypatch):
     write_tree(tmp_path, {"a": BIG})
-    counters = faults("--slowdown", 1, "--match", "partNumber=2", "--max-faults", 7)
     client = bucket.server.client
-    with running([*COPY, tmp_path, bucket.url()]):
-        upload = wait_until(lambda: open_uploads(bucket, "a"), "the upload")[0].upload_id
-        wait_until(lambda: client._list_parts(bucket.name, "a", upload).parts, "the first part")
-    before = counters()["requests"]["POST"]
+    with reserved_port() as port:
+        address = "--listen", f"127.0.0.1:{port}"  # An upload is resumed only at the same endpoint.
+        with fault_proxy(bucket.server.endpoint, *address, "--slowdown", 1, "--match", "partNumber=2") as proxy:
+            monkeypatch.setenv("AWS_ENDPOINT_URL", proxy)
+            with running([*COPY, tmp_path, bucket.url()]):
+                upload = wait_until(lambda: open_uploads(bucket, "a"), "the upload")[0].upload_id
+                wait_until(lambda: client._list_parts(bucket.name, "a", upload).parts, "the first part")
+        counters = faults(*address)
     storage.copy(tmp_path, bucket.url())
     assert (bucket.get("a"), open_uploads(bucket, "a")) == (BIG, [])
-    assert counters()["requests"]["POST"] == before + 1
+    assert counters()["requests"]["POST"] == 1
 
 
 @contextlib.contextmanager
@@ -282,10 +291,12 @@ def stuck(obs, chosen):
     """Fail the chosen requests for as long as the block runs."""
     obs.before = lambda request: (503, {}, "") if chosen(request) else None
     yield
-    count = None
-    while count != len(obs.requests):  # let the killed process's last request arrive
-        count = len(obs.requests)
-        time.sleep(0.1)
+    # The killed process's last request may not have been read yet. Its connection is half closed until then.
+    port = urlsplit(obs.env["AWS_ENDPOINT_URL"]).port
+    wait_until(
+        lambda: not any(c.status == psutil.CONN_CLOSE_WAIT and c.laddr.port == port for c in psutil.net_connections()),
+        "the last request",
+    )
     obs.before = lambda request: None
 
 

@@ -28,6 +28,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
+@contextlib.contextmanager
+def reserved_port():
+    """A port that the kernel gives to nobody else meanwhile. A server that sets SO_REUSEADDR can listen on it."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
 def wait_until(condition, what, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -106,7 +115,12 @@ class Bucket:
 @contextlib.contextmanager
 def s3_server(folder):
     """MinIO where it is installed, and moto's server otherwise."""
-    port = free_port()
+    with reserved_port() as port, _s3_server_on(port, folder) as server:
+        yield server
+
+
+@contextlib.contextmanager
+def _s3_server_on(port, folder):
     server = S3Server(f"http://127.0.0.1:{port}", is_minio=bool(shutil.which("minio")))
     if server.is_minio:
         command, health = ["minio", "server", "--address", f"127.0.0.1:{port}", folder], "minio/health/cluster"

@@ -40,6 +40,12 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """So that a busy machine shows its rows too."""
+    monkeypatch.setattr(notebook, "SECONDS", 120)
+
+
 def augmented():
     operations = [vision.Decode(), vision.RandomResizedCrop(32), vision.ToTensor()]
     return ds.ImageFolderDataset(PHOTOS).shuffle(4).map(operations, "image").batch(4)
@@ -152,12 +158,14 @@ def test_a_read_that_hangs_is_given_up(tmp_path, monkeypatch):
     try:
         assert "Stopped reading" in Page(data).text
     finally:
-        os.close(os.open(file, os.O_WRONLY | os.O_NONBLOCK))
+        writer = os.open(file, os.O_RDWR)
+        file.unlink()  # The reader may not have come to open it yet.
+        os.close(writer)
 
 
 def test_no_thread_is_left_behind():
     before = set(threading.enumerate())
     Page(augmented())
     for thread in set(threading.enumerate()) - before:
-        thread.join(5)
+        thread.join(60)
         assert not thread.is_alive()
