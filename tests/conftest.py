@@ -11,8 +11,10 @@ from support.servers import s3_server
 
 # Started first, so that no worker is left with one of them at the end.
 LONGEST_FILES = (
-    *("test_install.py", "test_docker.py", "test_kubernetes.py", "test_ray.py"),
-    *("test_slurm.py", "test_podman.py", "test_modelarts_nodes.py", "test_building.py"),
+    *("test_install.py", "test_docker.py", "test_ray.py", "test_kubernetes.py", "test_ssh.py", "test_slurm.py"),
+    *("test_examples.py", "test_modelarts_nodes.py", "test_equal_to_mindspore.py", "test_recovery.py"),
+    *("test_many_ranks.py", "test_background.py", "test_wheels.py", "test_long_pipelines.py", "test_pythons.py"),
+    *("test_podman.py", "test_c_programs.py", "test_example_jobs.py", "test_faults.py"),
 )
 WITHOUT_ARRAYS = ("tests/launcher/", "tests/storage/")
 
@@ -94,6 +96,12 @@ def own_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("MSLAUNCH_CACHE_DIR", str(home / "cache"))
     monkeypatch.setenv("MSLAUNCH_CARD_LOCKS", str(home / "cards"))
     vars(engine.settings).update(vars(engine.Settings()))
+
+
+@pytest.fixture
+def effort(pytestconfig):
+    """`effort(500, 3000)` is the second number under --slow, so that a long run takes the place of the short one."""
+    return lambda quick, thorough: thorough if pytestconfig.getoption("--slow") else quick
 
 
 @pytest.fixture(scope="session")

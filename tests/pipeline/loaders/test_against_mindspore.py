@@ -9,6 +9,8 @@ from mslaunch.backports import strict_zip
 
 # MindSpore's number in each part for our dog, person and aeroplane. The training part has no aeroplane.
 VOC_NUMBERS = {"val": [99, 1, 0], "trainval": [1, 2, 0]}
+# These are compared in batches, which is many times as fast.
+LARGE = [case for case in CASES if case.slow and not case.differs]
 
 
 def opened(module, case, folder, variant):
@@ -45,7 +47,23 @@ def contents(value):
     return value.tolist() if value.dtype.kind == "U" or value.size < 50 else value.tobytes()
 
 
-@pytest.mark.parametrize("case", [pytest.param(c, marks=[pytest.mark.slow] * c.slow) for c in CASES], ids=str)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", LARGE, ids=str)
+def test_tens_of_thousands_of_rows_are_mindspores(ms, miniature, case):
+    for variant in case.variants:
+        ours, theirs = (case.open(m, miniature(case.miniature), variant, shuffle=False) for m in (ds, ms.dataset))
+        rows = 0
+        for batch, wanted in strict_zip(rows_of(ours.batch(1000)), rows_of(theirs.batch(1000))):
+            is_same = plain(batch, ()) == plain(wanted, ())  # pytest would take minutes to explain a difference
+            assert is_same, (variant, rows)
+            rows += len(batch["image"])
+
+        assert rows == ours.get_dataset_size() == theirs.get_dataset_size() > 0, variant
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=[pytest.mark.slow] * c.slow) for c in CASES if c not in LARGE], ids=str
+)
 def test_columns_types_shapes_values_and_sizes_are_mindspores(ms, miniature, case):
     for variant in case.variants:
         (ours, our_rows), (theirs, their_rows) = (

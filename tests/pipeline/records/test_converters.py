@@ -84,16 +84,36 @@ CONVERTERS = {
 }
 
 
+# MindSpore's converters fork, which is only safe in a process without threads. So each gets a child of a new one.
+CONVERT = """
+import json, multiprocessing, sys
+import mindspore.mindrecord as m
+for name, arguments in json.loads(sys.argv[1]).items():
+    child = multiprocessing.get_context("fork").Process(target=lambda: getattr(m, name)(*arguments).transform())
+    child.start()
+    child.join()
+    assert child.exitcode == 0, name
+"""
+
+
+@pytest.fixture(scope="module")
+def converted_by_mindspore(ms, tmp_path_factory):
+    """For each converter, its sources and then the path of what MindSpore made of them."""
+    calls = {}
+    for name, (make, _) in CONVERTERS.items():
+        folder = tmp_path_factory.mktemp(name)
+        calls[name] = [*make(folder / "source"), str(folder / "theirs")]
+    subprocess.run([sys.executable, "-c", CONVERT, json.dumps(calls)], cwd=folder, check=True, timeout=170)
+    return calls
+
+
 @pytest.mark.parametrize("name", CONVERTERS)
-def test_a_converter_gives_mindspores_rows(tmp_path, ms, name):
-    make, suffixes = CONVERTERS[name]
-    sources = make(tmp_path / "source")
+def test_a_converter_gives_mindspores_rows(ms, converted_by_mindspore, name):
+    _, suffixes = CONVERTERS[name]
+    *sources, made = converted_by_mindspore[name]
     assert getattr(mindrecord, name)(*sources, "ours").transform() == mindrecord.SUCCESS
-    # MindSpore's converters fork, which is only safe in a process without other tests' threads.
-    script = f"import sys, mindspore.mindrecord as m; m.{name}(*sys.argv[1:]).transform()"
-    subprocess.run([sys.executable, "-c", script, *sources, "theirs"], check=True, timeout=120)
     for suffix in suffixes:
-        ours, theirs = (exact(ms.dataset.MindDataset(side + suffix, shuffle=False)) for side in ("ours", "theirs"))
+        ours, theirs = (exact(ms.dataset.MindDataset(side + suffix, shuffle=False)) for side in ("ours", made))
         if name in ("Cifar10ToMR", "ImageNetToMR"):  # MindSpore takes files in the order that the disk lists them
             assert sorted(v for row in ours for v in row if v[0] == "id") == sorted(
                 v for r in theirs for v in r if v[0] == "id"

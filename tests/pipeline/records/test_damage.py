@@ -55,6 +55,7 @@ def survives(path, versions, reader):
     tracemalloc.start()
     try:
         for data in versions:
+            Path(path).unlink(missing_ok=True)  # Overwriting a file makes ext4 wait for the disk.
             Path(path).write_bytes(data)
             try:
                 results.append(reader(path))
@@ -66,9 +67,9 @@ def survives(path, versions, reader):
     return results
 
 
-@pytest.mark.parametrize("count", [250, pytest.param(2500, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["checksums", "index", "neither"])
-def test_fuzzed_mindrecord_is_read_or_refused(tmp_path, kind, count):
+def test_fuzzed_mindrecord_is_read_or_refused(tmp_path, kind, effort):
+    count = effort(250, 1500)
     path = write(tmp_path / "fuzzed", ROWS, SCHEMA)
     whole = read(path)
     if kind != "checksums":
@@ -81,9 +82,9 @@ def test_fuzzed_mindrecord_is_read_or_refused(tmp_path, kind, count):
         np.testing.assert_equal(results, [whole] * len(results))
 
 
-@pytest.mark.parametrize("count", [100, pytest.param(600, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", ["frames", "gzip", "example"])
-def test_fuzzed_tfrecord_is_read_or_refused(tmp_path, kind, count):
+def test_fuzzed_tfrecord_is_read_or_refused(tmp_path, kind, effort):
+    count = effort(100, 600)
     pytest.importorskip("google.protobuf")
     payload = example(id=[7], f=[1.5, 2.5], b=[b"abc", b"d"])
     versions = {

@@ -46,9 +46,9 @@ def features(result, given):
     return np.round([flat.sum(), flat @ flat, *flat[np.arange(12) * (len(flat) - 1) // 11]], 4)
 
 
-@pytest.mark.parametrize("count", [600, pytest.param(6000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("case", DISTRIBUTIONS, ids=str)
-def test_random_results_follow_mindspores_distribution(ms, theirs, case, count):
+def test_random_results_follow_mindspores_distribution(ms, theirs, case, effort):
+    count = effort(600, 6000)
     transform, given = case.op.build(audio), SAMPLES[case.inputs]
     expected = oracle.mindspore_samples(ms, case.op.build(theirs), [given], count)
     actual = [transform.run((given,), Draws(key)) for key in range(count)]

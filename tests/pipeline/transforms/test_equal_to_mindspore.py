@@ -12,7 +12,10 @@ from support import transform_oracle as oracle
 from support.transform_cases import DISTRIBUTIONS, OUTCOMES, VALUES
 from support.transform_samples import SAMPLES
 
-SAMPLE_COUNTS = [500, pytest.param(3000, marks=pytest.mark.slow)]
+
+@pytest.fixture
+def count(effort):
+    return effort(500, 3000)
 
 
 @pytest.fixture
@@ -46,7 +49,6 @@ def features(row):
     return np.round(found, 2)
 
 
-@pytest.mark.parametrize("count", SAMPLE_COUNTS)
 @pytest.mark.parametrize("case", DISTRIBUTIONS, ids=str)
 def test_random_results_follow_mindspores_distribution(ms, theirs, case, count):
     transform = case.op.build(vision, transforms)
@@ -67,7 +69,6 @@ def outcomes_as_in_mindspore(transform, image, count):
     return outcomes
 
 
-@pytest.mark.parametrize("count", SAMPLE_COUNTS)
 @pytest.mark.parametrize("case", OUTCOMES, ids=str)
 def test_policies_have_mindspores_outcomes(ms, theirs, case, count):
     image = SAMPLES[case.inputs]
