@@ -6,6 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from filelock import FileLock
+
+from support import ROOT
 
 SCRIPT = """\
 import mslaunch.pipeline as ds
@@ -36,14 +39,18 @@ launcher.submit("job.yaml").wait().stat  # wrong
 """
 
 
-def assert_finds_the_mistakes(checker, python, folder):
-    """`python` is the interpreter whose mslaunch the checker should read."""
+def assert_finds_the_mistakes(checker, python, folder, script=SCRIPT):
+    """It objects to the lines marked as wrong, and no other. `python` is the interpreter whose mslaunch it reads."""
     pytest.importorskip(checker)
-    (folder / "script.py").write_text(SCRIPT)
+    (folder / "script.py").write_text(script)
     option = {"mypy": "--python-executable", "pyright": "--pythonpath"}[checker]
     command = [sys.executable, "-m", checker, option, str(python), "script.py"]
-    offline = os.environ | {"PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}  # Otherwise it asks for its newest version.
-    said = subprocess.run(command, cwd=folder, env=offline, capture_output=True, text=True, timeout=170)
+    # Nearly all of mypy's time goes into the libraries, so the scripts for this environment share what it has read.
+    cache = ROOT / ".mypy_cache/scripts" if (checker, python) == ("mypy", sys.executable) else folder / "cache"
+    cache.mkdir(parents=True, exist_ok=True)
+    variables = {"MYPY_CACHE_DIR": str(cache), "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1"}  # or it asks for a newer pyright
+    with FileLock(cache / "lock", timeout=170):
+        said = subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True, text=True)
     found = {int(number) for number in re.findall(r"script\.py:(\d+):.* error: ", said.stdout)}
-    wrong = {number for number, line in enumerate(SCRIPT.splitlines(), 1) if line.endswith("# wrong")}
+    wrong = {number for number, line in enumerate(script.splitlines(), 1) if line.endswith("# wrong")}
     assert found == wrong, said.stdout + said.stderr

@@ -10,6 +10,7 @@ import pytest
 
 import mslaunch.pipeline as ds
 from loaders.miniatures import picture, write
+from support.type_checkers import assert_finds_the_mistakes
 
 
 @pytest.fixture
@@ -54,7 +55,6 @@ def test_writing_records_does_not_load_the_converters():
 @pytest.mark.slow
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])
 def test_a_type_checker_finds_a_misspelt_argument_or_method_of_every_loader(checker, tmp_path):
-    pytest.importorskip(checker)
     lines = ["from typing import Any", "import mslaunch.pipeline as ds", "x: Any = None"]
     for name in ds.__all__:
         loader = getattr(ds, name)
@@ -63,10 +63,5 @@ def test_a_type_checker_finds_a_misspelt_argument_or_method_of_every_loader(chec
             lines += [f"ds.{name}({required}).batch(4)", f"ds.{name}({required}).num_shards"]
             lines += [f"ds.{name}({required}).bach(4)  # wrong"]
             lines += [f"ds.{name}({', '.join(filter(None, [required, 'shufle=True']))})  # wrong"]
-    (tmp_path / "script.py").write_text("\n".join(lines))
-    option = {"mypy": "--python-executable", "pyright": "--pythonpath"}[checker]
-    command = [sys.executable, "-m", checker, option, sys.executable, "script.py"]
-    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=170).stdout
-    found = {int(number) for number in re.findall(r"script\.py:(\d+):.* error: ", said)}
-    assert len(found) > 100
-    assert found == {number for number, line in enumerate(lines, 1) if line.endswith("# wrong")}, said
+    assert len(lines) > 200
+    assert_finds_the_mistakes(checker, sys.executable, tmp_path, "\n".join(lines))

@@ -1,11 +1,10 @@
 """A type checker catches a misspelt transform or argument in a user's file, and accepts calls as scripts write them."""
 
-import re
-import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+
+from support.type_checkers import assert_finds_the_mistakes
 
 IMPORTS = ["import numpy as np", "from mslaunch.pipeline import audio, text, transforms, vision"]
 RIGHT = [
@@ -34,12 +33,6 @@ WRONG = [
 
 
 @pytest.mark.slow
-def test_mypy_objects_to_the_wrong_calls_only(tmp_path, monkeypatch):
-    pytest.importorskip("mypy")
-    lines = IMPORTS + RIGHT + WRONG
-    (tmp_path / "script.py").write_text("\n".join(lines))
-    monkeypatch.setenv("MYPYPATH", str(Path(__file__).parents[3] / "src"))
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "script.py"]
-    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300).stdout
-    refused = {lines[int(number) - 1] for number in re.findall(r"script.py:(\d+): error", report)}
-    assert refused == set(WRONG), report
+def test_mypy_objects_to_the_wrong_calls_only(tmp_path):
+    lines = [*IMPORTS, *RIGHT, *(f"{line}  # wrong" for line in WRONG)]
+    assert_finds_the_mistakes("mypy", sys.executable, tmp_path, "\n".join(lines))
