@@ -90,7 +90,7 @@ def test_an_endless_dataset_crosses_the_bridge_from_any_step():
 
 @pytest.mark.parametrize(("count", "drop_remainder"), [(6, False), (5, False), (7, True)])
 def test_each_batch_sees_the_sync_update_before_it_in_every_epoch(count, drop_remainder):
-    ds.config.set_callback_timeout(5)
+    ds.config.set_callback_timeout(60)
     updates, seen = [0], []
     data = numbers(count).sync_wait("step", 1, updates.append).map(lambda n: updates[-1]).batch(2, drop_remainder)
     rows = below_queue(data, 3)

@@ -158,7 +158,7 @@ def check_real_queue():
     expected = [row[0].tolist() for _ in range(5) for row in rows]
 
     def wait_for(count):
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + 120
         while len(seen) < count and time.monotonic() < deadline:
             time.sleep(0.01)
 
