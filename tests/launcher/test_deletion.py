@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from mslaunch import launcher, storage
+from mslaunch.launcher.backends.local import LocalBackend
 from mslaunch.launcher.backends.protocol import Poll
 from mslaunch.launcher.base.home import home, remembered, work_folder
 from mslaunch.launcher.client import attempts, sweep_queue, sweep_runner
@@ -111,9 +112,6 @@ class Containers:
     def __init__(self):
         self.polls_left, self.outcome, self.on_poll = {}, Outcome(), lambda: None
 
-    def render(self, run):
-        return {}
-
     def start(self, run, request):
         Record(run.record_url).attempt(run.attempt).put_outcome(self.outcome)
         self.polls_left[run.name] = 3
@@ -134,7 +132,8 @@ class Containers:
 @pytest.fixture
 def engine(monkeypatch):
     containers = Containers()
-    monkeypatch.setattr(attempts, "backend_for", lambda _: containers)
+    for name in ("start", "poll", "cancel"):
+        monkeypatch.setattr(LocalBackend, name, getattr(containers, name))
     monkeypatch.setattr(attempts, "_CLEARING_PAUSE", 0)
     return containers
 
@@ -182,7 +181,7 @@ def test_delete_says_so_if_the_engine_cannot_be_reached(project, engine):
 def test_a_job_that_is_deleted_while_another_process_asks_its_engine_stays_deleted(project, engine, monkeypatch, step):
     job = project.start()
     engine.polls_left.clear()
-    monkeypatch.setattr(engine, step, lambda _: shutil.rmtree(job.record_url) or Poll("ended"))
+    monkeypatch.setattr(LocalBackend, step, lambda *_: shutil.rmtree(job.record_url) or Poll("ended"))
 
     with contextlib.suppress(launcher.JobNotFound):
         job.status()
