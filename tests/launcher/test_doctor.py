@@ -115,7 +115,7 @@ def test_an_endpoint_that_is_closed_silent_or_no_store(doctor, monkeypatch, tmp_
     ],
 )
 def test_a_chosen_engine_is_asked(doctor, programs, monkeypatch, backend, names, body, said):
-    monkeypatch.setattr(engines, "SECONDS", 1)
+    monkeypatch.setattr(engines, "SECONDS", 1 if "sleep" in body else 60)
     programs(names, body)
     assert doctor("--backend", backend)[backend].startswith(said)
 

@@ -82,7 +82,7 @@ def test_a_script_that_goes_on_after_init_has_failed_does_not_wait_for_the_sched
 
 
 class InstantRanks:
-    """In place of 256 scripts: each logs a line, writes a file and exits 0. The rest of the agent is the real one."""
+    """In place of the scripts: each logs a line, writes a file and exits 0. The rest of the agent is the real one."""
 
     def __init__(self, log, card_locks):
         self._log, self._codes, self.ended = log, {}, {}
@@ -142,10 +142,11 @@ def simulate(project, bucket, monkeypatch, nodes):
     return sum(stats["requests"].values()) / nodes, stats["faults"]["latency"], sum(lifetimes) / nodes
 
 
-@pytest.mark.timeout(600)  # starting 256 agents takes three minutes on two slow cores
-def test_requests_per_agent_stay_flat_up_to_256_and_the_dataset_is_listed_once(project, bucket, minio, monkeypatch):
+@pytest.mark.timeout(600)
+def test_requests_per_agent_stay_flat_and_the_dataset_is_listed_once(project, bucket, minio, monkeypatch):
+    """MSLAUNCH_TEST_AGENTS may name a larger number. 256 agents take three minutes on two cores."""
     bucket.put("data/a", b"a")
-    for nodes in (4, 256):
+    for nodes in (4, int(os.environ.get("MSLAUNCH_TEST_AGENTS", 32))):
         requests, listings, seconds = simulate(project, bucket, monkeypatch, nodes)
         print(f"\n{nodes} agents: {requests:.1f} requests each in {seconds:.1f} s; {listings} listing of the dataset")
         assert listings == 1
