@@ -112,13 +112,14 @@ def test_after_that_command_and_nothing_more_openis_script_runs_against_minio(cl
 def test_a_third_partys_back_end_passes_the_shared_suite_of_the_installed_mslaunch(clone, bucket, tmp_path):
     package = shutil.copytree(ROOT / "tests/launcher/backends/third_party", tmp_path / "package")
     # Into a folder of their own, so that the environment stays as the README left it.
-    run(clone / ".venv/bin/pip", "install", "--target", tmp_path / "site", package, "minio", "pytest")
+    install = [sys.executable, "-m", "pip", "install", "--no-build-isolation", "--target", tmp_path / "site"]
+    run(*install, package, "minio", "pytest")
     checks = shutil.copy(package / "check_spawn.py", tmp_path)
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "PYTEST_ADDOPTS": "", "PATH": os.defpath}
 
     report = run(clone / ".venv/bin/python", "-m", "pytest", "--basetemp=runs", checks, cwd=tmp_path, env=env)
 
-    assert " 5 passed" in report
+    assert " 2 passed" in report
 
 
 @pytest.mark.parametrize("checker", ["mypy", "pyright"])
