@@ -123,6 +123,7 @@ def test_a_converter_gives_mindspores_rows(ms, converted_by_mindspore, name):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)  # The first import compiles TensorFlow and MindSpore.
 def test_the_tfrecord_converter_gives_mindspores_rows(tmp_path, ms):
     python = os.environ.get("MSLAUNCH_TEST_TENSORFLOW_PYTHON")
     if not python:
@@ -141,7 +142,7 @@ import tensorflow as tf, mindspore.mindrecord as m
 declared = {{name: tf.io.FixedLenFeature(f[0], tf.as_dtype(f[1]), *f[2:]) for name, f in {features!r}.items()}}
 m.TFRecordToMR("a.tfrecord", "theirs", declared, ["image"]).transform()
 """
-    subprocess.run([python, "-c", script], check=True, timeout=120)
+    subprocess.run([python, "-c", script], check=True)
     ours, theirs = (exact(ms.dataset.MindDataset(side, shuffle=False)) for side in ("ours", "theirs"))
     assert ours == theirs and len(ours) == len(rows)
 
