@@ -101,7 +101,7 @@ def _metric_pattern(pattern: str) -> str:
     try:
         groups = re.compile(pattern).groups
     except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"this is no regular expression: {error}") from None
+        raise ValueError(f"this is not a regular expression: {error}") from None
     if groups != 1:
         raise ValueError(
             r"a pattern needs exactly one group, around the number, as in 'mAP is (\S+)'; write others as (?:...)"
@@ -398,5 +398,5 @@ def require_secrets(names: list[str]) -> None:
     if short:
         raise LaunchError(
             f"The secret {short[0]} has fewer than {SHORTEST_SECRET} characters, which is too few to hide in a log. "
-            "Use a longer value, or put it under `env` if it is no secret."
+            "Use a longer value, or put it under `env` if it is not a secret."
         )

@@ -134,7 +134,7 @@ def dry_run(
     With `sweep`, it lists each of the sweep's `jobs`, and the request is that of the first.
     """
     if sweep is None and parallel is not None:
-        raise JobFileError("`parallel` bounds the jobs of a sweep, so it needs `sweep`.")
+        raise JobFileError("`parallel` limits how many jobs of a sweep run at once, so it needs `sweep`.")
     plan = None if sweep is None else _plan_sweep(job, sweep, overrides, arguments, parallel)
     spec = plan.sample if plan else load_job(job, overrides, arguments)
     run, code = plan_run(spec), code_of(spec)

@@ -84,7 +84,10 @@ class Ledger:
                 with contextlib.suppress(FileExistsError):
                     os.symlink(path, self._link(path))
         elif is_under(path, self.plan["before"]):
-            reason = "The job may not change what was in /cache before it. Move this away, or use another name"
+            reason = (
+                "The job may not change what was in /cache before it. "
+                "Move that file or folder away, or write to another path"
+            )
             raise PermissionError(errno.EACCES, reason, path)
 
     def before_making(self, path: str) -> None:

@@ -137,7 +137,10 @@ class CardQueue:
             if mark != seen:
                 seen, changed = mark, time.monotonic()
             if time.monotonic() > changed + self._spec.start_timeout:
-                silence = f"Node {other} was silent for {self._spec.start_timeout:g}s while the job waited for cards."
+                silence = (
+                    f"Node {other} was silent for {self._spec.start_timeout:g}s while the job waited for cards. "
+                    "Check that it is up and can reach the store, or raise `start_timeout`."
+                )
                 raise Stopped(Stop(cause="lost", reason=silence, lost_node=other))
             return reason
 
@@ -162,7 +165,10 @@ class CardQueue:
                     raise
             # A long queue, a slow store and a slow tool all make a look slow, and each is a reason to look less often.
             time.sleep(min(5, max(0.1 + (asked - began) / 30, 4 * (time.monotonic() - asked))))
-        raise LaunchError(f"The job got no cards in {_LONGEST_WAIT_DAYS} days. {self._said}")
+        raise LaunchError(
+            f"The job got no cards in {_LONGEST_WAIT_DAYS} days. Ask for fewer in `resources`, or use another machine. "
+            f"{self._said}"
+        )
 
     def check_for_stop(self) -> None:
         stop = self._attempt.stop() or (CANCELLED if self._attempt.record.is_cancelled() else None)

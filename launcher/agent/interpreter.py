@@ -134,7 +134,10 @@ def _referred_to(lines: list[str], code: Path, code_digest: str) -> list[str]:
             if path in seen or not os.path.exists(path):
                 continue
             if words[0] in ("-e", "--editable"):
-                raise LaunchError(f"requirements: {line.strip()!r} would point into one attempt's folder. Drop the -e.")
+                raise LaunchError(
+                    f"requirements: {line.strip()!r} would link to the job's copy of the code, which is temporary. "
+                    "Drop the -e."
+                )
             seen.add(path)
             checksums.append(code_digest if path.is_dir() else file_sha256(path))
             if path.suffix in (".txt", ".in") and path.is_file():

@@ -97,7 +97,7 @@ class Keeper:
         if not marker:
             beat = attempt.heartbeat(self._node)
             kept = f" What it had not uploaded may be in {beat.folder} on {beat.host}." if beat else ""
-            self.last_words = f"The agent of node {self._node} died. {output[-TAIL_LENGTH:]}".strip() + kept
+            self.last_words = f"The mslaunch process on node {self._node} died. {output[-TAIL_LENGTH:]}".strip() + kept
             self._report_loss(attempt, Stop(cause="lost", reason=self.last_words, lost_node=self._node))
         return int(code != 0)
 

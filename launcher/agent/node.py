@@ -90,7 +90,7 @@ class NodeAgent:
         self.recorded = True
         for kind in VISIBLE:
             if self._spec.backend == "local" and getattr(self._spec.resources, kind) and not has_cards(kind):
-                self._warn(f"The job asks for {kind} and this machine has none, so it runs without.")
+                self._warn(f"The job asks for {kind} and this machine has none, so it runs without them.")
 
     def preempt(self) -> None:
         if "uploading" not in self._phases:
@@ -116,7 +116,10 @@ class NodeAgent:
             outcome, keep = self._store_outputs(interruption)
             outcome = outcome if outcome.stop else self._check_datasets(outcome)
         for path in self._workspace.give_back(keep):
-            self._warn(f"{path} appeared while the job ran. What the job was not seen to make is left there, unstored.")
+            self._warn(
+                f"{path} appeared while the job ran. Another program may have made it, so it is left there, unstored. "
+                "Move or remove it yourself."
+            )
         self._staging.release()
         return self._conclude(outcome, keep)
 
@@ -205,8 +208,9 @@ class NodeAgent:
             stop = stop.model_copy(update={"reason": self._secrets.mask(f"{stop.reason} {reason}".strip())})
         if self._outputs.cut_short and not stop:
             reason = (
-                f"The script ended without finishing {min(self._outputs.cut_short)}. Did the disk fill up, or did a "
-                "save in the background go unawaited? What it wrote is stored, with .partial after the name."
+                f"The script ended without finishing {min(self._outputs.cut_short)}. "
+                "Check that the disk is not full, and that the script waits for asynchronous saves before it exits. "
+                "What it wrote is stored, with .partial after the name."
             )
             stop = Stop(cause="outputs", reason=self._secrets.mask(reason))
         receipt = self._outputs.receipt.content

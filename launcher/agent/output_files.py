@@ -25,7 +25,10 @@ def list_output(top: Path, workspace: Workspace, warn: Callable[[str], None]) ->
                 if workspace.is_input(path) or any(folder.is_relative_to(path) for folder in above):
                     return
                 if path.is_dir() and link.is_symlink() and not workspace.owns(path):
-                    warn(f"{name or top.name} is a link to {path}, outside the job's folders, and was not uploaded.")
+                    warn(
+                        f"{name or top.name} is a link to {path}, outside the job's folders, and was not uploaded. "
+                        "To store its files, copy them into the output."
+                    )
                     return
             if path.is_file():
                 listing.files[name or top.name] = path

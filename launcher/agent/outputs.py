@@ -319,7 +319,10 @@ class Outputs:
     def _store(self, key: Key, name: str, content: Path, stamp: Stamp) -> None:
         self._withheld.discard(key)
         if key[0] >= self._declared and self._secrets.are_in(content):
-            self._warn(f"{key[1]} holds one of the job's secrets, so it is not stored.")
+            self._warn(
+                f"{key[1]} holds one of the job's secrets, so it is not stored. "
+                "Keep the values of `secrets` out of the files that the script saves."
+            )
             if is_checkpoint(key[1]):
                 self._withheld.add(key)
             return

@@ -81,7 +81,10 @@ class Peers:
             meeting = self._wait(look, lambda: self.stop is not None or time.monotonic() > deadline)
         if meeting is None and self.stop is None:
             who = "Other nodes" if self._node else f"Nodes {absent[:10]}"
-            raise LaunchError(f"{who} were not ready within {self._spec.start_timeout:g}s. Raise `start_timeout`.")
+            raise LaunchError(
+                f"{who} were not ready within {self._spec.start_timeout:g}s. "
+                "Check that they started and can reach the store, or raise `start_timeout`."
+            )
         return meeting
 
     def conclude(self, own: Outcome) -> Outcome:

@@ -59,7 +59,8 @@ def refuse_occupied(needs: Needs, other_job: Ledger | None = None) -> None:
             if is_under(shared, [path]):
                 raise LaunchError(
                     f"{shared} has to outlast the job, but without user namespaces {path} is the job's own folder in "
-                    "this machine's real /cache, and is removed at its end. Choose a place outside it."
+                    f"this machine's real /cache, and is removed at its end. Move {shared} out of that folder, or give "
+                    "the job another `path`."
                 )
     named = [path for path in needs.named if not is_under(path, needs.shared)]
     if ZOO_LOCKS in named:
@@ -187,7 +188,8 @@ class RealCache:
             return
         if os.lstat(MARKER).st_uid != os.geteuid():
             raise LaunchError(
-                f"Another user's job was killed while it had /cache. Their next job clears it, or `sudo rm {MARKER}`."
+                "Another user's job was killed while it had /cache. "
+                f"Their next job clears it, or you can run `sudo rm {MARKER}`."
             )
         killed = current_ledger()
         if killed:

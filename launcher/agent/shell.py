@@ -86,7 +86,9 @@ def await_session(workspace: Workspace, announce: Callable[[], None], stopped: C
         deadline = time.monotonic() + _ATTACH_SECONDS
         while not select.select([listener], [], [], 0.1)[0]:
             if stopped() or time.monotonic() > deadline:
-                raise LaunchError("This job is a shell, and no terminal came for it. Open a new one: `mslaunch shell`.")
+                raise LaunchError(
+                    "This job is a shell, and no terminal connected to it in time. Open a new one: `mslaunch shell`."
+                )
         connection = listener.accept()[0]
     with connection:
         connection.settimeout(_ATTACH_SECONDS)
@@ -136,7 +138,10 @@ class ShellSupervisor(Supervisor):
         for process in left:
             with contextlib.suppress(psutil.Error):
                 names.add(inspect(process).name)
-        self.warn(f"The shell left {', '.join(sorted(names))} running, so it was stopped. To let it finish, `wait`.")
+        self.warn(
+            f"The shell left {', '.join(sorted(names))} running, so it was stopped. "
+            "To let it finish next time, run `wait` before you exit."
+        )
         return self._stop(time.monotonic(), failed=False)
 
     def _grace_period(self) -> float:

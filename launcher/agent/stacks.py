@@ -79,16 +79,18 @@ class _Listener:
             if self.process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
                 self.obstacle = "is stopped"
             elif self.stem.with_suffix(".no-signal").exists():
-                self.obstacle = "holds the GIL, and uses SIGURG itself"
+                self.obstacle = (
+                    "holds the GIL, and has its own handler for SIGURG, which mslaunch needs to read its stack"
+                )
             elif not self.task or platform.machine() not in _TGKILL:
-                self.obstacle = "holds the GIL, which this system cannot look past"
+                self.obstacle = "holds the GIL, and on this system its stack cannot be read until it lets go"
             elif not self.stem.with_suffix(".stacks").samefile(f"/proc/{self.process.pid}/fd/{self.descriptor}"):
-                self.obstacle = "has closed the file for its answer"
+                self.obstacle = "has closed the file that mslaunch reads its stack from"
             else:
                 numbers = _TGKILL[platform.machine()], self.process.pid, self.task, signal.SIGURG
                 ctypes.CDLL(None).syscall(*map(ctypes.c_long, numbers))
         except (OSError, psutil.Error):
-            self.obstacle = "has ended, or has closed the file for its answer"
+            self.obstacle = "has ended, or has closed the file that mslaunch reads its stack from"
 
 
 @dataclass

@@ -73,7 +73,7 @@ class Staging:
         elif announce and workspace.why_no_view:
             remedy = f". If the script needs /cache, run `{workspace.remedy}` once." if workspace.remedy else ""
             self._log.note(
-                "Folders are at $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, not at their paths: "
+                "Folders are at $MSLAUNCH_DATASET and $MSLAUNCH_OUTPUT, not at their paths in job.yaml: "
                 f"{workspace.why_no_view}{remedy}"
             )
         mounts = {workspace.seen(item.path): self._mount(index, announce) for index, item in enumerate(spec.inputs)}

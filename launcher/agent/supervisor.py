@@ -51,7 +51,12 @@ class Supervisor:
                 self.background.look(command_ended=False)  # It finds the log files, which may hold the cause.
                 return self._stop(last_healthy, failed=True)
             if timeout and time.monotonic() > began + timeout:
-                self.peers.report(Stop(cause="timeout", reason=f"The script ran past its timeout of {timeout:g}s."))
+                self.peers.report(
+                    Stop(
+                        cause="timeout",
+                        reason=f"The script ran past its timeout of {timeout:g}s. If it needs longer, raise `timeout`.",
+                    )
+                )
             if self.peers.stop:
                 return self._stop(time.monotonic(), failed=False)
             command_ended = all(code == 0 for rank, code in codes.items() if rank != SCHEDULER)
@@ -163,8 +168,9 @@ def _how_it_ended(code: int | None) -> str:
 def _background_failure(failure: BackgroundFailure, job_id: str) -> Stop:
     how = "could not be found" if failure.code == 127 and failure.name not in SHELLS else _how_it_ended(failure.code)
     reason = (
-        f"{failure.name} {how}, and the command that started it did not pass that on. See `mslaunch logs {job_id}`, "
-        "and the log files among the job's outputs. If that is expected, follow it with `|| true`."
+        f"{failure.name} {how}, and the command that started it did not pass that on. "
+        f"See `mslaunch logs {job_id}`, and the log files among the job's outputs. "
+        "If that failure is expected, write `|| true` after the command that fails."
     )
     return Stop(cause="script", reason=reason, exit_code=failure.code or 1, rank=failure.rank)
 

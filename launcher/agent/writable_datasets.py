@@ -74,7 +74,7 @@ class WritableDatasets:
                 except OSError as error:
                     raise LaunchError(
                         f"{mount.url} could not be made writable, which here takes a link or a copy of each file: "
-                        f"{error}. Move MSLAUNCH_WORK_DIR, or give the dataset `writable: false`."
+                        f"{error}. Set MSLAUNCH_WORK_DIR to another disk, or give the dataset `writable: false`."
                     ) from None
                 workspace.add_writable(path, mount.folder, shown=upper)
             for name in ("", *mount.snapshot.folders):

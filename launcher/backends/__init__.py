@@ -59,7 +59,11 @@ def _installed() -> dict[str, str]:
     for given_name, target in sorted(points):
         name = given_name.lower()
         if name in BUILT_IN or name in JobSpec.model_fields or name in found:
-            warnings.warn(f"The back end {target} is ignored: its name {name!r} is taken.", stacklevel=1)
+            warnings.warn(
+                f"The back end {target} is ignored: its name {name!r} is taken. "
+                "Its package must register it under another name.",
+                stacklevel=1,
+            )
         else:
             found[name] = target
     return found

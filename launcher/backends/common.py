@@ -49,7 +49,9 @@ def run_tool(
     except FileNotFoundError:
         raise LaunchError(f"This back end needs `{command[0]}`, which is not on PATH. Install it.") from None
     except subprocess.TimeoutExpired:
-        raise LaunchError(f"{command[0]} did not answer within {seconds:g}s.") from None
+        raise LaunchError(
+            f"{command[0]} did not answer within {seconds:g}s. Check that it works when you run it yourself."
+        ) from None
     if done.returncode:
         raise LaunchError(f"{command[0]} says: {(done.stderr or done.stdout).strip()[-TAIL_LENGTH:]}")
     return done.stdout
@@ -78,7 +80,7 @@ def judge_agents(ended: Mapping[int, str], nodes: int) -> Poll:
     if died is None:
         reason = " ".join(dict.fromkeys(words.rpartition(EXIT_MARKER)[2].strip() for words in ended.values())).strip()
     else:
-        reason = f"The agent of node {died} died. {ended[died].strip()[-TAIL_LENGTH:]}".strip()
+        reason = f"The mslaunch process on node {died} died. {ended[died].strip()[-TAIL_LENGTH:]}".strip()
     if len(ended) == nodes:
         return Poll("ended", reason, died)
     return Poll("running") if died is None else Poll("failing", reason, died)

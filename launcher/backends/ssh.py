@@ -55,7 +55,7 @@ class SshOptions(Section):
         for host in hosts:
             if host.startswith("-") or "," in host or host != "".join(host.split()):
                 raise ValueError(
-                    f"{host!r} is no host; write a list such as [gpu1, me@gpu2], with options in ssh's config"
+                    f"{host!r} is not a host name; write a list such as [gpu1, me@gpu2], with options in ssh's config"
                 )
             if hosts.count(host) > 1:
                 raise ValueError(f"{host} is listed twice; for several ranks on a host, set `procs_per_node`")

@@ -68,7 +68,9 @@ def _from_an_index(facts: dict[str, Any]) -> Iterator[list[str]]:
         try:
             run_tool(pip, seconds=_PIP_SECONDS)
         except LaunchError as error:
-            log.warning(f"Warning: pip cannot fetch the host's libraries here, so the host's own will try. {error}")
+            log.warning(
+                f"Warning: pip cannot fetch the host's libraries here, so pip on the host will try instead. {error}"
+            )
             raise LookupError from None
         yield [folder]
 

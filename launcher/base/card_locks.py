@@ -112,7 +112,9 @@ def join(job: str) -> list[int]:
     ticket = lock_folder() / f"{job}.ticket"
     with _alone(lock_folder()):
         if not _is_held(ticket):
-            raise LaunchError("The process that held the job's cards was killed before the job could use them.")
+            raise LaunchError(
+                "The process that held the job's cards was killed before the job could use them. Resume the job."
+            )
         cards = json.loads(ticket.read_bytes())["cards"]
         return [_hold(path) for path in (ticket, *(lock_folder() / card for card in cards))]
 

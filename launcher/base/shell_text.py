@@ -60,7 +60,9 @@ def append_words(command: str, words: Sequence[str]) -> str:
         bare = bare[: closing.start()]
     end = len(bare)
     if places.get(end - 1, "").startswith("<<"):
-        raise JobFileError("`command` ends in a here-document, so nothing can be appended. Write the arguments in it.")
+        raise JobFileError(
+            "`command` ends in a here-document, so nothing can be appended. Write the arguments in `command` itself."
+        )
     return f"{command[:end]} {shlex.join(words)}{command[end:].rstrip()}"
 
 

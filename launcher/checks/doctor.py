@@ -59,7 +59,7 @@ def _native_path() -> Finding:
         return Finding("warning", "native", message.strip(), separator + fix)
     choice = os.environ.get(extension.SETTING, "").strip().lower()
     if choice not in ("", "on"):
-        message = f"{extension.SETTING}={choice} holds the native image code back, so images load more slowly."
+        message = f"{extension.SETTING}={choice} limits or turns off the native image code, so images load more slowly."
         return Finding("warning", "native", message, f"Unset {extension.SETTING}.")
     return Finding("ok", "native", "The native image code loads.")
 
@@ -79,7 +79,7 @@ def _namespaces() -> Finding:
     if _UBUNTU_SWITCH.exists() and _UBUNTU_SWITCH.read_text().strip() == "1":
         fix += " Or allow namespaces: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
     elif sys.platform == "linux":
-        fix += " Or allow namespaces: `sudo sysctl user.max_user_namespaces=15000`, if this is no container."
+        fix += " Or allow namespaces: `sudo sysctl user.max_user_namespaces=15000`, unless this is a container."
     return Finding("warning", "namespaces", message, fix)
 
 

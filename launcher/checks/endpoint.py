@@ -54,7 +54,10 @@ def _server(endpoint: str | None, may_be_aws: bool) -> settings.Endpoint | None:
 def check_endpoint(endpoint: str | None, may_be_aws: bool = True) -> Iterator[Finding]:
     server = _server(endpoint, may_be_aws)
     if server is None:
-        fix = "For buckets, set AWS keys, and AWS_ENDPOINT_URL or a job's `storage.endpoint` unless they are on AWS."
+        fix = (
+            "To use buckets, set your AWS keys. "
+            "Unless they are on AWS, also set AWS_ENDPOINT_URL or a job's `storage.endpoint`."
+        )
         yield Finding("absent", "endpoint", "None is set, so no store was contacted. Local folders need none.", fix)
         yield Finding("absent", "clock", "There is no endpoint to compare it with.")
         return

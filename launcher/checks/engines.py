@@ -42,12 +42,12 @@ def check_engines(chosen: str, options: Options) -> Iterator[Finding]:
         if name == "local":
             yield Finding("ok", name, "Jobs can run on this machine.")
         elif name not in BUILT_IN:
-            yield Finding("absent", name, f"Provided by {BACKENDS[name]}. Its engine was not asked.")
+            yield Finding("absent", name, f"Provided by {BACKENDS[name]}. It was not tested.")
         elif lacking:
             yield Finding("error" if name == chosen else "absent", name, lacking, _INSTALL[name])
         elif name != chosen:
             how = "job.yaml --backend" if name in (*_PACKAGES, "ssh") else "--backend"
-            yield Finding("absent", name, f"Installed, and not asked. Add `{how} {name}`.")
+            yield Finding("absent", name, f"Installed, but not tested. To test it, add `{how} {name}`.")
         else:
             question, fix = _QUESTIONS[name]
             try:

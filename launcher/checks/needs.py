@@ -67,7 +67,7 @@ def check_config_data(spec: JobSpec, code: Code, sources: Sources, analysis: Scr
     key, value = settings[0]
     have = f" The job has {', '.join(item.path for item in spec.inputs)}." if spec.inputs else ""
     message = f"The setting {key} is {value}, which nothing provides.{have}"
-    yield Finding("warning", "paths", message, f"Give a dataset that `path`, or change it in {analysis.config.file}.")
+    yield Finding("warning", "paths", message, f"Set a dataset's `path` to it, or change it in {analysis.config.file}.")
 
 
 def _may_exist(spec: JobSpec, code: Code, path: str, contents: Mapping[str, Snapshot]) -> bool:

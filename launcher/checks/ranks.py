@@ -47,7 +47,7 @@ def _table_obstacle(spec: JobSpec, topology: Topology) -> str:
     """Empty also where only the nodes can tell."""
     if spec.backend == "kubernetes" and spec.resources.npus:
         is_mounted = "hccn" in json.dumps(spec.backend_options.get("kubernetes", {}))
-        return "" if is_mounted else "the pods mount no /etc/hccn.conf, so it takes a working hccn_tool in them"
+        return "" if is_mounted else "the pods mount no /etc/hccn.conf, so they need a working hccn_tool"
     if spec.backend not in ("local", "docker") or not topology.expects_ascend:
         return ""
     if spec.backend == "docker" and not spec.resources.npus:

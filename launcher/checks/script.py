@@ -41,7 +41,7 @@ def check_script(spec: JobSpec, code: Code, contents: Mapping[str, Snapshot], qu
             uses += analysis.uses
             cause = sources.unreadable.get(step.script)
             if cause:
-                yield Finding("warning", "script", f"{cause}.", "Mend it, unless the job runs on a newer Python.")
+                yield Finding("warning", "script", f"{cause}.", "Fix it, unless the job runs on a newer Python.")
             for rejection in analysis.rejections:
                 yield _rejected(spec, step, rejection)
             if spec.resume_args and step is steps[-1]:
@@ -162,7 +162,7 @@ def _unprovided(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
     for use in _outermost([use for use in needed(uses) if not any(overlap(use.path, path) for path in spec.paths)]):
         have = f" The job has {', '.join(item.path for item in spec.inputs)}." if spec.inputs else ""
         message = f"{use.place} uses {use.path}, which nothing provides.{have}"
-        yield Finding("warning", "paths", message, "Give a dataset that `path`, or a folder above it.")
+        yield Finding("warning", "paths", message, "Set a dataset's `path` to it, or to a folder above it.")
     for key, folder in C2NET.items():
         labels = [item.label for item in getattr(spec, key)]
         own = {use.path for use in uses if use.verb in ("fills", "makes", "saves")}
@@ -170,7 +170,7 @@ def _unprovided(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
             if name not in labels and f"{folder}/{name}" not in own:
                 have = f"only {some_of(labels)}" if labels else "none"
                 message = f"{use.place} looks for {name!r} among c2net's {key}, and the job has {have}."
-                yield Finding("warning", "paths", message, f"Give an entry of `{key}` that `name`.")
+                yield Finding("warning", "paths", message, f"Set `name: {name}` on an entry of `{key}`.")
 
 
 def _not_in_inputs(spec: JobSpec, uses: list[Use], contents: Mapping[str, Snapshot]) -> Iterator[Finding]:
@@ -178,7 +178,7 @@ def _not_in_inputs(spec: JobSpec, uses: list[Use], contents: Mapping[str, Snapsh
         saves = [use for use in uses if use.verb == "saves" and within(use.path, item.path)]
         if saves and not item.writable:
             message = f"{saves[0].place} writes to {saves[0].path}, but {item.path} is read-only."
-            yield Finding("warning", "paths", message, "Write below an output, or take `writable: false` out.")
+            yield Finding("warning", "paths", message, "Write to an output folder, or take `writable: false` out.")
         listed = contents.get(item.path)
         if listed is None:
             continue
@@ -203,5 +203,5 @@ def _uncollected(spec: JobSpec, uses: list[Use]) -> Iterator[Finding]:
         top = f"/cache/{name}"
         message = f"{use.place} writes to {use.path}, where only model files are collected."
         is_file = top == use.path and "." in top
-        fix = "Write it below an output." if is_file else f"Add an output with `path: {top}`."
+        fix = "Write it to an output folder." if is_file else f"Add an output with `path: {top}`."
         yield Finding("warning", "paths", message, fix)

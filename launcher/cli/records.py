@@ -43,7 +43,7 @@ def _known_encoding(context: click.Context, option: click.Parameter, name: str) 
     try:
         "a".encode(name)
     except LookupError:
-        raise click.BadParameter(f"{name!r} is not an encoding, as gbk and utf-16 are.") from None
+        raise click.BadParameter(f"{name!r} is not an encoding. Give one such as utf-8, gbk or utf-16.") from None
     return name
 
 
@@ -60,8 +60,8 @@ def _guess_format(source: str) -> str:
     kind = guess_format(source)
     if kind not in FORMATS:
         raise click.ClickException(
-            f"{source} looks like the format {kind!r}, which `mslaunch preview` draws and `Dataset.save` converts. "
-            "If it is something else, give --format."
+            f"{source} looks like the format {kind!r}, which this command cannot read. "
+            "`mslaunch preview` draws it, and `Dataset.save` converts it. If it is something else, give --format."
         )
     return kind
 

@@ -52,7 +52,7 @@ def submit(
     from mslaunch.launcher.jobfile.sweep_grid import parse_sweep
 
     if parallel and not sweep:
-        raise click.UsageError("--parallel bounds the jobs of a sweep, so it needs --sweep.")
+        raise click.UsageError("--parallel limits how many jobs of a sweep run at once, so it needs --sweep.")
     overrides, grid = parse_settings(settings, backend), parse_sweep(sweep) or None
     if dry_run:
         plan = launcher.dry_run(job_file, overrides, arguments, grid, parallel)

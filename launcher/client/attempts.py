@@ -218,7 +218,7 @@ class Observer:
             self.engine, self._asked = engine, (self.launch, time.monotonic())
         except STORE_ERRORS as error:  # A record that the nodes write to can still answer.
             if self._mirror:
-                self._out_of_touch = f"The job may have gone further than is known here. {error}"
+                self._out_of_touch = f"This status may be out of date: the job's host could not be asked. {error}"
                 if was_in_touch:
                     logging.getLogger("mslaunch.launcher").warning(f"Warning: {self._out_of_touch}")
         return self.engine
@@ -268,7 +268,7 @@ class Observer:
         if engine and engine.state in ("ended", "failing"):
             beat = attempt.heartbeat(engine.node or 0)
             kept = f" What it had not uploaded may be in {beat.folder} on {beat.host}." if beat else ""
-            reason = (engine.reason or "The engine ended the job without a word from its agents.") + kept
+            reason = (engine.reason or "The back end ended the job before any node reported a result.") + kept
             had_started = bool(nodes) or engine.node is not None
             stop = Stop(cause="lost" if had_started else "engine", reason=reason, lost_node=engine.node)
             if engine.state == "failing" and nodes:  # Tell the surviving agents, so that they upload and end.
@@ -283,7 +283,11 @@ class Observer:
             return self.give_up(attempt, CANCELLED)
         sent = self.launch is not None and self.launch.handle is not None
         if not sent and time.time() > (self.launch or self._job).time + _HANDOVER_SECONDS:
-            return Outcome(stop=Stop(cause="engine", reason="The submitter went away before the engine had the job."))
+            return Outcome(
+                stop=Stop(
+                    cause="engine", reason="`submit` ended before the back end had accepted the job. Submit it again."
+                )
+            )
         return None
 
     def _silence(self, attempt: Attempt, launched: Attempt, nodes: list[Heartbeat]) -> Outcome | None:

@@ -156,7 +156,7 @@ class Chain:
             self._say(_waiting_for(unfinished))
             return False
         for index in statuses:
-            self._say(f"Checking {sources[index].url} against its receipt.")
+            self._say(f"Checking that {sources[index].url} is unchanged since it was stored.")
             self._provided[index] = self._provide(index, _select(self._needed[index], sources[index]))
         self._record.put_input_urls(self._provided)
         self._say("")
@@ -170,7 +170,10 @@ class Chain:
             listed = operations.load_snapshot(self._record.snapshot_url(index))
             found = local_versions.differences(listed, whole_folder=False)
             for name in (*found.changed, *found.removed):
-                raise LaunchError(f"In {self._job.sources[index].url}, {name} has changed since it was checked.")
+                raise LaunchError(
+                    f"In {self._job.sources[index].url}, {name} has changed since it was checked. "
+                    "Put it back as it was, or name it by its path to use it as it is now."
+                )
 
     def _say(self, text: str) -> None:
         # A job that was cancelled may have been deleted since, and its record must not come back.

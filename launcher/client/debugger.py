@@ -28,8 +28,8 @@ def attach_debugger(job: Job) -> Iterator[DebuggerPrompt]:
     """
     if not can_attach(job):
         raise LaunchError(
-            f"Cannot debug job {job.id}: that takes a job of one rank on the local back end, and a terminal as "
-            "standard input. `mslaunch shell` also runs on docker."
+            f"Cannot debug job {job.id}: debugging needs a job of one rank on the local back end, and a terminal as "
+            "standard input. On docker, run the script in `mslaunch shell` instead."
         )
     folder = debugger_folder(job.id)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)

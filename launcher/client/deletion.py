@@ -95,7 +95,9 @@ def delete_job(job_id: str, records: str | None = None, *, outputs: bool = False
 def _require_ended(named: str, jobs: list[Job]) -> None:
     for job, status in statuses_of(jobs).items():
         if not re.fullmatch(r"[\w-]+", job.id):  # The id becomes part of the paths that are removed.
-            raise LaunchError(f"The record at {job.record_url} is damaged: {job.id!r} is no job's id.")
+            raise LaunchError(
+                f"The record at {job.record_url} is damaged: {job.id!r} is not a valid job id. Nothing was deleted."
+            )
         if not status.done:
             raise LaunchError(f"Job {job.id} is still {status.state}. Wait for it, or `mslaunch cancel {named}`.")
         if not job._has_ended(status):  # Its agents may still be writing to the record.
@@ -173,7 +175,9 @@ def _other_owners(stored: dict[Job, list[StoredFile]]) -> dict[tuple[str, str], 
         except STORE_ERRORS as error:
             unreachable.add((record.records, record.endpoint))
             if may_be_shared:
-                raise LaunchError(f"Cannot tell whether the job at {record.url} has the same files: {error}") from error
+                raise LaunchError(
+                    f"Cannot tell whether the job at {record.url} has the same files, so nothing was deleted: {error}"
+                ) from error
             return []
         if status and not status.done and any(within(place, url) for url in near for place in places):
             raise LaunchError(

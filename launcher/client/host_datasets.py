@@ -55,7 +55,7 @@ def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
         for name in sorted(os.listdir(path)):
             yield from _walk(path / name, inside)
     elif not path.exists():
-        raise LaunchError(f"{path} is a link to nothing, so the dataset cannot be sent. Mend or remove it.")
+        raise LaunchError(f"{path} is a link to nothing, so the dataset cannot be sent. Fix or remove it.")
 
 
 def _stored_as(path: Path) -> str:

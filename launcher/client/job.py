@@ -203,7 +203,7 @@ class Job:
             if not self._queued_attempt():  # The runner has started it meanwhile, and then ended.
                 return None
             work = "starts the sweep's jobs" if sweep else "waits to start this job"
-            reason = f"The process that {work} is gone. `mslaunch resume {sweep or self.id}` goes on."
+            reason = f"The process that {work} is gone. To continue, run `mslaunch resume {sweep or self.id}`."
             fields = {"state": "failed", "cause": "engine", "reason": reason}
         if self._record.is_cancelled():
             fields = {"state": "cancelled", "cause": "cancelled", "reason": CANCELLED.reason}

@@ -72,7 +72,7 @@ class Mirror:
                     with _sending:
                         self._send_job(self._backend.connect(host))
                 elif self._host.call("missing", [f"{self._there}/job.json"]):
-                    raise LaunchError(f"{self._state.host} no longer has the job's folder. Submit the job anew.")
+                    raise LaunchError(f"{self._state.host} no longer has the job's folder. Submit the job again.")
                 self._push()
             spec = JobSpec.model_validate(self._state.spec)
             yield replace(run, spec=spec, record_url=f"{self._host.about['folder']}/{self._there}")

@@ -94,7 +94,7 @@ class Selection:
             raise self.changed(file)
         where = " It may be on another machine's disk." if is_local(file.url) else ""
         raise NotFound(
-            f"{file.url} is gone since job {self._job_id} stored it.{where} Put it back, or run that job anew."
+            f"{file.url} is gone since job {self._job_id} stored it.{where} Put it back, or run that job again."
         )
 
     def is_unchanged(self, found: Located) -> bool:
@@ -102,8 +102,8 @@ class Selection:
 
     def changed(self, file: StoredFile) -> Changed:
         return Changed(
-            f"{file.url} has changed since job {self._job_id} stored it: it does not match the receipt. "
-            "Name it by that URL to use it as it is now."
+            f"{file.url} has changed since job {self._job_id} stored it. "
+            "To use it as it is now, name it by that URL in place of job://."
         )
 
 

@@ -129,10 +129,12 @@ def _conclude(theirs: Sample, ours: Sample, differences: list[Difference], excus
             f"Two runs under MindSpore differ from each other too, so these are compared less strictly: {subjects}."
         )
         findings.append(
-            Finding("warning", TOPIC, message, "Seed whatever the script draws before it makes the dataset.")
+            Finding(
+                "warning", TOPIC, message, "Seed the script's random number generators before it makes the dataset."
+            )
         )
     if min(theirs.passes[-1], ours.passes[-1]) + 1 < LEAST_PASSES:
-        message = "The dataset can be read only once, so its values are shown but not judged."
+        message = "The dataset can be read only once, so its values are shown but not compared."
         findings.append(Finding("warning", TOPIC, message, "Give GeneratorDataset a function or an indexable object."))
     their_cells, our_cells = _cells(theirs), _cells(ours)
     rows = [

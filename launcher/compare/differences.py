@@ -68,7 +68,7 @@ def _in_structure(theirs: Sample, ours: Sample) -> Iterator[Difference]:
         message = _contrast("The columns are", list(theirs.columns), list(ours.columns))
         yield Difference("columns", "", "names", message, certain=True)
     if None not in (theirs.batches, ours.batches) and theirs.batches != ours.batches:
-        message = _contrast("The batches in an epoch number", theirs.batches, ours.batches)
+        message = _contrast("The number of batches in an epoch is", theirs.batches, ours.batches)
         yield Difference("batches an epoch", "", "count", message)
     if theirs.classes and ours.classes and theirs.classes != ours.classes:
         odd = [name for name in theirs.classes | ours.classes if theirs.classes.get(name) != ours.classes.get(name)]

@@ -277,7 +277,7 @@ def _require_encodable(paths: list[str]) -> None:
         try:
             os.fsencode(path if "://" not in path else "")
         except UnicodeEncodeError:
-            raise JobFileError(f"This shell's locale cannot spell the path {path!a}. Set LC_ALL=C.UTF-8.") from None
+            raise JobFileError(f"This shell's locale cannot encode the path {path!a}. Set LC_ALL=C.UTF-8.") from None
 
 
 def absolute_url(url: str, root: str) -> str:

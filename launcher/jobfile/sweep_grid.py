@@ -67,7 +67,7 @@ def require_used(spec: JobSpec, keys: list[str]) -> None:
     pattern = placeholders(keys)
     for output in spec.outputs:
         if "://" in output.url and pattern.search(output.url.split("/")[2]):
-            raise JobFileError(f"{output.url}: a sweep key cannot stand in a bucket's name. Put it in the path.")
+            raise JobFileError(f"{output.url}: a sweep key cannot be used in a bucket's name. Put it in the path.")
     texts = [*spec.env.values(), *(output.url for output in spec.outputs)]
     used = keys_in(spec.command, keys) if isinstance(spec.command, str) else set()
     texts += spec.command if isinstance(spec.command, list) else []
@@ -116,8 +116,8 @@ def _output_url(template: str, values: Values, job_id: str, name: str) -> str:
     for part in template.split("/"):
         if placeholders([*values]).search(part) and {"", ".", ".."} & set(_fill(part, values).split("/")):
             raise JobFileError(
-                f"In the output {template}, {part} would become {_fill(part, values)!r}, which is no folder's name. "
-                "Leave that key out of the URL: each job still gets a folder of its own."
+                f"In the output {template}, {part} would become {_fill(part, values)!r}, which cannot be a folder's "
+                "name. Leave that key out of the URL: each job still gets a folder of its own."
             )
     return _fill(template, {**values, "job_id": job_id, "name": name})
 

@@ -65,7 +65,7 @@ def write_template(script: Path | None, words: list[str], name: str, force: bool
 def write_schema(folder: Path, force: bool) -> Path:
     file = folder / SCHEMA_FILE
     if file.exists() and not force and f'"title": "{TITLE}"'.encode() not in file.read_bytes():
-        raise LaunchError(f"{file} is not mslaunch's, and was left as it is. Add --force to replace it.")
+        raise LaunchError(f"{file} was not written by mslaunch, and was left as it is. Add --force to replace it.")
     file.write_text(json.dumps(job_schema(), indent=1) + "\n", "utf-8")
     return file
 
@@ -85,7 +85,7 @@ def _job_text(file: Path, script: str, words: list[str]) -> str:
     folder = file.parent
     sources = Sources(folder, ShellStep(script, words), lambda name: os.path.isfile(folder / name)).read()
     if script in sources.unreadable:
-        raise JobFileError(f"{sources.unreadable[script]}. Mend it, and run `mslaunch init` again.")
+        raise JobFileError(f"{sources.unreadable[script]}. Fix it, and run `mslaunch init` again.")
     plain = analyse_script(sources, words, {})
     parser = plain.parser
     data_words, config_data = _config_data(plain, folder)

@@ -133,7 +133,9 @@ def _syntax_cause(error: yaml.MarkedYAMLError) -> str:
 
 def _plain(node: yaml.Node, location: Location, document: YamlDocument) -> Any:
     if len(location) > MAX_DEPTH or len(document.lines) > MAX_VALUES:
-        raise JobFileError(f"{document.source} has over {MAX_VALUES:,} values or {MAX_DEPTH} levels.")
+        raise JobFileError(
+            f"{document.source} has over {MAX_VALUES:,} values or {MAX_DEPTH} levels, too many for a job file."
+        )
     if isinstance(node, yaml.ScalarNode):
         if node.style:
             return Quoted(node.value)

@@ -29,7 +29,10 @@ def read_metrics(job: Submission, record: Record, status: Status) -> JobMetrics:
     if status.done:
         for name in job.spec.metrics:
             if name not in curves:
-                reader.warn(f"The pattern of the metric {name!r} found no number in the log.")
+                reader.warn(
+                    f"The pattern of the metric {name!r} found no number in the log. "
+                    f"Compare it with a line of `mslaunch logs {job.id}`."
+                )
     return JobMetrics(
         id=job.id,
         name=job.spec.name,
@@ -138,7 +141,10 @@ class _JobReader:
         if not is_own and len(alike) >= MOST_METRICS:
             setting = next((other for other, metric in self._metrics.items() if not metric.is_certain), None)
             if has_goal or setting is None:
-                self.warn("The log has too many names to keep. Give one that is missing a pattern under `metrics`.")
+                self.warn(
+                    "The log has too many names of metrics, so some are left out. "
+                    "If you miss one, add a pattern for it under `metrics`."
+                )
                 return None
             del self._metrics[setting]
         self._metrics[name] = _Metric(is_certain=is_own or has_goal, first_value=value)

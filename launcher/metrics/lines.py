@@ -70,7 +70,10 @@ class Patterns:
             except TimeoutError:
                 seconds = -_MOST_SECONDS
             except ValueError:
-                self._warn(f"The pattern of the metric {name!r} matched text that is no number, which is left out.")
+                self._warn(
+                    f"The pattern of the metric {name!r} matched text that is not a number, which is left out. "
+                    "Put its group around the number only."
+                )
             self._seconds_left[name] = min(_MOST_SECONDS, seconds + _SECONDS_A_LINE) - (time.thread_time() - began)
             if self._seconds_left[name] < 0:
                 del self._seconds_left[name]

@@ -266,5 +266,8 @@ CANCELLED = Stop(cause="cancelled", reason="Cancelled.", time=0)
 
 def lost_node(node: int, spec: JobSpec, last: Heartbeat | None) -> Stop:
     where = f" What it had not uploaded may be in {last.folder} on {last.host}." if last else ""
-    reason = f"Node {node} vanished: no heartbeat for {spec.heartbeat_timeout:g}s.{where}"
+    reason = (
+        f"Node {node} vanished: no heartbeat for {spec.heartbeat_timeout:g}s. "
+        f"Check that it is up and can reach the store.{where}"
+    )
     return Stop(cause="lost", reason=reason, lost_node=node)

@@ -45,7 +45,7 @@ def resuming(facts: Facts) -> str:
 def on_failure(facts: Facts) -> str:
     status, retries = facts.status, facts.spec.retries
     if status.cause == "script":
-        again = "The code is packed, so a fix needs a new `mslaunch submit`; if the cause has passed,"
+        again = "The job has its own copy of the code, so a fix needs a new `mslaunch submit`; if the cause has passed,"
         return _sentences(_last_words(facts), f"{again} {resuming(facts)}.")
     if status.cause == "timeout":
         return f"{resuming(facts)}. For a new job, raise `timeout`."
@@ -108,8 +108,8 @@ def on_data(facts: Facts, kind: VerdictKind, name: str | None) -> str:
             parallel if workers == 1 else f"It has {workers} workers; raise `num_parallel_workers` if CPUs are idle.",
         )
     return (
-        "The time went to starting iterators and handing rows over, so use larger batches and longer epochs; "
-        "or a stage was stuck, since its time counts only when it finishes rows."
+        "The time may have gone to starting iterators and handing rows over: use larger batches and longer epochs. "
+        "Or a stage was stuck, which is not measured: look for a warning in the log."
     )
 
 
@@ -159,7 +159,8 @@ def on_staging(facts: Facts) -> str:
         return f"{taken} putting the stored outputs back. Keep fewer checkpoints."
     if step == "real_cache":
         return (
-            f"{taken} waiting for /cache, which another job was using. `mslaunch doctor` shows how each gets its own."
+            f"{taken} waiting for /cache, which another job was using. "
+            "`mslaunch doctor` shows how to give each job its own."
         )
     return _sentences(f"{taken} the datasets.", *_on_datasets(facts))
 
@@ -191,7 +192,7 @@ def on_uploading(facts: Facts) -> str:
     count, size = len(facts.outputs), sum(file.size for file in facts.outputs)
     stored = f"The job stored {counted(count, 'file')}, {format_size(size)}."
     if count >= _MANY_FILES and size < count * _SMALL_FILE_BYTES:
-        return f"{stored} Each file is a request, so pack small ones into one."
+        return f"{stored} Each file takes a request of its own, so pack small ones into one archive."
     return f"{stored} A file is uploaded while the script runs, once it is closed: save earlier, or less at the end."
 
 

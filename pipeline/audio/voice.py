@@ -57,7 +57,9 @@ class Vad(AudioTransform):
             raise self.refuse(f"measure_freq must be at most the sample rate, got {self.measure_freq}")
         for kind, band in strict_zip(("filter", "lifter"), self._bands):
             if not band:
-                raise self.refuse(f"nothing lies between hp_{kind}_freq and lp_{kind}_freq. Move them apart.")
+                raise self.refuse(
+                    f"nothing lies between hp_{kind}_freq and lp_{kind}_freq. Lower the first or raise the second."
+                )
 
     @cached_property
     def _hop(self) -> int:

@@ -51,7 +51,9 @@ def spare_memory() -> float:
 def fit_to_cpus(workers: int) -> int:
     cpus = usable_cpus()
     if workers > cpus:
-        warn_once(f"num_parallel_workers is reduced to {cpus}, the CPUs that this process may use; results are equal.")
+        warn_once(
+            f"num_parallel_workers is reduced to {cpus}, the CPUs that this process may use. The results do not change."
+        )
     return min(workers, cpus)
 
 

@@ -102,7 +102,7 @@ def read_label_map(url: str, encoding: str) -> dict[str, int]:
             raise bad_line(url, number, f"expected a folder's name and a whole number, found {line!r:.80}. {advice}")
         if THOUSANDS.match(line, found.start(2)):
             advice = "Write it without a separator, and remove any count after it."
-            raise bad_line(url, number, f"the label in {line!r:.80} may have a separator of thousands. {advice}")
+            raise bad_line(url, number, f"the label in {line!r:.80} may have a thousands separator. {advice}")
         if labels.setdefault(found[1], int(found[2])) != int(found[2]):
             raise bad_line(url, number, f"{found[1]!r} has the label {labels[found[1]]} already. Keep one of the two.")
     if not labels:
@@ -151,7 +151,7 @@ def from_images(who: str, image_dir: Any, labels: Mapping[str, int] | None) -> C
     if empty:
         warn(f"{who}: {len(empty)} classes have no images in {listed.url}, such as {empty[0]!r}.")
     if skipped:
-        warn(f"{who}: left out {len(skipped)} files that are no images or have no label, such as {skipped[0]!r}.")
+        warn(f"{who}: left out {len(skipped)} files that are not images or have no label, such as {skipped[0]!r}.")
 
     def rows() -> Iterator[Row]:
         for start in range(0, len(files), FILES_AT_ONCE):

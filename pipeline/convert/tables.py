@@ -105,7 +105,7 @@ class CsvColumn:
         """If a column with numbers has to be stored as text, the line and the reason."""
         if not self.has_numbers():
             return None
-        causes = dict.fromkeys(("text", "truth"), "is no number") | {"code": "would not be the same as a number"}
+        causes = dict.fromkeys(("text", "truth"), "is not a number") | {"code": "would not be the same as a number"}
         if self._missing or self._firsts.keys() - {"whole", "long"}:
             causes["long"] = "has too many digits for a column of floats"
         if len(self._decimals) > 1:  # 1.10 beside 1.25 is a format, and beside 1.9 it may be a version

@@ -444,7 +444,8 @@ class PKSampler(_BuiltIn):
         labels = source.labels(self.class_column)
         if labels is None:
             raise DataError(
-                f"PKSampler: this dataset does not know its {self.class_column!r} column without reading it."
+                f"PKSampler: this dataset does not know its {self.class_column!r} column without reading it. "
+                "Check class_column, or use a loader that knows its labels, such as ImageFolderDataset."
             )
         rows = np.argsort(labels, kind="stable")
         classes = np.split(rows, np.unique(labels[rows], return_index=True)[1][1:])

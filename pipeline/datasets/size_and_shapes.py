@@ -101,7 +101,9 @@ def shapes(rows: list[tables.Row]) -> list[list[int | None]]:
     for column in strict_zip(*rows):
         found = [getattr(value, "shape", (0,)) for value in column]
         if len(set(map(len, found))) > 1:
-            raise DataError(f"output_shapes: the rows of one column differ in rank: {sorted(set(found))}")
+            raise DataError(
+                f"output_shapes: the rows of one column differ in their number of axes: {sorted(set(found))}"
+            )
         merged.append([sizes[0] if len(set(sizes)) == 1 else None for sizes in strict_zip(*found)])
     return merged
 

@@ -66,5 +66,5 @@ def part_sizes(sizes: Any, total: int) -> list[int]:
         excess = sum(counts) - total
         counts[next((number for number, count in enumerate(counts) if count > excess), 0)] -= excess
     if min(counts, default=0) < 1 or min(round(size * total) for size in sizes) < 1:
-        raise DataError(f"split: {sizes} of {total} rows leaves a part empty")
+        raise DataError(f"split: {sizes} of {total} rows leaves a part empty. Give it a larger share.")
     return counts

@@ -82,7 +82,10 @@ def _shown(value: Any) -> str:
 def _padded(name: str, values: list[Any], shape: Sequence[int | None] | None, fill: Any) -> np.ndarray:
     ranks = {value.ndim for value in values} | ({len(shape)} if shape else set())
     if len(ranks) > 1:
-        raise DataError(f"padded_batch: the rows of column {name!r} and its pad_info differ in rank: {sorted(ranks)}")
+        raise DataError(
+            f"padded_batch: the rows of column {name!r} and its pad_info differ in their number of axes: "
+            f"{sorted(ranks)}"
+        )
     largest = [max(sizes) for sizes in strict_zip(*(value.shape for value in values))]
     sizes = [most if size in (None, -1) else size for size, most in strict_zip(shape or largest, largest)]
     is_text = values[0].dtype.kind in "SU"

@@ -171,15 +171,17 @@ class RecordedPass:
         assert self._expected
         if self._expected.rank != _rank():
             advice = (
-                f"The state is rank {self._expected.rank}'s and the series is random: save and load one for each rank."
+                f"The state is rank {self._expected.rank}'s, and the rows are chosen at random: save and load one for "
+                "each rank."
             )
         else:
             advice = (
-                "Have it give the same series again, or leave its random choices to built-in samplers and transforms."
+                "Seed it so that it gives the same rows in the same order, or leave its random choices to built-in "
+                "samplers and transforms."
             )
         return DataError(
-            f"{self._who} gives another series than before, so resuming in mid-epoch would repeat and skip rows. "
-            f"{advice} A state saved between epochs always resumes."
+            f"{self._who} gives other rows, or another order, than when the state was saved, so resuming in mid-epoch "
+            f"would repeat and skip rows. {advice} A state saved between epochs always resumes."
         )
 
 

@@ -43,7 +43,10 @@ def _stop_sharing() -> None:
 def _map(file: int, flags: int) -> int:
     start = _libc.mmap(None, CAPACITY, mmap.PROT_READ | mmap.PROT_WRITE, flags, file, 0)
     if start == ctypes.c_void_p(-1).value:
-        raise OSError(ctypes.get_errno(), "No room for the shared memory of worker processes")
+        raise OSError(
+            ctypes.get_errno(),
+            "No room for the shared memory of worker processes. Use fewer workers, or raise `ulimit -v`",
+        )
     return start
 
 

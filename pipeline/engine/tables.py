@@ -23,7 +23,7 @@ def as_value(value: Any, copy: bool = False) -> Any:
     if array.dtype.kind == "O":
         if array.size and all(isinstance(item, str) for item in array.flat):  # as pandas holds text
             return array.astype(str)
-        raise DataError(f"A column holds arrays, numbers, text or a dict, not {value!r:.80}")
+        raise DataError(f"A column must hold arrays, numbers, text or a dict, not {value!r:.80}")
     return array
 
 

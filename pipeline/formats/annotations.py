@@ -35,7 +35,7 @@ class Unsupported(ValueError):
 
 def damaged(place: str, expected: str, found: Any) -> DataError:
     found = f"no {found}" if isinstance(found, KeyError) else found
-    return DataError(f"{place} is damaged. Expected {expected}; found: {found!s:.200}. Mend it or download it again.")
+    return DataError(f"{place} is damaged. Expected {expected}; found: {found!s:.200}. Fix it or download it again.")
 
 
 def not_utf8(place: str) -> DataError:

@@ -69,11 +69,13 @@ def _bounds(url: str, read_head: Callable[[int], bytes], size: int) -> array:
         length, checksum = HEAD.unpack(head.ljust(HEAD.size, b"\0"))
         if len(head) == HEAD.size and checksum != _masked_crc(head[:8]):
             advice = "Copy it again." if at else "If it is compressed, pass compression_type='GZIP' or 'ZLIB'."
-            problem = f"{url} is damaged at offset {at}, or is no TFRecord: a length fails its checksum."
+            problem = f"{url} is damaged at offset {at}, or is not a TFRecord file: a length fails its checksum."
             raise DataError(f"{problem} {advice}")
         end = at + HEAD.size + length + TAIL
         if end > size:
-            raise DataError(f"{url} is truncated: the record at offset {at} ends at {end}, and the file at {size}.")
+            raise DataError(
+                f"{url} is truncated: the record at offset {at} ends at {end}, and the file at {size}. Copy it again."
+            )
         bounds.append(end)
         at = end
     return bounds

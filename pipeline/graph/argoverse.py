@@ -101,7 +101,8 @@ class ArgoverseDataset(InMemoryGraphDataset):
                 except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
                     problem = f"it lacks the column {error}" if isinstance(error, KeyError) else error
                     raise DataError(
-                        f"ArgoverseDataset: {folder.path(name)} is no scene: {problem}. Make it again, or remove it."
+                        f"ArgoverseDataset: {folder.path(name)} is not a usable scene: {problem}. "
+                        "Make it again, or remove it."
                     ) from None
         polylines = max(int(scene.cluster.max()) for scene in scenes) + 1
         scenes.reverse()  # so that `pop` frees each scene as soon as its graph is made

@@ -27,7 +27,7 @@ def _read(records: Records) -> Structure:
     needed = [*SCALARS, "node_feature_index", "edge_feature_index"]
     missing = [name for name in needed if name not in records.fields]
     if missing:
-        raise DataError(f"This is no graph: it lacks the fields {missing}, and has {list(records.fields)}.")
+        raise DataError(f"This is not a graph: it lacks the fields {missing}, and has {list(records.fields)}.")
     if not len(records):
         raise DataError("It has no rows. Write the graph again.")
     scalars: dict[str, list[np.ndarray]] = {name: [] for name in (*SCALARS, "weight") if name in records.fields}

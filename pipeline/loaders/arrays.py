@@ -108,7 +108,7 @@ class NumpySlicesDataset(_InMemory):
         if len(names) != len(columns):
             raise ValueError(f"{who}: the data has {len(columns)} columns, and the names are {list(names)}")
         if len(set(lengths)) > 1 or 0 in lengths:
-            raise ValueError(f"{who}: the columns need the same rows, at least one; got {lengths}")
+            raise ValueError(f"{who}: the columns need the same number of rows, at least one; got {lengths}")
         super().__init__(Arrays(dict(strict_zip(names, columns))), sampler_first(self._arguments))
 
 
@@ -128,7 +128,10 @@ def sampler_first(arguments: Mapping[str, Any]) -> dict[str, Any]:
                 f"num_shards cannot be combined with a {type(arguments['sampler']).__name__}: every rank would "
                 "draw from all rows. Leave it out, and shard with `sampler.add_child(DistributedSampler(...))`."
             )
-        message = "num_shards and shard_id are ignored beside a sampler, as in MindSpore: the sampler has to shard."
+        message = (
+            "num_shards and shard_id are ignored when a sampler is given, as in MindSpore. "
+            "Make sure that the sampler gives each rank its own rows."
+        )
         warnings.warn(message, PipelineWarning, stacklevel=4)
     return {**arguments, "shuffle": None, "num_shards": None, "shard_id": None}
 

@@ -56,7 +56,12 @@ class CsvFile:
         if advice:
             raise bad_line(self.url, number, f"the header is one cell, {names[0]!r:.80}. {advice} Remove any title.")
         if len(names) == 1 and any("".join(cells[1:]).strip() for _, cells in islice(records, MOST_TITLE_LINES)):
-            raise bad_line(self.url, number, f"{names[0]!r:.80} looks like a title: rows below it have more cells.")
+            raise bad_line(
+                self.url,
+                number,
+                f"{names[0]!r:.80} looks like a title: rows below it have more cells. "
+                "Remove it, so that the header comes first.",
+            )
         names[0] = names[0] or "Unnamed: 0"  # pandas writes its index without a name, and reads it back with this one
         if "" in names or len(set(names)) < len(names):
             raise bad_line(self.url, number, f"each column needs a name of its own, and the header is {names!r:.200}.")
@@ -139,7 +144,10 @@ class CSVDataset(BlockLoader):
         names = files[0].names
         if len(defaults) > len(names):
             given_count = f"there are {len(defaults)} column_defaults"
-            raise DataError(f"{files[0].url} has the columns {list(names)}, and {given_count}.")
+            raise DataError(
+                f"{files[0].url} has the columns {list(names)}, and {given_count}. "
+                "Give one for each column, and check field_delim."
+            )
         dtypes = {
             name: np.int32 if isinstance(default, int) else np.float32
             for name, default in zip(names, defaults)

@@ -78,7 +78,10 @@ class _Columns:
         for name, wanted, value in strict_zip(self.names, self.types, row):
             is_text = wanted.kind in "SU" and value.dtype.kind == wanted.kind  # of any length
             if value.dtype != wanted and not is_text:
-                raise DataError(f"GeneratorDataset: column {name!r} is declared {wanted}, and is {value.dtype}")
+                raise DataError(
+                    f"GeneratorDataset: column {name!r} is declared {wanted}, and is {value.dtype}. "
+                    "Convert it in the source, or change its declared type."
+                )
         return row
 
 
@@ -192,7 +195,7 @@ class GeneratorDataset(Loader, metaclass=_IncludesArrays):
             check_type("GeneratorDataset: batch_sampler", batch_sampler, Iterable)
             if any(value is not None for value in (num_samples, shuffle, sampler, num_shards)):
                 raise ValueError(
-                    "GeneratorDataset: batch_sampler excludes num_samples, shuffle, sampler and num_shards"
+                    "GeneratorDataset: batch_sampler cannot be used with num_samples, shuffle, sampler or num_shards"
                 )
         if collate_fn is not None:
             check_callable("GeneratorDataset: collate_fn", collate_fn)

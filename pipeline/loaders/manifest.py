@@ -96,7 +96,7 @@ class Manifest(FileSource):
             if not names and usage != "inference":
                 raise bad_line(url, number, f"{source!r} has no label. Give it an annotation, or remove the line.")
             if not _is_image(place):
-                raise bad_line(url, number, f"{source!r} is no image. Correct its name, or remove the line.")
+                raise bad_line(url, number, f"{source!r} is not an image. Correct its name, or remove the line.")
             wanted = [name for name in names if not numbers or name in numbers]
             if wanted or not names:
                 rows.append((place, wanted))

@@ -133,7 +133,10 @@ def _add_boxes(
     if not (line and line.read.name == "KITTIDataset"):  # the one loader that gives corners
         boxes[:, 2:] += boxes[:, :2]
     if len(labels) != len(boxes) and labelled and np.ndim(values[labelled]):
-        problem = f"{cells[boxed].text} for {len(labels)} labels: they no longer belong together."
+        problem = (
+            f"{cells[boxed].text} for {len(labels)} labels: they no longer belong together. "
+            "Check that each transform that drops a box drops its label too."
+        )
     known = labels.astype(int).tolist() if len(labels) == len(boxes) and labels.dtype.kind in "iu" else None
     picture.boxes = _boxes(boxes * picture.scale, known, classes.get(labelled, {}))
     width, height = picture.thumbnail.size

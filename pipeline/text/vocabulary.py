@@ -111,7 +111,7 @@ class Vocab:
                 raise bad_line(url, number, f"{what} is already on line {lines[word]}. Each word must occur once.")
         odd = list(filter(_NOT_ONE_WORD.search, lines))
         if len(odd) > len(lines) / 2:
-            advice = "If more than a word stands on each line, pass the character that ends the word as delimiter."
+            advice = "If each line holds more than the word, pass the character that ends the word as delimiter."
             warnings.warn(f"{url}, line {lines[odd[0]]}: {odd[0]!r} is taken as a word. {advice}", PipelineWarning, 2)
         elif 0 < len(undivided) < len(lines) / 2:
             problem = f"unlike most lines it has no {delimiter!r}. It takes an id, so remove it if it is not a word."

@@ -56,7 +56,9 @@ def cast_like(name: str, scalar: Scalar, array: np.ndarray) -> np.ndarray:
     value = np.asarray(scalar.decode() if isinstance(scalar, bytes) and array.dtype.kind == "U" else scalar)
     if value.dtype.kind in "SU" or array.dtype.kind in "SU":
         if value.dtype.kind != array.dtype.kind:
-            raise TypeError(f"{name}: {scalar!r} does not go with a column of {array.dtype}")
+            raise TypeError(
+                f"{name}: {scalar!r} does not go with a column of {array.dtype}. Give a value of the column's type."
+            )
         return value
     return value.astype(array.dtype)
 

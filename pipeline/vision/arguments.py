@@ -78,7 +78,9 @@ def _check_aspect_range(name: str, value: Any) -> None:
 def _check_warp_filter(name: str, value: Any) -> None:
     check_type(name, value, Inter)
     if value in (Inter.ANTIALIAS, Inter.PILCUBIC):
-        raise ValueError(f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: Inter.{value.name} only resizes")
+        raise ValueError(
+            f"{name} must be NEAREST, BILINEAR, BICUBIC or AREA: Inter.{value.name} works only for resizing"
+        )
 
 
 Size = Annotated[Union[int, Sequence[int]], int_pair]

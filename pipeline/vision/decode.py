@@ -182,7 +182,10 @@ class ImageFile:
             return image
         colours, alpha = image[..., :3], image[..., 3]
         if alpha.min() < alpha.max() and (colours == colours[0, 0]).all():
-            raise _refusal("it has one colour, and its picture is in its transparency", "Put it on a background.")
+            raise _refusal(
+                "its picture is only in its transparency (alpha channel), so as RGB it would be one colour",
+                "Save it on an opaque background.",
+            )
         return np.ascontiguousarray(colours)
 
     def _as_bytes(self, values: np.ndarray) -> np.ndarray:

@@ -162,5 +162,7 @@ def first_frame(image: Picture) -> Picture:
 def common_size(name: str, images: tuple[Picture, ...]) -> tuple[int, int]:
     sizes = [size_of(image) for image in images]
     if sizes.count(sizes[0]) < len(sizes):
-        raise ValueError(f"{name} treats all its columns alike, so they must be of one size, got {sizes}")
+        raise ValueError(
+            f"{name} makes the same change to all its input columns, so they must be of one size, got {sizes}"
+        )
     return sizes[0]

@@ -71,7 +71,10 @@ class CutMixBatch(_BatchMix):
         """Each image's partner, and where its box starts and stops, (y, x)."""
         count, height, width, channels = self._as_nhwc(images).shape
         if channels > 4:
-            raise ValueError(f"CutMixBatch: images of shape {images.shape} are not {self.image_batch_format.name}")
+            raise ValueError(
+                f"CutMixBatch: images of shape {images.shape} are not {self.image_batch_format.name}. "
+                "Check image_batch_format."
+            )
         generator, size = draws.generator(), np.array([height, width])
         areas = generator.beta(self.alpha, self.alpha, (count, 1))
         areas[generator.random((count, 1)) >= self.prob] = 0
@@ -107,7 +110,10 @@ class MixUp(_BatchMix):
 
     def draw(self, draws: Draws, images: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if len(images) > self.batch_size:
-            raise ValueError(f"MixUp(batch_size={self.batch_size}) got a batch of {len(images)}")
+            raise ValueError(
+                f"MixUp(batch_size={self.batch_size}) got a batch of {len(images)}. "
+                "Give it the same batch_size as `batch`."
+            )
         return draws.generator().beta(self.alpha, self.alpha, len(images))
 
     def apply(self, images: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> Mixed:

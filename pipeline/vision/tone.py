@@ -79,7 +79,7 @@ def _stretch_table(plane: np.ndarray, cutoff: float, ignore: Sequence[int]) -> n
 def _check_cutoff(name: str, cutoff: Any) -> None:
     check_number(name, cutoff, 0, 50)
     if cutoff == 50:
-        raise ValueError(f"{name} must be below 50, which would leave no pixel")
+        raise ValueError(f"{name} must be below 50: cutting 50% from each end would leave no pixel")
 
 
 def _level_list(name: str, value: Any) -> list[int]:

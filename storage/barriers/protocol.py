@@ -94,7 +94,10 @@ class _Meeting:
             odd = next((flag for flag in answers if flag.size != size), None)
             if odd:
                 self._files.remove([self._post])
-                raise ValueError(f"Barrier {self._url}: rank {odd.rank} passed size={odd.size}, and rank 0 {size}.")
+                raise ValueError(
+                    f"Barrier {self._url}: rank {odd.rank} passed size={odd.size}, and rank 0 {size}. "
+                    "Pass the same size on every rank."
+                )
             wait.missing = sorted(set(range(1, size)) - {flag.rank for flag in answers})
             if not wait.missing:
                 return self._release(answers, names)

@@ -70,7 +70,9 @@ def overlap(first: str, second: str) -> bool:
 def path_for(folder: str, key: str) -> str:
     """Where a listed key goes on disk, which is never outside `folder`."""
     if not {"", ".", ".."}.isdisjoint(key.removesuffix("/").split("/")):
-        raise Refused(f"The key {key!r} has an empty, '.' or '..' part, so it has no place in {folder}. Rename it.")
+        raise Refused(
+            f"The key {key!r} has an empty, '.' or '..' part, so it cannot be a path inside {folder}. Rename it."
+        )
     if "\0" in key:
-        raise Refused(f"The key {key!r} has a NUL character, so it has no place in {folder}. Rename it.")
+        raise Refused(f"The key {key!r} has a NUL character, so it cannot be a path inside {folder}. Rename it.")
     return as_prefix(folder) + key

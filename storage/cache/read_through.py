@@ -58,7 +58,10 @@ def usable_cache() -> Cache | None:
 
 @functools.cache
 def _warn_uncached(reason: str) -> None:
-    log.warning(f"The cache cannot be written ({reason}), so objects are fetched each time. Set MSLAUNCH_CACHE_DIR.")
+    log.warning(
+        f"The cache cannot be written ({reason}), so objects are fetched each time. "
+        "Set MSLAUNCH_CACHE_DIR to a writable folder with free space."
+    )
 
 
 def look_up(cache: Cache | None, wanted: Wanted) -> bytes | None:

@@ -189,7 +189,7 @@ async def _verify(
             f"and should be {expected}. Upload it again."
         )
     if verdict is DownloadVerdict.UNVERIFIED:
-        reason = why_incomparable or "its ETag is not its MD5, and nothing shows that this store's ETags are"
+        reason = why_incomparable or "its ETag is not its MD5, and this store may not use MD5s as ETags at all"
         _warn_unverified(store, key, reason)
     return Fetched(checksum, verdict is DownloadVerdict.VERIFIED)
 
@@ -251,5 +251,5 @@ def _warn_unverified(store: Store, key: str, reason: str) -> None:
         _warned.add((store.identity, reason))
         log.warning(
             f"Could not verify {store.name}/{key} against a checksum: {reason}. Such objects are only checked for "
-            "damage on the way, by TLS or by reading them twice. This is said once for each bucket."
+            "damage on the way, by TLS or by reading them twice. You need not act. This is said once for each bucket."
         )

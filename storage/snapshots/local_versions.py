@@ -76,7 +76,10 @@ def check_unchanged(spans: Sequence[Span], contents: Sequence[bytes] | None = No
 
 def _check_entry(path: str, data: bytes, found: SizeAndTime | None) -> None:
     if not (found and entry_checksums.matches(data, found[1])):
-        raise Corrupt(f"{path} was damaged in the cache on this machine's disk. Mounting it again fetches it anew.")
+        raise Corrupt(
+            f"{path} was damaged in the cache on this machine's disk. "
+            "Mount it again, or resume the job, to download a new copy."
+        )
 
 
 def differences(listed: Snapshot, whole_folder: bool) -> Differences:

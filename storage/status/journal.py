@@ -96,7 +96,7 @@ def watching(source: Location, destination: Location, only: Callable[[str], bool
     path = Path(folder, f"{'up' if is_upload else 'down'}-{digest(repr((origin, _as_s3(target), keys)))}.json")
     note = {"source": origin, "destination": target, "keys": keys, "arrived": []}
     if is_upload:
-        _save(path, {**note, "error": "its process ended before it did"})
+        _save(path, {**note, "error": "its process ended before the upload had finished"})
     filling = Path(folder, f"filling-{path.stem}")
     if origin and target and not is_upload:
         with contextlib.suppress(OSError):

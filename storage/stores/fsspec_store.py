@@ -58,7 +58,7 @@ class FsspecStore:
             return work(system, path)
 
         if ".." in key.split("/") or "::" in key:
-            raise BadSetting(f"{self.name}/{key}: fsspec would not take '..' or '::' literally. Rename it.")
+            raise BadSetting(f"{self.name}/{key}: fsspec gives '..' and '::' in a name a special meaning. Rename it.")
         try:
             result = await in_thread(attempt)
         except StorageError:

@@ -217,7 +217,10 @@ class S3Client:
             where = (f" in region {region}" if region else " elsewhere") + (f", at {moved_to}" if moved_to else "")
             return errors.StorageError(f"{url}: {server} says that the bucket is{where}. Set the endpoint to match.")
         if reply.status in (401, 403) and not signed:
-            return errors.Denied(f"{url}: {server} does not let this be read without keys. Use keys for it.")
+            return errors.Denied(
+                f"{url}: {server} does not let this be read without keys. "
+                "Set your keys, and drop --anonymous, `anonymous: true` or its URL in MSLAUNCH_ANONYMOUS."
+            )
         if code == "NoSuchBucket":
             return errors.NoBucket(f"{url}: {server} has no bucket {self.bucket!r}. Check its name, or create it.")
         if reply.status == 404 and (code or self._bucket_seen):

@@ -86,7 +86,7 @@ def test_where_nobody_can_answer_the_error_says_so(project):
     status = job.wait(120)
 
     assert status.state == "failed" and "BdbQuit" not in log_of(job)
-    assert "nobody can answer it. That takes a job of one rank" in status.error.text
+    assert "nobody can answer it. It needs a job of one rank" in status.error.text
     with pytest.raises(launcher.LaunchError, match="one rank"), launcher.attach_debugger(job):
         pass
 

@@ -174,10 +174,10 @@ def test_an_edit_that_keeps_a_files_size_and_time_is_noticed(project, tmp_path):
     file.write_text("else")
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
 
-    with pytest.raises(OSError, match="does not match the receipt"):
+    with pytest.raises(OSError, match="has changed since job"):
         launcher.copy_stored(job.url(), tmp_path / "copy")
     status = project.start(LOOK, models=[{"url": job.url("best.ckpt")}]).wait(60)
-    assert (status.state, status.nodes) == ("failed", []) and "does not match the receipt" in status.reason
+    assert (status.state, status.nodes) == ("failed", []) and "has changed since job" in status.reason
 
 
 def test_outputs_are_one_folder_unless_they_share_a_name(tmp_path):
@@ -265,7 +265,7 @@ def test_the_wait_has_a_deadline_and_a_killed_runner_is_reported(project, tmp_pa
 
     job = project.start(models=[{"url": first.url()}])
     psutil.Process(Record(job.record_url).runner().pid).kill()
-    assert f"`mslaunch resume {job.id}` goes on" in job.wait(60).reason
+    assert f"To continue, run `mslaunch resume {job.id}`" in job.wait(60).reason
     job.resume()
     assert (job.status().state, job.status().attempt) == ("pending", 1)
 

@@ -175,7 +175,7 @@ def test_patterns_of_the_job_file(tmp_path):
     job = job_that_printed(tmp_path, ["cost -> 0.5", "loss=9", "quality good", "quality 80%"], metrics=patterns)
     assert last_values(job) == {"loss": 0.5, "质量": 80}
     not_a_number, not_found = job.metrics().warnings
-    assert "'质量' matched text that is no number" in not_a_number and "'absent' found no number" in not_found
+    assert "'质量' matched text that is not a number" in not_a_number and "'absent' found no number" in not_found
 
 
 @pytest.mark.parametrize("pattern", ["loss (", r"loss \d+", r"(a)(b)", r"((?:a{999}){999})", "(a)" + "b" * 500])

@@ -113,7 +113,7 @@ def test_ranks_that_cannot_answer_are_named_and_get_no_signal(project):
     reasons = {each["rank"]: each["reason"] for each in found["unanswered"]}
     assert [group["ranks"] for group in found["groups"]] == [[5]] and found["ended"] == {"4": 0}
     assert sorted(reasons) == [0, 1, 2, 3]
-    assert "uses SIGURG itself" in reasons[0] and "PYTHONPATH" in reasons[2] and "only sleep" in reasons[3]
+    assert "own handler for SIGURG" in reasons[0] and "PYTHONPATH" in reasons[2] and "only sleep" in reasons[3]
 
     (agent,) = agents_of(job.id).values()
     agent.send_signal(signal.SIGSTOP)

@@ -107,7 +107,7 @@ def test_no_two_jobs_share_an_output(plan, tmp_path, url, values, places):
         ({"v": "0.1"}, {}, "list of values"),
         ({"job_id": [1]}, {}, "another name"),
         ({"--v": [1]}, {}, "cannot be a sweep key"),
-        ({"v": [".."]}, {"outputs": [{"url": "out/{v}"}]}, "no folder's name"),
+        ({"v": [".."]}, {"outputs": [{"url": "out/{v}"}]}, "cannot be a folder's name"),
         ({"v": [1]}, {"outputs": [{"url": "out/{w}"}]}, "{w} means nothing"),
         ({"v": [1]}, {"outputs": [{"url": "s3://{v}/out"}]}, "bucket's name"),
     ],

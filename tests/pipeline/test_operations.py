@@ -95,7 +95,7 @@ WRONG = {
     "cannot be combined with num_samples": lambda: numbers(sampler=ds.SequentialSampler(), num_samples=1),
     "num_shards needs a source with": lambda: ds.GeneratorDataset(list, "a", num_shards=2, shard_id=0),
     "either column_names or a schema": lambda: ds.GeneratorDataset([1]),
-    "the same rows": lambda: ds.NumpySlicesDataset(([1, 2], [3])),
+    "the same number of rows": lambda: ds.NumpySlicesDataset(([1, 2], [3])),
     "in increasing order": lambda: pairs().bucket_batch_by_length("a", [3, 2], [1, 1, 1]),
     "not all zero": lambda: ds.WeightedRandomSampler([0, 0]),
     "waits for 'a' already": lambda: pairs().sync_wait("a").sync_wait("a"),

@@ -98,7 +98,7 @@ def test_another_series_is_an_error_before_any_row(chain):
     again = resumed(CHAINS[chain](generated(Unrepeatable())), state)
 
     for _ in range(2):
-        with pytest.raises(ds.DataError, match="gives another series than before"):
+        with pytest.raises(ds.DataError, match="than when the state was saved"):
             next(again)
 
 
@@ -107,7 +107,7 @@ def test_a_series_that_ends_sooner_or_changes_late_is_an_error(changed):
     def images(series):
         return generated(lambda: (np.full((99, 99), n) for n in series))
 
-    with pytest.raises(ds.DataError, match="another series"):
+    with pytest.raises(ds.DataError, match="gives other rows"):
         next(resumed(images(changed), in_second_epoch(images(range(6))).state_dict()))
 
 
@@ -115,7 +115,7 @@ def test_going_on_after_close_is_checked_too():
     rows = in_second_epoch(generated(Unrepeatable()))
     rows.close()
 
-    with pytest.raises(ds.DataError, match="another series"):
+    with pytest.raises(ds.DataError, match="gives other rows"):
         next(rows)
 
 
@@ -152,7 +152,7 @@ def test_a_function_that_picks_rows_at_random_resumes_exactly_or_is_an_error(nam
     assert firsts(resumed(build(np.random.rand), state)) == expected
 
     state = in_second_epoch(build(random.Random(1).random), steps=6).state_dict()
-    with pytest.raises(ds.DataError, match="another series"):
+    with pytest.raises(ds.DataError, match="gives other rows"):
         next(resumed(build(random.Random(2).random), state))
 
 
@@ -171,7 +171,7 @@ def test_a_users_sampler_resumes_exactly_or_is_an_error():
     assert firsts(resumed(numbers(ROWS, sampler=CountsEpochs()), first.state_dict())) == firsts(first)
 
     state = in_second_epoch(numbers(ROWS, sampler=Unrepeatable())).state_dict()
-    with pytest.raises(ds.DataError, match="The sampler of NumpySlicesDataset gives another series"):
+    with pytest.raises(ds.DataError, match="The sampler of NumpySlicesDataset gives other rows"):
         next(resumed(numbers(ROWS, sampler=Unrepeatable()), state))
 
 

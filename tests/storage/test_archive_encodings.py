@@ -57,7 +57,11 @@ def test_names_that_are_marked_as_utf8_stay(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "encoding", "message"),
-    [("a.zip", "chinese-windows", "no encoding"), ("a.zip", "utf-16", "no encoding"), ("folder", "gbk", "is none")],
+    [
+        ("a.zip", "chinese-windows", "not an encoding"),
+        ("a.zip", "utf-16", "not an encoding"),
+        ("folder", "gbk", "is neither"),
+    ],
 )
 def test_an_encoding_that_cannot_apply_is_refused(name, encoding, message, tmp_path):
     with pytest.raises(BadSetting, match=message), storage.mount(tmp_path / name, encoding=encoding):

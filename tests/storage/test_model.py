@@ -99,10 +99,10 @@ def test_a_store_behaves_as_a_dictionary_does(root):
 def test_a_hostile_key_is_reported_and_written_nowhere(obs, tmp_path, key):
     obs.objects.update({f"p/{key}": Stored(b"x", obs.etag(b"x"))})
     obs.put("p/good", b"good")
-    with pytest.raises(CopyFailed, match="has no place") as failure:
+    with pytest.raises(CopyFailed, match="cannot be a path inside") as failure:
         storage.copy(obs.url("p"), tmp_path / "a/b/c")
     assert list(failure.value.failures) == [key]
-    with pytest.raises(OSError, match="has no place"), storage.mount(obs.url("p"), mode="copy"):
+    with pytest.raises(OSError, match="cannot be a path inside"), storage.mount(obs.url("p"), mode="copy"):
         pass
     assert read_tree(tmp_path) == {"a/b/c/good": b"good"}
 

@@ -146,7 +146,7 @@ class Host:
         try:
             return Path(f"{agent}.log").read_bytes()[-_TAIL_BYTES:].decode(errors="replace")
         except FileNotFoundError:
-            return "The host has no trace of it."
+            return "The job is not running on the host, and has left no log there."
 
     def terminate(self, agent: str) -> None:
         pid = _pid(Path(f"{agent}.pid"))

@@ -174,7 +174,7 @@ class _Terminal(io.TextIOBase):
         remedy = (
             "No terminal follows this job: submit it from one, without --detach or --sweep."
             if self._folder
-            else "That takes a job of one rank on the local back end, followed from a terminal, or `mslaunch shell`."
+            else "It needs a job of one rank on the local back end, followed from a terminal, or `mslaunch shell`."
         )
         return (
             f"The debugger stopped at {self._place()}, and nobody can answer it. {remedy} "

@@ -39,7 +39,10 @@ class FlatMap(NamedColumns):
 
     def _rows_of(self, run: RunState, seeds: PassSeeds, plan: Node) -> Stream:
         if plan.columns != self.names:
-            raise DataError(f"flat_map: one dataset has the columns {list(self.names)}, another {list(plan.columns)}")
+            raise DataError(
+                f"flat_map: one dataset has the columns {list(self.names)}, another {list(plan.columns)}. "
+                "Have the function return the same columns each time."
+            )
         # Its nodes are numbered on their own, so it needs a run of its own.
         with run.inner(self.id) as inner:
             yield from force_rows(inner, plan.stream(inner, seeds), "flat_map")

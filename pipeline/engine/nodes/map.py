@@ -306,7 +306,10 @@ def _map_batch(function: Callable[..., Any], names: Sequence[str], call: Call) -
     lists = [list(map(tables.owned, column)) for column in call.values]
     results = as_tuple(function(*lists, BatchInfo(call.number, call.epoch)))
     if len(results) != len(names):
-        raise DataError(f"{operation_name(function)} gave {len(results)} values for the columns {list(names)}")
+        raise DataError(
+            f"{operation_name(function)} gave {len(results)} values for the columns {list(names)}. "
+            "Return one for each column, or name them in `output_columns`."
+        )
     return tuple(map(_batch_value, names, results))
 
 

@@ -131,7 +131,10 @@ class Concat(Node):
         sizes = [child.count(run, seeds) for child in self.children]
         sizes = [sum(map(len, c.stream(run, seeds))) if s is None else s for c, s in strict_zip(self.children, sizes)]
         if math.inf in sizes:
-            raise DataError("concat: a RandomSampler cannot mix a dataset that repeats for ever. Repeat afterwards.")
+            raise DataError(
+                "concat: a RandomSampler cannot mix a dataset that repeats for ever. "
+                "Call `repeat` after `concat` instead."
+            )
         turns = np.repeat(np.arange(len(sizes)), np.array(sizes, np.int64))
         np.random.default_rng(derive(seeds.order, 0)).shuffle(turns)
         readers = [_RowReader(child.stream(run, seeds)) for child in self.children]

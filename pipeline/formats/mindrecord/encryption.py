@@ -102,7 +102,9 @@ def decrypted(file: File) -> Any:
     if mode != BY_FUNCTION:
         raise MindRecordException(f"{file.url} is encrypted with {mode!r}, and only {AES_GCM} can be read.")
     if not callable(_settings.decrypt):
-        raise MindRecordException(f"{file.url} was encrypted by a function. Give its inverse to set_dec_mode.")
+        raise MindRecordException(
+            f"{file.url} was encrypted by a function. Pass the function that decrypts it to set_dec_mode."
+        )
     with tempfile.TemporaryFile() as copy:
         copy.writelines(file.read(range(at, min(at + BLOCK, file.size))) for at in range(0, file.size, BLOCK))
         copy.seek(0)

@@ -125,6 +125,9 @@ class MindPage:
             raise ParamValueError(f"MindPage: there is no category {category_name!r}; some are {self._names()[:5]}.")
         rows = self._categories[category_name]
         if page * num_row >= len(rows):
-            raise ParamValueError(f"MindPage: {category_name!r} has {len(rows)} rows, so no page {page} of {num_row}.")
+            raise ParamValueError(
+                f"MindPage: {category_name!r} has {len(rows)} rows, so with {num_row} rows a page there is no page "
+                f"{page}. Pages count from 0."
+            )
         names = _scalars_first(self._records, list(self._records.fields))
         return as_dicts(self._records, names, np.array(rows[page * num_row : (page + 1) * num_row]))

@@ -34,7 +34,8 @@ def field_names(who: str, columns: Sequence[str]) -> list[str]:
     clashing = [column for column, name in strict_zip(columns, names) if names.count(name) > 1]
     if clashing:
         raise MRMInvalidSchemaError(
-            f"{who}: field names keep only ASCII letters, digits and '_', so {clashing} are alike. Rename them."
+            f"{who}: field names keep only ASCII letters, digits and '_', so {clashing} would get the same name. "
+            "Rename them."
         )
     return names
 

@@ -92,7 +92,7 @@ class ShardWriter:
         if size > self.header.header_size:
             raise MRMInvalidHeaderSizeError(
                 f"{self.url}: its schema and {self._pages} pages do not fit a header of {self.header.header_size} "
-                "bytes. Call set_header_size or set_page_size with more, or write more shards."
+                "bytes. Call set_header_size or set_page_size with a larger size, or write more shards."
             )
 
     def longest_record(self) -> int:
@@ -129,7 +129,9 @@ class ShardWriter:
         if len(text) > self.header.header_size:  # a header size that is enough for MindSpore has to work here too
             text = replace(self.header, checksums=None).dump()
             self._check_header_fits(len(text))
-            log.warning(f"{self.url} has no checksums, since its header has no room. Call set_header_size with more.")
+            log.warning(
+                f"{self.url} has no checksums, since its header has no room. Call set_header_size with a larger size."
+            )
         self._file.truncate(end)
         self._write(end, self._table)
         self._write(0, text)

@@ -81,14 +81,18 @@ class FileWriter:
 
     def _change(self, what: str, **changes: Any) -> MSRStatus:
         if self._shards or self._ended:
-            raise MindRecordException(f"FileWriter: {what} must come before the first rows, and not in an append.")
+            raise MindRecordException(
+                f"FileWriter: {what} must come before the first rows, and cannot follow open_for_append."
+            )
         self._header = replace(self._header, **changes)
         return SUCCESS
 
     def add_schema(self, content: dict[str, Any], desc: str | None = None) -> int:
         """Declare the fields, once, as in `{"label": {"type": "int32"}}`. An array also has a `shape`."""
         if self._header.fields:
-            raise errors.MRMInvalidSchemaError("FileWriter: a file has one schema, and this one has it already.")
+            raise errors.MRMInvalidSchemaError(
+                "FileWriter: a file has one schema, and this one has it already. Call add_schema only once."
+            )
         self._change("add_schema", fields=parse_fields(content), desc=str(desc or ""))
         return 0
 
@@ -129,7 +133,10 @@ class FileWriter:
             there = map_concurrently(metadata.exists, self._urls, not urls.is_local(self._urls[0]))
             if any(there):
                 url = self._urls[there.index(True)]
-                raise errors.MRMOpenError(f"{url} already exists. Remove it, or overwrite it.")
+                raise errors.MRMOpenError(
+                    f"{url} already exists. "
+                    "Remove it, or overwrite it: FileWriter takes overwrite=True, and `mslaunch convert` --overwrite."
+                )
         indexed = header.index_fields or _indexable([field.name for field in header.fields if not field.is_blob])
         names = tuple(url.rpartition("/")[2] for url in self._urls)
         self._codec = Codec(header.fields, packs_integers=header.version != "2.0")
@@ -176,8 +183,8 @@ class FileWriter:
             if needed > self._header.page_size:
                 names = [field.name for field in self._header.fields if field.is_blob == is_blob]
                 raise errors.MRMValidateDataError(
-                    f"Row {self._rows + sizes.index(needed - PREFIX)}, fields {names}: {needed} bytes exceed a page "
-                    f"of {self._header.page_size}. No row of this call was written. Call set_page_size with more."
+                    f"Row {self._rows + sizes.index(needed - PREFIX)}, fields {names}: {needed} bytes exceed a page of "
+                    f"{self._header.page_size}. No row of this call was written. Call set_page_size with a larger size."
                 )
 
     def open_and_set_header(self) -> MSRStatus:
@@ -229,7 +236,10 @@ class FileWriter:
 
 def _abandon(shards: list[ShardWriter], pid: int) -> None:
     if shards and os.getpid() == pid:
-        log.warning(f"{shards[0].url} was not stored, since its FileWriter was never committed.")
+        log.warning(
+            f"{shards[0].url} was not stored, since its FileWriter was never committed. "
+            "Call commit() after the last row."
+        )
         for shard in shards:
             shard.close()
 

@@ -21,7 +21,7 @@ def _labelled_alike(url: str, records: Iterable[Record], column: int) -> Iterato
         firsts.setdefault(bool(INTEGER.fullmatch(cells[column])), (number, cells[column]))
         if len(firsts) > 1:
             line, cell = firsts[False]
-            problem = f"{cell!r:.80} is no number, unlike other rows'."
+            problem = f"{cell!r:.80} is not a number, though the other rows have one there."
             raise bad_line(url, line, f"{problem} Remove any header, title or note.")
         yield cells
 

@@ -20,13 +20,15 @@ def check_encoding(url: str, encoding: str | None) -> None:
     if encoding is None:
         return
     if not is_archive(url.rstrip("/")):
-        raise BadSetting(f"`encoding` is for the names in a zip or tar file, and {url} is none. Leave it out.")
+        raise BadSetting(f"`encoding` is for the names in a zip or tar file, and {url} is neither. Leave it out.")
     try:
         keeps_ascii = b"a/b.c".decode(encoding) == "a/b.c"
     except (LookupError, ValueError):
         keeps_ascii = False
     if not keeps_ascii:
-        raise BadSetting(f"{encoding!r} is no encoding of file names. Chinese Windows uses gbk.")
+        raise BadSetting(
+            f"{encoding!r} is not an encoding of file names. For an archive made on Chinese Windows, give gbk."
+        )
 
 
 def odd_names(url: str, names: Iterable[str]) -> str:

@@ -50,7 +50,9 @@ def unpack(cache: Cache, archive: Span, private: Path, folder: Path, encoding: s
             except WontFit:
                 raise _wont_fit(cache, archive.url) from None
             if not _link_all(cache, identity, manifest, folder):
-                raise StorageError(f"The cache at {cache.folder} was changed while {archive.url} was unpacked.")
+                raise StorageError(
+                    f"The cache at {cache.folder} was changed while {archive.url} was unpacked. Try again."
+                )
             shutil.rmtree(pins)
             text = json.dumps(manifest).encode()
             with contextlib.suppress(WontFit), cache.writing(name, len(text)) as entry:
@@ -106,7 +108,9 @@ class _Unpacker:
             if isinstance(error, StorageError) or getattr(error, "errno", None):  # not a decompressor's complaint
                 raise
             reason = " ".join(str(error).split())
-            raise Corrupt(f"{self._url} is not a whole zip or tar file that can be read ({reason}).") from None
+            raise Corrupt(
+                f"{self._url} is not a whole zip or tar file that can be read ({reason}). Copy or upload it again."
+            ) from None
         for key in self._links:
             self._manifest[key] = self._follow(key)
         if len(self._manifest) == 1:

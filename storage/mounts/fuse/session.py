@@ -91,6 +91,9 @@ class Session:
                 else:
                     self._said.append(line)
         if self._server.wait() and self._ready and not self._closing:
-            log.error(f"The server of the mount at {self.folder} died. Its files can no longer be read.")
+            log.error(
+                f"The server of the mount at {self.folder} died. Its files can no longer be read. "
+                "Mount it again, or resume the job."
+            )
         mount_points.detach(self.folder)
         self._settled.set()

@@ -82,8 +82,8 @@ def test_a_missing_program_is_named(s3, job, bucket, backend, program, monkeypat
     [
         (["a"], "has 2 nodes"),
         (["a", "a"], "listed twice"),
-        ("a, b", "is no host"),
-        (["-oProxyCommand=x"], "is no host"),
+        ("a, b", "is not a host name"),
+        (["-oProxyCommand=x"], "is not a host name"),
     ],
 )
 def test_a_wrong_list_of_hosts_is_refused(job, hosts, said):

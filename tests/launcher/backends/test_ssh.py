@@ -109,7 +109,7 @@ def test_a_dropped_connection_ends_nothing_and_the_job_can_be_cancelled_and_resu
                 with contextlib.suppress(psutil.NoSuchProcess):  # A jump host's ssh ends with its parent.
                     if process.name() == "ssh":
                         process.kill()
-            assert any("may have gone further" in line for line in follower.stdout)
+            assert any("may be out of date" in line for line in follower.stdout)
             status = user.ask("status", job_id)
             assert status["state"] == "running" and "Connection refused" in status["reason"]
         finally:

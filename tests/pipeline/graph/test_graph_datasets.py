@@ -120,6 +120,6 @@ def test_a_scene_cannot_run_code_and_a_damaged_one_is_named(tmp_path):
     whole = (SAMPLES / "features_0.pkl").read_bytes()
     for data in (pickle.dumps(MakesFolder()), pickle.dumps([1]), whole[:300], whole.replace(b"TARJ", b"TRAJ"), b""):
         (tmp_path / "bad.pkl").write_bytes(data)
-        with pytest.raises(ds.DataError, match=r"bad\.pkl is no scene"):
+        with pytest.raises(ds.DataError, match=r"bad\.pkl is not a usable scene"):
             ds.ArgoverseDataset(tmp_path)
     assert not (tmp_path / "made").exists()

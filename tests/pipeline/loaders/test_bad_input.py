@@ -160,7 +160,7 @@ def test_broken_polygons_are_named_with_their_line(refusal, miniature):
 @pytest.mark.parametrize(
     ("loader", "name", "contents", "said"),
     [
-        ("AGNews", "train.csv", "Class Index,Title,Description\n3,a,b\n", "line 1: 'Class Index' is no number"),
+        ("AGNews", "train.csv", "Class Index,Title,Description\n3,a,b\n", "line 1: 'Class Index' is not a number"),
         ("AGNews", "train.csv", "", "train.csv is damaged.*an empty file"),
         ("SST2", "train.tsv", "label\tsentence\n1\tfine\n", "line 2 is damaged.*a label's number"),
         ("CelebA", "list_attr_celeba.txt", "2\nBald\n000001.jpg 1\n", "2 images, as its first line says; found: 1"),

@@ -167,7 +167,7 @@ def test_all_usages_of_a_manifest_number_the_classes_alike(saved, photo_files):
         (("b.jpg", "trian", "ant"), "the usage 'trian'"),
         (("b.jpg", "train"), "has no label"),
         (("b.jpg", "train", ""), "not empty"),
-        (("notes", "train", "ant"), "is no image"),
+        (("notes", "train", "ant"), "is not an image"),
     ],
 )
 def test_a_manifest_line_that_would_be_left_out_is_refused(saved, entry, said):

@@ -138,7 +138,7 @@ def test_each_mode_gives_its_colours(path, format, mode):
         (tiff(RAMP.repeat(5, 2).astype(np.uint8)), "5-channel"),
         (tiff(RAMP.repeat(2, 2).astype(np.uint16)), "2-channel 16-bit"),
         (tiff(RAMP.repeat(3, 2).astype(np.uint16), {284: 2}), "in separate planes"),
-        (saved(Image.fromarray(NOISE * np.uint8([0, 0, 0, 1])), "PNG"), "its picture is in its transparency"),
+        (saved(Image.fromarray(NOISE * np.uint8([0, 0, 0, 1])), "PNG"), "only in its transparency"),
     ],
     ids=range(5),
 )

@@ -26,7 +26,7 @@ ARGUMENTS = [
     (Op("Pad", 1, 300), ValueError, "fill_value must be between 0 and 255"),
     (Op("GaussianBlur", 4), ValueError, "must be odd"),
     (Op("AutoContrast", 50), ValueError, "below 50"),
-    (Op("Rotate", 3, Inter.ANTIALIAS), ValueError, "only resizes"),
+    (Op("Rotate", 3, Inter.ANTIALIAS), ValueError, "only for resizing"),
     (Op("RandAugment", magnitude=31), ValueError, "magnitude must be between 0 and 30"),
     (Op("UniformAugment", [abs]), ValueError, "num_ops must be between 1 and 1"),
     (Op("RandomSelectSubpolicy", []), ValueError, "must not be empty"),
