@@ -48,6 +48,7 @@ def ending(status: Status) -> str:
         lines.append(
             f"Stored {counted(len(status.outputs), 'output file')} ({total}) in {', '.join(list(folders)[:5])}"
         )
+    lines += filter(None, [_how_to_go_on(status)])
     reason = "" if status.reason == "Cancelled." else status.reason
     lines += [f"{label}: {text}" for label, text in error_rows(status.error)]
     return "\n".join([*lines, f"Job {status.id} {state_word(status)}. {reason}".rstrip()])
@@ -61,6 +62,7 @@ def status_page(status: Status) -> str:
         ("Sweep", f"{status.sweep} ({printable(values)})" if status.sweep else ""),
         ("Reason", status.reason),
         *error_rows(status.error),
+        ("Next", _how_to_go_on(status)),
         ("Submitted", _clock(status.submitted)),
         ("Ended", _clock(status.ended) if status.ended else ""),
         ("Record", status.record),
@@ -73,6 +75,12 @@ def status_page(status: Status) -> str:
     stored = [f"{format_size(file.size):>8}  {file.url}" for file in status.outputs]
     lists = [*listed("Stored:", stored), *_replaced(status), *listed("Not stored:", status.unsaved)]
     return "\n".join([table([row for row in rows if row[1]]), *lists])
+
+
+def _how_to_go_on(status: Status) -> str:
+    """Only where the script was cut off. After a fault of its own, the same code would fail again."""
+    was_cut_off = status.state == "failed" and status.cause in ("lost", "preempted", "timeout")
+    return f"`mslaunch resume {status.id}` runs it again, with its stored outputs put back." if was_cut_off else ""
 
 
 def _replaced(status: Status) -> list[str]:

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from support.jobs import agents_of, is_gone, log_of
+from support.jobs import agents_of, invoke, is_gone, log_of
 from support.servers import fault_proxy, free_port, running, wait_until
 
 # On SIGTERM it needs its worker and its output pipe, and a while, to finish its step.
@@ -80,6 +80,7 @@ def test_a_script_that_ignores_its_timeout_is_killed_and_its_outputs_stored(proj
     status, _ = project.run(command=command, timeout=2, grace_period=0.2, local={"private_view": False})
     assert (status.state, status.cause) == ("failed", "timeout")
     assert (project.out / "a").read_text() == "done\n"
+    assert f"mslaunch resume {status.id}" in invoke("status", status.id).output
 
 
 @pytest.mark.slow
