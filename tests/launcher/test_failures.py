@@ -81,6 +81,8 @@ CHILD = "import subprocess; open('child.py', 'w').write('1 / 0'); subprocess.run
     [
         ("sys.exit('no labels\\n  in a.csv')", "SystemExit: no labels in a.csv", ""),
         ("exit(OSError('no disk'))", "SystemExit: no disk", ""),
+        ("type('App', (), {'leave': sys.exit})().leave('in a class')", "SystemExit: in a class", ""),
+        ("import pickle; pickle.loads(pickle.dumps(sys.exit))('pickled')", "SystemExit: pickled", ""),
         ("print('Result: none'); sys.exit(1)", None, ""),
         (HANDLED + "sys.exit('too low')", "SystemExit: too low", ""),
         (HANDLED + "print('loss=1'); sys.exit(1)", None, ""),

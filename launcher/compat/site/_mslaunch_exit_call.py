@@ -14,18 +14,24 @@ import time
 _last_call = {}  # type: dict[str, object]
 
 
-def _remembering(leave):  # type: ignore[no-untyped-def]
-    @functools.wraps(leave)
-    def remember(*arguments, **keywords):  # type: ignore[no-untyped-def]
+class _Remembering:
+    """Stands for `sys.exit`. A function would become a method wherever a script puts it in a class."""
+
+    def __init__(self, leave):  # type: ignore[no-untyped-def]
+        functools.update_wrapper(self, leave)
+        self._leave = leave
+
+    def __call__(self, *arguments, **keywords):  # type: ignore[no-untyped-def]
         try:
-            leave(*arguments, **keywords)
+            self._leave(*arguments, **keywords)
         except SystemExit as stop:
             threading = sys.modules.get("threading")
             if not threading or threading.current_thread() is threading.main_thread():  # Others end only themselves.
                 _remember(stop, sys._getframe().f_back)
             raise
 
-    return remember
+    def __reduce__(self):  # type: ignore[no-untyped-def]
+        return "exit"
 
 
 def _remember(stop, caller):  # type: ignore[no-untyped-def]
@@ -62,8 +68,8 @@ def note_at_exit(path):  # type: ignore[no-untyped-def]
         os.remove(path)  # It is that of an earlier step of the command, which the shell got past.
     except OSError:
         pass
-    sys.exit = _remembering(sys.exit)
+    sys.exit = _Remembering(sys.exit)
     for name in ("exit", "quit"):
         if hasattr(builtins, name):
-            setattr(builtins, name, _remembering(getattr(builtins, name)))
+            setattr(builtins, name, _Remembering(getattr(builtins, name)))
     atexit.register(_write, path, os.getpid())
