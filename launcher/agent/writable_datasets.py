@@ -169,7 +169,8 @@ class WritableDatasets:
 
     def _fitting(self, mount: Mount, exposed: set[str], folder: Path) -> set[str]:
         """Those of the `exposed` files that will be copied. Refuses a source for which the disk has no room."""
-        if not exposed or _can_clone(f"{mount.folder}/{min(exposed)}", folder):
+        one_per_disk = {os.stat(file).st_dev: file for file in (f"{mount.folder}/{key}" for key in exposed)}
+        if all(_can_clone(file, folder) for file in one_per_disk.values()):
             return exposed
         listed, free = mount.snapshot, shutil.disk_usage(folder).free
         size = sum(on_disk(listed.size(index)) for index, key in enumerate(listed.keys) if key in exposed)
