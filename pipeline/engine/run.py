@@ -95,6 +95,7 @@ class RunState:
         self._scope = ""  # the ids of the nodes that this run is within
         self._kept: dict[Any, Any] = {}
         self._threads: dict[threading.Thread, Callable[[], object]] = {}
+        self._prune_at = 0
         self._closers: list[Callable[[], object]] = []
         self._pools = [self.pool]
         self._lock = threading.RLock()
@@ -126,7 +127,9 @@ class RunState:
         with self._lock:
             if self.stopped.done():
                 raise Stopped
-            self._threads = {known: end for known, end in self._threads.items() if known.is_alive()}
+            if len(self._threads) >= self._prune_at:  # Doing this each time would take quadratic time in a long plan.
+                self._threads = {known: end for known, end in self._threads.items() if known.is_alive()}
+                self._prune_at = len(self._threads) * 9 // 8
             self._threads[thread] = stop
             thread.start()
 
