@@ -18,7 +18,7 @@ from mslaunch.launcher.records.sweep_documents import SweepStatus
 from mslaunch.launcher.spec import require_secrets
 
 _OUTAGE_SECONDS = 600
-_SETTLING_SECONDS = 20
+_SETTLING_SECONDS = 60
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 

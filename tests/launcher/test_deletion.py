@@ -151,7 +151,8 @@ def test_a_sweeps_status_lets_the_engine_go_of_a_job_that_has_only_just_ended(qu
     assert not engine.polls_left
 
 
-def test_so_does_its_runner_before_it_ends(queued_sweep, engine):
+def test_so_does_its_runner_before_it_ends(queued_sweep, engine, monkeypatch):
+    monkeypatch.setattr(sweep_runner, "_keep_reporting", lambda *_: None)  # Its thread would outlive the test.
     record = SweepRecord(queued_sweep.record_url)
     sweep_runner.main(record, record.runner_token())
     assert list(engine.polls_left) == [f"{queued_sweep.jobs[1].id}-1"]

@@ -64,7 +64,7 @@ class Reader:
             else:
                 result = CliRunner().invoke(main, words, prog_name="mslaunch", catch_exceptions=False)
                 assert result.exit_code == 0, f"{block.place}: {line}\n{result.output}"
-                self.printed[line] = result.output
+                self.printed[line] = result.stdout if "--json" in words else result.output
 
 
 def _run(command, place):

@@ -11,6 +11,7 @@ import pytest
 from mslaunch import storage
 from mslaunch.storage.barriers.flag_files import FlagFiles
 from mslaunch.storage.barriers.protocol import BarrierTimeout
+from mslaunch.storage.files.operations import read_bytes
 from support.servers import fault_proxy, wait_until
 
 FORK = multiprocessing.get_context("fork")
@@ -55,8 +56,7 @@ def call_at(url):
     """What rank 0 has posted. It changes whenever another rank answers."""
     for key in left_at(url):
         if key.endswith(".call"):
-            with storage.open(f"{url}/{key}") as file:
-                return file.read()
+            return read_bytes(f"{url}/{key}").decode()  # Unlike `open`, this tries again if the file has just changed.
     return ""
 
 
