@@ -149,18 +149,20 @@ def test_a_local_file_that_changes_under_a_script_fails_the_job_and_its_resumpti
 
 def test_the_environment_on_path_is_used_and_borrows_mslaunch(project, tmp_path, monkeypatch):
     python = bare_environment(tmp_path / "other")
-    (next((tmp_path / "other").glob("lib/*/site-packages")) / "sitecustomize.py").write_text("MARK = 'theirs'")
+    (next((tmp_path / "other").glob("lib/*/site-packages")) / "sitecustomize.py").touch()
+    # Debian's Python has one of its own, which comes first.
+    theirs = subprocess.check_output([python, "-Ic", "import sitecustomize as s; print(s.__file__)"], text=True).strip()
     monkeypatch.setenv("PATH", f"{os.path.dirname(python)}:{os.environ['PATH']}")
     script = """
         import sitecustomize, subprocess
         assert not [name for name in sys.modules if name.startswith("mslaunch")]
         child = "import moxing, mindspore.dataset as d; print(moxing.file.copy.__module__, d.RandomSampler.__module__)"
         subprocess.run([sys.executable, "-c", child], check=True)
-        print(sys.executable, sitecustomize.MARK)
+        print(sys.executable, sitecustomize.__file__)
     """
     modules, own = project.succeed(script, command="export PYTHONPATH=.; python train.py").splitlines()[-2:]
     assert [name.split(".")[0] for name in modules.split()] == ["mslaunch", "mslaunch"]
-    assert own == f"{python} theirs"
+    assert own == f"{python} {theirs}"
 
 
 @pytest.mark.slow
