@@ -68,7 +68,7 @@ load "$IMAGE" "$MSLAUNCH_TEST_ENGINES/image.tar" '{"Env": ["PATH=/usr/local/bin:
 
 await 'kubectl get --raw /readyz'
 member=(--kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0)
-controllers=job,garbagecollector,ttl-after-finished,nodelifecycle,podgc,serviceaccount
+controllers=job,garbagecollector,ttl-after-finished,nodelifecycle,podgc,serviceaccount,root-ca-cert-publisher
 kube-controller-manager "${member[@]}" --controllers $controllers --service-account-private-key-file accounts.key \
     --root-ca-file certs/apiserver.crt >controllers.log 2>&1 &
 kube-scheduler "${member[@]}" >scheduler.log 2>&1 &
