@@ -75,6 +75,7 @@ def make_snapshot(path):
 
     class MadeUp:
         name = identity = "s3://made-up"
+        on_disk = False
 
         async def list_page(self, prefix, marker="", shallow=False, limit=1000):
             if shallow:

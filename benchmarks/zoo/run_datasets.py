@@ -1,6 +1,6 @@
 """Runs the dataset functions of mindspore-ai/models under MindSpore and mslaunch, and compares what they yield.
 
-See docs/performance.md. Exits 1 if a folder that runs on MindSpore fails or differs here.
+See README.md here. Exits 1 if a folder that runs on MindSpore fails or differs here.
 """
 
 from __future__ import annotations
