@@ -47,9 +47,10 @@ def load() -> Any:
         warn_once(
             f"mslaunch's native image code is not available ({error}), so images load more slowly, through OpenCV. "
             "Install a wheel from `scripts/build-wheels`, or name it in MSLAUNCH_NODE_WHEEL when you submit. Or "
-            "install a C compiler and libjpeg-turbo's headers (`apt install gcc libjpeg-dev`, `dnf install gcc "
-            "libjpeg-turbo-devel` or `brew install jpeg-turbo`), then install mslaunch again with pip's "
-            f"`--force-reinstall --no-deps --no-cache-dir`. {SETTING}=off hides this message."
+            "install a C compiler and the headers of libjpeg-turbo and Python (`apt install gcc libjpeg-dev "
+            "python3-dev`, `dnf install gcc libjpeg-turbo-devel python3-devel` or `brew install jpeg-turbo`), then "
+            "install mslaunch again with pip's `--force-reinstall --no-deps --no-cache-dir`. "
+            f"{SETTING}=off hides this message."
         )
         return None
     module.limit_checkpoints(min(usable_cpus() * CHECKPOINT_BYTES_PER_CPU, MOST_CHECKPOINT_BYTES))

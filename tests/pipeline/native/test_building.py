@@ -61,4 +61,4 @@ def run_pipeline(wheel, folder, photo_files):
 
 def test_without_a_compiler_it_installs_and_says_once_what_is_missing(source, tmp_path, photo_files):
     done = run_pipeline(wheel_from(source, tmp_path, CC="false"), tmp_path, photo_files)
-    assert done.stderr.count("apt install gcc libjpeg-dev") == 1
+    assert done.stderr.count("apt install gcc libjpeg-dev python3-dev") == 1
