@@ -98,9 +98,11 @@ def test_neon_gives_the_plain_transforms_pixels(for_aarch64, jpegs, tmp_path):
         )
 
 
-def test_neon_loops_give_opencvs_and_numpys_values(for_aarch64, photo):
-    python = f"-I{sysconfig.get_path('include')}"
-    command = for_aarch64("run_loops.c", python, "-ffunction-sections", "-Wl,--gc-sections")
+def test_neon_loops_give_opencvs_and_numpys_values(for_aarch64, photo, tmp_path):
+    # Debian's Python has a header for each architecture. This machine's will do, as no Python code is linked in.
+    (tmp_path / "aarch64-linux-gnu").symlink_to(f"/usr/include/{sysconfig.get_config_var('MULTIARCH')}")
+    python = f"-I{sysconfig.get_path('include')}", f"-idirafter{tmp_path}"
+    command = for_aarch64("run_loops.c", *python, "-ffunction-sections", "-Wl,--gc-sections")
     size = photo.shape[1::-1]
 
     def run(name, *arguments, weights=b""):
