@@ -123,7 +123,7 @@ def _job_text(file: Path, script: str, words: list[str]) -> str:
         *_requirement_lines(folder),
         "# storage:",
         "#   endpoint: https://obs.cn-north-4.myhuaweicloud.com  # or AWS_ENDPOINT_URL; keys never go in this file",
-        "# backend: local  # or docker, kubernetes, slurm, ray, modelarts",
+        "# backend: local  # or docker, ssh, kubernetes, slurm, ray, modelarts",
         "# nodes: 1",
         "# procs_per_node: 1  # one for each device",
         "# retries: 0",
