@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 root = Path(sys.argv[1])
 (root / "images").mkdir(parents=True, exist_ok=True)
 random.seed(0)
-for split, count in (("train", 32), ("val", 4)):
+for split, count in (("train", 160), ("val", 4)):
     lines = []
     for number in range(count):
         name, text = f"{split}-{number}.png", str(random.randrange(100, 1000))
