@@ -187,10 +187,10 @@ def _bridge_class() -> Any:
 
         def _reset(self, step: int, dataset_size: int) -> None:
             """Go back to `step` after a fault. MindSpore only restarts; our iterator finds the place."""
-            if not hasattr(transfer_dataset, "get_init_step"):  # 2.0, which hangs here on a source with no length
+            if not hasattr(transfer_dataset, "get_init_step"):  # 2.0 hangs here on a source with no length.
                 raise NotImplementedError(
-                    "MindSpore 2.0 cannot rewind this dataset to recover within a run. Start the job again with "
-                    "initial_epoch, or set `engine: mindspore` in job.yaml."
+                    "Before 2.2, MindSpore cannot rewind this dataset to recover within a run. Start the job again "
+                    "with initial_epoch, or set `engine: mindspore` in job.yaml."
                 )
             for source in self._bridge_link.sources:
                 source.first = self._bridge_link.dataset._place_of(step)
