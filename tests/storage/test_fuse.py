@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -37,6 +38,10 @@ def command(url, folder, *options):
 
 def server_of(pid, folder):
     return next(child for child in psutil.Process(pid).children() if str(folder) in child.cmdline())
+
+
+def is_stopped(thread_id):
+    return psutil.Process(thread_id).status() == psutil.STATUS_STOPPED
 
 
 @needs_fuse
@@ -144,6 +149,22 @@ def test_the_command_unmounts_however_it_ends(obs, tmp_path, ending):
             assert owner.wait(60) == (0 if ending.startswith("SIG") else 1 if ending == "kill server" else -9)
     wait_until(lambda: is_gone(server.pid), "the server's end")
     if ending == "kill all":  # nobody was left to unmount, so the next mount does
+        with storage.mount(url, folder):
+            assert read_tree(folder) == TREE
+    assert not is_mounted(folder)
+
+
+@needs_fuse
+def test_a_mount_takes_the_place_of_one_that_dies_while_it_is_asked(obs, tmp_path):
+    folder = tmp_path / "view"
+    with command(url := store(obs, TREE), folder) as owner:
+        assert read_tree(folder) == TREE
+        server = server_of(owner.pid, folder)
+        victims = [*server.children(), psutil.Process(owner.pid), server]
+        for victim in victims:
+            victim.suspend()
+        wait_until(lambda: all(is_stopped(thread.id) for thread in server.threads()), "the server to stop")
+        threading.Timer(0.5, lambda: [victim.kill() for victim in victims]).start()
         with storage.mount(url, folder):
             assert read_tree(folder) == TREE
     assert not is_mounted(folder)

@@ -50,5 +50,6 @@ def detach_dead(chosen: str | None) -> None:
             try:
                 os.statvfs(folder)
             except OSError as error:
-                if error.errno == errno.ENOTCONN:
+                # The kernel aborts a request that was already waiting when the server's last thread ended.
+                if error.errno in (errno.ENOTCONN, errno.ECONNABORTED):
                     detach(folder)
