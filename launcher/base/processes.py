@@ -23,7 +23,8 @@ SHELL_VARIABLE = "_MSLAUNCH_SHELL"  # Under a job's `env`, this has the agent ru
 
 def is_alive(process: psutil.Process) -> bool:
     try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        # A process shows as a zombie once its first thread ends, while the others may still hold its files and cards.
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.NoSuchProcess:
         return False
 

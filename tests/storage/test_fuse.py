@@ -135,14 +135,20 @@ def test_the_command_unmounts_however_it_ends(obs, tmp_path, ending):
     with command(url := store(obs, TREE), folder) as owner, open(folder / "z"):
         assert read_tree(folder) == TREE
         both = [server := server_of(owner.pid, folder), psutil.Process(owner.pid)]
-        victims = {"owner": both[1:], "server": both[:1], "both": both, "all": [*server.children(), *both]}
+        [fusermount] = server.children()
+        victims = {"owner": both[1:], "server": both[:1], "both": both, "all": [fusermount, *both]}
         if ending.startswith("SIG"):
             owner.send_signal(getattr(signal, ending))
         elif ending == "umount":
             subprocess.run(["fusermount3", "-uz", folder], check=True)
         else:
+            if ending == "kill both":  # fusermount looks only once, and leaves a mount whose server is still dying.
+                fusermount.suspend()
             for verb in (psutil.Process.suspend, psutil.Process.kill):
                 list(map(verb, victims[ending.split()[1]]))
+            if ending == "kill both":
+                wait_until(lambda: is_gone(server.pid), "the server's end")
+                fusermount.resume()
         if ending != "kill all":
             wait_until(lambda: not is_mounted(folder), "the unmount")
         if ending != "umount":

@@ -131,8 +131,10 @@ def agents_of(job_id, attempt=None):
 
 
 def is_gone(pid):
+    """Whether every thread has ended, so that the process holds no file or lock any more."""
     try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        process = psutil.Process(pid)
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
     except psutil.NoSuchProcess:
         return True
 
