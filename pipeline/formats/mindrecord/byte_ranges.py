@@ -98,7 +98,7 @@ def open_file(url: str) -> File:
 class RangeRequest(NamedTuple):
     """`part` is wanted, and `extent` around it is fetched and kept.
 
-    Bytes that pass `check` are read once. Others are left to storage, which without TLS reads until two reads agree.
+    The first read that passes `check` is kept. With no `check`, and without TLS, storage reads until two reads agree.
     """
 
     file: RemoteFile
@@ -148,9 +148,10 @@ def fetch(requests: Sequence[RangeRequest]) -> list[bytes]:
         file, _, extent, check, _ = requests[places[0]]
 
         async def get() -> bytes:
-            if check:
+            # Two reads can be damaged alike, so only many failures show that the damage is the file's own.
+            for _ in range(download.MOST_READS if check else 0):
                 data, _ = await retried(file.store, file.store.get, file.key, file.version.etag, extent)
-                if check(data):
+                if check and check(data):
                     return data
             return await download.fetch_range(file.store, file.key, file.version, extent)
 

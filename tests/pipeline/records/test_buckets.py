@@ -11,6 +11,7 @@ from mslaunch import storage
 from mslaunch.pipeline import mindrecord
 from mslaunch.pipeline.loaders import obs_mindrecord
 from mslaunch.storage.cache import directory
+from support.obs import obs_server
 from support.records import KEYS, ids, metered, numbered, rows_of, without_checksums, write
 
 ROW = 3000
@@ -109,6 +110,24 @@ def test_our_checksums_mend_damage_on_the_way(bucket, tmp_path, monkeypatch):
     with metered(bucket, monkeypatch, "--flip", 0.2, "--truncate", 0.05, "--seed", 1) as stats:
         assert list(mindrecord.FileReader(url).get_next()) == rows
         assert stats()["faults"]["flip"] > 2
+
+
+def test_reads_that_are_damaged_alike_are_not_taken_for_the_file(monkeypatch):
+    rows, damaged = [*numbered(200, ROW), {"id": 200, "data": b"whole"}], []
+
+    def damage(request):
+        if request.method == "GET" and request.key == "a" and len(damaged) < 3:
+            status, headers, body = server.read(request)
+            if b"whole" in body:
+                damaged.append(request)
+                return status, headers, body.replace(b"whole", b"wrong", 1)
+
+    with obs_server() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        url = write(server.url("a"), rows)
+        server.before = damage
+        assert list(mindrecord.FileReader(url).get_next()) == rows and len(damaged) == 3
 
 
 def test_files_without_checksums_over_plain_http_are_warned_of(bucket, fourteen, caplog):
