@@ -12,6 +12,7 @@ import queue
 import select
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -29,6 +30,7 @@ from mslaunch.pipeline.errors import WorkerDied
 
 PARENT_CHECK_SECONDS = 1
 CAN_SHARE = hasattr(os, "memfd_create")
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 Task = Callable[[Any, Room], Any]
 
 
@@ -93,8 +95,9 @@ class _Channel:
 
 def _serve(task: Task, pipe: Any, shares: bool, parent: int) -> None:
     # Ctrl-C and preemption reach the whole process group. The parent may want one more batch, and ends us itself.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
     keep_freed_memory()
     keep_large_temporaries()
     channel = _Channel(pipe, reduction.recv_handle(pipe) if shares else None)
@@ -154,6 +157,7 @@ class Processes:
         self._name = name
         self._all: list[tuple[Any, _Channel]] = []
         self._idle: queue.LifoQueue[tuple[Any, _Channel]] = queue.LifoQueue()
+        self._joining = threading.Lock()
         context: Any = multiprocessing.get_context(method)
         self.shares = share and CAN_SHARE
         try:
@@ -168,7 +172,12 @@ class Processes:
         ours, theirs = context.Pipe()
         arguments = task, theirs, self.shares, os.getpid()
         process = context.Process(target=_serve, args=arguments, name="mslaunch-worker")
-        process.start()
+        # The worker inherits this mask, which holds the signals back until it has begun to ignore them.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        try:
+            process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         # Make multiprocessing forget the worker, or at exit it would send SIGTERM, which is ignored, and wait.
         multiprocessing.process._children.discard(process)  # type: ignore[attr-defined]
         theirs.close()
@@ -198,8 +207,9 @@ class Processes:
             pass
         finally:
             self._idle.put((process, channel))
-        process.join(PARENT_CHECK_SECONDS)
-        code = process.exitcode or 0
+        with self._joining:  # Of two threads that wait for one process, only one would learn its exit code.
+            process.join(PARENT_CHECK_SECONDS)
+            code = process.exitcode or 0
         ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         raise WorkerDied(
             f"Worker process {process.pid} of {self._name} {ending}. SIGKILL usually means that memory ran out: "

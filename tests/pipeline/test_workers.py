@@ -18,6 +18,7 @@ import pytest
 
 import mslaunch.pipeline as ds
 from mslaunch.pipeline import vision
+from support.jobs import is_gone
 from support.rows import augmented, firsts, iterator, numbers, rows
 from support.servers import wait_until
 
@@ -136,7 +137,8 @@ def test_a_killed_worker_is_an_error_that_can_be_caught():
 
 
 def children():
-    return {child.pid for child in psutil.Process().children() if "resource_tracker" not in " ".join(child.cmdline())}
+    found = (child.as_dict(["pid", "cmdline"]) for child in psutil.Process().children())
+    return {child["pid"] for child in found if "resource_tracker" not in " ".join(child["cmdline"] or ())}
 
 
 def test_workers_outlast_a_preemption_signal():
@@ -147,6 +149,22 @@ def test_workers_outlast_a_preemption_signal():
         os.kill(worker, signal.SIGTERM)
 
     assert firsts(data) == list(range(1, 5000))
+
+
+def test_workers_outlast_signals_that_come_as_they_start():
+    script = """
+import os, signal
+import mslaunch.pipeline as ds
+os.sched_getaffinity = lambda pid: {0, 1}
+os.register_at_fork(after_in_child=lambda: [signal.raise_signal(n) for n in (signal.SIGINT, signal.SIGTERM)])
+data = ds.NumpySlicesDataset(list(range(50)), ["n"])
+data = data.map(lambda n: os.getpid(), num_parallel_workers=2, python_multiprocessing=True)
+pids = [row[0].item() for row in data.create_tuple_iterator(num_epochs=1, output_numpy=True)]
+print(len(pids), os.getpid() in pids, signal.pthread_sigmask(signal.SIG_BLOCK, []))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
+
+    assert (done.stdout, done.stderr) == ("50 False set()\n", "")
 
 
 @pytest.mark.parametrize("workers", WORKERS)
@@ -200,7 +218,7 @@ def test_no_worker_outlives_its_script(ending):
 
     assert len(workers) == 2
     assert errors.count("Traceback") == (ending == "Ctrl-C"), errors
-    wait_until(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers), "the workers to end")
+    wait_until(lambda: all(is_gone(worker.pid) for worker in workers), "the workers to end")
 
 
 def test_a_generator_that_waits_for_the_training_loop_does_not_deadlock():
@@ -305,9 +323,15 @@ def test_timings_name_the_bottleneck():
 
 def test_the_watchdog_says_where_a_stuck_pipeline_is():
     ds.config.set_multiprocessing_timeout_interval(1)
-    data = numbers(1).map(lambda n: time.sleep(1.5) or n)
-    with pytest.warns(ds.PipelineWarning, match=r"(?s)no data for 1 s.*test_workers\.py"):
-        rows(data)
+
+    def stuck_until_warned(n):
+        for _ in range(600):
+            if not any("test_workers.py" in str(warning.message) for warning in caught):
+                time.sleep(0.05)
+        return n
+
+    with pytest.warns(ds.PipelineWarning, match=r"(?s)no data for 1 s.*test_workers\.py") as caught:
+        rows(numbers(1).map(stuck_until_warned))
 
 
 @pytest.mark.parametrize("interval", [0, 5])
