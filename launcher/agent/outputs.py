@@ -306,6 +306,7 @@ class Outputs:
         try:
             if last and not self.error:
                 self._tidy_up()
+                self._update_modes()
             self.receipt.save()
         except STORE_ERRORS as error:
             self.error = str(error)
@@ -326,7 +327,7 @@ class Outputs:
             if is_checkpoint(key[1]):
                 self._withheld.add(key)
             return
-        is_executable = bool(self._path(key).stat().st_mode & 0o100)
+        is_executable = _is_executable(self._path(key))
         # Only logs are masked. Any other file in a declared output is a result, and is stored as the script wrote it.
         if not (_TEXT_LOG.search(key[1]) and self._secrets.are_in(content)):
             self.receipt.store((key[0], name), content, stamp, is_executable)
@@ -350,6 +351,13 @@ class Outputs:
         with ThreadPoolExecutor(_WORKERS) as pool:
             list(pool.map(lambda key: self.receipt.rescue(key, self._path(key)), unchanged))
 
+    def _update_modes(self) -> None:
+        """`chmod` changes no stamp, so one that came after a file's upload has gone unnoticed."""
+        files = self.receipt.files
+        for key in files.keys() & self._paths.keys():
+            with contextlib.suppress(OSError):
+                files[key] = files[key].model_copy(update={"executable": _is_executable(self._paths[key])})
+
     def _path(self, key: Key) -> Path:
         return self._paths.get(key) or self._folders[key[0]] / key[1]
 
@@ -357,6 +365,10 @@ class Outputs:
 def _stamp(path: Path) -> Stamp:
     status = path.stat()
     return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _is_executable(path: Path) -> bool:
+    return bool(path.stat().st_mode & 0o100)
 
 
 def _is_growing(key: Key) -> bool:

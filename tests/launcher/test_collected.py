@@ -41,9 +41,9 @@ def test_results_are_stored_while_the_job_runs_and_restored_on_a_retry(project, 
             sys.exit()
         for path in [*results, CACHE / "scratch.txt", TMP / "scratch.bin", "kernel_meta/a.json", "__pycache__/a"]:
             save(path)
-        os.chmod("ckpt/net.ckpt", 0o755)
         while not (SIGNALS / "end").exists():
             time.sleep(0.02)
+        os.chmod("ckpt/net.ckpt", 0o755)  # after its upload
         sys.exit(1)
     """)
     job = project.start(text, retries=1, upload_interval=0.1, local={"private_view": private_view})
