@@ -158,8 +158,10 @@ class Peers:
                     self._wake.clear()
                     self._beat()
                 if now >= next_beat:
-                    next_beat = now + self._beat_seconds
+                    next_beat = time.monotonic() + self._beat_seconds
                     self._look_for_lost_nodes()
+                if time.monotonic() - now > self._spec.heartbeat_timeout / 2:
+                    self._unchanged.clear()  # Retries have outlasted an outage, and other nodes may still be in theirs.
             except STORE_ERRORS:
                 self._unchanged.clear()  # An outage silences every node, so it must not count against any.
                 time.sleep(self._poll_seconds)
