@@ -95,7 +95,8 @@ class Background:
         adopted = self._ranks.take_adopted_exits()
         for pid, (name, _) in adopted.items():
             self._processes.setdefault(pid, _Tracked(classify([name]), self._ranks.rank_of(pid), 0, time.time()))
-        for pid in sorted(self._processes.keys() - ({process.pid for process in living} - adopted.keys())):
+        gone = self._processes.keys() - ({process.pid for process in living} - adopted.keys())
+        for pid in sorted(gone, key=lambda pid: (self._processes[pid].started, pid)):  # Process ids wrap around.
             self._sleeps.pop(pid, None)
             self._judge_exit(pid, self._processes.pop(pid), adopted[pid][1] if pid in adopted else None)
         for ended, failure in self._unless_rerun:
