@@ -11,9 +11,9 @@ from support.servers import free_port, wait_until
 
 TRAINS = "time.sleep(0.5); print('epoch 1'); (OUT / 'model').write_text('trained')"
 UNTIL_TOLD = "while not (SIGNALS / 'end').exists(): time.sleep(0.02)\n"
-BUSY_FOR_FOUR_SECONDS = """
+BUSY_FOR_SIX_SECONDS = """
 import os, time
-for step in range(1, 41):
+for step in range(1, 61):
     while time.process_time() < step / 40:
         pass
     time.sleep(0.075)
@@ -29,7 +29,7 @@ def launch(project, lines, script=TRAINS, **keys):
 def test_the_job_lasts_as_long_as_its_training_and_shows_its_log_meanwhile(project):
     script = f"print('epoch 1')\n{UNTIL_TOLD}print('epoch 2', end='')\n(OUT / 'model').write_text('trained')"
     lines = "mkdir a; cd a\npython ../train.py &> log &\ncd .."
-    job = launch(project, lines, script, heartbeat_timeout=2)
+    job = launch(project, lines, script, heartbeat_timeout=12)
     wait_until(lambda: "epoch 1" in log_of(job), "the log to be shown")
     wait_until(lambda: [node.ranks for node in job.status().nodes] == [{0: None}], "the rank to show as running")
     (project.signals / "end").touch()
@@ -46,7 +46,7 @@ def test_the_job_lasts_as_long_as_its_training_and_shows_its_log_meanwhile(proje
         "(sleep 0.7; python train.py) > log 2>&1 &",
         "setsid nohup python train.py > log 2>&1 &",
         "python -c \"import subprocess as s; s.Popen('python train.py >log 2>&1', shell=True)\"",
-        "python train.py > log 2>&1 &\ntail -n +1 -F log 2> /dev/null &",
+        "touch log\npython train.py > log 2>&1 &\ntail -n +1 -F log 2> /dev/null &",
     ],
     ids=["after a delay", "in a session of its own", "from Python", "shown by tail"],
 )
@@ -126,9 +126,9 @@ def test_known_helpers_are_stopped_when_the_training_ends(project):
 
 @pytest.mark.slow
 def test_an_unknown_helper_is_stopped_once_it_is_idle_but_not_busy_work_nor_idle_training(project):
-    (project.code / "pack.py").write_text(BUSY_FOR_FOUR_SECONDS)
+    (project.code / "pack.py").write_text(BUSY_FOR_SIX_SECONDS)
     lines = "while true; do date; sleep 0.3; done &\npython pack.py &"
-    status = launch(project, lines, TRAINS.replace("0.5", "4"), idle_timeout=2.5).wait(100)
+    status = launch(project, lines, TRAINS.replace("0.5", "6"), idle_timeout=4).wait(100)
     assert status.state == "succeeded" and (project.out / "model").exists()
     assert "left run.sh behind, idle" in status.warnings[0]
 

@@ -1,5 +1,6 @@
 """Free cards for local jobs: the locks between real processes, and stand-ins for the vendors' tools."""
 
+import contextlib
 import json
 import os
 import random
@@ -31,7 +32,7 @@ for turn in range(10**6):
         time.sleep(0.001)
     proofs = [open(f"{sys.argv[1]}/proof-{card}", "w") for card in ticket.cards]
     for proof in proofs:
-        fcntl.flock(proof, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.lockf(proof, fcntl.LOCK_EX | fcntl.LOCK_NB)  # A killed process loses this before any flock.
     print(flush=True)
     time.sleep(0.003)
     for proof in proofs:
@@ -74,7 +75,9 @@ def test_jobs_get_cards_of_their_own_wait_in_turn_and_free_them_when_killed(proj
     await_reason(small, f"Ahead in the queue: {large.id}-1")  # although card 3 is free
     agents_of(first.id)[0].kill()
     await_reason(large, "In use: card 1 by process 4242.")
-    assert is_gone(script)
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        assert not os.listdir(f"/proc/{script}/fd")  # A dying process closes its files a moment before it is gone.
+    wait_until(lambda: is_gone(script), "the script to end")
     (busy / "1").unlink()
     assert [seen_by(project, large, rank)[1] for rank in (0, 1)] == ["0,1", "2,3"]
     await_reason(small, f"cards 0, 1, 2, 3 by {large.id}-1")

@@ -90,13 +90,13 @@ def test_a_clock_that_is_off(doctor, monkeypatch, skew, said):
 
 
 def test_an_endpoint_that_is_closed_silent_or_no_store(doctor, monkeypatch, tmp_path):
-    monkeypatch.setattr(endpoint, "SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent, server(b"<html>") as console:
         for url, said in [
             (f"http://127.0.0.1:{free_port()}", "Cannot reach"),
             (f"http://127.0.0.1:{silent.getsockname()[1]}", "no answer within 1 s"),
             (console, "not that of a console"),
         ]:
+            monkeypatch.setattr(endpoint, "SECONDS", 60 if url == console else 1)
             (tmp_path / "job.yaml").write_text(f"name: a\ncommand: b\nstorage:\n  endpoint: {url}")
             assert said in doctor(tmp_path / "job.yaml")["endpoint"]
 

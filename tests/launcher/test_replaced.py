@@ -1,10 +1,12 @@
 """What another job or an earlier attempt stored can always be got back."""
 
+import hashlib
 from pathlib import Path
 
 import pytest
 
 from mslaunch import storage
+from mslaunch.launcher.records.record import Record
 from support.jobs import invoke
 from support.servers import wait_until
 
@@ -64,7 +66,9 @@ def test_two_jobs_at_once_both_keep_their_last_version(project):
     model, jobs = project.out / "model", {}
 
     def await_stored(text):
-        wait_until(lambda: model.exists() and model.read_text() == text, f"{text} to be stored")
+        record, checksum = Record(jobs[text[0]].record_url), hashlib.sha256(text.encode()).hexdigest()
+        wait_until(lambda: [file.sha256 for file in record.receipt(0).files] == [checksum], f"{text} to be stored")
+        assert model.read_text() == text
 
     for who in "ab":
         jobs[who] = project.start(script, env={"WHO": who}, upload_interval=0.1)

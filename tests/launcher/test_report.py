@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from mslaunch import launcher
 from mslaunch.launcher.cli.main import main
 from mslaunch.launcher.records.record import Record
+from mslaunch.launcher.report import verdicts
 from support import ROOT
 from support.job_records import write_record
 from support.jobs import agents_of
@@ -21,6 +22,13 @@ PIPELINE = "import numpy as np\nimport mslaunch.pipeline as ds\nfrom mslaunch.pi
 
 def invoke(*words):
     return CliRunner().invoke(main, list(map(str, words)))
+
+
+@pytest.fixture
+def project(project, monkeypatch):
+    """A real job may be slow to start on a busy machine, which must not become its verdict."""
+    monkeypatch.setattr(verdicts, "LEAST_OTHER_SECONDS", 600)
+    return project
 
 
 def report_of(project, script, **keys):

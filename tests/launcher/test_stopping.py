@@ -9,7 +9,7 @@ import time
 import pytest
 
 from support.jobs import agents_of, invoke, is_gone, log_of
-from support.servers import fault_proxy, free_port, running, wait_until
+from support.servers import fault_proxy, reserved_port, running, wait_until
 
 # On SIGTERM it needs its worker and its output pipe, and a while, to finish its step.
 GRACEFUL = """
@@ -57,7 +57,8 @@ def test_cancel_signals_the_script_behind_shells_and_a_pipe_but_not_its_workers(
 
 def test_ctrl_c_cancels_and_still_stores_outputs(project):
     command = [sys.executable, "-m", "mslaunch", "submit", project.write(GRACEFUL)]
-    with running(command, start_new_session=True, stdout=subprocess.PIPE) as submitter:
+    with running(command, start_new_session=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as submitter:
+        assert any(line.startswith(b"mslaunch: Job ") for line in submitter.stderr)  # From here on, it follows the job.
         project.await_signal("ready")
         os.killpg(submitter.pid, signal.SIGINT)
         assert (submitter.stdout.read(), submitter.wait(60)) == (b"saving\n", 130)
@@ -131,16 +132,16 @@ def test_a_script_that_the_engine_signals_too_and_that_exits_0_has_not_succeeded
 @pytest.mark.slow
 def test_an_outage_longer_than_the_heartbeat_timeout_loses_no_node(project, bucket):
     script = "while not (SIGNALS / 'end').exists(): time.sleep(0.05)"
-    port = free_port()
-    with fault_proxy(bucket.server.endpoint, "--listen", port) as endpoint:
-        keys = {"outputs": [{"url": bucket.url("out")}], "storage": {"endpoint": endpoint}}
-        job = project.start(script, nodes=2, heartbeat_timeout=6, **keys)
-        wait_until(lambda: [node.phase for node in job.status().nodes] == ["running"] * 2, "both nodes to run")
-    time.sleep(7)
-    with fault_proxy(bucket.server.endpoint, "--listen", port):
-        assert job.status().state == "running"
-        (project.signals / "end").touch()
-        assert job.wait(60).state == "succeeded"
+    with reserved_port() as port:
+        with fault_proxy(bucket.server.endpoint, "--listen", port) as endpoint:
+            keys = {"outputs": [{"url": bucket.url("out")}], "storage": {"endpoint": endpoint}}
+            job = project.start(script, nodes=2, heartbeat_timeout=6, **keys)
+            wait_until(lambda: [node.phase for node in job.status().nodes] == ["running"] * 2, "both nodes to run")
+        time.sleep(7)
+        with fault_proxy(bucket.server.endpoint, "--listen", port):
+            assert job.status().state == "running"
+            (project.signals / "end").touch()
+            assert job.wait(60).state == "succeeded"
 
 
 def test_a_node_that_cannot_stage_stops_the_others(project):

@@ -208,7 +208,7 @@ def test_many_files_survive_a_mix_of_faults(bucket, faults, tmp_path, seed):
 def test_an_object_replaced_during_a_download_is_never_mixed(obs, tmp_path, heeds_if_match):
     obs.put("a", BIG)
     obs.heeds_if_match = heeds_if_match
-    obs.before = lambda request: obs.put("a", BIG[::-1]) if len(obs.reads()) == 2 else None
+    obs.before = lambda request: obs.put("a", BIG[::-1]) if any(request is r for r in obs.reads()[1:2]) else None
     assert by_copy(obs.url("a"), tmp_path) == BIG[::-1]
     with storage.open(obs.url("a"), "rb") as file:
         file.read(10)

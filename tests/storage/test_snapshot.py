@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mslaunch import storage
+from mslaunch.storage.base.locks import Locks
 from mslaunch.storage.base.spans import Span, Version
 from mslaunch.storage.errors import Changed, StorageError
 from mslaunch.storage.files import operations
@@ -63,11 +64,19 @@ def test_large_folders_are_listed_in_parallel(obs):
     assert not all_four.broken and len([r for r in obs.listings() if len(r.query.get("prefix", "")) > 2]) == 4
 
 
-def test_ranks_that_ask_at_once_share_one_paged_listing(obs):
+def test_ranks_that_ask_at_once_share_one_paged_listing(obs, monkeypatch):
     obs.objects = {f"p/{number // 16:04}/{number}": Stored(b"", "e") for number in range(16_000)}
     storage.exists(obs.url())
     obs.requests.clear()
-    with ThreadPoolExecutor(8) as ranks:
+    all_ranks, hold = threading.Barrier(8, timeout=60), Locks.hold
+
+    def hold_once_all_have_asked(locks, name, what, **options):
+        if what.startswith("the listing of"):
+            all_ranks.wait()
+        return hold(locks, name, what, **options)
+
+    with monkeypatch.context() as patches, ThreadPoolExecutor(8) as ranks:
+        patches.setattr(Locks, "hold", hold_once_all_have_asked)
         assert list(map(len, ranks.map(snapshot, [obs.url("p")] * 8))) == [16_000] * 8
     assert len(obs.requests) == 16
     obs.put("p/new", b"")

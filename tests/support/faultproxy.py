@@ -81,7 +81,8 @@ class Proxy:
         """Return the fault ('' for none), whether to delay, and where in a body to strike."""
         if not re.search(self.opt.match, f"{method} {target}"):
             return "", False, 0.0
-        key = f"{method} {re.sub(r'uploadId=[^&]*', 'uploadId', target)} {span}"
+        # The bucket's name and an upload's id are new in each run, and a seed must give the same faults every time.
+        key = f"{method} {re.sub(r'^/[^/?]+|uploadId=[^&]*', '', target)} {span}"
         self.seen[key] += 1
         rng = random.Random(f"{self.opt.seed} {key} {self.seen[key]}")
         roll, delay, where = rng.random(), rng.random() < self.opt.latency, rng.random()

@@ -11,6 +11,7 @@ from PIL import Image
 import mslaunch.pipeline as ds
 from mslaunch.pipeline import transforms, vision
 from mslaunch.pipeline.engine.buffers import Buffers
+from support.servers import wait_until
 
 NORMALIZE = vision.Normalize([123.7, 116.3, 103.5], [58.4, 57.1, 57.4])
 TAIL = [vision.RandomHorizontalFlip(), NORMALIZE, vision.HWC2CHW()]
@@ -91,6 +92,6 @@ def test_batches_from_a_bucket_are_freed_without_the_garbage_collector(built, bu
     try:
         epoch(url, [[vision.RandomCropDecodeResize(48), *TAIL]])
         assert made
-        assert not any(buffer() is not None for buffer in made)
+        wait_until(lambda: all(buffer() is None for buffer in made), "the storage thread to let go of the last batch")
     finally:
         gc.enable()
