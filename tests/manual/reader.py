@@ -15,7 +15,7 @@ from manual.pages import blocks_of
 
 from mslaunch import launcher
 from mslaunch.launcher.cli.main import main
-from support.servers import running, wait_until
+from support.servers import running
 
 # These take over the signals or the streams of their process. The rest run in this one, which saves their start-up.
 IN_OWN_PROCESS = ("submit", "resume", "shell", "logs")
@@ -76,9 +76,9 @@ def _run(command, place):
 
 def _mount(command):
     """It stays in the foreground, so look into the folder and then stop it."""
-    folder = Path(command[-1])
-    with running(command) as process:
-        names = wait_until(lambda: folder.is_dir() and sorted(os.listdir(folder)), "the mount", 30)
+    with running(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        assert any("Ctrl-C unmounts" in line for line in process.stdout)
+        names = sorted(os.listdir(command[-1]))
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 0
     return "\n".join(names)
