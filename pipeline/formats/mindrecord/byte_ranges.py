@@ -148,11 +148,12 @@ def fetch(requests: Sequence[RangeRequest]) -> list[bytes]:
         file, _, extent, check, _ = requests[places[0]]
 
         async def get() -> bytes:
-            # Two reads can be damaged alike, so only many failures show that the damage is the file's own.
-            for _ in range(download.MOST_READS if check else 0):
-                data, _ = await retried(file.store, file.store.get, file.key, file.version.etag, extent)
-                if check and check(data):
-                    return data
+            if check:
+                # Two reads can be damaged alike, so only many failures show that the damage is the file's own.
+                for _ in range(download.MOST_READS):
+                    data, _ = await retried(file.store, file.store.get, file.key, file.version.etag, extent)
+                    if check(data):
+                        return data
             return await download.fetch_range(file.store, file.key, file.version, extent)
 
         data = await read_through.fetch_once(cache, file.entry(extent), len(extent), range(len(extent)), get)
