@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from mslaunch.pipeline.base import settings as engine
 from support import ROOT
-from support.servers import s3_server
+from support.servers import point_at, s3_server
 
 # Started first, so that no worker is left with one of them at the end.
 LONGEST_FILES = (
@@ -113,8 +113,7 @@ def s3(tmp_path_factory):
 @pytest.fixture
 def bucket(s3, monkeypatch):
     """A new, empty bucket, with the environment pointing at its server."""
-    for name, value in s3.env.items():
-        monkeypatch.setenv(name, value)
+    point_at(s3, monkeypatch)
     return s3.new_bucket()
 
 

@@ -15,6 +15,7 @@ from mslaunch.storage import mox
 from mslaunch.storage.base import settings
 from support.jobs import log_of
 from support.obs import obs_server
+from support.servers import point_at
 
 _recordings = []
 
@@ -31,8 +32,7 @@ sys.addaudithook(_note_change)
 def servers(monkeypatch):
     """The process's own server, and another one for the job."""
     with obs_server() as own, obs_server() as of_job:
-        for name, value in own.env.items():
-            monkeypatch.setenv(name, value)
+        point_at(own, monkeypatch)
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", own.env["AWS_ENDPOINT_URL"])
         yield own, of_job
 

@@ -8,13 +8,7 @@ import pytest
 from support.jobs import Project
 from support.obs import make_certificate, obs_server
 from support.seaweedfs import seaweedfs_server
-from support.servers import fault_proxy
-
-
-def point_at(server, monkeypatch):
-    for name, value in server.env.items():
-        monkeypatch.setenv(name, value)
-    return server
+from support.servers import fault_proxy, point_at
 
 
 @pytest.fixture(scope="session")

@@ -9,6 +9,7 @@ from mslaunch import launcher, pipeline, storage
 from mslaunch.launcher.cli.main import main
 from mslaunch.storage import errors
 from mslaunch.storage.files import operations
+from support.servers import point_at
 
 
 def open_to_all(bucket, *actions):
@@ -62,8 +63,7 @@ def test_a_public_file_is_mounted_though_its_bucket_cannot_be_listed(public):
 
 def test_the_command_line_reads_without_keys_and_writes_with_them(public, monkeypatch):
     assert "a.txt" in CliRunner().invoke(main, ["ls", "--no-sign-request", public.url("set")]).output
-    for name, value in public.server.env.items():
-        monkeypatch.setenv(name, value)
+    point_at(public.server, monkeypatch)
     own = public.server.new_bucket()
     assert CliRunner().invoke(main, ["cp", "--anonymous", public.url("set"), own.url("mine")]).exit_code == 0
     assert own.get("mine/a.txt") == b"open\n"

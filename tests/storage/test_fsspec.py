@@ -9,6 +9,7 @@ from fsspec.tests import abstract
 from mslaunch import storage
 from mslaunch.storage.obs_filesystem import OBSFileSystem
 from support.obs import Refusal, obs_server
+from support.servers import point_at
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +34,7 @@ class TestFsspecsOwnSuite(
 
     @pytest.fixture
     def fs_path(self, shared_obs, monkeypatch):
-        for name, value in shared_obs.env.items():
-            monkeypatch.setenv(name, value)
+        point_at(shared_obs, monkeypatch)
         shared_obs.objects.clear()
         return shared_obs.url().removeprefix("obs://").rstrip("/")
 

@@ -45,6 +45,12 @@ def wait_until(condition, what, seconds=60):
     return result
 
 
+def point_at(server, monkeypatch):
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    return server
+
+
 def answers(url):
     try:
         with urllib.request.urlopen(url, timeout=2):

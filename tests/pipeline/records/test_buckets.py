@@ -13,6 +13,7 @@ from mslaunch.pipeline.loaders import obs_mindrecord
 from mslaunch.storage.cache import directory
 from support.obs import obs_server
 from support.records import KEYS, ids, metered, numbered, rows_of, without_checksums, write
+from support.servers import point_at
 
 ROW = 3000
 
@@ -123,8 +124,7 @@ def test_reads_that_are_damaged_alike_are_not_taken_for_the_file(monkeypatch):
                 return status, headers, body.replace(b"whole", b"wrong", 1)
 
     with obs_server() as server:
-        for name, value in server.env.items():
-            monkeypatch.setenv(name, value)
+        point_at(server, monkeypatch)
         url = write(server.url("a"), rows)
         server.before = damage
         assert list(mindrecord.FileReader(url).get_next()) == rows and len(damaged) == 3
