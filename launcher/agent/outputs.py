@@ -345,8 +345,7 @@ class Outputs:
             if key not in present and file.sha256 in kept:
                 with contextlib.suppress(*STORE_ERRORS):
                     self.receipt.remove(key)
-        job_id = os.path.basename(self._attempt.record.url)
-        shared = [key for key, file in files.items() if job_id not in file.url and key in present]
+        shared = [key for key, file in files.items() if self.receipt.is_shared(file) and key in present]
         unchanged = [key for key in shared if files[key].modified == present[key].modified / 1e9]
         with ThreadPoolExecutor(_WORKERS) as pool:
             list(pool.map(lambda key: self.receipt.rescue(key, self._path(key)), unchanged))

@@ -1,6 +1,9 @@
 """What a node has stored, and storing more without destroying what another node, attempt or job stored."""
 
+from __future__ import annotations
+
 import hashlib
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
@@ -9,8 +12,9 @@ from mslaunch import storage
 from mslaunch.launcher.base.code_archive import file_sha256
 from mslaunch.launcher.records.documents import Receipt, StoredFile
 from mslaunch.launcher.records.record import Attempt
-from mslaunch.launcher.records.replaced import relocated, replaced_url, version_at
+from mslaunch.launcher.records.replaced import relocated, replaced_url, version_at, version_of
 from mslaunch.storage.status.journal import Stamp
+from mslaunch.storage.stores.protocol import Entry
 
 Key = tuple[int, str]  # the output's index, and the file's name in it
 
@@ -69,10 +73,12 @@ class NodeReceipt:
                 theirs = _describe(file)
                 if theirs.sha256 != file.sha256:
                     self._keep(theirs)
-            storage.copy(path, file.url)
-            self._written.add(file.url)
-            version = version_at(file.url)
+            version = self._upload(path, file)
         self.files[key] = file.model_copy(update={"version": version})
+
+    def is_shared(self, file: StoredFile) -> bool:
+        """Whether another job may write to the same URL."""
+        return os.path.basename(self._record.url) not in file.url
 
     def keep_now(self, key: Key) -> None:
         """For a script that writes to the store itself, and so gives no notice before it replaces a file."""
@@ -93,6 +99,18 @@ class NodeReceipt:
         if version_at(file.url) == file.version:
             storage.remove(file.url)
         del self.files[key]
+
+    def _upload(self, path: Path, file: StoredFile) -> str | None:
+        """Returns the stored version. If another job's has replaced it at once, there is none, and a copy is kept."""
+        report = storage.copy(path, file.url)
+        self._written.add(file.url)
+        version = version_at(file.url)
+        # Most stores give the checksum as the ETag, which shows at no cost that this version is ours.
+        is_proven = any(version == version_of(Entry(sent.key, sent.size, sent.checksum)) for sent in report.copied)
+        if version and not is_proven and self.is_shared(file) and not _is_stored(path, file):
+            storage.copy(path, replaced_url(file))
+            return None
+        return version
 
     def _keep(self, old: StoredFile) -> None:
         kept = old.model_copy(update={"url": replaced_url(old), "version": None})
@@ -115,6 +133,11 @@ def _starts_with(path: Path, earlier: StoredFile) -> bool:
     """Nothing of an earlier attempt's log is lost when this attempt adds to it."""
     with path.open("rb") as file:
         return _sha256(file, earlier.size) == earlier.sha256
+
+
+def _is_stored(path: Path, file: StoredFile) -> bool:
+    """The file is read back only from a store that keeps no checksum of it."""
+    return bool(storage.copy(path, file.url, dry_run=True).unchanged) or _describe(file).sha256 == file.sha256
 
 
 def _describe(successor: StoredFile) -> StoredFile:

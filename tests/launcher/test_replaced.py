@@ -8,7 +8,8 @@ import pytest
 from mslaunch import storage
 from mslaunch.launcher.records.record import Record
 from support.jobs import invoke
-from support.servers import wait_until
+from support.obs import obs_server
+from support.servers import point_at, wait_until
 
 
 def read(url):
@@ -79,6 +80,25 @@ def test_two_jobs_at_once_both_keep_their_last_version(project):
     for who in "ab":
         (project.signals / f"{who}2").touch()
         assert [Path(file.url).read_text() for file in jobs[who].wait(60).outputs] == [f"{who}2"]
+
+
+@pytest.mark.parametrize("etags", ["md5", "encrypted"])
+def test_a_file_that_is_replaced_the_moment_it_is_stored_is_kept(project, monkeypatch, etags):
+    def replace_ours(request):
+        if request.key == "out/model" and request.key in server.objects and server.get(request.key) == b"mine":
+            server.put(request.key, b"your")
+
+    with obs_server() as server:
+        point_at(server, monkeypatch)
+        server.etags, server.before = etags, replace_ours
+        script = "for name in ('model', 'other'): (OUT / name).write_text('mine')"
+        status, _ = project.run(script, outputs=[{"url": server.url("out")}])
+        assert (status.state, server.get("out/model")) == ("succeeded", b"your")
+        assert [(read(file.url), ".replaced" in file.url) for file in status.outputs] == [
+            ("mine", True),
+            ("mine", False),
+        ]
+        assert len([key for key in server.objects if ".replaced" in key]) == 1
 
 
 @pytest.mark.slow
